@@ -1,0 +1,1 @@
+//! The rewake.v1 protocol, generated from the protos.

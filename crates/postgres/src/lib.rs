@@ -1,0 +1,1 @@
+//! A private Postgres server for development, the demo and the tests.

@@ -1,0 +1,1 @@
+//! Streams replies from model providers.

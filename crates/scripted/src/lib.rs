@@ -1,0 +1,1 @@
+//! A scripted model and a tool server, for the demo and the tests.

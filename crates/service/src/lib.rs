@@ -1,0 +1,1 @@
+//! What every service process needs: serving, shutdown, errors and calls to runners.

@@ -1,0 +1,1 @@
+//! The session state machine: no I/O and no clock.

@@ -1,0 +1,1 @@
+//! All of Rewake's SQL and migrations.

@@ -1,0 +1,1 @@
+//! The Admission service: records what users say and serves reads.

@@ -1,0 +1,1 @@
+//! The Recovery service: redrives expired leases and lost wakes.

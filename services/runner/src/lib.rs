@@ -1,0 +1,1 @@
+//! The Runner service: calls models and tools under a fenced lease.
