@@ -1,1 +1,5 @@
 //! The configuration file, read and validated.
+
+mod settings;
+
+pub use settings::*;

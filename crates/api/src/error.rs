@@ -1,0 +1,83 @@
+//! The one place where reasons become gRPC statuses, and back.
+
+use std::{collections::HashMap, fmt};
+
+use tonic::{Code, Status};
+use tonic_types::{ErrorDetails, StatusExt};
+
+use crate::{
+    limits::ERROR_MESSAGE_BYTES,
+    v1::{Error, ErrorReason},
+};
+
+const DOMAIN: &str = "rewake";
+const REASON_PREFIX: &str = "ERROR_REASON_";
+/// A status travels in headers, twice and escaped, and default clients accept 8 KiB of those.
+const STATUS_MESSAGE_BYTES: usize = 1024;
+
+impl Error {
+    /// Cuts an overlong message, since providers and tools may say anything.
+    pub fn new(reason: ErrorReason, message: impl Into<String>) -> Self {
+        Self { reason: reason.into(), message: shorten(message.into(), ERROR_MESSAGE_BYTES) }
+    }
+}
+
+fn shorten(mut text: String, max_bytes: usize) -> String {
+    const ELLIPSIS: char = '…';
+    if text.len() > max_bytes {
+        text.truncate(text.floor_char_boundary(max_bytes - ELLIPSIS.len_utf8()));
+        text.push(ELLIPSIS);
+    }
+    text
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl ErrorReason {
+    /// The name as it appears in `ErrorInfo`, such as `PROMPT_CONFLICT`.
+    pub fn name(self) -> &'static str {
+        self.as_str_name().trim_start_matches(REASON_PREFIX)
+    }
+
+    /// An error with this reason.
+    pub fn because(self, message: impl Into<String>) -> Error {
+        Error::new(self, message)
+    }
+
+    fn code(self) -> Code {
+        match self {
+            Self::InvalidArgument | Self::TooLarge | Self::UnknownAgent | Self::UnknownModel => {
+                Code::InvalidArgument
+            }
+            Self::LimitReached => Code::ResourceExhausted,
+            Self::SessionNotFound | Self::InputNotFound | Self::MessageNotFound => Code::NotFound,
+            Self::SessionConflict | Self::PromptConflict => Code::AlreadyExists,
+            Self::InputNotPending | Self::SessionQuarantined | Self::SessionNotQuarantined => {
+                Code::FailedPrecondition
+            }
+            Self::CursorOutOfRange => Code::OutOfRange,
+            Self::DatabaseUnavailable | Self::ShuttingDown => Code::Unavailable,
+            _ => Code::Internal,
+        }
+    }
+}
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        let reason = error.reason();
+        let details = ErrorDetails::with_error_info(reason.name(), DOMAIN, HashMap::new());
+        Status::with_error_details(reason.code(), shorten(error.message, STATUS_MESSAGE_BYTES), details)
+    }
+}
+
+/// The reason that a Rewake service gave for a failed call. Transport failures have none.
+pub fn reason_of(status: &Status) -> Option<ErrorReason> {
+    let info = status.get_details_error_info().filter(|info| info.domain == DOMAIN)?;
+    ErrorReason::from_str_name(&format!("{REASON_PREFIX}{}", info.reason))
+}

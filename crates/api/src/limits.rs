@@ -1,0 +1,18 @@
+//! Fixed bounds. Together they keep every message under the 4 MiB that a default gRPC client accepts.
+
+const MIB: usize = 1024 * 1024;
+
+/// An id, or the name of a subject, label or model.
+pub const ID_BYTES: usize = 128;
+/// An encoded prompt.
+pub const PROMPT_BYTES: usize = 3 * MIB;
+/// All parts of one model reply, provider data included.
+pub const REPLY_BYTES: usize = 2 * MIB;
+/// The parts of one model reply.
+pub const REPLY_PARTS: usize = 256;
+/// The results of all calls in one step. Each call gets an equal share at most.
+pub const STEP_RESULT_BYTES: usize = 3 * MIB / 2;
+/// The message of a recorded error.
+pub const ERROR_MESSAGE_BYTES: usize = 4096;
+/// The items of one page or batch. A single larger item goes alone.
+pub const PAGE_BYTES: usize = MIB;

@@ -1,0 +1,165 @@
+//! The validated settings that the services use.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use rewake_api::v1::ModelRef;
+use url::Url;
+
+/// Everything in the configuration file. Each name that one part uses is defined in another.
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    pub providers: BTreeMap<String, Provider>,
+    pub agents: BTreeMap<String, Agent>,
+    pub tools: BTreeMap<String, Tool>,
+    pub admission: AdmissionSettings,
+    pub runner: RunnerSettings,
+    pub recovery: RecoverySettings,
+    pub database: DatabaseSettings,
+}
+
+/// A server that answers model requests.
+#[derive(Clone, Debug)]
+pub struct Provider {
+    pub api: Api,
+    pub base_url: Url,
+    /// The environment variable that holds the key, where one is needed.
+    pub api_key_env: Option<String>,
+    /// How long a request may go without progress.
+    pub idle_timeout: Duration,
+    pub retry: Retry,
+}
+
+/// A provider's wire format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Api {
+    OpenAiChat,
+}
+
+/// How failed model requests are sent again.
+#[derive(Clone, Copy, Debug)]
+pub struct Retry {
+    /// Requests per step, the first included.
+    pub max_attempts: u32,
+    /// The wait before the second attempt. It doubles with each further one.
+    pub first_delay: Duration,
+    pub max_delay: Duration,
+}
+
+/// A model with its instructions and tools.
+#[derive(Clone, Debug)]
+pub struct Agent {
+    pub description: String,
+    pub model: ModelRef,
+    /// The system prompt.
+    pub system: String,
+    pub tools: Vec<String>,
+    /// Steps between one input and its answer.
+    pub max_steps: u32,
+    /// Calls of one step that run at the same time.
+    pub max_parallel_tools: usize,
+    /// Fail the turn when a crash leaves a step's outcome unknown, instead of continuing it.
+    pub halt_after_crash: bool,
+}
+
+/// A tool that is called with an HTTP POST.
+#[derive(Clone, Debug)]
+pub struct Tool {
+    pub url: Url,
+    pub description: String,
+    /// A valid JSON Schema.
+    pub input_schema: serde_json::Value,
+    pub permission: Permission,
+    /// Whether a call may be sent again, with the same `Idempotency-Key`, after a crash.
+    pub idempotent: bool,
+    pub timeout: Duration,
+    pub max_output_bytes: usize,
+}
+
+/// Whether a tool's calls run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Permission {
+    Allow,
+    Ask,
+    Deny,
+}
+
+#[derive(Clone, Debug)]
+pub struct AdmissionSettings {
+    /// How long a subscription stays silent before it carries a heartbeat.
+    pub heartbeat_interval: Duration,
+    /// How often the logs of watched sessions are checked for events that no runner reported.
+    pub poll_interval: Duration,
+    pub max_pending_inputs: usize,
+}
+
+impl Default for AdmissionSettings {
+    fn default() -> Self {
+        Self {
+            heartbeat_interval: Duration::from_secs(15),
+            poll_interval: Duration::from_millis(500),
+            max_pending_inputs: 1000,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct RunnerSettings {
+    /// Sessions that run at the same time.
+    pub max_sessions: usize,
+    /// How often a runner with a free slot looks for due work that nobody woke it for.
+    pub poll_interval: Duration,
+    /// How long steps may take to settle after SIGTERM.
+    pub shutdown_grace: Duration,
+}
+
+impl Default for RunnerSettings {
+    fn default() -> Self {
+        Self {
+            max_sessions: 10_000,
+            poll_interval: Duration::from_secs(1),
+            shutdown_grace: Duration::from_secs(60),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct RecoverySettings {
+    /// How long a claim stands without renewal.
+    pub lease: Duration,
+    /// The pause between passes that find less than a full batch.
+    pub interval: Duration,
+    /// Sessions of each kind that one pass takes.
+    pub batch_size: usize,
+    /// Lost claims in a row, with no step settling, that quarantine a session.
+    pub max_crashes: u32,
+}
+
+impl RecoverySettings {
+    /// How often runners renew their leases: two renewals may fail before a lease runs out.
+    pub fn renewal_interval(&self) -> Duration {
+        self.lease / 3
+    }
+}
+
+impl Default for RecoverySettings {
+    fn default() -> Self {
+        Self {
+            lease: Duration::from_secs(10),
+            interval: Duration::from_millis(250),
+            batch_size: 100,
+            max_crashes: 5,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct DatabaseSettings {
+    /// Connections of one process. A runner has one more, for its leases.
+    pub max_connections: u32,
+}
+
+impl Default for DatabaseSettings {
+    fn default() -> Self {
+        Self { max_connections: 10 }
+    }
+}
