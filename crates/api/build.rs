@@ -3,7 +3,8 @@
 use std::{env, error::Error, fs, path::PathBuf};
 
 const PROTO_ROOT: &str = "../../proto";
-const SERVICES: [&str; 3] = ["rewake/v1/admission.proto", "rewake/v1/runner.proto", "rewake/v1/recovery.proto"];
+const SERVICES: [&str; 3] =
+    ["rewake/v1/admission.proto", "rewake/v1/runner.proto", "rewake/v1/recovery.proto"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed={PROTO_ROOT}");

@@ -1,1 +1,21 @@
 //! A scripted model and a tool server, for the demo and the tests.
+//!
+//! Both listen on loopback, answer with what a closure returns, and keep a [`Ledger`] of what they were
+//! sent. A [`Gate`] holds an answer at a chosen point for as long as the caller likes.
+
+mod chat;
+mod gate;
+mod history;
+mod ledger;
+mod model;
+mod reply;
+mod request;
+mod server;
+mod tools;
+
+pub use gate::Gate;
+pub use ledger::{Hangup, Ledger};
+pub use model::ScriptedModel;
+pub use reply::{Finish, Reply, Usage};
+pub use request::{AssistantTurn, Call, ModelRequest, OfferedTool, ToolOutcome, Turn};
+pub use tools::{ToolReply, ToolRequest, ToolServer};
