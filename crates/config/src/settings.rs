@@ -17,6 +17,19 @@ pub struct Config {
     pub database: DatabaseSettings,
 }
 
+impl Config {
+    /// One OpenAI-compatible provider and one agent without tools, both named "default".
+    pub fn for_model(base_url: Url, model: &str, api_key_env: Option<String>) -> Self {
+        let provider = Provider { api_key_env, ..Provider::new(Api::OpenAiChat, base_url) };
+        let model = ModelRef { provider: "default".into(), model: model.into(), variant: String::new() };
+        Self {
+            providers: [("default".into(), provider)].into(),
+            agents: [("default".into(), Agent::new(model))].into(),
+            ..Self::default()
+        }
+    }
+}
+
 /// A server that answers model requests.
 #[derive(Clone, Debug)]
 pub struct Provider {
@@ -27,6 +40,18 @@ pub struct Provider {
     /// How long a request may go without progress.
     pub idle_timeout: Duration,
     pub retry: Retry,
+}
+
+impl Provider {
+    pub(crate) fn new(api: Api, base_url: Url) -> Self {
+        Self {
+            api,
+            base_url,
+            api_key_env: None,
+            idle_timeout: Duration::from_secs(5 * 60),
+            retry: Retry::default(),
+        }
+    }
 }
 
 /// A provider's wire format.
@@ -45,6 +70,12 @@ pub struct Retry {
     pub max_delay: Duration,
 }
 
+impl Default for Retry {
+    fn default() -> Self {
+        Self { max_attempts: 6, first_delay: Duration::from_millis(500), max_delay: Duration::from_secs(30) }
+    }
+}
+
 /// A model with its instructions and tools.
 #[derive(Clone, Debug)]
 pub struct Agent {
@@ -59,6 +90,20 @@ pub struct Agent {
     pub max_parallel_tools: usize,
     /// Fail the turn when a crash leaves a step's outcome unknown, instead of continuing it.
     pub halt_after_crash: bool,
+}
+
+impl Agent {
+    pub(crate) fn new(model: ModelRef) -> Self {
+        Self {
+            description: String::new(),
+            model,
+            system: String::new(),
+            tools: Vec::new(),
+            max_steps: 100,
+            max_parallel_tools: 8,
+            halt_after_crash: false,
+        }
+    }
 }
 
 /// A tool that is called with an HTTP POST.

@@ -1,0 +1,227 @@
+//! The keys of each section, with their bounds.
+
+use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
+
+use rewake_api::{
+    limits::{ID_BYTES, REPLY_PARTS, STEP_RESULT_BYTES},
+    v1::ModelRef,
+};
+use serde_json::{Value, json};
+
+use crate::{
+    field::{Field, Read, boolean, duration, http_url, integer, one_of, string},
+    lookup::unknown,
+    settings::*,
+};
+
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+const ANY_PERIOD: RangeInclusive<Duration> = Duration::from_millis(1)..=DAY;
+/// The longest tool name that model providers accept.
+const NAME_BYTES: usize = 64;
+const PERMISSIONS: &[(&str, Permission)] =
+    &[("allow", Permission::Allow), ("ask", Permission::Ask), ("deny", Permission::Deny)];
+
+pub fn config(field: Field) -> Read<Config> {
+    let table =
+        field.table(&["providers", "agents", "tools", "admission", "runner", "recovery", "database"])?;
+    let providers = table.or("providers", BTreeMap::new(), |all| all.named(provider))?;
+    let tools = table.or("tools", BTreeMap::new(), |all| all.named(tool))?;
+    Ok(Config {
+        agents: table.or("agents", BTreeMap::new(), |all| all.named(|one| agent(one, &providers, &tools)))?,
+        providers,
+        tools,
+        admission: table.optional("admission", admission)?.unwrap_or_default(),
+        runner: table.optional("runner", runner)?.unwrap_or_default(),
+        recovery: table.optional("recovery", recovery)?.unwrap_or_default(),
+        database: table.optional("database", database)?.unwrap_or_default(),
+    })
+}
+
+fn check_name(field: &Field) -> Read<()> {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
+    if (1..=NAME_BYTES).contains(&field.key.len()) && field.key.bytes().all(allowed) {
+        return Ok(());
+    }
+    Err(field.mistake(format!("expected a name of 1 to {NAME_BYTES} ASCII letters, digits, \"_\" and \"-\"")))
+}
+
+fn provider(field: Field) -> Read<Provider> {
+    check_name(&field)?;
+    let table = field.table(&["api", "base_url", "api_key_env", "idle_timeout", "retry"])?;
+    let api = table.required("api", one_of(&[("openai-chat", Api::OpenAiChat)]))?;
+    let default = Provider::new(api, table.required("base_url", http_url)?);
+    Ok(Provider {
+        api_key_env: table.optional("api_key_env", variable_name)?,
+        idle_timeout: table.or("idle_timeout", default.idle_timeout, duration(ANY_PERIOD))?,
+        retry: table.or("retry", default.retry, retry)?,
+        ..default
+    })
+}
+
+/// Lower case is refused because many keys would pass for a name, and errors print the name.
+fn variable_name(field: Field) -> Read<String> {
+    const EXPECTED: &str = "the name of an environment variable in capitals, such as \"OPENAI_API_KEY\"";
+    let name = field.text(EXPECTED)?;
+    let allowed = |byte: u8| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_';
+    if name.starts_with(|first: char| !first.is_ascii_digit()) && name.bytes().all(allowed) {
+        return Ok(name.into());
+    }
+    Err(field.mistake(format!("expected {EXPECTED}; the key itself goes in that variable")))
+}
+
+fn retry(field: Field) -> Read<Retry> {
+    let table = field.table(&["max_attempts", "first_delay", "max_delay"])?;
+    let default = Retry::default();
+    // Where only one delay is given, the other's default gives way to it.
+    let first_delay = table.optional("first_delay", duration(ANY_PERIOD))?;
+    let least = first_delay.unwrap_or(*ANY_PERIOD.start());
+    let max_delay = table.or("max_delay", default.max_delay.max(least), duration(least..=DAY))?;
+    Ok(Retry {
+        max_attempts: table.or("max_attempts", default.max_attempts, integer(1..=1000))?,
+        first_delay: first_delay.unwrap_or(default.first_delay.min(max_delay)),
+        max_delay,
+    })
+}
+
+fn agent(
+    field: Field,
+    providers: &BTreeMap<String, Provider>,
+    tools: &BTreeMap<String, Tool>,
+) -> Read<Agent> {
+    check_name(&field)?;
+    let table = field.table(&[
+        "model",
+        "description",
+        "system",
+        "tools",
+        "max_steps",
+        "max_parallel_tools",
+        "halt_after_crash",
+    ])?;
+    let default = Agent::new(table.required("model", |field| model(field, providers))?);
+    Ok(Agent {
+        description: table.or("description", default.description, string)?,
+        system: table.or("system", default.system, string)?,
+        tools: table.or("tools", default.tools, |field| tool_names(field, tools))?,
+        max_steps: table.or("max_steps", default.max_steps, integer(1..=100_000))?,
+        max_parallel_tools: table.or(
+            "max_parallel_tools",
+            default.max_parallel_tools,
+            integer(1..=REPLY_PARTS),
+        )?,
+        halt_after_crash: table.or("halt_after_crash", default.halt_after_crash, boolean)?,
+        ..default
+    })
+}
+
+fn model(field: Field, providers: &BTreeMap<String, Provider>) -> Read<ModelRef> {
+    let model: ModelRef = field.text("\"provider/model\"")?.parse().map_err(|error| field.mistake(error))?;
+    if !providers.contains_key(&model.provider) {
+        return Err(field.mistake(unknown("provider", &model.provider, providers)));
+    }
+    if model.model.len() > ID_BYTES || model.model.contains(char::is_control) {
+        let expected =
+            format!("expected a model name of at most {ID_BYTES} bytes, with no control character");
+        return Err(field.mistake(expected));
+    }
+    Ok(model)
+}
+
+fn tool_names(field: Field, tools: &BTreeMap<String, Tool>) -> Read<Vec<String>> {
+    let mut names = Vec::new();
+    for item in field.items()? {
+        let name = item.text("a tool's name")?.to_owned();
+        if !tools.contains_key(&name) {
+            return Err(item.mistake(unknown("tool", &name, tools)));
+        }
+        if names.contains(&name) {
+            return Err(item.mistake(format!("expected each tool once, found {name:?} again")));
+        }
+        names.push(name);
+    }
+    Ok(names)
+}
+
+fn tool(field: Field) -> Read<Tool> {
+    check_name(&field)?;
+    let table = field.table(&[
+        "url",
+        "description",
+        "input_schema",
+        "permission",
+        "idempotent",
+        "timeout",
+        "max_output_bytes",
+    ])?;
+    Ok(Tool {
+        url: table.required("url", http_url)?,
+        description: table.or("description", String::new(), string)?,
+        input_schema: table.or("input_schema", json!({ "type": "object" }), input_schema)?,
+        permission: table.or("permission", Permission::Ask, one_of(PERMISSIONS))?,
+        idempotent: table.or("idempotent", false, boolean)?,
+        timeout: table.or("timeout", Duration::from_secs(60), duration(ANY_PERIOD))?,
+        max_output_bytes: table.or("max_output_bytes", 65_536, integer(64..=STEP_RESULT_BYTES))?,
+    })
+}
+
+fn input_schema(field: Field) -> Read<Value> {
+    let Value::Object(mut keywords) = field.json()? else {
+        return Err(field.mistake("expected a JSON Schema as a table, such as { type = \"object\" }"));
+    };
+    if keywords.entry("type").or_insert("object".into()) != "object" {
+        return Err(field.descend("/type").mistake("expected \"object\": models send named arguments"));
+    }
+    let schema = Value::Object(keywords);
+    if let Err(error) = jsonschema::options().offline().build(&schema) {
+        let place = field.descend(error.instance_path().as_str());
+        return Err(place.mistake(format!("expected a valid JSON Schema: {error}")));
+    }
+    Ok(schema)
+}
+
+fn admission(field: Field) -> Read<AdmissionSettings> {
+    let table = field.table(&["heartbeat_interval", "poll_interval", "max_pending_inputs"])?;
+    let default = AdmissionSettings::default();
+    Ok(AdmissionSettings {
+        heartbeat_interval: table.or(
+            "heartbeat_interval",
+            default.heartbeat_interval,
+            duration(ANY_PERIOD),
+        )?,
+        poll_interval: table.or("poll_interval", default.poll_interval, duration(ANY_PERIOD))?,
+        max_pending_inputs: table.or(
+            "max_pending_inputs",
+            default.max_pending_inputs,
+            integer(1..=10_000),
+        )?,
+    })
+}
+
+fn runner(field: Field) -> Read<RunnerSettings> {
+    let table = field.table(&["max_sessions", "poll_interval", "shutdown_grace"])?;
+    let default = RunnerSettings::default();
+    Ok(RunnerSettings {
+        max_sessions: table.or("max_sessions", default.max_sessions, integer(1..=1_000_000))?,
+        poll_interval: table.or("poll_interval", default.poll_interval, duration(ANY_PERIOD))?,
+        shutdown_grace: table.or("shutdown_grace", default.shutdown_grace, duration(Duration::ZERO..=DAY))?,
+    })
+}
+
+fn recovery(field: Field) -> Read<RecoverySettings> {
+    let table = field.table(&["lease", "interval", "batch_size", "max_crashes"])?;
+    let default = RecoverySettings::default();
+    Ok(RecoverySettings {
+        lease: table.or("lease", default.lease, duration(Duration::from_millis(100)..=DAY))?,
+        interval: table.or("interval", default.interval, duration(ANY_PERIOD))?,
+        batch_size: table.or("batch_size", default.batch_size, integer(1..=10_000))?,
+        max_crashes: table.or("max_crashes", default.max_crashes, integer(1..=10_000))?,
+    })
+}
+
+fn database(field: Field) -> Read<DatabaseSettings> {
+    let table = field.table(&["max_connections"])?;
+    let default = DatabaseSettings::default();
+    Ok(DatabaseSettings {
+        max_connections: table.or("max_connections", default.max_connections, integer(1..=10_000))?,
+    })
+}

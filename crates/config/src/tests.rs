@@ -1,0 +1,204 @@
+use std::time::Duration;
+
+use rewake_api::v1::ErrorReason;
+use serde_json::json;
+
+use crate::{Config, ConfigError, Permission};
+
+const PROVIDER: &str = "[providers.local]\napi = 'openai-chat'\nbase_url = 'http://127.0.0.1:8080/v1'\n";
+const AGENT: &str = "[agents.default]\nmodel = 'local/org/model'\n";
+const TOOL: &str = "[tools.effect]\nurl = 'http://127.0.0.1:9000/effect'\n";
+
+fn parse(text: &str) -> Config {
+    Config::parse(text, "rewake.toml").unwrap()
+}
+
+fn load(bytes: &[u8]) -> Result<Config, ConfigError> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    Config::load(&file)
+}
+
+/// Checks that the mistake is placed on the line that ends in `#!`.
+#[track_caller]
+fn assert_mistake(text: &str, expected: &str) -> String {
+    let line = 1 + text.lines().position(|line| line.ends_with("#!")).unwrap();
+    let message = Config::parse(text, "rewake.toml").unwrap_err().to_string();
+    assert!(message.starts_with(&format!("rewake.toml:{line}: ")), "not at line {line}: {message}");
+    assert!(message.contains(expected), "{expected:?} is not in: {message}");
+    message
+}
+
+#[test]
+fn the_examples_in_the_manual_are_valid() {
+    let examples: Vec<_> = include_str!("../../../docs/configuration.md").split("```toml").skip(1).collect();
+    assert!(!examples.is_empty());
+    for example in examples {
+        parse(example.split("```").next().unwrap());
+    }
+}
+
+#[test]
+fn omitted_keys_take_their_defaults() {
+    let config = parse(&format!("{PROVIDER}{AGENT}{TOOL}"));
+    let (provider, agent, tool) =
+        (&config.providers["local"], &config.agents["default"], &config.tools["effect"]);
+    assert_eq!((provider.idle_timeout.as_secs(), provider.retry.max_attempts), (300, 6));
+    assert_eq!((provider.retry.first_delay.as_millis(), provider.retry.max_delay.as_secs()), (500, 30));
+    assert_eq!(
+        (agent.model.model.as_str(), agent.max_steps, agent.max_parallel_tools),
+        ("org/model", 100, 8)
+    );
+    assert_eq!((tool.permission, tool.idempotent), (Permission::Ask, false));
+    assert_eq!((tool.timeout.as_secs(), tool.max_output_bytes), (60, 65_536));
+    assert_eq!(tool.input_schema, json!({ "type": "object" }));
+    assert_eq!(config.recovery.lease, Duration::from_secs(10));
+}
+
+#[test]
+fn every_key_reaches_its_setting() {
+    let config = parse(&format!(
+        "admission = {{ heartbeat_interval = '1s', poll_interval = '2s', max_pending_inputs = 3 }}
+        runner = {{ max_sessions = 4, poll_interval = '5s', shutdown_grace = '6s' }}
+        recovery = {{ lease = '7s', interval = '8s', batch_size = 9, max_crashes = 11 }}
+        database.max_connections = 1_2
+        {PROVIDER}api_key_env = 'KEY_2'
+        idle_timeout = '13s'
+        retry = {{ max_attempts = 14, first_delay = '15s', max_delay = '1m 16s' }}
+        {AGENT}description = 'd'
+        system = 's'
+        tools = ['effect']
+        max_steps = 17
+        max_parallel_tools = 18
+        halt_after_crash = true
+        {TOOL}description = 't'
+        input_schema.properties.n = {{ enum = [1, 2.5, true] }}
+        permission = 'deny'
+        idempotent = true
+        timeout = '19s'
+        max_output_bytes = 0x100"
+    ));
+    let Config { admission, runner, recovery, database, .. } = &config;
+    let (provider, agent, tool) =
+        (&config.providers["local"], &config.agents["default"], &config.tools["effect"]);
+    let durations = [
+        admission.heartbeat_interval,
+        admission.poll_interval,
+        runner.poll_interval,
+        runner.shutdown_grace,
+        recovery.lease,
+        recovery.interval,
+        provider.idle_timeout,
+        provider.retry.first_delay,
+        provider.retry.max_delay,
+        tool.timeout,
+    ];
+    assert_eq!(durations.map(|duration| duration.as_secs()), [1, 2, 5, 6, 7, 8, 13, 15, 76, 19]);
+    assert_eq!([admission.max_pending_inputs, runner.max_sessions, recovery.batch_size], [3, 4, 9]);
+    assert_eq!([recovery.max_crashes, database.max_connections, provider.retry.max_attempts], [11, 12, 14]);
+    assert_eq!((agent.max_steps, agent.max_parallel_tools, tool.max_output_bytes), (17, 18, 256));
+    assert_eq!(
+        [&agent.description, &agent.system, &agent.tools[0], &tool.description],
+        ["d", "s", "effect", "t"]
+    );
+    assert_eq!((agent.halt_after_crash, tool.idempotent, tool.permission), (true, true, Permission::Deny));
+    assert_eq!(provider.api_key_env.as_deref(), Some("KEY_2"));
+    assert_eq!(
+        tool.input_schema,
+        json!({ "type": "object", "properties": { "n": { "enum": [1, 2.5, true] } } })
+    );
+}
+
+#[test]
+fn a_default_delay_gives_way_to_the_one_given() {
+    let retry = |line| parse(&format!("{PROVIDER}retry.{line}")).providers["local"].retry;
+    assert_eq!(retry("max_delay = '20ms'").first_delay, Duration::from_millis(20));
+    assert_eq!(retry("first_delay = '1m'").max_delay, Duration::from_secs(60));
+}
+
+#[test]
+fn a_mistake_is_reported_with_its_line_and_what_was_expected() {
+    for (text, expected) in [
+        ("[recovery]\nlease = #!", "invalid TOML"),
+        ("[runner]\n[runner] #!", "duplicate key"),
+        ("\n[recover] #!", "recover: unknown key; expected one of providers"),
+        ("\n[recover.deep] #!", "recover: unknown key"),
+        ("[agents.a]\nmodle = 'local/m' #!", "agents.a.modle: unknown key; expected one of model"),
+        ("\n[agents.a] #!\nsystem = ''", "agents.a: expected the key model"),
+        ("\n[[agents]] #!", "expected a table, found an array"),
+        ("[recovery]\nlease = 10 #!", "recovery.lease: expected a duration such as"),
+        ("[recovery]\nlease = 'soon' #!", "expected a duration such as"),
+        ("[recovery]\nlease = '0s' #!", "from 100ms to 1day, found 0s"),
+        ("[recovery]\nlease = '900years' #!", "from 100ms to 1day"),
+        ("[recovery]\nbatch_size = 0 #!", "from 1 to 10000, found 0"),
+        ("[recovery]\nbatch_size = -1 #!", "found -1"),
+        ("[recovery]\nbatch_size = 99999999999999999999 #!", "from 1 to 10000"),
+        ("[recovery]\nbatch_size = '5' #!", "found a string"),
+        ("[providers.p]\napi = 'other' #!", "expected one of \"openai-chat\""),
+        ("[agents.a]\nmodel = 'm' #!", "\"provider/model\""),
+        ("[agents.a]\nmodel = 'far/m' #!", "unknown provider \"far\"; expected one of \"local\""),
+        ("[agents.a]\nmodel = 'local/m'\ntools = [\n'x', #!\n]", "unknown tool \"x\""),
+        ("\n[tools.'a b'] #!", "expected a name of 1 to 64"),
+        ("[tools.t]\nurl = 'ftp://127.0.0.1/' #!", "http:// or https://"),
+        ("[tools.t]\nurl = '127.0.0.1:80' #!", "http:// or https://"),
+        ("[providers.local.retry]\nfirst_delay = '2s'\nmax_delay = '1s' #!", "from 2s to"),
+    ] {
+        assert_mistake(&format!("{PROVIDER}{text}"), expected);
+    }
+    assert_mistake(&format!("{PROVIDER}{TOOL}{AGENT}tools = ['effect', 'effect'] #!"), "each tool once");
+}
+
+#[test]
+fn a_mistake_in_a_schema_is_placed_within_it() {
+    for (text, expected) in [
+        ("input_schema = '{}' #!", "as a table"),
+        ("input_schema = { type = 'string' } #!", "expected \"object\""),
+        ("input_schema = { maximum = nan } #!", "a number that JSON can hold"),
+        ("input_schema = { '$ref' = '#/missing' } #!", "valid JSON Schema"),
+        ("input_schema = { '$ref' = 'urn:elsewhere' } #!", "valid JSON Schema"),
+        ("[tools.effect.input_schema.properties]\na = {}\nb.type = 'text' #!", "b.type: expected a valid"),
+    ] {
+        assert_mistake(&format!("{TOOL}{text}"), expected);
+    }
+}
+
+#[test]
+fn a_pasted_key_is_refused_and_not_repeated() {
+    for (line, expected) in [
+        ("api_key_env = 'sk-s3cret'", "name of an environment variable"),
+        ("api_key_env = 'gsk_s3cret'", "name of an environment variable"),
+        ("api_key_env = ['s3cret']", "name of an environment variable"),
+        ("api_key_env = sk-s3cret", "invalid TOML"),
+        ("api_key = 's3cret'", "api_key_env"),
+    ] {
+        let message = assert_mistake(&format!("{PROVIDER}{line} #!"), expected);
+        assert!(!message.contains("s3cret"), "{message}");
+    }
+}
+
+#[test]
+fn a_byte_order_mark_and_crlf_are_accepted() {
+    let config = load(b"\xef\xbb\xbf[recovery]\r\nlease = '3s'\r\n").unwrap();
+    assert_eq!(config.recovery.lease, Duration::from_secs(3));
+    assert_mistake("\u{feff}[recovery]\r\n\r\nlease = 3 #!\r\n", "expected a duration");
+}
+
+#[test]
+fn other_encodings_and_missing_files_are_named() {
+    let utf16: Vec<u8> = "\u{feff}[recovery]".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [&utf16[..], &utf16[2..]] {
+        assert!(load(bytes).unwrap_err().to_string().contains(":1: the file looks like UTF-16"));
+    }
+    assert!(load(b"\n# caf\xe9\n").unwrap_err().to_string().contains(":2: this line is not UTF-8"));
+    assert!(Config::load("absent.toml").unwrap_err().to_string().contains("absent.toml"));
+}
+
+#[test]
+fn unknown_agents_and_providers_are_refused_naming_the_known_ones() {
+    let config = Config::for_model("http://127.0.0.1/v1".parse().unwrap(), "org/model", None);
+    config.check_model(&config.agent("default").unwrap().model).unwrap();
+    let agent = config.agent("other").unwrap_err();
+    let model = config.check_model(&"other/model".parse().unwrap()).unwrap_err();
+    assert_eq!((agent.reason(), model.reason()), (ErrorReason::UnknownAgent, ErrorReason::UnknownModel));
+    assert!(agent.message.contains("\"default\"") && model.message.contains("\"default\""));
+}

@@ -1,0 +1,102 @@
+//! Reads a call's arguments in the one way that every JSON parser would.
+//!
+//! The tool gets the model's own text, so that long numbers keep their digits. Parsers disagree on which of
+//! two equal keys wins, so text with a repeated key is refused.
+
+use std::fmt;
+
+use jsonschema::Validator;
+use rewake_api::v1::{Error, ErrorReason};
+use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::{Map, Value};
+
+use crate::output;
+
+const REPORTED_PROBLEMS: usize = 5;
+const PROBLEM_BYTES: usize = 512;
+
+/// The text to check and to send. Models give no text at all for a call without arguments.
+pub fn body(arguments: &str) -> &str {
+    if arguments.trim().is_empty() { "{}" } else { arguments }
+}
+
+pub fn check(arguments: &str, validator: &Validator) -> Result<(), Error> {
+    let invalid = |message| ErrorReason::ToolInvalidArguments.because(message);
+    let Unambiguous(value) = serde_json::from_str(body(arguments))
+        .map_err(|error| invalid(format!("The arguments are not valid JSON: {error}.")))?;
+    if validator.is_valid(&value) {
+        return Ok(());
+    }
+    // The value is masked because it may be huge, and the model has it already.
+    let problems = validator.iter_errors(&value).take(REPORTED_PROBLEMS).map(|error| {
+        let place = if error.instance_path().as_str().is_empty() {
+            "the top level"
+        } else {
+            error.instance_path().as_str()
+        };
+        output::fit(format!("at {place}: {}", error.masked()), PROBLEM_BYTES)
+    });
+    let problems = problems.collect::<Vec<_>>().join("; ");
+    Err(invalid(format!("The arguments do not match the tool's schema: {problems}.")))
+}
+
+struct Unambiguous(Value);
+
+impl<'de> Deserialize<'de> for Unambiguous {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(ValueVisitor).map(Self)
+    }
+}
+
+struct ValueVisitor;
+
+impl<'de> Visitor<'de> for ValueVisitor {
+    type Value = Value;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a JSON value")
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_bool<E>(self, flag: bool) -> Result<Value, E> {
+        Ok(flag.into())
+    }
+
+    fn visit_i64<E>(self, number: i64) -> Result<Value, E> {
+        Ok(number.into())
+    }
+
+    fn visit_u64<E>(self, number: u64) -> Result<Value, E> {
+        Ok(number.into())
+    }
+
+    fn visit_f64<E>(self, number: f64) -> Result<Value, E> {
+        Ok(number.into())
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Value, E> {
+        Ok(text.into())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
+        let mut array = Vec::new();
+        while let Some(Unambiguous(item)) = items.next_element()? {
+            array.push(item);
+        }
+        Ok(array.into())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
+        let mut object = Map::new();
+        while let Some((key, Unambiguous(value))) = entries.next_entry::<String, _>()? {
+            if object.contains_key(&key) {
+                return Err(de::Error::custom(format!("the key {key:?} appears twice")));
+            }
+            object.insert(key, value);
+        }
+        Ok(object.into())
+    }
+}

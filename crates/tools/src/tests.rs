@@ -1,0 +1,184 @@
+use rewake_api::v1::{ErrorReason, ToolResult};
+use rewake_config::Config;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpSocket, TcpStream},
+};
+
+use crate::{Call, Checked, Tools};
+
+const CALL: Call = Call { id: "call_1", name: "effect", arguments: "{}", max_output_bytes: 1000 };
+
+fn configured(url: &str, keys: &str) -> (Tools, Config) {
+    let text = format!(
+        "providers.p = {{ api = 'openai-chat', base_url = '{url}' }}
+        agents.default = {{ model = 'p/m', tools = ['effect', 'asks', 'denied'] }}
+        tools.asks = {{ url = '{url}' }}
+        tools.denied = {{ url = '{url}', permission = 'deny' }}
+        tools.foreign = {{ url = '{url}', permission = 'allow' }}
+        [tools.effect]
+        url = '{url}'
+        permission = 'allow'
+        {keys}"
+    );
+    let config = Config::parse(&text, "test").unwrap();
+    (Tools::new(&config).unwrap(), config)
+}
+
+async fn served(keys: &str) -> (Tools, TcpListener) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    (configured(&format!("http://{}/effect", listener.local_addr().unwrap()), keys).0, listener)
+}
+
+/// Reads a request whose body ends with its only closing brace.
+async fn accept(listener: &TcpListener) -> (TcpStream, String) {
+    let (mut stream, _) = listener.accept().await.unwrap();
+    let mut request = Vec::new();
+    while !request.ends_with(b"}") {
+        assert_ne!(stream.read_buf(&mut request).await.unwrap(), 0);
+    }
+    (stream, String::from_utf8(request).unwrap())
+}
+
+fn response(head: &str, body: &[u8]) -> Vec<u8> {
+    [format!("HTTP/1.1 {head}\r\ncontent-length: {}\r\n\r\n", body.len()).as_bytes(), body].concat()
+}
+
+/// Answers one request and stops listening, so that a second request would change the result.
+async fn exchange(keys: &str, call: Call<'_>, response: &[u8]) -> (ToolResult, String) {
+    let (tools, listener) = served(keys).await;
+    let server = async move {
+        let (mut stream, request) = accept(&listener).await;
+        drop(listener);
+        stream.write_all(response).await.unwrap();
+        request
+    };
+    tokio::join!(tools.call(call), server)
+}
+
+#[track_caller]
+fn assert_failed(result: &ToolResult, reason: ErrorReason, outcome_unknown: bool) -> &str {
+    let error = result.error.as_ref().unwrap();
+    assert_eq!((error.reason(), result.outcome_unknown), (reason, outcome_unknown), "{error}");
+    assert!(!error.message.contains("127.0.0.1"), "{error}");
+    &error.message
+}
+
+#[test]
+fn only_the_agents_allowed_tools_pass() {
+    let (tools, config) = configured("http://127.0.0.1/", "idempotent = true");
+    let agent = &config.agents["default"];
+    assert_eq!(tools.offered(agent).iter().map(|tool| &tool.name).collect::<Vec<_>>(), ["effect", "asks"]);
+    assert_eq!(tools.check(agent, "effect", ""), Ok(Checked { idempotent: true }));
+    for name in ["asks", "denied"] {
+        assert_eq!(tools.check(agent, name, "{}").unwrap_err().reason(), ErrorReason::ToolDenied);
+    }
+    for name in ["foreign", "", &"long".repeat(10_000)] {
+        let error = tools.check(agent, name, "{}").unwrap_err();
+        assert_eq!(error.reason(), ErrorReason::ToolUnknown);
+        assert!(error.message.ends_with("effect, asks."), "{error}");
+    }
+}
+
+#[test]
+fn bad_arguments_are_refused_saying_where() {
+    let schema = "input_schema = { required = ['n'], properties.n = { type = 'integer', maximum = 9 } }";
+    let (tools, config) = configured("http://127.0.0.1/", schema);
+    let check = |arguments| tools.check(&config.agents["default"], "effect", arguments);
+    check(r#"{"n": 9, "rest": [null, true, -1, 0.5, "\u0000"]}"#).unwrap();
+    let deep = "[".repeat(100_000);
+    for (arguments, expected) in [
+        (r#"{"n": "#, "line 1 column 6"),
+        (r#"{"n": 1} {}"#, "trailing characters"),
+        (r#"{"n": 10}"#, "at /n: "),
+        ("", r#""n" is a required property"#),
+        ("[]", "at the top level: "),
+        (r#"{"n": 10, "\u006e": 1}"#, r#"the key "n" appears twice"#),
+        (r#"{"n": 1, "a": [{"b": 1, "b": 2}]}"#, r#"the key "b" appears twice"#),
+        (&deep, "recursion limit"),
+    ] {
+        let error = check(arguments).unwrap_err();
+        assert_eq!(error.reason(), ErrorReason::ToolInvalidArguments);
+        assert!(error.message.contains(expected), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_call_posts_its_arguments_unchanged_with_its_id() {
+    let long_number = r#"{"n": 123456789012345678901234567890}"#;
+    for (arguments, body) in [(long_number, long_number), (" ", "{}")] {
+        let (result, request) =
+            exchange("", Call { arguments, ..CALL }, &response("201 Created", b"a\0\xffb")).await;
+        assert_eq!(result, ToolResult { output: "a\0\u{fffd}b".into(), ..ToolResult::default() });
+        assert!(request.starts_with("POST /effect ") && request.ends_with(&format!("\r\n\r\n{body}")));
+        assert!(request.contains("idempotency-key: call_1\r\n") && request.contains("application/json"));
+    }
+}
+
+#[tokio::test]
+async fn any_other_status_is_an_error_with_the_body() {
+    for (head, outcome_unknown) in [
+        ("500 Internal Server Error", false),
+        ("307 Temporary Redirect\r\nlocation: /elsewhere", false),
+        ("504 Gateway Timeout", true),
+    ] {
+        let (result, _) = exchange("", CALL, &response(head, b"no stock")).await;
+        let message = assert_failed(&result, ErrorReason::ToolFailed, outcome_unknown);
+        assert!(message.contains(&head[..3]) && message.ends_with("no stock"), "{message}");
+    }
+}
+
+#[tokio::test]
+async fn a_missing_or_partial_answer_leaves_the_outcome_unknown() {
+    for answer in ["", "HTTP/1.1 200 OK\r\ncontent-length: 9\r\n\r\nhalf"] {
+        assert_failed(&exchange("", CALL, answer.as_bytes()).await.0, ErrorReason::ToolFailed, true);
+    }
+    let (tools, _silent) = served("timeout = '20ms'").await;
+    assert_failed(&tools.call(CALL).await, ErrorReason::ToolTimeout, true);
+}
+
+#[tokio::test]
+async fn a_refused_connection_is_known_to_have_had_no_effect() {
+    let not_listening = TcpSocket::new_v4().unwrap();
+    not_listening.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let (tools, _) = configured(&format!("http://{}/", not_listening.local_addr().unwrap()), "");
+    assert_failed(&tools.call(CALL).await, ErrorReason::ToolFailed, false);
+}
+
+#[tokio::test]
+async fn output_is_cut_to_the_smaller_limit_marker_included() {
+    let body = "😀".repeat(250);
+    assert_eq!(exchange("", CALL, &response("200 OK", body.as_bytes())).await.0.output, body);
+    for (keys, share) in [("max_output_bytes = 99", 1000), ("", 99)] {
+        let call = Call { max_output_bytes: share, ..CALL };
+        let (success, _) = exchange(keys, call, &response("200 OK", body.as_bytes())).await;
+        let (failure, _) = exchange(keys, call, &response("400 Bad Request", body.as_bytes())).await;
+        for text in [&success.output, assert_failed(&failure, ErrorReason::ToolFailed, false)] {
+            assert!(text.len() <= 99 && text.ends_with("😀\n[truncated from 1000 bytes]"), "{text}");
+        }
+    }
+    let (widened, _) = exchange("", CALL, &response("200 OK", &[0xff; 1000])).await;
+    assert!(widened.output.len() <= 1000 && widened.output.contains("[truncated"));
+}
+
+#[tokio::test]
+async fn reading_stops_at_the_limit() {
+    let (tools, listener) = served("").await;
+    let endless = async {
+        let (mut stream, _) = accept(&listener).await;
+        stream.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
+        while stream.write_all(&[b'x'; 512]).await.is_ok() {}
+    };
+    let (result, ()) = tokio::join!(tools.call(CALL), endless);
+    assert!(result.output.ends_with("x\n[truncated to 1000 bytes]"), "{result:?}");
+}
+
+#[tokio::test]
+async fn dropping_a_call_closes_its_connection() {
+    let (tools, listener) = served("").await;
+    let (mut stream, _) = tokio::select! {
+        result = tools.call(CALL) => panic!("nothing answered, yet: {result:?}"),
+        accepted = accept(&listener) => accepted,
+    };
+    assert_eq!(stream.read(&mut [0]).await.unwrap(), 0);
+}
