@@ -1,1 +1,69 @@
 //! Streams replies from model providers.
+//!
+//! A wire format is a request builder and a stream decoder (see `format`). Formats share the rest: HTTP,
+//! server-sent events, history repair, reply assembly and the classes of failure.
+
+mod assembly;
+mod chat;
+mod classify;
+mod client;
+mod endpoint;
+mod failure;
+mod format;
+mod history;
+mod provider_data;
+mod reader;
+mod sse;
+mod text;
+
+use std::sync::Arc;
+
+use rewake_api::v1;
+
+pub use client::{Providers, SetupError};
+pub use failure::{Failure, Retry};
+
+/// What a model is asked in one step.
+#[derive(Clone, Copy, Debug)]
+pub struct Request<'a> {
+    pub model: &'a v1::ModelRef,
+    pub system: &'a str,
+    /// The transcript as it stands. Whatever a provider would refuse is repaired or left out.
+    pub messages: &'a [Arc<v1::Message>],
+    pub tools: &'a [ToolSpec],
+    /// When false, the model sees the tools but is told not to call them.
+    pub tool_use: bool,
+}
+
+/// A tool as the model sees it.
+#[derive(Clone, Debug)]
+pub struct ToolSpec {
+    pub name: String,
+    pub description: String,
+    pub input_schema: Arc<serde_json::Value>,
+}
+
+/// More text for one part of the reply.
+///
+/// Parts open in order, with no gap, and any open part may grow. A part's fragments add up to its text.
+#[derive(Clone, Copy, Debug)]
+pub struct Fragment<'a> {
+    /// The part's position in [`Reply::parts`].
+    pub index: usize,
+    pub kind: v1::DeltaKind,
+    /// Empty in a fragment that only opens its part.
+    pub text: &'a str,
+    /// Empty unless the part is a tool call.
+    pub tool_name: &'a str,
+}
+
+/// A reply that reached its end.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reply {
+    /// Tool calls have no id yet: the session assigns it.
+    pub parts: Vec<v1::Part>,
+    pub finish_reason: v1::FinishReason,
+    pub usage: Option<v1::Usage>,
+    /// The provider's id for the request, or empty.
+    pub request_id: String,
+}
