@@ -14,6 +14,8 @@ mod history;
 mod provider_data;
 mod reader;
 mod sse;
+#[cfg(test)]
+mod tests;
 mod text;
 
 use std::sync::Arc;

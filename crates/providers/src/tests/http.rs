@@ -1,0 +1,162 @@
+use std::time::Duration;
+
+use rewake_api::v1::ErrorReason;
+use rewake_config::{Api, Config, Provider};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    net::{TcpListener, TcpSocket, TcpStream},
+};
+
+use super::*;
+use crate::{Failure, Providers, Request, Retry};
+
+const KEY: &str = "sk-very-secret";
+const PATIENT: Duration = Duration::from_secs(60);
+const STREAM_HEAD: &str = "HTTP/1.1 200 OK\r\nx-request-id: req_1\r\ntransfer-encoding: chunked\r\n\r\n";
+
+fn providers(base_url: &str, key: Option<&str>, idle_timeout: Duration) -> Providers {
+    let provider = Provider {
+        api: Api::OpenAiChat,
+        base_url: base_url.parse().unwrap(),
+        api_key_env: Some("LOCAL_KEY".into()),
+        idle_timeout,
+        retry: rewake_config::Retry { max_attempts: 1, first_delay: PATIENT, max_delay: PATIENT },
+    };
+    let config = Config { providers: [("local".into(), provider)].into(), ..Default::default() };
+    Providers::with_keys(&config, |_| key.map(String::from)).unwrap()
+}
+
+async fn ask(providers: &Providers) -> Result<Reply, Failure> {
+    let request = Request { model: &model(), system: "", messages: &[], tools: &[], tool_use: true };
+    providers.reply(&request, &mut |_| {}).await
+}
+
+async fn listen() -> (TcpListener, String) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/v1", listener.local_addr().unwrap());
+    (listener, url)
+}
+
+fn chunked(text: &str) -> String {
+    format!("{:x}\r\n{text}\r\n", text.len())
+}
+
+struct Connection(BufReader<TcpStream>);
+
+impl Connection {
+    async fn accept(listener: &TcpListener) -> Self {
+        Self(BufReader::new(listener.accept().await.unwrap().0))
+    }
+
+    /// Reads a request, writes the response, and returns the request's head.
+    async fn answer(&mut self, response: &str) -> String {
+        let mut head = String::new();
+        while !head.ends_with("\r\n\r\n") {
+            assert_ne!(self.0.read_line(&mut head).await.unwrap(), 0, "the client closed the connection");
+        }
+        let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")).unwrap();
+        self.0.read_exact(&mut vec![0; length.parse().unwrap()]).await.unwrap();
+        self.0.write_all(response.as_bytes()).await.unwrap();
+        head
+    }
+}
+
+/// Asks a server that writes this response and closes the connection.
+async fn answered_with(response: &str) -> Result<Reply, Failure> {
+    let (listener, url) = listen().await;
+    let providers = providers(&url, Some(KEY), PATIENT);
+    tokio::join!(ask(&providers), async { Connection::accept(&listener).await.answer(response).await }).0
+}
+
+#[tokio::test]
+async fn requests_carry_the_key_and_share_a_connection() {
+    for slash in ["", "/"] {
+        let (listener, url) = listen().await;
+        let providers = providers(&(url + slash), Some(KEY), PATIENT);
+        let response = [STREAM_HEAD, &chunked(&say("a")), &chunked(DONE), &chunked("")].concat();
+        let server = async {
+            let mut connection = Connection::accept(&listener).await;
+            connection.answer(&response).await;
+            connection.answer(&response).await
+        };
+        let (reply, head) = tokio::join!(async { ask(&providers).await.and(ask(&providers).await) }, server);
+        assert!(head.starts_with("POST /v1/chat/completions ") && head.contains(&format!("Bearer {KEY}")));
+        let reply = reply.unwrap();
+        assert_eq!((outline(&reply), reply.request_id), (vec!["a".into()], "req_1".into()));
+    }
+}
+
+#[tokio::test]
+async fn a_finished_reply_does_not_wait_for_a_body_that_stays_open() {
+    let (listener, url) = listen().await;
+    let providers = providers(&url, Some(KEY), Duration::MAX);
+    let server = async {
+        let mut connection = Connection::accept(&listener).await;
+        connection.answer(&[STREAM_HEAD, &chunked(&say("a")), &chunked(DONE)].concat()).await;
+        connection
+    };
+    assert_eq!(outline(&tokio::join!(ask(&providers), server).0.unwrap()), ["a"]);
+}
+
+#[tokio::test]
+async fn keep_alives_do_not_hold_off_the_idle_timeout() {
+    let (listener, url) = listen().await;
+    let providers = providers(&url, Some(KEY), Duration::from_millis(200));
+    let server = async {
+        let mut connection = Connection::accept(&listener).await;
+        connection.answer(STREAM_HEAD).await;
+        let keep_alive = chunked(&format!(": alive\n\n{}", say("")));
+        while connection.0.write_all(keep_alive.as_bytes()).await.is_ok() {}
+        std::future::pending().await
+    };
+    let failure =
+        tokio::select! { outcome = ask(&providers) => outcome, never = server => never }.unwrap_err();
+    assert_eq!((failure.error.reason(), failure.retry), (ErrorReason::ModelTimeout, Retry::Backoff));
+}
+
+#[tokio::test]
+async fn a_broken_connection_keeps_the_usage_and_request_id() {
+    let usage = frame(json!({"usage": {"prompt_tokens": 3}}));
+    let failure = answered_with(&[STREAM_HEAD, &chunked(&usage)].concat()).await.unwrap_err();
+    assert_eq!((failure.error.reason(), failure.retry), (ErrorReason::ModelStreamBroken, Retry::Backoff));
+    assert_eq!((failure.usage.unwrap().input_tokens, &*failure.request_id), (Some(3), "req_1"));
+}
+
+#[tokio::test]
+async fn an_echoed_key_is_scrubbed() {
+    let error = answered_with(&format!("HTTP/1.1 401 No\r\n\r\n{KEY} is wrong")).await.unwrap_err().error;
+    assert_eq!(error.reason(), ErrorReason::ModelUnauthorized);
+    assert!(error.message.contains("[redacted] is wrong") && !error.message.contains(KEY), "{error}");
+}
+
+#[tokio::test]
+async fn redirects_are_not_followed() {
+    let error = answered_with("HTTP/1.1 307 Moved\r\nlocation: /v2\r\n\r\n").await.unwrap_err().error;
+    assert!(error.reason() == ErrorReason::ModelRejected && error.message.contains("HTTP 307"), "{error}");
+}
+
+#[tokio::test]
+async fn an_unreachable_model_is_named_without_credentials() {
+    // Bound but not listening: the port is ours, and refuses connections.
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let address = socket.local_addr().unwrap();
+    let providers = providers(&format!("http://me:hidden@{address}/v1?key=hidden"), Some(KEY), PATIENT);
+    let error = ask(&providers).await.unwrap_err().error;
+    let start = format!("provider \"local\": cannot reach http://{address}/v1/chat/completions: ");
+    assert_eq!(error.reason(), ErrorReason::ModelUnavailable);
+    assert!(error.message.starts_with(&start) && error.message.contains("check"), "{error}");
+}
+
+#[tokio::test]
+async fn a_missing_key_or_provider_fails_at_once() {
+    let (_listener, url) = listen().await;
+    for key in [None, Some(" "), Some("two\nlines")] {
+        let failure = ask(&providers(&url, key, PATIENT)).await.unwrap_err();
+        assert_eq!((failure.error.reason(), failure.retry), (ErrorReason::ModelUnauthorized, Retry::Never));
+        assert!(failure.error.message.contains("LOCAL_KEY"));
+    }
+    let none = Providers::new(&Config::default()).unwrap();
+    let spawned = tokio::spawn(async move { ask(&none).await });
+    assert_eq!(spawned.await.unwrap().unwrap_err().error.reason(), ErrorReason::UnknownModel);
+}

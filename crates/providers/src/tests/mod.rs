@@ -1,0 +1,87 @@
+//! Tests of the chat format and of what all formats share.
+
+mod failures;
+mod http;
+mod properties;
+mod recordings;
+mod requests;
+mod streams;
+
+use rewake_api::v1::{DeltaKind, ModelRef, part::Kind};
+use serde_json::{Value, json};
+
+use crate::{
+    Fragment, Reply,
+    assembly::Assembly,
+    chat::Chat,
+    failure::Fault,
+    format::{Flow, Format},
+    reader::Reader,
+};
+
+const DONE: &str = "data: [DONE]\n\n";
+
+fn model() -> ModelRef {
+    "local/small".parse().unwrap()
+}
+
+fn frame(chunk: Value) -> String {
+    format!("data: {chunk}\n\n")
+}
+
+fn delta(delta: Value) -> String {
+    frame(json!({"choices": [{"index": 0, "delta": delta}]}))
+}
+
+fn say(text: &str) -> String {
+    delta(json!({"content": text}))
+}
+
+fn finish(reason: &str) -> String {
+    frame(json!({"choices": [{"delta": {}, "finish_reason": reason}]}))
+}
+
+/// Reads a body that arrives in these pieces, and checks that the fragments add up to the parts.
+fn read_pieces<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Result<Reply, Fault> {
+    let mut live: Vec<(DeltaKind, String)> = Vec::new();
+    let mut on_delta = |fragment: Fragment<'_>| {
+        if fragment.index == live.len() {
+            live.push((fragment.kind, String::new()));
+        }
+        live[fragment.index].1.push_str(fragment.text);
+    };
+    let model = model();
+    let mut reader = Reader::new(Chat.decoder(), Assembly::new(&model, &mut on_delta));
+    for piece in pieces {
+        if reader.feed(piece)? == Flow::Done {
+            break;
+        }
+    }
+    let reply = reader.finish()?;
+    let finished = reply.parts.iter().map(|part| match part.kind.clone().unwrap() {
+        Kind::Text(text) => (DeltaKind::Text, text),
+        Kind::Reasoning(text) => (DeltaKind::Reasoning, text),
+        Kind::ToolCall(call) => (DeltaKind::ToolInput, call.arguments),
+    });
+    assert_eq!(live, finished.collect::<Vec<_>>());
+    Ok(reply)
+}
+
+fn read(frames: &[String]) -> Result<Reply, Fault> {
+    read_pieces(frames.iter().map(String::as_bytes))
+}
+
+/// The reply made of these frames and `[DONE]`.
+fn reply(frames: &[String]) -> Reply {
+    read(&[frames.concat(), DONE.into()]).unwrap()
+}
+
+/// The parts in short: `text`, `(reasoning)` and `tool arguments`.
+fn outline(reply: &Reply) -> Vec<String> {
+    let describe = |kind| match kind {
+        Kind::Text(text) => text,
+        Kind::Reasoning(text) => format!("({text})"),
+        Kind::ToolCall(call) => format!("{} {}", call.name, call.arguments),
+    };
+    reply.parts.iter().map(|part| describe(part.kind.clone().unwrap())).collect()
+}
