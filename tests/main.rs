@@ -1,1 +1,3 @@
 //! Black-box tests over real processes and real Postgres.
+
+mod harness;

@@ -1,0 +1,42 @@
+//! Real `rewake` processes on a real Postgres, with a scripted model and tools.
+//!
+//! ```ignore
+//! let cluster = Cluster::with_model(|_| Reply::say("Paris")).start().await;
+//! let session = cluster.session("s").await;
+//! assert_eq!(session.ask("The capital of France?").await, "Paris");
+//! ```
+//!
+//! Each test gets its own database and processes, which end with it. Their logs are shown when it fails. It
+//! also fails if the model was sent an invalid history or a process panicked.
+
+// Tests of each area use a different part.
+#![allow(dead_code, unused_imports)]
+
+mod barrier;
+mod builder;
+mod cleanup;
+mod cluster;
+mod database;
+mod process;
+mod session;
+mod subscription;
+mod transcript;
+mod waiting;
+
+pub use barrier::Barrier;
+pub use builder::{Builder, LEASE};
+pub use cluster::{Cluster, Service};
+pub use database::Database;
+pub use nix::sys::signal::Signal;
+pub use process::{Output, Process, rewake};
+pub use rewake_api::{
+    reason_of,
+    v1::{self, ErrorReason, InputState, Outcome, SessionStatus, StepState, event::Kind},
+};
+pub use rewake_scripted::{Finish, Gate, ModelRequest, Reply, ToolReply, ToolRequest};
+pub use serde_json::json;
+pub use session::Session;
+pub use subscription::Subscription;
+pub(crate) use transcript::events_of;
+pub use transcript::{EventExt, MessageExt, ToolCallExt};
+pub use waiting::{Soon, eventually};
