@@ -1,1 +1,27 @@
-//! The session state machine: no I/O and no clock.
+//! The session state machine. It does no I/O and reads no clock.
+//!
+//! A session is its log. [`State`] is the fold of that log without its content, and [`Transcript`] is the
+//! fold of the content. A [`Change`] turns a state and something that happened into new events; the store
+//! commits them if the log has not moved meanwhile. Effects follow from committed events alone: a runner
+//! asks the model after `StepStarted` or `StepRetried`, and sends a call after `ToolCallStarted`.
+
+mod admit;
+mod apply;
+mod change;
+mod close;
+mod ids;
+mod recover;
+mod run;
+mod state;
+mod transcript;
+
+pub use admit::NewInput;
+pub use apply::IllegalEvent;
+pub use change::{Change, Decision, Stamp};
+pub use ids::{CallId, ExecutionId, InputId, MessageId, RunnerId, Seq, SessionId, SessionKey, TenantId};
+pub use recover::{CONTINUATION_TEXT, RECOVERY_PREFIX, Verdict, continuation_id};
+pub use run::{AttemptFailure, AttemptReport, Policy, Reply, ReplyPart, StepPlan};
+pub use state::{
+    Arming, Attempt, Call, CallState, Continuation, Execution, PendingInput, Phase, State, Step, Turn, TurnEnd,
+};
+pub use transcript::Transcript;

@@ -1,1 +1,57 @@
 //! All of Rewake's SQL and migrations.
+//!
+//! [`Store::commit`] is the one way to change a session. The rest reads, or handles leases and wakes.
+
+mod commit;
+mod database;
+mod error;
+mod inputs;
+mod leases;
+mod log;
+mod messages;
+mod migrate;
+mod page;
+mod quarantine;
+mod runners;
+mod sessions;
+mod snapshot;
+mod wakes;
+
+use std::{sync::Arc, time::Duration};
+
+pub use commit::{Committed, Writer};
+pub use error::{Error, Result};
+pub use leases::{ExpiredClaim, Fence, LeaseKeeper, Moment, Renewal};
+pub use page::{Page, PageRequest};
+pub use quarantine::{PendingRecord, Suspect};
+use rewake_config::Config;
+pub use runners::Registration;
+pub use sessions::SessionFilter;
+pub use snapshot::Snapshot;
+pub use wakes::{Backoff, WakeKind};
+
+use crate::{commit::Batcher, database::Database};
+
+/// A handle on the database. Clones share their connections.
+#[derive(Clone)]
+pub struct Store(Arc<Shared>);
+
+struct Shared {
+    database: Database,
+    batcher: Batcher,
+    lease: Duration,
+}
+
+impl Store {
+    /// Connects once, so that a wrong URL is reported at start.
+    pub async fn connect(url: &str, config: &Config) -> Result<Self> {
+        let lease = config.recovery.lease;
+        let database = Database::connect(url, config.database.max_connections, lease).await?;
+        let batcher = Batcher::start(database.clone(), lease);
+        Ok(Self(Arc::new(Shared { database, batcher, lease })))
+    }
+
+    fn database(&self) -> &Database {
+        &self.0.database
+    }
+}

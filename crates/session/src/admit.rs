@@ -1,0 +1,107 @@
+//! Decisions on what users ask for.
+
+use rewake_api::v1::{self, Delivery, Error, ErrorReason, ModelRef, Source, event::Kind};
+
+use crate::{Arming, Change, InputId, Seq};
+
+/// A prompt whose id is not taken.
+#[derive(Clone, Debug)]
+pub struct NewInput {
+    pub id: InputId,
+    pub prompt: v1::Prompt,
+    pub delivery: Delivery,
+    pub armed: bool,
+}
+
+impl Change {
+    pub fn create(&mut self, created: v1::SessionCreated) {
+        self.record(Kind::SessionCreated(created));
+    }
+
+    /// Records an input, and returns where.
+    pub fn admit(&mut self, input: &NewInput, max_pending: usize) -> Result<Seq, Error> {
+        self.refuse_if_quarantined()?;
+        let unanswered = self.state.pending.len() + self.state.turn.as_ref().map_or(0, |turn| turn.inputs.len());
+        if unanswered >= max_pending {
+            return Err(ErrorReason::LimitReached.because(format!(
+                "the session has {unanswered} inputs with no outcome yet, and max_pending_inputs is {max_pending}"
+            )));
+        }
+        self.record_input(input.clone(), Source::User);
+        Ok(self.state.seq)
+    }
+
+    pub(crate) fn record_input(&mut self, input: NewInput, source: Source) {
+        self.record(Kind::InputAdmitted(v1::InputAdmitted {
+            input_id: input.id.to_string(),
+            prompt: Some(input.prompt),
+            delivery: input.delivery.into(),
+            source: source.into(),
+            armed: input.armed,
+        }));
+    }
+
+    /// Arms an input if it is held. One that was disarmed stays so: a late retry must not undo an interrupt.
+    pub fn arm(&mut self, id: &InputId) -> Result<(), Error> {
+        if self.state.pending_input(id.as_str()).is_some_and(|input| input.arming == Arming::Held) {
+            self.refuse_if_quarantined()?;
+            self.record(Kind::InputArmed(v1::InputArmed { input_id: id.to_string() }));
+        }
+        Ok(())
+    }
+
+    /// Withdraws an input if it is pending.
+    pub fn cancel_input(&mut self, id: &InputId) {
+        if self.state.pending_input(id.as_str()).is_some() {
+            self.record(Kind::InputCancelled(v1::InputCancelled { input_id: id.to_string() }));
+        }
+    }
+
+    pub fn resume(&mut self) -> Result<(), Error> {
+        self.refuse_if_quarantined()?;
+        let state = &self.state;
+        let unarmed = state.pending.iter().filter(|input| input.arming != Arming::Armed);
+        let input_ids: Vec<String> = unarmed.map(|input| input.id.to_string()).collect();
+        let turn_goes_on = state.resume_owed || (state.turn.is_some() && !state.is_cancelled());
+        let starts_turn = state.has_history && state.pending.is_empty() && !turn_goes_on;
+        if starts_turn || !input_ids.is_empty() {
+            self.record(Kind::Resumed(v1::Resumed { input_ids, starts_turn }));
+        }
+        Ok(())
+    }
+
+    /// Disarms all owed work. A runner that holds the session closes the turn, since only it has the partial
+    /// text; otherwise the turn closes here.
+    pub fn interrupt(&mut self) {
+        let state = &self.state;
+        let quarantined = state.quarantine.is_some();
+        let input_ids: Vec<String> = state.armed().map(|input| input.id.to_string()).collect();
+        let under_way = (state.turn.is_some() || state.execution.is_some()) && !state.is_cancelled();
+        if under_way || state.resume_owed || !input_ids.is_empty() {
+            self.record(Kind::InterruptRequested(v1::InterruptRequested { input_ids }));
+        }
+        if quarantined || self.state.execution.is_none() {
+            self.stop(Vec::new());
+        }
+        if quarantined {
+            self.record(Kind::QuarantineLifted(v1::QuarantineLifted { discarded: true }));
+        }
+    }
+
+    pub fn switch_agent(&mut self, agent: &str) {
+        self.record(Kind::AgentSwitched(v1::AgentSwitched { agent: agent.into() }));
+    }
+
+    /// `agent_model` is what the session uses while it has no choice of its own.
+    pub fn switch_model(&mut self, model: Option<ModelRef>, agent_model: Option<&ModelRef>) {
+        let model = model.map(ModelRef::normalised);
+        let in_use = self.state.model.as_ref().or(agent_model).cloned().map(ModelRef::normalised);
+        if model != self.state.model && model != in_use {
+            self.record(Kind::ModelSwitched(v1::ModelSwitched { model }));
+        }
+    }
+
+    fn refuse_if_quarantined(&self) -> Result<(), Error> {
+        self.state.quarantine.as_deref().map_or(Ok(()), |reason| Err(crate::recover::quarantined(reason)))
+    }
+}

@@ -1,0 +1,249 @@
+//! The fold: how each event changes a state, and which events a state allows.
+
+use rewake_api::v1::{self, Event, ExecutionEnd, Outcome, Source, StepState, event::Kind, part};
+
+use crate::{
+    Arming, Attempt, Call, CallId, CallState, Continuation, Execution, ExecutionId, InputId, MessageId,
+    PendingInput, Phase, RunnerId, Seq, State, Step, TurnEnd,
+};
+
+/// An event that cannot follow the ones before it. The log is damaged, or from a newer release.
+#[derive(Debug, thiserror::Error)]
+#[error("event {seq} cannot be applied: {why}")]
+pub struct IllegalEvent {
+    pub seq: Seq,
+    pub why: &'static str,
+}
+
+type Applied<T = ()> = Result<T, &'static str>;
+
+fn require(condition: bool, otherwise: &'static str) -> Applied {
+    if condition { Ok(()) } else { Err(otherwise) }
+}
+
+fn optional_message(id: &str) -> Option<MessageId> {
+    (!id.is_empty()).then(|| MessageId::new(id))
+}
+
+impl State {
+    /// Folds in the next event. After an error the state is of no further use.
+    pub fn apply(&mut self, event: &Event) -> Result<(), IllegalEvent> {
+        let seq = Seq(event.seq);
+        let illegal = |why| IllegalEvent { seq, why };
+        require(seq == self.seq.next(), "it is out of sequence").map_err(illegal)?;
+        self.seq = seq;
+        let kind = event.kind.as_ref().ok_or_else(|| illegal("this release does not know its kind"))?;
+        self.apply_kind(kind).map_err(illegal)
+    }
+
+    fn apply_kind(&mut self, kind: &Kind) -> Applied {
+        match kind {
+            Kind::SessionCreated(created) => {
+                require(self.seq == Seq(1), "the session exists")?;
+                self.agent.clone_from(&created.agent);
+                self.model.clone_from(&created.model);
+            }
+            Kind::AgentSwitched(switched) => self.agent.clone_from(&switched.agent),
+            Kind::ModelSwitched(switched) => self.model.clone_from(&switched.model),
+            Kind::Resumed(resumed) => {
+                self.set_arming(&resumed.input_ids, Arming::Armed)?;
+                self.resume_owed |= resumed.starts_turn;
+            }
+            Kind::InterruptRequested(requested) => self.interrupt_requested(requested)?,
+
+            Kind::InputAdmitted(admitted) => self.input_admitted(admitted)?,
+            Kind::InputArmed(armed) => self.set_arming(std::slice::from_ref(&armed.input_id), Arming::Armed)?,
+            Kind::InputCancelled(cancelled) => drop(self.take_pending(&cancelled.input_id)?),
+            Kind::InputPromoted(promoted) => self.input_promoted(promoted)?,
+            Kind::TurnEnded(ended) => self.turn_ended(ended)?,
+
+            Kind::StepStarted(started) => self.step_started(started)?,
+            Kind::PartFinished(finished) => self.part_finished(finished)?,
+            Kind::AttemptEnded(ended) => {
+                self.open_step(&ended.message_id)?.attempt.take().ok_or("no attempt is open")?;
+            }
+            Kind::StepRetried(retried) => {
+                let attempt = Attempt { number: retried.attempt, opened: self.seq };
+                let earlier = self.open_step(&retried.message_id)?.attempt.replace(attempt);
+                require(earlier.is_none(), "an attempt is open")?;
+            }
+            Kind::ToolCallStarted(started) => {
+                let call = self.open_call(&started.message_id, &started.call_id)?;
+                require(call.state != CallState::Running, "the call is running")?;
+                call.state = CallState::Running;
+                self.enter(Phase::Unknown);
+            }
+            Kind::ToolCallFinished(finished) => {
+                self.open_call(&finished.message_id, &finished.call_id)?.state = CallState::Finished;
+            }
+            Kind::StepEnded(ended) => self.step_ended(ended)?,
+
+            Kind::ExecutionStarted(started) => {
+                require(self.is_due(), "the session is not due")?;
+                let id = ExecutionId::new(&started.execution_id);
+                self.execution = Some(Execution { id, phase: Phase::Ready });
+                self.last_runner = Some(RunnerId::new(&started.runner_id));
+            }
+            Kind::ExecutionEnded(ended) => self.execution_ended(ended)?,
+            Kind::Recovered(recovered) => self.recovery_recorded(recovered)?,
+            Kind::Quarantined(quarantined) => self.quarantine = Some(quarantined.reason.clone()),
+            Kind::QuarantineLifted(_) => {
+                self.quarantine.take().ok_or("the session is not quarantined")?;
+                self.crashes = 0;
+            }
+        }
+        Ok(())
+    }
+
+    fn interrupt_requested(&mut self, requested: &v1::InterruptRequested) -> Applied {
+        self.set_arming(&requested.input_ids, Arming::Disarmed)?;
+        self.resume_owed = false;
+        self.continuation = None;
+        self.recovered = false;
+        self.enter(Phase::Cancelled);
+        if self.turn.is_none() {
+            let error = Some(crate::close::interrupted());
+            self.last_turn = Some(TurnEnd { outcome: Outcome::Interrupted, error, message: None });
+        }
+        Ok(())
+    }
+
+    fn input_admitted(&mut self, admitted: &v1::InputAdmitted) -> Applied {
+        require(self.admitted_seq(&admitted.input_id).is_none(), "the input exists")?;
+        self.pending.push(PendingInput {
+            id: InputId::new(&admitted.input_id),
+            admitted: self.seq,
+            delivery: admitted.delivery(),
+            source: admitted.source(),
+            arming: if admitted.armed { Arming::Armed } else { Arming::Held },
+        });
+        Ok(())
+    }
+
+    fn input_promoted(&mut self, promoted: &v1::InputPromoted) -> Applied {
+        require(self.step().is_none(), "a step is open")?;
+        let input = self.take_pending(&promoted.input_id)?;
+        let turn = self.turn.get_or_insert_default();
+        // A crash must not refill the allowance, or a turn that keeps crashing would never reach it.
+        if input.source == Source::User {
+            turn.steps = 0;
+        }
+        turn.inputs.push((input.id, input.admitted));
+        self.has_history = true;
+        Ok(())
+    }
+
+    fn turn_ended(&mut self, ended: &v1::TurnEnded) -> Applied {
+        require(self.step().is_none(), "a step is open")?;
+        // A Resume that came after the interrupt is still owed.
+        self.resume_owed &= ended.outcome() == Outcome::Interrupted;
+        self.turn = None;
+        self.crashes = 0;
+        self.last_turn = Some(TurnEnd {
+            outcome: ended.outcome(),
+            error: ended.error.clone(),
+            message: optional_message(&ended.message_id),
+        });
+        self.enter(Phase::Ready);
+        Ok(())
+    }
+
+    fn step_started(&mut self, started: &v1::StepStarted) -> Applied {
+        require(self.execution.is_some() && self.step().is_none(), "no step can start now")?;
+        let message = MessageId::new(&started.message_id);
+        let turn = self.turn.get_or_insert_default();
+        turn.steps += 1;
+        turn.last_message = Some(message.clone());
+        turn.step = Some(Step {
+            message,
+            agent: started.agent.clone(),
+            model: started.model.clone().unwrap_or_default(),
+            last_allowed: started.last_allowed,
+            halt_after_crash: started.halt_after_crash,
+            attempt: Some(Attempt { number: 1, opened: self.seq }),
+            calls: Vec::new(),
+        });
+        self.resume_owed = false;
+        self.enter(Phase::Unknown);
+        Ok(())
+    }
+
+    fn part_finished(&mut self, finished: &v1::PartFinished) -> Applied {
+        let step = self.open_step(&finished.message_id)?;
+        require(step.attempt.is_some(), "no attempt is open")?;
+        if let Some(v1::Part { kind: Some(part::Kind::ToolCall(call)), .. }) = &finished.part {
+            let id = CallId::new(&call.id);
+            step.calls.push(Call { id, idempotent: call.idempotent, state: CallState::Waiting });
+        }
+        Ok(())
+    }
+
+    fn step_ended(&mut self, ended: &v1::StepEnded) -> Applied {
+        let step = self.open_step(&ended.message_id)?;
+        require(step.attempt.is_none() && step.open_calls().next().is_none(), "the step is not settled")?;
+        self.turn.get_or_insert_default().step = None;
+        if ended.state() != StepState::Interrupted {
+            self.crashes = 0;
+        }
+        self.enter(Phase::Continue);
+        Ok(())
+    }
+
+    fn execution_ended(&mut self, ended: &v1::ExecutionEnded) -> Applied {
+        self.execution.take_if(|open| open.id == ended.execution_id).ok_or("the execution is not open")?;
+        if let Some(step) = self.turn.as_mut().and_then(|turn| turn.step.as_mut()) {
+            require(step.attempt.is_none(), "an attempt is open")?;
+            for call in step.calls.iter_mut().filter(|call| call.state == CallState::Running) {
+                require(call.idempotent, "a call that cannot be sent again is running")?;
+                call.state = CallState::Orphaned;
+            }
+        }
+        if ended.reason() == ExecutionEnd::Lost {
+            self.crashes += 1;
+        }
+        self.recovered &= self.owes_work();
+        Ok(())
+    }
+
+    fn recovery_recorded(&mut self, recovered: &v1::Recovered) -> Applied {
+        require(self.continuation.is_none(), "a continuation is pending")?;
+        self.recovered = true;
+        self.continuation = Some(Continuation {
+            execution: ExecutionId::new(&recovered.execution_id),
+            input: InputId::new(&recovered.input_id),
+            message: optional_message(&recovered.message_id),
+        });
+        Ok(())
+    }
+
+    /// `Cancelled` lasts until the execution ends.
+    fn enter(&mut self, phase: Phase) {
+        if let Some(execution) = self.execution.as_mut().filter(|open| open.phase != Phase::Cancelled) {
+            execution.phase = phase;
+        }
+    }
+
+    fn set_arming(&mut self, ids: &[String], arming: Arming) -> Applied {
+        for id in ids {
+            let input = self.pending.iter_mut().find(|input| input.id == *id);
+            input.ok_or("the input is not pending")?.arming = arming;
+        }
+        Ok(())
+    }
+
+    fn take_pending(&mut self, id: &String) -> Applied<PendingInput> {
+        let index = self.pending.iter().position(|input| input.id == *id).ok_or("the input is not pending")?;
+        self.continuation.take_if(|continuation| continuation.input == *id);
+        Ok(self.pending.remove(index))
+    }
+
+    fn open_step(&mut self, message_id: &String) -> Applied<&mut Step> {
+        let step = self.turn.as_mut().and_then(|turn| turn.step.as_mut());
+        step.filter(|step| step.message == *message_id).ok_or("the step is not open")
+    }
+
+    fn open_call(&mut self, message_id: &String, call_id: &String) -> Applied<&mut Call> {
+        let call = self.open_step(message_id)?.calls.iter_mut().find(|call| call.id == *call_id);
+        call.filter(|call| call.state != CallState::Finished).ok_or("the call is not open")
+    }
+}

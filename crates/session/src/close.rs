@@ -1,0 +1,98 @@
+//! How attempts, steps, turns and executions are closed, whoever closes them.
+
+use rewake_api::v1::{self, Error, ErrorReason, ExecutionEnd, Outcome, StepState, event::Kind};
+
+use crate::{AttemptReport, Call, CallId, CallState, Change};
+
+pub(crate) fn interrupted() -> Error {
+    ErrorReason::Interrupted.because("Interrupted by a user")
+}
+
+impl Change {
+    /// Carries out an interrupt, keeping `partial` as the reply so far.
+    pub(crate) fn stop(&mut self, partial: Vec<v1::Part>) {
+        for (index, part) in partial.into_iter().enumerate() {
+            // An unfinished call is dropped: nothing may run from a reply that did not end.
+            if !matches!(part.kind, Some(v1::part::Kind::ToolCall(_)) | None) {
+                self.record_part(index, part);
+            }
+        }
+        self.abandon_turn(Outcome::Interrupted, interrupted(), |call| call.state != CallState::Waiting);
+        self.end_execution(ExecutionEnd::Interrupted);
+    }
+
+    /// Closes whatever is open in the turn, and the turn.
+    pub(crate) fn abandon_turn(&mut self, outcome: Outcome, error: Error, unknown: impl Fn(&Call) -> bool) {
+        self.end_attempt(&AttemptReport::default());
+        self.interrupt_calls(|_| true, unknown);
+        self.end_step(StepState::Interrupted, Some(error.clone()));
+        if self.state.turn.is_some() {
+            self.end_turn(outcome, Some(error));
+        }
+    }
+
+    /// Fails the open calls that `chosen` picks. `unknown` says which of them may have taken effect.
+    pub(crate) fn interrupt_calls(&mut self, chosen: impl Fn(&Call) -> bool, unknown: impl Fn(&Call) -> bool) {
+        let open = self.state.step().into_iter().flat_map(|step| step.open_calls());
+        for call in open.filter(|call| chosen(call)).cloned().collect::<Vec<_>>() {
+            let error = Some(ErrorReason::ToolInterrupted.because("Tool execution interrupted"));
+            self.finish_call(&call.id, v1::ToolResult { error, outcome_unknown: unknown(&call), ..Default::default() });
+        }
+    }
+
+    /// Records the outcome of a call if it is open.
+    pub fn finish_call(&mut self, id: &CallId, result: v1::ToolResult) {
+        let Some(step) = self.state.step().filter(|step| step.open_calls().any(|call| call.id == *id)) else {
+            return;
+        };
+        self.record(Kind::ToolCallFinished(v1::ToolCallFinished {
+            message_id: step.message.to_string(),
+            call_id: id.to_string(),
+            result: Some(result),
+        }));
+    }
+
+    pub(crate) fn record_part(&mut self, index: usize, part: v1::Part) {
+        let (Some(step), Some(attempt)) = (self.state.step(), self.state.attempt()) else { return };
+        self.record(Kind::PartFinished(v1::PartFinished {
+            message_id: step.message.to_string(),
+            attempt: attempt.number,
+            index: index as i32,
+            part: Some(part),
+        }));
+    }
+
+    pub(crate) fn end_attempt(&mut self, report: &AttemptReport) {
+        let (Some(step), Some(attempt)) = (self.state.step(), self.state.attempt()) else { return };
+        self.record(Kind::AttemptEnded(v1::AttemptEnded {
+            message_id: step.message.to_string(),
+            attempt: attempt.number,
+            model: Some(step.model.clone()),
+            finish_reason: report.finish_reason.into(),
+            usage: report.usage,
+            provider_request_id: report.request_id.clone(),
+        }));
+    }
+
+    pub(crate) fn end_step(&mut self, state: StepState, error: Option<Error>) {
+        let Some(step) = self.state.step() else { return };
+        let message_id = step.message.to_string();
+        self.record(Kind::StepEnded(v1::StepEnded { message_id, state: state.into(), error }));
+    }
+
+    pub(crate) fn end_turn(&mut self, outcome: Outcome, error: Option<Error>) {
+        let turn = self.state.turn.clone().unwrap_or_default();
+        self.record(Kind::TurnEnded(v1::TurnEnded {
+            input_ids: turn.inputs.iter().map(|(id, _)| id.to_string()).collect(),
+            outcome: outcome.into(),
+            error,
+            message_id: turn.last_message.map(|id| id.to_string()).unwrap_or_default(),
+        }));
+    }
+
+    pub(crate) fn end_execution(&mut self, reason: ExecutionEnd) {
+        let Some(execution) = &self.state.execution else { return };
+        let execution_id = execution.id.to_string();
+        self.record(Kind::ExecutionEnded(v1::ExecutionEnded { execution_id, reason: reason.into() }));
+    }
+}

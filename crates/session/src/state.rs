@@ -1,0 +1,229 @@
+//! What decisions need to know of a session. It holds no content, so it stays small.
+
+use rewake_api::v1::{Delivery, Error, InputState, ModelRef, Outcome, SessionStatus, Source};
+use serde::{Deserialize, Serialize};
+
+use crate::{CallId, ExecutionId, InputId, MessageId, RunnerId, Seq};
+
+/// The fold of a session's log.
+///
+/// The store keeps a serialised copy as a cache. A copy of another shape fails to load, and the log is
+/// folded again, so these types may change freely.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct State {
+    pub seq: Seq,
+    pub agent: String,
+    /// The session's own choice, which overrides the agent's.
+    pub model: Option<ModelRef>,
+    /// Inputs that the model has not seen, in admission order.
+    pub pending: Vec<PendingInput>,
+    /// A user asked for a turn with no new input.
+    pub resume_owed: bool,
+    pub has_history: bool,
+    pub turn: Option<Turn>,
+    pub last_turn: Option<TurnEnd>,
+    pub execution: Option<Execution>,
+    /// The runner most likely to have the history in memory.
+    pub last_runner: Option<RunnerId>,
+    /// Set from a recovery until its input is promoted.
+    pub continuation: Option<Continuation>,
+    /// Set from a recovery until the session goes idle. Held inputs stay out meanwhile.
+    pub recovered: bool,
+    /// Claims lost since a step last settled.
+    pub crashes: u32,
+    pub quarantine: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PendingInput {
+    pub id: InputId,
+    pub admitted: Seq,
+    pub delivery: Delivery,
+    pub source: Source,
+    pub arming: Arming,
+}
+
+/// Whether a pending input makes the session owe work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Arming {
+    Held,
+    Armed,
+    Disarmed,
+}
+
+impl From<Arming> for InputState {
+    fn from(arming: Arming) -> Self {
+        match arming {
+            Arming::Held => Self::Held,
+            Arming::Armed => Self::Armed,
+            Arming::Disarmed => Self::Disarmed,
+        }
+    }
+}
+
+/// A turn under way. With no open step, it owes one.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Turn {
+    /// Each promoted input, and where it was admitted.
+    pub inputs: Vec<(InputId, Seq)>,
+    /// Steps since a user's input was last promoted.
+    pub steps: u32,
+    pub step: Option<Step>,
+    pub last_message: Option<MessageId>,
+}
+
+/// An open assistant message.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Step {
+    pub message: MessageId,
+    /// The agent whose tools were offered, even if the session has switched since.
+    pub agent: String,
+    pub model: ModelRef,
+    pub last_allowed: bool,
+    pub halt_after_crash: bool,
+    /// Set until the reply has ended.
+    pub attempt: Option<Attempt>,
+    pub calls: Vec<Call>,
+}
+
+/// A model request that may be under way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Attempt {
+    pub number: i32,
+    /// The event that announced it.
+    pub opened: Seq,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Call {
+    pub id: CallId,
+    pub idempotent: bool,
+    pub state: CallState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CallState {
+    Waiting,
+    Running,
+    /// Its runner was lost after it started. Only an idempotent call gets here.
+    Orphaned,
+    Finished,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TurnEnd {
+    pub outcome: Outcome,
+    pub error: Option<Error>,
+    pub message: Option<MessageId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Execution {
+    pub id: ExecutionId,
+    pub phase: Phase,
+}
+
+/// What it would mean if the execution's runner died now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Phase {
+    /// Claimed, with nothing begun.
+    Ready,
+    /// A model request or a tool call may be under way.
+    Unknown,
+    /// All is settled and another step is owed.
+    Continue,
+    /// A user asked to stop.
+    Cancelled,
+}
+
+impl Phase {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ready => "ready",
+            Self::Unknown => "unknown",
+            Self::Continue => "continue",
+            Self::Cancelled => "cancelled",
+        }
+    }
+
+    pub fn from_name(name: &str) -> Option<Self> {
+        [Self::Ready, Self::Unknown, Self::Continue, Self::Cancelled].into_iter().find(|phase| phase.name() == name)
+    }
+}
+
+/// The input that continues the turn of a lost execution.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Continuation {
+    pub execution: ExecutionId,
+    pub input: InputId,
+    pub message: Option<MessageId>,
+}
+
+impl State {
+    /// Whether a runner has something to do here.
+    pub fn owes_work(&self) -> bool {
+        self.turn.is_some() || self.resume_owed || self.armed().next().is_some()
+    }
+
+    pub fn status(&self) -> SessionStatus {
+        if self.quarantine.is_some() {
+            SessionStatus::Quarantined
+        } else if self.execution.is_some() {
+            SessionStatus::Running
+        } else if self.owes_work() {
+            SessionStatus::Due
+        } else {
+            SessionStatus::Idle
+        }
+    }
+
+    /// Whether the session waits for a runner to claim it.
+    pub fn is_due(&self) -> bool {
+        self.status() == SessionStatus::Due
+    }
+
+    pub fn phase(&self) -> Option<Phase> {
+        self.execution.as_ref().map(|execution| execution.phase)
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.phase() == Some(Phase::Cancelled)
+    }
+
+    pub fn step(&self) -> Option<&Step> {
+        self.turn.as_ref()?.step.as_ref()
+    }
+
+    pub fn attempt(&self) -> Option<Attempt> {
+        self.step()?.attempt
+    }
+
+    pub fn pending_input(&self, id: &str) -> Option<&PendingInput> {
+        self.pending.iter().find(|input| input.id.as_str() == id)
+    }
+
+    /// Where an input that has no outcome yet was admitted.
+    pub fn admitted_seq(&self, id: &str) -> Option<Seq> {
+        let promoted = || self.turn.as_ref()?.inputs.iter().find(|(input, _)| input.as_str() == id);
+        self.pending_input(id).map(|input| input.admitted).or_else(|| promoted().map(|(_, seq)| *seq))
+    }
+
+    pub(crate) fn armed(&self) -> impl Iterator<Item = &PendingInput> {
+        self.pending.iter().filter(|input| input.arming == Arming::Armed)
+    }
+}
+
+impl Step {
+    pub(crate) fn open_calls(&self) -> impl Iterator<Item = &Call> {
+        self.calls.iter().filter(|call| call.state != CallState::Finished)
+    }
+}

@@ -1,0 +1,198 @@
+-- The log is the truth. Every other table is an index into it or a lease on it, and changes in the same
+-- transaction as the events that explain the change.
+--
+-- Content is protobuf in `bytea`, because `text` and `jsonb` refuse U+0000. There are no foreign keys:
+-- whoever writes a session's rows holds the lock on its row in `sessions`.
+
+-- Ids are compared byte by byte, whatever the database's locale.
+CREATE TABLE sessions (
+    tenant     text COLLATE "C" NOT NULL,
+    id         text COLLATE "C" NOT NULL,
+    ordinal    bigint GENERATED ALWAYS AS IDENTITY,
+    subject    text COLLATE "C" NOT NULL,
+    labels     jsonb NOT NULL,
+    context    jsonb NOT NULL,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    -- The columns below change with every commit. No index covers them, so those updates stay in the heap.
+    seq        bigint NOT NULL CONSTRAINT log_is_not_empty CHECK (seq >= 1),
+    status     text NOT NULL,
+    -- A cache of the log's fold. A process that cannot read it folds the log again.
+    state      bytea NOT NULL,
+    updated_at timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (tenant, id)
+) WITH (fillfactor = 80);
+CREATE INDEX sessions_by_age ON sessions (tenant, ordinal);
+CREATE INDEX sessions_by_subject ON sessions (tenant, subject, ordinal) WHERE subject <> '';
+CREATE INDEX sessions_by_label ON sessions USING gin (labels jsonb_path_ops) WHERE labels <> '{}';
+
+-- One row for each commit.
+CREATE TABLE log (
+    tenant     text COLLATE "C" NOT NULL,
+    session_id text COLLATE "C" NOT NULL,
+    last_seq   bigint NOT NULL,
+    -- Random. It tells a writer whose acknowledgement was lost whether this commit is its own.
+    commit_id  bigint NOT NULL,
+    -- Length-delimited `rewake.v1.Event` messages that end at `last_seq`.
+    events     bytea NOT NULL,
+    PRIMARY KEY (tenant, session_id, last_seq)
+);
+
+CREATE TABLE inputs (
+    tenant       text COLLATE "C" NOT NULL,
+    id           text COLLATE "C" NOT NULL,
+    session_id   text COLLATE "C" NOT NULL,
+    admitted_seq bigint NOT NULL,
+    promoted_seq bigint,
+    state        text NOT NULL,
+    wake_pending boolean NOT NULL,
+    -- A `rewake.v1.Error`.
+    error        bytea,
+    answer_id    text COLLATE "C",
+    CONSTRAINT input_id_is_unique PRIMARY KEY (tenant, id),
+    CONSTRAINT wake_is_pending_while_armed CHECK (wake_pending = (state = 'armed'))
+) WITH (fillfactor = 90);
+CREATE INDEX inputs_by_session ON inputs (tenant, session_id, admitted_seq);
+
+-- Where in the log each message of the transcript begins.
+CREATE TABLE messages (
+    tenant     text COLLATE "C" NOT NULL,
+    session_id text COLLATE "C" NOT NULL,
+    seq        bigint NOT NULL,
+    id         text COLLATE "C" NOT NULL,
+    role       text NOT NULL,
+    PRIMARY KEY (tenant, session_id, seq)
+);
+CREATE INDEX messages_by_id ON messages (tenant, id);
+
+CREATE SEQUENCE fences;
+
+-- The lease on each running session. `expires_at` has no index: renewals stay in the heap, and the table
+-- is only as large as the work under way.
+CREATE TABLE executions (
+    tenant            text COLLATE "C" NOT NULL,
+    session_id        text COLLATE "C" NOT NULL,
+    id                text COLLATE "C" NOT NULL,
+    owner             text COLLATE "C" NOT NULL,
+    fence             bigint NOT NULL UNIQUE DEFAULT nextval('fences'),
+    expires_at        timestamptz NOT NULL,
+    -- Not constrained: recovery quarantines a phase that it does not know.
+    phase             text NOT NULL,
+    message_id        text COLLATE "C",
+    -- Where the owner's own last commit ended.
+    last_seq          bigint NOT NULL,
+    quarantine_reason text,
+    created_at        timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (tenant, session_id)
+) WITH (fillfactor = 50, autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000,
+        vacuum_truncate = false);
+
+-- A row for each session that is due: it owes work, and no runner holds it.
+CREATE TABLE wakes (
+    tenant     text COLLATE "C" NOT NULL,
+    session_id text COLLATE "C" NOT NULL,
+    kind       text NOT NULL CONSTRAINT kind_is_known CHECK (kind IN ('ordinary', 'recovery')),
+    due_at     timestamptz NOT NULL DEFAULT now(),
+    -- How often recovery has sent this wake, and when it will again.
+    attempts   integer NOT NULL DEFAULT 0,
+    retry_at   timestamptz NOT NULL DEFAULT now(),
+    -- When a runner may help itself to the session.
+    pull_at    timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (tenant, session_id)
+) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000, vacuum_truncate = false);
+CREATE INDEX wakes_by_retry ON wakes (kind, retry_at);
+CREATE INDEX wakes_by_tenant ON wakes (tenant, due_at);
+
+-- A record for each lost execution whose turn was continued.
+CREATE TABLE recoveries (
+    tenant            text COLLATE "C" NOT NULL,
+    session_id        text COLLATE "C" NOT NULL,
+    execution_id      text COLLATE "C" NOT NULL,
+    input_id          text COLLATE "C" NOT NULL,
+    -- The turn's newest assistant message when the record was made.
+    message_id        text COLLATE "C",
+    seq               bigint NOT NULL,
+    -- True until the input is promoted, disarmed or cancelled.
+    wake_pending      boolean NOT NULL DEFAULT true,
+    quarantine_reason text,
+    created_at        timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (tenant, session_id, execution_id)
+);
+CREATE INDEX recoveries_in_quarantine ON recoveries (tenant, session_id) WHERE quarantine_reason IS NOT NULL;
+
+CREATE TABLE runners (
+    id         text COLLATE "C" PRIMARY KEY,
+    url        text NOT NULL,
+    draining   boolean NOT NULL,
+    expires_at timestamptz NOT NULL
+);
+
+-- Moves one session forward, with its lease, its wake and its recovery record.
+--
+-- Returns the session's fence, or 0 if it has none. Returns NULL and changes nothing if the session is
+-- locked, has moved past `base_seq`, or no longer has the fence `held`.
+--
+-- This is a function because each of its statements sees what was committed before the lock was taken,
+-- which the parts of a single statement do not.
+CREATE FUNCTION advance_session(
+    the_tenant text, the_session text, base_seq bigint, new_seq bigint, new_status text, new_state bytea,
+    -- The writer's fence, or NULL for a writer that holds no lease.
+    held bigint,
+    -- 'take', 'update', 'release', or NULL to leave the lease alone.
+    claim text, execution text, new_owner text, lease interval, new_phase text, new_message text,
+    -- 'ordinary', 'recovery', 'clear', or NULL to leave the wake alone.
+    wake text,
+    -- 'settle', 'replace' (which drops quarantined rows), or NULL to leave the records alone.
+    records text
+) RETURNS bigint LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    new_fence bigint := held;
+    -- A client's commit is followed by a direct call to a runner. Give that call a head start.
+    head_start interval := CASE WHEN held IS NULL THEN interval '1 second' ELSE interval '0' END;
+BEGIN
+    PERFORM FROM sessions WHERE tenant = the_tenant AND id = the_session AND seq = base_seq
+        FOR NO KEY UPDATE SKIP LOCKED;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
+
+    IF claim = 'take' THEN
+        INSERT INTO executions (tenant, session_id, id, owner, expires_at, phase, message_id, last_seq)
+        VALUES (the_tenant, the_session, execution, new_owner, clock_timestamp() + lease, new_phase,
+                new_message, new_seq)
+        RETURNING fence INTO new_fence;
+    ELSIF claim = 'update' THEN
+        UPDATE executions
+        SET phase = new_phase, message_id = new_message,
+            last_seq = CASE WHEN held IS NULL THEN last_seq ELSE new_seq END
+        WHERE tenant = the_tenant AND session_id = the_session AND (held IS NULL OR fence = held);
+    ELSIF claim = 'release' THEN
+        DELETE FROM executions
+        WHERE tenant = the_tenant AND session_id = the_session AND (held IS NULL OR fence = held);
+    END IF;
+    IF held IS NOT NULL AND (claim IS NULL OR NOT FOUND) THEN
+        RETURN NULL;
+    END IF;
+
+    UPDATE sessions SET seq = new_seq, status = new_status, state = new_state, updated_at = now()
+    WHERE tenant = the_tenant AND id = the_session;
+
+    IF wake = 'clear' THEN
+        DELETE FROM wakes WHERE tenant = the_tenant AND session_id = the_session;
+    ELSIF wake IS NOT NULL THEN
+        INSERT INTO wakes (tenant, session_id, kind, retry_at, pull_at)
+        VALUES (the_tenant, the_session, wake, now() + head_start, now() + head_start / 5)
+        ON CONFLICT (tenant, session_id) DO UPDATE SET kind = excluded.kind;
+    END IF;
+
+    IF records = 'replace' THEN
+        DELETE FROM executions
+        WHERE tenant = the_tenant AND session_id = the_session AND quarantine_reason IS NOT NULL;
+        DELETE FROM recoveries WHERE tenant = the_tenant AND session_id = the_session AND wake_pending;
+    ELSIF records = 'settle' THEN
+        UPDATE recoveries SET wake_pending = false
+        WHERE tenant = the_tenant AND session_id = the_session AND wake_pending;
+    END IF;
+
+    RETURN coalesce(new_fence, 0);
+END
+$$;

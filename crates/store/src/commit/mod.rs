@@ -1,0 +1,175 @@
+//! The one way to change a session.
+//!
+//! A decision is made on a snapshot and sent with those of other sessions in one statement, which takes it
+//! only if the log has not moved. If it was not taken, or nobody can tell, the writer takes the session's
+//! lock, looks for its commit in the log, and decides again if it is not there.
+
+mod batch;
+mod rows;
+mod write;
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant, SystemTime},
+};
+
+pub(crate) use batch::Batcher;
+use rewake_api::v1::{self, Event};
+use rewake_session::{Change, Decision, SessionKey, Stamp, State};
+pub(crate) use rows::Rows;
+use sqlx::PgConnection;
+use write::write;
+
+use crate::{Error, Fence, Result, Snapshot, Store, snapshot};
+
+/// How long a writer without a lease keeps trying while the database is unavailable.
+const CLIENT_PATIENCE: Duration = Duration::from_secs(2);
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
+
+/// Who commits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Writer {
+    /// A writer that holds no lease: a user, an operator, or a runner that is about to claim the session.
+    Unleased,
+    /// The owner of the session's lease. It outlasts an outage, since only it knows what it has done.
+    Holder(Fence),
+}
+
+/// A decision that is durable.
+#[derive(Debug)]
+pub struct Committed<T> {
+    pub value: T,
+    /// Empty if there was nothing to change.
+    pub events: Vec<Event>,
+    /// The fence of the lease that this commit took, if it took one.
+    pub claimed: Option<Fence>,
+}
+
+pub(crate) fn stamp() -> Stamp {
+    Stamp { time: SystemTime::now().into() }
+}
+
+/// A decision with its rows.
+struct Proposal<T> {
+    value: T,
+    decision: Decision,
+    /// `None` if the decision has no events.
+    rows: Option<Arc<Rows>>,
+}
+
+impl<T> Proposal<T> {
+    fn new(
+        key: &SessionKey,
+        state: &State,
+        writer: Writer,
+        decide: &mut impl FnMut(&mut Change) -> Result<T, v1::Error>,
+    ) -> Result<Self> {
+        let mut change = Change::new(state, stamp());
+        let value = decide(&mut change)?;
+        let decision = change.finish();
+        let rows = (!decision.events.is_empty()).then(|| Arc::new(Rows::new(key, state, &decision, writer)));
+        Ok(Self { value, decision, rows })
+    }
+
+    fn accept(self, session: &mut Snapshot, fence: Option<Fence>) -> Committed<T> {
+        session.state = self.decision.state;
+        let claimed = fence.filter(|_| self.rows.is_some_and(|rows| rows.takes_claim()));
+        Committed { value: self.value, events: self.decision.events, claimed }
+    }
+}
+
+impl Store {
+    /// Commits what `decide` records, and moves `session` to the end of that commit.
+    ///
+    /// `decide` may run again on a newer state, so it must have no other effect.
+    pub async fn commit<T: Send>(
+        &self,
+        session: &mut Snapshot,
+        writer: Writer,
+        mut decide: impl FnMut(&mut Change) -> Result<T, v1::Error> + Send,
+    ) -> Result<Committed<T>> {
+        let started = Instant::now();
+        let proposal = Proposal::new(&session.key, &session.state, writer, &mut decide)?;
+        let Some(rows) = proposal.rows.clone() else { return Ok(proposal.accept(session, None)) };
+        let mut in_doubt = match self.0.batcher.submit(rows).await {
+            batch::Fate::Written(fence) => return Ok(proposal.accept(session, fence)),
+            batch::Fate::NotWritten => None,
+            batch::Fate::Unknown => Some(proposal),
+        };
+        loop {
+            let key = &session.key;
+            let attempt =
+                async |db: &mut PgConnection| self.commit_locked(db, key, writer, &mut in_doubt, &mut decide).await;
+            match self.database().run(attempt).await {
+                Ok((proposal, fence)) => return Ok(proposal.accept(session, fence)),
+                Err(Error::Unavailable(_)) if writer != Writer::Unleased || started.elapsed() < CLIENT_PATIENCE => {
+                    tokio::time::sleep(RETRY_PAUSE).await;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// One try under the session's lock. `in_doubt` is a proposal that was sent and got no answer.
+    async fn commit_locked<T>(
+        &self,
+        db: &mut PgConnection,
+        key: &SessionKey,
+        writer: Writer,
+        in_doubt: &mut Option<Proposal<T>>,
+        decide: &mut impl FnMut(&mut Change) -> Result<T, v1::Error>,
+    ) -> Result<(Proposal<T>, Option<Fence>)> {
+        let mut transaction = self.database().begin(db).await?;
+        let state = snapshot::lock(&mut transaction, key).await?;
+        let sent = in_doubt.as_ref().and_then(|proposal| proposal.rows.clone());
+        let fence = match &sent {
+            Some(rows) if let Some(fence) = find_commit(&mut transaction, rows).await? => fence,
+            _ => {
+                if let Writer::Holder(fence) = writer {
+                    require_fence(&mut transaction, fence).await?;
+                }
+                // While the log has not moved, the first copy may still arrive. Sending the same rows again
+                // keeps a single commit id to look for.
+                let rows = match sent.filter(|rows| rows.base == state.seq) {
+                    Some(rows) => Some(rows),
+                    None => in_doubt.insert(Proposal::new(key, &state, writer, decide)?).rows.clone(),
+                };
+                match rows {
+                    Some(rows) => write_one(&mut transaction, &rows, self.0.lease).await?,
+                    None => None,
+                }
+            }
+        };
+        transaction.commit().await?;
+        Ok((in_doubt.take().expect("every path above leaves a proposal"), fence))
+    }
+}
+
+/// Writes under the session's lock, where only the fence can stand in the way.
+pub(crate) async fn write_one(db: &mut PgConnection, rows: &Rows, lease: Duration) -> Result<Option<Fence>> {
+    match write(db, &[rows], lease).await?.pop() {
+        Some(batch::Fate::Written(fence)) => Ok(fence),
+        _ => Err(Error::Fenced),
+    }
+}
+
+/// `Some` if these rows are in the log, with the fence that they took if it still stands.
+async fn find_commit(db: &mut PgConnection, rows: &Rows) -> Result<Option<Option<Fence>>> {
+    let found = sqlx::query_scalar!(
+        "SELECT (SELECT fence FROM executions
+                 WHERE tenant = $1 AND session_id = $2 AND id = $5 AND owner = $6)
+         FROM log WHERE tenant = $1 AND session_id = $2 AND last_seq = $3 AND commit_id = $4",
+        rows.key.tenant.as_str(),
+        rows.key.id.as_str(),
+        rows.seq.0,
+        rows.commit_id,
+        rows.claim.execution.as_deref(),
+        rows.claim.owner.as_deref(),
+    );
+    Ok(found.fetch_optional(db).await?.map(|fence| fence.map(Fence)))
+}
+
+async fn require_fence(db: &mut PgConnection, fence: Fence) -> Result<()> {
+    let held = sqlx::query_scalar!("SELECT fence FROM executions WHERE fence = $1", fence.0);
+    held.fetch_optional(db).await?.map(drop).ok_or(Error::Fenced)
+}

@@ -1,0 +1,165 @@
+//! The row changes that go with a decision. They follow from its events and from the states around them.
+
+use prost::Message;
+use rewake_api::v1::{Event, InputState, Outcome, event::Kind};
+use rewake_session::{Continuation, Decision, Seq, SessionKey, State};
+
+use crate::{Fence, WakeKind, Writer, inputs, log, sessions::status_name, snapshot};
+
+/// Everything that one commit writes. The words in it are those of `advance_session` in the schema.
+pub(crate) struct Rows {
+    pub key: SessionKey,
+    pub base: Seq,
+    pub seq: Seq,
+    pub status: &'static str,
+    pub state: Vec<u8>,
+    pub commit_id: i64,
+    pub events: Vec<u8>,
+    pub held: Option<Fence>,
+    pub claim: ClaimRow,
+    pub wake: Option<&'static str>,
+    pub records: Option<&'static str>,
+    pub new_record: Option<Continuation>,
+    pub inputs: Vec<InputRow>,
+    pub messages: Vec<MessageRow>,
+}
+
+#[derive(Default)]
+pub(crate) struct ClaimRow {
+    pub action: Option<&'static str>,
+    pub execution: Option<String>,
+    pub owner: Option<String>,
+    pub phase: Option<&'static str>,
+    pub message: Option<String>,
+}
+
+#[derive(Default)]
+pub(crate) struct InputRow {
+    pub is_new: bool,
+    pub id: String,
+    pub admitted: Seq,
+    pub promoted: Option<Seq>,
+    pub state: &'static str,
+    pub error: Option<Vec<u8>>,
+    pub answer: Option<String>,
+}
+
+pub(crate) struct MessageRow {
+    pub seq: Seq,
+    pub id: String,
+    pub role: &'static str,
+}
+
+impl Rows {
+    pub fn new(key: &SessionKey, before: &State, decision: &Decision, writer: Writer) -> Self {
+        let Decision { events, state: after } = decision;
+        let held = match writer {
+            Writer::Holder(fence) => Some(fence),
+            Writer::Unleased => None,
+        };
+        let lifted = before.quarantine.is_some() && after.quarantine.is_none();
+        let continuation_changed = before.continuation != after.continuation;
+        let settled = continuation_changed && before.continuation.is_some();
+        let mut rows = Self {
+            key: key.clone(),
+            base: before.seq,
+            seq: after.seq,
+            status: status_name(after.status()),
+            state: snapshot::encode(after),
+            commit_id: rand::random(),
+            events: log::encode(events),
+            held,
+            claim: ClaimRow::new(before, after, held.is_some()),
+            wake: (wake(before) != wake(after)).then(|| wake(after).map_or("clear", WakeKind::name)),
+            records: if lifted { Some("replace") } else { settled.then_some("settle") },
+            new_record: after.continuation.clone().filter(|_| continuation_changed || lifted),
+            inputs: Vec::new(),
+            messages: Vec::new(),
+        };
+        events.iter().for_each(|event| rows.index(event, before));
+        rows
+    }
+
+    pub fn takes_claim(&self) -> bool {
+        self.claim.action == Some("take")
+    }
+
+    fn index(&mut self, event: &Event, before: &State) {
+        let seq = Seq(event.seq);
+        match &event.kind {
+            Some(Kind::InputAdmitted(admitted)) => {
+                let state = if admitted.armed { InputState::Armed } else { InputState::Held };
+                let row = self.input(&admitted.input_id, state, before);
+                (row.is_new, row.admitted) = (true, seq);
+            }
+            Some(Kind::InputArmed(armed)) => self.set_all(std::slice::from_ref(&armed.input_id), InputState::Armed, before),
+            Some(Kind::Resumed(resumed)) => self.set_all(&resumed.input_ids, InputState::Armed, before),
+            Some(Kind::InterruptRequested(asked)) => self.set_all(&asked.input_ids, InputState::Disarmed, before),
+            Some(Kind::InputCancelled(cancelled)) => {
+                self.input(&cancelled.input_id, InputState::Cancelled, before);
+            }
+            Some(Kind::InputPromoted(promoted)) => {
+                self.input(&promoted.input_id, InputState::Promoted, before).promoted = Some(seq);
+                self.messages.push(MessageRow { seq, id: promoted.input_id.clone(), role: "user" });
+            }
+            Some(Kind::StepStarted(started)) => {
+                self.messages.push(MessageRow { seq, id: started.message_id.clone(), role: "assistant" });
+            }
+            Some(Kind::TurnEnded(ended)) => {
+                let state = match ended.outcome() {
+                    Outcome::Answered => InputState::Answered,
+                    Outcome::Interrupted => InputState::Interrupted,
+                    _ => InputState::Failed,
+                };
+                for id in &ended.input_ids {
+                    let row = self.input(id, state, before);
+                    row.error = ended.error.as_ref().map(Message::encode_to_vec);
+                    row.answer = Some(ended.message_id.clone()).filter(|id| !id.is_empty());
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn set_all(&mut self, ids: &[String], state: InputState, before: &State) {
+        for id in ids {
+            self.input(id, state, before);
+        }
+    }
+
+    /// One row for each input, however many events of the commit touch it.
+    fn input(&mut self, id: &str, state: InputState, before: &State) -> &mut InputRow {
+        let index = self.inputs.iter().position(|row| row.id == id).unwrap_or_else(|| {
+            let admitted = before.admitted_seq(id).unwrap_or_default();
+            self.inputs.push(InputRow { id: id.into(), admitted, ..InputRow::default() });
+            self.inputs.len() - 1
+        });
+        let row = &mut self.inputs[index];
+        row.state = inputs::state_name(state);
+        row
+    }
+}
+
+fn wake(state: &State) -> Option<WakeKind> {
+    let kind = if state.continuation.is_some() { WakeKind::Recovery } else { WakeKind::Ordinary };
+    state.is_due().then_some(kind)
+}
+
+impl ClaimRow {
+    fn new(before: &State, after: &State, fenced: bool) -> Self {
+        let action = match (&before.execution, &after.execution) {
+            (None, Some(_)) => "take",
+            (Some(_), None) => "release",
+            // The update is what checks a holder's fence, so it happens even if it changes nothing.
+            (Some(was), Some(is)) if fenced || was.phase != is.phase => "update",
+            _ => return Self::default(),
+        };
+        Self {
+            action: Some(action),
+            execution: after.execution.as_ref().map(|execution| execution.id.to_string()),
+            owner: after.last_runner.as_ref().map(ToString::to_string),
+            phase: after.phase().map(|phase| phase.name()),
+            message: after.step().map(|step| step.message.to_string()),
+        }
+    }
+}

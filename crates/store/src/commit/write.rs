@@ -1,0 +1,75 @@
+//! Binds a batch of commits, column by column, to the statement in `write.sql`.
+
+use std::time::Duration;
+
+use sqlx::PgConnection;
+
+use super::{Rows, batch::Fate};
+use crate::{Fence, Result};
+
+/// The rows of one table, each with the position of its commit in the batch.
+struct Numbered<'a, R>(Vec<(i64, &'a R)>);
+
+impl<'a, R> Numbered<'a, R> {
+    fn of<I: IntoIterator<Item = &'a R>>(batch: &[&'a Rows], rows: impl Fn(&'a Rows) -> I) -> Self {
+        let numbered = batch.iter().zip(1..).flat_map(|(commit, n)| rows(commit).into_iter().map(move |row| (n, row)));
+        Self(numbered.collect())
+    }
+
+    fn numbers(&self) -> Vec<i64> {
+        self.0.iter().map(|(n, _)| *n).collect()
+    }
+
+    fn column<T>(&self, value: impl Fn(&'a R) -> T) -> Vec<T> {
+        self.0.iter().map(|(_, row)| value(row)).collect()
+    }
+}
+
+/// Returns the fate of each commit, in order.
+pub(super) async fn write(db: &mut PgConnection, batch: &[&Rows], lease: Duration) -> Result<Vec<Fate>> {
+    let commits = Numbered::of(batch, |commit| [commit]);
+    let inputs = Numbered::of(batch, |commit| &commit.inputs);
+    let messages = Numbered::of(batch, |commit| &commit.messages);
+    let records = Numbered::of(batch, |commit| &commit.new_record);
+    let statement = sqlx::query_file!(
+        "src/commit/write.sql",
+        lease.as_secs_f64(),
+        commits.column(|commit| commit.key.tenant.as_str()) as _,
+        commits.column(|commit| commit.key.id.as_str()) as _,
+        commits.column(|commit| commit.base.0) as _,
+        commits.column(|commit| commit.seq.0) as _,
+        commits.column(|commit| commit.status) as _,
+        commits.column(|commit| commit.state.as_slice()) as _,
+        commits.column(|commit| commit.commit_id) as _,
+        commits.column(|commit| commit.events.as_slice()) as _,
+        commits.column(|commit| commit.held.map(|fence| fence.0)) as _,
+        commits.column(|commit| commit.claim.action) as _,
+        commits.column(|commit| commit.claim.execution.as_deref()) as _,
+        commits.column(|commit| commit.claim.owner.as_deref()) as _,
+        commits.column(|commit| commit.claim.phase) as _,
+        commits.column(|commit| commit.claim.message.as_deref()) as _,
+        commits.column(|commit| commit.wake) as _,
+        commits.column(|commit| commit.records) as _,
+        inputs.numbers() as _,
+        inputs.column(|input| input.is_new) as _,
+        inputs.column(|input| input.id.as_str()) as _,
+        inputs.column(|input| input.admitted.0) as _,
+        inputs.column(|input| input.promoted.map(|seq| seq.0)) as _,
+        inputs.column(|input| input.state) as _,
+        inputs.column(|input| input.error.as_deref()) as _,
+        inputs.column(|input| input.answer.as_deref()) as _,
+        messages.numbers() as _,
+        messages.column(|message| message.seq.0) as _,
+        messages.column(|message| message.id.as_str()) as _,
+        messages.column(|message| message.role) as _,
+        records.numbers() as _,
+        records.column(|record| record.execution.as_str()) as _,
+        records.column(|record| record.input.as_str()) as _,
+        records.column(|record| record.message.as_ref().map(|id| id.as_str())) as _,
+    );
+    let mut fates = vec![Fate::NotWritten; batch.len()];
+    for accepted in statement.fetch_all(db).await? {
+        fates[accepted.n as usize - 1] = Fate::Written((accepted.fence > 0).then_some(Fence(accepted.fence)));
+    }
+    Ok(fates)
+}

@@ -1,0 +1,100 @@
+//! Reading inputs and their outcomes.
+
+use prost::Message;
+use rewake_api::v1::{self, InputState, event::Kind};
+use rewake_session::{InputId, Seq, SessionKey, TenantId};
+
+use crate::{Error, Page, PageRequest, Result, Store, page::PageBuilder};
+
+const STATE_NAMES: [(InputState, &str); 8] = [
+    (InputState::Held, "held"),
+    (InputState::Armed, "armed"),
+    (InputState::Disarmed, "disarmed"),
+    (InputState::Promoted, "promoted"),
+    (InputState::Answered, "answered"),
+    (InputState::Failed, "failed"),
+    (InputState::Interrupted, "interrupted"),
+    (InputState::Cancelled, "cancelled"),
+];
+
+pub(crate) fn state_name(state: InputState) -> &'static str {
+    STATE_NAMES.iter().find(|(known, _)| *known == state).map_or("", |(_, name)| name)
+}
+
+fn state_named(name: &str) -> InputState {
+    STATE_NAMES.iter().find(|(_, known)| *known == name).map_or(InputState::Unspecified, |(state, _)| *state)
+}
+
+struct InputRow {
+    id: String,
+    session_id: String,
+    admitted_seq: i64,
+    promoted_seq: Option<i64>,
+    state: String,
+    error: Option<Vec<u8>>,
+    answer_id: Option<String>,
+}
+
+impl Store {
+    /// The input with this id, whichever of the tenant's sessions has it.
+    pub async fn find_input(&self, tenant: &TenantId, id: &InputId) -> Result<Option<v1::Input>> {
+        let row = sqlx::query_as!(
+            InputRow,
+            "SELECT id, session_id, admitted_seq, promoted_seq, state, error, answer_id
+             FROM inputs WHERE tenant = $1 AND id = $2",
+            tenant.as_str(),
+            id.as_str(),
+        );
+        match self.database().run(async |db| Ok(row.fetch_optional(db).await?)).await? {
+            Some(row) => self.with_prompt(tenant, row).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// Oldest first.
+    pub async fn list_inputs(&self, key: &SessionKey, pending_only: bool, request: &PageRequest) -> Result<Page<v1::Input>> {
+        let rows = sqlx::query_as!(
+            InputRow,
+            "SELECT id, session_id, admitted_seq, promoted_seq, state, error, answer_id
+             FROM inputs
+             WHERE tenant = $1 AND session_id = $2 AND admitted_seq > $3
+               AND (NOT $4 OR state IN ('held', 'armed', 'disarmed'))
+             ORDER BY admitted_seq LIMIT $5",
+            key.tenant.as_str(),
+            key.id.as_str(),
+            request.after.unwrap_or_default(),
+            pending_only,
+            request.row_limit(),
+        );
+        let mut page = PageBuilder::new(request);
+        // One prompt at a time, since a few large ones may fill the page.
+        for row in self.database().run(async |db| Ok(rows.fetch_all(db).await?)).await? {
+            if !page.fill([(row.admitted_seq, self.with_prompt(&key.tenant, row).await?)]) {
+                break;
+            }
+        }
+        Ok(page.finish())
+    }
+
+    async fn with_prompt(&self, tenant: &TenantId, row: InputRow) -> Result<v1::Input> {
+        let key = SessionKey::new(tenant.as_str(), &row.session_id);
+        let event = self.event_at(&key, Seq(row.admitted_seq)).await?;
+        let admitted = match event.kind {
+            Some(Kind::InputAdmitted(admitted)) if admitted.input_id == row.id => admitted,
+            _ => return Err(Error::Damaged(format!("event {} of {key} is not input {:?}", event.seq, row.id))),
+        };
+        Ok(v1::Input {
+            id: row.id,
+            session_id: row.session_id,
+            prompt: admitted.prompt,
+            delivery: admitted.delivery,
+            source: admitted.source,
+            state: state_named(&row.state).into(),
+            admitted_seq: row.admitted_seq,
+            promoted_seq: row.promoted_seq.unwrap_or_default(),
+            error: row.error.as_deref().map(v1::Error::decode).transpose()?,
+            answer_message_id: row.answer_id.unwrap_or_default(),
+            create_time: event.create_time,
+        })
+    }
+}

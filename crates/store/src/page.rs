@@ -1,0 +1,66 @@
+//! Pages that are bounded in count and in bytes.
+
+use rewake_api::limits::PAGE_BYTES;
+
+/// Which page to read. `C` is the position of the last item of the page before.
+#[derive(Clone, Debug)]
+pub struct PageRequest<C = i64> {
+    pub after: Option<C>,
+    pub size: usize,
+}
+
+impl<C> PageRequest<C> {
+    /// One row more than the page holds, which tells whether another page follows.
+    pub(crate) fn row_limit(&self) -> i64 {
+        self.size as i64 + 1
+    }
+}
+
+#[derive(Debug)]
+pub struct Page<T, C = i64> {
+    pub items: Vec<T>,
+    /// Where the next page starts, if there is one.
+    pub next: Option<C>,
+}
+
+pub(crate) struct PageBuilder<T, C> {
+    page: Page<T, C>,
+    last: Option<C>,
+    size: usize,
+    bytes: usize,
+}
+
+impl<T: prost::Message, C> PageBuilder<T, C> {
+    pub fn new(request: &PageRequest<C>) -> Self {
+        Self { page: Page { items: Vec::new(), next: None }, last: None, size: request.size, bytes: 0 }
+    }
+
+    /// Adds items until one does not fit. Returns whether there is room for more.
+    pub fn fill(&mut self, items: impl IntoIterator<Item = (C, T)>) -> bool {
+        for (position, item) in items {
+            self.bytes += item.encoded_len();
+            let count = self.page.items.len();
+            if count >= self.size || (count > 0 && self.bytes > PAGE_BYTES) {
+                self.more_follow();
+                return false;
+            }
+            self.page.items.push(item);
+            self.last = Some(position);
+        }
+        true
+    }
+
+    pub fn more_follow(&mut self) {
+        self.page.next = self.last.take().or(self.page.next.take());
+    }
+
+    pub fn finish(self) -> Page<T, C> {
+        self.page
+    }
+
+    pub fn collect(request: &PageRequest<C>, items: impl IntoIterator<Item = (C, T)>) -> Page<T, C> {
+        let mut builder = Self::new(request);
+        builder.fill(items);
+        builder.finish()
+    }
+}

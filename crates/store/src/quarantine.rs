@@ -1,0 +1,144 @@
+//! Inspecting recovery records, and setting broken rows aside.
+
+use rewake_api::v1;
+use rewake_session::{Change, ExecutionId, InputId, SessionKey};
+use sqlx::PgConnection;
+
+use crate::{
+    Error, Page, PageRequest, Result, Store, Writer,
+    commit::{Rows, stamp, write_one},
+    page::PageBuilder,
+    sessions::key_columns,
+    snapshot,
+};
+
+/// A row as it was when it was judged. The version is its `xmin`, which any update changes.
+#[derive(Clone, Debug)]
+pub enum Suspect {
+    Claim { version: String },
+    Record { execution: ExecutionId, version: String },
+}
+
+/// A recovery record whose continuation has not been promoted.
+#[derive(Clone, Debug)]
+pub struct PendingRecord {
+    pub key: SessionKey,
+    pub execution: ExecutionId,
+    pub input: InputId,
+    /// Whether the message that the record names, if any, is in this session's transcript.
+    pub message_found: bool,
+    /// Whether an assistant message was written after the record.
+    pub superseded: bool,
+    pub row: Suspect,
+}
+
+impl Store {
+    pub async fn pending_records(&self, keys: &[SessionKey]) -> Result<Vec<PendingRecord>> {
+        let (tenants, ids) = key_columns(keys);
+        let rows = sqlx::query!(
+            r#"SELECT r.tenant, r.session_id, r.execution_id, r.input_id, r.version AS "version!",
+                      r.message_id IS NULL OR EXISTS (
+                          SELECT FROM messages m
+                          WHERE m.tenant = r.tenant AND m.id = r.message_id AND m.session_id = r.session_id
+                          OFFSET 0) AS "message_found!",
+                      EXISTS (
+                          SELECT FROM messages m
+                          WHERE m.tenant = r.tenant AND m.session_id = r.session_id AND m.seq > r.seq
+                            AND m.role = 'assistant' OFFSET 0) AS "superseded!"
+               FROM unnest($1::text[], $2::text[]) AS k(tenant, id),
+                    LATERAL (SELECT *, xmin::text AS version FROM recoveries
+                             WHERE tenant = k.tenant AND session_id = k.id AND wake_pending OFFSET 0) AS r"#,
+            &tenants as _,
+            &ids as _,
+        );
+        let rows = self.database().run(async |db| Ok(rows.fetch_all(db).await?)).await?;
+        let records = rows.into_iter().map(|row| {
+            let execution = ExecutionId::new(row.execution_id);
+            PendingRecord {
+                key: SessionKey::new(row.tenant, row.session_id),
+                input: InputId::new(row.input_id),
+                message_found: row.message_found,
+                superseded: row.superseded,
+                row: Suspect::Record { execution: execution.clone(), version: row.version },
+                execution,
+            }
+        });
+        Ok(records.collect())
+    }
+
+    /// Quarantines a session. Returns false, having changed nothing, if the row is no longer as it was judged.
+    pub async fn quarantine(&self, key: &SessionKey, suspect: &Suspect, reason: &str) -> Result<bool> {
+        let quarantine = async |db: &mut PgConnection| {
+            let mut transaction = self.database().begin(db).await?;
+            let state = match snapshot::lock(&mut transaction, key).await {
+                // With no readable log there can be no event, but the row must still stop blocking others.
+                Err(Error::Damaged(_)) => None,
+                state => Some(state?),
+            };
+            if !mark(&mut transaction, key, suspect, reason).await? {
+                return Ok(false);
+            }
+            if let Some(state) = state {
+                let mut change = Change::new(&state, stamp());
+                change.quarantine(reason);
+                let rows = Rows::new(key, &state, &change.finish(), Writer::Unleased);
+                write_one(&mut transaction, &rows, self.0.lease).await?;
+            }
+            let (tenant, id) = (key.tenant.as_str(), key.id.as_str());
+            let clear = sqlx::query!("DELETE FROM wakes WHERE tenant = $1 AND session_id = $2", tenant, id);
+            clear.execute(&mut *transaction).await?;
+            transaction.commit().await?;
+            Ok(true)
+        };
+        self.database().run(quarantine).await
+    }
+
+    /// By tenant and id.
+    pub async fn list_quarantined(&self, request: &PageRequest<SessionKey>) -> Result<Page<v1::QuarantinedSession, SessionKey>> {
+        let after = request.after.as_ref().map_or(("", ""), |key| (key.tenant.as_str(), key.id.as_str()));
+        let rows = sqlx::query!(
+            r#"SELECT DISTINCT ON (tenant, session_id) tenant AS "tenant!", session_id AS "session_id!",
+                      id AS "execution_id!", quarantine_reason AS "reason!"
+               FROM (SELECT tenant, session_id, id, quarantine_reason FROM executions
+                     UNION ALL
+                     SELECT tenant, session_id, execution_id, quarantine_reason FROM recoveries) AS suspects
+               WHERE quarantine_reason IS NOT NULL AND (tenant, session_id) > ($1, $2)
+               ORDER BY tenant, session_id LIMIT $3"#,
+            after.0,
+            after.1,
+            request.row_limit(),
+        );
+        let rows = self.database().run(async |db| Ok(rows.fetch_all(db).await?)).await?;
+        let sessions = rows.into_iter().map(|row| {
+            let key = SessionKey::new(row.tenant, row.session_id);
+            let session = Some((&key).into());
+            (key, v1::QuarantinedSession { session, execution_id: row.execution_id, reason: row.reason })
+        });
+        Ok(PageBuilder::collect(request, sessions))
+    }
+}
+
+async fn mark(db: &mut PgConnection, key: &SessionKey, suspect: &Suspect, reason: &str) -> Result<bool> {
+    let (tenant, id) = (key.tenant.as_str(), key.id.as_str());
+    let update = match suspect {
+        Suspect::Claim { version } => sqlx::query!(
+            "UPDATE executions SET quarantine_reason = $4 WHERE tenant = $1 AND session_id = $2 AND xmin::text = $3",
+            tenant,
+            id,
+            version,
+            reason,
+        ),
+        // A runner that has claimed the session goes by the log, and the record no longer matters.
+        Suspect::Record { execution, version } => sqlx::query!(
+            "UPDATE recoveries SET quarantine_reason = $4
+             WHERE tenant = $1 AND session_id = $2 AND xmin::text = $3 AND execution_id = $5
+               AND NOT EXISTS (SELECT FROM executions WHERE tenant = $1 AND session_id = $2)",
+            tenant,
+            id,
+            version,
+            reason,
+            execution.as_str(),
+        ),
+    };
+    Ok(update.execute(db).await?.rows_affected() == 1)
+}

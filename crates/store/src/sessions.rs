@@ -1,0 +1,165 @@
+//! Creating, describing and listing sessions.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, SystemTime},
+};
+
+use prost_types::Timestamp;
+use rewake_api::v1::{self, SessionStatus};
+use rewake_session::{Change, Seq, SessionKey, State, TenantId};
+use sqlx::{Executor, PgConnection, types::Json};
+
+use crate::{Error, Page, PageRequest, Result, Store, commit::stamp, log, page::PageBuilder, snapshot};
+
+type TextMap = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, Default)]
+pub struct SessionFilter {
+    pub status: Option<SessionStatus>,
+    pub subject: Option<String>,
+    pub labels: TextMap,
+}
+
+struct SessionRow {
+    id: String,
+    ordinal: i64,
+    subject: String,
+    labels: Json<TextMap>,
+    context: Json<TextMap>,
+    seq: i64,
+    state: Vec<u8>,
+    created: f64,
+    updated: f64,
+}
+
+pub(crate) fn status_name(status: SessionStatus) -> &'static str {
+    match status {
+        SessionStatus::Unspecified | SessionStatus::Idle => "idle",
+        SessionStatus::Due => "due",
+        SessionStatus::Running => "running",
+        SessionStatus::Quarantined => "quarantined",
+    }
+}
+
+pub(crate) fn key_columns(keys: &[SessionKey]) -> (Vec<&str>, Vec<&str>) {
+    keys.iter().map(|key| (key.tenant.as_str(), key.id.as_str())).unzip()
+}
+
+/// From `date_part('epoch', ...)`, which is exact to the microsecond.
+pub(crate) fn timestamp(epoch_seconds: f64) -> Timestamp {
+    (SystemTime::UNIX_EPOCH + Duration::from_micros((epoch_seconds * 1e6).round() as u64)).into()
+}
+
+impl SessionRow {
+    async fn describe(self, db: &mut PgConnection, tenant: &TenantId) -> Result<v1::Session> {
+        let key = SessionKey::new(tenant.as_str(), &self.id);
+        let state = snapshot::decode(db, &key, Seq(self.seq), &self.state).await?;
+        Ok(v1::Session {
+            id: self.id,
+            subject: self.subject,
+            labels: self.labels.0,
+            context: self.context.0,
+            status: state.status().into(),
+            agent: state.agent,
+            model: state.model,
+            quarantine_reason: state.quarantine.unwrap_or_default(),
+            last_seq: self.seq,
+            create_time: Some(timestamp(self.created)),
+            update_time: Some(timestamp(self.updated)),
+        })
+    }
+}
+
+impl Store {
+    /// Creates the session unless it exists, and returns it as it is.
+    pub async fn create_session(&self, key: &SessionKey, created: &v1::SessionCreated) -> Result<v1::Session> {
+        let mut change = Change::new(&State::default(), stamp());
+        change.create(created.clone());
+        let decision = change.finish();
+        let insert = async |db: &mut PgConnection| {
+            let row = sqlx::query_as!(
+                SessionRow,
+                r#"WITH created AS (
+                       INSERT INTO sessions (tenant, id, subject, labels, context, seq, status, state)
+                       VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING RETURNING *
+                   ), appended AS (
+                       INSERT INTO log (tenant, session_id, last_seq, commit_id, events)
+                       SELECT tenant, id, seq, 0, $9 FROM created
+                   )
+                   SELECT id, ordinal, subject, labels AS "labels: _", context AS "context: _", seq, state,
+                          date_part('epoch', created_at) AS "created!", date_part('epoch', updated_at) AS "updated!"
+                   FROM created"#,
+                key.tenant.as_str(),
+                key.id.as_str(),
+                created.subject,
+                Json(&created.labels) as _,
+                Json(&created.context) as _,
+                decision.state.seq.0,
+                status_name(decision.state.status()),
+                snapshot::encode(&decision.state),
+                log::encode(&decision.events),
+            );
+            match row.fetch_optional(&mut *db).await? {
+                Some(row) => row.describe(db, &key.tenant).await,
+                None => get(db, key).await,
+            }
+        };
+        self.database().run(insert).await
+    }
+
+    pub async fn get_session(&self, key: &SessionKey) -> Result<v1::Session> {
+        self.database().run(async |db| get(db, key).await).await
+    }
+
+    /// Newest first.
+    pub async fn list_sessions(
+        &self,
+        tenant: &TenantId,
+        filter: &SessionFilter,
+        request: &PageRequest,
+    ) -> Result<Page<v1::Session>> {
+        let list = async |db: &mut PgConnection| {
+            let mut transaction = self.database().begin(db).await?;
+            // Which index is best depends on which filters are set.
+            transaction.execute("SET LOCAL plan_cache_mode = force_custom_plan").await?;
+            let rows = sqlx::query_as!(
+                SessionRow,
+                r#"SELECT id, ordinal, subject, labels AS "labels: _", context AS "context: _", seq, state,
+                          date_part('epoch', created_at) AS "created!", date_part('epoch', updated_at) AS "updated!"
+                   FROM sessions
+                   WHERE tenant = $1 AND ordinal < $2
+                     AND ($3::text IS NULL OR status = $3)
+                     AND ($4::text IS NULL OR subject = $4)
+                     AND ($5::jsonb = '{}' OR (labels <> '{}' AND labels @> $5))
+                   ORDER BY ordinal DESC LIMIT $6"#,
+                tenant.as_str(),
+                request.after.unwrap_or(i64::MAX),
+                filter.status.map(status_name),
+                filter.subject,
+                Json(&filter.labels) as _,
+                request.row_limit(),
+            );
+            let mut sessions = Vec::new();
+            for row in rows.fetch_all(&mut *transaction).await? {
+                sessions.push((row.ordinal, row.describe(&mut transaction, tenant).await?));
+            }
+            transaction.commit().await?;
+            Ok(PageBuilder::collect(request, sessions))
+        };
+        self.database().run(list).await
+    }
+}
+
+async fn get(db: &mut PgConnection, key: &SessionKey) -> Result<v1::Session> {
+    let row = sqlx::query_as!(
+        SessionRow,
+        r#"SELECT id, ordinal, subject, labels AS "labels: _", context AS "context: _", seq, state,
+                  date_part('epoch', created_at) AS "created!", date_part('epoch', updated_at) AS "updated!"
+           FROM sessions WHERE tenant = $1 AND id = $2"#,
+        key.tenant.as_str(),
+        key.id.as_str(),
+    );
+    let row = row.fetch_optional(&mut *db).await?.ok_or_else(|| Error::no_session(key))?;
+    row.describe(db, &key.tenant).await
+}

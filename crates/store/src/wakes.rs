@@ -1,0 +1,77 @@
+//! Handing out due sessions. Each is stamped as it is taken, so no transaction stays open over a call.
+
+use std::time::Duration;
+
+use rewake_session::SessionKey;
+
+use crate::{Result, Store};
+
+const FIRST_BACKOFF: Duration = Duration::from_secs(1);
+const MAX_BACKOFF: Duration = Duration::from_secs(30);
+/// How long other runners leave a session to the one that pulled it.
+const PULL_RESERVATION: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WakeKind {
+    /// For a continuation.
+    Recovery,
+    Ordinary,
+}
+
+impl WakeKind {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Recovery => "recovery",
+            Self::Ordinary => "ordinary",
+        }
+    }
+}
+
+/// Whether a pass waits for each wake's retry time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backoff {
+    Honour,
+    Skip,
+}
+
+impl Store {
+    /// Takes wakes to send again: fewest attempts first, then oldest, then by id.
+    pub async fn take_wakes(&self, kind: WakeKind, backoff: Backoff, limit: usize) -> Result<Vec<SessionKey>> {
+        let horizon = if backoff == Backoff::Skip { MAX_BACKOFF } else { Duration::ZERO };
+        let rows = sqlx::query!(
+            "WITH taken AS (
+                 UPDATE wakes
+                 SET attempts = attempts + 1,
+                     retry_at = now() + make_interval(secs => least($4 * 2.0::float8 ^ least(attempts, 30), $5))
+                 WHERE ctid = ANY (ARRAY (
+                     SELECT ctid FROM wakes
+                     WHERE kind = $1 AND retry_at <= now() + make_interval(secs => $2) AND due_at <= now()
+                     ORDER BY attempts, due_at, session_id, tenant LIMIT $3 FOR UPDATE SKIP LOCKED))
+                 RETURNING *
+             )
+             SELECT tenant, session_id FROM taken ORDER BY attempts, due_at, session_id, tenant",
+            kind.name(),
+            horizon.as_secs_f64(),
+            limit as i64,
+            FIRST_BACKOFF.as_secs_f64(),
+            MAX_BACKOFF.as_secs_f64(),
+        );
+        let rows = self.database().run(async |db| Ok(rows.fetch_all(db).await?)).await?;
+        Ok(rows.into_iter().map(|row| SessionKey::new(row.tenant, row.session_id)).collect())
+    }
+
+    /// Reserves due sessions for a runner with free slots, oldest first.
+    pub async fn pull_due(&self, limit: usize) -> Result<Vec<SessionKey>> {
+        let rows = sqlx::query!(
+            "UPDATE wakes SET pull_at = now() + make_interval(secs => $2)
+             WHERE ctid = ANY (ARRAY (
+                 SELECT ctid FROM wakes WHERE due_at <= now() AND pull_at <= now()
+                 ORDER BY due_at LIMIT $1 FOR UPDATE SKIP LOCKED))
+             RETURNING tenant, session_id",
+            limit as i64,
+            PULL_RESERVATION.as_secs_f64(),
+        );
+        let rows = self.database().run(async |db| Ok(rows.fetch_all(db).await?)).await?;
+        Ok(rows.into_iter().map(|row| SessionKey::new(row.tenant, row.session_id)).collect())
+    }
+}
