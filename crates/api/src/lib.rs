@@ -1,11 +1,13 @@
 //! The `rewake.v1` protocol, generated from the protos, with the limits that keep it usable by any client.
 
 mod error;
+mod id;
 mod json;
 pub mod limits;
 mod model;
 
 pub use error::reason_of;
+pub use id::check_id;
 pub use json::to_json;
 pub use model::ParseModelError;
 

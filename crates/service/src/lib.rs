@@ -1,1 +1,52 @@
-//! What every service process needs: serving, shutdown, errors and calls to runners.
+//! What every service process needs: logs, signals, a gRPC server, page tokens and calls to runners.
+
+pub mod paging;
+mod process;
+mod runners;
+mod server;
+
+use std::sync::Arc;
+
+pub use process::{init_logging, on_termination};
+use rewake_api::v1::ErrorReason;
+use rewake_config::Config;
+use rewake_store::Store;
+pub use runners::{Peer, Runners, Wake};
+pub use server::Server;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
+
+/// What a service is started with.
+pub struct Setup {
+    pub config: Arc<Config>,
+    pub store: Store,
+    pub listener: TcpListener,
+    /// Asks the service to finish what it has and return.
+    pub shutdown: CancellationToken,
+}
+
+/// Why a service could not start or go on.
+#[derive(Debug, thiserror::Error)]
+pub enum ServeError {
+    #[error(transparent)]
+    Store(#[from] rewake_store::Error),
+    #[error("cannot serve gRPC: {0}")]
+    Transport(#[from] tonic::transport::Error),
+    #[error("cannot use the listening socket: {0}")]
+    Socket(#[from] std::io::Error),
+    /// The text says what to check.
+    #[error("{0}")]
+    Setup(String),
+}
+
+/// An id that no other process will make: the time, which keeps index inserts together, then 80 random bits.
+pub fn new_id(prefix: &str) -> String {
+    let millis = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
+    format!("{prefix}{millis:012x}{:020x}", rand::random::<u128>() >> 48)
+}
+
+/// How a process that is shutting down ends its long calls.
+pub fn shutting_down() -> Status {
+    ErrorReason::ShuttingDown.because("this process is shutting down; call again").into()
+}

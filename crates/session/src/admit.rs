@@ -21,7 +21,8 @@ impl Change {
     /// Records an input, and returns where.
     pub fn admit(&mut self, input: &NewInput, max_pending: usize) -> Result<Seq, Error> {
         self.refuse_if_quarantined()?;
-        let unanswered = self.state.pending.len() + self.state.turn.as_ref().map_or(0, |turn| turn.inputs.len());
+        let unanswered =
+            self.state.pending.len() + self.state.turn.as_ref().map_or(0, |turn| turn.inputs.len());
         if unanswered >= max_pending {
             return Err(ErrorReason::LimitReached.because(format!(
                 "the session has {unanswered} inputs with no outcome yet, and max_pending_inputs is {max_pending}"
@@ -50,8 +51,17 @@ impl Change {
         Ok(())
     }
 
-    /// Withdraws an input if it is pending.
-    pub fn cancel_input(&mut self, id: &InputId) {
+    /// Withdraws a user's input if it is pending. Recovery's belongs to a turn that is under way.
+    pub fn cancel_own_input(&mut self, id: &InputId) -> Result<(), Error> {
+        if self.state.pending_input(id.as_str()).is_some_and(|input| input.source == Source::Recovery) {
+            let message = "the input continues a turn that is under way; use Interrupt to stop it";
+            return Err(ErrorReason::InputNotPending.because(message));
+        }
+        self.cancel_input(id);
+        Ok(())
+    }
+
+    pub(crate) fn cancel_input(&mut self, id: &InputId) {
         if self.state.pending_input(id.as_str()).is_some() {
             self.record(Kind::InputCancelled(v1::InputCancelled { input_id: id.to_string() }));
         }

@@ -25,6 +25,16 @@ fn optional_message(id: &str) -> Option<MessageId> {
     (!id.is_empty()).then(|| MessageId::new(id))
 }
 
+impl From<&v1::TurnEnded> for TurnEnd {
+    fn from(ended: &v1::TurnEnded) -> Self {
+        Self {
+            outcome: ended.outcome(),
+            error: ended.error.clone(),
+            message: optional_message(&ended.message_id),
+        }
+    }
+}
+
 impl State {
     /// Folds in the next event. After an error the state is of no further use.
     pub fn apply(&mut self, event: &Event) -> Result<(), IllegalEvent> {
@@ -52,7 +62,9 @@ impl State {
             Kind::InterruptRequested(requested) => self.interrupt_requested(requested)?,
 
             Kind::InputAdmitted(admitted) => self.input_admitted(admitted)?,
-            Kind::InputArmed(armed) => self.set_arming(std::slice::from_ref(&armed.input_id), Arming::Armed)?,
+            Kind::InputArmed(armed) => {
+                self.set_arming(std::slice::from_ref(&armed.input_id), Arming::Armed)?
+            }
             Kind::InputCancelled(cancelled) => drop(self.take_pending(&cancelled.input_id)?),
             Kind::InputPromoted(promoted) => self.input_promoted(promoted)?,
             Kind::TurnEnded(ended) => self.turn_ended(ended)?,
@@ -139,11 +151,7 @@ impl State {
         self.resume_owed &= ended.outcome() == Outcome::Interrupted;
         self.turn = None;
         self.crashes = 0;
-        self.last_turn = Some(TurnEnd {
-            outcome: ended.outcome(),
-            error: ended.error.clone(),
-            message: optional_message(&ended.message_id),
-        });
+        self.last_turn = Some(ended.into());
         self.enter(Phase::Ready);
         Ok(())
     }
@@ -232,7 +240,8 @@ impl State {
     }
 
     fn take_pending(&mut self, id: &String) -> Applied<PendingInput> {
-        let index = self.pending.iter().position(|input| input.id == *id).ok_or("the input is not pending")?;
+        let index =
+            self.pending.iter().position(|input| input.id == *id).ok_or("the input is not pending")?;
         self.continuation.take_if(|continuation| continuation.input == *id);
         Ok(self.pending.remove(index))
     }

@@ -42,7 +42,8 @@ impl Change {
 
     /// New events pass through the same fold as stored ones, so a log that was written can be read.
     pub(crate) fn record(&mut self, kind: Kind) {
-        let event = Event { seq: self.state.seq.next().0, create_time: Some(self.stamp.time), kind: Some(kind) };
+        let event =
+            Event { seq: self.state.seq.next().0, create_time: Some(self.stamp.time), kind: Some(kind) };
         self.state.apply(&event).expect("decisions record only legal events");
         self.events.push(event);
     }

@@ -32,11 +32,18 @@ impl Change {
     }
 
     /// Fails the open calls that `chosen` picks. `unknown` says which of them may have taken effect.
-    pub(crate) fn interrupt_calls(&mut self, chosen: impl Fn(&Call) -> bool, unknown: impl Fn(&Call) -> bool) {
+    pub(crate) fn interrupt_calls(
+        &mut self,
+        chosen: impl Fn(&Call) -> bool,
+        unknown: impl Fn(&Call) -> bool,
+    ) {
         let open = self.state.step().into_iter().flat_map(|step| step.open_calls());
         for call in open.filter(|call| chosen(call)).cloned().collect::<Vec<_>>() {
             let error = Some(ErrorReason::ToolInterrupted.because("Tool execution interrupted"));
-            self.finish_call(&call.id, v1::ToolResult { error, outcome_unknown: unknown(&call), ..Default::default() });
+            self.finish_call(
+                &call.id,
+                v1::ToolResult { error, outcome_unknown: unknown(&call), ..Default::default() },
+            );
         }
     }
 

@@ -9,6 +9,7 @@ mod admit;
 mod apply;
 mod change;
 mod close;
+mod draft;
 mod ids;
 mod recover;
 mod run;
@@ -18,10 +19,12 @@ mod transcript;
 pub use admit::NewInput;
 pub use apply::IllegalEvent;
 pub use change::{Change, Decision, Stamp};
+pub use draft::{Draft, DraftCursor};
 pub use ids::{CallId, ExecutionId, InputId, MessageId, RunnerId, Seq, SessionId, SessionKey, TenantId};
 pub use recover::{CONTINUATION_TEXT, RECOVERY_PREFIX, Verdict, continuation_id};
 pub use run::{AttemptFailure, AttemptReport, Policy, Reply, ReplyPart, StepPlan};
 pub use state::{
-    Arming, Attempt, Call, CallState, Continuation, Execution, PendingInput, Phase, State, Step, Turn, TurnEnd,
+    Arming, Attempt, Call, CallState, Continuation, Execution, PendingInput, Phase, State, Step, Turn,
+    TurnEnd,
 };
 pub use transcript::Transcript;

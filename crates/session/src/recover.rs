@@ -1,6 +1,8 @@
 //! Decisions on a session whose runner was lost.
 
-use rewake_api::v1::{self, Delivery, Error, ErrorReason, ExecutionEnd, Outcome, Source, StepState, event::Kind};
+use rewake_api::v1::{
+    self, Delivery, Error, ErrorReason, ExecutionEnd, Outcome, Source, StepState, event::Kind,
+};
 
 use crate::{AttemptReport, Change, Execution, ExecutionId, InputId, NewInput, Phase, State};
 

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use rewake_api::v1::{
-    self, Delivery, Error, ErrorReason, ExecutionEnd, FinishReason, ModelRef, Outcome, StepState, event::Kind,
-    part,
+    self, Delivery, Error, ErrorReason, ExecutionEnd, FinishReason, ModelRef, Outcome, StepState,
+    event::Kind, part,
 };
 
 use crate::{Arming, CallId, CallState, Change, ExecutionId, PendingInput, RunnerId, State};
@@ -58,7 +58,8 @@ pub struct AttemptFailure {
 }
 
 fn step_limit() -> Error {
-    ErrorReason::StepLimit.because("The model called tools in the last step that the agent's max_steps allows")
+    ErrorReason::StepLimit
+        .because("The model called tools in the last step that the agent's max_steps allows")
 }
 
 impl Change {
@@ -120,7 +121,9 @@ impl Change {
         }
         match self.state.step() {
             Some(step) if step.attempt.is_some() => return,
-            Some(step) if step.open_calls().next().is_some() => return self.start_calls(policy.max_parallel_tools),
+            Some(step) if step.open_calls().next().is_some() => {
+                return self.start_calls(policy.max_parallel_tools);
+            }
             Some(_) => self.complete_step(),
             None if self.state.owes_work() && !policy.draining => self.start_step(policy),
             None => {}
@@ -154,10 +157,14 @@ impl Change {
     fn start_calls(&mut self, max_parallel: usize) {
         let Some(step) = self.state.step() else { return };
         let message_id = step.message.to_string();
-        let (running, waiting): (Vec<_>, Vec<_>) = step.open_calls().partition(|call| call.state == CallState::Running);
+        let (running, waiting): (Vec<_>, Vec<_>) =
+            step.open_calls().partition(|call| call.state == CallState::Running);
         let room = max_parallel.saturating_sub(running.len());
         for call_id in waiting.iter().take(room).map(|call| call.id.to_string()).collect::<Vec<_>>() {
-            self.record(Kind::ToolCallStarted(v1::ToolCallStarted { message_id: message_id.clone(), call_id }));
+            self.record(Kind::ToolCallStarted(v1::ToolCallStarted {
+                message_id: message_id.clone(),
+                call_id,
+            }));
         }
     }
 

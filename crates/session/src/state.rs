@@ -155,7 +155,9 @@ impl Phase {
     }
 
     pub fn from_name(name: &str) -> Option<Self> {
-        [Self::Ready, Self::Unknown, Self::Continue, Self::Cancelled].into_iter().find(|phase| phase.name() == name)
+        [Self::Ready, Self::Unknown, Self::Continue, Self::Cancelled]
+            .into_iter()
+            .find(|phase| phase.name() == name)
     }
 }
 

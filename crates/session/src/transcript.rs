@@ -98,7 +98,8 @@ impl Transcript {
     }
 
     fn push(&mut self, event: &Event, id: &str, kind: message::Kind) {
-        let message = Message { id: id.into(), seq: event.seq, create_time: event.create_time, kind: Some(kind) };
+        let message =
+            Message { id: id.into(), seq: event.seq, create_time: event.create_time, kind: Some(kind) };
         self.messages.push(Arc::new(message));
     }
 

@@ -18,7 +18,8 @@ const TRUSTED_IDLE: Duration = Duration::from_secs(1);
 
 /// Every query here has an index to go by. These settings keep its plan the same whatever the statistics
 /// said when it was made. They only affect speed, so a pooler that drops them does no harm.
-const PLANNER_SETTINGS: &str = "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET jit = off";
+const PLANNER_SETTINGS: &str =
+    "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET jit = off";
 
 #[derive(Clone)]
 pub(crate) struct Database {
@@ -56,7 +57,8 @@ impl Database {
     pub async fn run<T>(&self, operation: impl AsyncFnOnce(&mut PgConnection) -> Result<T>) -> Result<T> {
         let mut connection = self.pool.acquire().await?;
         let silent = || Err(Error::Unavailable(format!("no answer in {:?}", self.operation_timeout)));
-        let result = timeout(self.operation_timeout, operation(&mut connection)).await.unwrap_or_else(|_| silent());
+        let result =
+            timeout(self.operation_timeout, operation(&mut connection)).await.unwrap_or_else(|_| silent());
         if matches!(result, Err(Error::Unavailable(_))) {
             drop(connection.detach());
         }
@@ -74,8 +76,9 @@ fn parse(url: &str) -> Result<PgConnectOptions> {
     if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
         return Err(Error::Setup(format!("the database URL is not a Postgres URL: {expected}")));
     }
-    let options: PgConnectOptions =
-        url.parse().map_err(|error| Error::Setup(format!("the database URL is not valid ({error}): {expected}")))?;
+    let options: PgConnectOptions = url
+        .parse()
+        .map_err(|error| Error::Setup(format!("the database URL is not valid ({error}): {expected}")))?;
     let name = options.get_application_name().unwrap_or("rewake").to_owned();
     Ok(options.application_name(&name).disable_statement_logging())
 }
@@ -106,6 +109,8 @@ fn pool(options: PgConnectOptions, max_connections: u32, acquire_timeout: Durati
                 Ok(trusted || matches!(timeout(TRUSTED_IDLE, connection.ping()).await, Ok(Ok(()))))
             })
         })
-        .after_connect(|connection, _| Box::pin(async move { connection.execute(PLANNER_SETTINGS).await.map(drop) }))
+        .after_connect(|connection, _| {
+            Box::pin(async move { connection.execute(PLANNER_SETTINGS).await.map(drop) })
+        })
         .connect_lazy_with(options)
 }

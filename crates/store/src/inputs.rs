@@ -52,7 +52,12 @@ impl Store {
     }
 
     /// Oldest first.
-    pub async fn list_inputs(&self, key: &SessionKey, pending_only: bool, request: &PageRequest) -> Result<Page<v1::Input>> {
+    pub async fn list_inputs(
+        &self,
+        key: &SessionKey,
+        pending_only: bool,
+        request: &PageRequest,
+    ) -> Result<Page<v1::Input>> {
         let rows = sqlx::query_as!(
             InputRow,
             "SELECT id, session_id, admitted_seq, promoted_seq, state, error, answer_id
@@ -81,7 +86,9 @@ impl Store {
         let event = self.event_at(&key, Seq(row.admitted_seq)).await?;
         let admitted = match event.kind {
             Some(Kind::InputAdmitted(admitted)) if admitted.input_id == row.id => admitted,
-            _ => return Err(Error::Damaged(format!("event {} of {key} is not input {:?}", event.seq, row.id))),
+            _ => {
+                return Err(Error::Damaged(format!("event {} of {key} is not input {:?}", event.seq, row.id)));
+            }
         };
         Ok(v1::Input {
             id: row.id,

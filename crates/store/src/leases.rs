@@ -77,7 +77,11 @@ impl LeaseKeeper {
             Phase::Cancelled.name(),
         );
         let rows = self.database.run(async |db| Ok(rows.fetch_all(db).await?)).await?;
-        let renewals = rows.into_iter().map(|row| Renewal { fence: Fence(row.fence), renewed: row.renewed, cancelled: row.cancelled });
+        let renewals = rows.into_iter().map(|row| Renewal {
+            fence: Fence(row.fence),
+            renewed: row.renewed,
+            cancelled: row.cancelled,
+        });
         Ok(renewals.collect())
     }
 }
@@ -94,7 +98,12 @@ impl Store {
     }
 
     /// Becomes the owner, for one lease, of the oldest claims that had expired by `cutoff`.
-    pub async fn take_expired(&self, owner: &RunnerId, cutoff: Moment, limit: usize) -> Result<Vec<ExpiredClaim>> {
+    pub async fn take_expired(
+        &self,
+        owner: &RunnerId,
+        cutoff: Moment,
+        limit: usize,
+    ) -> Result<Vec<ExpiredClaim>> {
         let rows = sqlx::query!(
             r#"WITH taken AS (
                    UPDATE executions

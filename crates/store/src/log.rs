@@ -27,7 +27,12 @@ fn decode(mut bytes: &[u8], events: &mut Vec<Event>) -> Result<()> {
 
 /// Reads the next events in `(after, through]`, which the log is known to reach: at least one, and about a
 /// page at most.
-pub(crate) async fn read_known(db: &mut PgConnection, key: &SessionKey, after: Seq, through: Seq) -> Result<Vec<Event>> {
+pub(crate) async fn read_known(
+    db: &mut PgConnection,
+    key: &SessionKey,
+    after: Seq,
+    through: Seq,
+) -> Result<Vec<Event>> {
     let commits = sqlx::query_scalar!(
         r#"SELECT events AS "events!" FROM (
                SELECT last_seq, events, coalesce(sum(octet_length(events)) OVER (
@@ -46,7 +51,8 @@ pub(crate) async fn read_known(db: &mut PgConnection, key: &SessionKey, after: S
         decode(&commit, &mut events)?;
     }
     events.retain(|event| after.0 < event.seq && event.seq <= through.0);
-    if events.is_empty() || events.iter().zip(after.next().0..).any(|(event, expected)| event.seq != expected) {
+    if events.is_empty() || events.iter().zip(after.next().0..).any(|(event, expected)| event.seq != expected)
+    {
         return Err(Error::Damaged(format!("the log of {key} has a gap after event {after}")));
     }
     Ok(events)
@@ -59,11 +65,17 @@ impl Store {
     }
 
     /// A page of the log, given that it reaches `through`.
-    pub async fn list_events(&self, key: &SessionKey, through: Seq, request: &PageRequest) -> Result<Page<Event>> {
+    pub async fn list_events(
+        &self,
+        key: &SessionKey,
+        through: Seq,
+        request: &PageRequest,
+    ) -> Result<Page<Event>> {
         let after = Seq(request.after.unwrap_or_default());
         let mut page = PageBuilder::new(request);
         if after < through {
-            let events = self.read_events(key, after, through.min(Seq(after.0 + request.row_limit()))).await?;
+            let events =
+                self.read_events(key, after, through.min(Seq(after.0 + request.row_limit()))).await?;
             let reaches_end = events.last().is_some_and(|event| event.seq == through.0);
             if page.fill(events.into_iter().map(|event| (event.seq, event))) && !reaches_end {
                 page.more_follow();
@@ -85,7 +97,12 @@ impl Store {
         Ok(())
     }
 
-    pub(crate) async fn fold_next(&self, key: &SessionKey, transcript: &mut Transcript, through: Seq) -> Result<()> {
+    pub(crate) async fn fold_next(
+        &self,
+        key: &SessionKey,
+        transcript: &mut Transcript,
+        through: Seq,
+    ) -> Result<()> {
         let events = self.read_events(key, transcript.seq(), through).await?;
         for seq in transcript.missing(&events) {
             transcript.recall(&self.event_at(key, seq).await?);

@@ -32,7 +32,12 @@ impl Store {
         Ok(message.ok_or_else(unknown)?)
     }
 
-    pub async fn list_messages(&self, session: &Snapshot, newest_first: bool, request: &PageRequest) -> Result<Page<v1::Message>> {
+    pub async fn list_messages(
+        &self,
+        session: &Snapshot,
+        newest_first: bool,
+        request: &PageRequest,
+    ) -> Result<Page<v1::Message>> {
         let mut page = PageBuilder::new(request);
         for chunk in self.message_positions(session, newest_first, request).await?.chunks(MESSAGES_PER_FOLD) {
             let (one_end, other_end) = (Seq(chunk[0]), Seq(chunk[chunk.len() - 1]));
@@ -48,7 +53,12 @@ impl Store {
         Ok(page.finish())
     }
 
-    async fn message_positions(&self, session: &Snapshot, newest_first: bool, request: &PageRequest) -> Result<Vec<i64>> {
+    async fn message_positions(
+        &self,
+        session: &Snapshot,
+        newest_first: bool,
+        request: &PageRequest,
+    ) -> Result<Vec<i64>> {
         let (tenant, id, end) = (session.key.tenant.as_str(), session.key.id.as_str(), session.state.seq.0);
         let positions = if newest_first {
             sqlx::query_scalar!(
@@ -75,7 +85,13 @@ impl Store {
     }
 
     /// The messages that begin in `first..=last`, reading no further than `end`.
-    async fn fold_messages(&self, key: &SessionKey, first: Seq, last: Seq, end: Seq) -> Result<Vec<v1::Message>> {
+    async fn fold_messages(
+        &self,
+        key: &SessionKey,
+        first: Seq,
+        last: Seq,
+        end: Seq,
+    ) -> Result<Vec<v1::Message>> {
         /// Most steps end within this many events, so little is read past the last message.
         const EVENTS_PER_READ: i64 = 64;
         let mut transcript = Transcript::after(first.previous());

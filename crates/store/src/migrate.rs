@@ -15,7 +15,10 @@ impl Store {
                      SET LOCAL idle_in_transaction_session_timeout = '10s'";
         let mut transaction = connection.begin_with(begin).await?;
         // The migrator's own lock belongs to the server session, which a transaction pooler would lose.
-        sqlx::query("SELECT pg_advisory_xact_lock($1)").bind(MIGRATION_LOCK).execute(&mut *transaction).await?;
+        sqlx::query("SELECT pg_advisory_xact_lock($1)")
+            .bind(MIGRATION_LOCK)
+            .execute(&mut *transaction)
+            .await?;
         let mut migrator = sqlx::migrate!();
         migrator.set_locking(false).dangerous_set_table_name("rewake_migrations");
         migrator.run_direct(None, &mut *transaction, false).await.map_err(explain)?;

@@ -94,7 +94,10 @@ impl Store {
     }
 
     /// By tenant and id.
-    pub async fn list_quarantined(&self, request: &PageRequest<SessionKey>) -> Result<Page<v1::QuarantinedSession, SessionKey>> {
+    pub async fn list_quarantined(
+        &self,
+        request: &PageRequest<SessionKey>,
+    ) -> Result<Page<v1::QuarantinedSession, SessionKey>> {
         let after = request.after.as_ref().map_or(("", ""), |key| (key.tenant.as_str(), key.id.as_str()));
         let rows = sqlx::query!(
             r#"SELECT DISTINCT ON (tenant, session_id) tenant AS "tenant!", session_id AS "session_id!",

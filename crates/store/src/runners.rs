@@ -45,7 +45,11 @@ impl Store {
     pub async fn runners(&self) -> Result<Vec<Registration>> {
         let rows = sqlx::query!("SELECT id, url, draining FROM runners WHERE expires_at > now() ORDER BY id");
         let rows = self.database().run(async |db| Ok(rows.fetch_all(db).await?)).await?;
-        let runners = rows.into_iter().map(|row| Registration { id: RunnerId::new(row.id), url: row.url, draining: row.draining });
+        let runners = rows.into_iter().map(|row| Registration {
+            id: RunnerId::new(row.id),
+            url: row.url,
+            draining: row.draining,
+        });
         Ok(runners.collect())
     }
 

@@ -73,7 +73,11 @@ impl SessionRow {
 
 impl Store {
     /// Creates the session unless it exists, and returns it as it is.
-    pub async fn create_session(&self, key: &SessionKey, created: &v1::SessionCreated) -> Result<v1::Session> {
+    pub async fn create_session(
+        &self,
+        key: &SessionKey,
+        created: &v1::SessionCreated,
+    ) -> Result<v1::Session> {
         let mut change = Change::new(&State::default(), stamp());
         change.create(created.clone());
         let decision = change.finish();

@@ -50,7 +50,12 @@ pub(crate) fn encode(state: &State) -> Vec<u8> {
     serde_json::to_vec(state).expect("a state has only string keys")
 }
 
-pub(crate) async fn decode(db: &mut PgConnection, key: &SessionKey, seq: Seq, cached: &[u8]) -> Result<State> {
+pub(crate) async fn decode(
+    db: &mut PgConnection,
+    key: &SessionKey,
+    seq: Seq,
+    cached: &[u8],
+) -> Result<State> {
     if let Some(state) = serde_json::from_slice::<State>(cached).ok().filter(|state| state.seq == seq) {
         return Ok(state);
     }

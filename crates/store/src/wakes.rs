@@ -36,7 +36,12 @@ pub enum Backoff {
 
 impl Store {
     /// Takes wakes to send again: fewest attempts first, then oldest, then by id.
-    pub async fn take_wakes(&self, kind: WakeKind, backoff: Backoff, limit: usize) -> Result<Vec<SessionKey>> {
+    pub async fn take_wakes(
+        &self,
+        kind: WakeKind,
+        backoff: Backoff,
+        limit: usize,
+    ) -> Result<Vec<SessionKey>> {
         let horizon = if backoff == Backoff::Skip { MAX_BACKOFF } else { Duration::ZERO };
         let rows = sqlx::query!(
             "WITH taken AS (

@@ -1,1 +1,102 @@
-//! The Admission service: records what users say and serves reads.
+//! The Admission service: records what users say, and serves reads and subscriptions. It never calls a model.
+
+mod control;
+mod feed;
+mod feeds;
+mod inputs;
+mod links;
+mod mime;
+mod reads;
+mod rpc;
+mod sessions;
+mod subscribe;
+mod validate;
+mod wait;
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use rewake_api::v1::{self, admission_server::AdmissionServer};
+use rewake_config::Config;
+use rewake_service::{Runners, ServeError, Server, Setup, Wake};
+use rewake_session::Change;
+use rewake_store::{Committed, Snapshot, Store, Writer};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::sync::CancellationToken;
+
+use crate::feeds::Feeds;
+
+/// Above every limit on a field, so that an oversized field is refused by name.
+const REQUEST_BYTES: usize = 16 * 1024 * 1024;
+const WAKE_QUEUE_LENGTH: usize = 16 * 1024;
+const WAKE_BATCH: usize = 512;
+const WAKE_BATCHES_IN_FLIGHT: usize = 4;
+
+struct Admission {
+    config: Arc<Config>,
+    store: Store,
+    runners: Runners,
+    feeds: Arc<Feeds>,
+    wakes: mpsc::Sender<Wake>,
+    shutdown: CancellationToken,
+}
+
+/// Serves applications until shutdown.
+pub async fn serve(setup: Setup) -> Result<(), ServeError> {
+    let Setup { config, store, listener, shutdown } = setup;
+    store.migrate().await?;
+    let (wakes, wake_queue) = mpsc::channel(WAKE_QUEUE_LENGTH);
+    let admission = Arc::new(Admission {
+        runners: Runners::new(store.clone()),
+        feeds: Arc::new(Feeds::new(store.clone())),
+        shutdown: shutdown.clone(),
+        config,
+        store,
+        wakes,
+    });
+    // The set aborts these when the server has closed.
+    let mut background = tokio::task::JoinSet::new();
+    background.spawn(admission.clone().send_wakes(wake_queue));
+    background.spawn(admission.clone().keep_links());
+    background.spawn(admission.feeds.clone().poll(admission.config.admission.poll_interval));
+
+    let service = AdmissionServer::new(rpc::Service(admission)).max_decoding_message_size(REQUEST_BYTES);
+    Server { listener, draining: shutdown.clone(), closing: shutdown }.serve(service).await
+}
+
+impl Admission {
+    /// Commits a user's change, shows it to this process's subscribers, and only then calls a runner.
+    async fn commit<T: Send>(
+        &self,
+        session: &mut Snapshot,
+        decide: impl FnMut(&mut Change) -> Result<T, v1::Error> + Send,
+    ) -> rewake_store::Result<T> {
+        let Committed { value, events, .. } = self.store.commit(session, Writer::Unleased, decide).await?;
+        if events.is_empty() {
+            return Ok(value);
+        }
+        let Snapshot { key, state } = &*session;
+        if let Some(feed) = self.feeds.get(key) {
+            feed.publish(state.seq, events, &[]);
+        }
+        match &state.last_runner {
+            Some(holder) if state.is_cancelled() => self.runners.interrupt(key, holder).await,
+            preferred if state.is_due() || state.execution.is_some() => {
+                // The session is marked as due in the database, so a wake that finds the queue full can go.
+                let _ = self.wakes.try_send(Wake { key: key.clone(), preferred: preferred.clone() });
+            }
+            _ => {}
+        }
+        Ok(value)
+    }
+
+    async fn send_wakes(self: Arc<Self>, queue: mpsc::Receiver<Wake>) {
+        let batches = ReceiverStream::new(queue).ready_chunks(WAKE_BATCH);
+        let runners = &self.runners;
+        let sending = batches.for_each_concurrent(WAKE_BATCHES_IN_FLIGHT, |batch| async move {
+            runners.wake(batch).await;
+        });
+        sending.await;
+    }
+}

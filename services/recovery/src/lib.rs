@@ -1,1 +1,65 @@
-//! The Recovery service: redrives expired leases and lost wakes.
+//! The Recovery service: takes over expired leases, sends lost wakes again, and sets aside what is broken.
+
+mod claims;
+mod contact;
+mod pass;
+mod records;
+mod rpc;
+
+use std::sync::Arc;
+
+use rewake_api::v1::recovery_server::RecoveryServer;
+use rewake_config::RecoverySettings;
+use rewake_service::{Runners, ServeError, Server, Setup, new_id};
+use rewake_session::RunnerId;
+use rewake_store::{Backoff, Moment, Store};
+use tokio::sync::watch;
+
+struct Recovery {
+    /// Who owns the claims that this process takes over.
+    id: RunnerId,
+    settings: RecoverySettings,
+    store: Store,
+    runners: Runners,
+}
+
+/// Runs passes until shutdown. A pass that is cut short leaves claims that expire again.
+pub async fn serve(setup: Setup) -> Result<(), ServeError> {
+    let Setup { config, store, listener, shutdown } = setup;
+    store.migrate().await?;
+    let recovery = Arc::new(Recovery {
+        id: RunnerId::new(new_id("rec_")),
+        settings: config.recovery.clone(),
+        runners: Runners::new(store.clone()),
+        store,
+    });
+    let (cutoff, cutoffs) = watch::channel(None);
+    let server = Server { listener, draining: shutdown.clone(), closing: shutdown };
+    tokio::select! {
+        served = server.serve(RecoveryServer::new(rpc::Service(recovery.clone()))) => served,
+        () = recovery.keep_contact(cutoff) => Ok(()),
+        () = recovery.run_passes(cutoffs) => Ok(()),
+    }
+}
+
+impl Recovery {
+    async fn run_passes(&self, cutoffs: watch::Receiver<Option<Moment>>) {
+        let mut more_is_due = false;
+        loop {
+            if !more_is_due {
+                tokio::time::sleep(self.settings.interval).await;
+            }
+            let cutoff = *cutoffs.borrow();
+            more_is_due = match self.pass(cutoff, Backoff::Honour).await {
+                Ok(pass) => pass.was_full,
+                Err(error) => {
+                    // An outage is reported once, by the probe.
+                    if !matches!(error, rewake_store::Error::Unavailable(_)) {
+                        tracing::error!(%error, "a pass failed");
+                    }
+                    false
+                }
+            };
+        }
+    }
+}

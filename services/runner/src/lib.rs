@@ -1,1 +1,102 @@
-//! The Runner service: calls models and tools under a fenced lease.
+//! The Runner service: holds leases, calls models and tools, and streams what they say.
+
+mod activities;
+mod leases;
+mod live;
+mod outbox;
+mod rpc;
+mod run;
+mod scheduler;
+mod slots;
+mod warm;
+
+use std::sync::Arc;
+
+use rewake_api::v1::runner_server::RunnerServer;
+use rewake_config::Config;
+use rewake_providers::Providers;
+use rewake_service::{Runners, ServeError, Server, Setup, new_id};
+use rewake_session::RunnerId;
+use rewake_store::Store;
+use rewake_tools::Tools;
+use tokio_util::{
+    sync::CancellationToken,
+    task::{AbortOnDropHandle, TaskTracker},
+};
+
+use crate::{leases::Leases, live::Topics, slots::Slots, warm::WarmTranscripts};
+
+/// What all the tasks of one runner share.
+struct Runner {
+    id: RunnerId,
+    config: Arc<Config>,
+    store: Store,
+    providers: Providers,
+    tools: Tools,
+    peers: Runners,
+    leases: Leases,
+    slots: Slots,
+    topics: Arc<Topics>,
+    warm: WarmTranscripts,
+    /// One task for each occupied slot.
+    tasks: TaskTracker,
+    /// Shutdown has begun: no session is taken and no step is started.
+    draining: CancellationToken,
+    /// The grace period is over: what still runs is dropped.
+    aborting: CancellationToken,
+    /// Nothing runs any more.
+    closing: CancellationToken,
+}
+
+/// Runs sessions until shutdown. `advertise` is the URL that the other services reach this runner at.
+pub async fn serve(setup: Setup, advertise: Option<String>) -> Result<(), ServeError> {
+    let Setup { config, store, listener, shutdown } = setup;
+    let url = advertise.unwrap_or(format!("http://{}", listener.local_addr()?));
+    let id = RunnerId::new(new_id("run_"));
+    store.migrate().await?;
+    let runner = Arc::new(Runner {
+        providers: Providers::new(&config).map_err(|error| ServeError::Setup(error.to_string()))?,
+        tools: Tools::new(&config).map_err(|error| ServeError::Setup(error.to_string()))?,
+        peers: Runners::new(store.clone()),
+        leases: Leases::new(&store, &config.recovery, id.clone(), url),
+        slots: Slots::new(config.runner.max_sessions),
+        topics: Arc::default(),
+        warm: WarmTranscripts::default(),
+        tasks: TaskTracker::new(),
+        draining: shutdown.child_token(),
+        aborting: CancellationToken::new(),
+        closing: CancellationToken::new(),
+        id,
+        config,
+        store,
+    });
+    runner.leases.register(false).await?;
+
+    let server = Server { listener, draining: runner.draining.clone(), closing: runner.closing.clone() };
+    let serving = async {
+        let served = server.serve(RunnerServer::new(rpc::Service(runner.clone()))).await;
+        runner.draining.cancel();
+        served
+    };
+    tokio::join!(serving, work(&runner)).0
+}
+
+async fn work(runner: &Arc<Runner>) {
+    let keeper = runner.clone();
+    let renewing =
+        AbortOnDropHandle::new(tokio::spawn(async move { keeper.leases.keep(&keeper.draining).await }));
+    runner.draining.run_until_cancelled(runner.pull_due_work()).await;
+
+    tracing::info!(sessions = runner.tasks.len(), "shutting down once the steps under way have settled");
+    runner.tasks.close();
+    let grace = runner.config.runner.shutdown_grace;
+    let unsettled = match tokio::time::timeout(grace, runner.tasks.wait()).await {
+        Ok(()) => Vec::new(),
+        Err(_) => runner.leases.fences(),
+    };
+    runner.aborting.cancel();
+    runner.tasks.wait().await;
+    drop(renewing);
+    runner.leases.leave(&unsettled).await;
+    runner.closing.cancel();
+}

@@ -98,11 +98,14 @@ impl Store {
         };
         loop {
             let key = &session.key;
-            let attempt =
-                async |db: &mut PgConnection| self.commit_locked(db, key, writer, &mut in_doubt, &mut decide).await;
+            let attempt = async |db: &mut PgConnection| {
+                self.commit_locked(db, key, writer, &mut in_doubt, &mut decide).await
+            };
             match self.database().run(attempt).await {
                 Ok((proposal, fence)) => return Ok(proposal.accept(session, fence)),
-                Err(Error::Unavailable(_)) if writer != Writer::Unleased || started.elapsed() < CLIENT_PATIENCE => {
+                Err(Error::Unavailable(_))
+                    if writer != Writer::Unleased || started.elapsed() < CLIENT_PATIENCE =>
+                {
                     tokio::time::sleep(RETRY_PAUSE).await;
                 }
                 Err(error) => return Err(error),

@@ -92,9 +92,13 @@ impl Rows {
                 let row = self.input(&admitted.input_id, state, before);
                 (row.is_new, row.admitted) = (true, seq);
             }
-            Some(Kind::InputArmed(armed)) => self.set_all(std::slice::from_ref(&armed.input_id), InputState::Armed, before),
+            Some(Kind::InputArmed(armed)) => {
+                self.set_all(std::slice::from_ref(&armed.input_id), InputState::Armed, before)
+            }
             Some(Kind::Resumed(resumed)) => self.set_all(&resumed.input_ids, InputState::Armed, before),
-            Some(Kind::InterruptRequested(asked)) => self.set_all(&asked.input_ids, InputState::Disarmed, before),
+            Some(Kind::InterruptRequested(asked)) => {
+                self.set_all(&asked.input_ids, InputState::Disarmed, before)
+            }
             Some(Kind::InputCancelled(cancelled)) => {
                 self.input(&cancelled.input_id, InputState::Cancelled, before);
             }

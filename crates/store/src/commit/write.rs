@@ -12,7 +12,8 @@ struct Numbered<'a, R>(Vec<(i64, &'a R)>);
 
 impl<'a, R> Numbered<'a, R> {
     fn of<I: IntoIterator<Item = &'a R>>(batch: &[&'a Rows], rows: impl Fn(&'a Rows) -> I) -> Self {
-        let numbered = batch.iter().zip(1..).flat_map(|(commit, n)| rows(commit).into_iter().map(move |row| (n, row)));
+        let numbered =
+            batch.iter().zip(1..).flat_map(|(commit, n)| rows(commit).into_iter().map(move |row| (n, row)));
         Self(numbered.collect())
     }
 

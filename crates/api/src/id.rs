@@ -1,0 +1,20 @@
+//! What an id may be.
+
+use crate::{
+    limits::ID_BYTES,
+    v1::{Error, ErrorReason},
+};
+
+/// Returns `id` if it is fit to be one. The error names `field`.
+pub fn check_id<'a>(field: &str, id: &'a str) -> Result<&'a str, Error> {
+    if id.is_empty() {
+        Err(ErrorReason::InvalidArgument.because(format!("{field} is required")))
+    } else if id.len() > ID_BYTES {
+        Err(ErrorReason::TooLarge
+            .because(format!("{field} has {} bytes, and the limit is {ID_BYTES}", id.len())))
+    } else if id.chars().any(char::is_control) {
+        Err(ErrorReason::InvalidArgument.because(format!("{field} must not contain a control character")))
+    } else {
+        Ok(id)
+    }
+}

@@ -1,0 +1,97 @@
+//! The sessions that have readers here, and the poll that finds what no runner reported.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use rewake_api::v1::WatchChange;
+use rewake_session::SessionKey;
+use rewake_store::{Result, Snapshot, Store};
+use tokio::sync::broadcast;
+
+use crate::feed::Feed;
+
+/// Changes of interest that a link to a runner may lag by. Past that it starts afresh.
+const INTEREST_BACKLOG: usize = 16 * 1024;
+const POLL_BATCH: usize = 2000;
+/// A runner's own report brings the deltas too, so it gets this long to arrive before the poll's does.
+const POLL_HANDICAP: Duration = Duration::from_millis(100);
+
+pub struct Feeds {
+    pub store: Store,
+    open: Mutex<HashMap<SessionKey, Weak<Feed>>>,
+    /// Sent under the lock of `open`, so that changes arrive in their order.
+    interest: broadcast::Sender<WatchChange>,
+}
+
+fn change(key: &SessionKey, watch: bool) -> WatchChange {
+    WatchChange { session: Some(key.into()), watch }
+}
+
+impl Feeds {
+    pub fn new(store: Store) -> Self {
+        Self { store, open: Mutex::default(), interest: broadcast::Sender::new(INTEREST_BACKLOG) }
+    }
+
+    /// Opens the session's feed and then loads the session, so that the feed misses nothing after that.
+    pub async fn follow(self: &Arc<Self>, key: &SessionKey) -> Result<(Arc<Feed>, Snapshot)> {
+        let feed = self.open(key);
+        let session = self.store.load(key).await?;
+        feed.publish(session.state.seq, Vec::new(), &[]);
+        Ok((feed, session))
+    }
+
+    fn open(self: &Arc<Self>, key: &SessionKey) -> Arc<Feed> {
+        let mut open = self.open.lock();
+        if let Some(feed) = open.get(key).and_then(Weak::upgrade) {
+            return feed;
+        }
+        // Sending fails only while there is no link, and a new link starts from the whole set.
+        let _ = self.interest.send(change(key, true));
+        let feed = Arc::new(Feed::new(key.clone(), self.clone()));
+        open.insert(key.clone(), Arc::downgrade(&feed));
+        feed
+    }
+
+    pub fn get(&self, key: &SessionKey) -> Option<Arc<Feed>> {
+        self.open.lock().get(key)?.upgrade()
+    }
+
+    /// Called when a feed is dropped. Another may have taken its place already.
+    pub fn forget(&self, key: &SessionKey) {
+        let mut open = self.open.lock();
+        if open.get(key).is_some_and(|feed| feed.strong_count() == 0) {
+            open.remove(key);
+            let _ = self.interest.send(change(key, false));
+        }
+    }
+
+    /// The sessions to watch now, and each change after that.
+    pub fn interest(&self) -> (Vec<WatchChange>, broadcast::Receiver<WatchChange>) {
+        let open = self.open.lock();
+        (open.keys().map(|key| change(key, true)).collect(), self.interest.subscribe())
+    }
+
+    pub async fn poll(self: Arc<Self>, interval: Duration) {
+        loop {
+            tokio::time::sleep(interval.saturating_sub(POLL_HANDICAP)).await;
+            let keys: Vec<SessionKey> = self.open.lock().keys().cloned().collect();
+            let mut positions = Vec::new();
+            for batch in keys.chunks(POLL_BATCH) {
+                match self.store.positions(batch).await {
+                    Ok(found) => positions.extend(batch.iter().zip(found)),
+                    Err(error) => tracing::debug!(%error, "cannot poll for events"),
+                }
+            }
+            tokio::time::sleep(POLL_HANDICAP.min(interval)).await;
+            for (key, position) in positions {
+                if let (Some(feed), Some(position)) = (self.get(key), position) {
+                    feed.publish(position, Vec::new(), &[]);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Admitting prompts, and reading and cancelling the inputs that they become.
+
+use rewake_api::{
+    check_id,
+    v1::{self, Delivery, ErrorReason, InputState},
+};
+use rewake_service::{new_id, paging::List};
+use rewake_session::{InputId, NewInput, RECOVERY_PREFIX, Seq, SessionKey};
+use rewake_store::Error;
+use tonic::Status;
+
+use crate::{Admission, rpc::Caller, validate};
+
+const INPUTS: List = List("inputs");
+
+fn new_input(request: v1::PromptRequest) -> Result<NewInput, v1::Error> {
+    let v1::PromptRequest { input_id, prompt, delivery, resume, .. } = request;
+    validate::optional_id("input_id", &input_id)?;
+    if input_id.starts_with(RECOVERY_PREFIX) {
+        return Err(validate::invalid(format!("input_id must not begin with {RECOVERY_PREFIX:?}")));
+    }
+    Ok(NewInput {
+        id: InputId::new(if input_id.is_empty() { new_id("msg_") } else { input_id }),
+        prompt: validate::prompt(prompt)?,
+        delivery: match validate::known("delivery", delivery)? {
+            Delivery::Unspecified | Delivery::Steer => Delivery::Steer,
+            Delivery::Queue => Delivery::Queue,
+        },
+        armed: resume.unwrap_or(true),
+    })
+}
+
+impl Admission {
+    pub async fn prompt(
+        &self,
+        caller: &Caller,
+        request: v1::PromptRequest,
+    ) -> Result<v1::PromptResponse, Status> {
+        let key = caller.session(&request.session_id)?;
+        let input = new_input(request)?;
+        let admitted = match self.admit(&key, &input).await? {
+            Some(seq) => seq,
+            None => self.admit_again(&key, &input).await?,
+        };
+        Ok(v1::PromptResponse { input_id: input.id.to_string(), admitted_seq: admitted.0 })
+    }
+
+    /// Returns `None`, having changed nothing, if the id is taken.
+    async fn admit(&self, key: &SessionKey, input: &NewInput) -> Result<Option<Seq>, Error> {
+        let (mut session, taken) = self.store.load_for_input(key, Some(&input.id)).await?;
+        if taken {
+            return Ok(None);
+        }
+        let max_pending = self.config.admission.max_pending_inputs;
+        let admitted =
+            self.commit(&mut session, |change| match change.state().admitted_seq(input.id.as_str()) {
+                Some(_) => Ok(None),
+                None => change.admit(input, max_pending).map(Some),
+            });
+        match admitted.await {
+            Err(Error::InputExists) => Ok(None),
+            admitted => admitted,
+        }
+    }
+
+    /// Nothing is armed before the stored input is known to be this very one.
+    async fn admit_again(&self, key: &SessionKey, input: &NewInput) -> Result<Seq, Error> {
+        let is_same = |stored: &v1::Input| {
+            key.id == stored.session_id
+                && stored.delivery() == input.delivery
+                && stored.prompt.as_ref() == Some(&input.prompt)
+        };
+        let stored =
+            self.store.find_input(&key.tenant, &input.id).await?.filter(is_same).ok_or_else(|| {
+                let message =
+                    format!("the input id {:?} is taken by another prompt, delivery or session", input.id);
+                ErrorReason::PromptConflict.because(message)
+            })?;
+        if input.armed && stored.state() == InputState::Held {
+            self.commit(&mut self.store.load(key).await?, |change| change.arm(&input.id)).await?;
+        }
+        Ok(Seq(stored.admitted_seq))
+    }
+
+    pub async fn get_input(
+        &self,
+        caller: &Caller,
+        request: v1::GetInputRequest,
+    ) -> Result<v1::Input, Status> {
+        let key = caller.session(&request.session_id)?;
+        Ok(self.own_input(&key, &InputId::new(check_id("input_id", &request.input_id)?)).await?)
+    }
+
+    pub async fn own_input(&self, key: &SessionKey, id: &InputId) -> Result<v1::Input, Error> {
+        if let Some(input) =
+            self.store.find_input(&key.tenant, id).await?.filter(|it| key.id == it.session_id)
+        {
+            return Ok(input);
+        }
+        // If the session is unknown too, that is the better error.
+        self.store.load(key).await?;
+        Err(ErrorReason::InputNotFound.because(format!("the session has no input {id:?}")).into())
+    }
+
+    pub async fn list_inputs(
+        &self,
+        caller: &Caller,
+        request: v1::ListInputsRequest,
+    ) -> Result<v1::ListInputsResponse, Status> {
+        let page = INPUTS.request(request.page_size, &request.page_token)?;
+        let session = self.store.load(&caller.session(&request.session_id)?).await?;
+        let page = self.store.list_inputs(&session.key, request.pending_only, &page).await?;
+        Ok(v1::ListInputsResponse { inputs: page.items, next_page_token: INPUTS.token(page.next) })
+    }
+
+    pub async fn cancel_input(
+        &self,
+        caller: &Caller,
+        request: v1::CancelInputRequest,
+    ) -> Result<v1::Input, Status> {
+        let id = InputId::new(check_id("input_id", &request.input_id)?);
+        let mut session = self.store.load(&caller.session(&request.session_id)?).await?;
+        self.commit(&mut session, |change| change.cancel_own_input(&id)).await?;
+        let input = self.own_input(&session.key, &id).await?;
+        if input.state() != InputState::Cancelled {
+            let message = format!("the input {id:?} is not pending; use Interrupt to stop its turn");
+            return Err(ErrorReason::InputNotPending.because(message).into());
+        }
+        Ok(input)
+    }
+}

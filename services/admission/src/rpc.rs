@@ -1,0 +1,63 @@
+//! The gRPC surface: a table from each RPC to the method of the same name.
+
+use std::sync::Arc;
+
+use rewake_api::{
+    check_id,
+    v1::{self, admission_server},
+};
+use rewake_session::{SessionKey, TenantId};
+use tonic::{Request, Response, Status};
+
+use crate::{Admission, subscribe::Subscription};
+
+pub struct Service(pub(crate) Arc<Admission>);
+
+/// Who is calling.
+#[derive(Default)]
+pub struct Caller {
+    pub tenant: TenantId,
+}
+
+impl Caller {
+    /// Names one of the caller's own sessions.
+    pub fn session(&self, id: &str) -> Result<SessionKey, v1::Error> {
+        Ok(SessionKey::new(self.tenant.as_str(), check_id("session_id", id)?))
+    }
+}
+
+macro_rules! rpcs {
+    ($($name:ident($request:ident) -> $response:ty;)*) => {
+        #[tonic::async_trait]
+        impl admission_server::Admission for Service {
+            type SubscribeStream = Subscription;
+
+            $(async fn $name(&self, request: Request<v1::$request>) -> Result<Response<$response>, Status> {
+                self.0.$name(&Caller::default(), request.into_inner()).await.map(Response::new)
+            })*
+        }
+    };
+}
+
+rpcs! {
+    create_session(CreateSessionRequest) -> v1::Session;
+    get_session(GetSessionRequest) -> v1::Session;
+    list_sessions(ListSessionsRequest) -> v1::ListSessionsResponse;
+
+    prompt(PromptRequest) -> v1::PromptResponse;
+    get_input(GetInputRequest) -> v1::Input;
+    list_inputs(ListInputsRequest) -> v1::ListInputsResponse;
+    cancel_input(CancelInputRequest) -> v1::Input;
+
+    resume(ResumeRequest) -> v1::Session;
+    interrupt(InterruptRequest) -> v1::Session;
+    wait(WaitRequest) -> v1::WaitResponse;
+    switch_agent(SwitchAgentRequest) -> v1::Session;
+    switch_model(SwitchModelRequest) -> v1::Session;
+
+    list_agents(ListAgentsRequest) -> v1::ListAgentsResponse;
+    get_message(GetMessageRequest) -> v1::Message;
+    list_messages(ListMessagesRequest) -> v1::ListMessagesResponse;
+    list_events(ListEventsRequest) -> v1::ListEventsResponse;
+    subscribe(SubscribeRequest) -> Subscription;
+}

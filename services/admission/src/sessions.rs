@@ -1,0 +1,72 @@
+//! Creating, reading and listing sessions.
+
+use rewake_api::{
+    check_id,
+    v1::{self, ErrorReason, SessionStatus},
+};
+use rewake_service::{new_id, paging::List};
+use rewake_store::SessionFilter;
+use tonic::Status;
+
+use crate::{Admission, rpc::Caller, validate};
+
+const SESSIONS: List = List("sessions");
+const DEFAULT_AGENT: &str = "default";
+
+impl Admission {
+    pub async fn create_session(
+        &self,
+        caller: &Caller,
+        request: v1::CreateSessionRequest,
+    ) -> Result<v1::Session, Status> {
+        let v1::CreateSessionRequest { session_id, subject, labels, context, agent, model } = request;
+        let key = caller.session(&if session_id.is_empty() { new_id("ses_") } else { session_id })?;
+        validate::optional_id("subject", &subject)?;
+        validate::text_map("labels", &labels)?;
+        validate::text_map("context", &context)?;
+        let agent = if agent.is_empty() { DEFAULT_AGENT.into() } else { agent };
+        let known_agent = self.config.agent(check_id("agent", &agent)?);
+        let session = match known_agent.and(validate::model(&self.config, model)) {
+            Ok(model) => {
+                let created = v1::SessionCreated { subject: subject.clone(), labels, context, agent, model };
+                self.store.create_session(&key, &created).await?
+            }
+            // A session that exists is returned as it is, even if it could not be created this way now.
+            Err(refusal) => match self.store.get_session(&key).await {
+                Err(error) if error.reason() == ErrorReason::SessionNotFound => return Err(refusal.into()),
+                found => found?,
+            },
+        };
+        if session.subject != subject {
+            let message = format!("the session {:?} exists with another subject", key.id);
+            return Err(ErrorReason::SessionConflict.because(message).into());
+        }
+        Ok(session)
+    }
+
+    pub async fn get_session(
+        &self,
+        caller: &Caller,
+        request: v1::GetSessionRequest,
+    ) -> Result<v1::Session, Status> {
+        Ok(self.store.get_session(&caller.session(&request.session_id)?).await?)
+    }
+
+    pub async fn list_sessions(
+        &self,
+        caller: &Caller,
+        request: v1::ListSessionsRequest,
+    ) -> Result<v1::ListSessionsResponse, Status> {
+        let v1::ListSessionsRequest { status, subject, labels, page_size, page_token } = request;
+        validate::optional_id("subject", subject.as_deref().unwrap_or_default())?;
+        validate::text_map("labels", &labels)?;
+        let status =
+            Some(validate::known("status", status)?).filter(|status| *status != SessionStatus::Unspecified);
+        let filter = SessionFilter { status, subject, labels };
+        let page = self
+            .store
+            .list_sessions(&caller.tenant, &filter, &SESSIONS.request(page_size, &page_token)?)
+            .await?;
+        Ok(v1::ListSessionsResponse { sessions: page.items, next_page_token: SESSIONS.token(page.next) })
+    }
+}

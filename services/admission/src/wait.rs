@@ -1,0 +1,98 @@
+//! Waits until a session, or one of its inputs, has nothing more to wait for.
+
+use rewake_api::v1::{self, ErrorReason, Event, InputState, Outcome, SessionStatus, event::Kind};
+use rewake_service::shutting_down;
+use rewake_session::{Arming, InputId, MessageId, State, TurnEnd};
+use rewake_store::{Error, Snapshot};
+use tonic::Status;
+
+use crate::{Admission, feed::Feed, rpc::Caller, validate};
+
+impl Admission {
+    pub async fn wait(&self, caller: &Caller, request: v1::WaitRequest) -> Result<v1::WaitResponse, Status> {
+        validate::optional_id("input_id", &request.input_id)?;
+        let input = (!request.input_id.is_empty()).then(|| InputId::new(&request.input_id));
+        let (feed, mut session) = self.feeds.follow(&caller.session(&request.session_id)?).await?;
+        let waiting = self.shutdown.run_until_cancelled(self.await_end(&feed, &mut session, input.as_ref()));
+        let TurnEnd { outcome, error, message } = waiting.await.ok_or_else(shutting_down)??;
+        let message = match message {
+            Some(id) => Some(self.store.get_message(&session, &id).await?),
+            None => None,
+        };
+        Ok(v1::WaitResponse { outcome: outcome.into(), error, message })
+    }
+
+    async fn await_end(
+        &self,
+        feed: &Feed,
+        session: &mut Snapshot,
+        input: Option<&InputId>,
+    ) -> Result<TurnEnd, Error> {
+        if let Some(id) = input.filter(|id| session.state.admitted_seq(id.as_str()).is_none()) {
+            let stored = self.own_input(&session.key, id).await?;
+            // One that was admitted since the session was loaded is still to come in the feed.
+            if stored.admitted_seq <= session.state.seq.0 {
+                return Ok(stored_end(stored));
+            }
+        }
+        let mut changes = feed.changes();
+        loop {
+            if let Some(end) = standstill(&session.state, input) {
+                return Ok(end);
+            }
+            changes.mark_unchanged();
+            let events = feed.events_after(session.state.seq).await?;
+            for event in &events {
+                session.state.apply(event)?;
+                if let Some(end) = input.and_then(|id| input_end(event, id)) {
+                    return Ok(end);
+                }
+            }
+            if events.is_empty() {
+                // The feed holds the sender.
+                let _ = changes.changed().await;
+            }
+        }
+    }
+}
+
+fn without_turn(outcome: Outcome, error: Option<v1::Error>) -> TurnEnd {
+    TurnEnd { outcome, error, message: None }
+}
+
+/// Why nothing will happen until someone acts, if that is so.
+fn standstill(state: &State, input: Option<&InputId>) -> Option<TurnEnd> {
+    match (state.status(), input) {
+        (SessionStatus::Quarantined, _) => Some(without_turn(Outcome::Quarantined, state.quarantine_error())),
+        (SessionStatus::Idle, None) => {
+            Some(state.last_turn.clone().unwrap_or(without_turn(Outcome::Idle, None)))
+        }
+        (_, None) => None,
+        (_, Some(id)) => {
+            state.pending_input(id.as_str()).filter(|input| input.arming == Arming::Disarmed)?;
+            let error = ErrorReason::Interrupted.because("Interrupted by a user before the input ran");
+            Some(without_turn(Outcome::Interrupted, Some(error)))
+        }
+    }
+}
+
+fn input_end(event: &Event, id: &InputId) -> Option<TurnEnd> {
+    match event.kind.as_ref()? {
+        Kind::TurnEnded(ended) if ended.input_ids.iter().any(|other| id == other) => Some(ended.into()),
+        Kind::InputCancelled(cancelled) if *id == cancelled.input_id => {
+            Some(without_turn(Outcome::Cancelled, None))
+        }
+        _ => None,
+    }
+}
+
+fn stored_end(input: v1::Input) -> TurnEnd {
+    let outcome = match input.state() {
+        InputState::Answered => Outcome::Answered,
+        InputState::Interrupted => Outcome::Interrupted,
+        InputState::Cancelled => Outcome::Cancelled,
+        _ => Outcome::Failed,
+    };
+    let message = (!input.answer_message_id.is_empty()).then(|| MessageId::new(&input.answer_message_id));
+    TurnEnd { outcome, error: input.error, message }
+}

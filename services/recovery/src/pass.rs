@@ -1,0 +1,113 @@
+//! One bounded pass: a batch each of expired claims, recovery wakes and ordinary wakes.
+
+use std::collections::HashSet;
+
+use futures::future::join_all;
+use rewake_api::v1::RecoverResponse;
+use rewake_service::Wake;
+use rewake_session::{ExecutionId, SessionKey};
+use rewake_store::{Backoff, Error, Moment, Result, Suspect, WakeKind};
+use tracing::Instrument;
+
+use crate::Recovery;
+
+#[derive(Default)]
+pub struct Pass {
+    pub counts: RecoverResponse,
+    /// Whether a batch was full, so that more may be due.
+    pub was_full: bool,
+}
+
+/// What was done about one session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Handling {
+    Continued,
+    Cleared,
+    Quarantined,
+    /// Nothing is wrong with it, or it changed meanwhile.
+    LeftAlone,
+    Failed,
+}
+
+impl Pass {
+    fn count(&mut self, handling: Handling) {
+        match handling {
+            Handling::Continued => self.counts.continued += 1,
+            Handling::Cleared => self.counts.cleared += 1,
+            Handling::Quarantined => self.counts.quarantined += 1,
+            Handling::Failed => self.counts.failed += 1,
+            Handling::LeftAlone => {}
+        }
+    }
+}
+
+impl Recovery {
+    /// Takes over the claims that had expired by `cutoff`, if there is one, then sends due wakes.
+    pub(crate) async fn pass(&self, cutoff: Option<Moment>, backoff: Backoff) -> Result<Pass> {
+        let batch = self.settings.batch_size;
+        let mut pass = Pass::default();
+
+        let claims = match cutoff {
+            Some(cutoff) => self.store.take_expired(&self.id, cutoff, batch).await?,
+            None => Vec::new(),
+        };
+        let settling =
+            claims.iter().map(|claim| self.isolated(&claim.key, &claim.execution, self.settle(claim)));
+        join_all(settling).await.into_iter().for_each(|handling| pass.count(handling));
+
+        let mut recovering = self.store.take_wakes(WakeKind::Recovery, backoff, batch).await?;
+        let ordinary = self.store.take_wakes(WakeKind::Ordinary, backoff, batch).await?;
+        pass.was_full = [claims.len(), recovering.len(), ordinary.len()].contains(&batch);
+        let withheld = self.inspect_records(&recovering, &mut pass).await?;
+        recovering.retain(|key| !withheld.contains(key));
+
+        pass.counts.recovery_wakes = recovering.len() as i32;
+        pass.counts.ordinary_wakes = ordinary.len() as i32;
+        let wakes = recovering.into_iter().chain(ordinary).map(|key| Wake { key, preferred: None });
+        pass.counts.undelivered_wakes = self.runners.wake(wakes.collect()).await as i32;
+        Ok(pass)
+    }
+
+    /// Returns the sessions that must not be woken.
+    async fn inspect_records(&self, keys: &[SessionKey], pass: &mut Pass) -> Result<HashSet<SessionKey>> {
+        let records = if keys.is_empty() { Vec::new() } else { self.store.pending_records(keys).await? };
+        let inspecting =
+            records.iter().map(|record| self.isolated(&record.key, &record.execution, self.inspect(record)));
+        let mut withheld = HashSet::new();
+        for (record, handling) in records.iter().zip(join_all(inspecting).await) {
+            pass.count(handling);
+            if handling != Handling::LeftAlone {
+                withheld.insert(record.key.clone());
+            }
+        }
+        Ok(withheld)
+    }
+
+    /// Handles one session, so that neither its failure nor its delay can end the pass.
+    async fn isolated(
+        &self,
+        key: &SessionKey,
+        execution: &ExecutionId,
+        handle: impl Future<Output = Result<Handling>>,
+    ) -> Handling {
+        let span = tracing::info_span!("recover", tenant = ?key.tenant, session = ?key.id, ?execution);
+        let limited = tokio::time::timeout(self.settings.lease, handle.instrument(span.clone())).await;
+        let handled = limited.unwrap_or_else(|_| Err(Error::Unavailable("no answer within a lease".into())));
+        handled.unwrap_or_else(|error| {
+            span.in_scope(
+                || tracing::warn!(%error, "cannot handle the session; a later pass will try again"),
+            );
+            Handling::Failed
+        })
+    }
+
+    pub(crate) async fn quarantine(&self, key: &SessionKey, row: &Suspect, reason: &str) -> Result<Handling> {
+        if self.store.quarantine(key, row, reason).await? {
+            tracing::error!(reason, "quarantined");
+            Ok(Handling::Quarantined)
+        } else {
+            tracing::warn!(reason, "not quarantined: the row changed meanwhile");
+            Ok(Handling::LeftAlone)
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! The operator's gRPC surface.
+
+use std::sync::Arc;
+
+use rewake_api::{
+    check_id,
+    v1::{self, recovery_server},
+};
+use rewake_service::{Wake, paging::List};
+use rewake_session::{Change, SessionKey, TenantId};
+use rewake_store::{Backoff, Writer};
+use tonic::{Request, Response, Status};
+
+use crate::Recovery;
+
+const QUARANTINED: List = List("quarantined");
+
+pub struct Service(pub(crate) Arc<Recovery>);
+
+type Reply<T> = Result<Response<T>, Status>;
+
+#[tonic::async_trait]
+impl recovery_server::Recovery for Service {
+    async fn recover(&self, _: Request<v1::RecoverRequest>) -> Reply<v1::RecoverResponse> {
+        let now = self.0.store.now().await?;
+        Ok(Response::new(self.0.pass(Some(now), Backoff::Skip).await?.counts))
+    }
+
+    async fn get_status(&self, _: Request<v1::GetStatusRequest>) -> Reply<v1::GetStatusResponse> {
+        Ok(Response::new(self.0.store.cluster_status().await?))
+    }
+
+    async fn list_quarantined(
+        &self,
+        request: Request<v1::ListQuarantinedRequest>,
+    ) -> Reply<v1::ListQuarantinedResponse> {
+        let page = QUARANTINED.request(request.get_ref().page_size, &request.get_ref().page_token)?;
+        let page = self.0.store.list_quarantined(&page).await?;
+        let next_page_token = QUARANTINED.token(page.next);
+        Ok(Response::new(v1::ListQuarantinedResponse { sessions: page.items, next_page_token }))
+    }
+
+    async fn retry_quarantined(
+        &self,
+        request: Request<v1::RetryQuarantinedRequest>,
+    ) -> Reply<v1::RetryQuarantinedResponse> {
+        self.lift(request.into_inner().session, Change::retry_quarantined).await?;
+        Ok(Response::new(v1::RetryQuarantinedResponse {}))
+    }
+
+    async fn discard_quarantined(
+        &self,
+        request: Request<v1::DiscardQuarantinedRequest>,
+    ) -> Reply<v1::DiscardQuarantinedResponse> {
+        self.lift(request.into_inner().session, Change::discard_quarantined).await?;
+        Ok(Response::new(v1::DiscardQuarantinedResponse {}))
+    }
+}
+
+impl Service {
+    async fn lift(
+        &self,
+        session: Option<v1::SessionRef>,
+        decide: fn(&mut Change) -> Result<(), v1::Error>,
+    ) -> Result<(), Status> {
+        let v1::SessionRef { tenant, session_id } = session.unwrap_or_default();
+        let tenant = if tenant.is_empty() { TenantId::default().to_string() } else { tenant };
+        let key = SessionKey::new(
+            check_id("session.tenant", &tenant)?,
+            check_id("session.session_id", &session_id)?,
+        );
+        let mut session = self.0.store.load(&key).await?;
+        self.0.store.commit(&mut session, Writer::Unleased, decide).await?;
+        tracing::info!(tenant = ?key.tenant, session = ?key.id, "an operator ended the quarantine");
+        if session.state.is_due() {
+            self.0.runners.wake(vec![Wake { key, preferred: None }]).await;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,69 @@
+//! What waits to be sent to one watcher. A watcher that falls too far behind is cut off, and starts afresh.
+
+use std::collections::VecDeque;
+
+use parking_lot::Mutex;
+use prost::Message;
+use rewake_api::{
+    limits::PAGE_BYTES,
+    v1::{ErrorReason, WatchResponse, WatchUpdate},
+};
+use tokio::sync::Notify;
+use tonic::Status;
+
+const MAX_BYTES: usize = 32 * 1024 * 1024;
+
+#[derive(Default)]
+pub struct Outbox {
+    queue: Mutex<Queue>,
+    filled: Notify,
+}
+
+#[derive(Default)]
+struct Queue {
+    /// Each with its encoded size.
+    updates: VecDeque<(WatchUpdate, usize)>,
+    bytes: usize,
+    overflowed: bool,
+}
+
+impl Outbox {
+    pub fn push(&self, update: WatchUpdate) {
+        let size = update.encoded_len();
+        let mut queue = self.queue.lock();
+        if queue.overflowed || queue.bytes + size > MAX_BYTES {
+            *queue = Queue { overflowed: true, ..Queue::default() };
+        } else {
+            queue.bytes += size;
+            queue.updates.push_back((update, size));
+        }
+        drop(queue);
+        self.filled.notify_one();
+    }
+
+    /// Waits for updates, and takes about a page of them.
+    pub async fn next(&self) -> Result<WatchResponse, Status> {
+        loop {
+            if let Some(response) = self.take_page() {
+                return response;
+            }
+            self.filled.notified().await;
+        }
+    }
+
+    fn take_page(&self) -> Option<Result<WatchResponse, Status>> {
+        let mut queue = self.queue.lock();
+        if queue.overflowed {
+            return Some(Err(ErrorReason::LimitReached.because("the watcher fell too far behind").into()));
+        }
+        let (mut updates, mut bytes) = (Vec::new(), 0);
+        while bytes < PAGE_BYTES
+            && let Some((update, size)) = queue.updates.pop_front()
+        {
+            bytes += size;
+            updates.push(update);
+        }
+        queue.bytes -= bytes;
+        (!updates.is_empty()).then_some(Ok(WatchResponse { updates }))
+    }
+}

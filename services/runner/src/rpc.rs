@@ -1,0 +1,112 @@
+//! The Runner's gRPC surface.
+
+use std::{collections::HashMap, sync::Arc};
+
+use futures::{StreamExt, stream::BoxStream};
+use rewake_api::v1::{self, ErrorReason, runner_server};
+use rewake_service::{paging::List, shutting_down};
+use rewake_session::SessionKey;
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::{Runner, live::Topic, outbox::Outbox};
+
+const ACTIVE: List = List("active");
+/// The sessions that one stream may watch.
+const MAX_WATCHED: usize = 1_000_000;
+
+pub struct Service(pub(crate) Arc<Runner>);
+
+type Reply<T> = Result<Response<T>, Status>;
+
+#[tonic::async_trait]
+impl runner_server::Runner for Service {
+    async fn wake(&self, request: Request<v1::WakeRequest>) -> Reply<v1::WakeResponse> {
+        let mut refused = request.into_inner().sessions;
+        refused.retain(|session| !self.0.wake(&session.into()));
+        Ok(Response::new(v1::WakeResponse { refused }))
+    }
+
+    async fn interrupt(&self, request: Request<v1::InterruptRunRequest>) -> Reply<v1::InterruptRunResponse> {
+        if let Some(session) = &request.get_ref().session {
+            self.0.slots.nudge(&session.into());
+        }
+        Ok(Response::new(v1::InterruptRunResponse {}))
+    }
+
+    type WatchStream = BoxStream<'static, Result<v1::WatchResponse, Status>>;
+
+    async fn watch(&self, request: Request<Streaming<v1::WatchRequest>>) -> Reply<Self::WatchStream> {
+        let watcher = Watcher {
+            runner: self.0.clone(),
+            requests: request.into_inner(),
+            outbox: Arc::default(),
+            watched: HashMap::new(),
+        };
+        let updates = futures::stream::try_unfold(watcher, async |mut watcher| {
+            Ok(watcher.next().await?.map(|response| (response, watcher)))
+        });
+        Ok(Response::new(updates.boxed()))
+    }
+
+    async fn list_active(&self, request: Request<v1::ListActiveRequest>) -> Reply<v1::ListActiveResponse> {
+        let page =
+            ACTIVE.request::<SessionKey>(request.get_ref().page_size, &request.get_ref().page_token)?;
+        let mut keys = self.0.slots.sessions();
+        keys.retain(|key| page.after.as_ref().is_none_or(|after| key > after));
+        keys.sort_unstable();
+        let next = (keys.len() > page.size).then(|| keys[page.size - 1].clone());
+        Ok(Response::new(v1::ListActiveResponse {
+            runner_id: self.0.id.to_string(),
+            sessions: keys.iter().take(page.size).map(Into::into).collect(),
+            next_page_token: ACTIVE.token(next),
+        }))
+    }
+}
+
+/// One Watch stream.
+struct Watcher {
+    runner: Arc<Runner>,
+    requests: Streaming<v1::WatchRequest>,
+    outbox: Arc<Outbox>,
+    watched: HashMap<SessionKey, Arc<Topic>>,
+}
+
+impl Watcher {
+    async fn next(&mut self) -> Result<Option<v1::WatchResponse>, Status> {
+        loop {
+            // A closing runner first sends what it has.
+            tokio::select! {
+                biased;
+                request = self.requests.message() => match request? {
+                    Some(request) => request.changes.iter().try_for_each(|change| self.apply(change))?,
+                    None => return Ok(None),
+                },
+                response = self.outbox.next() => return response.map(Some),
+                () = self.runner.closing.cancelled() => return Err(shutting_down()),
+            }
+        }
+    }
+
+    fn apply(&mut self, change: &v1::WatchChange) -> Result<(), v1::Error> {
+        let Some(key) = change.session.as_ref().map(SessionKey::from) else { return Ok(()) };
+        if !change.watch {
+            self.watched.remove(&key).inspect(|topic| topic.unwatch(&self.outbox));
+        } else if self.watched.len() < MAX_WATCHED {
+            let topic = self.runner.topics.open(&key);
+            // The run may have ended since the watcher read the log, and taken its topic with it.
+            topic.watch(&self.outbox, self.runner.warm.position(&key));
+            self.watched.insert(key, topic);
+        } else {
+            return Err(
+                ErrorReason::LimitReached.because(format!("a stream may watch {MAX_WATCHED} sessions"))
+            );
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        self.watched.values().for_each(|topic| topic.unwatch(&self.outbox));
+    }
+}

@@ -1,0 +1,79 @@
+//! Starts a task for each session that is woken or found due.
+
+use std::{panic::AssertUnwindSafe, sync::Arc};
+
+use futures::FutureExt;
+use rewake_service::Wake;
+use rewake_session::SessionKey;
+use rewake_store::Error;
+use tracing::Instrument;
+
+use crate::{
+    Runner,
+    run::Run,
+    slots::{Nudge, Seating},
+};
+
+/// The most sessions that one query pulls.
+const PULL_BATCH: usize = 256;
+
+impl Runner {
+    /// Returns false if the session has no task here and cannot have one.
+    pub(crate) fn wake(self: &Arc<Self>, key: &SessionKey) -> bool {
+        if self.draining.is_cancelled() {
+            return self.slots.nudge(key);
+        }
+        match self.slots.take(key) {
+            Seating::New(nudge) => {
+                let span = tracing::info_span!("run", tenant = ?key.tenant, session = ?key.id);
+                self.tasks.spawn(self.clone().attend(key.clone(), nudge).instrument(span));
+                true
+            }
+            Seating::Present => true,
+            Seating::Full => false,
+        }
+    }
+
+    /// Runs the session for as long as it has work, then frees its slot.
+    async fn attend(self: Arc<Self>, key: SessionKey, nudge: Arc<Nudge>) {
+        loop {
+            // A panic drops the lease with the run, so that recovery takes the session over.
+            let running = AssertUnwindSafe(self.run_while_due(&key, &nudge)).catch_unwind();
+            match self.aborting.run_until_cancelled(running).await {
+                Some(Ok(Ok(()))) | None => {}
+                Some(Ok(Err(Error::Fenced))) => tracing::warn!("the lease was lost; this run is over"),
+                Some(Ok(Err(Error::Refused(error)))) => tracing::debug!(%error, "nothing to run"),
+                Some(Ok(Err(error))) => tracing::error!(%error, "the run failed; recovery will take it up"),
+                Some(Err(_)) => tracing::error!("the run panicked; recovery will take it up"),
+            }
+            if self.slots.leave(&key, &nudge) {
+                return;
+            }
+        }
+    }
+
+    async fn run_while_due(self: &Arc<Self>, key: &SessionKey, nudge: &Arc<Nudge>) -> Result<(), Error> {
+        let mut session = self.store.load(key).await?;
+        while session.state.is_due() && !self.draining.is_cancelled() {
+            Run::claim_and_finish(self, &mut session, nudge).await?;
+        }
+        if session.state.is_due() {
+            self.peers.wake(vec![Wake { key: key.clone(), preferred: None }]).await;
+        }
+        Ok(())
+    }
+
+    /// Fills free slots with due sessions that no wake has brought.
+    pub(crate) async fn pull_due_work(self: &Arc<Self>) {
+        loop {
+            let room = self.slots.free().min(PULL_BATCH);
+            let pulled = if room == 0 { Ok(Vec::new()) } else { self.store.pull_due(room).await };
+            let pulled = pulled.inspect_err(|error| tracing::debug!(%error, "cannot look for due work"));
+            let started = pulled.unwrap_or_default().iter().filter(|key| self.wake(key)).count();
+            if started < PULL_BATCH {
+                let pause = self.config.runner.poll_interval;
+                let _ = tokio::time::timeout(pause, self.slots.freed_after_being_full()).await;
+            }
+        }
+    }
+}
