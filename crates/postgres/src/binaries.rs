@@ -73,6 +73,7 @@ fn major_version(dir: &Path, account: Account) -> Option<u32> {
 async fn download(major: u32, account: Account) -> Result<PathBuf, Box<dyn std::error::Error + Send + Sync>> {
     tracing::info!("no installed Postgres fits: using a download of Postgres {major}");
     // This fails only if a provider is installed already.
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with only a C compiler")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let mut settings = Settings::new();
     settings.version = VersionReq::parse(&format!("={major}"))?;
