@@ -1,0 +1,144 @@
+//! Calls that outlast a restart of the service.
+
+use std::{
+    cell::Cell,
+    error::Error,
+    iter,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, anyhow, bail};
+use rewake_api::{reason_of, v1::admission_client::AdmissionClient};
+use tonic::{
+    Code, Response, Status,
+    transport::{Channel, Endpoint},
+};
+
+use crate::output::note;
+
+/// A service that has never answered is more likely a wrong URL than a restart.
+const FIRST_PATIENCE: Duration = Duration::from_secs(5);
+const PATIENCE: Duration = Duration::from_secs(5 * 60);
+const FIRST_DELAY: Duration = Duration::from_millis(50);
+const MAX_DELAY: Duration = Duration::from_secs(1);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Pings find a peer that froze or vanished without closing the connection.
+const PING_INTERVAL: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args)]
+pub struct Target {
+    /// Where Admission listens
+    #[arg(long, env = "REWAKE_URL", default_value = "http://127.0.0.1:7400", hide_env_values = true)]
+    url: String,
+}
+
+impl Target {
+    pub fn connection(&self) -> Result<Connection> {
+        Connection::to(&self.url)
+    }
+}
+
+pub struct Connection {
+    url: String,
+    channel: Channel,
+    has_answered: Cell<bool>,
+    outage: Cell<Option<Outage>>,
+}
+
+#[derive(Clone, Copy)]
+struct Outage {
+    start: Instant,
+    delay: Duration,
+}
+
+impl Connection {
+    /// Connects on the first call.
+    pub fn to(url: &str) -> Result<Self> {
+        let url = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
+        let is_plain = |endpoint: &Endpoint| {
+            let uri = endpoint.uri();
+            uri.scheme_str() == Some("http") && uri.path() == "/" && !url.contains('@')
+        };
+        let Some(endpoint) = Endpoint::from_shared(url.clone()).ok().filter(is_plain) else {
+            bail!("--url and REWAKE_URL expect http://HOST:PORT");
+        };
+        let channel = endpoint
+            .connect_timeout(CONNECT_TIMEOUT)
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .keep_alive_timeout(PING_INTERVAL)
+            .connect_lazy();
+        Ok(Self { url, channel, has_answered: Cell::new(false), outage: Cell::new(None) })
+    }
+
+    pub fn channel(&self) -> Channel {
+        self.channel.clone()
+    }
+
+    pub fn admission(&self) -> AdmissionClient<Channel> {
+        AdmissionClient::new(self.channel())
+    }
+
+    /// Makes a call, and makes it again while the service is away. So the call must be safe to repeat.
+    pub async fn call<T>(&self, call: impl AsyncFn() -> Result<Response<T>, Status>) -> Result<T> {
+        loop {
+            let sent = Instant::now();
+            match call().await {
+                Ok(response) => {
+                    self.answered();
+                    return Ok(response.into_inner());
+                }
+                Err(status) => {
+                    // A long call, such as Wait, that stood for a while shows that the last outage ended.
+                    if sent.elapsed() > 3 * PING_INTERVAL {
+                        self.outage.set(None);
+                    }
+                    self.pause_after(status).await?;
+                }
+            }
+        }
+    }
+
+    pub(super) fn answered(&self) {
+        self.has_answered.set(true);
+        self.outage.set(None);
+    }
+
+    /// Waits until it is time to try again, or fails if that would not help.
+    pub(super) async fn pause_after(&self, status: Status) -> Result<()> {
+        let is_from_rewake = reason_of(&status).is_some();
+        match status.code() {
+            Code::Unavailable => {}
+            Code::Unknown | Code::Cancelled | Code::Internal | Code::DeadlineExceeded if !is_from_rewake => {}
+            Code::Unimplemented => {
+                bail!("{} does not serve this call: check that --url or REWAKE_URL names Admission", self.url)
+            }
+            _ => return Err(Refusal(status).into()),
+        }
+        self.has_answered.set(self.has_answered.get() || is_from_rewake);
+        let outage = self.outage.get().unwrap_or_else(|| {
+            note(format_args!("{} is unavailable ({}); trying again", self.url, root_cause(&status)));
+            Outage { start: Instant::now(), delay: FIRST_DELAY }
+        });
+        if outage.start.elapsed() > if self.has_answered.get() { PATIENCE } else { FIRST_PATIENCE } {
+            return Err(anyhow!(
+                "cannot reach Rewake at {}: {}. Check that `rewake dev` or `rewake admission` is running, \
+                 and the address in --url or REWAKE_URL",
+                self.url,
+                root_cause(&status)
+            ));
+        }
+        self.outage.set(Some(Outage { delay: MAX_DELAY.min(outage.delay * 2), ..outage }));
+        tokio::time::sleep(outage.delay.mul_f64(rand::random_range(0.5..1.0))).await;
+        Ok(())
+    }
+}
+
+/// The service's own answer to a call that it will not serve.
+#[derive(Debug, thiserror::Error)]
+#[error("{} ({})", .0.message(), reason_of(.0).map_or(.0.code().description(), |reason| reason.name()))]
+pub struct Refusal(pub Status);
+
+fn root_cause(status: &Status) -> String {
+    let causes = iter::successors(status.source(), |&cause| cause.source());
+    causes.last().map_or_else(|| status.message().into(), ToString::to_string)
+}

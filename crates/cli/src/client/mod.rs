@@ -1,0 +1,19 @@
+//! What the commands that call Admission share.
+
+mod connection;
+mod follower;
+mod reply;
+
+pub use connection::{Connection, Refusal, Target};
+pub use follower::{Follower, Update};
+pub use reply::{Piece, ReplyText};
+
+/// An enum value as people write it: `due` for `SESSION_STATUS_DUE`.
+pub fn plain_name(value: impl std::fmt::Debug) -> String {
+    format!("{value:?}").to_lowercase()
+}
+
+/// RFC 3339, to the second.
+pub fn plain_time(time: Option<prost_types::Timestamp>) -> String {
+    time.map_or("-".into(), |time| prost_types::Timestamp { nanos: 0, ..time }.to_string())
+}

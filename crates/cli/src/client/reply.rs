@@ -1,0 +1,180 @@
+//! Turns deltas and events into text for an output that cannot take anything back.
+
+use std::mem;
+
+use rewake_api::v1::{Delta, DeltaKind, PartFinished, event::Kind, part};
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Piece {
+    Text(String),
+    /// What follows is another message, or replaces withdrawn text.
+    Break,
+    /// This many bytes at the end of the text are not part of the reply after all.
+    Withdrawn(usize),
+    /// The new attempt began with the withdrawn text, which is therefore not given again.
+    Reinstated,
+}
+
+/// One text part of an attempt streams. Any further ones come when they are finished, which keeps the order.
+#[derive(Default)]
+pub struct ReplyText {
+    /// The message and attempt whose deltas count.
+    open: Option<(String, i32)>,
+    /// The parts before this index are finished.
+    next_index: i32,
+    streaming_index: Option<i32>,
+    /// The unfinished part. It is held back for as long as it only repeats `withdrawn`.
+    text: String,
+    withdrawn: String,
+    break_is_owed: bool,
+    pieces: Vec<Piece>,
+}
+
+impl ReplyText {
+    pub fn delta(&mut self, delta: &Delta) -> Vec<Piece> {
+        let is_open =
+            self.open.as_ref().is_some_and(|open| (&open.0, open.1) == (&delta.message_id, delta.attempt));
+        if is_open
+            && delta.kind() == DeltaKind::Text
+            && delta.index >= self.next_index
+            && *self.streaming_index.get_or_insert(delta.index) == delta.index
+            && let Ok(offset) = usize::try_from(delta.offset)
+            && let Some(new) = self.text.len().checked_sub(offset).and_then(|known| delta.text.get(known..))
+        {
+            self.extend(new, false);
+        }
+        mem::take(&mut self.pieces)
+    }
+
+    pub fn event(&mut self, event: &Kind) -> Vec<Piece> {
+        match event {
+            Kind::StepStarted(step) => {
+                self.turn_to(Some((step.message_id.clone(), 1)));
+                self.break_is_owed = true;
+            }
+            Kind::StepRetried(retry) => self.turn_to(Some((retry.message_id.clone(), retry.attempt))),
+            Kind::AttemptEnded(_) | Kind::StepEnded(_) => self.turn_to(None),
+            Kind::PartFinished(finished) => self.finish(finished),
+            _ => {}
+        }
+        mem::take(&mut self.pieces)
+    }
+
+    fn turn_to(&mut self, attempt: Option<(String, i32)>) {
+        self.withdraw();
+        (self.open, self.next_index) = (attempt, 0);
+    }
+
+    fn finish(&mut self, finished: &PartFinished) {
+        self.next_index = finished.index.saturating_add(1);
+        let Some(part::Kind::Text(whole)) = finished.part.as_ref().and_then(|part| part.kind.as_ref()) else {
+            return;
+        };
+        if self.streaming_index != Some(finished.index) || !whole.starts_with(&self.text) {
+            self.withdraw();
+        }
+        self.extend(&whole[self.text.len()..], true);
+        self.text.clear();
+        self.streaming_index = None;
+    }
+
+    fn withdraw(&mut self) {
+        self.streaming_index = None;
+        let text = mem::take(&mut self.text);
+        if self.withdrawn.is_empty() && !text.is_empty() {
+            self.pieces.push(Piece::Withdrawn(text.len()));
+            (self.withdrawn, self.break_is_owed) = (text, true);
+        }
+    }
+
+    fn extend(&mut self, new: &str, is_last: bool) {
+        self.text.push_str(new);
+        let due = if self.withdrawn.is_empty() {
+            new
+        } else if let Some(rest) = self.text.strip_prefix(&self.withdrawn) {
+            self.pieces.push(Piece::Reinstated);
+            self.break_is_owed = false;
+            rest
+        } else if is_last || !self.withdrawn.starts_with(&self.text) {
+            &self.text
+        } else {
+            return;
+        };
+        self.withdrawn.clear();
+        if !due.is_empty() {
+            if mem::take(&mut self.break_is_owed) {
+                self.pieces.push(Piece::Break);
+            }
+            self.pieces.push(Piece::Text(due.into()));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rewake_api::v1::{Part, StepRetried, StepStarted};
+
+    use super::*;
+
+    enum Seen {
+        Delta { attempt: i32, index: i32, offset: i64, text: &'static str },
+        Event(Kind),
+    }
+
+    fn delta(attempt: i32, offset: i64, text: &'static str) -> Seen {
+        Seen::Delta { attempt, index: 0, offset, text }
+    }
+
+    fn retry(attempt: i32) -> Seen {
+        Seen::Event(Kind::StepRetried(StepRetried { attempt, ..Default::default() }))
+    }
+
+    fn finished(index: i32, text: &str) -> Seen {
+        let part = Part { kind: Some(part::Kind::Text(text.into())), ..Default::default() };
+        Seen::Event(Kind::PartFinished(PartFinished { index, part: Some(part), ..Default::default() }))
+    }
+
+    fn shown(all: impl IntoIterator<Item = Seen>) -> String {
+        let mut reply = ReplyText::default();
+        reply.event(&Kind::StepStarted(StepStarted::default()));
+        let pieces = all.into_iter().flat_map(|seen| match seen {
+            Seen::Event(event) => reply.event(&event),
+            Seen::Delta { attempt, index, offset, text } => {
+                let (kind, text) = (DeltaKind::Text.into(), text.into());
+                reply.delta(&Delta { attempt, index, offset, text, kind, ..Default::default() })
+            }
+        });
+        pieces
+            .map(|piece| if let Piece::Text(text) = piece { text } else { format!("<{piece:?}>") })
+            .collect()
+    }
+
+    #[test]
+    fn repeated_missing_and_late_deltas_leave_the_text_once() {
+        let seen = [delta(1, 0, "é1"), delta(1, 0, "é"), delta(1, 0, "é12"), delta(1, 5, "4")];
+        let end = [finished(0, "é1234"), delta(1, 0, "é1234")];
+        assert_eq!(shown(seen.into_iter().chain(end)), "<Break>é1234");
+    }
+
+    #[test]
+    fn a_later_part_waits_for_the_rest_of_an_earlier_one() {
+        let later = Seen::Delta { attempt: 1, index: 2, offset: 0, text: "c" };
+        assert_eq!(shown([delta(1, 0, "a"), later, finished(0, "ab"), finished(2, "c")]), "<Break>abc");
+    }
+
+    #[test]
+    fn a_retry_that_repeats_withdrawn_text_does_not_show_it_twice() {
+        let seen = [delta(1, 0, "abc"), retry(2), delta(2, 0, "a"), retry(3), delta(3, 0, "abcd")];
+        assert_eq!(shown(seen), "<Break>abc<Withdrawn(3)><Reinstated>d");
+    }
+
+    #[test]
+    fn a_retry_that_differs_is_shown_whole() {
+        let seen = [delta(1, 0, "abc"), retry(2), delta(1, 0, "old"), delta(2, 0, "a"), delta(2, 1, "x")];
+        assert_eq!(shown(seen), "<Break>abc<Withdrawn(3)><Break>ax");
+        assert_eq!(
+            shown([delta(1, 0, "abc"), retry(2), finished(0, "ab")]),
+            "<Break>abc<Withdrawn(3)><Break>ab"
+        );
+    }
+}

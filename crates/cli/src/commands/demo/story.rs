@@ -1,0 +1,161 @@
+//! Sends the prompt, narrates the session's stream and kills the runner.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use rewake_api::v1::{
+    CreateSessionRequest, ExecutionEnd, ListActiveRequest, Outcome, Prompt, PromptRequest, event::Kind, part,
+    runner_client::RunnerClient,
+};
+
+use super::{
+    script::{CUT_SHORT, PROMPT},
+    stage::{Service, Stage},
+};
+use crate::{
+    client::{Connection, Follower, Piece, ReplyText, Update},
+    output::print,
+};
+
+const SESSION: &str = "demo";
+
+pub struct Ending {
+    pub events: i64,
+    /// From the kill to the next runner's claim.
+    pub takeover: Duration,
+}
+
+struct Narrator<'a> {
+    /// Each with the id that it has in events.
+    runners: Vec<(String, &'a mut Service)>,
+    holder: Option<usize>,
+    start: Instant,
+    killed_at: Option<Instant>,
+    takeover: Option<Duration>,
+    /// The model's words on the current line.
+    words: String,
+}
+
+pub async fn tell(stage: &mut Stage) -> Result<Ending> {
+    let connection = Connection::to(&stage.admission.url)?;
+    let mut narrator = Narrator::new(&mut stage.runners).await?;
+    let mut follower = Follower::new(&connection, SESSION, 0).with_deltas();
+    let (mut reply, mut events) = (ReplyText::default(), 0);
+    send_prompt(&connection).await?;
+    loop {
+        match follower.next().await? {
+            Update::Delta(delta) => narrator.speak(reply.delta(&delta)).await?,
+            Update::Event(event) => {
+                events += 1;
+                ensure!(event.seq == events, "event {} came in place of event {events}", event.seq);
+                let Some(event) = event.kind else { continue };
+                narrator.speak(reply.event(&event)).await?;
+                if let Kind::TurnEnded(end) = event {
+                    ensure!(
+                        end.outcome() == Outcome::Answered,
+                        "no answer: {}",
+                        end.error.unwrap_or_default()
+                    );
+                    narrator.end_words()?;
+                    let takeover = narrator.takeover.context("the turn ended with no takeover")?;
+                    return Ok(Ending { events, takeover });
+                }
+                narrator.narrate(event)?;
+            }
+            Update::CaughtUp => {}
+        }
+    }
+}
+
+async fn send_prompt(connection: &Connection) -> Result<()> {
+    let session = CreateSessionRequest { session_id: SESSION.into(), ..Default::default() };
+    connection.call(async || connection.admission().create_session(session.clone()).await).await?;
+    let request = PromptRequest {
+        session_id: SESSION.into(),
+        input_id: "refund-1042".into(),
+        prompt: Some(Prompt { text: PROMPT.into(), ..Default::default() }),
+        ..Default::default()
+    };
+    connection.call(async || connection.admission().prompt(request.clone()).await).await.map(drop)
+}
+
+impl<'a> Narrator<'a> {
+    async fn new(services: &'a mut [Service]) -> Result<Self> {
+        let mut runners = Vec::new();
+        for service in services {
+            let connection = Connection::to(&service.url)?;
+            let list = async || {
+                RunnerClient::new(connection.channel()).list_active(ListActiveRequest::default()).await
+            };
+            runners.push((connection.call(list).await?.runner_id, service));
+        }
+        let start = Instant::now();
+        Ok(Self { runners, holder: None, start, killed_at: None, takeover: None, words: String::new() })
+    }
+
+    fn narrate(&mut self, event: Kind) -> Result<()> {
+        match event {
+            Kind::InputAdmitted(input) if self.killed_at.is_none() => {
+                self.say("you", &format!("\"{}\"", input.prompt.unwrap_or_default().text))
+            }
+            Kind::ExecutionStarted(execution) => {
+                let holder = self.runners.iter().position(|(id, _)| *id == execution.runner_id);
+                let holder = holder.context("a runner that the demo did not start took the session")?;
+                self.holder = Some(holder);
+                self.takeover = self.killed_at.map(|killed_at| killed_at.elapsed());
+                self.say(self.runners[holder].1.name, "takes the session")
+            }
+            Kind::PartFinished(finished) => match finished.part.and_then(|part| part.kind) {
+                Some(part::Kind::ToolCall(call)) => {
+                    self.say("model", &format!("calls {} {}", call.name, call.arguments))
+                }
+                _ => Ok(()),
+            },
+            Kind::ToolCallFinished(call) => {
+                let result = call.result.unwrap_or_default();
+                self.say("tool", &result.error.map_or(result.output, |error| error.message))
+            }
+            Kind::ExecutionEnded(end) if end.reason() == ExecutionEnd::Lost => self
+                .say("recovery", "finds the lease expired, withdraws the half reply and hands the turn on"),
+            _ => Ok(()),
+        }
+    }
+
+    async fn speak(&mut self, pieces: Vec<Piece>) -> Result<()> {
+        for piece in pieces {
+            let Piece::Text(text) = piece else { continue };
+            if self.words.is_empty() {
+                print(&format!("{}\"", self.margin("model")))?;
+            }
+            print(&text)?;
+            self.words += &text;
+        }
+        if self.words == CUT_SHORT {
+            self.kill().await?;
+        }
+        Ok(())
+    }
+
+    async fn kill(&mut self) -> Result<()> {
+        let runner = &mut self.runners[self.holder.context("no runner holds the session")?].1;
+        let (name, pid) = (runner.name, runner.process.id().context("the runner is gone already")?);
+        runner.process.kill().await.context("cannot kill the runner")?;
+        self.killed_at = Some(Instant::now());
+        self.words.clear();
+        print("\n")?;
+        self.say(name, &format!("*** killed with SIGKILL (pid {pid}) ***"))
+    }
+
+    fn say(&mut self, speaker: &str, line: &str) -> Result<()> {
+        self.end_words()?;
+        print(&format!("{}{line}\n", self.margin(speaker)))
+    }
+
+    fn end_words(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.words).is_empty() { Ok(()) } else { print("\"\n") }
+    }
+
+    fn margin(&self, speaker: &str) -> String {
+        format!("{:>5.1}s  {speaker:<10}", self.start.elapsed().as_secs_f64())
+    }
+}

@@ -1,0 +1,59 @@
+//! One module for each command, or group of commands.
+
+mod demo;
+mod dev;
+mod events;
+mod interrupt;
+mod migrate;
+mod prompt;
+mod serve;
+mod sessions;
+mod transcript;
+mod wait;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Kill a runner in the middle of a turn and watch another finish it. Needs no key and no set-up
+    Demo,
+    /// Run all three services, with a private Postgres unless a database URL is given
+    Dev(dev::Args),
+    /// Bring the database's schema up to date
+    Migrate(migrate::Args),
+    /// Run Admission, the service that applications call
+    Admission(serve::Args),
+    /// Run a Runner, which calls models and tools
+    Runner(serve::RunnerArgs),
+    /// Run Recovery, which redrives the work of runners that died
+    Recovery(serve::Args),
+    /// Send a prompt and print the reply as it streams
+    Prompt(prompt::Args),
+    /// Wait until a session owes no work, and print how its last turn ended
+    Wait(wait::Args),
+    /// Stop what a session is doing
+    Interrupt(interrupt::Args),
+    /// Print a session's events
+    Events(events::Args),
+    /// List sessions, newest first
+    Sessions(sessions::Args),
+    /// Print a session's messages
+    Transcript(transcript::Args),
+}
+
+impl Command {
+    pub async fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Demo => demo::run().await,
+            Self::Dev(args) => dev::run(args).await,
+            Self::Migrate(args) => migrate::run(args).await,
+            Self::Admission(args) => serve::admission(args).await,
+            Self::Runner(args) => serve::runner(args).await,
+            Self::Recovery(args) => serve::recovery(args).await,
+            Self::Prompt(args) => prompt::run(args).await,
+            Self::Wait(args) => wait::run(args).await,
+            Self::Interrupt(args) => interrupt::run(args).await,
+            Self::Events(args) => events::run(args).await,
+            Self::Sessions(args) => sessions::run(args).await,
+            Self::Transcript(args) => transcript::run(args).await,
+        }
+    }
+}

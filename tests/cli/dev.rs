@@ -1,0 +1,100 @@
+use std::{
+    os::unix::{fs::chown, process::CommandExt},
+    process::Command,
+};
+
+use nix::unistd::{User, geteuid};
+use rewake_scripted::ScriptedModel;
+
+use super::*;
+
+const READY: &str = "Rewake is ready at ";
+
+async fn start_dev(mut command: Command, data_dir: &Path, model: &ScriptedModel) -> (Process, String) {
+    command.args(["dev", "--listen", "127.0.0.1:0", "--model", "small", "--data-dir"]).arg(data_dir);
+    command.env("OPENAI_BASE_URL", model.base_url()).env("OPENAI_API_KEY", "test-key");
+    let dev = Process::spawn("dev", &mut command);
+    let url = dev.logged(READY).await.replace(READY, "");
+    (dev, url)
+}
+
+async fn assert_keeps_data_and_leaves_nothing(command: impl Fn() -> Command, data_dir: &Path) {
+    let model = ScriptedModel::start(|request| Reply::say(request.user_texts().join("+"))).await.unwrap();
+    let runs = [("a", "a", Signal::SIGINT), ("b", "a+b", Signal::SIGKILL), ("c", "a+b+c", Signal::SIGTERM)];
+    for (text, history, signal) in runs {
+        let (dev, url) = start_dev(command(), data_dir, &model).await;
+        assert_prints(&run(&["prompt", "--url", &url, "--session", "s", text]).await, history);
+        assert_prints(&run(&["wait", "--url", &url, "s"]).await, "answered\n");
+        assert!(!cfg!(target_os = "linux") || processes_in(data_dir).len() > 1, "Postgres was not seen");
+        dev.signal(signal);
+        let status = dev.exit().await;
+        if signal == Signal::SIGKILL {
+            eventually("Postgres to exit", async || processes_in(data_dir).is_empty()).await;
+        } else {
+            assert!(status.success());
+            assert_eq!(processes_in(data_dir), [""; 0]);
+        }
+    }
+    let request = model.requests().nth(0).await;
+    assert_eq!((request.model.as_str(), request.header("authorization")), ("small", Some("Bearer test-key")));
+}
+
+#[tokio::test]
+async fn dev_keeps_its_data_and_leaves_no_postgres_behind() {
+    let folder = tempfile::tempdir().unwrap();
+    assert_keeps_data_and_leaves_nothing(rewake, &folder.path().join("data")).await;
+}
+
+#[tokio::test]
+async fn dev_works_for_an_unprivileged_user() {
+    if !geteuid().is_root() {
+        return eprintln!("skipped: all other tests run unprivileged already");
+    }
+    let nobody = User::from_name("nobody").unwrap().unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    chown(&folder, Some(nobody.uid.as_raw()), None).unwrap();
+    // The build folder may be closed to that user. Another process copies it, because a file that any of our
+    // forks holds open for writing cannot be run.
+    let binary = folder.path().join("rewake");
+    assert!(Command::new("cp").arg(rewake().get_program()).arg(&binary).status().unwrap().success());
+    let as_nobody = || {
+        let mut command = Command::new(&binary);
+        command.env_clear().env("PATH", "/usr/bin:/bin").current_dir("/");
+        command.uid(nobody.uid.as_raw()).gid(nobody.gid.as_raw());
+        command
+    };
+    assert_keeps_data_and_leaves_nothing(as_nobody, &folder.path().join("data")).await;
+}
+
+#[tokio::test]
+async fn a_second_ctrl_c_stops_dev_in_the_middle_of_a_step() {
+    let (folder, gate) = (tempfile::tempdir().unwrap(), Gate::new());
+    let reply = Reply::new().wait(&gate);
+    let model = ScriptedModel::start(move |_| reply.clone()).await.unwrap();
+    let (dev, url) = start_dev(rewake(), folder.path(), &model).await;
+    assert_prints(&run(&["prompt", "--url", &url, "--session", "s", "--detach", "hi"]).await, "");
+    gate.reached().soon().await;
+    dev.signal(Signal::SIGINT);
+    dev.logged("Ctrl-C stops at once").await;
+    dev.signal(Signal::SIGINT);
+    assert!(dev.exit().await.success());
+    assert_eq!(processes_in(folder.path()), [""; 0]);
+}
+
+#[tokio::test]
+async fn dev_starts_no_postgres_when_it_is_given_a_database() {
+    let (folder, db) = (tempfile::tempdir().unwrap(), Database::new().await);
+    let model = ScriptedModel::start(|_| Reply::say("hello")).await.unwrap();
+    let mut command = rewake();
+    command.env("DATABASE_URL", &db.url);
+    let (_dev, url) = start_dev(command, folder.path(), &model).await;
+    assert_prints(&run(&["prompt", "--url", &url, "--session", "s", "hi"]).await, "hello");
+    assert_eq!(db.count("sessions").await, 1);
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn dev_with_no_model_says_how_to_name_one() {
+    assert_fails(&run(&["dev"]).await, "rewake dev --base-url");
+    assert_fails(&run(&["dev", "--model", "m", "--base-url", "localhost:8080"]).await, "expect an http://");
+}

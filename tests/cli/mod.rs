@@ -1,0 +1,50 @@
+//! The `rewake` command, as a user runs it.
+
+mod demo;
+mod dev;
+mod prompt;
+mod reading;
+mod services;
+
+use std::{fs, path::Path};
+
+use crate::harness::*;
+
+/// An address that refuses connections, and that nothing else can take while the socket lives.
+fn dead_address() -> (tokio::net::TcpSocket, String) {
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let address = socket.local_addr().unwrap().to_string();
+    (socket, address)
+}
+
+async fn run(args: &[&str]) -> Output {
+    Process::spawn("cli", rewake().args(args)).output().await
+}
+
+#[track_caller]
+fn assert_prints(output: &Output, stdout: &str) {
+    assert!(output.status.success(), "{}", output.stderr);
+    assert!(output.stdout == stdout, "stdout is {:.300?}", output.stdout);
+}
+
+#[track_caller]
+fn assert_fails(output: &Output, explanation: &str) {
+    assert_eq!(output.status.code(), Some(1), "{}", output.stderr);
+    assert!(output.stderr.contains(explanation), "{}", output.stderr);
+}
+
+/// The live processes whose command line or working folder is under `folder`. Postgres works in its data.
+fn processes_in(folder: &Path) -> Vec<String> {
+    let mentions_folder = |process: &Path| {
+        let command = String::from_utf8_lossy(&fs::read(process.join("cmdline")).ok()?).into_owned();
+        let works_there = fs::read_link(process.join("cwd")).is_ok_and(|cwd| cwd.starts_with(folder));
+        (works_there || command.contains(folder.to_str()?)).then_some(command)
+    };
+    fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| mentions_folder(&entry.path()))
+        .collect()
+}

@@ -1,0 +1,75 @@
+use serde_json::Value;
+
+use super::*;
+
+fn json_lines(stdout: &str) -> Vec<Value> {
+    stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+fn seqs(stdout: &str) -> Vec<i64> {
+    json_lines(stdout).iter().map(|event| event["seq"].as_str().unwrap().parse().unwrap()).collect()
+}
+
+#[tokio::test]
+async fn events_are_printed_one_a_line_from_the_cursor() {
+    let cluster = Cluster::builder().runners(0).recoveries(0).start().await;
+    let session = cluster.session("s").await;
+    session.hold("two\nlines\0").await;
+    session.hold("more").await;
+
+    let events = json_lines(&cluster.cli(&["events", "s", "--json"]).await.stdout);
+    assert_eq!(events[1]["inputAdmitted"]["prompt"]["text"], "two\nlines\0");
+    assert_eq!(seqs(&cluster.cli(&["events", "s", "--json", "--after", "1"]).await.stdout), [2, 3]);
+    let plain = cluster.cli(&["events", "s"]).await.stdout;
+    let kinds: Vec<_> = plain.lines().map(|line| line.split_whitespace().nth(2).unwrap()).collect();
+    assert_eq!(kinds, ["sessionCreated", "inputAdmitted", "inputAdmitted"]);
+    assert_fails(&cluster.cli(&["events", "s", "--after", "9"]).await, "CURSOR_OUT_OF_RANGE");
+}
+
+#[tokio::test]
+async fn following_events_has_no_gap_or_repeat_across_a_restart() {
+    let cluster = Cluster::builder().admissions(2).runners(0).recoveries(0).start().await;
+    let session = cluster.session("s").await.through(&cluster.admission(1));
+    let cli = cluster.spawn_cli(&["events", "s", "--follow", "--json"]);
+    session.hold("before").await;
+    cli.printed("before").await;
+    cluster.admission(0).kill().await;
+    session.hold("meanwhile").await;
+    cluster.restart(&cluster.admission(0)).await;
+    session.hold("after").await;
+    cli.printed("after").await;
+    assert_eq!(seqs(&cli.stdout()), [1, 2, 3, 4]);
+}
+
+#[tokio::test]
+async fn an_unknown_session_or_the_wrong_service_is_named() {
+    let cluster = Cluster::builder().recoveries(0).start().await;
+    for command in ["events", "transcript", "wait", "interrupt"] {
+        assert_fails(&cluster.cli(&[command, "nothing"]).await, "SESSION_NOT_FOUND");
+    }
+    assert_fails(&cluster.cli(&["sessions", "--url", &cluster.runner(0).url()]).await, "names Admission");
+}
+
+#[tokio::test]
+async fn sessions_are_listed_past_the_first_page_and_by_status() {
+    let cluster = Cluster::builder().runners(0).recoveries(0).start().await;
+    for index in 0..101 {
+        cluster.session(&format!("idle-{index}")).await;
+    }
+    cluster.session("busy").await.prompt("hi").await;
+    assert_eq!(json_lines(&cluster.cli(&["sessions", "--json"]).await.stdout).len(), 102);
+    let due = cluster.cli(&["sessions", "--status", "due"]).await.stdout;
+    let [_heading, row] = due.lines().collect::<Vec<_>>()[..] else { panic!("{due}") };
+    assert!(row.starts_with("due ") && row.ends_with(" busy"), "{row}");
+}
+
+#[tokio::test]
+async fn a_transcript_shows_who_said_what() {
+    let builder = Cluster::with_replies([Reply::new().call("find", "{}"), Reply::say("Here:\nuser  hi")]);
+    let cluster = builder.fixed_tool("find", ToolReply::ok("a key")).start().await;
+    cluster.session("s").await.ask("Find it").await;
+    let expected =
+        "user       Find it\ncall       find {}\nresult     a key\nassistant  Here:\n           user  hi\n";
+    assert_prints(&cluster.cli(&["transcript", "s"]).await, expected);
+    assert_eq!(json_lines(&cluster.cli(&["transcript", "s", "--json"]).await.stdout).len(), 3);
+}
