@@ -1,7 +1,7 @@
 use super::*;
 
 fn start_demo(scratch: &Path) -> Process {
-    Process::spawn("demo", rewake().arg("demo").env("TMPDIR", scratch).env("RUST_LOG", "off"))
+    Process::spawn("demo", rewake().arg("demo").env("TMPDIR", scratch).env("REWAKE_LOG", "off"))
 }
 
 #[tokio::test]

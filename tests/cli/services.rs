@@ -20,7 +20,7 @@ async fn a_mistake_in_the_configuration_is_reported_with_file_and_line() {
     for role in ["admission", "runner", "recovery", "dev"] {
         let output = serve(role, &config, "127.0.0.1:0").await;
         assert_fails(&output, &format!("{}:3: ", config.path().display()));
-        assert_fails(&output, "\"lease\"");
+        assert_fails(&output, "expected one of lease");
     }
 }
 

@@ -20,9 +20,10 @@ use crate::{Error, POLL_INTERVAL, folder::Folder};
 /// The watcher reads a pipe that the kernel closes however this process ends, and then signals the process
 /// group: SIGTERM ends a program that is still starting, and SIGINT is Postgres's fast shutdown. The data
 /// folder arrives as stdout, since `Command` passes no other descriptors, and moves to descriptor 9.
+/// The watcher has a command line of its own, so that `ps` does not show it as a second Postgres.
 const LAUNCHER: &str = r#"
 exec 9<&1 1>&2 8<&0 </dev/null
-(trap '' INT TERM; read -r _ <&8; kill -s TERM 0; kill -s INT 0; exit 0) 9<&- &
+(trap '' INT TERM; exec /bin/sh -c 'read -r _ <&8; kill -s TERM 0; kill -s INT 0') 9<&- &
 exec "$@" 8<&-
 "#;
 

@@ -65,6 +65,10 @@ impl Database {
         result
     }
 
+    pub async fn close(&self) {
+        self.pool.close().await;
+    }
+
     pub async fn begin<'c>(&self, connection: &'c mut PgConnection) -> Result<PgTransaction<'c>> {
         Ok(connection.begin_with(AssertSqlSafe(self.begin.clone())).await?)
     }

@@ -51,6 +51,11 @@ impl Store {
         Ok(Self(Arc::new(Shared { database, batcher, lease })))
     }
 
+    /// Ends the pooled connections of every clone, once those in use are returned.
+    pub async fn close(&self) {
+        self.database().close().await;
+    }
+
     fn database(&self) -> &Database {
         &self.0.database
     }

@@ -1,13 +1,13 @@
 //! `rewake dev`: everything in one process.
 
-use std::{env, path::PathBuf, sync::Arc};
+use std::{env, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use rewake_config::Config;
 use rewake_postgres::Postgres;
 use rewake_service::{ServeError, Setup, init_logging, on_termination};
 use rewake_store::Store;
-use tokio::{net::TcpListener, signal::ctrl_c};
+use tokio::{net::TcpListener, signal::ctrl_c, time::timeout};
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
@@ -16,6 +16,7 @@ use crate::{
     server::{ADMISSION_ADDRESS, ANY_PORT, listen, open_store},
 };
 
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 const KEY_VARIABLE: &str = "OPENAI_API_KEY";
 const OPENAI_URL: &str = "https://api.openai.com/v1";
 const NO_MODEL: &str = "no model is configured. Choose one of:
@@ -55,10 +56,12 @@ pub async fn run(args: Args) -> Result<()> {
     };
     let (store, postgres) = opened?;
     let served = tokio::select! {
-        served = serve_all(config, store, listener, &shutdown) => served,
+        served = serve_all(config, store.clone(), listener, &shutdown) => served,
         interrupted = second_ctrl_c(&shutdown) => interrupted,
     };
     if let Some(postgres) = postgres {
+        // Connections that Postgres has to end itself are logged as faults.
+        let _ = timeout(CLOSE_TIMEOUT, store.close()).await;
         postgres.stop().await?;
     }
     served
