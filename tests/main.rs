@@ -1,6 +1,8 @@
 //! Black-box tests over real processes and real Postgres.
 
 mod cli;
+mod execution;
 mod grpcurl;
 mod harness;
 mod real_model;
+mod recovery;

@@ -1,0 +1,11 @@
+//! How runners take sessions through steps, tool calls and interrupts.
+
+mod content;
+mod exclusivity;
+mod handoff;
+mod history;
+mod interrupts;
+mod leases;
+mod promotion;
+mod tool_calls;
+mod tool_errors;
