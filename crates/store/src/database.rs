@@ -44,7 +44,9 @@ impl Database {
 
     /// One more connection, which the load on this pool cannot starve.
     pub fn dedicated(&self, time_limit: Duration) -> Self {
-        let pool = pool(PgConnectOptions::clone(&self.pool.connect_options()), 1, time_limit);
+        // Connecting takes longer than a query, and a short lease must not make it impossible.
+        let connect_limit = time_limit.max(ACQUIRE_TIMEOUT);
+        let pool = pool(PgConnectOptions::clone(&self.pool.connect_options()), 1, connect_limit);
         Self { pool, operation_timeout: time_limit, begin: self.begin.clone() }
     }
 
