@@ -86,7 +86,7 @@ async fn the_fence_alone_stops_an_owner_that_believes_in_its_lease() {
 async fn a_runner_that_cannot_renew_starts_nothing_until_it_can() {
     let gate = Gate::new();
     let cluster = Cluster::with_replies([Reply::new().call("effect", "{}").wait(&gate), Reply::say("done")]);
-    let cluster = cluster.fixed_tool("effect", ToolReply::ok("ok")).config(r#"recovery.lease = "1s""#);
+    let cluster = cluster.fixed_tool("effect", ToolReply::ok("ok")).config(r#"recovery.lease = "2s""#);
     let cluster = cluster.recoveries(0).start().await;
     let session = cluster.session("s").await;
     let input = session.prompt("go").await;
