@@ -16,7 +16,7 @@ mod wait;
 use std::sync::Arc;
 
 use futures::StreamExt;
-use rewake_api::v1::{self, admission_server::AdmissionServer};
+use rewake_api::v1::{self, admission_server::AdmissionServer, event::Kind};
 use rewake_config::Config;
 use rewake_service::{Runners, ServeError, Server, Setup, Wake};
 use rewake_session::Change;
@@ -77,10 +77,14 @@ impl Admission {
             return Ok(value);
         }
         let Snapshot { key, state } = &*session;
+        // A held input asks for no work, whatever else the session owes.
+        let only_holds =
+            matches!(&events[..], [v1::Event { kind: Some(Kind::InputAdmitted(input)), .. }] if !input.armed);
         if let Some(feed) = self.feeds.get(key) {
             feed.publish(state.seq, events, &[]);
         }
         match &state.last_runner {
+            _ if only_holds => {}
             Some(holder) if state.is_cancelled() => self.runners.interrupt(key, holder).await,
             preferred if state.is_due() || state.execution.is_some() => {
                 // The session is marked as due in the database, so a wake that finds the queue full can go.
