@@ -1,8 +1,10 @@
 //! Black-box tests over real processes and real Postgres.
 
+mod admission;
 mod cli;
 mod execution;
 mod grpcurl;
 mod harness;
 mod real_model;
 mod recovery;
+mod subscriptions;

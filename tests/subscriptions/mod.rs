@@ -1,0 +1,4 @@
+//! What a subscriber receives.
+
+mod deltas;
+mod events;
