@@ -87,7 +87,10 @@ impl Store {
         let admitted = match event.kind {
             Some(Kind::InputAdmitted(admitted)) if admitted.input_id == row.id => admitted,
             _ => {
-                return Err(Error::Damaged(format!("event {} of {key} is not input {:?}", event.seq, row.id)));
+                return Err(Error::Damaged(format!(
+                    "event {} of {key} is not input {:?}",
+                    event.seq, row.id
+                )));
             }
         };
         Ok(v1::Input {
