@@ -1,0 +1,48 @@
+//! What a benchmark's users do.
+
+use anyhow::{Result, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use rewake_api::v1::{self, Outcome, admission_client::AdmissionClient};
+use tonic::transport::Channel;
+
+use crate::stack::Service;
+
+/// How many users act at the same time.
+pub const USERS: usize = 64;
+
+#[derive(Clone)]
+pub struct Client(AdmissionClient<Channel>);
+
+impl Client {
+    pub async fn connect(admission: &Service) -> Result<Self> {
+        Ok(Self(AdmissionClient::new(admission.channel().await?)))
+    }
+
+    /// Returns the new session's id.
+    pub async fn create(&mut self, agent: &str) -> Result<String> {
+        let request = v1::CreateSessionRequest { agent: agent.into(), ..Default::default() };
+        Ok(self.0.create_session(request).await?.into_inner().id)
+    }
+
+    pub async fn prompt(&mut self, session: &str) -> Result<()> {
+        let prompt = Some(v1::Prompt { text: "Please do the two things.".into(), ..Default::default() });
+        self.0.prompt(v1::PromptRequest { session_id: session.into(), prompt, ..Default::default() }).await?;
+        Ok(())
+    }
+
+    pub async fn await_answer(&mut self, session: &str) -> Result<()> {
+        let end = self.0.wait(v1::WaitRequest { session_id: session.into(), ..Default::default() }).await?;
+        ensure!(end.get_ref().outcome() == Outcome::Answered, "the turn was not answered: {end:?}");
+        Ok(())
+    }
+
+    /// Creates and prompts this many sessions.
+    pub async fn start_many(&self, agent: &str, sessions: usize) -> Result<()> {
+        let starts = stream::repeat(self.clone()).take(sessions).map(Ok);
+        let starting = starts.try_for_each_concurrent(USERS, async |mut client| {
+            let session = client.create(agent).await?;
+            client.prompt(&session).await
+        });
+        starting.await
+    }
+}

@@ -1,0 +1,101 @@
+//! A scripted model and a tool that cost next to nothing. Each way of replying has its own base URL.
+
+use std::{
+    convert::Infallible,
+    net::{Ipv4Addr, SocketAddr},
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
+
+use anyhow::Result;
+use axum::{
+    Router,
+    body::Body,
+    extract::{DefaultBodyLimit, State},
+    response::{IntoResponse, Response},
+    routing::post,
+    serve::ListenerExt,
+};
+use bytes::Bytes;
+use futures::{Stream, StreamExt, stream};
+use serde_json::{Value, json};
+use tokio::net::TcpSocket;
+
+/// The text of each of a reply's deltas.
+pub const WORD: &str = "word ";
+pub const DELTAS_PER_REPLY: usize = 20;
+pub const CALLS_PER_TURN: usize = 2;
+
+static TEXT: LazyLock<Bytes> = LazyLock::new(|| frame(json!({ "content": WORD }), None));
+static STOP: LazyLock<Bytes> = LazyLock::new(|| frame(json!({}), Some("stop")));
+static CALLS: LazyLock<Vec<Bytes>> = LazyLock::new(|| {
+    let function = json!({ "name": "effect", "arguments": "{}" });
+    let call = |n| json!({ "index": 0, "id": format!("call_{n}"), "type": "function", "function": function });
+    (0..CALLS_PER_TURN).map(|n| frame(json!({ "tool_calls": [call(n)] }), Some("tool_calls"))).collect()
+});
+const DONE: Bytes = Bytes::from_static(b"data: [DONE]\n\n");
+
+#[derive(Default)]
+pub struct Counts {
+    requests: AtomicUsize,
+    calls: AtomicUsize,
+}
+
+pub struct Model {
+    pub address: SocketAddr,
+    counts: Arc<Counts>,
+}
+
+impl Model {
+    pub fn start() -> Result<Self> {
+        let socket = TcpSocket::new_v4()?;
+        socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
+        let listener = socket.listen(4096)?;
+        let (address, counts) = (listener.local_addr()?, Arc::<Counts>::default());
+        let router = Router::new()
+            .route("/standard/chat/completions", post(standard))
+            .route("/stalled/chat/completions", post(stalled))
+            .route("/effect", post(effect))
+            .layer(DefaultBodyLimit::disable())
+            .with_state(counts.clone());
+        let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+        tokio::spawn(axum::serve(listener, router).into_future());
+        Ok(Self { address, counts })
+    }
+
+    pub fn requests(&self) -> usize {
+        self.counts.requests.load(Relaxed)
+    }
+}
+
+fn frame(delta: Value, finish_reason: Option<&str>) -> Bytes {
+    let choice = json!({ "index": 0, "delta": delta, "finish_reason": finish_reason });
+    let chunk = json!({ "id": "c", "object": "chat.completion.chunk", "created": 0, "model": "m", "choices": [choice] });
+    format!("data: {chunk}\n\n").into()
+}
+
+fn events(frames: impl Stream<Item = Bytes> + Send + 'static) -> Response {
+    ([("content-type", "text/event-stream")], Body::from_stream(frames.map(Ok::<_, Infallible>)))
+        .into_response()
+}
+
+/// The standard turn: three replies, the first two of which end in a call.
+async fn standard(State(counts): State<Arc<Counts>>, request: String) -> Response {
+    counts.requests.fetch_add(1, Relaxed);
+    let this_turn = &request[request.rfind(r#""user""#).unwrap_or_default()..];
+    let ending = CALLS.get(this_turn.matches("tool_call_id").count()).unwrap_or(&STOP).clone();
+    events(stream::iter(std::iter::repeat_n(TEXT.clone(), DELTAS_PER_REPLY).chain([ending, DONE])))
+}
+
+/// One delta, then silence.
+async fn stalled(State(counts): State<Arc<Counts>>, _: Bytes) -> Response {
+    counts.requests.fetch_add(1, Relaxed);
+    events(stream::iter([TEXT.clone()]).chain(stream::pending()))
+}
+
+async fn effect(State(counts): State<Arc<Counts>>, _: Bytes) -> &'static str {
+    counts.calls.fetch_add(1, Relaxed);
+    "ok"
+}
