@@ -50,7 +50,10 @@ impl LeaseKeeper {
     /// Extends each lease whose fence stands, even one that has expired. A fence that is missing from the
     /// result is lost for good.
     pub async fn renew(&self, fences: &[Fence]) -> Result<Vec<Renewal>> {
-        self.expire_in(fences, self.lease).await
+        crash_point!(Before, "Renew");
+        let renewals = self.expire_in(fences, self.lease).await?;
+        crash_point!(After, "Renew" if !renewals.is_empty());
+        Ok(renewals)
     }
 
     /// Lets these leases expire now, so that recovery need not wait for them.
@@ -134,7 +137,9 @@ impl Store {
             cutoff.0,
             limit as i64,
         );
+        crash_point!(Before, "TakeExpired");
         let rows = self.database().run(async |db| Ok(rows.fetch_all(db).await?)).await?;
+        crash_point!(After, "TakeExpired" if !rows.is_empty());
         let claims = rows.into_iter().map(|row| ExpiredClaim {
             key: SessionKey::new(row.tenant, row.session_id),
             execution: ExecutionId::new(row.id),

@@ -2,9 +2,25 @@
 //!
 //! [`Store::commit`] is the one way to change a session. The rest reads, or handles leases and wakes.
 
+/// Marks a crash point of `faults`: a commit's events, or a named write. A release build keeps nothing of it.
+macro_rules! crash_point {
+    ($side:ident, $write:literal $(if $wrote:expr)?) => {
+        #[cfg(debug_assertions)]
+        if true $(&& $wrote)? {
+            $crate::faults::at_write($crate::faults::Side::$side, $write);
+        }
+    };
+    ($side:ident, $events:expr) => {
+        #[cfg(debug_assertions)]
+        $crate::faults::at_commit($crate::faults::Side::$side, $events);
+    };
+}
+
 mod commit;
 mod database;
 mod error;
+#[cfg(debug_assertions)]
+pub mod faults;
 mod inputs;
 mod leases;
 mod log;
@@ -45,6 +61,8 @@ struct Shared {
 impl Store {
     /// Connects once, so that a wrong URL is reported at start.
     pub async fn connect(url: &str, config: &Config) -> Result<Self> {
+        #[cfg(debug_assertions)]
+        faults::check()?;
         let lease = config.recovery.lease;
         let database = Database::connect(url, config.database.max_connections, lease).await?;
         let batcher = Batcher::start(database.clone(), lease);

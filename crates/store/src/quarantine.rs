@@ -90,7 +90,10 @@ impl Store {
             transaction.commit().await?;
             Ok(true)
         };
-        self.database().run(quarantine).await
+        crash_point!(Before, "Quarantined");
+        let marked = self.database().run(quarantine).await?;
+        crash_point!(After, "Quarantined" if marked);
+        Ok(marked)
     }
 
     /// By tenant and id.

@@ -109,7 +109,10 @@ impl Store {
                 None => get(db, key).await,
             }
         };
-        self.database().run(insert).await
+        crash_point!(Before, "SessionCreated");
+        let session = self.database().run(insert).await?;
+        crash_point!(After, "SessionCreated");
+        Ok(session)
     }
 
     pub async fn get_session(&self, key: &SessionKey) -> Result<v1::Session> {

@@ -61,7 +61,9 @@ impl Store {
             FIRST_BACKOFF.as_secs_f64(),
             MAX_BACKOFF.as_secs_f64(),
         );
+        crash_point!(Before, "TakeWakes");
         let rows = self.database().run(async |db| Ok(rows.fetch_all(db).await?)).await?;
+        crash_point!(After, "TakeWakes" if !rows.is_empty());
         Ok(rows.into_iter().map(|row| SessionKey::new(row.tenant, row.session_id)).collect())
     }
 
@@ -76,7 +78,9 @@ impl Store {
             limit as i64,
             PULL_RESERVATION.as_secs_f64(),
         );
+        crash_point!(Before, "PullDue");
         let rows = self.database().run(async |db| Ok(rows.fetch_all(db).await?)).await?;
+        crash_point!(After, "PullDue" if !rows.is_empty());
         Ok(rows.into_iter().map(|row| SessionKey::new(row.tenant, row.session_id)).collect())
     }
 }

@@ -67,11 +67,13 @@ impl<T> Proposal<T> {
         let mut change = Change::new(state, stamp());
         let value = decide(&mut change)?;
         let decision = change.finish();
+        crash_point!(Before, &decision.events);
         let rows = (!decision.events.is_empty()).then(|| Arc::new(Rows::new(key, state, &decision, writer)));
         Ok(Self { value, decision, rows })
     }
 
     fn accept(self, session: &mut Snapshot, fence: Option<Fence>) -> Committed<T> {
+        crash_point!(After, &self.decision.events);
         session.state = self.decision.state;
         let claimed = fence.filter(|_| self.rows.is_some_and(|rows| rows.takes_claim()));
         Committed { value: self.value, events: self.decision.events, claimed }
