@@ -2,6 +2,8 @@
 
 mod admission;
 mod cli;
+#[cfg(debug_assertions)]
+mod crash_points;
 mod execution;
 mod grpcurl;
 mod harness;

@@ -1,0 +1,149 @@
+//! A process dies just before and just after each kind of write, and the session still ends as promised.
+
+mod rules;
+mod scenes;
+mod table;
+
+use std::{
+    collections::HashSet,
+    os::unix::process::ExitStatusExt,
+    sync::{
+        Mutex,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
+
+use futures::future::join_all;
+use rewake_store::faults::{WRITES, event_kinds};
+use scenes::Trial;
+use table::{Ending, ROWS};
+
+use crate::harness::*;
+
+/// Clusters that work through the table side by side.
+const LANES: usize = 4;
+const FAULTS: &str = "REWAKE_FAULTS";
+const OUTCOMES: [InputState; 3] = [InputState::Answered, InputState::Interrupted, InputState::Failed];
+
+/// The model calls the tool unless its history has a call, and then says "done". A prompt's first word can make
+/// the first request fail or hang, or the tool hang.
+async fn start_cluster() -> Cluster {
+    let seen = Mutex::new(HashSet::new());
+    let model = Cluster::with_model(move |request| {
+        let prompt = request.user_texts()[0];
+        let is_first = seen.lock().unwrap().insert(prompt.to_owned());
+        match prompt.split(' ').next() {
+            Some("fail") if is_first => Reply::error(503, "overloaded"),
+            Some("hang") if is_first => Reply::say("lost").wait(&Gate::new()),
+            _ if request.tool_results().is_empty() => Reply::new().call("effect", json!({ "for": prompt })),
+            _ => Reply::say("done"),
+        }
+    });
+    let builder = model.tool("effect", |call| match call.arguments()["for"].as_str() {
+        Some(prompt) if prompt.starts_with("stick") => ToolReply::ok("lost").wait(&Gate::new()),
+        _ => ToolReply::ok("effected"),
+    });
+    builder.manual_recovery().config(r#"runner.poll_interval = "50ms""#).runners(0).start().await
+}
+
+#[tokio::test]
+async fn a_death_at_any_write_ends_as_promised() {
+    let mut cases = Vec::new();
+    for row in ROWS {
+        for point in row.points {
+            cases.push((row, format!("before:{point}=kill"), row.before));
+            cases.push((row, format!("after:{point}=kill"), row.after));
+        }
+    }
+    let next = AtomicUsize::new(0);
+    join_all((0..LANES).map(async |_| {
+        let cluster = start_cluster().await;
+        loop {
+            let index = next.fetch_add(1, Ordering::Relaxed);
+            let Some((row, rule, expected)) = cases.get(index) else { return };
+            let trial = Trial::new(&cluster, index, row.scene, rule);
+            eprintln!("[case] {trial}");
+            trial.play().await;
+            trial.check_death().await;
+            trial.heal().await;
+            assert_eq!(trial.ending().await, *expected, "{trial}");
+            trial.check_nothing_is_left().await;
+        }
+    }))
+    .await;
+}
+
+#[test]
+fn every_kind_of_event_and_every_write_has_a_row() {
+    let points = ROWS.iter().flat_map(|row| row.points);
+    let covered: HashSet<&str> = points.filter_map(|point| point.split('@').next()).collect();
+    let mut missing = event_kinds();
+    assert!(missing.contains(&"ToolCallStarted".to_owned()), "{missing:?}");
+    missing.extend(WRITES.iter().map(ToString::to_string));
+    missing.retain(|name| !covered.contains(name.as_str()));
+    assert!(missing.is_empty(), "add rows to tests/crash_points/table.rs for {missing:?}");
+}
+
+impl Trial<'_> {
+    /// The victim died at its point, and the log holds the point's event only if it died after the commit.
+    async fn check_death(&self) {
+        let (victim, earlier) = self.victim.get().expect("every scene starts a victim");
+        let fired = victim.try_logged(&format!("crash point fired: {}", self.rule)).await;
+        assert!(fired.is_some(), "{self}: the point never fired");
+        assert_eq!(victim.exit().await.signal(), Some(Signal::SIGKILL as i32), "{self}");
+        let (name, nth) = self.point();
+        if !WRITES.contains(&name) {
+            let expected = nth - usize::from(self.rule.starts_with("before:"));
+            assert_eq!(self.events_of_point().await - earlier, expected, "{self}: events at its death");
+        }
+    }
+
+    /// Healthy processes take over. The client does not retry, so all that follows is the cluster's own doing.
+    async fn heal(&self) {
+        self.forget_runners().await;
+        let session = self.cluster.session(&self.session.id).await;
+        self.cluster.db.expire_leases().await;
+        assert_eq!(self.cluster.recover().await.failed, 0, "{self}");
+        if session.status().await == SessionStatus::Due {
+            let runner = self.spawn("runner", "");
+            session.wait().await;
+            runner.kill().await;
+            assert!(!runner.log().contains("panicked at"), "{self}");
+            self.forget_runners().await;
+        }
+    }
+
+    async fn ending(&self) -> Ending {
+        let (inputs, events) = (self.session.inputs().await, self.session.events().await);
+        let input = inputs.iter().find(|input| input.id == self.input_id()).map(v1::Input::state);
+        let turns = events_of!(events, TurnEnded);
+        let outcomes = turns.iter().flat_map(|turn| &turn.input_ids).filter(|id| **id == self.input_id());
+        let has_outcome = input.is_some_and(|state| OUTCOMES.contains(&state));
+        assert_eq!(outcomes.count(), usize::from(has_outcome), "{self}: outcomes");
+
+        let texts = self.session.texts().await;
+        let count = |wanted: &str| texts.iter().filter(|text| *text == wanted).count();
+        let was_promoted = has_outcome || input == Some(InputState::Promoted);
+        assert_eq!(count(&self.prompt()), usize::from(was_promoted), "{self}: {texts:?}");
+        assert_eq!(count("done"), usize::from(input == Some(InputState::Answered)), "{self}: {texts:?}");
+        assert!(self.session.calls().await.iter().all(|call| call.result.is_some()), "{self}: an open call");
+
+        let sent = self.cluster.tools.calls().all();
+        Ending {
+            input,
+            continues: count("continue"),
+            calls_sent: sent.iter().filter(|call| call.arguments()["for"] == self.prompt()).count(),
+            quarantined: self.session.status().await == SessionStatus::Quarantined,
+        }
+    }
+
+    async fn check_nothing_is_left(&self) {
+        if self.session.status().await == SessionStatus::Quarantined {
+            self.session.interrupt().await;
+        }
+        assert_eq!(self.session.status().await, SessionStatus::Idle, "{self}");
+        for rows in ["executions", "wakes", "inputs WHERE wake_pending", "recoveries WHERE wake_pending"] {
+            assert_eq!(self.cluster.db.count(rows).await, 0, "{self}: {rows}");
+        }
+    }
+}

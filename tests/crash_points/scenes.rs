@@ -1,0 +1,254 @@
+//! How a process is led to each crash point.
+
+use std::{cell::OnceCell, fmt};
+
+use tonic::{Code, Status};
+
+use super::FAULTS;
+use crate::harness::*;
+
+/// What the victim is doing when it dies.
+#[derive(Clone, Copy, Debug)]
+pub enum Scene {
+    Create,
+    Prompt,
+    ArmHeld,
+    ResumeHeld,
+    CancelDue,
+    SwitchAgent,
+    SwitchModel,
+    InterruptDue,
+    InterruptLost,
+    InterruptQuarantined,
+
+    /// A reply with a call, the call, and an answer.
+    Turn,
+    RetriedTurn,
+    InterruptedTurn,
+    Renewal,
+    /// Taking up a turn that another runner lost.
+    ContinuedTurn,
+
+    PassOverLostWake,
+    PassOverLostReply,
+    PassOverLostCall,
+    PassOverCancelled,
+    PassOverBrokenClaim,
+    RetryQuarantined,
+    DiscardQuarantined,
+}
+
+/// One death. The cluster's own Admission and Recovery stay healthy, and it has no runner between trials.
+pub struct Trial<'a> {
+    pub cluster: &'a Cluster,
+    pub session: Session,
+    pub rule: &'a str,
+    /// With how many events of the point's kind the log had when it started.
+    pub victim: OnceCell<(Victim, usize)>,
+    scene: Scene,
+}
+
+pub type Victim = Box<dyn std::ops::Deref<Target = Process>>;
+
+impl fmt::Display for Trial<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{:?} with {} in session {}", self.scene, self.rule, self.session.id)
+    }
+}
+
+/// Calls the victim Admission with a request for the trial's session.
+macro_rules! admission {
+    ($trial:expr, $method:ident, $request:ident { $($field:ident: $value:expr),* }) => {{
+        #[allow(clippy::needless_update)]
+        let request =
+            v1::$request { session_id: $trial.session.id.clone(), $($field: $value,)* ..Default::default() };
+        $trial.unanswered($trial.serve("admission").await.admission_client().$method(request)).await
+    }};
+}
+
+/// Calls the victim Recovery.
+macro_rules! recovery {
+    ($trial:expr, $method:ident, $request:expr) => {
+        $trial.unanswered($trial.serve("recovery").await.recovery_client().$method($request)).await
+    };
+}
+
+impl<'a> Trial<'a> {
+    pub fn new(cluster: &'a Cluster, index: usize, scene: Scene, rule: &'a str) -> Self {
+        let session = Session::at(&cluster.admission(0), &format!("s{index}"));
+        Self { cluster, session, rule, victim: OnceCell::new(), scene }
+    }
+
+    pub async fn play(&self) {
+        self.prepare().await;
+        let session = Some(self.session.reference());
+        match self.scene {
+            Scene::Create => admission!(self, create_session, CreateSessionRequest {}),
+            Scene::Prompt | Scene::ArmHeld => {
+                admission!(
+                    self,
+                    prompt,
+                    PromptRequest { input_id: self.input_id(), prompt: self.request().prompt }
+                )
+            }
+            Scene::ResumeHeld => admission!(self, resume, ResumeRequest {}),
+            Scene::CancelDue => {
+                admission!(self, cancel_input, CancelInputRequest { input_id: self.input_id() })
+            }
+            Scene::SwitchAgent => {
+                admission!(self, switch_agent, SwitchAgentRequest { agent: "default".into() })
+            }
+            Scene::SwitchModel => {
+                admission!(self, switch_model, SwitchModelRequest { model: "local/other".parse().ok() })
+            }
+            Scene::InterruptDue | Scene::InterruptLost | Scene::InterruptQuarantined => {
+                admission!(self, interrupt, InterruptRequest {})
+            }
+
+            Scene::Turn | Scene::RetriedTurn | Scene::ContinuedTurn => _ = self.run().await,
+            Scene::InterruptedTurn | Scene::Renewal => {
+                let runner = self.run().await;
+                self.hanging().await;
+                if let Scene::InterruptedTurn = self.scene {
+                    self.session.interrupt().await;
+                }
+                // A runner that begins to drain renews at once, which these leases would put off for minutes.
+                runner.signal(Signal::SIGTERM);
+            }
+
+            Scene::PassOverLostWake
+            | Scene::PassOverLostReply
+            | Scene::PassOverLostCall
+            | Scene::PassOverCancelled
+            | Scene::PassOverBrokenClaim => recovery!(self, recover, v1::RecoverRequest {}),
+            Scene::RetryQuarantined => {
+                recovery!(self, retry_quarantined, v1::RetryQuarantinedRequest { session })
+            }
+            Scene::DiscardQuarantined => {
+                recovery!(self, discard_quarantined, v1::DiscardQuarantinedRequest { session })
+            }
+        }
+    }
+
+    /// Brings the session to where the scene begins, with healthy processes.
+    async fn prepare(&self) {
+        use Scene::*;
+        if let Create = self.scene {
+            return;
+        }
+        self.cluster.session(&self.session.id).await;
+        let resume = Some(!matches!(self.scene, ArmHeld | ResumeHeld));
+        if !matches!(self.scene, Prompt) {
+            self.session.send(v1::PromptRequest { resume, ..self.request() }).await;
+        }
+        match self.scene {
+            InterruptLost | PassOverLostReply | PassOverLostCall => self.lose_runner().await,
+            ContinuedTurn => {
+                self.lose_runner().await;
+                assert_eq!(self.cluster.recover().await.continued, 1, "{self}");
+            }
+            PassOverCancelled => {
+                self.lose_runner().await;
+                self.session.interrupt().await;
+            }
+            PassOverBrokenClaim => self.break_claim().await,
+            InterruptQuarantined | RetryQuarantined | DiscardQuarantined => {
+                self.break_claim().await;
+                assert_eq!(self.cluster.recover().await.quarantined, 1, "{self}");
+            }
+            _ => {}
+        }
+    }
+
+    /// Its first word tells the model and the tool how to behave.
+    pub fn prompt(&self) -> String {
+        use Scene::*;
+        let behaviour = match self.scene {
+            RetriedTurn => "fail",
+            PassOverLostCall => "stick",
+            InterruptLost | InterruptQuarantined | InterruptedTurn | Renewal | ContinuedTurn => "hang",
+            PassOverLostReply | PassOverCancelled | PassOverBrokenClaim => "hang",
+            RetryQuarantined | DiscardQuarantined => "hang",
+            _ => "work",
+        };
+        format!("{behaviour} for {}", self.session.id)
+    }
+
+    pub fn input_id(&self) -> String {
+        format!("input-{}", self.session.id)
+    }
+
+    fn request(&self) -> v1::PromptRequest {
+        v1::PromptRequest { input_id: self.input_id(), ..self.session.request(&self.prompt()) }
+    }
+
+    /// Waits until the model or the tool has the request that it never answers.
+    async fn hanging(&self) {
+        let prompt = self.prompt();
+        if let Scene::PassOverLostCall = self.scene {
+            self.cluster.tools.calls().find(|call| call.arguments()["for"] == prompt).soon().await;
+        } else {
+            self.cluster.model.requests().find(|request| request.last_user_text() == prompt).soon().await;
+        }
+    }
+
+    async fn lose_runner(&self) {
+        let runner = self.spawn("runner", "");
+        self.hanging().await;
+        runner.kill().await;
+        self.forget_runners().await;
+        self.cluster.db.expire_leases().await;
+    }
+
+    async fn break_claim(&self) {
+        self.lose_runner().await;
+        assert_eq!(self.cluster.db.execute("UPDATE executions SET phase = 'bogus'").await, 1, "{self}");
+    }
+
+    /// Keeps wakes from going to a dead runner's port, which may be another test's by now.
+    pub async fn forget_runners(&self) {
+        self.cluster.db.execute("DELETE FROM runners").await;
+    }
+
+    /// Does not wait for it to listen: a runner may find the work, and die, before that.
+    pub fn spawn(&self, role: &str, faults: &str) -> Process {
+        let mut command = rewake();
+        command.args([role, "--database-url", &self.cluster.db.url, "--listen", "127.0.0.1:0"]);
+        command.arg("--config").arg(self.cluster.config_path()).env(FAULTS, faults);
+        Process::spawn(&format!("{role} for {}", self.session.id), &mut command)
+    }
+
+    /// Starts the victim as a runner.
+    async fn run(&self) -> &Process {
+        let earlier = self.events_of_point().await;
+        &self.victim.get_or_init(|| (Box::new(Box::new(self.spawn("runner", self.rule))), earlier)).0
+    }
+
+    /// Starts the victim as a service that waits for a call.
+    async fn serve(&self, role: &'static str) -> Service {
+        let earlier = self.events_of_point().await;
+        let service = self.cluster.add_with_env(role, &[(FAULTS, self.rule)]).await;
+        self.victim.get_or_init(|| (Box::new(service.clone()), earlier));
+        service
+    }
+
+    async fn unanswered<T: fmt::Debug>(&self, call: impl Future<Output = Result<T, Status>>) {
+        let answer = call.soon().await;
+        let was_cut =
+            |status: &Status| matches!(status.code(), Code::Unknown | Code::Unavailable | Code::Cancelled);
+        assert!(answer.as_ref().is_err_and(was_cut), "{self}: the victim answered {answer:?}");
+    }
+
+    /// The rule's name, and the occurrence at which it fires.
+    pub fn point(&self) -> (&str, usize) {
+        let point = self.rule.split([':', '=']).nth(1).unwrap();
+        point.split_once('@').map_or((point, 1), |(name, nth)| (name, nth.parse().unwrap()))
+    }
+
+    pub async fn events_of_point(&self) -> usize {
+        if self.cluster.db.count(&format!("sessions WHERE id = '{}'", self.session.id)).await == 0 {
+            return 0;
+        }
+        self.session.events().await.iter().filter(|event| event.name() == self.point().0).count()
+    }
+}

@@ -1,0 +1,75 @@
+//! Every crash point, in each service that reaches it, and how the session must end.
+
+use super::scenes::Scene::{self, *};
+use crate::harness::InputState;
+
+/// One write. A process dies once before and once after each of its points.
+pub struct Row {
+    pub scene: Scene,
+    pub points: &'static [&'static str],
+    pub before: Ending,
+    pub after: Ending,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ending {
+    /// `None` if the prompt was never admitted.
+    pub input: Option<InputState>,
+    /// "continue" messages in the transcript.
+    pub continues: usize,
+    /// Requests that the tool received.
+    pub calls_sent: usize,
+    pub quarantined: bool,
+}
+
+const NOT_ADMITTED: Ending = Ending { input: None, continues: 0, calls_sent: 0, quarantined: false };
+const HELD: Ending = ended(InputState::Held);
+const INTERRUPTED: Ending = ended(InputState::Interrupted);
+const QUARANTINED: Ending = Ending { quarantined: true, ..ended(InputState::Promoted) };
+const ANSWERED: Ending = Ending { calls_sent: 1, ..ended(InputState::Answered) };
+const CONTINUED: Ending = Ending { continues: 1, ..ANSWERED };
+/// The call was recorded as started, so nobody may send it.
+const CONTINUED_UNSENT: Ending = Ending { calls_sent: 0, ..CONTINUED };
+
+const fn ended(input: InputState) -> Ending {
+    Ending { input: Some(input), ..NOT_ADMITTED }
+}
+
+const fn row(scene: Scene, points: &'static [&'static str], before: Ending, after: Ending) -> Row {
+    Row { scene, points, before, after }
+}
+
+pub const ROWS: &[Row] = &[
+    // Admission
+    row(Create, &["SessionCreated"], NOT_ADMITTED, NOT_ADMITTED),
+    row(Prompt, &["InputAdmitted"], NOT_ADMITTED, ANSWERED),
+    row(ArmHeld, &["InputArmed"], HELD, ANSWERED),
+    row(ResumeHeld, &["Resumed"], HELD, ANSWERED),
+    row(CancelDue, &["InputCancelled"], ANSWERED, ended(InputState::Cancelled)),
+    row(SwitchAgent, &["AgentSwitched"], ANSWERED, ANSWERED),
+    row(SwitchModel, &["ModelSwitched"], ANSWERED, ANSWERED),
+    row(InterruptDue, &["InterruptRequested"], ANSWERED, ended(InputState::Disarmed)),
+    row(InterruptLost, &["InterruptRequested"], CONTINUED, INTERRUPTED),
+    row(InterruptQuarantined, &["TurnEnded", "QuarantineLifted"], QUARANTINED, INTERRUPTED),
+    // Runner
+    row(Turn, &["PullDue", "ExecutionStarted"], ANSWERED, ANSWERED),
+    row(Turn, &["InputPromoted", "StepStarted"], ANSWERED, CONTINUED),
+    row(Turn, &["PartFinished", "AttemptEnded", "ToolCallStarted"], CONTINUED, CONTINUED_UNSENT),
+    row(Turn, &["ToolCallFinished", "StepEnded"], CONTINUED, CONTINUED),
+    row(Turn, &["StepStarted@2"], CONTINUED, CONTINUED),
+    row(Turn, &["TurnEnded", "ExecutionEnded"], CONTINUED, ANSWERED),
+    row(RetriedTurn, &["StepRetried"], CONTINUED, CONTINUED),
+    row(InterruptedTurn, &["TurnEnded"], INTERRUPTED, INTERRUPTED),
+    row(Renewal, &["Renew"], CONTINUED, CONTINUED),
+    row(ContinuedTurn, &["ExecutionStarted"], CONTINUED, CONTINUED),
+    row(ContinuedTurn, &["InputPromoted"], CONTINUED, Ending { continues: 2, ..CONTINUED }),
+    // Recovery
+    row(PassOverLostWake, &["TakeWakes"], ANSWERED, ANSWERED),
+    row(PassOverLostReply, &["TakeExpired"], CONTINUED, CONTINUED),
+    row(PassOverLostReply, &["AttemptEnded", "Recovered", "InputAdmitted"], CONTINUED, CONTINUED),
+    row(PassOverLostCall, &["ToolCallFinished", "StepEnded", "ExecutionEnded"], CONTINUED, CONTINUED),
+    row(PassOverCancelled, &["TurnEnded"], INTERRUPTED, INTERRUPTED),
+    row(PassOverBrokenClaim, &["Quarantined"], QUARANTINED, QUARANTINED),
+    row(RetryQuarantined, &["QuarantineLifted"], QUARANTINED, CONTINUED),
+    row(DiscardQuarantined, &["InterruptRequested", "QuarantineLifted"], QUARANTINED, INTERRUPTED),
+];
