@@ -14,6 +14,8 @@ mod ids;
 mod recover;
 mod run;
 mod state;
+#[cfg(test)]
+mod tests;
 mod transcript;
 
 pub use admit::NewInput;

@@ -1,0 +1,129 @@
+//! What can happen to a session. An action that does not apply at its moment does nothing.
+
+use proptest::{collection::vec, prelude::*};
+
+#[derive(Clone, Debug)]
+pub enum Action {
+    /// A call that was first decided on the state of `lag` commits ago.
+    Ask {
+        request: Request,
+        lag: usize,
+    },
+    Claim {
+        lag: usize,
+    },
+    /// A run goes round its loop. Runs count from the newest, and the older ones have lost their leases.
+    Run {
+        run: usize,
+        news: News,
+    },
+    /// The newest run's process gets SIGTERM.
+    Drain,
+    /// The newest run's process dies.
+    Crash,
+    /// Recovery takes the claim over, though its runner may only be paused.
+    TakeOver,
+    /// A recoverer settles the claim that it took. These count from the newest too.
+    Settle {
+        recoverer: usize,
+        finding: Finding,
+    },
+    /// Recovery finds fault with the record of a pending continuation.
+    QuarantineRecord,
+}
+
+/// From a user or an operator. Inputs count from the newest.
+#[derive(Clone, Debug)]
+pub enum Request {
+    Prompt { queued: bool, armed: bool },
+    Arm(usize),
+    Cancel(usize),
+    Resume,
+    Interrupt,
+    SwitchAgent(&'static str),
+    SwitchModel(Option<&'static str>),
+    RetryQuarantined,
+    DiscardQuarantined,
+}
+
+/// What a run wakes up to.
+#[derive(Clone, Debug)]
+pub enum News {
+    /// It reads the log again.
+    Nudge,
+    /// The model answers, or else up to `calls` running calls finish, beginning with the one at `first`.
+    Progress { answer: Answer, first: usize, calls: usize },
+}
+
+#[derive(Clone, Debug)]
+pub enum Answer {
+    Reply(Vec<Tool>),
+    Failure { retry: bool },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tool {
+    Effect,
+    Idempotent,
+    Refused,
+}
+
+/// What a recoverer makes of a claim's row.
+#[derive(Clone, Copy, Debug)]
+pub enum Finding {
+    Sound,
+    Superseded,
+    Broken,
+}
+
+pub const PLAIN_AGENT: &str = "plain";
+pub const HALTING_AGENT: &str = "halting";
+/// Missing from the runners' configuration.
+pub const UNKNOWN_AGENT: &str = "unknown";
+
+pub fn any_action() -> impl Strategy<Value = Action> {
+    let finding =
+        prop_oneof![8 => Just(Finding::Sound), 1 => Just(Finding::Superseded), 1 => Just(Finding::Broken)];
+    prop_oneof![
+        10 => (any_request(), mostly_zero()).prop_map(|(request, lag)| Action::Ask { request, lag }),
+        8 => mostly_zero().prop_map(|lag| Action::Claim { lag }),
+        22 => (mostly_zero(), any_news()).prop_map(|(run, news)| Action::Run { run, news }),
+        1 => Just(Action::Drain),
+        1 => Just(Action::Crash),
+        3 => Just(Action::TakeOver),
+        8 => (mostly_zero(), finding).prop_map(|(recoverer, finding)| Action::Settle { recoverer, finding }),
+        1 => Just(Action::QuarantineRecord),
+    ]
+}
+
+fn mostly_zero() -> impl Strategy<Value = usize> {
+    prop_oneof![4 => Just(0), 1 => 1..4usize]
+}
+
+fn any_request() -> impl Strategy<Value = Request> {
+    let agent = prop_oneof![4 => Just(PLAIN_AGENT), 2 => Just(HALTING_AGENT), 1 => Just(UNKNOWN_AGENT)];
+    let model = prop_oneof![Just(None), Just(Some("p/usual")), Just(Some("p/other"))];
+    prop_oneof![
+        8 => (any::<bool>(), prop::bool::weighted(0.75)).prop_map(|(queued, armed)| Request::Prompt { queued, armed }),
+        2 => (0..4usize).prop_map(Request::Arm),
+        2 => (0..4usize).prop_map(Request::Cancel),
+        2 => Just(Request::Resume),
+        2 => Just(Request::Interrupt),
+        1 => agent.prop_map(Request::SwitchAgent),
+        1 => model.prop_map(Request::SwitchModel),
+        3 => Just(Request::RetryQuarantined),
+        1 => Just(Request::DiscardQuarantined),
+    ]
+}
+
+fn any_news() -> impl Strategy<Value = News> {
+    let tool = prop_oneof![3 => Just(Tool::Effect), 2 => Just(Tool::Idempotent), 1 => Just(Tool::Refused)];
+    let answer = prop_oneof![
+        5 => vec(tool, 0..4).prop_map(Answer::Reply),
+        1 => any::<bool>().prop_map(|retry| Answer::Failure { retry }),
+    ];
+    prop_oneof![
+        1 => Just(News::Nudge),
+        5 => (answer, 0..2usize, 1..3usize).prop_map(|(answer, first, calls)| News::Progress { answer, first, calls }),
+    ]
+}

@@ -1,0 +1,55 @@
+//! Random histories of one session, checked after every commit.
+//!
+//! `actions` lists what can happen, `world` plays the store and the three services, and `audit` judges the log
+//! by its own reading of it. A new feature adds a variant to `Action`, an arm to `World::act`, and its
+//! invariants to `Audit`. If it makes a session wait for someone, it also adds a move to `World::next_move`.
+
+mod actions;
+mod audit;
+mod world;
+
+use std::{cell::RefCell, collections::BTreeSet};
+
+use proptest::{
+    collection::vec,
+    test_runner::{Config, RngSeed, TestRunner},
+};
+use world::World;
+
+const SEED: u64 = 0x5eed;
+const MAX_ACTIONS: usize = 150;
+
+/// What the histories must reach between them, or the invariants would hold for want of a challenge.
+const MUST_REACH: &[&str] = &[
+    "a commit decided again",
+    "a fenced writer",
+    "a call sent again",
+    "a continuation",
+    "a claim lost while a continuation is pending",
+    "a claim lost while ready",
+    "a handover",
+    "a quarantine retried",
+    "a quarantine discarded",
+    "an answered turn",
+    "a failed turn",
+    "an interrupted turn",
+];
+
+/// `PROPTEST_CASES` makes the run longer.
+#[test]
+fn no_history_breaks_an_invariant() {
+    let defaults = Config::default();
+    let cases = defaults.cases.max(1000);
+    let config = Config { cases, rng_seed: RngSeed::Fixed(SEED), failure_persistence: None, ..defaults };
+    let reached = RefCell::new(BTreeSet::new());
+    let outcome = TestRunner::new(config).run(&vec(actions::any_action(), 0..MAX_ACTIONS), |actions| {
+        let mut world = World::new();
+        actions.iter().for_each(|action| world.act(action));
+        world.drive_to_quiescence();
+        reached.borrow_mut().extend(world.finish());
+        Ok(())
+    });
+    outcome.unwrap_or_else(|failure| panic!("{failure}"));
+    let missed: Vec<_> = MUST_REACH.iter().filter(|case| !reached.borrow().contains(*case)).collect();
+    assert!(missed.is_empty(), "no history reached {missed:?}");
+}

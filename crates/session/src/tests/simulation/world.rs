@@ -1,0 +1,293 @@
+//! The store's rule, and the three services reduced to the decisions that they commit.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use rewake_api::v1::{self, Delivery, Error, ErrorReason, Event, ModelRef, event::Kind, part};
+
+use super::{actions::*, audit::Audit};
+use crate::*;
+
+const MAX_CRASHES: u32 = 3;
+const MAX_STEPS: u32 = 3;
+const MAX_PENDING: usize = 8;
+const MAX_PARALLEL_TOOLS: usize = 2;
+/// Far more than `MAX_PENDING` turns need.
+const MAX_CLOSING_MOVES: usize = 200;
+
+/// Counts claims and takeovers, so none repeats.
+type Fence = usize;
+
+pub struct World {
+    /// The state after each commit.
+    states: Vec<State>,
+    fence: Option<Fence>,
+    last_fence: Fence,
+    runs: Vec<Run>,
+    recoverers: Vec<Fence>,
+    prompts: usize,
+    audit: Audit,
+}
+
+/// A runner's task. It lives until it ends its execution, dies, or finds that it is fenced out.
+struct Run {
+    fence: Fence,
+    view: State,
+    asking: bool,
+    calling: Vec<CallId>,
+    draining: bool,
+}
+
+struct Fenced;
+
+impl World {
+    pub fn new() -> Self {
+        let mut world = Self {
+            states: vec![State::default()],
+            fence: None,
+            last_fence: 0,
+            runs: Vec::new(),
+            recoverers: Vec::new(),
+            prompts: 0,
+            audit: Audit::default(),
+        };
+        let created = v1::SessionCreated { agent: PLAIN_AGENT.into(), ..Default::default() };
+        world.commit_unleased(0, |change| change.create(created.clone()));
+        world
+    }
+
+    pub fn act(&mut self, action: &Action) {
+        match action {
+            Action::Ask { request, lag } => self.ask(request, *lag),
+            Action::Claim { lag } => self.claim(*lag),
+            Action::Run { run, news } => {
+                if let Some(index) = self.runs.len().checked_sub(run + 1) {
+                    self.run(index, news);
+                }
+            }
+            Action::Drain => self.runs.iter_mut().rev().take(1).for_each(|run| run.draining = true),
+            Action::Crash => drop(self.runs.pop()),
+            Action::TakeOver if self.fence.is_some() && self.state().quarantine.is_none() => {
+                let fence = self.new_fence();
+                self.recoverers.push(fence);
+            }
+            Action::Settle { recoverer, finding } => {
+                if let Some(index) = self.recoverers.len().checked_sub(recoverer + 1) {
+                    let fence = self.recoverers.remove(index);
+                    self.settle(fence, *finding);
+                }
+            }
+            Action::QuarantineRecord if self.state().is_due() && self.state().continuation.is_some() => {
+                self.commit_unleased(0, |change| change.quarantine("a broken record"));
+            }
+            Action::TakeOver | Action::QuarantineRecord => {}
+        }
+    }
+
+    /// From here on nothing fails and nobody asks for more.
+    pub fn drive_to_quiescence(&mut self) {
+        for _ in 0..MAX_CLOSING_MOVES {
+            let Some(action) = self.next_move() else { return };
+            self.act(&action);
+        }
+        panic!("the session never goes idle: {:?}", self.state());
+    }
+
+    /// Returns the cases that this history reached.
+    pub fn finish(self) -> BTreeSet<&'static str> {
+        self.audit.finish(self.states.last().unwrap())
+    }
+
+    fn next_move(&self) -> Option<Action> {
+        let owner = self.runs.iter().rev().position(|run| Some(run.fence) == self.fence);
+        let recoverer = self.recoverers.iter().rev().position(|fence| Some(*fence) == self.fence);
+        Some(if self.state().quarantine.is_some() {
+            Action::Ask { request: Request::RetryQuarantined, lag: 0 }
+        } else if let Some(run) = owner {
+            Action::Run {
+                run,
+                news: News::Progress { answer: Answer::Reply(Vec::new()), first: 0, calls: 1 },
+            }
+        } else if let Some(recoverer) = recoverer {
+            Action::Settle { recoverer, finding: Finding::Sound }
+        } else if self.fence.is_some() {
+            Action::TakeOver
+        } else {
+            self.state().is_due().then_some(Action::Claim { lag: 0 })?
+        })
+    }
+
+    fn ask(&mut self, request: &Request, lag: usize) {
+        self.prompts += usize::from(matches!(request, Request::Prompt { .. }));
+        let prompts = self.prompts;
+        let input = |age: usize| InputId::new(format!("input_{}", prompts.saturating_sub(age)));
+        self.commit_unleased(lag, |change| {
+            let before = change.state().seq;
+            let answer = match *request {
+                Request::Prompt { queued, armed } => {
+                    let delivery = if queued { Delivery::Queue } else { Delivery::Steer };
+                    let new = NewInput { id: input(0), prompt: v1::Prompt::default(), delivery, armed };
+                    change.admit(&new, MAX_PENDING).map(drop)
+                }
+                Request::Arm(age) => change.arm(&input(age)),
+                Request::Cancel(age) => change.cancel_own_input(&input(age)),
+                Request::Resume => change.resume(),
+                Request::RetryQuarantined => change.retry_quarantined(),
+                Request::DiscardQuarantined => change.discard_quarantined(),
+                Request::Interrupt => return change.interrupt(),
+                Request::SwitchAgent(agent) => return change.switch_agent(agent),
+                Request::SwitchModel(name) => {
+                    return change.switch_model(name.map(model), Some(&model("p/usual")));
+                }
+            };
+            assert!(answer.is_ok() || change.state().seq == before, "a refusal recorded events");
+        });
+    }
+
+    fn claim(&mut self, lag: usize) {
+        let execution = ExecutionId::new(format!("exe_{}", self.last_fence + 1));
+        if !self.commit_unleased(lag, |change| change.claim(&execution, &RunnerId::new("runner"))).is_empty()
+        {
+            let (fence, view) = (self.new_fence(), self.state().clone());
+            self.runs.push(Run { fence, view, asking: false, calling: Vec::new(), draining: false });
+        }
+    }
+
+    /// One round of the runner's loop: record what finished, advance, and start what the new events announce.
+    fn run(&mut self, index: usize, news: &News) {
+        let mut run = self.runs.remove(index);
+        let (mut answer, mut finished) = (None, Vec::new());
+        match news {
+            News::Nudge if self.state().execution.as_ref().map(|it| &it.id) != execution_of(&run) => return,
+            News::Nudge => run.view = self.state().clone(),
+            News::Progress { answer: given, .. } if run.asking => (answer, run.asking) = (Some(given), false),
+            News::Progress { first, calls, .. } => {
+                let first = first % run.calling.len().max(1);
+                finished.extend(run.calling.drain(first..run.calling.len().min(first + calls)));
+            }
+        }
+        let policy = Policy {
+            plan: &plan,
+            partial_reply: &|| vec![text_part(), call_part(Tool::Effect)],
+            max_parallel_tools: MAX_PARALLEL_TOOLS,
+            draining: run.draining,
+        };
+        let decide = |change: &mut Change| {
+            answer.into_iter().for_each(|answer| record_answer(change, answer));
+            finished.iter().for_each(|call| change.finish_call(call, v1::ToolResult::default()));
+            change.advance(&policy);
+        };
+        let Ok(events) = self.commit(&mut run.view, Some(run.fence), decide) else { return };
+        for event in events {
+            run.asking |= run.view.attempt().is_some_and(|attempt| attempt.opened.0 == event.seq);
+            if let Some(Kind::ToolCallStarted(started)) = event.kind {
+                run.calling.push(CallId::new(started.call_id));
+            }
+        }
+        if run.view.execution.is_some() {
+            self.runs.insert(index, run);
+        }
+    }
+
+    fn settle(&mut self, fence: Fence, finding: Finding) {
+        let mut verdict = Verdict::Cleared;
+        let committed = self.commit(&mut self.state().clone(), Some(fence), |change| {
+            verdict = match finding {
+                Finding::Sound => change.recover(MAX_CRASHES),
+                Finding::Superseded => change.supersede(),
+                Finding::Broken => Verdict::Quarantine("a broken claim".into()),
+            }
+        });
+        if let (Ok(_), Verdict::Quarantine(reason)) = (committed, verdict)
+            && self.fence == Some(fence)
+        {
+            self.commit_unleased(0, |change| change.quarantine(&reason));
+        }
+    }
+
+    fn commit_unleased(&mut self, lag: usize, decide: impl FnMut(&mut Change)) -> Vec<Event> {
+        // No caller sees the session from before it was created.
+        let newest = self.states.len() - 1;
+        let mut view = self.states[newest.saturating_sub(lag).max(1).min(newest)].clone();
+        self.commit(&mut view, None, decide).unwrap_or_else(|Fenced| unreachable!("it has no fence"))
+    }
+
+    /// As the store does it: the fence must stand, and a decision on a log that has moved is made again.
+    fn commit(
+        &mut self,
+        view: &mut State,
+        held: Option<Fence>,
+        mut decide: impl FnMut(&mut Change),
+    ) -> Result<Vec<Event>, Fenced> {
+        let mut decide_on = |state: &State| {
+            let mut change = Change::new(state, Stamp::default());
+            decide(&mut change);
+            change.finish()
+        };
+        let mut decision = decide_on(view);
+        if !decision.events.is_empty() && held.is_some() && held != self.fence {
+            self.audit.reach("a fenced writer");
+            return Err(Fenced);
+        }
+        if !decision.events.is_empty() && view.seq != self.state().seq {
+            self.audit.reach("a commit decided again");
+            decision = decide_on(self.state());
+        }
+        if !decision.events.is_empty() {
+            self.audit.commit(self.states.last().unwrap(), &decision);
+            self.fence = self.fence.filter(|_| decision.state.execution.is_some());
+            self.states.push(decision.state.clone());
+        }
+        *view = decision.state;
+        Ok(decision.events)
+    }
+
+    fn state(&self) -> &State {
+        self.states.last().unwrap()
+    }
+
+    fn new_fence(&mut self) -> Fence {
+        self.last_fence += 1;
+        *self.fence.insert(self.last_fence)
+    }
+}
+
+fn execution_of(run: &Run) -> Option<&ExecutionId> {
+    run.view.execution.as_ref().map(|execution| &execution.id)
+}
+
+fn model(name: &str) -> ModelRef {
+    name.parse().unwrap()
+}
+
+fn plan(state: &State) -> Result<StepPlan, Error> {
+    if state.agent == UNKNOWN_AGENT {
+        return Err(ErrorReason::Internal.because("there is no such agent"));
+    }
+    let model = state.model.clone().unwrap_or_else(|| model("p/usual"));
+    Ok(StepPlan { model, max_steps: MAX_STEPS, halt_after_crash: state.agent == HALTING_AGENT })
+}
+
+fn record_answer(change: &mut Change, answer: &Answer) {
+    let error = ErrorReason::Internal.because("it went wrong");
+    match answer {
+        Answer::Reply(tools) => {
+            let refusal = |tool| (tool == Tool::Refused).then(|| error.clone());
+            let calls = tools.iter().map(|&tool| ReplyPart { part: call_part(tool), refusal: refusal(tool) });
+            let parts = [ReplyPart { part: text_part(), refusal: None }].into_iter().chain(calls).collect();
+            change.replied(&Reply { parts, ..Reply::default() });
+        }
+        Answer::Failure { retry } => {
+            let retry_after = retry.then_some(Duration::ZERO);
+            change.attempt_failed(&AttemptFailure { error, retry_after, report: AttemptReport::default() });
+        }
+    }
+}
+
+fn text_part() -> v1::Part {
+    v1::Part { kind: Some(part::Kind::Text("text".into())), ..Default::default() }
+}
+
+fn call_part(tool: Tool) -> v1::Part {
+    let call = v1::ToolCall { idempotent: tool == Tool::Idempotent, ..Default::default() };
+    v1::Part { kind: Some(part::Kind::ToolCall(call)), ..Default::default() }
+}
