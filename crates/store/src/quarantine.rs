@@ -1,11 +1,11 @@
 //! Inspecting recovery records, and setting broken rows aside.
 
 use rewake_api::v1;
-use rewake_session::{Change, ExecutionId, InputId, SessionKey};
+use rewake_session::{Change, ExecutionId, InputId, SessionKey, State};
 use sqlx::PgConnection;
 
 use crate::{
-    Error, Page, PageRequest, Result, Store, Writer,
+    Error, Page, PageRequest, Result, Snapshot, Store, Writer,
     commit::{Rows, stamp, write_one},
     page::PageBuilder,
     sessions::key_columns,
@@ -96,6 +96,31 @@ impl Store {
         Ok(marked)
     }
 
+    /// Loads a session whose quarantine is about to end, with its rows and its log in agreement.
+    pub async fn mend_quarantined(&self, key: &SessionKey) -> Result<Snapshot> {
+        let mend = async |db: &mut PgConnection| {
+            let mut transaction = self.database().begin(db).await?;
+            let mut state = snapshot::lock(&mut transaction, key).await?;
+            // A quarantine that began while the log was unreadable has no event yet.
+            if state.quarantine.is_none()
+                && let Some(reason) = marked_reason(&mut transaction, key).await?
+            {
+                let mut change = Change::new(&state, stamp());
+                change.quarantine(&reason);
+                let decision = change.finish();
+                let rows = Rows::new(key, &state, &decision, Writer::Unleased);
+                write_one(&mut transaction, &rows, self.0.lease).await?;
+                state = decision.state;
+            }
+            if state.quarantine.is_some() {
+                rebuild_continuation(&mut transaction, key, &state).await?;
+            }
+            transaction.commit().await?;
+            Ok(Snapshot { key: key.clone(), state })
+        };
+        self.database().run(mend).await
+    }
+
     /// By tenant and id.
     pub async fn list_quarantined(
         &self,
@@ -122,6 +147,37 @@ impl Store {
         });
         Ok(PageBuilder::collect(request, sessions))
     }
+}
+
+async fn marked_reason(db: &mut PgConnection, key: &SessionKey) -> Result<Option<String>> {
+    let reason = sqlx::query_scalar!(
+        "SELECT quarantine_reason FROM executions
+         WHERE tenant = $1 AND session_id = $2 AND quarantine_reason IS NOT NULL
+         UNION ALL
+         SELECT quarantine_reason FROM recoveries
+         WHERE tenant = $1 AND session_id = $2 AND quarantine_reason IS NOT NULL",
+        key.tenant.as_str(),
+        key.id.as_str(),
+    );
+    Ok(reason.fetch_optional(db).await?.flatten())
+}
+
+/// The id is reserved for this session's lost execution, so a row that has it can be nobody else's.
+async fn rebuild_continuation(db: &mut PgConnection, key: &SessionKey, state: &State) -> Result<()> {
+    let pending = state.continuation.as_ref().and_then(|record| state.pending_input(record.input.as_str()));
+    let Some(input) = pending else { return Ok(()) };
+    let rebuild = sqlx::query!(
+        "INSERT INTO inputs (tenant, id, session_id, admitted_seq, state, wake_pending)
+         VALUES ($1, $2, $3, $4, 'armed', true)
+         ON CONFLICT (tenant, id) DO UPDATE
+         SET session_id = $3, admitted_seq = $4, state = 'armed', wake_pending = true, promoted_seq = NULL,
+             error = NULL, answer_id = NULL",
+        key.tenant.as_str(),
+        input.id.as_str(),
+        key.id.as_str(),
+        input.admitted.0,
+    );
+    Ok(rebuild.execute(db).await.map(drop)?)
 }
 
 async fn mark(db: &mut PgConnection, key: &SessionKey, suspect: &Suspect, reason: &str) -> Result<bool> {

@@ -90,7 +90,8 @@ impl Recovery {
         execution: &ExecutionId,
         handle: impl Future<Output = Result<Handling>>,
     ) -> Handling {
-        let span = tracing::info_span!("recover", tenant = ?key.tenant, session = ?key.id, ?execution);
+        // At the highest level, so that errors keep their ids under any log filter.
+        let span = tracing::error_span!("recover", tenant = ?key.tenant, session = ?key.id, ?execution);
         let limited = tokio::time::timeout(self.settings.lease, handle.instrument(span.clone())).await;
         let handled = limited.unwrap_or_else(|_| Err(Error::Unavailable("no answer within a lease".into())));
         handled.unwrap_or_else(|error| {

@@ -8,7 +8,7 @@ use rewake_api::{
 };
 use rewake_service::{Wake, paging::List};
 use rewake_session::{Change, SessionKey, TenantId};
-use rewake_store::{Backoff, Writer};
+use rewake_store::{Backoff, Error, Writer};
 use tonic::{Request, Response, Status};
 
 use crate::Recovery;
@@ -69,12 +69,24 @@ impl Service {
             check_id("session.tenant", &tenant)?,
             check_id("session.session_id", &session_id)?,
         );
-        let mut session = self.0.store.load(&key).await?;
+        let mut session = self.0.store.mend_quarantined(&key).await.map_err(explain_damage)?;
+        let claim = session.state.execution.as_ref().map(|execution| &execution.id);
+        let execution = claim.or(session.state.continuation.as_ref().map(|record| &record.execution));
+        let execution = execution.map(ToString::to_string).unwrap_or_default();
         self.0.store.commit(&mut session, Writer::Unleased, decide).await?;
-        tracing::info!(tenant = ?key.tenant, session = ?key.id, "an operator ended the quarantine");
+        tracing::info!(tenant = ?key.tenant, session = ?key.id, ?execution, "an operator ended the quarantine");
         if session.state.is_due() {
             self.0.runners.wake(vec![Wake { key, preferred: None }]).await;
         }
         Ok(())
     }
+}
+
+/// Other callers are spared the detail of damaged data, but an operator is the one who must mend it.
+fn explain_damage(error: Error) -> Status {
+    let Error::Damaged(why) = &error else { return error.into() };
+    error
+        .reason()
+        .because(format!("the session's log is unreadable and must be restored first: {why}"))
+        .into()
 }
