@@ -2,6 +2,7 @@
 
 mod demo;
 mod dev;
+mod operating;
 mod prompt;
 mod reading;
 mod services;

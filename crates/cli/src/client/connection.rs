@@ -8,7 +8,10 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, bail};
-use rewake_api::{reason_of, v1::admission_client::AdmissionClient};
+use rewake_api::{
+    reason_of,
+    v1::{admission_client::AdmissionClient, recovery_client::RecoveryClient},
+};
 use tonic::{
     Code, Response, Status,
     transport::{Channel, Endpoint},
@@ -38,7 +41,33 @@ impl Target {
     }
 }
 
+#[derive(clap::Args)]
+pub struct RecoveryTarget {
+    /// Where Recovery listens
+    #[arg(long, value_name = "URL", env = "REWAKE_RECOVERY_URL", hide_env_values = true)]
+    #[arg(default_value = "http://127.0.0.1:7402")]
+    recovery_url: String,
+}
+
+impl RecoveryTarget {
+    pub fn connection(&self) -> Result<Connection> {
+        Connection::open(&self.recovery_url, RECOVERY)
+    }
+}
+
+/// How errors name a service and the settings that point at it.
+#[derive(Clone, Copy)]
+struct Peer {
+    name: &'static str,
+    flag: &'static str,
+    variable: &'static str,
+}
+
+const ADMISSION: Peer = Peer { name: "Admission", flag: "--url", variable: "REWAKE_URL" };
+const RECOVERY: Peer = Peer { name: "Recovery", flag: "--recovery-url", variable: "REWAKE_RECOVERY_URL" };
+
 pub struct Connection {
+    peer: Peer,
     url: String,
     channel: Channel,
     has_answered: Cell<bool>,
@@ -52,22 +81,26 @@ struct Outage {
 }
 
 impl Connection {
-    /// Connects on the first call.
+    /// Connects to Admission on the first call.
     pub fn to(url: &str) -> Result<Self> {
+        Self::open(url, ADMISSION)
+    }
+
+    fn open(url: &str, peer: Peer) -> Result<Self> {
         let url = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
         let is_plain = |endpoint: &Endpoint| {
             let uri = endpoint.uri();
             uri.scheme_str() == Some("http") && uri.path() == "/" && !url.contains('@')
         };
         let Some(endpoint) = Endpoint::from_shared(url.clone()).ok().filter(is_plain) else {
-            bail!("--url and REWAKE_URL expect http://HOST:PORT");
+            bail!("{} and {} expect http://HOST:PORT", peer.flag, peer.variable);
         };
         let channel = endpoint
             .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_INTERVAL)
             .connect_lazy();
-        Ok(Self { url, channel, has_answered: Cell::new(false), outage: Cell::new(None) })
+        Ok(Self { peer, url, channel, has_answered: Cell::new(false), outage: Cell::new(None) })
     }
 
     pub fn channel(&self) -> Channel {
@@ -76,6 +109,10 @@ impl Connection {
 
     pub fn admission(&self) -> AdmissionClient<Channel> {
         AdmissionClient::new(self.channel())
+    }
+
+    pub fn recovery(&self) -> RecoveryClient<Channel> {
+        RecoveryClient::new(self.channel())
     }
 
     /// Makes a call, and makes it again while the service is away. So the call must be safe to repeat.
@@ -105,12 +142,13 @@ impl Connection {
 
     /// Waits until it is time to try again, or fails if that would not help.
     pub(super) async fn pause_after(&self, status: Status) -> Result<()> {
+        let Peer { name, flag, variable } = self.peer;
         let is_from_rewake = reason_of(&status).is_some();
         match status.code() {
             Code::Unavailable => {}
             Code::Unknown | Code::Cancelled | Code::Internal | Code::DeadlineExceeded if !is_from_rewake => {}
             Code::Unimplemented => {
-                bail!("{} does not serve this call: check that --url or REWAKE_URL names Admission", self.url)
+                bail!("{} does not serve this call: check that {flag} or {variable} names {name}", self.url)
             }
             _ => return Err(Refusal(status).into()),
         }
@@ -121,10 +159,11 @@ impl Connection {
         });
         if outage.start.elapsed() > if self.has_answered.get() { PATIENCE } else { FIRST_PATIENCE } {
             return Err(anyhow!(
-                "cannot reach Rewake at {}: {}. Check that `rewake dev` or `rewake admission` is running, \
-                 and the address in --url or REWAKE_URL",
+                "cannot reach Rewake at {}: {}. Check that `rewake dev` or `rewake {}` is running, \
+                 and the address in {flag} or {variable}",
                 self.url,
-                root_cause(&status)
+                root_cause(&status),
+                name.to_lowercase()
             ));
         }
         self.outage.set(Some(Outage { delay: MAX_DELAY.min(outage.delay * 2), ..outage }));

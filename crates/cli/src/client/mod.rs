@@ -1,10 +1,10 @@
-//! What the commands that call Admission share.
+//! What the commands that call a service share.
 
 mod connection;
 mod follower;
 mod reply;
 
-pub use connection::{Connection, Refusal, Target};
+pub use connection::{Connection, RecoveryTarget, Refusal, Target};
 pub use follower::{Follower, Update};
 pub use reply::{Piece, ReplyText};
 

@@ -13,7 +13,7 @@ use url::Url;
 
 use crate::{
     output::note,
-    server::{ADMISSION_ADDRESS, ANY_PORT, listen, open_store},
+    server::{ADMISSION_ADDRESS, ANY_PORT, RECOVERY_ADDRESS, listen, open_store},
 };
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -41,7 +41,7 @@ pub struct Args {
     /// Where the private Postgres keeps its data
     #[arg(long, value_name = "DIR", default_value = ".rewake")]
     data_dir: PathBuf,
-    /// Where Admission listens. The other services take any free port
+    /// Where Admission listens. Recovery takes 127.0.0.1:7402 beside the default, and else any free port
     #[arg(long, value_name = "HOST:PORT", default_value = ADMISSION_ADDRESS)]
     listen: String,
 }
@@ -104,7 +104,10 @@ async fn serve_all(
     shutdown: &CancellationToken,
 ) -> Result<()> {
     let address = listener.local_addr()?.to_string();
-    let (runner_listener, recovery_listener) = (listen(ANY_PORT).await?, listen(ANY_PORT).await?);
+    // Only one `dev` can have Admission's default address, so only that one asks for Recovery's.
+    let recovery_address = if address == ADMISSION_ADDRESS { RECOVERY_ADDRESS } else { ANY_PORT };
+    let (runner_listener, recovery_listener) = (listen(ANY_PORT).await?, listen(recovery_address).await?);
+    note(format_args!("Operators reach Recovery at http://{}", recovery_listener.local_addr()?));
     let url = if address == ADMISSION_ADDRESS { String::new() } else { format!(" --url http://{address}") };
     note(format_args!(
         "Rewake is ready at http://{address}\nTry: rewake prompt{url} --session first \"Hello\""

@@ -5,6 +5,7 @@ mod dev;
 mod events;
 mod interrupt;
 mod migrate;
+mod operate;
 mod prompt;
 mod serve;
 mod sessions;
@@ -37,6 +38,13 @@ pub enum Command {
     Sessions(sessions::Args),
     /// Print a session's messages
     Transcript(transcript::Args),
+    /// Count the runners, and the sessions that are running, due and quarantined
+    Status(operate::Report),
+    /// Have Recovery run one pass now, and print its counts
+    Recover(operate::Report),
+    /// List, retry or discard the sessions that Recovery set aside
+    #[command(subcommand)]
+    Quarantine(operate::Quarantine),
 }
 
 impl Command {
@@ -54,6 +62,9 @@ impl Command {
             Self::Events(args) => events::run(args).await,
             Self::Sessions(args) => sessions::run(args).await,
             Self::Transcript(args) => transcript::run(args).await,
+            Self::Status(args) => operate::status(args).await,
+            Self::Recover(args) => operate::recover(args).await,
+            Self::Quarantine(command) => operate::quarantine(command).await,
         }
     }
 }
