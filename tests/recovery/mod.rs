@@ -2,9 +2,17 @@
 
 mod cancelled;
 mod claims;
+mod crash_limit;
+mod fairness;
 mod mid_step;
+mod operators;
+mod outages;
+mod quarantine;
 mod ready;
+mod resumption;
 mod settled;
+mod shutdown;
+mod support;
 mod wakes;
 
 use crate::harness::*;
