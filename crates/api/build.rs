@@ -15,8 +15,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(out_dir.join("descriptors.bin"), compiler.encode_file_descriptor_set())?;
 
     // The state machine keeps these in its snapshot.
-    let in_snapshot = ["Delivery", "Error", "ModelRef", "Outcome", "Source"];
-    let mut builder = tonic_prost_build::configure().btree_map(".");
+    let in_snapshot = ["CompactionCause", "Delivery", "Error", "ModelRef", "Outcome", "Source"];
+    let mut builder = tonic_prost_build::configure().btree_map(".").bytes(".rewake.v1.File.data");
     for name in in_snapshot {
         builder = builder
             .type_attribute(format!(".rewake.v1.{name}"), "#[derive(serde::Serialize, serde::Deserialize)]");

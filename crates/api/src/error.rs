@@ -56,7 +56,10 @@ impl ErrorReason {
                 Code::InvalidArgument
             }
             Self::LimitReached => Code::ResourceExhausted,
-            Self::SessionNotFound | Self::InputNotFound | Self::MessageNotFound => Code::NotFound,
+            Self::SessionNotFound
+            | Self::InputNotFound
+            | Self::MessageNotFound
+            | Self::AttachmentNotFound => Code::NotFound,
             Self::SessionConflict | Self::PromptConflict => Code::AlreadyExists,
             Self::InputNotPending | Self::SessionQuarantined | Self::SessionNotQuarantined => {
                 Code::FailedPrecondition

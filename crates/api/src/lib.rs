@@ -4,11 +4,13 @@ mod error;
 mod id;
 mod json;
 pub mod limits;
+mod message;
 mod model;
 
 pub use error::reason_of;
 pub use id::check_id;
 pub use json::to_json;
+pub use message::reply_text;
 pub use model::ParseModelError;
 
 /// The generated messages, clients and servers.

@@ -4,8 +4,16 @@ const MIB: usize = 1024 * 1024;
 
 /// An id, or the name of a subject, label or model.
 pub const ID_BYTES: usize = 128;
-/// An encoded prompt.
+/// An encoded prompt, without the content of its files.
 pub const PROMPT_BYTES: usize = 3 * MIB;
+/// The content of all files of one prompt.
+pub const ATTACHMENT_BYTES: usize = 20 * MIB;
+/// An agent's system text, and also a session's instructions.
+pub const SYSTEM_BYTES: usize = MIB / 4;
+/// An output schema.
+pub const SCHEMA_BYTES: usize = MIB / 16;
+/// An answer that matches an output schema. Wait returns it beside the message that has it.
+pub const OUTPUT_BYTES: usize = MIB / 2;
 /// All parts of one model reply, provider data included.
 pub const REPLY_BYTES: usize = 2 * MIB;
 /// The parts of one model reply.

@@ -31,7 +31,7 @@ pub struct Field<'a> {
 /// A table that holds none but the expected keys.
 pub struct Table<'a> {
     field: Field<'a>,
-    keys: &'static [&'static str],
+    keys: Vec<&'static str>,
 }
 
 impl<'a> Field<'a> {
@@ -62,11 +62,11 @@ impl<'a> Field<'a> {
     }
 
     /// A table with fixed keys. Unknown keys are reported first, since a misspelt key is a missing one too.
-    pub fn table(self, keys: &'static [&'static str]) -> Read<Table<'a>> {
+    pub fn table(self, keys: &[&'static str]) -> Read<Table<'a>> {
         if let Some(unknown) = self.entries()?.find(|entry| !keys.contains(&entry.key)) {
             return Err(unknown.mistake(format!("unknown key; expected one of {}", keys.join(", "))));
         }
-        Ok(Table { field: self, keys })
+        Ok(Table { field: self, keys: keys.to_vec() })
     }
 
     /// A table whose keys are names that the operator chose.
@@ -94,6 +94,11 @@ impl<'a> Field<'a> {
 
     pub fn text(&self, expected: &str) -> Read<&'a str> {
         self.value.get_ref().as_str().ok_or_else(|| self.wrong_type(expected))
+    }
+
+    /// The value of one key of this table, as written.
+    pub fn json_of(&self, key: &'a str) -> Read<Value> {
+        self.value.get_ref().get(key).map_or(Ok(Value::Null), |value| self.child(key, value).json())
     }
 
     pub fn json(&self) -> Read<Value> {
@@ -152,6 +157,17 @@ where
             .and_then(|number| T::try_from(number).ok())
             .filter(|number| range.contains(number))
             .ok_or_else(|| field.mistake(format!("expected {expected}, found {written}")))
+    }
+}
+
+pub fn number(range: RangeInclusive<f64>) -> impl FnOnce(Field) -> Read<f64> {
+    move |field| {
+        let expected = format!("a number from {} to {}", range.start(), range.end());
+        let number = field.json()?.as_f64().ok_or_else(|| field.wrong_type(&expected))?;
+        range
+            .contains(&number)
+            .then_some(number)
+            .ok_or_else(|| field.mistake(format!("expected {expected}, found {number}")))
     }
 }
 

@@ -3,10 +3,15 @@
 mod field;
 mod file;
 mod lookup;
+mod models;
+mod revision;
+mod schema;
 mod sections;
 mod settings;
 #[cfg(test)]
 mod tests;
 
 pub use file::ConfigError;
+pub use models::{Header, Media, Model, ModelSettings};
+pub use schema::Schema;
 pub use settings::*;

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt::Debug};
 
 use rewake_api::v1::{Error, ErrorReason, ModelRef};
 
-use crate::{Agent, Config};
+use crate::{Agent, Config, ModelSettings, Provider};
 
 impl Config {
     /// The agent with this name.
@@ -14,13 +14,27 @@ impl Config {
             .ok_or_else(|| ErrorReason::UnknownAgent.because(unknown("agent", name, &self.agents)))
     }
 
-    /// Checks that the model's provider is configured. Only the provider knows which models it has.
-    pub fn check_model(&self, model: &ModelRef) -> Result<(), Error> {
-        if self.providers.contains_key(&model.provider) {
-            return Ok(());
-        }
-        Err(ErrorReason::UnknownModel.because(unknown("provider", &model.provider, &self.providers)))
+    /// The settings of a model's variant. Any model name will do: only the provider knows which it has.
+    pub fn model(&self, model: &ModelRef) -> Result<&ModelSettings, Error> {
+        model_settings(&self.providers, model).map_err(|problem| ErrorReason::UnknownModel.because(problem))
     }
+}
+
+pub fn model_settings<'a>(
+    providers: &'a BTreeMap<String, Provider>,
+    model: &ModelRef,
+) -> Result<&'a ModelSettings, String> {
+    let provider =
+        providers.get(&model.provider).ok_or_else(|| unknown("provider", &model.provider, providers))?;
+    let configured = provider.models.get(&model.model);
+    if matches!(model.variant.as_str(), "" | "default") {
+        return Ok(configured.map_or(&provider.defaults, |model| &model.settings));
+    }
+    configured.and_then(|it| it.variants.get(&model.variant)).ok_or_else(|| {
+        let names = configured.into_iter().flat_map(|it| it.variants.keys().map(String::as_str));
+        let known = list(["default"].into_iter().chain(names));
+        format!("unknown variant {:?} of the model {:?}; expected one of {known}", model.variant, model.model)
+    })
 }
 
 pub fn unknown<T>(kind: &str, name: &str, known: &BTreeMap<String, T>) -> String {

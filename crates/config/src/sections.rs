@@ -3,14 +3,15 @@
 use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
 
 use rewake_api::{
-    limits::{ID_BYTES, REPLY_PARTS, STEP_RESULT_BYTES},
+    limits::{REPLY_PARTS, STEP_RESULT_BYTES, SYSTEM_BYTES},
     v1::ModelRef,
 };
 use serde_json::{Value, json};
 
 use crate::{
     field::{Field, Read, boolean, duration, http_url, integer, one_of, string},
-    lookup::unknown,
+    lookup::{model_settings, unknown},
+    models, revision,
     settings::*,
 };
 
@@ -18,15 +19,21 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const ANY_PERIOD: RangeInclusive<Duration> = Duration::from_millis(1)..=DAY;
 /// The longest tool name that model providers accept.
 const NAME_BYTES: usize = 64;
+const APIS: &[(&str, Api)] = &[
+    ("openai-chat", Api::OpenAiChat),
+    ("openai-responses", Api::OpenAiResponses),
+    ("anthropic", Api::Anthropic),
+];
 const PERMISSIONS: &[(&str, Permission)] =
     &[("allow", Permission::Allow), ("ask", Permission::Ask), ("deny", Permission::Deny)];
 
 pub fn config(field: Field) -> Read<Config> {
+    let written = revision::Written::of(&field);
     let table =
         field.table(&["providers", "agents", "tools", "admission", "runner", "recovery", "database"])?;
     let providers = table.or("providers", BTreeMap::new(), |all| all.named(provider))?;
     let tools = table.or("tools", BTreeMap::new(), |all| all.named(tool))?;
-    Ok(Config {
+    let config = Config {
         agents: table.or("agents", BTreeMap::new(), |all| all.named(|one| agent(one, &providers, &tools)))?,
         providers,
         tools,
@@ -34,10 +41,12 @@ pub fn config(field: Field) -> Read<Config> {
         runner: table.optional("runner", runner)?.unwrap_or_default(),
         recovery: table.optional("recovery", recovery)?.unwrap_or_default(),
         database: table.optional("database", database)?.unwrap_or_default(),
-    })
+        digest: String::new(),
+    };
+    Ok(written?.stamp(config))
 }
 
-fn check_name(field: &Field) -> Read<()> {
+pub fn check_name(field: &Field) -> Read<()> {
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
     if (1..=NAME_BYTES).contains(&field.key.len()) && field.key.bytes().all(allowed) {
         return Ok(());
@@ -47,19 +56,23 @@ fn check_name(field: &Field) -> Read<()> {
 
 fn provider(field: Field) -> Read<Provider> {
     check_name(&field)?;
-    let table = field.table(&["api", "base_url", "api_key_env", "idle_timeout", "retry"])?;
-    let api = table.required("api", one_of(&[("openai-chat", Api::OpenAiChat)]))?;
+    let own_keys = ["api", "base_url", "api_key_env", "idle_timeout", "retry", "models"];
+    let table = field.table(&[&own_keys, models::KEYS].concat())?;
+    let defaults = models::settings(&table, &Default::default())?;
+    let api = table.required("api", one_of(APIS))?;
     let default = Provider::new(api, table.required("base_url", http_url)?);
     Ok(Provider {
         api_key_env: table.optional("api_key_env", variable_name)?,
         idle_timeout: table.or("idle_timeout", default.idle_timeout, duration(ANY_PERIOD))?,
         retry: table.or("retry", default.retry, retry)?,
+        models: table.or("models", BTreeMap::new(), |all| all.named(|one| models::model(one, &defaults)))?,
+        defaults,
         ..default
     })
 }
 
 /// Lower case is refused because many keys would pass for a name, and errors print the name.
-fn variable_name(field: Field) -> Read<String> {
+pub fn variable_name(field: Field) -> Read<String> {
     const EXPECTED: &str = "the name of an environment variable in capitals, such as \"OPENAI_API_KEY\"";
     let name = field.text(EXPECTED)?;
     let allowed = |byte: u8| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_';
@@ -91,17 +104,21 @@ fn agent(
     check_name(&field)?;
     let table = field.table(&[
         "model",
+        "variant",
         "description",
         "system",
         "tools",
         "max_steps",
         "max_parallel_tools",
         "halt_after_crash",
+        "max_output_retries",
+        "auto_compact",
     ])?;
-    let default = Agent::new(table.required("model", |field| model(field, providers))?);
+    let model = table.required("model", |field| model(field, providers))?;
+    let default = Agent::new(table.or("variant", model.clone(), |field| variant(field, model, providers))?);
     Ok(Agent {
         description: table.or("description", default.description, string)?,
-        system: table.or("system", default.system, string)?,
+        system: table.or("system", default.system, system)?,
         tools: table.or("tools", default.tools, |field| tool_names(field, tools))?,
         max_steps: table.or("max_steps", default.max_steps, integer(1..=100_000))?,
         max_parallel_tools: table.or(
@@ -110,6 +127,8 @@ fn agent(
             integer(1..=REPLY_PARTS),
         )?,
         halt_after_crash: table.or("halt_after_crash", default.halt_after_crash, boolean)?,
+        max_output_retries: table.or("max_output_retries", default.max_output_retries, integer(0..=100))?,
+        auto_compact: table.or("auto_compact", default.auto_compact, boolean)?,
         ..default
     })
 }
@@ -119,12 +138,21 @@ fn model(field: Field, providers: &BTreeMap<String, Provider>) -> Read<ModelRef>
     if !providers.contains_key(&model.provider) {
         return Err(field.mistake(unknown("provider", &model.provider, providers)));
     }
-    if model.model.len() > ID_BYTES || model.model.contains(char::is_control) {
-        let expected =
-            format!("expected a model name of at most {ID_BYTES} bytes, with no control character");
-        return Err(field.mistake(expected));
-    }
+    models::check_model_name(&field, &model.model)?;
     Ok(model)
+}
+
+fn variant(field: Field, model: ModelRef, providers: &BTreeMap<String, Provider>) -> Read<ModelRef> {
+    let model = ModelRef { variant: field.text("a variant's name")?.into(), ..model }.normalised();
+    model_settings(providers, &model).map_err(|problem| field.mistake(problem))?;
+    Ok(model)
+}
+
+fn system(field: Field) -> Read<String> {
+    match field.text("a string")? {
+        text if text.len() <= SYSTEM_BYTES => Ok(text.into()),
+        text => Err(field.mistake(format!("expected at most {SYSTEM_BYTES} bytes, found {}", text.len()))),
+    }
 }
 
 fn tool_names(field: Field, tools: &BTreeMap<String, Tool>) -> Read<Vec<String>> {

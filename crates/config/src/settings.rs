@@ -5,6 +5,8 @@ use std::{collections::BTreeMap, time::Duration};
 use rewake_api::v1::ModelRef;
 use url::Url;
 
+use crate::{Model, ModelSettings};
+
 /// Everything in the configuration file. Each name that one part uses is defined in another.
 #[derive(Clone, Debug, Default)]
 pub struct Config {
@@ -15,16 +17,20 @@ pub struct Config {
     pub runner: RunnerSettings,
     pub recovery: RecoverySettings,
     pub database: DatabaseSettings,
+    /// Differs when providers, agents or tools differ.
+    pub digest: String,
 }
 
 impl Config {
-    /// One OpenAI-compatible provider and one agent without tools, both named "default".
-    pub fn for_model(base_url: Url, model: &str, api_key_env: Option<String>) -> Self {
-        let provider = Provider { api_key_env, ..Provider::new(Api::OpenAiChat, base_url) };
+    /// One provider and one agent without tools, both named "default".
+    pub fn for_model(api: Api, base_url: Url, model: &str, api_key_env: Option<String>) -> Self {
+        let digest = crate::revision::digest(serde_json::json!([base_url.as_str(), model]));
+        let provider = Provider { api_key_env, ..Provider::new(api, base_url) };
         let model = ModelRef { provider: "default".into(), model: model.into(), variant: String::new() };
         Self {
             providers: [("default".into(), provider)].into(),
-            agents: [("default".into(), Agent::new(model))].into(),
+            agents: [("default".into(), Agent { revision: digest.clone(), ..Agent::new(model) })].into(),
+            digest,
             ..Self::default()
         }
     }
@@ -40,6 +46,9 @@ pub struct Provider {
     /// How long a request may go without progress.
     pub idle_timeout: Duration,
     pub retry: Retry,
+    /// For models that have no settings of their own.
+    pub defaults: ModelSettings,
+    pub models: BTreeMap<String, Model>,
 }
 
 impl Provider {
@@ -50,6 +59,8 @@ impl Provider {
             api_key_env: None,
             idle_timeout: Duration::from_secs(5 * 60),
             retry: Retry::default(),
+            defaults: ModelSettings::default(),
+            models: BTreeMap::new(),
         }
     }
 }
@@ -58,6 +69,8 @@ impl Provider {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Api {
     OpenAiChat,
+    OpenAiResponses,
+    Anthropic,
 }
 
 /// How failed model requests are sent again.
@@ -90,6 +103,12 @@ pub struct Agent {
     pub max_parallel_tools: usize,
     /// Fail the turn when a crash leaves a step's outcome unknown, instead of continuing it.
     pub halt_after_crash: bool,
+    /// Further tries at an answer that did not match its output schema.
+    pub max_output_retries: u32,
+    /// Summarise older history when the context no longer fits.
+    pub auto_compact: bool,
+    /// Differs when the agent's settings or those of its tools differ.
+    pub revision: String,
 }
 
 impl Agent {
@@ -102,6 +121,9 @@ impl Agent {
             max_steps: 100,
             max_parallel_tools: 8,
             halt_after_crash: false,
+            max_output_retries: 2,
+            auto_compact: true,
+            revision: String::new(),
         }
     }
 }

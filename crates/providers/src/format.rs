@@ -30,6 +30,6 @@ pub(crate) enum Flow {
 
 pub(crate) fn of(api: Api) -> &'static dyn Format {
     match api {
-        Api::OpenAiChat => &Chat,
+        Api::OpenAiChat | Api::OpenAiResponses | Api::Anthropic => &Chat,
     }
 }

@@ -10,6 +10,9 @@ use serde::{Serialize, Serializer};
 use sha2::{Digest, Sha256};
 
 const CONTINUE: &str = "continue";
+const SUMMARY_PREFACE: &str = "This is a summary of the conversation so far:";
+const SYSTEM_PREFACE: &str =
+    "The system prompt has changed. From here on, it is this in place of the earlier one:";
 const EMPTY_PROMPT: &str = "(empty message)";
 const EMPTY_OUTPUT: &str = "(no output)";
 const UNEXPLAINED_ERROR: &str = "The call failed.";
@@ -68,6 +71,12 @@ pub(crate) fn normalise(messages: &[Arc<v1::Message>]) -> Vec<Entry<'_>> {
                     give_model_the_word(&mut entries);
                     entries.push(Entry::Assistant(step));
                 }
+            }
+            Some(message::Kind::Summary(summary)) => {
+                entries.push(Entry::User(format!("{SUMMARY_PREFACE}\n\n{}", summary.text).into()));
+            }
+            Some(message::Kind::System(system)) => {
+                entries.push(Entry::User(format!("{SYSTEM_PREFACE}\n\n{}", system.text).into()));
             }
             None => {}
         }

@@ -18,8 +18,9 @@ mod sse;
 mod tests;
 mod text;
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
+use bytes::Bytes;
 use rewake_api::v1;
 
 pub use client::{Providers, SetupError};
@@ -35,6 +36,12 @@ pub struct Request<'a> {
     pub tools: &'a [ToolSpec],
     /// When false, the model sees the tools but is told not to call them.
     pub tool_use: bool,
+    /// The content of files, by attachment id. The model is told of a file that is missing here.
+    pub attachments: &'a HashMap<String, Bytes>,
+    /// A cap for this request, where it is lower than the model's own.
+    pub max_output_tokens: Option<u32>,
+    /// The same for requests that share their start, and no secret.
+    pub cache_key: &'a str,
 }
 
 /// A tool as the model sees it.

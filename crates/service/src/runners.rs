@@ -147,7 +147,7 @@ impl Peer {
     }
 
     /// Returns the wakes that this runner did not take.
-    async fn offer(&self, mut wakes: Vec<Wake>) -> Vec<Wake> {
+    pub async fn offer(&self, mut wakes: Vec<Wake>) -> Vec<Wake> {
         let request = WakeRequest { sessions: wakes.iter().map(|wake| (&wake.key).into()).collect() };
         if let Some(response) = self.call(self.client.clone().wake(request)).await {
             let refused: HashSet<SessionKey> = response.refused.iter().map(SessionKey::from).collect();

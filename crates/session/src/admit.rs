@@ -1,5 +1,6 @@
 //! Decisions on what users ask for.
 
+use prost::bytes::Bytes;
 use rewake_api::v1::{self, Delivery, Error, ErrorReason, ModelRef, Source, event::Kind};
 
 use crate::{Arming, Change, InputId, Seq};
@@ -11,11 +12,41 @@ pub struct NewInput {
     pub prompt: v1::Prompt,
     pub delivery: Delivery,
     pub armed: bool,
+    pub attachments: Vec<Attachment>,
+}
+
+/// The content of a file. It is stored beside the log, which names it by id.
+#[derive(Clone, Debug)]
+pub struct Attachment {
+    pub id: String,
+    pub data: Bytes,
 }
 
 impl Change {
-    pub fn create(&mut self, created: v1::SessionCreated) {
+    pub fn create(&mut self, created: v1::SessionCreated, instructions: &str) {
         self.record(Kind::SessionCreated(created));
+        self.set_instructions(instructions);
+    }
+
+    /// Makes a copied log the start of a session of its own.
+    pub fn fork(&mut self, forked: v1::Forked, instructions: &str) {
+        self.record(Kind::Forked(forked));
+        self.set_instructions(instructions);
+    }
+
+    pub fn set_instructions(&mut self, instructions: &str) {
+        if !instructions.is_empty() || self.state.instructions.is_some() {
+            self.record(Kind::InstructionsSet(v1::InstructionsSet { instructions: instructions.into() }));
+        }
+    }
+
+    pub fn request_compaction(&mut self) -> Result<(), Error> {
+        self.refuse_if_quarantined()?;
+        let context = &self.state.context;
+        if !context.owed && (context.has_grown || self.state.step().is_some()) {
+            self.record(Kind::CompactionRequested(v1::CompactionRequested {}));
+        }
+        Ok(())
     }
 
     /// Records an input, and returns where.
@@ -33,6 +64,7 @@ impl Change {
     }
 
     pub(crate) fn record_input(&mut self, input: NewInput, source: Source) {
+        self.attachments.extend(input.attachments);
         self.record(Kind::InputAdmitted(v1::InputAdmitted {
             input_id: input.id.to_string(),
             prompt: Some(input.prompt),
@@ -87,7 +119,7 @@ impl Change {
         let quarantined = state.quarantine.is_some();
         let input_ids: Vec<String> = state.armed().map(|input| input.id.to_string()).collect();
         let under_way = (state.turn.is_some() || state.execution.is_some()) && !state.is_cancelled();
-        if under_way || state.resume_owed || !input_ids.is_empty() {
+        if under_way || state.resume_owed || state.context.owed || !input_ids.is_empty() {
             self.record(Kind::InterruptRequested(v1::InterruptRequested { input_ids }));
         }
         if quarantined || self.state.execution.is_none() {

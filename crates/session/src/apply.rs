@@ -1,10 +1,10 @@
 //! The fold: how each event changes a state, and which events a state allows.
 
-use rewake_api::v1::{self, Event, ExecutionEnd, Outcome, Source, StepState, event::Kind, part};
+use rewake_api::v1::{self, ErrorReason, Event, ExecutionEnd, Outcome, Source, StepState, event::Kind, part};
 
 use crate::{
-    Arming, Attempt, Call, CallId, CallState, Continuation, Execution, ExecutionId, InputId, MessageId,
-    PendingInput, Phase, RunnerId, Seq, State, Step, TurnEnd,
+    Arming, Attempt, Call, CallId, CallState, Compaction, ContextState, Continuation, Execution, ExecutionId,
+    InputId, MessageId, PendingInput, Phase, RunnerId, Seq, State, Step, TurnEnd,
 };
 
 /// An event that cannot follow the ones before it. The log is damaged, or from a newer release.
@@ -43,10 +43,10 @@ impl State {
         require(seq == self.seq.next(), "it is out of sequence").map_err(illegal)?;
         self.seq = seq;
         let kind = event.kind.as_ref().ok_or_else(|| illegal("this release does not know its kind"))?;
-        self.apply_kind(kind).map_err(illegal)
+        self.apply_kind(kind, &event.trace_parent).map_err(illegal)
     }
 
-    fn apply_kind(&mut self, kind: &Kind) -> Applied {
+    fn apply_kind(&mut self, kind: &Kind, trace_parent: &str) -> Applied {
         match kind {
             Kind::SessionCreated(created) => {
                 require(self.seq == Seq(1), "the session exists")?;
@@ -58,10 +58,19 @@ impl State {
             Kind::Resumed(resumed) => {
                 self.set_arming(&resumed.input_ids, Arming::Armed)?;
                 self.resume_owed |= resumed.starts_turn;
+                self.join_trace(trace_parent);
             }
             Kind::InterruptRequested(requested) => self.interrupt_requested(requested)?,
+            Kind::InstructionsSet(set) => {
+                self.instructions = (!set.instructions.is_empty()).then_some(self.seq)
+            }
+            Kind::CompactionRequested(_) => {
+                self.context.owed = true;
+                self.join_trace(trace_parent);
+            }
+            Kind::Forked(forked) => *self = Self::forked(self.seq, forked),
 
-            Kind::InputAdmitted(admitted) => self.input_admitted(admitted)?,
+            Kind::InputAdmitted(admitted) => self.input_admitted(admitted, trace_parent)?,
             Kind::InputArmed(armed) => {
                 self.set_arming(std::slice::from_ref(&armed.input_id), Arming::Armed)?
             }
@@ -74,11 +83,7 @@ impl State {
             Kind::AttemptEnded(ended) => {
                 self.open_step(&ended.message_id)?.attempt.take().ok_or("no attempt is open")?;
             }
-            Kind::StepRetried(retried) => {
-                let attempt = Attempt { number: retried.attempt, opened: self.seq };
-                let earlier = self.open_step(&retried.message_id)?.attempt.replace(attempt);
-                require(earlier.is_none(), "an attempt is open")?;
-            }
+            Kind::StepRetried(retried) => self.step_retried(retried)?,
             Kind::ToolCallStarted(started) => {
                 let call = self.open_call(&started.message_id, &started.call_id)?;
                 require(call.state != CallState::Running, "the call is running")?;
@@ -89,13 +94,13 @@ impl State {
                 self.open_call(&finished.message_id, &finished.call_id)?.state = CallState::Finished;
             }
             Kind::StepEnded(ended) => self.step_ended(ended)?,
+            Kind::AnswerRejected(_) => self.turn.as_mut().ok_or("no turn is open")?.rejected_answers += 1,
 
-            Kind::ExecutionStarted(started) => {
-                require(self.is_due(), "the session is not due")?;
-                let id = ExecutionId::new(&started.execution_id);
-                self.execution = Some(Execution { id, phase: Phase::Ready });
-                self.last_runner = Some(RunnerId::new(&started.runner_id));
-            }
+            Kind::EpochStarted(_) | Kind::SystemChanged(_) => self.context.has_epoch = true,
+            Kind::CompactionStarted(started) => self.compaction_started(started)?,
+            Kind::CompactionEnded(ended) => self.compaction_ended(ended),
+
+            Kind::ExecutionStarted(started) => self.execution_started(started)?,
             Kind::ExecutionEnded(ended) => self.execution_ended(ended)?,
             Kind::Recovered(recovered) => self.recovery_recorded(recovered)?,
             Kind::Quarantined(quarantined) => self.quarantine = Some(quarantined.reason.clone()),
@@ -107,9 +112,24 @@ impl State {
         Ok(())
     }
 
+    fn forked(seq: Seq, forked: &v1::Forked) -> Self {
+        let v1::SessionCreated { agent, model, .. } = forked.session.clone().unwrap_or_default();
+        let (after, has_epoch) = (Seq((forked.first_kept_seq - 1).max(0)), forked.has_epoch);
+        let context = ContextState { after, has_epoch, has_grown: has_epoch, ..ContextState::default() };
+        Self { seq, agent, model, context, has_history: !forked.message_id.is_empty(), ..Self::default() }
+    }
+
+    /// A turn stays in the trace that started it.
+    fn join_trace(&mut self, trace_parent: &str) {
+        if self.turn.is_none() && !trace_parent.is_empty() {
+            trace_parent.clone_into(&mut self.trace_parent);
+        }
+    }
+
     fn interrupt_requested(&mut self, requested: &v1::InterruptRequested) -> Applied {
         self.set_arming(&requested.input_ids, Arming::Disarmed)?;
         self.resume_owed = false;
+        self.context.owed = false;
         self.continuation = None;
         self.recovered = false;
         self.enter(Phase::Cancelled);
@@ -120,7 +140,7 @@ impl State {
         Ok(())
     }
 
-    fn input_admitted(&mut self, admitted: &v1::InputAdmitted) -> Applied {
+    fn input_admitted(&mut self, admitted: &v1::InputAdmitted, trace_parent: &str) -> Applied {
         require(self.admitted_seq(&admitted.input_id).is_none(), "the input exists")?;
         self.pending.push(PendingInput {
             id: InputId::new(&admitted.input_id),
@@ -128,6 +148,8 @@ impl State {
             delivery: admitted.delivery(),
             source: admitted.source(),
             arming: if admitted.armed { Arming::Armed } else { Arming::Held },
+            has_schema: admitted.prompt.as_ref().is_some_and(|prompt| !prompt.output_schema.is_empty()),
+            trace_parent: trace_parent.into(),
         });
         Ok(())
     }
@@ -135,10 +157,14 @@ impl State {
     fn input_promoted(&mut self, promoted: &v1::InputPromoted) -> Applied {
         require(self.step().is_none(), "a step is open")?;
         let input = self.take_pending(&promoted.input_id)?;
+        self.join_trace(&input.trace_parent);
         let turn = self.turn.get_or_insert_default();
         // A crash must not refill the allowance, or a turn that keeps crashing would never reach it.
         if input.source == Source::User {
             turn.steps = 0;
+        }
+        if input.has_schema {
+            (turn.schema, turn.rejected_answers) = (Some(input.admitted), 0);
         }
         turn.inputs.push((input.id, input.admitted));
         self.has_history = true;
@@ -169,10 +195,67 @@ impl State {
             last_allowed: started.last_allowed,
             halt_after_crash: started.halt_after_crash,
             attempt: Some(Attempt { number: 1, opened: self.seq }),
+            attempts: 1,
+            compacted: false,
+            files_withheld: false,
             calls: Vec::new(),
         });
         self.resume_owed = false;
+        self.context.has_epoch = true;
         self.enter(Phase::Unknown);
+        Ok(())
+    }
+
+    fn step_retried(&mut self, retried: &v1::StepRetried) -> Applied {
+        let attempt = Attempt { number: retried.attempt, opened: self.seq };
+        let step = self.open_step(&retried.message_id)?;
+        step.attempts = attempt.number;
+        step.files_withheld |= retried.withholds_files;
+        require(step.attempt.replace(attempt).is_none(), "an attempt is open")
+    }
+
+    fn compaction_started(&mut self, started: &v1::CompactionStarted) -> Applied {
+        require(self.execution.is_some() && self.attempt().is_none(), "no compaction can start now")?;
+        if let Some(step) = self.turn.as_mut().and_then(|turn| turn.step.as_mut()) {
+            step.compacted = true;
+        }
+        self.context.owed |= started.cause() == v1::CompactionCause::Requested;
+        self.enter(Phase::Unknown);
+        let earlier = self.context.compaction.replace(Compaction {
+            cause: started.cause(),
+            agent: started.agent.clone(),
+            model: started.model.clone().unwrap_or_default(),
+            attempt: Attempt { number: started.attempt, opened: self.seq },
+            overflow: started.overflow.clone(),
+        });
+        require(earlier.is_none(), "a compaction is open")
+    }
+
+    fn compaction_ended(&mut self, ended: &v1::CompactionEnded) {
+        self.context.compaction = None;
+        let reason = ended.error.as_ref().map(v1::Error::reason);
+        if matches!(reason, Some(ErrorReason::RunnerLost | ErrorReason::Interrupted)) {
+            return;
+        }
+        (self.context.owed, self.context.was_tried) = (false, true);
+        if let Some(summary) = &ended.summary {
+            (self.context.after, self.context.has_grown) = (Seq(summary.first_kept_seq).previous(), false);
+        }
+        match &self.turn {
+            Some(turn) if turn.step.is_some() => {}
+            Some(_) => self.enter(Phase::Continue),
+            None => {
+                self.crashes = 0;
+                self.enter(Phase::Ready);
+            }
+        }
+    }
+
+    fn execution_started(&mut self, started: &v1::ExecutionStarted) -> Applied {
+        require(self.is_due(), "the session is not due")?;
+        self.execution = Some(Execution { id: ExecutionId::new(&started.execution_id), phase: Phase::Ready });
+        self.last_runner = Some(RunnerId::new(&started.runner_id));
+        self.generation = started.config_generation;
         Ok(())
     }
 
@@ -190,6 +273,7 @@ impl State {
         let step = self.open_step(&ended.message_id)?;
         require(step.attempt.is_none() && step.open_calls().next().is_none(), "the step is not settled")?;
         self.turn.get_or_insert_default().step = None;
+        (self.context.has_grown, self.context.was_tried) = (true, false);
         if ended.state() != StepState::Interrupted {
             self.crashes = 0;
         }
@@ -206,6 +290,7 @@ impl State {
                 call.state = CallState::Orphaned;
             }
         }
+        require(self.context.compaction.is_none(), "a compaction is open")?;
         if ended.reason() == ExecutionEnd::Lost {
             self.crashes += 1;
         }

@@ -3,7 +3,7 @@
 use prost_types::Timestamp;
 use rewake_api::v1::{Event, event::Kind};
 
-use crate::State;
+use crate::{Attachment, State};
 
 /// What the caller knows and the state machine must not look up.
 #[derive(Clone, Debug, Default)]
@@ -11,24 +11,45 @@ pub struct Stamp {
     pub time: Timestamp,
 }
 
+/// The call that a change comes from. Runners and recovery have none.
+#[derive(Clone, Debug, Default)]
+pub struct Origin {
+    pub trace_parent: String,
+}
+
 /// Collects the events of one commit. Its decisions are in `admit`, `run` and `recover`.
 #[derive(Debug)]
 pub struct Change {
     pub(crate) state: State,
-    events: Vec<Event>,
+    pub(crate) events: Vec<Event>,
+    pub(crate) attachments: Vec<Attachment>,
     stamp: Stamp,
+    origin: Origin,
 }
 
 /// Events to append, and the state after them.
 #[derive(Clone, Debug)]
 pub struct Decision {
     pub events: Vec<Event>,
+    /// Content that the events refer to.
+    pub attachments: Vec<Attachment>,
     pub state: State,
 }
 
 impl Change {
     pub fn new(state: &State, stamp: Stamp) -> Self {
-        Self { state: state.clone(), events: Vec::new(), stamp }
+        Self {
+            state: state.clone(),
+            events: Vec::new(),
+            attachments: Vec::new(),
+            stamp,
+            origin: Origin::default(),
+        }
+    }
+
+    /// Marks the events from here on as caused by a call.
+    pub fn attribute_to(&mut self, origin: &Origin) {
+        self.origin.clone_from(origin);
     }
 
     /// The state with the events so far applied.
@@ -37,13 +58,17 @@ impl Change {
     }
 
     pub fn finish(self) -> Decision {
-        Decision { events: self.events, state: self.state }
+        Decision { events: self.events, attachments: self.attachments, state: self.state }
     }
 
     /// New events pass through the same fold as stored ones, so a log that was written can be read.
     pub(crate) fn record(&mut self, kind: Kind) {
-        let event =
-            Event { seq: self.state.seq.next().0, create_time: Some(self.stamp.time), kind: Some(kind) };
+        let event = Event {
+            seq: self.state.seq.next().0,
+            create_time: Some(self.stamp.time),
+            trace_parent: self.origin.trace_parent.clone(),
+            kind: Some(kind),
+        };
         self.state.apply(&event).expect("decisions record only legal events");
         self.events.push(event);
     }

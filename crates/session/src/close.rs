@@ -23,6 +23,7 @@ impl Change {
 
     /// Closes whatever is open in the turn, and the turn.
     pub(crate) fn abandon_turn(&mut self, outcome: Outcome, error: Error, unknown: impl Fn(&Call) -> bool) {
+        self.abandon_compaction(error.clone());
         self.end_attempt(&AttemptReport::default());
         self.interrupt_calls(|_| true, unknown);
         self.end_step(StepState::Interrupted, Some(error.clone()));
@@ -84,7 +85,12 @@ impl Change {
     pub(crate) fn end_step(&mut self, state: StepState, error: Option<Error>) {
         let Some(step) = self.state.step() else { return };
         let message_id = step.message.to_string();
-        self.record(Kind::StepEnded(v1::StepEnded { message_id, state: state.into(), error }));
+        self.record(Kind::StepEnded(v1::StepEnded {
+            message_id,
+            state: state.into(),
+            error,
+            output_json: String::new(),
+        }));
     }
 
     pub(crate) fn end_turn(&mut self, outcome: Outcome, error: Option<Error>) {

@@ -9,6 +9,8 @@ mod admit;
 mod apply;
 mod change;
 mod close;
+mod compact;
+mod context;
 mod draft;
 mod ids;
 mod recover;
@@ -18,15 +20,17 @@ mod state;
 mod tests;
 mod transcript;
 
-pub use admit::NewInput;
+pub use admit::{Attachment, NewInput};
 pub use apply::IllegalEvent;
-pub use change::{Change, Decision, Stamp};
+pub use change::{Change, Decision, Origin, Stamp};
+pub use compact::Summary;
+pub use context::{BYTES_PER_TOKEN, message_tokens, prompt_tokens};
 pub use draft::{Draft, DraftCursor};
 pub use ids::{CallId, ExecutionId, InputId, MessageId, RunnerId, Seq, SessionId, SessionKey, TenantId};
 pub use recover::{CONTINUATION_TEXT, RECOVERY_PREFIX, Verdict, continuation_id};
-pub use run::{AttemptFailure, AttemptReport, Policy, Reply, ReplyPart, StepPlan};
+pub use run::{AttemptFailure, AttemptReport, Output, Policy, Remedy, Reply, ReplyPart, StepPlan};
 pub use state::{
-    Arming, Attempt, Call, CallState, Continuation, Execution, PendingInput, Phase, State, Step, Turn,
-    TurnEnd,
+    Arming, Attempt, Call, CallState, Compaction, ContextState, Continuation, Execution, PendingInput, Phase,
+    State, Step, Turn, TurnEnd,
 };
 pub use transcript::Transcript;

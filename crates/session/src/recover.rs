@@ -95,8 +95,11 @@ impl Change {
             Phase::Unknown | Phase::Continue => {
                 self.close_lost_step();
                 self.end_execution(ExecutionEnd::Lost);
-                self.continue_turn(&id);
-                return Verdict::Continued;
+                // A compaction outside any turn is still owed, and needs no word to the model.
+                if self.state.turn.is_some() {
+                    self.continue_turn(&id);
+                    return Verdict::Continued;
+                }
             }
         }
         Verdict::Cleared
@@ -104,6 +107,7 @@ impl Change {
 
     /// Calls to idempotent tools stay open, and their step with them: the next runner sends them again.
     fn close_lost_step(&mut self) {
+        self.abandon_compaction(runner_lost("The runner was lost in mid-summary"));
         self.end_attempt(&AttemptReport::default());
         self.interrupt_calls(|call| !call.idempotent, |_| true);
         if self.state.step().is_some_and(|step| step.open_calls().next().is_none()) {
@@ -123,7 +127,10 @@ impl Change {
             message_id: last_message.map(ToString::to_string).unwrap_or_default(),
         }));
         let prompt = v1::Prompt { text: CONTINUATION_TEXT.into(), ..Default::default() };
-        self.record_input(NewInput { id, prompt, delivery: Delivery::Steer, armed: true }, Source::Recovery);
+        self.record_input(
+            NewInput { id, prompt, delivery: Delivery::Steer, armed: true, attachments: Vec::new() },
+            Source::Recovery,
+        );
     }
 
     fn fail_lost_turn(&mut self, why: &str) {

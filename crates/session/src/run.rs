@@ -3,16 +3,18 @@
 use std::time::Duration;
 
 use rewake_api::v1::{
-    self, Delivery, Error, ErrorReason, ExecutionEnd, FinishReason, ModelRef, Outcome, StepState,
-    event::Kind, part,
+    self, CompactionCause, Delivery, Error, ErrorReason, ExecutionEnd, FinishReason, ModelRef, Outcome,
+    StepState, event::Kind, part,
 };
 
-use crate::{Arming, CallId, CallState, Change, ExecutionId, PendingInput, RunnerId, State};
+use crate::{Arming, CallId, CallState, Change, ExecutionId, PendingInput, RunnerId, Seq, State};
 
 /// What the runner knows beyond the log.
 pub struct Policy<'a> {
-    /// How the next step would run, or why it cannot.
-    pub plan: &'a dyn Fn(&State) -> Result<StepPlan, Error>,
+    /// How the next step would run with these inputs promoted, or why it cannot.
+    pub plan: &'a dyn Fn(&State, &[PendingInput]) -> Result<StepPlan, Error>,
+    /// The instructions that `plan` goes by. No step starts while the session has newer ones.
+    pub instructions: Option<Seq>,
     /// The reply that has streamed so far.
     pub partial_reply: &'a dyn Fn() -> Vec<v1::Part>,
     pub max_parallel_tools: usize,
@@ -20,11 +22,16 @@ pub struct Policy<'a> {
     pub draining: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct StepPlan {
     pub model: ModelRef,
     pub max_steps: u32,
     pub halt_after_crash: bool,
+    pub agent_revision: String,
+    /// The system prompt, if it is not what the model was last told.
+    pub new_system: Option<String>,
+    /// The step would not fit the model's window, and a summary would help.
+    pub overfull: bool,
 }
 
 /// What the provider said about a model request.
@@ -40,6 +47,15 @@ pub struct AttemptReport {
 pub struct Reply {
     pub parts: Vec<ReplyPart>,
     pub report: AttemptReport,
+    /// Set if the turn has an output schema and the reply has no call.
+    pub output: Option<Output>,
+}
+
+/// How an answer compares with the turn's output schema.
+#[derive(Clone, Debug)]
+pub enum Output {
+    Valid { json: String },
+    Invalid { error: Error, feedback: String, max_retries: u32 },
 }
 
 #[derive(Clone, Debug)]
@@ -52,9 +68,17 @@ pub struct ReplyPart {
 #[derive(Clone, Debug)]
 pub struct AttemptFailure {
     pub error: Error,
-    /// `None` gives up.
-    pub retry_after: Option<Duration>,
+    pub remedy: Remedy,
     pub report: AttemptReport,
+}
+
+/// What might let a failed model request succeed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Remedy {
+    None,
+    Wait(Duration),
+    WithholdFiles,
+    Compact,
 }
 
 fn step_limit() -> Error {
@@ -64,11 +88,12 @@ fn step_limit() -> Error {
 
 impl Change {
     /// Claims the session if it is due.
-    pub fn claim(&mut self, execution: &ExecutionId, runner: &RunnerId) {
+    pub fn claim(&mut self, execution: &ExecutionId, runner: &RunnerId, config_generation: i64) {
         if self.state.is_due() {
             self.record(Kind::ExecutionStarted(v1::ExecutionStarted {
                 execution_id: execution.to_string(),
                 runner_id: runner.to_string(),
+                config_generation,
             }));
         }
     }
@@ -89,29 +114,74 @@ impl Change {
         for (call, error) in refused {
             self.finish_call(&call, v1::ToolResult { error: Some(error), ..Default::default() });
         }
+        if let Some(output) = reply.output.clone().filter(|_| !self.state.is_cancelled()) {
+            self.judge_answer(output);
+        }
     }
 
-    /// Retries the model request or fails the turn. After an interrupt, [`Self::advance`] closes it instead.
+    fn judge_answer(&mut self, output: Output) {
+        let (Some(turn), Some(step)) = (&self.state.turn, self.state.step()) else { return };
+        let (rejected, last_allowed, message_id) =
+            (turn.rejected_answers, step.last_allowed, step.message.to_string());
+        match output {
+            Output::Valid { json } => {
+                let state = StepState::Completed.into();
+                self.record(Kind::StepEnded(v1::StepEnded {
+                    message_id,
+                    state,
+                    error: None,
+                    output_json: json,
+                }));
+                self.end_turn(Outcome::Answered, None);
+            }
+            Output::Invalid { error, feedback, max_retries } => {
+                self.end_step(StepState::Completed, None);
+                if last_allowed || rejected >= max_retries {
+                    return self.end_turn(Outcome::Failed, Some(error));
+                }
+                let message_id = self.next_message_id();
+                self.record(Kind::AnswerRejected(v1::AnswerRejected { message_id, text: feedback }));
+            }
+        }
+    }
+
+    /// Applies the remedy or fails the turn. After an interrupt, [`Self::advance`] closes it instead.
     pub fn attempt_failed(&mut self, failure: &AttemptFailure) {
-        let (Some(step), Some(attempt)) = (self.state.step(), self.state.attempt()) else { return };
+        let Some(step) = self.state.step().filter(|step| step.attempt.is_some()).cloned() else { return };
         if self.state.is_cancelled() {
             return;
         }
-        let message_id = step.message.to_string();
-        let error = Some(failure.error.clone());
+        let error = failure.error.clone();
         self.end_attempt(&failure.report);
-        if let Some(delay) = failure.retry_after {
-            let (attempt, delay) = (attempt.number + 1, delay.try_into().ok());
-            self.record(Kind::StepRetried(v1::StepRetried { message_id, attempt, error, delay }));
-        } else {
-            self.end_step(StepState::Failed, error.clone());
-            self.end_turn(Outcome::Failed, error);
+        match failure.remedy {
+            Remedy::Wait(delay) => self.retry_step(error, delay, false),
+            Remedy::WithholdFiles if !step.files_withheld => self.retry_step(error, Duration::ZERO, true),
+            Remedy::Compact if !step.compacted && self.state.context.has_grown => {
+                self.start_compaction(CompactionCause::Overflow, step.agent, step.model, Some(error));
+            }
+            _ => self.fail_step(error),
         }
+    }
+
+    pub(crate) fn retry_step(&mut self, error: Error, delay: Duration, withholds_files: bool) {
+        let Some(step) = self.state.step() else { return };
+        self.record(Kind::StepRetried(v1::StepRetried {
+            message_id: step.message.to_string(),
+            attempt: step.attempts + 1,
+            error: Some(error),
+            delay: delay.try_into().ok(),
+            withholds_files,
+        }));
+    }
+
+    pub(crate) fn fail_step(&mut self, error: Error) {
+        self.end_step(StepState::Failed, Some(error.clone()));
+        self.end_turn(Outcome::Failed, Some(error));
     }
 
     /// Takes the session as far as it can go without waiting for a model or a tool.
     ///
-    /// It stops at the end of a step, so that a step's results are durable before the next one is planned.
+    /// The next step is planned only on a durable history, so it never starts in the commit that adds to it.
     pub fn advance(&mut self, policy: &Policy<'_>) {
         if self.state.execution.is_none() {
             return;
@@ -120,12 +190,15 @@ impl Change {
             return self.stop((policy.partial_reply)());
         }
         match self.state.step() {
+            _ if self.state.context.compaction.is_some() => return,
             Some(step) if step.attempt.is_some() => return,
             Some(step) if step.open_calls().next().is_some() => {
                 return self.start_calls(policy.max_parallel_tools);
             }
             Some(_) => self.complete_step(),
-            None if self.state.owes_work() && !policy.draining => self.start_step(policy),
+            None if self.state.owes_work() && !policy.draining && self.events.is_empty() => {
+                self.start_next(policy)
+            }
             None => {}
         }
         if !self.state.owes_work() {
@@ -135,23 +208,46 @@ impl Change {
         }
     }
 
-    fn start_step(&mut self, policy: &Policy<'_>) {
-        for input in self.state.next_inputs() {
+    /// Starts a step, or the compaction that comes before it.
+    fn start_next(&mut self, policy: &Policy<'_>) {
+        if self.state.instructions != policy.instructions {
+            return;
+        }
+        let owes_step = self.state.owes_step();
+        let inputs = if owes_step { self.state.next_inputs() } else { Vec::new() };
+        let mut plan = (policy.plan)(&self.state, &inputs);
+        if let Some(system) = plan.as_mut().ok().and_then(|plan| plan.new_system.take()) {
+            self.tell_system(system);
+        }
+        for input in inputs {
             let (input_id, admitted_seq) = (input.id.to_string(), input.admitted.0);
             self.record(Kind::InputPromoted(v1::InputPromoted { input_id, admitted_seq }));
         }
-        let Some(execution) = &self.state.execution else { return };
-        let steps = self.state.turn.as_ref().map_or(0, |turn| turn.steps);
-        match (policy.plan)(&self.state) {
+        let (context, agent) = (&self.state.context, self.state.agent.clone());
+        match plan {
+            Ok(plan) if context.owed => {
+                self.start_compaction(CompactionCause::Requested, agent, plan.model, None)
+            }
+            Ok(plan) if plan.overfull && context.has_grown && !context.was_tried => {
+                self.start_compaction(CompactionCause::Window, agent, plan.model, None);
+            }
             Ok(plan) => self.record(Kind::StepStarted(v1::StepStarted {
-                message_id: execution.id.derive("msg_", self.state.seq.next()),
-                agent: self.state.agent.clone(),
+                message_id: self.next_message_id(),
+                last_allowed: self.state.turn.as_ref().map_or(0, |turn| turn.steps) + 1 >= plan.max_steps,
+                agent,
+                agent_revision: plan.agent_revision,
                 model: Some(plan.model),
-                last_allowed: steps + 1 >= plan.max_steps,
                 halt_after_crash: plan.halt_after_crash,
             })),
-            Err(error) => self.end_turn(Outcome::Failed, Some(error)),
+            Err(error) if owes_step => self.end_turn(Outcome::Failed, Some(error)),
+            Err(error) => self.end_compaction(error, &AttemptReport::default()),
         }
+    }
+
+    /// The id for a message that the next event introduces.
+    pub(crate) fn next_message_id(&self) -> String {
+        let execution = self.state.execution.as_ref();
+        execution.map(|execution| execution.id.derive("msg_", self.state.seq.next())).unwrap_or_default()
     }
 
     fn start_calls(&mut self, max_parallel: usize) {

@@ -1,6 +1,8 @@
 //! What decisions need to know of a session. It holds no content, so it stays small.
 
-use rewake_api::v1::{Delivery, Error, InputState, ModelRef, Outcome, SessionStatus, Source};
+use rewake_api::v1::{
+    CompactionCause, Delivery, Error, InputState, ModelRef, Outcome, SessionStatus, Source,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{CallId, ExecutionId, InputId, MessageId, RunnerId, Seq};
@@ -16,6 +18,9 @@ pub struct State {
     pub agent: String,
     /// The session's own choice, which overrides the agent's.
     pub model: Option<ModelRef>,
+    /// The event that holds the session's instructions.
+    pub instructions: Option<Seq>,
+    pub context: ContextState,
     /// Inputs that the model has not seen, in admission order.
     pub pending: Vec<PendingInput>,
     /// A user asked for a turn with no new input.
@@ -26,6 +31,10 @@ pub struct State {
     pub execution: Option<Execution>,
     /// The runner most likely to have the history in memory.
     pub last_runner: Option<RunnerId>,
+    /// How new that runner's configuration was.
+    pub generation: i64,
+    /// The trace that the work under way belongs to.
+    pub trace_parent: String,
     /// Set from a recovery until its input is promoted.
     pub continuation: Option<Continuation>,
     /// Set from a recovery until the session goes idle. Held inputs stay out meanwhile.
@@ -43,6 +52,37 @@ pub struct PendingInput {
     pub delivery: Delivery,
     pub source: Source,
     pub arming: Arming,
+    pub has_schema: bool,
+    pub trace_parent: String,
+}
+
+/// What the model sees of the transcript, and its compaction.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ContextState {
+    /// The context is the fold of the events after this one.
+    pub after: Seq,
+    /// Whether a model has been given a system prompt, even an empty one.
+    pub has_epoch: bool,
+    /// Whether a step has ended since the last summary.
+    pub has_grown: bool,
+    /// Whether a summary was tried since a step last ended. The window does not cause a second.
+    pub was_tried: bool,
+    /// A user asked for a compaction.
+    pub owed: bool,
+    pub compaction: Option<Compaction>,
+}
+
+/// A request for a summary that may be under way.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Compaction {
+    pub cause: CompactionCause,
+    pub agent: String,
+    pub model: ModelRef,
+    pub attempt: Attempt,
+    /// The failure of the open step, unless the summary succeeds.
+    pub overflow: Option<Error>,
 }
 
 /// Whether a pending input makes the session owe work.
@@ -73,6 +113,10 @@ pub struct Turn {
     pub steps: u32,
     pub step: Option<Step>,
     pub last_message: Option<MessageId>,
+    /// Where the input with the turn's output schema was admitted.
+    pub schema: Option<Seq>,
+    /// Answers that did not match that schema.
+    pub rejected_answers: u32,
 }
 
 /// An open assistant message.
@@ -87,6 +131,10 @@ pub struct Step {
     pub halt_after_crash: bool,
     /// Set until the reply has ended.
     pub attempt: Option<Attempt>,
+    pub attempts: i32,
+    /// Each remedy for a refused request is tried once.
+    pub compacted: bool,
+    pub files_withheld: bool,
     pub calls: Vec<Call>,
 }
 
@@ -173,6 +221,10 @@ pub struct Continuation {
 impl State {
     /// Whether a runner has something to do here.
     pub fn owes_work(&self) -> bool {
+        self.owes_step() || self.context.owed
+    }
+
+    pub(crate) fn owes_step(&self) -> bool {
         self.turn.is_some() || self.resume_owed || self.armed().next().is_some()
     }
 

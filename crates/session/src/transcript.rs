@@ -7,16 +7,26 @@ use rewake_api::v1::{
     self, AssistantMessage, Event, Message, StepState, UserMessage, event::Kind, message, part,
 };
 
-use crate::{CallId, IllegalEvent, Seq};
+use crate::{CallId, IllegalEvent, PendingInput, Seq};
 
 /// The messages in a stretch of a session's log.
 #[derive(Clone, Debug, Default)]
 pub struct Transcript {
     seq: Seq,
-    messages: Vec<Arc<Message>>,
+    pub(crate) messages: Vec<Arc<Message>>,
+    /// The epoch's system prompt.
+    system: Arc<str>,
+    /// The system prompt that the model was last told of, in the epoch or in a message.
+    told: Arc<str>,
+    /// The newest instructions that were folded in or recalled, and their event.
+    instructions: (Seq, String),
+    /// Set while `messages` has ones that a summary has replaced.
+    pub(crate) has_new_summary: bool,
+    /// Where the step began that was open during the newest summary.
+    pub(crate) overflowed_step: Option<i64>,
     /// Prompts that are admitted and not promoted, by the position of their event.
     prompts: HashMap<Seq, UserMessage>,
-    bytes: usize,
+    pub(crate) bytes: usize,
 }
 
 impl Transcript {
@@ -34,14 +44,32 @@ impl Transcript {
         &self.messages
     }
 
+    pub fn system(&self) -> &Arc<str> {
+        &self.system
+    }
+
+    pub fn told(&self) -> &Arc<str> {
+        &self.told
+    }
+
+    /// The instructions in event `seq`, if this transcript has seen no newer ones.
+    pub fn instructions(&self, seq: Seq) -> Option<&str> {
+        (self.instructions.0 == seq).then_some(&self.instructions.1)
+    }
+
+    /// The prompt of an input, if this transcript has seen its admission.
+    pub fn pending_prompt(&self, input: &PendingInput) -> Option<&v1::Prompt> {
+        self.prompts.get(&input.admitted)?.prompt.as_ref()
+    }
+
     /// About how much memory the content takes.
     pub fn bytes(&self) -> usize {
         self.bytes
     }
 
-    /// A call of the newest message.
+    /// A call of the newest assistant message.
     pub fn call(&self, id: &CallId) -> Option<&v1::ToolCall> {
-        let Some(message::Kind::Assistant(assistant)) = &self.messages.last()?.kind else { return None };
+        let assistant = self.messages.iter().rev().find_map(|message| message.assistant())?;
         assistant.parts.iter().find_map(|part| match &part.kind {
             Some(part::Kind::ToolCall(call)) if *id == call.id => Some(call),
             _ => None,
@@ -59,9 +87,15 @@ impl Transcript {
 
     /// Takes note of an earlier event's content, without moving on.
     pub fn recall(&mut self, event: &Event) {
-        if let Some(Kind::InputAdmitted(admitted)) = &event.kind {
-            let user = UserMessage { prompt: admitted.prompt.clone(), source: admitted.source };
-            self.prompts.insert(Seq(event.seq), user);
+        match &event.kind {
+            Some(Kind::InputAdmitted(admitted)) => {
+                let user = UserMessage { prompt: admitted.prompt.clone(), source: admitted.source };
+                self.prompts.insert(Seq(event.seq), user);
+            }
+            Some(Kind::InstructionsSet(set)) => {
+                self.instructions = (Seq(event.seq), set.instructions.clone())
+            }
+            _ => {}
         }
     }
 
@@ -80,11 +114,35 @@ impl Transcript {
             Some(Kind::StepStarted(started)) => {
                 let assistant = AssistantMessage {
                     agent: started.agent.clone(),
+                    agent_revision: started.agent_revision.clone(),
                     model: started.model.clone(),
                     state: StepState::Open.into(),
                     ..Default::default()
                 };
                 self.push(event, &started.message_id, message::Kind::Assistant(assistant));
+            }
+            Some(Kind::AnswerRejected(rejected)) => {
+                let prompt = Some(v1::Prompt { text: rejected.text.clone(), ..Default::default() });
+                let user = UserMessage { prompt, source: v1::Source::Validation.into() };
+                self.push(event, &rejected.message_id, message::Kind::User(user));
+            }
+            Some(Kind::EpochStarted(started)) => self.start_epoch(&started.system),
+            Some(Kind::SystemChanged(changed)) => {
+                self.told = changed.system.as_str().into();
+                let system = v1::SystemMessage { text: changed.system.clone() };
+                self.push(event, &changed.message_id, message::Kind::System(system));
+            }
+            Some(Kind::CompactionEnded(v1::CompactionEnded {
+                summary: Some(summary),
+                message_id,
+                system,
+                ..
+            })) => {
+                self.start_epoch(system);
+                self.has_new_summary = true;
+                self.overflowed_step =
+                    self.messages.last().filter(|last| last.is_open()).map(|last| last.seq);
+                self.push(event, message_id, message::Kind::Summary(summary.clone()));
             }
             Some(kind) => {
                 self.recall(event);
@@ -97,13 +155,18 @@ impl Transcript {
         Ok(())
     }
 
+    fn start_epoch(&mut self, system: &str) {
+        self.system = system.into();
+        self.told = self.system.clone();
+    }
+
     fn push(&mut self, event: &Event, id: &str, kind: message::Kind) {
         let message =
             Message { id: id.into(), seq: event.seq, create_time: event.create_time, kind: Some(kind) };
         self.messages.push(Arc::new(message));
     }
 
-    /// Only the newest message can be open, so only it is ever amended.
+    /// Only the newest assistant message can be open, so only it is ever amended.
     fn amend(&mut self, kind: &Kind) -> Option<()> {
         match kind {
             Kind::PartFinished(finished) => self.open_message()?.parts.extend(finished.part.clone()),
@@ -123,14 +186,18 @@ impl Transcript {
                 let assistant = self.open_message()?;
                 assistant.state = ended.state;
                 assistant.error.clone_from(&ended.error);
+                assistant.output_json.clone_from(&ended.output_json);
             }
+            Kind::StepRetried(retried) => self.open_message()?.files_withheld |= retried.withholds_files,
+            Kind::Forked(_) => self.open_message()?.set_state(StepState::Interrupted),
             _ => {}
         }
         Some(())
     }
 
     fn open_message(&mut self) -> Option<&mut AssistantMessage> {
-        match &mut Arc::make_mut(self.messages.last_mut()?).kind {
+        let newest = self.messages.iter_mut().rfind(|message| message.assistant().is_some());
+        match &mut Arc::make_mut(newest.filter(|message| message.is_open())?).kind {
             Some(message::Kind::Assistant(assistant)) => Some(assistant),
             _ => None,
         }

@@ -12,6 +12,7 @@ CREATE TABLE sessions (
     subject    text COLLATE "C" NOT NULL,
     labels     jsonb NOT NULL,
     context    jsonb NOT NULL,
+    parent_id  text COLLATE "C",
     created_at timestamptz NOT NULL DEFAULT now(),
     -- The columns below change with every commit. No index covers them, so those updates stay in the heap.
     seq        bigint NOT NULL CONSTRAINT log_is_not_empty CHECK (seq >= 1),
@@ -63,6 +64,45 @@ CREATE TABLE messages (
     PRIMARY KEY (tenant, session_id, seq)
 );
 CREATE INDEX messages_by_id ON messages (tenant, id);
+
+-- The content of files. The log names each by its SHA-256.
+CREATE TABLE attachments (
+    tenant     text COLLATE "C" NOT NULL,
+    session_id text COLLATE "C" NOT NULL,
+    id         text COLLATE "C" NOT NULL,
+    -- The event that first named it.
+    seq        bigint NOT NULL,
+    data       bytea NOT NULL,
+    PRIMARY KEY (tenant, session_id, id)
+);
+-- Uncompressed, so that a slice is read without the rest.
+ALTER TABLE attachments ALTER data SET STORAGE EXTERNAL;
+
+-- One row for each model request, kept when its session is deleted. A count that is NULL was not reported.
+CREATE TABLE usage (
+    tenant              text COLLATE "C" NOT NULL,
+    ordinal             bigint GENERATED ALWAYS AS IDENTITY,
+    session_id          text COLLATE "C" NOT NULL,
+    seq                 bigint NOT NULL,
+    subject             text COLLATE "C" NOT NULL,
+    agent               text NOT NULL,
+    provider            text NOT NULL,
+    model               text NOT NULL,
+    variant             text NOT NULL,
+    summary             boolean NOT NULL,
+    input_tokens        bigint,
+    output_tokens       bigint,
+    cache_read_tokens   bigint,
+    cache_write_tokens  bigint,
+    reasoning_tokens    bigint,
+    provider_request_id text NOT NULL,
+    trace_id            text NOT NULL,
+    created_at          timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (tenant, ordinal)
+);
+CREATE INDEX usage_by_session ON usage (tenant, session_id, ordinal);
+CREATE INDEX usage_by_subject ON usage (tenant, subject, ordinal) WHERE subject <> '';
+CREATE INDEX usage_by_time ON usage USING brin (created_at);
 
 CREATE SEQUENCE fences;
 
@@ -119,11 +159,16 @@ CREATE TABLE recoveries (
 );
 CREATE INDEX recoveries_in_quarantine ON recoveries (tenant, session_id) WHERE quarantine_reason IS NOT NULL;
 
+CREATE SEQUENCE config_generations;
+
 CREATE TABLE runners (
-    id         text COLLATE "C" PRIMARY KEY,
-    url        text NOT NULL,
-    draining   boolean NOT NULL,
-    expires_at timestamptz NOT NULL
+    id                text COLLATE "C" PRIMARY KEY,
+    url               text NOT NULL,
+    draining          boolean NOT NULL,
+    config_digest     text NOT NULL,
+    -- Runners with the same digest share it. A digest that no live runner has gets the next.
+    config_generation bigint NOT NULL,
+    expires_at        timestamptz NOT NULL
 );
 
 -- Moves one session forward, with its lease, its wake and its recovery record.

@@ -74,6 +74,12 @@ impl Database {
     pub async fn begin<'c>(&self, connection: &'c mut PgConnection) -> Result<PgTransaction<'c>> {
         Ok(connection.begin_with(AssertSqlSafe(self.begin.clone())).await?)
     }
+
+    /// For a query whose best index depends on which of its filters are set.
+    pub async fn begin_filtered<'c>(&self, connection: &'c mut PgConnection) -> Result<PgTransaction<'c>> {
+        let begin = format!("{}; SET LOCAL plan_cache_mode = force_custom_plan", self.begin);
+        Ok(connection.begin_with(AssertSqlSafe(begin)).await?)
+    }
 }
 
 fn parse(url: &str) -> Result<PgConnectOptions> {

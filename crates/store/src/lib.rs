@@ -16,11 +16,13 @@ macro_rules! crash_point {
     };
 }
 
+mod attachments;
 mod commit;
 mod database;
 mod error;
 #[cfg(debug_assertions)]
 pub mod faults;
+mod forks;
 mod inputs;
 mod leases;
 mod log;
@@ -31,6 +33,7 @@ mod quarantine;
 mod runners;
 mod sessions;
 mod snapshot;
+mod usage;
 mod wakes;
 
 use std::{sync::Arc, time::Duration};
@@ -42,8 +45,9 @@ pub use page::{Page, PageRequest};
 pub use quarantine::{PendingRecord, Suspect};
 use rewake_config::Config;
 pub use runners::Registration;
-pub use sessions::SessionFilter;
+pub use sessions::{NewSession, SessionFilter};
 pub use snapshot::Snapshot;
+pub use usage::UsageFilter;
 pub use wakes::{Backoff, WakeKind};
 
 use crate::{commit::Batcher, database::Database};

@@ -5,7 +5,7 @@ use rewake_api::{limits::PAGE_BYTES, v1::Event};
 use rewake_session::{Seq, SessionKey, Transcript};
 use sqlx::PgConnection;
 
-use crate::{Error, Page, PageRequest, Result, Store, page::PageBuilder};
+use crate::{Error, Page, PageRequest, Result, Snapshot, Store, page::PageBuilder};
 
 /// The most commits that one read fetches.
 const COMMITS_PER_READ: i64 = 500;
@@ -89,11 +89,21 @@ impl Store {
         Ok(self.read_events(key, seq.previous(), seq).await?.swap_remove(0))
     }
 
-    /// Folds the log into `transcript` as far as `through`.
-    pub async fn catch_up(&self, key: &SessionKey, transcript: &mut Transcript, through: Seq) -> Result<()> {
-        while transcript.seq() < through {
-            self.fold_next(key, transcript, through).await?;
+    /// Folds the log into `context` as far as `through`, and gives it the session's instructions.
+    ///
+    /// A context that is new, or from before the last summary, starts where that summary does.
+    pub async fn catch_up(&self, session: &Snapshot, context: &mut Transcript, through: Seq) -> Result<()> {
+        let Snapshot { key, state } = session;
+        if context.seq() < state.context.after.min(through) {
+            *context = Transcript::after(state.context.after.min(through));
         }
+        while context.seq() < through {
+            self.fold_next(key, context, through).await?;
+        }
+        if let Some(seq) = state.instructions.filter(|seq| context.instructions(*seq).is_none()) {
+            context.recall(&self.event_at(key, seq).await?);
+        }
+        context.drop_summarised();
         Ok(())
     }
 

@@ -2,17 +2,13 @@
 
 use std::sync::Arc;
 
-use rewake_api::v1::{self, ErrorReason, StepState, message};
+use rewake_api::v1::{self, ErrorReason};
 use rewake_session::{MessageId, Seq, SessionKey, Transcript};
 
 use crate::{Page, PageRequest, Result, Snapshot, Store, page::PageBuilder};
 
 /// Messages that are folded at a time. Each may be large, so this bounds the memory of a call.
 const MESSAGES_PER_FOLD: usize = 8;
-
-fn is_final(message: &v1::Message) -> bool {
-    !matches!(&message.kind, Some(message::Kind::Assistant(assistant)) if assistant.state() == StepState::Open)
-}
 
 impl Store {
     /// The message as it was at `session`'s position.
@@ -96,7 +92,8 @@ impl Store {
         const EVENTS_PER_READ: i64 = 64;
         let mut transcript = Transcript::after(first.previous());
         let has_last = |transcript: &Transcript| {
-            transcript.messages().iter().any(|message| message.seq >= last.0 && is_final(message))
+            let mut wanted = transcript.messages().iter().filter(|message| message.seq <= last.0);
+            transcript.seq() >= last && wanted.all(|message| !message.is_open())
         };
         while transcript.seq() < end && !has_last(&transcript) {
             let through = end.min(Seq(transcript.seq().max(last).0 + EVENTS_PER_READ));

@@ -23,6 +23,15 @@ pub struct Page<T, C = i64> {
     pub next: Option<C>,
 }
 
+impl<T: prost::Message, C> Page<T, C> {
+    /// As many of these items, each with its position, as fit.
+    pub fn of(request: &PageRequest<C>, items: impl IntoIterator<Item = (C, T)>) -> Self {
+        let mut builder = PageBuilder::new(request);
+        builder.fill(items);
+        builder.finish()
+    }
+}
+
 pub(crate) struct PageBuilder<T, C> {
     page: Page<T, C>,
     last: Option<C>,
@@ -56,11 +65,5 @@ impl<T: prost::Message, C> PageBuilder<T, C> {
 
     pub fn finish(self) -> Page<T, C> {
         self.page
-    }
-
-    pub fn collect(request: &PageRequest<C>, items: impl IntoIterator<Item = (C, T)>) -> Page<T, C> {
-        let mut builder = Self::new(request);
-        builder.fill(items);
-        builder.finish()
     }
 }

@@ -7,7 +7,6 @@ use sqlx::PgConnection;
 use crate::{
     Error, Page, PageRequest, Result, Snapshot, Store, Writer,
     commit::{Rows, stamp, write_one},
-    page::PageBuilder,
     sessions::key_columns,
     snapshot,
 };
@@ -145,7 +144,7 @@ impl Store {
             let session = Some((&key).into());
             (key, v1::QuarantinedSession { session, execution_id: row.execution_id, reason: row.reason })
         });
-        Ok(PageBuilder::collect(request, sessions))
+        Ok(Page::of(request, sessions))
     }
 }
 

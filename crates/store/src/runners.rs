@@ -1,7 +1,10 @@
 //! The register of runners, and the cluster's counts.
 
+use std::time::Duration;
+
 use rewake_api::v1;
 use rewake_session::RunnerId;
+use sqlx::PgConnection;
 
 use crate::{LeaseKeeper, Result, Store, sessions::timestamp};
 
@@ -12,26 +15,38 @@ pub struct Registration {
     pub url: String,
     /// It takes no new work, and still streams what it has.
     pub draining: bool,
+    pub config_digest: String,
+    /// Greater for a configuration that came into service later.
+    pub config_generation: i64,
+}
+
+/// The key of the advisory lock that starting runners take turns on: "runner" in ASCII.
+const ENLISTING_LOCK: i64 = 0x7275_6e6e_6572;
+
+/// Registers a runner for one lease, and forgets others whose time is up or whose address it now has.
+async fn register(db: &mut PgConnection, runner: &Registration, lease: Duration) -> Result<()> {
+    let register = sqlx::query!(
+        "WITH forgotten AS (
+             DELETE FROM runners WHERE id IN (
+                 SELECT id FROM runners WHERE id <> $1 AND (expires_at < now() OR url = $2)
+                 FOR UPDATE SKIP LOCKED)
+         )
+         INSERT INTO runners (id, url, draining, config_digest, config_generation, expires_at)
+         VALUES ($1, $2, $3, $4, $5, now() + make_interval(secs => $6))
+         ON CONFLICT (id) DO UPDATE SET draining = excluded.draining, expires_at = excluded.expires_at",
+        runner.id.as_str(),
+        runner.url,
+        runner.draining,
+        runner.config_digest,
+        runner.config_generation,
+        lease.as_secs_f64(),
+    );
+    Ok(register.execute(db).await.map(drop)?)
 }
 
 impl LeaseKeeper {
-    /// Registers a runner for one lease, and forgets others whose time is up or whose address it now has.
     pub async fn register(&self, runner: &Registration) -> Result<()> {
-        let register = sqlx::query!(
-            "WITH forgotten AS (
-                 DELETE FROM runners WHERE id IN (
-                     SELECT id FROM runners WHERE id <> $1 AND (expires_at < now() OR url = $2)
-                     FOR UPDATE SKIP LOCKED)
-             )
-             INSERT INTO runners (id, url, draining, expires_at)
-             VALUES ($1, $2, $3, now() + make_interval(secs => $4))
-             ON CONFLICT (id) DO UPDATE SET draining = excluded.draining, expires_at = excluded.expires_at",
-            runner.id.as_str(),
-            runner.url,
-            runner.draining,
-            self.lease.as_secs_f64(),
-        );
-        self.database.run(async |db| Ok(register.execute(db).await.map(drop)?)).await
+        self.database.run(async |db| register(db, runner, self.lease).await).await
     }
 
     pub async fn deregister(&self, id: &RunnerId) -> Result<()> {
@@ -41,14 +56,39 @@ impl LeaseKeeper {
 }
 
 impl Store {
+    /// Registers a new runner. It joins the generation of live runners with its digest, or starts the next.
+    pub async fn enlist(&self, id: RunnerId, url: String, config_digest: String) -> Result<Registration> {
+        let enlist = async |db: &mut PgConnection| {
+            let mut transaction = self.database().begin(db).await?;
+            sqlx::query("SELECT pg_advisory_xact_lock($1)")
+                .bind(ENLISTING_LOCK)
+                .execute(&mut *transaction)
+                .await?;
+            let generation = sqlx::query_scalar!(
+                r#"SELECT coalesce(
+                       (SELECT max(config_generation) FROM runners WHERE config_digest = $1 AND expires_at > now()),
+                       nextval('config_generations')) AS "generation!""#,
+                config_digest,
+            );
+            let config_generation = generation.fetch_one(&mut *transaction).await?;
+            let runner = Registration { id, url, draining: false, config_digest, config_generation };
+            register(&mut transaction, &runner, self.0.lease).await?;
+            transaction.commit().await?;
+            Ok(runner)
+        };
+        self.database().run(enlist).await
+    }
+
     /// The runners whose registration is current.
     pub async fn runners(&self) -> Result<Vec<Registration>> {
-        let rows = sqlx::query!("SELECT id, url, draining FROM runners WHERE expires_at > now() ORDER BY id");
+        let rows = sqlx::query!("SELECT * FROM runners WHERE expires_at > now() ORDER BY id");
         let rows = self.database().run(async |db| Ok(rows.fetch_all(db).await?)).await?;
         let runners = rows.into_iter().map(|row| Registration {
             id: RunnerId::new(row.id),
             url: row.url,
             draining: row.draining,
+            config_digest: row.config_digest,
+            config_generation: row.config_generation,
         });
         Ok(runners.collect())
     }

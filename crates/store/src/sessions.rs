@@ -7,10 +7,10 @@ use std::{
 
 use prost_types::Timestamp;
 use rewake_api::v1::{self, SessionStatus};
-use rewake_session::{Change, Seq, SessionKey, State, TenantId};
-use sqlx::{Executor, PgConnection, types::Json};
+use rewake_session::{Change, Origin, Seq, SessionKey, State, TenantId};
+use sqlx::{PgConnection, types::Json};
 
-use crate::{Error, Page, PageRequest, Result, Store, commit::stamp, log, page::PageBuilder, snapshot};
+use crate::{Error, Page, PageRequest, Result, Store, commit::stamp, log, snapshot};
 
 type TextMap = BTreeMap<String, String>;
 
@@ -21,12 +21,21 @@ pub struct SessionFilter {
     pub labels: TextMap,
 }
 
+/// What a session is created with.
+#[derive(Clone, Debug, Default)]
+pub struct NewSession {
+    pub created: v1::SessionCreated,
+    pub instructions: String,
+    pub origin: Origin,
+}
+
 struct SessionRow {
     id: String,
     ordinal: i64,
     subject: String,
     labels: Json<TextMap>,
     context: Json<TextMap>,
+    parent_id: Option<String>,
     seq: i64,
     state: Vec<u8>,
     created: f64,
@@ -60,6 +69,7 @@ impl SessionRow {
             subject: self.subject,
             labels: self.labels.0,
             context: self.context.0,
+            parent_session_id: self.parent_id.unwrap_or_default(),
             status: state.status().into(),
             agent: state.agent,
             model: state.model,
@@ -73,13 +83,11 @@ impl SessionRow {
 
 impl Store {
     /// Creates the session unless it exists, and returns it as it is.
-    pub async fn create_session(
-        &self,
-        key: &SessionKey,
-        created: &v1::SessionCreated,
-    ) -> Result<v1::Session> {
+    pub async fn create_session(&self, key: &SessionKey, new: &NewSession) -> Result<v1::Session> {
         let mut change = Change::new(&State::default(), stamp());
-        change.create(created.clone());
+        let created = &new.created;
+        change.attribute_to(&new.origin);
+        change.create(created.clone(), &new.instructions);
         let decision = change.finish();
         let insert = async |db: &mut PgConnection| {
             let row = sqlx::query_as!(
@@ -91,7 +99,7 @@ impl Store {
                        INSERT INTO log (tenant, session_id, last_seq, commit_id, events)
                        SELECT tenant, id, seq, 0, $9 FROM created
                    )
-                   SELECT id, ordinal, subject, labels AS "labels: _", context AS "context: _", seq, state,
+                   SELECT id, ordinal, subject, labels AS "labels: _", context AS "context: _", parent_id, seq, state,
                           date_part('epoch', created_at) AS "created!", date_part('epoch', updated_at) AS "updated!"
                    FROM created"#,
                 key.tenant.as_str(),
@@ -127,12 +135,10 @@ impl Store {
         request: &PageRequest,
     ) -> Result<Page<v1::Session>> {
         let list = async |db: &mut PgConnection| {
-            let mut transaction = self.database().begin(db).await?;
-            // Which index is best depends on which filters are set.
-            transaction.execute("SET LOCAL plan_cache_mode = force_custom_plan").await?;
+            let mut transaction = self.database().begin_filtered(db).await?;
             let rows = sqlx::query_as!(
                 SessionRow,
-                r#"SELECT id, ordinal, subject, labels AS "labels: _", context AS "context: _", seq, state,
+                r#"SELECT id, ordinal, subject, labels AS "labels: _", context AS "context: _", parent_id, seq, state,
                           date_part('epoch', created_at) AS "created!", date_part('epoch', updated_at) AS "updated!"
                    FROM sessions
                    WHERE tenant = $1 AND ordinal < $2
@@ -152,16 +158,16 @@ impl Store {
                 sessions.push((row.ordinal, row.describe(&mut transaction, tenant).await?));
             }
             transaction.commit().await?;
-            Ok(PageBuilder::collect(request, sessions))
+            Ok(Page::of(request, sessions))
         };
         self.database().run(list).await
     }
 }
 
-async fn get(db: &mut PgConnection, key: &SessionKey) -> Result<v1::Session> {
+pub(crate) async fn get(db: &mut PgConnection, key: &SessionKey) -> Result<v1::Session> {
     let row = sqlx::query_as!(
         SessionRow,
-        r#"SELECT id, ordinal, subject, labels AS "labels: _", context AS "context: _", seq, state,
+        r#"SELECT id, ordinal, subject, labels AS "labels: _", context AS "context: _", parent_id, seq, state,
                   date_part('epoch', created_at) AS "created!", date_part('epoch', updated_at) AS "updated!"
            FROM sessions WHERE tenant = $1 AND id = $2"#,
         key.tenant.as_str(),

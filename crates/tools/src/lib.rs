@@ -30,6 +30,8 @@ pub struct Definition {
     pub name: String,
     pub description: String,
     pub input_schema: Arc<serde_json::Value>,
+    /// About how much it adds to a request.
+    pub bytes: usize,
 }
 
 /// A call that may be sent.
@@ -70,6 +72,7 @@ impl Tools {
                 name: name.clone(),
                 description: tool.description.clone(),
                 input_schema: Arc::new(tool.input_schema.clone()),
+                bytes: name.len() + tool.description.len() + tool.input_schema.to_string().len(),
             };
             entries.insert(name.clone(), Entry { settings: tool.clone(), definition, validator });
         }

@@ -1,14 +1,14 @@
 //! Starting, stopping and reconfiguring a session.
 
 use rewake_api::{check_id, v1};
-use rewake_session::{Change, SessionKey};
+use rewake_session::Change;
 use tonic::Status;
 
-use crate::{Admission, rpc::Caller, validate};
+use crate::{Admission, caller::Caller, validate};
 
 impl Admission {
     pub async fn resume(&self, caller: &Caller, request: v1::ResumeRequest) -> Result<v1::Session, Status> {
-        self.change(&caller.session(&request.session_id)?, Change::resume).await
+        self.change(caller, &request.session_id, Change::resume).await
     }
 
     pub async fn interrupt(
@@ -16,8 +16,7 @@ impl Admission {
         caller: &Caller,
         request: v1::InterruptRequest,
     ) -> Result<v1::Session, Status> {
-        let key = caller.session(&request.session_id)?;
-        let interrupted = self.change(&key, |change| {
+        let interrupted = self.change(caller, &request.session_id, |change| {
             change.interrupt();
             Ok(())
         });
@@ -29,8 +28,7 @@ impl Admission {
         caller: &Caller,
         request: v1::SwitchAgentRequest,
     ) -> Result<v1::Session, Status> {
-        let key = caller.session(&request.session_id)?;
-        let switched = self.change(&key, |change| {
+        let switched = self.change(caller, &request.session_id, |change| {
             self.config.agent(check_id("agent", &request.agent)?)?;
             change.switch_agent(&request.agent);
             Ok(())
@@ -43,8 +41,7 @@ impl Admission {
         caller: &Caller,
         request: v1::SwitchModelRequest,
     ) -> Result<v1::Session, Status> {
-        let key = caller.session(&request.session_id)?;
-        let switched = self.change(&key, |change| {
+        let switched = self.change(caller, &request.session_id, |change| {
             let model = validate::model(&self.config, request.model.clone())?;
             let agent = self.config.agents.get(&change.state().agent);
             change.switch_model(model, agent.map(|agent| &agent.model));
@@ -53,13 +50,32 @@ impl Admission {
         switched.await
     }
 
+    pub async fn set_instructions(
+        &self,
+        caller: &Caller,
+        request: v1::SetInstructionsRequest,
+    ) -> Result<v1::Session, Status> {
+        validate::instructions(&request.instructions)?;
+        let set = self.change(caller, &request.session_id, |change| {
+            change.set_instructions(&request.instructions);
+            Ok(())
+        });
+        set.await
+    }
+
+    pub async fn compact(&self, caller: &Caller, request: v1::CompactRequest) -> Result<v1::Session, Status> {
+        self.change(caller, &request.session_id, Change::request_compaction).await
+    }
+
     /// Commits a change and returns the session as it is afterwards.
     async fn change(
         &self,
-        key: &SessionKey,
+        caller: &Caller,
+        session_id: &str,
         decide: impl FnMut(&mut Change) -> Result<(), v1::Error> + Send,
     ) -> Result<v1::Session, Status> {
-        self.commit(&mut self.store.load(key).await?, decide).await?;
+        let key = &caller.session(session_id)?;
+        self.commit(caller, &mut self.store.load(key).await?, decide).await?;
         Ok(self.store.get_session(key).await?)
     }
 }

@@ -9,7 +9,7 @@ use rewake_session::{InputId, NewInput, RECOVERY_PREFIX, Seq, SessionKey};
 use rewake_store::Error;
 use tonic::Status;
 
-use crate::{Admission, rpc::Caller, validate};
+use crate::{Admission, caller::Caller, files, validate};
 
 const INPUTS: List = List("inputs");
 
@@ -19,9 +19,13 @@ fn new_input(request: v1::PromptRequest) -> Result<NewInput, v1::Error> {
     if input_id.starts_with(RECOVERY_PREFIX) {
         return Err(validate::invalid(format!("input_id must not begin with {RECOVERY_PREFIX:?}")));
     }
+    let mut prompt = prompt.unwrap_or_default();
+    let attachments = files::detach(&mut prompt.files)?;
+    validate::prompt(&prompt)?;
     Ok(NewInput {
         id: InputId::new(if input_id.is_empty() { new_id("msg_") } else { input_id }),
-        prompt: validate::prompt(prompt)?,
+        prompt,
+        attachments,
         delivery: match validate::known("delivery", delivery)? {
             Delivery::Unspecified | Delivery::Steer => Delivery::Steer,
             Delivery::Queue => Delivery::Queue,
@@ -38,25 +42,26 @@ impl Admission {
     ) -> Result<v1::PromptResponse, Status> {
         let key = caller.session(&request.session_id)?;
         let input = new_input(request)?;
-        let admitted = match self.admit(&key, &input).await? {
+        let admitted = match self.admit(caller, &key, &input).await? {
             Some(seq) => seq,
-            None => self.admit_again(&key, &input).await?,
+            None => self.admit_again(caller, &key, &input).await?,
         };
         Ok(v1::PromptResponse { input_id: input.id.to_string(), admitted_seq: admitted.0 })
     }
 
     /// Returns `None`, having changed nothing, if the id is taken.
-    async fn admit(&self, key: &SessionKey, input: &NewInput) -> Result<Option<Seq>, Error> {
+    async fn admit(&self, caller: &Caller, key: &SessionKey, input: &NewInput) -> Result<Option<Seq>, Error> {
         let (mut session, taken) = self.store.load_for_input(key, Some(&input.id)).await?;
         if taken {
             return Ok(None);
         }
         let max_pending = self.config.admission.max_pending_inputs;
-        let admitted =
-            self.commit(&mut session, |change| match change.state().admitted_seq(input.id.as_str()) {
+        let admitted = self.commit(caller, &mut session, |change| {
+            match change.state().admitted_seq(input.id.as_str()) {
                 Some(_) => Ok(None),
                 None => change.admit(input, max_pending).map(Some),
-            });
+            }
+        });
         match admitted.await {
             Err(Error::InputExists) => Ok(None),
             admitted => admitted,
@@ -64,7 +69,7 @@ impl Admission {
     }
 
     /// Nothing is armed before the stored input is known to be this very one.
-    async fn admit_again(&self, key: &SessionKey, input: &NewInput) -> Result<Seq, Error> {
+    async fn admit_again(&self, caller: &Caller, key: &SessionKey, input: &NewInput) -> Result<Seq, Error> {
         let is_same = |stored: &v1::Input| {
             key.id == stored.session_id
                 && stored.delivery() == input.delivery
@@ -77,7 +82,7 @@ impl Admission {
                 ErrorReason::PromptConflict.because(message)
             })?;
         if input.armed && stored.state() == InputState::Held {
-            self.commit(&mut self.store.load(key).await?, |change| change.arm(&input.id)).await?;
+            self.commit(caller, &mut self.store.load(key).await?, |change| change.arm(&input.id)).await?;
         }
         Ok(Seq(stored.admitted_seq))
     }
@@ -120,7 +125,7 @@ impl Admission {
     ) -> Result<v1::Input, Status> {
         let id = InputId::new(check_id("input_id", &request.input_id)?);
         let mut session = self.store.load(&caller.session(&request.session_id)?).await?;
-        self.commit(&mut session, |change| change.cancel_own_input(&id)).await?;
+        self.commit(caller, &mut session, |change| change.cancel_own_input(&id)).await?;
         let input = self.own_input(&session.key, &id).await?;
         if input.state() != InputState::Cancelled {
             let message = format!("the input {id:?} is not pending; use Interrupt to stop its turn");

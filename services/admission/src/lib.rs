@@ -1,8 +1,10 @@
 //! The Admission service: records what users say, and serves reads and subscriptions. It never calls a model.
 
+mod caller;
 mod control;
 mod feed;
 mod feeds;
+mod files;
 mod inputs;
 mod links;
 mod mime;
@@ -25,10 +27,10 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 
-use crate::feeds::Feeds;
+use crate::{caller::Caller, feeds::Feeds};
 
 /// Above every limit on a field, so that an oversized field is refused by name.
-const REQUEST_BYTES: usize = 16 * 1024 * 1024;
+const REQUEST_BYTES: usize = 48 * 1024 * 1024;
 const WAKE_QUEUE_LENGTH: usize = 16 * 1024;
 const WAKE_BATCH: usize = 512;
 const WAKE_BATCHES_IN_FLIGHT: usize = 4;
@@ -69,10 +71,15 @@ impl Admission {
     /// Commits a user's change, shows it to this process's subscribers, and only then calls a runner.
     async fn commit<T: Send>(
         &self,
+        caller: &Caller,
         session: &mut Snapshot,
-        decide: impl FnMut(&mut Change) -> Result<T, v1::Error> + Send,
+        mut decide: impl FnMut(&mut Change) -> Result<T, v1::Error> + Send,
     ) -> rewake_store::Result<T> {
-        let Committed { value, events, .. } = self.store.commit(session, Writer::Unleased, decide).await?;
+        let committed = self.store.commit(session, Writer::Unleased, |change| {
+            change.attribute_to(&caller.origin);
+            decide(change)
+        });
+        let Committed { value, events, .. } = committed.await?;
         if events.is_empty() {
             return Ok(value);
         }

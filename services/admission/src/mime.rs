@@ -12,8 +12,8 @@ pub fn of(file: &File) -> String {
     if !file.mime_type.is_empty() {
         return file.mime_type.clone();
     }
-    if let Some(scheme) = file.uri.get(..5).filter(|scheme| scheme.eq_ignore_ascii_case("data:")) {
-        let named = file.uri[scheme.len()..].split([';', ',']).next().filter(|named| named.contains('/'));
+    if let Some(rest) = after_data_scheme(&file.uri) {
+        let named = rest.split([';', ',']).next().filter(|named| named.contains('/'));
         return named
             .or_else(|| by_extension(&file.name))
             .unwrap_or(DATA_DEFAULT)
@@ -27,6 +27,12 @@ pub fn of(file: &File) -> String {
     }
     let names = [url.as_ref().map(Url::path), Some(&file.name), url.is_none().then_some(&file.uri)];
     names.into_iter().flatten().find_map(by_extension).unwrap_or(UNKNOWN).into()
+}
+
+/// The rest of a `data:` URI.
+pub fn after_data_scheme(uri: &str) -> Option<&str> {
+    let (scheme, rest) = uri.split_at_checked("data:".len())?;
+    scheme.eq_ignore_ascii_case("data:").then_some(rest)
 }
 
 fn by_extension(name: &str) -> Option<&'static str> {

@@ -1,14 +1,20 @@
-//! Reading agents, transcripts and logs.
+//! Reading agents, transcripts, contexts, files, usage and logs.
 
-use rewake_api::{check_id, v1};
+use rewake_api::{
+    check_id,
+    v1::{self, ErrorReason},
+};
 use rewake_service::paging::List;
-use rewake_session::MessageId;
+use rewake_session::{MessageId, Transcript};
+use rewake_store::{Page, UsageFilter};
 use tonic::Status;
 
-use crate::{Admission, rpc::Caller, validate};
+use crate::{Admission, caller::Caller, validate};
 
 const MESSAGES: List = List("messages");
 const MESSAGES_BACKWARDS: List = List("messages-backwards");
+const CONTEXT: List = List("context");
+const USAGE: List = List("usage");
 const EVENTS: List = List("events");
 
 impl Admission {
@@ -22,6 +28,7 @@ impl Admission {
             description: agent.description.clone(),
             model: Some(agent.model.clone()),
             tools: agent.tools.clone(),
+            revision: agent.revision.clone(),
         });
         Ok(v1::ListAgentsResponse { agents: agents.collect() })
     }
@@ -46,6 +53,76 @@ impl Admission {
         let session = self.store.load(&caller.session(&request.session_id)?).await?;
         let page = self.store.list_messages(&session, request.newest_first, &page).await?;
         Ok(v1::ListMessagesResponse { messages: page.items, next_page_token: list.token(page.next) })
+    }
+
+    pub async fn get_context(
+        &self,
+        caller: &Caller,
+        request: v1::GetContextRequest,
+    ) -> Result<v1::GetContextResponse, Status> {
+        let page = CONTEXT.request::<i64>(request.page_size, &request.page_token)?;
+        let session = self.store.load(&caller.session(&request.session_id)?).await?;
+        let (state, mut context) = (&session.state, Transcript::default());
+        self.store.catch_up(&session, &mut context, state.seq).await?;
+        let model = state.model.as_ref().or(self.config.agents.get(&state.agent).map(|agent| &agent.model));
+        let window = model.and_then(|model| self.config.model(model).ok()?.context_window);
+        let mut response = v1::GetContextResponse {
+            estimated_tokens: i64::try_from(context.estimated_tokens(0)).unwrap_or(i64::MAX),
+            context_window: window.map(i64::from),
+            ..Default::default()
+        };
+        if page.after.is_none() {
+            response.system = context.system().to_string();
+            response.instructions =
+                state.instructions.and_then(|seq| context.instructions(seq)).unwrap_or_default().into();
+        }
+        let numbered = (1..).zip(context.messages()).skip_while(|(number, _)| Some(*number) <= page.after);
+        let Page { items, next } =
+            Page::of(&page, numbered.map(|(number, message)| (number, v1::Message::clone(message))));
+        (response.messages, response.next_page_token) = (items, CONTEXT.token(next));
+        // The largest message and the largest system prompt do not fit in one response.
+        if page.after.is_none() && prost::Message::encoded_len(&response) > 2 * rewake_api::limits::PAGE_BYTES
+        {
+            (response.messages, response.next_page_token) = (Vec::new(), CONTEXT.token(Some(0)));
+        }
+        Ok(response)
+    }
+
+    pub async fn read_attachment(
+        &self,
+        caller: &Caller,
+        request: v1::ReadAttachmentRequest,
+    ) -> Result<v1::ReadAttachmentResponse, Status> {
+        let (id, offset) = (check_id("attachment_id", &request.attachment_id)?, request.offset);
+        if offset < 0 {
+            return Err(validate::invalid("offset must not be negative").into());
+        }
+        let session = self.store.load(&caller.session(&request.session_id)?).await?;
+        let read =
+            self.store.read_attachment(&session.key, id, offset.try_into().unwrap_or(u32::MAX)).await?;
+        if offset > read.size_bytes {
+            let message = format!("offset is {offset}, and the attachment has {} bytes", read.size_bytes);
+            return Err(ErrorReason::CursorOutOfRange.because(message).into());
+        }
+        Ok(read)
+    }
+
+    pub async fn list_usage(
+        &self,
+        caller: &Caller,
+        request: v1::ListUsageRequest,
+    ) -> Result<v1::ListUsageResponse, Status> {
+        validate::optional_id("session_id", &request.session_id)?;
+        validate::optional_id("subject", request.subject.as_deref().unwrap_or_default())?;
+        let filter = UsageFilter {
+            session_id: Some(request.session_id).filter(|id| !id.is_empty()),
+            subject: request.subject,
+            start: validate::time("start_time", request.start_time)?,
+            end: validate::time("end_time", request.end_time)?,
+        };
+        let page = USAGE.request(request.page_size, &request.page_token)?;
+        let page = self.store.list_usage(&caller.tenant, &filter, &page).await?;
+        Ok(v1::ListUsageResponse { records: page.items, next_page_token: USAGE.token(page.next) })
     }
 
     pub async fn list_events(

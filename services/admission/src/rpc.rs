@@ -2,29 +2,12 @@
 
 use std::sync::Arc;
 
-use rewake_api::{
-    check_id,
-    v1::{self, admission_server},
-};
-use rewake_session::{SessionKey, TenantId};
+use rewake_api::v1::{self, admission_server};
 use tonic::{Request, Response, Status};
 
-use crate::{Admission, subscribe::Subscription};
+use crate::{Admission, caller::Caller, subscribe::Subscription};
 
 pub struct Service(pub(crate) Arc<Admission>);
-
-/// Who is calling.
-#[derive(Default)]
-pub struct Caller {
-    pub tenant: TenantId,
-}
-
-impl Caller {
-    /// Names one of the caller's own sessions.
-    pub fn session(&self, id: &str) -> Result<SessionKey, v1::Error> {
-        Ok(SessionKey::new(self.tenant.as_str(), check_id("session_id", id)?))
-    }
-}
 
 macro_rules! rpcs {
     ($($name:ident($request:ident) -> $response:ty;)*) => {
@@ -33,7 +16,7 @@ macro_rules! rpcs {
             type SubscribeStream = Subscription;
 
             $(async fn $name(&self, request: Request<v1::$request>) -> Result<Response<$response>, Status> {
-                self.0.$name(&Caller::default(), request.into_inner()).await.map(Response::new)
+                self.0.$name(&Caller::of(request.metadata()), request.into_inner()).await.map(Response::new)
             })*
         }
     };
@@ -43,6 +26,7 @@ rpcs! {
     create_session(CreateSessionRequest) -> v1::Session;
     get_session(GetSessionRequest) -> v1::Session;
     list_sessions(ListSessionsRequest) -> v1::ListSessionsResponse;
+    fork_session(ForkSessionRequest) -> v1::Session;
 
     prompt(PromptRequest) -> v1::PromptResponse;
     get_input(GetInputRequest) -> v1::Input;
@@ -52,12 +36,17 @@ rpcs! {
     resume(ResumeRequest) -> v1::Session;
     interrupt(InterruptRequest) -> v1::Session;
     wait(WaitRequest) -> v1::WaitResponse;
+    compact(CompactRequest) -> v1::Session;
     switch_agent(SwitchAgentRequest) -> v1::Session;
     switch_model(SwitchModelRequest) -> v1::Session;
+    set_instructions(SetInstructionsRequest) -> v1::Session;
 
     list_agents(ListAgentsRequest) -> v1::ListAgentsResponse;
     get_message(GetMessageRequest) -> v1::Message;
     list_messages(ListMessagesRequest) -> v1::ListMessagesResponse;
+    get_context(GetContextRequest) -> v1::GetContextResponse;
+    read_attachment(ReadAttachmentRequest) -> v1::ReadAttachmentResponse;
+    list_usage(ListUsageRequest) -> v1::ListUsageResponse;
     list_events(ListEventsRequest) -> v1::ListEventsResponse;
     subscribe(SubscribeRequest) -> Subscription;
 }

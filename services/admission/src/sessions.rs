@@ -5,13 +5,18 @@ use rewake_api::{
     v1::{self, ErrorReason, SessionStatus},
 };
 use rewake_service::{new_id, paging::List};
-use rewake_store::SessionFilter;
+use rewake_session::MessageId;
+use rewake_store::{NewSession, SessionFilter};
 use tonic::Status;
 
-use crate::{Admission, rpc::Caller, validate};
+use crate::{Admission, caller::Caller, validate};
 
 const SESSIONS: List = List("sessions");
 const DEFAULT_AGENT: &str = "default";
+
+fn or_new_id(session_id: String) -> String {
+    if session_id.is_empty() { new_id("ses_") } else { session_id }
+}
 
 impl Admission {
     pub async fn create_session(
@@ -19,8 +24,10 @@ impl Admission {
         caller: &Caller,
         request: v1::CreateSessionRequest,
     ) -> Result<v1::Session, Status> {
-        let v1::CreateSessionRequest { session_id, subject, labels, context, agent, model } = request;
-        let key = caller.session(&if session_id.is_empty() { new_id("ses_") } else { session_id })?;
+        let v1::CreateSessionRequest { session_id, subject, labels, context, agent, model, instructions } =
+            request;
+        validate::instructions(&instructions)?;
+        let key = caller.session(&or_new_id(session_id))?;
         validate::optional_id("subject", &subject)?;
         validate::text_map("labels", &labels)?;
         validate::text_map("context", &context)?;
@@ -29,7 +36,12 @@ impl Admission {
         let session = match known_agent.and(validate::model(&self.config, model)) {
             Ok(model) => {
                 let created = v1::SessionCreated { subject: subject.clone(), labels, context, agent, model };
-                self.store.create_session(&key, &created).await?
+                self.store
+                    .create_session(
+                        &key,
+                        &NewSession { created, instructions, origin: caller.origin.clone() },
+                    )
+                    .await?
             }
             // A session that exists is returned as it is, even if it could not be created this way now.
             Err(refusal) => match self.store.get_session(&key).await {
@@ -42,6 +54,24 @@ impl Admission {
             return Err(ErrorReason::SessionConflict.because(message).into());
         }
         Ok(session)
+    }
+
+    pub async fn fork_session(
+        &self,
+        caller: &Caller,
+        request: v1::ForkSessionRequest,
+    ) -> Result<v1::Session, Status> {
+        validate::optional_id("message_id", &request.message_id)?;
+        validate::optional_id("fork_session_id", &request.fork_session_id)?;
+        let key = caller.session(&or_new_id(request.fork_session_id))?;
+        let last_message = (!request.message_id.is_empty()).then(|| MessageId::new(&request.message_id));
+        let parent = self.store.load(&caller.session(&request.session_id)?).await?;
+        let fork = self.store.fork_session(&parent, last_message.as_ref(), &key, &caller.origin).await?;
+        if fork.parent_session_id != request.session_id {
+            let message = format!("the session {:?} exists and is not a fork of {:?}", key.id, parent.key.id);
+            return Err(ErrorReason::SessionConflict.because(message).into());
+        }
+        Ok(fork)
     }
 
     pub async fn get_session(

@@ -10,7 +10,7 @@ use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
-use crate::{Admission, feed::Feed, rpc::Caller, validate};
+use crate::{Admission, caller::Caller, feed::Feed, validate};
 
 pub type Subscription = BoxStream<'static, Result<v1::SubscribeResponse, Status>>;
 

@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 
 use prost::Message;
+use prost_types::Timestamp;
 use rewake_api::{
     check_id,
-    limits::{ID_BYTES, PROMPT_BYTES},
+    limits::{PROMPT_BYTES, SCHEMA_BYTES, SYSTEM_BYTES},
     v1::{self, Error, ErrorReason},
 };
-use rewake_config::Config;
+use rewake_config::{Config, Schema};
 use rewake_session::Seq;
 
-use crate::mime;
-
+const MAX_MENTIONS: usize = 1000;
 const MAP_ENTRIES: usize = 64;
 /// All keys and values of one map. The context travels in tools' request headers.
 const MAP_BYTES: usize = 4096;
@@ -21,7 +21,7 @@ pub fn invalid(message: impl Into<String>) -> Error {
     ErrorReason::InvalidArgument.because(message)
 }
 
-fn at_most(field: &str, size: usize, limit: usize, unit: &str) -> Result<(), Error> {
+pub fn at_most(field: &str, size: usize, limit: usize, unit: &str) -> Result<(), Error> {
     if size > limit {
         return Err(
             ErrorReason::TooLarge.because(format!("{field} has {size} {unit}, and the limit is {limit}"))
@@ -56,25 +56,27 @@ pub fn model(config: &Config, model: Option<v1::ModelRef>) -> Result<Option<v1::
     check_id("model.model", &model.model)?;
     optional_id("model.variant", &model.variant)?;
     let model = model.normalised();
-    config.check_model(&model)?;
+    config.model(&model)?;
     Ok(Some(model))
 }
 
-/// Returns the prompt as it is stored, with a MIME type for each file.
-pub fn prompt(prompt: Option<v1::Prompt>) -> Result<v1::Prompt, Error> {
-    let prompt = prompt.filter(|prompt| !prompt.text.is_empty() || !prompt.files.is_empty());
-    let mut prompt = prompt.ok_or_else(|| invalid("prompt needs text or a file"))?;
-    at_most("prompt", prompt.encoded_len(), PROMPT_BYTES, "bytes")?;
-    at_most("prompt.files", prompt.files.len(), 1000, "entries")?;
-    at_most("prompt.agent_mentions", prompt.agent_mentions.len(), 1000, "entries")?;
-    for (index, file) in prompt.files.iter_mut().enumerate() {
-        if file.uri.is_empty() {
-            return Err(invalid(format!("prompt.files[{index}].uri is required")));
-        }
-        file.mime_type = mime::of(file);
-        at_most(&format!("prompt.files[{index}].mime_type"), file.mime_type.len(), 2 * ID_BYTES, "bytes")?;
+pub fn instructions(instructions: &str) -> Result<(), Error> {
+    at_most("instructions", instructions.len(), SYSTEM_BYTES, "bytes")
+}
+
+/// Checks a prompt whose files have given up their content.
+pub fn prompt(prompt: &v1::Prompt) -> Result<(), Error> {
+    if prompt.text.is_empty() && prompt.files.is_empty() {
+        return Err(invalid("prompt needs text or a file"));
     }
-    Ok(prompt)
+    at_most("prompt", prompt.encoded_len(), PROMPT_BYTES, "bytes")?;
+    at_most("prompt.agent_mentions", prompt.agent_mentions.len(), MAX_MENTIONS, "entries")?;
+    at_most("prompt.output_schema", prompt.output_schema.len(), SCHEMA_BYTES, "bytes")?;
+    if !prompt.output_schema.is_empty() {
+        Schema::parse(&prompt.output_schema)
+            .map_err(|problem| invalid(format!("prompt.output_schema {problem}")))?;
+    }
+    Ok(())
 }
 
 /// A position in a log that reaches `end`.
@@ -87,4 +89,15 @@ pub fn cursor(after_seq: i64, end: Seq) -> Result<Seq, Error> {
         return Err(ErrorReason::CursorOutOfRange.because(message));
     }
     Ok(Seq(after_seq))
+}
+
+pub fn time(field: &str, time: Option<Timestamp>) -> Result<Option<Timestamp>, Error> {
+    /// The years 1 to 9999, which a protobuf timestamp may hold.
+    const SECONDS: std::ops::Range<i64> = -62_135_596_800..253_402_300_800;
+    match time {
+        Some(time) if !SECONDS.contains(&time.seconds) => {
+            Err(invalid(format!("{field} is not a valid time")))
+        }
+        time => Ok(time),
+    }
 }

@@ -6,7 +6,7 @@ use rewake_session::{Arming, InputId, MessageId, State, TurnEnd};
 use rewake_store::{Error, Snapshot};
 use tonic::Status;
 
-use crate::{Admission, feed::Feed, rpc::Caller, validate};
+use crate::{Admission, caller::Caller, feed::Feed, validate};
 
 impl Admission {
     pub async fn wait(&self, caller: &Caller, request: v1::WaitRequest) -> Result<v1::WaitResponse, Status> {
@@ -19,7 +19,9 @@ impl Admission {
             Some(id) => Some(self.store.get_message(&session, &id).await?),
             None => None,
         };
-        Ok(v1::WaitResponse { outcome: outcome.into(), error, message })
+        let answer = message.as_ref().and_then(v1::Message::assistant);
+        let output_json = answer.map(|answer| answer.output_json.clone()).unwrap_or_default();
+        Ok(v1::WaitResponse { outcome: outcome.into(), error, message, output_json })
     }
 
     async fn await_end(

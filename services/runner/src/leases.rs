@@ -8,7 +8,6 @@ use std::{
 
 use parking_lot::Mutex;
 use rewake_config::RecoverySettings;
-use rewake_session::RunnerId;
 use rewake_store::{Fence, LeaseKeeper, Registration, Renewal, Result, Store};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -39,8 +38,7 @@ struct Holder {
 pub struct Leases {
     keeper: LeaseKeeper,
     settings: RecoverySettings,
-    id: RunnerId,
-    url: String,
+    registration: Registration,
     held: Mutex<HashMap<Fence, Holder>>,
 }
 
@@ -79,8 +77,13 @@ impl Permit {
 }
 
 impl Leases {
-    pub fn new(store: &Store, settings: &RecoverySettings, id: RunnerId, url: String) -> Self {
-        Self { keeper: store.lease_keeper(), settings: settings.clone(), id, url, held: Mutex::default() }
+    pub fn new(store: &Store, settings: &RecoverySettings, registration: Registration) -> Self {
+        Self {
+            keeper: store.lease_keeper(),
+            settings: settings.clone(),
+            registration,
+            held: Mutex::default(),
+        }
     }
 
     /// Starts renewing a lease that was asked for at `asked`. The task is nudged if it is cancelled or lost.
@@ -94,8 +97,8 @@ impl Leases {
         self.held.lock().keys().copied().collect()
     }
 
-    pub async fn register(&self, draining: bool) -> Result<()> {
-        self.keeper.register(&Registration { id: self.id.clone(), url: self.url.clone(), draining }).await
+    async fn register(&self, draining: bool) -> Result<()> {
+        self.keeper.register(&Registration { draining, ..self.registration.clone() }).await
     }
 
     /// Renews until it is dropped.
@@ -166,7 +169,7 @@ impl Leases {
         }
         let left = async {
             self.keeper.abandon(unsettled).await?;
-            self.keeper.deregister(&self.id).await
+            self.keeper.deregister(&self.registration.id).await
         };
         if let Err(error) = left.await {
             tracing::warn!(%error, "cannot deregister");

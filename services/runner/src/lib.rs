@@ -1,13 +1,18 @@
 //! The Runner service: holds leases, calls models and tools, and streams what they say.
 
 mod activities;
+mod asking;
 mod leases;
 mod live;
+mod outage;
 mod outbox;
+mod output;
+mod plan;
 mod rpc;
 mod run;
 mod scheduler;
 mod slots;
+mod summary;
 mod warm;
 
 use std::sync::Arc;
@@ -29,6 +34,7 @@ use crate::{leases::Leases, live::Topics, slots::Slots, warm::WarmTranscripts};
 /// What all the tasks of one runner share.
 struct Runner {
     id: RunnerId,
+    config_generation: i64,
     config: Arc<Config>,
     store: Store,
     providers: Providers,
@@ -52,13 +58,17 @@ struct Runner {
 pub async fn serve(setup: Setup, advertise: Option<String>) -> Result<(), ServeError> {
     let Setup { config, store, listener, shutdown } = setup;
     let url = advertise.unwrap_or(format!("http://{}", listener.local_addr()?));
-    let id = RunnerId::new(new_id("run_"));
+    let providers = Providers::new(&config).map_err(|error| ServeError::Setup(error.to_string()))?;
+    let tools = Tools::new(&config).map_err(|error| ServeError::Setup(error.to_string()))?;
     store.migrate().await?;
+    let registration = store.enlist(RunnerId::new(new_id("run_")), url, config.digest.clone()).await?;
     let runner = Arc::new(Runner {
-        providers: Providers::new(&config).map_err(|error| ServeError::Setup(error.to_string()))?,
-        tools: Tools::new(&config).map_err(|error| ServeError::Setup(error.to_string()))?,
+        id: registration.id.clone(),
+        config_generation: registration.config_generation,
+        providers,
+        tools,
         peers: Runners::new(store.clone()),
-        leases: Leases::new(&store, &config.recovery, id.clone(), url),
+        leases: Leases::new(&store, &config.recovery, registration),
         slots: Slots::new(config.runner.max_sessions),
         topics: Arc::default(),
         warm: WarmTranscripts::default(),
@@ -66,11 +76,9 @@ pub async fn serve(setup: Setup, advertise: Option<String>) -> Result<(), ServeE
         draining: shutdown.child_token(),
         aborting: CancellationToken::new(),
         closing: CancellationToken::new(),
-        id,
         config,
         store,
     });
-    runner.leases.register(false).await?;
 
     let server = Server { listener, draining: runner.draining.clone(), closing: runner.closing.clone() };
     let serving = async {

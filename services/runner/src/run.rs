@@ -1,30 +1,26 @@
 //! One execution, from its claim to its end: commit what happened, start what the new events announce, wait.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Instant};
 
 use rewake_api::{
     limits::STEP_RESULT_BYTES,
-    v1::{self, Event, event::Kind},
+    v1::{Event, event::Kind},
 };
-use rewake_config::Config;
 use rewake_service::new_id;
-use rewake_session::{CallId, Draft, ExecutionId, Policy, Seq, State, StepPlan, Transcript};
+use rewake_session::{CallId, Draft, ExecutionId, Policy, Seq, Transcript};
 use rewake_store::{Error, Result, Snapshot, Writer};
 use tokio::task::{JoinError, JoinSet};
 use tracing::Instrument;
 
 use crate::{
     Runner,
-    activities::{Finished, ModelRequest},
+    activities::Finished,
+    asking::{Asking, StepRequest},
     leases::Lease,
     live::Topic,
+    outage::{outlast, sit_out},
     slots::Nudge,
 };
-
-const OUTAGE_PAUSE: Duration = Duration::from_millis(200);
 
 pub struct Run<'a> {
     runner: &'a Arc<Runner>,
@@ -46,9 +42,12 @@ impl<'a> Run<'a> {
         nudge: &'a Arc<Nudge>,
     ) -> Result<()> {
         let execution = ExecutionId::new(new_id(ExecutionId::PREFIX));
-        let asked = Instant::now();
+        let (asked, generation) = (Instant::now(), session.state.generation.max(runner.config_generation));
         let claim = runner.store.commit(session, Writer::Unleased, |change| {
-            change.claim(&execution, &runner.id);
+            // If a newer runner had the session meanwhile, the caller must look again.
+            if change.state().generation <= generation {
+                change.claim(&execution, &runner.id, runner.config_generation);
+            }
             Ok(())
         });
         let claim = claim.await?;
@@ -86,12 +85,13 @@ impl<'a> Run<'a> {
 
     /// Records how activities ended, and all that follows from that without waiting.
     async fn commit(&mut self, finished: &[Finished]) -> Result<Vec<Event>> {
-        let (runner, topic) = (self.runner, &self.topic);
+        let (runner, topic, context) = (self.runner, &self.topic, &self.transcript);
         let committed = runner.store.commit(self.session, Writer::Holder(self.lease.fence), |change| {
             finished.iter().for_each(|activity| activity.record(change));
             let agent = change.state().step().and_then(|step| runner.config.agents.get(&step.agent));
             change.advance(&Policy {
-                plan: &|state| plan(&runner.config, state),
+                plan: &|state, inputs| runner.plan(state, context, inputs),
+                instructions: change.state().instructions.filter(|seq| context.instructions(*seq).is_some()),
                 partial_reply: &|| topic.partial_reply(),
                 max_parallel_tools: agent.map_or(1, |agent| agent.max_parallel_tools),
                 draining: runner.draining.is_cancelled(),
@@ -103,40 +103,58 @@ impl<'a> Run<'a> {
 
     /// Publishes this run's newest events, and folds them into the transcript after any that others wrote.
     async fn absorb(&mut self, events: &[Event]) -> Result<()> {
-        let Snapshot { key, state } = &*self.session;
+        let state = &self.session.state;
         self.topic.committed(state.seq, events);
         if state.attempt().is_none() {
             self.topic.close_reply();
         }
         let before = events.first().map_or(state.seq, |event| Seq(event.seq).previous());
-        while let Err(error) = self.runner.store.catch_up(key, &mut self.transcript, before).await {
+        while let Err(error) = self.runner.store.catch_up(self.session, &mut self.transcript, before).await {
             sit_out(error).await?;
         }
-        Ok(events.iter().try_for_each(|event| self.transcript.apply(event))?)
+        for seq in self.transcript.missing(events) {
+            let (store, key) = (&self.runner.store, &self.session.key);
+            self.transcript.recall(&outlast(|| store.event_at(key, seq)).await?);
+        }
+        events.iter().try_for_each(|event| self.transcript.apply(event))?;
+        self.transcript.drop_summarised();
+        Ok(())
     }
 
     fn start_activity(&mut self, event: &Event) -> Result<()> {
-        let Some(step) = self.session.state.step() else { return Ok(()) };
-        let (runner, permit) = (self.runner.clone(), self.lease.permit.clone());
-        if let Some(attempt) = step.attempt.filter(|attempt| attempt.opened.0 == event.seq) {
-            let delay = match &event.kind {
-                Some(Kind::StepRetried(retried)) => retried.delay.and_then(|delay| delay.try_into().ok()),
-                _ => None,
-            };
-            self.topic.open_reply(attempt.opened, Draft::new(step.message.as_str(), attempt.number));
-            let request = ModelRequest {
-                step: step.clone(),
-                attempt,
-                delay: delay.unwrap_or_default(),
-                messages: self.transcript.messages().to_vec(),
-                topic: self.topic.clone(),
-            };
-            self.activities.spawn(runner.ask_model(request, permit).in_current_span());
-        } else if let Some(Kind::ToolCallStarted(started)) = &event.kind {
-            let missing = || Error::Damaged(format!("the transcript lacks the call {}", started.call_id));
-            let call = self.transcript.call(&CallId::new(&started.call_id)).ok_or_else(missing)?;
-            let share = STEP_RESULT_BYTES / step.calls.len();
-            self.activities.spawn(runner.call_tool(call.clone(), share, permit).in_current_span());
+        let (state, runner, permit) = (&self.session.state, self.runner.clone(), self.lease.permit.clone());
+        let asking = |delay: Option<prost_types::Duration>| Asking {
+            key: self.session.key.clone(),
+            delay: delay.and_then(|delay| delay.try_into().ok()).unwrap_or_default(),
+            messages: self.transcript.messages().to_vec(),
+            permit: permit.clone(),
+        };
+        match (&event.kind, state.step(), &state.context.compaction) {
+            (Some(Kind::CompactionStarted(started)), _, Some(compaction)) => {
+                let system = self.transcript.told().clone();
+                let summarising = runner.summarise(asking(started.delay), compaction.clone(), system);
+                self.activities.spawn(summarising.in_current_span());
+            }
+            (Some(kind @ (Kind::StepStarted(_) | Kind::StepRetried(_))), Some(step), _) => {
+                let delay = if let Kind::StepRetried(retried) = kind { retried.delay } else { None };
+                self.topic.open_reply(Seq(event.seq), Draft::new(step.message.as_str(), step.attempts));
+                let request = StepRequest {
+                    step: step.clone(),
+                    opened: Seq(event.seq),
+                    system: self.transcript.system().clone(),
+                    schema: state.turn.as_ref().and_then(|turn| turn.schema),
+                    topic: self.topic.clone(),
+                };
+                let replying = runner.ask_for_step(asking(delay), request);
+                self.activities.spawn(replying.in_current_span());
+            }
+            (Some(Kind::ToolCallStarted(started)), Some(step), _) => {
+                let missing = || Error::Damaged(format!("the transcript lacks the call {}", started.call_id));
+                let call = self.transcript.call(&CallId::new(&started.call_id)).ok_or_else(missing)?;
+                let share = STEP_RESULT_BYTES / step.calls.len();
+                self.activities.spawn(runner.call_tool(call.clone(), share, permit).in_current_span());
+            }
+            _ => {}
         }
         Ok(())
     }
@@ -176,24 +194,6 @@ impl Drop for Run<'_> {
     fn drop(&mut self) {
         self.topic.close_reply();
     }
-}
-
-fn plan(config: &Config, state: &State) -> Result<StepPlan, v1::Error> {
-    let agent = config.agent(&state.agent)?;
-    let model = state.model.as_ref().unwrap_or(&agent.model);
-    config.check_model(model)?;
-    Ok(StepPlan {
-        model: model.clone(),
-        max_steps: agent.max_steps,
-        halt_after_crash: agent.halt_after_crash,
-    })
-}
-
-/// A run outlasts an outage: its lease is renewed afterwards if nobody has taken it.
-async fn sit_out(error: Error) -> Result<()> {
-    let Error::Unavailable(_) = error else { return Err(error) };
-    tokio::time::sleep(OUTAGE_PAUSE).await;
-    Ok(())
 }
 
 /// Activities are aborted only with their run, so one that did not finish has panicked.

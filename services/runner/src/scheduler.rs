@@ -1,10 +1,11 @@
 //! Starts a task for each session that is woken or found due.
 
-use std::{panic::AssertUnwindSafe, sync::Arc};
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use rewake_service::Wake;
-use rewake_session::SessionKey;
+use rand::seq::IteratorRandom;
+use rewake_service::{Peer, Wake};
+use rewake_session::{SessionKey, State};
 use rewake_store::Error;
 use tracing::Instrument;
 
@@ -55,12 +56,29 @@ impl Runner {
     async fn run_while_due(self: &Arc<Self>, key: &SessionKey, nudge: &Arc<Nudge>) -> Result<(), Error> {
         let mut session = self.store.load(key).await?;
         while session.state.is_due() && !self.draining.is_cancelled() {
+            if let Some(newer) = self.newer_runner(&session.state).await {
+                newer.offer(vec![Wake { key: key.clone(), preferred: None }]).await;
+                return Ok(());
+            }
             Run::claim_and_finish(self, &mut session, nudge).await?;
         }
         if session.state.is_due() {
             self.peers.wake(vec![Wake { key: key.clone(), preferred: None }]).await;
         }
         Ok(())
+    }
+
+    /// A runner that the session must go to, because it has moved on to a configuration newer than this one's.
+    /// Once no such runner is left, as after a rollback, any runner will do.
+    async fn newer_runner(&self, state: &State) -> Option<Peer> {
+        if state.generation <= self.config_generation {
+            return None;
+        }
+        let peers = self.peers.list(Duration::ZERO).await;
+        let able = peers.iter().filter(|peer| {
+            !peer.registration.draining && peer.registration.config_generation >= state.generation
+        });
+        able.choose(&mut rand::rng()).cloned()
     }
 
     /// Fills free slots with due sessions that no wake has brought.

@@ -78,7 +78,12 @@ impl Args {
         let expected = "--base-url and OPENAI_BASE_URL expect an http:// or https:// URL";
         let base_url = Url::parse(base_url).context(expected)?;
         ensure!(matches!(base_url.scheme(), "http" | "https"), expected);
-        Ok(Config::for_model(base_url, model, has_key.then(|| KEY_VARIABLE.into())))
+        Ok(Config::for_model(
+            rewake_config::Api::OpenAiChat,
+            base_url,
+            model,
+            has_key.then(|| KEY_VARIABLE.into()),
+        ))
     }
 
     async fn open_database(&self, config: &Config) -> Result<(Store, Option<Postgres>)> {

@@ -66,13 +66,13 @@ async fn run_lane(database: Database, queue: Arc<Mutex<mpsc::Receiver<Submission
 async fn next_batch(queue: &Mutex<mpsc::Receiver<Submission>>) -> Option<Vec<Submission>> {
     let mut queue = queue.lock().await;
     let first = queue.recv().await?;
-    let mut bytes = first.0.events.len();
+    let mut bytes = first.0.bytes();
     let mut batch = vec![first];
     while batch.len() < BATCH_COMMITS
         && bytes < BATCH_BYTES
         && let Ok(next) = queue.try_recv()
     {
-        bytes += next.0.events.len();
+        bytes += next.0.bytes();
         batch.push(next);
     }
     Some(batch)

@@ -2,9 +2,9 @@
 
 use prost::Message;
 use rewake_api::v1::{Event, InputState, Outcome, event::Kind};
-use rewake_session::{Continuation, Decision, Seq, SessionKey, State};
+use rewake_session::{Attachment, Continuation, Decision, Seq, SessionKey, State};
 
-use crate::{Fence, WakeKind, Writer, inputs, log, sessions::status_name, snapshot};
+use crate::{Fence, WakeKind, Writer, inputs, log, sessions::status_name, snapshot, usage::UsageRow};
 
 /// Everything that one commit writes. The words in it are those of `advance_session` in the schema.
 pub(crate) struct Rows {
@@ -22,6 +22,8 @@ pub(crate) struct Rows {
     pub new_record: Option<Continuation>,
     pub inputs: Vec<InputRow>,
     pub messages: Vec<MessageRow>,
+    pub attachments: Vec<Attachment>,
+    pub usage: Vec<UsageRow>,
 }
 
 #[derive(Default)]
@@ -52,7 +54,7 @@ pub(crate) struct MessageRow {
 
 impl Rows {
     pub fn new(key: &SessionKey, before: &State, decision: &Decision, writer: Writer) -> Self {
-        let Decision { events, state: after } = decision;
+        let Decision { events, attachments, state: after } = decision;
         let held = match writer {
             Writer::Holder(fence) => Some(fence),
             Writer::Unleased => None,
@@ -75,9 +77,15 @@ impl Rows {
             new_record: after.continuation.clone().filter(|_| continuation_changed || lifted),
             inputs: Vec::new(),
             messages: Vec::new(),
+            attachments: attachments.clone(),
+            usage: events.iter().filter_map(|event| UsageRow::of(event, before)).collect(),
         };
         events.iter().for_each(|event| rows.index(event, before));
         rows
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.events.len() + self.attachments.iter().map(|attachment| attachment.data.len()).sum::<usize>()
     }
 
     pub fn takes_claim(&self) -> bool {
@@ -104,10 +112,13 @@ impl Rows {
             }
             Some(Kind::InputPromoted(promoted)) => {
                 self.input(&promoted.input_id, InputState::Promoted, before).promoted = Some(seq);
-                self.messages.push(MessageRow { seq, id: promoted.input_id.clone(), role: "user" });
+                self.message(seq, &promoted.input_id, "user");
             }
-            Some(Kind::StepStarted(started)) => {
-                self.messages.push(MessageRow { seq, id: started.message_id.clone(), role: "assistant" });
+            Some(Kind::StepStarted(started)) => self.message(seq, &started.message_id, "assistant"),
+            Some(Kind::AnswerRejected(rejected)) => self.message(seq, &rejected.message_id, "user"),
+            Some(Kind::SystemChanged(changed)) => self.message(seq, &changed.message_id, "system"),
+            Some(Kind::CompactionEnded(ended)) if ended.summary.is_some() => {
+                self.message(seq, &ended.message_id, "summary")
             }
             Some(Kind::TurnEnded(ended)) => {
                 let state = match ended.outcome() {
@@ -123,6 +134,10 @@ impl Rows {
             }
             _ => {}
         }
+    }
+
+    fn message(&mut self, seq: Seq, id: &str, role: &'static str) {
+        self.messages.push(MessageRow { seq, id: id.into(), role });
     }
 
     fn set_all(&mut self, ids: &[String], state: InputState, before: &State) {

@@ -32,6 +32,8 @@ pub(super) async fn write(db: &mut PgConnection, batch: &[&Rows], lease: Duratio
     let inputs = Numbered::of(batch, |commit| &commit.inputs);
     let messages = Numbered::of(batch, |commit| &commit.messages);
     let records = Numbered::of(batch, |commit| &commit.new_record);
+    let attachments = Numbered::of(batch, |commit| &commit.attachments);
+    let usage = Numbered::of(batch, |commit| &commit.usage);
     let statement = sqlx::query_file!(
         "src/commit/write.sql",
         lease.as_secs_f64(),
@@ -67,6 +69,23 @@ pub(super) async fn write(db: &mut PgConnection, batch: &[&Rows], lease: Duratio
         records.column(|record| record.execution.as_str()) as _,
         records.column(|record| record.input.as_str()) as _,
         records.column(|record| record.message.as_ref().map(|id| id.as_str())) as _,
+        attachments.numbers() as _,
+        attachments.column(|attachment| attachment.id.as_str()) as _,
+        attachments.column(|attachment| &attachment.data[..]) as _,
+        usage.numbers() as _,
+        usage.column(|used| used.seq.0) as _,
+        usage.column(|used| used.agent.as_str()) as _,
+        usage.column(|used| used.model.provider.as_str()) as _,
+        usage.column(|used| used.model.model.as_str()) as _,
+        usage.column(|used| used.model.variant.as_str()) as _,
+        usage.column(|used| used.summary) as _,
+        usage.column(|used| used.tokens.input_tokens) as _,
+        usage.column(|used| used.tokens.output_tokens) as _,
+        usage.column(|used| used.tokens.cache_read_tokens) as _,
+        usage.column(|used| used.tokens.cache_write_tokens) as _,
+        usage.column(|used| used.tokens.reasoning_tokens) as _,
+        usage.column(|used| used.request_id.as_str()) as _,
+        usage.column(|used| used.trace_id.as_str()) as _,
     );
     let mut fates = vec![Fate::NotWritten; batch.len()];
     for accepted in statement.fetch_all(db).await? {

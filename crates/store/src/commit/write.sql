@@ -44,5 +44,23 @@ WITH accepted AS MATERIALIZED (
     JOIN accepted USING (n)
     ON CONFLICT (tenant, session_id, execution_id) DO UPDATE
     SET input_id = excluded.input_id, message_id = excluded.message_id, seq = excluded.seq, wake_pending = true
+), attached AS (
+    INSERT INTO attachments (tenant, session_id, id, seq, data)
+    SELECT tenant, session_id, a.id, seq, a.data
+    FROM unnest($34::bigint[], $35::text[], $36::bytea[]) AS a(n, id, data)
+    JOIN accepted USING (n)
+    ON CONFLICT DO NOTHING
+), used AS (
+    INSERT INTO usage (tenant, session_id, subject, seq, agent, provider, model, variant, summary, input_tokens,
+                       output_tokens, cache_read_tokens, cache_write_tokens, reasoning_tokens,
+                       provider_request_id, trace_id)
+    SELECT tenant, session_id, (SELECT subject FROM sessions s WHERE s.tenant = accepted.tenant AND s.id = session_id),
+           u.seq, agent, provider, model, variant, summary, input, output, cache_read, cache_write, reasoning,
+           request_id, trace_id
+    FROM unnest($37::bigint[], $38::bigint[], $39::text[], $40::text[], $41::text[], $42::text[], $43::boolean[],
+                $44::bigint[], $45::bigint[], $46::bigint[], $47::bigint[], $48::bigint[], $49::text[], $50::text[])
+         AS u(n, seq, agent, provider, model, variant, summary, input, output, cache_read, cache_write, reasoning,
+              request_id, trace_id)
+    JOIN accepted USING (n)
 )
 SELECT n AS "n!", fence AS "fence!" FROM accepted

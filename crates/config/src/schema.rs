@@ -1,0 +1,30 @@
+//! A JSON Schema that a client gave.
+
+use jsonschema::{PatternOptions, Validator};
+use serde_json::Value;
+
+const MAX_PROBLEMS: usize = 5;
+const PROBLEM_CHARS: usize = 300;
+
+pub struct Schema(Validator);
+
+impl Schema {
+    /// The error completes a sentence that begins with the schema's name.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let schema: Value = serde_json::from_str(text).map_err(|error| format!("is not JSON: {error}"))?;
+        // No reference is fetched, and no pattern can take more than linear time.
+        let options = jsonschema::options().offline().with_pattern_options(PatternOptions::regex());
+        options.build(&schema).map(Self).map_err(|error| format!("is not a valid JSON Schema: {error}"))
+    }
+
+    /// Lists the first few ways in which `value` misses the schema.
+    pub fn check(&self, value: &Value) -> Result<(), String> {
+        let problems = self.0.iter_errors(value).take(MAX_PROBLEMS).map(|error| {
+            let place = error.instance_path().as_str();
+            let place = if place.is_empty() { "the top level" } else { place };
+            format!("at {place:.PROBLEM_CHARS$}: {:.PROBLEM_CHARS$}", error.masked().to_string())
+        });
+        let problems: Vec<String> = problems.collect();
+        if problems.is_empty() { Ok(()) } else { Err(problems.join("; ")) }
+    }
+}

@@ -1,0 +1,104 @@
+//! Decisions on the model's context: its system prompt and its compaction.
+
+use std::time::Duration;
+
+use rewake_api::v1::{self, CompactionCause, Error, ModelRef, event::Kind};
+
+use crate::{AttemptFailure, AttemptReport, Change, Compaction, Remedy, Seq};
+
+/// What a model wrote of the older history.
+#[derive(Clone, Debug)]
+pub struct Summary {
+    pub text: String,
+    /// The oldest message that stays whole, if any does.
+    pub first_kept: Option<Seq>,
+    /// The new epoch's system prompt.
+    pub system: String,
+    pub report: AttemptReport,
+}
+
+impl Change {
+    /// The first system prompt starts the epoch. A later one joins the history, so that the start holds.
+    pub(crate) fn tell_system(&mut self, system: String) {
+        self.record(if self.state.context.has_epoch {
+            Kind::SystemChanged(v1::SystemChanged { message_id: self.next_message_id(), system })
+        } else {
+            Kind::EpochStarted(v1::EpochStarted { system })
+        });
+    }
+
+    pub(crate) fn start_compaction(
+        &mut self,
+        cause: CompactionCause,
+        agent: String,
+        model: ModelRef,
+        overflow: Option<Error>,
+    ) {
+        let (cause, model) = (cause.into(), Some(model));
+        self.record(Kind::CompactionStarted(v1::CompactionStarted {
+            cause,
+            agent,
+            model,
+            attempt: 1,
+            delay: None,
+            overflow,
+        }));
+    }
+
+    /// Records a summary. A step that overflowed is then sent again.
+    pub fn summarised(&mut self, summary: &Summary) {
+        let Some(compaction) = self.live_compaction() else { return };
+        let first_kept_seq = summary.first_kept.unwrap_or(self.state.seq.next()).0;
+        self.record(Kind::CompactionEnded(v1::CompactionEnded {
+            message_id: self.next_message_id(),
+            summary: Some(v1::SummaryMessage { text: summary.text.clone(), first_kept_seq }),
+            system: summary.system.clone(),
+            error: None,
+            usage: summary.report.usage,
+            provider_request_id: summary.report.request_id.clone(),
+        }));
+        if let Some(overflow) = compaction.overflow {
+            self.retry_step(overflow, Duration::ZERO, false);
+        }
+    }
+
+    /// Asks again, or goes on without a summary. A step that overflowed then fails with its overflow.
+    pub fn summary_failed(&mut self, failure: &AttemptFailure) {
+        let Some(Compaction { cause, agent, model, attempt, overflow }) = self.live_compaction() else {
+            return;
+        };
+        self.end_compaction(failure.error.clone(), &failure.report);
+        if let Remedy::Wait(delay) = failure.remedy {
+            self.record(Kind::CompactionStarted(v1::CompactionStarted {
+                cause: cause.into(),
+                agent,
+                model: Some(model),
+                attempt: attempt.number + 1,
+                delay: delay.try_into().ok(),
+                overflow,
+            }));
+        } else if let Some(overflow) = overflow {
+            self.fail_step(overflow);
+        }
+    }
+
+    /// After an interrupt there is none: [`Self::advance`] closes it instead.
+    fn live_compaction(&self) -> Option<Compaction> {
+        self.state.context.compaction.clone().filter(|_| !self.state.is_cancelled())
+    }
+
+    pub(crate) fn abandon_compaction(&mut self, error: Error) {
+        if self.state.context.compaction.is_some() {
+            self.end_compaction(error, &AttemptReport::default());
+        }
+    }
+
+    pub(crate) fn end_compaction(&mut self, error: Error, report: &AttemptReport) {
+        self.record(Kind::CompactionEnded(v1::CompactionEnded {
+            error: Some(error),
+            usage: report.usage,
+            provider_request_id: report.request_id.clone(),
+            ..Default::default()
+        }));
+    }
+}

@@ -1,0 +1,148 @@
+//! Forking a session. The database copies the start of the parent's log, and one more event makes it the fork's.
+
+use rewake_api::v1::{self, ErrorReason, event::Kind};
+use rewake_session::{Change, Decision, MessageId, Origin, Seq, SessionKey, State};
+use sqlx::PgConnection;
+
+use crate::{Error, Result, Snapshot, Store, commit::stamp, log, sessions, snapshot};
+
+/// How much of a log is copied.
+struct Cut {
+    seq: Seq,
+    message_id: String,
+}
+
+impl Store {
+    /// Creates the fork unless its id exists, and returns the session with that id.
+    pub async fn fork_session(
+        &self,
+        parent: &Snapshot,
+        last_message: Option<&MessageId>,
+        key: &SessionKey,
+        origin: &Origin,
+    ) -> Result<v1::Session> {
+        let cut = self.find_cut(parent, last_message).await?;
+        let instructions = match parent.state.instructions {
+            Some(seq) => self.event_at(&parent.key, seq).await?.kind,
+            None => None,
+        };
+        let mut change = Change::new(&State { seq: cut.seq, ..State::default() }, stamp());
+        change.attribute_to(origin);
+        let forked = self.describe_fork(parent, &cut).await?;
+        change.fork(
+            forked,
+            if let Some(Kind::InstructionsSet(set)) = &instructions { &set.instructions } else { "" },
+        );
+        let decision = change.finish();
+        let fork = async |db: &mut PgConnection| {
+            let mut transaction = self.database().begin(db).await?;
+            copy(&mut transaction, &parent.key, cut.seq, key, &decision).await?;
+            transaction.commit().await?;
+            match sessions::get(db, key).await {
+                Err(error) if error.reason() == ErrorReason::SessionNotFound => {
+                    Err(Error::no_session(&parent.key))
+                }
+                found => found,
+            }
+        };
+        self.database().run(fork).await
+    }
+
+    async fn find_cut(&self, parent: &Snapshot, last_message: Option<&MessageId>) -> Result<Cut> {
+        let end = parent.state.seq;
+        let Some(id) = last_message else {
+            let newest =
+                self.list_messages(parent, true, &crate::PageRequest { after: None, size: 1 }).await?;
+            let message_id = newest.items.into_iter().next().map(|message| message.id).unwrap_or_default();
+            return Ok(Cut { seq: end, message_id });
+        };
+        let message = self.get_message(parent, id).await?;
+        let mut seq = Seq(message.seq);
+        while message.assistant().is_some() && seq < end {
+            for event in self.read_events(&parent.key, seq, end).await? {
+                // In the copy of a copy, a step may end with the first fork.
+                if let Some(Kind::StepEnded(_) | Kind::Forked(_)) = event.kind {
+                    return Ok(Cut { seq: Seq(event.seq), message_id: message.id });
+                }
+                seq = Seq(event.seq);
+            }
+        }
+        Ok(Cut { seq, message_id: message.id })
+    }
+
+    async fn describe_fork(&self, parent: &Snapshot, cut: &Cut) -> Result<v1::Forked> {
+        let v1::Session { subject, labels, context, .. } = self.get_session(&parent.key).await?;
+        let newest = sqlx::query!(
+            r#"SELECT max(seq) FILTER (WHERE role = 'summary') AS summary,
+                      coalesce(bool_or(role <> 'user'), false) AS "has_epoch!"
+               FROM messages WHERE tenant = $1 AND session_id = $2 AND seq <= $3"#,
+            parent.key.tenant.as_str(),
+            parent.key.id.as_str(),
+            cut.seq.0,
+        );
+        let newest = self.database().run(async |db| Ok(newest.fetch_one(db).await?)).await?;
+        let mut first_kept_seq = 0;
+        if let Some(seq) = newest.summary
+            && let Some(Kind::CompactionEnded(ended)) = self.event_at(&parent.key, Seq(seq)).await?.kind
+        {
+            first_kept_seq = ended.summary.unwrap_or_default().first_kept_seq;
+        }
+        let (agent, model) = (parent.state.agent.clone(), parent.state.model.clone());
+        Ok(v1::Forked {
+            parent_session_id: parent.key.id.to_string(),
+            message_id: cut.message_id.clone(),
+            session: Some(v1::SessionCreated { subject, labels, context, agent, model }),
+            first_kept_seq,
+            has_epoch: newest.has_epoch,
+        })
+    }
+}
+
+/// Does nothing if the fork's id is taken or the parent is gone.
+async fn copy(
+    db: &mut PgConnection,
+    parent: &SessionKey,
+    cut: Seq,
+    key: &SessionKey,
+    fork: &Decision,
+) -> Result<()> {
+    let whole_commits_end = sqlx::query_scalar!(
+        r#"WITH created AS (
+               INSERT INTO sessions (tenant, id, subject, labels, context, parent_id, seq, status, state)
+               SELECT tenant, $3, subject, labels, context, id, $5, $6, $7
+               FROM sessions WHERE tenant = $1 AND id = $2 FOR KEY SHARE
+               ON CONFLICT DO NOTHING RETURNING id
+           ), copied_log AS (
+               INSERT INTO log (tenant, session_id, last_seq, commit_id, events)
+               SELECT tenant, created.id, last_seq, 0, events FROM created, log
+               WHERE tenant = $1 AND session_id = $2 AND last_seq <= $4 RETURNING last_seq
+           ), copied_messages AS (
+               INSERT INTO messages (tenant, session_id, seq, id, role)
+               SELECT tenant, created.id, seq, messages.id, role FROM created, messages
+               WHERE tenant = $1 AND session_id = $2 AND seq <= $4
+           ), copied_attachments AS (
+               INSERT INTO attachments (tenant, session_id, id, seq, data)
+               SELECT tenant, created.id, attachments.id, seq, data FROM created, attachments
+               WHERE tenant = $1 AND session_id = $2 AND seq <= $4
+           )
+           SELECT (SELECT coalesce(max(last_seq), 0) FROM copied_log) AS "end!" FROM created"#,
+        parent.tenant.as_str(),
+        parent.id.as_str(),
+        key.id.as_str(),
+        cut.0,
+        fork.state.seq.0,
+        sessions::status_name(fork.state.status()),
+        snapshot::encode(&fork.state),
+    );
+    let Some(copied) = whole_commits_end.fetch_optional(&mut *db).await?.map(Seq) else { return Ok(()) };
+    let mut events = if copied < cut { log::read_known(db, parent, copied, cut).await? } else { Vec::new() };
+    events.extend_from_slice(&fork.events);
+    let append = sqlx::query!(
+        "INSERT INTO log (tenant, session_id, last_seq, commit_id, events) VALUES ($1, $2, $3, 0, $4)",
+        key.tenant.as_str(),
+        key.id.as_str(),
+        fork.state.seq.0,
+        log::encode(&events),
+    );
+    Ok(append.execute(db).await.map(drop)?)
+}

@@ -1,0 +1,114 @@
+//! The record of what each model request used.
+
+use prost_types::Timestamp;
+use rewake_api::v1::{self, Event, ModelRef, event::Kind};
+use rewake_session::{Seq, State, TenantId};
+use sqlx::PgConnection;
+
+use crate::{Page, PageRequest, Result, Store, sessions::timestamp};
+
+#[derive(Clone, Debug, Default)]
+pub struct UsageFilter {
+    pub session_id: Option<String>,
+    pub subject: Option<String>,
+    pub start: Option<Timestamp>,
+    pub end: Option<Timestamp>,
+}
+
+pub(crate) struct UsageRow {
+    pub seq: Seq,
+    pub agent: String,
+    pub model: ModelRef,
+    pub summary: bool,
+    pub tokens: v1::Usage,
+    pub request_id: String,
+    pub trace_id: String,
+}
+
+impl UsageRow {
+    /// The row for an event that ends a request. A request starts in an earlier commit, so `before` has it.
+    pub fn of(event: &Event, before: &State) -> Option<Self> {
+        let (agent, model, tokens, request_id) = match event.kind.as_ref()? {
+            Kind::AttemptEnded(ended) => {
+                let step = before.step()?;
+                (&step.agent, &step.model, ended.usage, &ended.provider_request_id)
+            }
+            Kind::CompactionEnded(ended) => {
+                let compaction = before.context.compaction.as_ref()?;
+                (&compaction.agent, &compaction.model, ended.usage, &ended.provider_request_id)
+            }
+            _ => return None,
+        };
+        Some(Self {
+            seq: Seq(event.seq),
+            agent: agent.clone(),
+            model: model.clone(),
+            summary: matches!(event.kind, Some(Kind::CompactionEnded(_))),
+            tokens: tokens.unwrap_or_default(),
+            request_id: request_id.clone(),
+            trace_id: before.trace_parent.split('-').nth(1).unwrap_or_default().into(),
+        })
+    }
+}
+
+fn epoch_seconds(time: Timestamp) -> f64 {
+    time.seconds as f64 + f64::from(time.nanos) / 1e9
+}
+
+impl Store {
+    /// Oldest first.
+    pub async fn list_usage(
+        &self,
+        tenant: &TenantId,
+        filter: &UsageFilter,
+        request: &PageRequest,
+    ) -> Result<Page<v1::UsageRecord>> {
+        let rows = sqlx::query!(
+            r#"SELECT ordinal, session_id, seq, subject, agent, provider, model, variant, summary, input_tokens,
+                      output_tokens, cache_read_tokens, cache_write_tokens, reasoning_tokens, provider_request_id,
+                      trace_id, date_part('epoch', created_at) AS "created!"
+               FROM usage
+               WHERE tenant = $1 AND ordinal > $2
+                 AND ($3::text IS NULL OR session_id = $3)
+                 AND ($4::text IS NULL OR subject = $4)
+                 AND ($5::float8 IS NULL OR created_at >= to_timestamp($5))
+                 AND ($6::float8 IS NULL OR created_at < to_timestamp($6))
+               ORDER BY ordinal LIMIT $7"#,
+            tenant.as_str(),
+            request.after.unwrap_or_default(),
+            filter.session_id,
+            filter.subject,
+            filter.start.map(epoch_seconds),
+            filter.end.map(epoch_seconds),
+            request.row_limit(),
+        );
+        let list = async |db: &mut PgConnection| {
+            let mut transaction = self.database().begin_filtered(db).await?;
+            let rows = rows.fetch_all(&mut *transaction).await?;
+            transaction.commit().await?;
+            Ok(rows)
+        };
+        let records = self.database().run(list).await?.into_iter().map(|row| {
+            let record = v1::UsageRecord {
+                session_id: row.session_id,
+                seq: row.seq,
+                subject: row.subject,
+                agent: row.agent,
+                model: Some(ModelRef { provider: row.provider, model: row.model, variant: row.variant }),
+                summary: row.summary,
+                usage: Some(v1::Usage {
+                    input_tokens: row.input_tokens,
+                    output_tokens: row.output_tokens,
+                    cache_read_tokens: row.cache_read_tokens,
+                    cache_write_tokens: row.cache_write_tokens,
+                    reasoning_tokens: row.reasoning_tokens,
+                }),
+                provider_request_id: row.provider_request_id,
+                trace_id: row.trace_id,
+                create_time: Some(timestamp(row.created)),
+            };
+            (row.ordinal, record)
+        });
+        Ok(Page::of(request, records))
+    }
+}

@@ -1,0 +1,195 @@
+//! Asks a model for a step's reply, and judges what comes back.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use prost::bytes::Bytes;
+use rewake_api::v1::{self, Error, ErrorReason, StepState, event::Kind, part};
+use rewake_config::{Agent, Media};
+use rewake_providers::{Failure, Request, ToolSpec};
+use rewake_session::{
+    AttemptFailure, AttemptReport, Output, Remedy, Reply, ReplyPart, Seq, SessionKey, Step,
+};
+
+use crate::{Runner, activities::Finished, leases::Permit, live::Topic, outage::outlast, output};
+
+/// The content that one request carries. Older files beyond it are only named.
+const REQUEST_FILE_BYTES: i64 = 32 * 1024 * 1024;
+
+/// What every model request starts from.
+pub struct Asking {
+    pub key: SessionKey,
+    pub delay: Duration,
+    pub messages: Vec<Arc<v1::Message>>,
+    pub permit: Permit,
+}
+
+impl Asking {
+    /// Waits out the delay, and any lapse of the lease.
+    pub async fn ready(&mut self) {
+        if !self.delay.is_zero() {
+            tokio::time::sleep(self.delay).await;
+        }
+        self.permit.valid().await;
+    }
+}
+
+pub struct StepRequest {
+    pub step: Step,
+    /// The event that announced this attempt.
+    pub opened: Seq,
+    pub system: Arc<str>,
+    /// The event that holds the turn's output schema.
+    pub schema: Option<Seq>,
+    pub topic: Arc<Topic>,
+}
+
+/// A failure that no provider had a part in.
+pub fn own_failure(error: Error) -> AttemptFailure {
+    AttemptFailure { error, remedy: Remedy::None, report: AttemptReport::default() }
+}
+
+fn unreadable(error: rewake_store::Error) -> AttemptFailure {
+    tracing::error!(%error, "cannot read what a request needs");
+    own_failure(ErrorReason::Internal.because("The runner cannot read the session; its log has the detail"))
+}
+
+fn media(file: &v1::File) -> Option<Media> {
+    match file.mime_type.as_str() {
+        "application/pdf" => Some(Media::Pdf),
+        other => other.starts_with("image/").then_some(Media::Image),
+    }
+}
+
+impl Runner {
+    pub(crate) async fn ask_for_step(self: Arc<Self>, asking: Asking, request: StepRequest) -> Finished {
+        Finished::Reply(self.reply(asking, request).await)
+    }
+
+    async fn reply(&self, mut asking: Asking, request: StepRequest) -> Result<Reply, AttemptFailure> {
+        let StepRequest { step, opened, system, schema, topic } = request;
+        let agent = self.config.agent(&step.agent).map_err(own_failure)?;
+        let (attachments, has_media) = self.load_files(&asking, &step.model).await?;
+        let tools = self.tools.offered(agent).into_iter().map(|tool| ToolSpec {
+            name: tool.name.clone(),
+            description: tool.description.clone(),
+            input_schema: tool.input_schema.clone(),
+        });
+        let tools: Vec<ToolSpec> = tools.collect();
+        asking.ready().await;
+        let request = Request {
+            model: &step.model,
+            system: &system,
+            messages: &asking.messages,
+            tools: &tools,
+            tool_use: !step.last_allowed,
+            attachments: &attachments,
+            max_output_tokens: None,
+            cache_key: &asking.key.to_string(),
+        };
+        let mut has_output = false;
+        let mut on_fragment = |fragment: rewake_providers::Fragment<'_>| {
+            has_output = true;
+            topic.streamed(opened, fragment, asking.permit.is_valid());
+        };
+        let streamed = self.providers.reply(&request, &mut on_fragment).await;
+        let reply = streamed.map_err(|failure| {
+            let mut failure = self.classify(failure, &step.model, step.attempts);
+            match failure.error.reason() {
+                ErrorReason::ModelContextOverflow if agent.auto_compact && !has_output => {
+                    failure.remedy = Remedy::Compact
+                }
+                ErrorReason::ModelRejected if has_media => failure.remedy = Remedy::WithholdFiles,
+                _ => {}
+            }
+            failure
+        })?;
+        Ok(Reply {
+            output: self.judge_output(&asking.key, schema, agent, &reply.parts).await?,
+            parts: reply.parts.into_iter().map(|part| self.vet(agent, part)).collect(),
+            report: AttemptReport {
+                finish_reason: reply.finish_reason,
+                usage: reply.usage,
+                request_id: reply.request_id,
+            },
+        })
+    }
+
+    pub(crate) fn classify(&self, failure: Failure, model: &v1::ModelRef, attempt: i32) -> AttemptFailure {
+        let provider = self.config.providers.get(&model.provider);
+        let delay =
+            provider.and_then(|provider| failure.retry_delay(&provider.retry, attempt.unsigned_abs()));
+        let Failure { error, usage, request_id, .. } = failure;
+        tracing::warn!(attempt, error = error.message, retry_after = ?delay, "a model request failed");
+        let report = AttemptReport { usage, request_id, ..Default::default() };
+        AttemptFailure { error, remedy: delay.map_or(Remedy::None, Remedy::Wait), report }
+    }
+
+    /// Reads the content that the request carries, and says whether any of it is an image or a document.
+    ///
+    /// Once a model has answered only without those, the ones that it refused stay out of its requests.
+    async fn load_files(
+        &self,
+        asking: &Asking,
+        model: &v1::ModelRef,
+    ) -> Result<(HashMap<String, Bytes>, bool), AttemptFailure> {
+        let accepted = &self.config.model(model).map_err(own_failure)?.accepts;
+        let (mut ids, mut bytes, mut withheld, mut has_media) = (Vec::new(), 0, false, false);
+        for message in asking.messages.iter().rev() {
+            withheld |= message.assistant().is_some_and(|step| {
+                step.files_withheld && step.state() != StepState::Failed && step.model.as_ref() == Some(model)
+            });
+            for file in message.files().iter().filter(|file| !file.attachment_id.is_empty()) {
+                let wanted = media(file).is_none_or(|media| !withheld && accepted.contains(&media));
+                if wanted && bytes + file.size_bytes <= REQUEST_FILE_BYTES {
+                    bytes += file.size_bytes;
+                    has_media |= media(file).is_some();
+                    ids.push(file.attachment_id.as_str());
+                }
+            }
+        }
+        if ids.is_empty() {
+            return Ok(Default::default());
+        }
+        Ok((outlast(|| self.store.attachments(&asking.key, &ids)).await.map_err(unreadable)?, has_media))
+    }
+
+    async fn judge_output(
+        &self,
+        key: &SessionKey,
+        schema: Option<Seq>,
+        agent: &Agent,
+        parts: &[v1::Part],
+    ) -> Result<Option<Output>, AttemptFailure> {
+        let has_calls = parts.iter().any(|part| matches!(part.kind, Some(part::Kind::ToolCall(_))));
+        let Some(seq) = schema.filter(|_| !has_calls) else { return Ok(None) };
+        let event = outlast(|| self.store.event_at(key, seq)).await.map_err(unreadable)?;
+        let Some(Kind::InputAdmitted(v1::InputAdmitted { prompt: Some(prompt), .. })) = event.kind else {
+            return Ok(None);
+        };
+        Ok(Some(output::judge(
+            &prompt.output_schema,
+            &rewake_api::reply_text(parts),
+            agent.max_output_retries,
+        )))
+    }
+
+    /// Decides whether a call may be sent, and whether it may be sent twice.
+    fn vet(&self, agent: &Agent, mut part: v1::Part) -> ReplyPart {
+        let Some(part::Kind::ToolCall(call)) = &mut part.kind else {
+            return ReplyPart { part, refusal: None };
+        };
+        let refusal = match self.tools.check(agent, &call.name, &call.arguments) {
+            // Providers give `{}` for a call without arguments, so nothing at all means a cut reply.
+            Ok(_) if call.arguments.is_empty() => Some(
+                ErrorReason::ToolInvalidArguments
+                    .because("The reply was cut off before this call's arguments."),
+            ),
+            Ok(checked) => {
+                call.idempotent = checked.idempotent;
+                None
+            }
+            Err(error) => Some(error),
+        };
+        ReplyPart { part, refusal }
+    }
+}

@@ -1,0 +1,36 @@
+//! Checks an answer against the turn's output schema.
+
+use rewake_api::{limits::OUTPUT_BYTES, v1::ErrorReason};
+use rewake_config::Schema;
+use rewake_session::Output;
+
+pub fn judge(schema: &str, answer: &str, max_retries: u32) -> Output {
+    let json = unfenced(answer);
+    match check(schema, json) {
+        Ok(()) => Output::Valid { json: json.into() },
+        Err(problem) => Output::Invalid {
+            error: ErrorReason::InvalidOutput.because(format!("The answer {problem}")),
+            feedback: format!(
+                "Your answer {problem}\nAnswer again, with nothing but JSON that matches this JSON Schema:\n{schema}"
+            ),
+            max_retries,
+        },
+    }
+}
+
+fn check(schema: &str, json: &str) -> Result<(), String> {
+    if json.len() > OUTPUT_BYTES {
+        return Err(format!("has {} bytes, and the limit is {OUTPUT_BYTES}", json.len()));
+    }
+    let value = serde_json::from_str(json).map_err(|error| format!("is not JSON: {error}"))?;
+    let schema =
+        Schema::parse(schema).map_err(|problem| format!("cannot be checked: the schema {problem}"))?;
+    schema.check(&value).map_err(|problems| format!("does not match the schema: {problems}"))
+}
+
+/// Models like to put JSON in a Markdown code block.
+fn unfenced(answer: &str) -> &str {
+    let answer = answer.trim();
+    let block = answer.strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
+    block.map_or(answer, |block| block.strip_prefix("json").unwrap_or(block).trim())
+}
