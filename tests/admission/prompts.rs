@@ -93,7 +93,7 @@ async fn a_disarmed_input_waits_for_resume_while_later_prompts_run() {
 }
 
 fn file(uri: &str, name: &str, mime_type: &str) -> v1::File {
-    v1::File { uri: uri.into(), name: name.into(), mime_type: mime_type.into() }
+    v1::File { uri: uri.into(), name: name.into(), mime_type: mime_type.into(), ..Default::default() }
 }
 
 #[tokio::test]
@@ -103,7 +103,8 @@ async fn a_prompt_keeps_its_text_mentions_and_files() {
     let prompt = v1::Prompt {
         text: " @helper\0 'look' at\r\nthis 🙂 ".into(),
         agent_mentions: vec!["helper".into(), "default".into()],
-        files: vec![file("data:text/plain;base64,aGk=", "hi.txt", "text/plain"), file("src/", "", "x/y")],
+        files: vec![file("file:///hi.txt", "hi.txt", "text/plain"), file("src/", "", "x/y")],
+        ..Default::default()
     };
 
     let id = session

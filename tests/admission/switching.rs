@@ -138,9 +138,10 @@ async fn the_configured_agents_are_listed_by_name() {
         description: description.into(),
         model,
         tools,
+        revision: listed.get_ref().agents.iter().find(|agent| agent.name == name).unwrap().revision.clone(),
     };
     assert_eq!(
-        listed.into_inner().agents,
+        listed.get_ref().agents,
         [
             agent("default", "", model("local", "scripted", ""), vec!["work".into()]),
             agent("reviewer", "Reviews.", model("spare", "careful", ""), vec![]),

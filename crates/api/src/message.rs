@@ -3,7 +3,7 @@
 use crate::v1::{AssistantMessage, File, Message, Prompt, StepState, message::Kind, part};
 
 impl Message {
-    pub fn assistant(&self) -> Option<&AssistantMessage> {
+    pub fn as_assistant(&self) -> Option<&AssistantMessage> {
         match &self.kind {
             Some(Kind::Assistant(assistant)) => Some(assistant),
             _ => None,
@@ -23,7 +23,7 @@ impl Message {
 
     /// Whether it is a step that has not ended.
     pub fn is_open(&self) -> bool {
-        self.assistant().is_some_and(|assistant| assistant.state() == StepState::Open)
+        self.as_assistant().is_some_and(|assistant| assistant.state() == StepState::Open)
     }
 }
 

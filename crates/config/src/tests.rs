@@ -196,7 +196,7 @@ fn other_encodings_and_missing_files_are_named() {
 #[test]
 fn unknown_agents_and_providers_are_refused_naming_the_known_ones() {
     let config =
-        Config::for_model(Api::OpenAiChat, "http://127.0.0.1/v1".parse().unwrap(), "org/model", None);
+        Config::for_model(crate::Api::OpenAiChat, "http://127.0.0.1/v1".parse().unwrap(), "org/model", None);
     config.model(&config.agent("default").unwrap().model).unwrap();
     let agent = config.agent("other").unwrap_err();
     let model = config.model(&"other/model".parse().unwrap()).unwrap_err();

@@ -85,7 +85,7 @@ impl Change {
 
     /// Withdraws a user's input if it is pending. Recovery's belongs to a turn that is under way.
     pub fn cancel_own_input(&mut self, id: &InputId) -> Result<(), Error> {
-        if self.state.pending_input(id.as_str()).is_some_and(|input| input.source == Source::Recovery) {
+        if self.state.continuation.as_ref().is_some_and(|continuation| continuation.input == *id) {
             let message = "the input continues a turn that is under way; use Interrupt to stop it";
             return Err(ErrorReason::InputNotPending.because(message));
         }
@@ -102,10 +102,12 @@ impl Change {
     pub fn resume(&mut self) -> Result<(), Error> {
         self.refuse_if_quarantined()?;
         let state = &self.state;
-        let unarmed = state.pending.iter().filter(|input| input.arming != Arming::Armed);
+        // A continuation that was disarmed belongs to a turn that is over.
+        let pending = || state.pending.iter().filter(|input| input.source == Source::User);
+        let unarmed = pending().filter(|input| input.arming != Arming::Armed);
         let input_ids: Vec<String> = unarmed.map(|input| input.id.to_string()).collect();
         let turn_goes_on = state.resume_owed || (state.turn.is_some() && !state.is_cancelled());
-        let starts_turn = state.has_history && state.pending.is_empty() && !turn_goes_on;
+        let starts_turn = state.has_history && pending().next().is_none() && !turn_goes_on;
         if starts_turn || !input_ids.is_empty() {
             self.record(Kind::Resumed(v1::Resumed { input_ids, starts_turn }));
         }

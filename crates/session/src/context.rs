@@ -94,7 +94,7 @@ impl Transcript {
         let mut tokens = 0;
         for message in self.messages.iter().rev() {
             tokens += message_tokens(message);
-            let counted = message.assistant().and_then(|assistant| assistant.usage?.input_tokens);
+            let counted = message.as_assistant().and_then(|assistant| assistant.usage?.input_tokens);
             if let Some(counted @ 1..) = counted {
                 return tokens.saturating_add(counted as usize);
             }

@@ -9,10 +9,12 @@ use rewake_api::v1::{
 
 use crate::{Arming, CallId, CallState, Change, ExecutionId, PendingInput, RunnerId, Seq, State};
 
+/// How the next step would run with these inputs promoted, or why it cannot.
+type Planner<'a> = dyn Fn(&State, &[PendingInput]) -> Result<StepPlan, Error> + 'a;
+
 /// What the runner knows beyond the log.
 pub struct Policy<'a> {
-    /// How the next step would run with these inputs promoted, or why it cannot.
-    pub plan: &'a dyn Fn(&State, &[PendingInput]) -> Result<StepPlan, Error>,
+    pub plan: &'a Planner<'a>,
     /// The instructions that `plan` goes by. No step starts while the session has newer ones.
     pub instructions: Option<Seq>,
     /// The reply that has streamed so far.

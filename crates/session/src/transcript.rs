@@ -25,7 +25,7 @@ pub struct Transcript {
     /// Where the step began that was open during the newest summary.
     pub(crate) overflowed_step: Option<i64>,
     /// Prompts that are admitted and not promoted, by the position of their event.
-    prompts: HashMap<Seq, UserMessage>,
+    prompts: HashMap<Seq, v1::InputAdmitted>,
     pub(crate) bytes: usize,
 }
 
@@ -69,7 +69,7 @@ impl Transcript {
 
     /// A call of the newest assistant message.
     pub fn call(&self, id: &CallId) -> Option<&v1::ToolCall> {
-        let assistant = self.messages.iter().rev().find_map(|message| message.assistant())?;
+        let assistant = self.messages.iter().rev().find_map(|message| message.as_assistant())?;
         assistant.parts.iter().find_map(|part| match &part.kind {
             Some(part::Kind::ToolCall(call)) if *id == call.id => Some(call),
             _ => None,
@@ -89,8 +89,7 @@ impl Transcript {
     pub fn recall(&mut self, event: &Event) {
         match &event.kind {
             Some(Kind::InputAdmitted(admitted)) => {
-                let user = UserMessage { prompt: admitted.prompt.clone(), source: admitted.source };
-                self.prompts.insert(Seq(event.seq), user);
+                drop(self.prompts.insert(Seq(event.seq), admitted.clone()))
             }
             Some(Kind::InstructionsSet(set)) => {
                 self.instructions = (Seq(event.seq), set.instructions.clone())
@@ -107,8 +106,9 @@ impl Transcript {
         }
         match &event.kind {
             Some(Kind::InputPromoted(promoted)) => {
-                let user = self.prompts.remove(&Seq(promoted.admitted_seq));
-                let user = user.ok_or(IllegalEvent { seq, why: "its prompt is missing" })?;
+                let admitted = self.prompts.remove(&Seq(promoted.admitted_seq));
+                let admitted = admitted.ok_or(IllegalEvent { seq, why: "its prompt is missing" })?;
+                let user = UserMessage { prompt: admitted.prompt, source: admitted.source };
                 self.push(event, &promoted.input_id, message::Kind::User(user));
             }
             Some(Kind::StepStarted(started)) => {
@@ -120,6 +120,9 @@ impl Transcript {
                     ..Default::default()
                 };
                 self.push(event, &started.message_id, message::Kind::Assistant(assistant));
+            }
+            Some(Kind::InputCancelled(cancelled)) => {
+                self.prompts.retain(|_, admitted| admitted.input_id != cancelled.input_id);
             }
             Some(Kind::AnswerRejected(rejected)) => {
                 let prompt = Some(v1::Prompt { text: rejected.text.clone(), ..Default::default() });
@@ -196,7 +199,7 @@ impl Transcript {
     }
 
     fn open_message(&mut self) -> Option<&mut AssistantMessage> {
-        let newest = self.messages.iter_mut().rfind(|message| message.assistant().is_some());
+        let newest = self.messages.iter_mut().rfind(|message| message.as_assistant().is_some());
         match &mut Arc::make_mut(newest.filter(|message| message.is_open())?).kind {
             Some(message::Kind::Assistant(assistant)) => Some(assistant),
             _ => None,

@@ -3,28 +3,18 @@
 use std::{sync::Arc, time::Duration};
 
 use sqlx::{
-    AssertSqlSafe, ConnectOptions, Connection, Executor, PgConnection, PgPool, PgTransaction,
-    postgres::{PgConnectOptions, PgPoolOptions},
+    AssertSqlSafe, ConnectOptions, Connection, PgConnection, PgTransaction, postgres::PgConnectOptions,
 };
 use tokio::time::timeout;
 
-use crate::{Error, Result};
+use crate::{Error, Result, pool::Pool};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(5);
 const OPERATION_TIMEOUT: Duration = Duration::from_secs(15);
-/// A connection that has been idle for longer is pinged before use.
-const TRUSTED_IDLE: Duration = Duration::from_secs(1);
-
-/// Every query here has an index to go by. These settings keep its plan the same whatever the statistics
-/// said when it was made. They only affect speed, so a pooler that drops them does no harm.
-const PLANNER_SETTINGS: &str =
-    "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET jit = off";
 
 #[derive(Clone)]
 pub(crate) struct Database {
-    pool: PgPool,
-    operation_timeout: Duration,
+    pool: Arc<Pool>,
     begin: Arc<str>,
 }
 
@@ -38,33 +28,28 @@ impl Database {
             "BEGIN ISOLATION LEVEL READ COMMITTED; \
              SET LOCAL idle_in_transaction_session_timeout = {limit_ms}; SET LOCAL lock_timeout = {limit_ms}"
         );
-        let pool = pool(options, max_connections, ACQUIRE_TIMEOUT);
-        Ok(Self { pool, operation_timeout: OPERATION_TIMEOUT, begin: begin.into() })
+        Ok(Self {
+            pool: Arc::new(Pool::new(options, max_connections, OPERATION_TIMEOUT)),
+            begin: begin.into(),
+        })
     }
 
     /// One more connection, which the load on this pool cannot starve.
     pub fn dedicated(&self, time_limit: Duration) -> Self {
-        // Connecting takes longer than a query, and a short lease must not make it impossible.
-        let connect_limit = time_limit.max(ACQUIRE_TIMEOUT);
-        let pool = pool(PgConnectOptions::clone(&self.pool.connect_options()), 1, connect_limit);
-        Self { pool, operation_timeout: time_limit, begin: self.begin.clone() }
+        Self {
+            pool: Arc::new(Pool::new(self.pool.options.clone(), 1, time_limit)),
+            begin: self.begin.clone(),
+        }
     }
 
     /// A connection outside the pool, with no time limit and the server's own settings.
     pub async fn unpooled(&self) -> Result<PgConnection> {
-        Ok(self.pool.connect_options().connect().await?)
+        Ok(self.pool.options.connect().await?)
     }
 
     /// Runs one operation. If the server goes silent, the connection is dropped rather than reused.
     pub async fn run<T>(&self, operation: impl AsyncFnOnce(&mut PgConnection) -> Result<T>) -> Result<T> {
-        let mut connection = self.pool.acquire().await?;
-        let silent = || Err(Error::Unavailable(format!("no answer in {:?}", self.operation_timeout)));
-        let result =
-            timeout(self.operation_timeout, operation(&mut connection)).await.unwrap_or_else(|_| silent());
-        if matches!(result, Err(Error::Unavailable(_))) {
-            drop(connection.detach());
-        }
-        result
+        self.pool.run(operation).await
     }
 
     pub async fn close(&self) {
@@ -108,21 +93,4 @@ async fn probe(options: &PgConnectOptions) -> Result<()> {
         options.get_host(),
         options.get_port(),
     )))
-}
-
-fn pool(options: PgConnectOptions, max_connections: u32, acquire_timeout: Duration) -> PgPool {
-    PgPoolOptions::new()
-        .max_connections(max_connections)
-        .acquire_timeout(acquire_timeout)
-        .test_before_acquire(false)
-        .before_acquire(|connection, about| {
-            Box::pin(async move {
-                let trusted = about.idle_for < TRUSTED_IDLE;
-                Ok(trusted || matches!(timeout(TRUSTED_IDLE, connection.ping()).await, Ok(Ok(()))))
-            })
-        })
-        .after_connect(|connection, _| {
-            Box::pin(async move { connection.execute(PLANNER_SETTINGS).await.map(drop) })
-        })
-        .connect_lazy_with(options)
 }

@@ -45,7 +45,10 @@ impl Store {
                 found => found,
             }
         };
-        self.database().run(fork).await
+        crash_point!(Before, "Forked");
+        let fork = self.database().run(fork).await?;
+        crash_point!(After, "Forked");
+        Ok(fork)
     }
 
     async fn find_cut(&self, parent: &Snapshot, last_message: Option<&MessageId>) -> Result<Cut> {
@@ -58,7 +61,7 @@ impl Store {
         };
         let message = self.get_message(parent, id).await?;
         let mut seq = Seq(message.seq);
-        while message.assistant().is_some() && seq < end {
+        while message.as_assistant().is_some() && seq < end {
             for event in self.read_events(&parent.key, seq, end).await? {
                 // In the copy of a copy, a step may end with the first fork.
                 if let Some(Kind::StepEnded(_) | Kind::Forked(_)) = event.kind {

@@ -29,6 +29,7 @@ mod log;
 mod messages;
 mod migrate;
 mod page;
+mod pool;
 mod quarantine;
 mod runners;
 mod sessions;
@@ -73,7 +74,7 @@ impl Store {
         Ok(Self(Arc::new(Shared { database, batcher, lease })))
     }
 
-    /// Ends the pooled connections of every clone, once those in use are returned.
+    /// Ends the idle connections of every clone, and refuses further work.
     pub async fn close(&self) {
         self.database().close().await;
     }

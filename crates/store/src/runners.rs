@@ -81,7 +81,10 @@ impl Store {
 
     /// The runners whose registration is current.
     pub async fn runners(&self) -> Result<Vec<Registration>> {
-        let rows = sqlx::query!("SELECT * FROM runners WHERE expires_at > now() ORDER BY id");
+        let rows = sqlx::query!(
+            "SELECT id, url, draining, config_digest, config_generation
+             FROM runners WHERE expires_at > now() ORDER BY id"
+        );
         let rows = self.database().run(async |db| Ok(rows.fetch_all(db).await?)).await?;
         let runners = rows.into_iter().map(|row| Registration {
             id: RunnerId::new(row.id),

@@ -19,7 +19,7 @@ impl Admission {
             Some(id) => Some(self.store.get_message(&session, &id).await?),
             None => None,
         };
-        let answer = message.as_ref().and_then(v1::Message::assistant);
+        let answer = message.as_ref().and_then(v1::Message::as_assistant);
         let output_json = answer.map(|answer| answer.output_json.clone()).unwrap_or_default();
         Ok(v1::WaitResponse { outcome: outcome.into(), error, message, output_json })
     }

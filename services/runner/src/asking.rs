@@ -135,7 +135,7 @@ impl Runner {
         let accepted = &self.config.model(model).map_err(own_failure)?.accepts;
         let (mut ids, mut bytes, mut withheld, mut has_media) = (Vec::new(), 0, false, false);
         for message in asking.messages.iter().rev() {
-            withheld |= message.assistant().is_some_and(|step| {
+            withheld |= message.as_assistant().is_some_and(|step| {
                 step.files_withheld && step.state() != StepState::Failed && step.model.as_ref() == Some(model)
             });
             for file in message.files().iter().filter(|file| !file.attachment_id.is_empty()) {

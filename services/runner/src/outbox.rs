@@ -41,6 +41,10 @@ impl Outbox {
         self.filled.notify_one();
     }
 
+    pub fn has_full_page(&self) -> bool {
+        self.queue.lock().bytes >= PAGE_BYTES
+    }
+
     /// Waits for updates, and takes about a page of them.
     pub async fn next(&self) -> Result<WatchResponse, Status> {
         loop {

@@ -1,6 +1,9 @@
 //! The Runner's gRPC surface.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+};
 
 use futures::{StreamExt, stream::BoxStream};
 use rewake_api::v1::{self, ErrorReason, runner_server};
@@ -40,6 +43,7 @@ impl runner_server::Runner for Service {
             runner: self.0.clone(),
             requests: request.into_inner(),
             outbox: Arc::default(),
+            changes: VecDeque::new(),
             watched: HashMap::new(),
         };
         let updates = futures::stream::try_unfold(watcher, async |mut watcher| {
@@ -68,17 +72,26 @@ struct Watcher {
     runner: Arc<Runner>,
     requests: Streaming<v1::WatchRequest>,
     outbox: Arc<Outbox>,
+    /// What is left of the last request.
+    changes: VecDeque<v1::WatchChange>,
     watched: HashMap<SessionKey, Arc<Topic>>,
 }
 
 impl Watcher {
     async fn next(&mut self) -> Result<Option<v1::WatchResponse>, Status> {
         loop {
+            // Each new session queues its reply so far, so taking many at once could overflow the outbox.
+            while let Some(change) = self.changes.pop_front() {
+                self.apply(&change)?;
+                if self.outbox.has_full_page() {
+                    return self.outbox.next().await.map(Some);
+                }
+            }
             // A closing runner first sends what it has.
             tokio::select! {
                 biased;
                 request = self.requests.message() => match request? {
-                    Some(request) => request.changes.iter().try_for_each(|change| self.apply(change))?,
+                    Some(request) => self.changes = request.changes.into(),
                     None => return Ok(None),
                 },
                 response = self.outbox.next() => return response.map(Some),

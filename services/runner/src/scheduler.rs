@@ -26,7 +26,7 @@ impl Runner {
         }
         match self.slots.take(key) {
             Seating::New(nudge) => {
-                let span = tracing::info_span!("run", tenant = ?key.tenant, session = ?key.id);
+                let span = tracing::error_span!("run", tenant = ?key.tenant, session = ?key.id);
                 self.tasks.spawn(self.clone().attend(key.clone(), nudge).instrument(span));
                 true
             }
@@ -88,7 +88,7 @@ impl Runner {
             let pulled = if room == 0 { Ok(Vec::new()) } else { self.store.pull_due(room).await };
             let pulled = pulled.inspect_err(|error| tracing::debug!(%error, "cannot look for due work"));
             let started = pulled.unwrap_or_default().iter().filter(|key| self.wake(key)).count();
-            if started < PULL_BATCH {
+            if room == 0 || started < room {
                 let pause = self.config.runner.poll_interval;
                 let _ = tokio::time::timeout(pause, self.slots.freed_after_being_full()).await;
             }

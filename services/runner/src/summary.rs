@@ -105,7 +105,11 @@ impl Runner {
 /// the guess again, so that no session stays stuck.
 fn guess_window(messages: &[Arc<Message>], model: &v1::ModelRef) -> usize {
     let steps = || {
-        messages.iter().rev().filter(|message| !message.is_open()).filter_map(|message| message.assistant())
+        messages
+            .iter()
+            .rev()
+            .filter(|message| !message.is_open())
+            .filter_map(|message| message.as_assistant())
     };
     let overflowed = |step: &&v1::AssistantMessage| {
         step.error.as_ref().is_some_and(|error| error.reason() == ErrorReason::ModelContextOverflow)

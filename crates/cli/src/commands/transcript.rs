@@ -42,6 +42,8 @@ fn describe(message: &Message) -> String {
     match &message.kind {
         Some(message::Kind::User(user)) => describe_user(user),
         Some(message::Kind::Assistant(reply)) => describe_reply(reply),
+        Some(message::Kind::Summary(summary)) => entry("summary", &summary.text),
+        Some(message::Kind::System(system)) => entry("system", &system.text),
         None => entry("unknown", "(a kind of message from a newer release)"),
     }
 }

@@ -16,6 +16,8 @@ const STREAM_HEAD: &str = "HTTP/1.1 200 OK\r\nx-request-id: req_1\r\ntransfer-en
 
 fn providers(base_url: &str, key: Option<&str>, idle_timeout: Duration) -> Providers {
     let provider = Provider {
+        defaults: Default::default(),
+        models: Default::default(),
         api: Api::OpenAiChat,
         base_url: base_url.parse().unwrap(),
         api_key_env: Some("LOCAL_KEY".into()),
@@ -27,7 +29,16 @@ fn providers(base_url: &str, key: Option<&str>, idle_timeout: Duration) -> Provi
 }
 
 async fn ask(providers: &Providers) -> Result<Reply, Failure> {
-    let request = Request { model: &model(), system: "", messages: &[], tools: &[], tool_use: true };
+    let request = Request {
+        model: &model(),
+        system: "",
+        messages: &[],
+        tools: &[],
+        tool_use: true,
+        attachments: &Default::default(),
+        max_output_tokens: None,
+        cache_key: "",
+    };
     providers.reply(&request, &mut |_| {}).await
 }
 

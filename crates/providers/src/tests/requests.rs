@@ -34,7 +34,17 @@ fn body(request: Request<'_>) -> Value {
 
 fn sent(model: &str, messages: &[Arc<v1::Message>]) -> Value {
     let model = &model.parse().unwrap();
-    body(Request { model, system: "", messages, tools: &[], tool_use: true })["messages"].take()
+    body(Request {
+        model,
+        system: "",
+        messages,
+        tools: &[],
+        tool_use: true,
+        attachments: &Default::default(),
+        max_output_tokens: None,
+        cache_key: "",
+    })["messages"]
+        .take()
 }
 
 #[test]
@@ -47,6 +57,9 @@ fn a_request_has_the_system_prompt_and_tools() {
         messages: &[user("a\0")],
         tools: &tools,
         tool_use: false,
+        attachments: &Default::default(),
+        max_output_tokens: None,
+        cache_key: "",
     };
     let expected = json!({
         "model": "small",
@@ -112,7 +125,12 @@ fn each_call_is_well_formed_and_has_one_result() {
 
 #[test]
 fn files_are_named_in_the_text() {
-    let file = |uri: &str| v1::File { uri: uri.into(), name: "a.png".into(), mime_type: "image/png".into() };
+    let file = |uri: &str| v1::File {
+        uri: uri.into(),
+        name: "a.png".into(),
+        mime_type: "image/png".into(),
+        ..Default::default()
+    };
     let files = vec![file("file:///a.png"), file("data:image/png;base64,AAAA")];
     assert_eq!(
         sent("local/small", &[prompt(v1::Prompt { text: "See".into(), files, ..Default::default() })])[0]["content"],

@@ -51,7 +51,7 @@ impl World {
             audit: Audit::default(),
         };
         let created = v1::SessionCreated { agent: PLAIN_AGENT.into(), ..Default::default() };
-        world.commit_unleased(0, |change| change.create(created.clone()));
+        world.commit_unleased(0, |change| change.create(created.clone(), ""));
         world
     }
 
@@ -125,7 +125,13 @@ impl World {
             let answer = match *request {
                 Request::Prompt { queued, armed } => {
                     let delivery = if queued { Delivery::Queue } else { Delivery::Steer };
-                    let new = NewInput { id: input(0), prompt: v1::Prompt::default(), delivery, armed };
+                    let new = NewInput {
+                        id: input(0),
+                        prompt: v1::Prompt::default(),
+                        delivery,
+                        armed,
+                        attachments: Vec::new(),
+                    };
                     change.admit(&new, MAX_PENDING).map(drop)
                 }
                 Request::Arm(age) => change.arm(&input(age)),
@@ -145,7 +151,9 @@ impl World {
 
     fn claim(&mut self, lag: usize) {
         let execution = ExecutionId::new(format!("exe_{}", self.last_fence + 1));
-        if !self.commit_unleased(lag, |change| change.claim(&execution, &RunnerId::new("runner"))).is_empty()
+        if !self
+            .commit_unleased(lag, |change| change.claim(&execution, &RunnerId::new("runner"), 1))
+            .is_empty()
         {
             let (fence, view) = (self.new_fence(), self.state().clone());
             self.runs.push(Run { fence, view, asking: false, calling: Vec::new(), draining: false });
@@ -166,7 +174,8 @@ impl World {
             }
         }
         let policy = Policy {
-            plan: &plan,
+            plan: &|state, _| plan(state),
+            instructions: None,
             partial_reply: &|| vec![text_part(), call_part(Tool::Effect)],
             max_parallel_tools: MAX_PARALLEL_TOOLS,
             draining: run.draining,
@@ -264,7 +273,12 @@ fn plan(state: &State) -> Result<StepPlan, Error> {
         return Err(ErrorReason::Internal.because("there is no such agent"));
     }
     let model = state.model.clone().unwrap_or_else(|| model("p/usual"));
-    Ok(StepPlan { model, max_steps: MAX_STEPS, halt_after_crash: state.agent == HALTING_AGENT })
+    Ok(StepPlan {
+        model,
+        max_steps: MAX_STEPS,
+        halt_after_crash: state.agent == HALTING_AGENT,
+        ..StepPlan::default()
+    })
 }
 
 fn record_answer(change: &mut Change, answer: &Answer) {
@@ -277,8 +291,8 @@ fn record_answer(change: &mut Change, answer: &Answer) {
             change.replied(&Reply { parts, ..Reply::default() });
         }
         Answer::Failure { retry } => {
-            let retry_after = retry.then_some(Duration::ZERO);
-            change.attempt_failed(&AttemptFailure { error, retry_after, report: AttemptReport::default() });
+            let remedy = if *retry { crate::Remedy::Wait(Duration::ZERO) } else { crate::Remedy::None };
+            change.attempt_failed(&AttemptFailure { error, remedy, report: AttemptReport::default() });
         }
     }
 }
