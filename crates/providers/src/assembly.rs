@@ -6,6 +6,7 @@ use rewake_api::{
     limits::{ID_BYTES, REPLY_BYTES, REPLY_PARTS},
     v1::{self, DeltaKind, ModelRef, part::Kind},
 };
+use rewake_config::Api;
 use serde::Serialize;
 
 use crate::{
@@ -71,11 +72,35 @@ impl<'a> Assembly<'a> {
         Ok(())
     }
 
-    /// Sets what the provider wants back with a part.
-    pub fn attach(&mut self, index: usize, data: &impl Serialize) -> Result<(), Fault> {
-        self.drafts[index].provider_data = provider_data::encode(self.model, data)
-            .map_err(|error| Fault::broken(format!("the reply's signatures cannot be stored: {error}")))?;
+    /// Appends to a part that opens with its first text.
+    pub fn write(&mut self, part: &mut Option<usize>, kind: DeltaKind, text: &[u8]) -> Result<(), Fault> {
+        match *part {
+            _ if text.is_empty() => {}
+            Some(part) => self.append(part, text)?,
+            None => *part = Some(self.open(kind, b"", text)?),
+        }
         Ok(())
+    }
+
+    /// Takes the provider's last word on a part's text. Fragments cannot be taken back, so only an addition
+    /// is reported.
+    pub fn settle(&mut self, index: usize, whole: &[u8]) -> Result<(), Fault> {
+        let whole = text::decode(whole);
+        let draft = &mut self.drafts[index];
+        draft.joiner.finish();
+        if let Some(rest) = whole.strip_prefix(&draft.text) {
+            return self.append(index, rest.as_bytes());
+        }
+        let growth = whole.len().saturating_sub(draft.text.len());
+        draft.text = whole;
+        self.count(growth)
+    }
+
+    /// Sets what the provider wants back with a part, and returns its size.
+    pub fn attach(&mut self, index: usize, format: Api, data: &impl Serialize) -> Result<usize, Fault> {
+        self.drafts[index].provider_data = provider_data::encode(self.model, format, data)
+            .map_err(|error| Fault::broken(format!("the reply's signatures cannot be stored: {error}")))?;
+        Ok(self.drafts[index].provider_data.len())
     }
 
     /// Counts bytes against the reply's limit. A decoder calls this for whatever it keeps to itself.

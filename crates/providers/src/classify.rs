@@ -21,6 +21,7 @@ const OVERFLOW: &[&str] = &[
     "context_length_exceeded",
     "exceeds the context window",
     "prompt is too long",
+    "exceed context limit",
     "request_too_large",
     "maximum context length is",
     "context length is only",
@@ -28,11 +29,30 @@ const OVERFLOW: &[&str] = &[
     "exceeds the available context size",
     "context size has been exceeded",
 ];
+/// Local servers say these with a 500, though no retry can help.
+const UNSUPPORTED_MEDIA: &[&str] = &[
+    "image input is not supported",
+    "does not support image",
+    "unsupported content part type",
+    "unsupported content[].type",
+    "missing data required for image input",
+    "is not a multimodal model",
+    "failed to load image",
+];
 const BAD_KEY: &[&str] =
     &["invalid_api_key", "authentication_error", "permission_error", "api key not valid"];
 const RATE_LIMIT: &[&str] = &["rate_limit", "rate limit", "slow_down", "resource_exhausted"];
-const REJECTION: &[&str] =
-    &["invalid_request", "invalid_argument", "badrequest", "not_found", "content_filter"];
+const REJECTION: &[&str] = &[
+    "invalid_request",
+    "invalid_argument",
+    "badrequest",
+    "not_found",
+    "content_filter",
+    "invalid_prompt",
+    "invalid_image",
+    "image_parse_error",
+    "_policy",
+];
 
 /// Classifies a response whose status is not a success.
 pub(crate) fn response(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Fault {
@@ -137,6 +157,7 @@ impl Report {
             Some(429) => ErrorReason::ModelRateLimited,
             Some(413) => ErrorReason::ModelContextOverflow,
             _ if self.is_overflow() => ErrorReason::ModelContextOverflow,
+            _ if self.mentions(UNSUPPORTED_MEDIA) => ErrorReason::ModelRejected,
             Some(401 | 403) => ErrorReason::ModelUnauthorized,
             Some(408 | 409 | 500..) => ErrorReason::ModelUnavailable,
             _ if self.mentions(BAD_KEY) => ErrorReason::ModelUnauthorized,

@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, env, error::Error, iter, time::Duration};
 
 use reqwest::{Client, Response, redirect};
-use rewake_api::v1::{ErrorReason, ModelRef};
-use rewake_config::Config;
+use rewake_api::v1::ErrorReason;
+use rewake_config::{Config, ModelSettings};
 use tokio::time::{Instant, timeout};
 
 use crate::{
@@ -14,6 +14,7 @@ use crate::{
     endpoint::Endpoint,
     failure::Fault,
     format::Flow,
+    options::Options,
     reader::{ERROR_BODY_BYTES, Reader},
 };
 
@@ -23,9 +24,12 @@ const ERROR_BODY_TIMEOUT: Duration = Duration::from_secs(5);
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(50);
 const REQUEST_ID_HEADERS: [&str; 2] = ["x-request-id", "request-id"];
 
-/// The configured providers, with one pool of connections.
+/// The configured providers, with their pools of connections.
 pub struct Providers {
-    client: Client,
+    config: Config,
+    /// Goes through the proxy that the environment names, if any.
+    remote: Client,
+    loopback: Client,
     endpoints: BTreeMap<String, Endpoint>,
 }
 
@@ -50,21 +54,27 @@ impl Providers {
             reason = "ring lacks post-quantum key exchange, but builds with only a C compiler"
         )]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        let mut builder = Client::builder()
-            .user_agent(concat!("rewake/", env!("CARGO_PKG_VERSION")))
-            .redirect(redirect::Policy::none())
-            .tcp_nodelay(true)
-            .connect_timeout(CONNECT_TIMEOUT);
-        if config.providers.values().all(|provider| provider.base_url.scheme() == "http") {
-            // Loading the system's certificates is slow, and fails where there are none.
-            builder = builder.tls_certs_only([]);
-        }
-        let endpoints = config.providers.iter().map(|(name, provider)| {
-            let key = provider.api_key_env.as_deref().and_then(&key_in);
-            (name.clone(), Endpoint::new(name, provider, key.as_deref()))
-        });
-        let client = builder.build().map_err(|error| SetupError(root_cause(error)))?;
-        Ok(Self { client, endpoints: endpoints.collect() })
+        let endpoints: BTreeMap<_, _> = config
+            .providers
+            .iter()
+            .map(|(name, provider)| (name.clone(), Endpoint::new(name, provider, &key_in)))
+            .collect();
+        let client = |loopback: bool| {
+            let mut builder = Client::builder()
+                .user_agent(concat!("rewake/", env!("CARGO_PKG_VERSION")))
+                .redirect(redirect::Policy::none())
+                .tcp_nodelay(true)
+                .connect_timeout(CONNECT_TIMEOUT);
+            if loopback {
+                builder = builder.no_proxy();
+            }
+            if endpoints.values().all(|it| it.is_loopback() != loopback || it.url.scheme() == "http") {
+                // Loading the system's certificates is slow, and fails where there are none.
+                builder = builder.tls_certs_only([]);
+            }
+            builder.build().map_err(|error| SetupError(root_cause(error)))
+        };
+        Ok(Self { config: config.clone(), remote: client(false)?, loopback: client(true)?, endpoints })
     }
 
     /// Makes one attempt, with no retry. Dropping the future stops the request.
@@ -73,25 +83,34 @@ impl Providers {
         request: &Request<'_>,
         on_delta: &mut (dyn FnMut(Fragment<'_>) + Send),
     ) -> Result<Reply, Failure> {
-        let Some(endpoint) = self.endpoints.get(&request.model.provider) else {
-            return Err(self.unknown_provider(request.model));
-        };
+        let settings = self.config.model(request.model).map_err(|error| Failure {
+            error,
+            retry: Retry::Never,
+            usage: None,
+            request_id: String::new(),
+        })?;
+        let endpoint = &self.endpoints[&request.model.provider];
         let mut reader = Reader::new(endpoint.format.decoder(), Assembly::new(request.model, on_delta));
-        let outcome = self.exchange(endpoint, request, &mut reader).await;
-        outcome.map_err(|fault| endpoint.failure(fault, &reader.reply))
+        match self.exchange(endpoint, settings, request, &mut reader).await {
+            Ok(reply) => Ok(Reply { request_id: endpoint.redact(reply.request_id), ..reply }),
+            Err(fault) => Err(endpoint.failure(fault, &reader.reply)),
+        }
     }
 
     async fn exchange(
         &self,
         endpoint: &Endpoint,
+        settings: &ModelSettings,
         request: &Request<'_>,
         reader: &mut Reader<'_>,
     ) -> Result<Reply, Fault> {
-        let headers = endpoint.headers()?;
-        let body = endpoint.format.body(request).map_err(|error| {
+        let headers = endpoint.headers(settings)?;
+        let options = Options::new(request, settings, endpoint.vendor);
+        let body = endpoint.format.body(request, &options).map_err(|error| {
             Fault::new(ErrorReason::Internal, format!("the request cannot be encoded: {error}"))
         })?;
-        let sending = self.client.post(endpoint.url.clone()).headers(headers).body(body).send();
+        let client = if endpoint.is_loopback() { &self.loopback } else { &self.remote };
+        let sending = client.post(endpoint.url.clone()).headers(headers).body(body).send();
         let mut response = timeout(endpoint.idle_timeout, sending)
             .await
             .map_err(|_| stalled(endpoint))?
@@ -102,18 +121,11 @@ impl Providers {
         }
         if !response.status().is_success() {
             let body = read_rest(&mut response, ERROR_BODY_TIMEOUT.min(endpoint.idle_timeout)).await;
-            return Err(classify::response(response.status(), response.headers(), &body));
+            let fault = classify::response(response.status(), response.headers(), &body);
+            return Err(endpoint.advise(fault, settings));
         }
         follow(endpoint, &mut response, reader).await?;
         reader.finish()
-    }
-
-    fn unknown_provider(&self, model: &ModelRef) -> Failure {
-        let known: Vec<_> = self.endpoints.keys().collect();
-        let message =
-            format!("unknown provider {:?}; the runner's configuration has {known:?}", model.provider);
-        let error = ErrorReason::UnknownModel.because(message);
-        Failure { error, retry: Retry::Never, usage: None, request_id: String::new() }
     }
 }
 

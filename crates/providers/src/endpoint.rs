@@ -1,19 +1,20 @@
-//! One configured provider: where it is, its key, and how its failures are worded.
+//! One configured provider: where it is, its secrets, and how its failures are worded.
 
-use std::time::Duration;
+use std::{cmp::Reverse, collections::HashMap, iter, net::IpAddr, time::Duration};
 
 use reqwest::{
     Url,
-    header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue},
+    header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue},
 };
 use rewake_api::v1::ErrorReason;
-use rewake_config::Provider;
+use rewake_config::{Header, ModelSettings, Provider};
 
 use crate::{
     Failure,
     assembly::Assembly,
     failure::Fault,
     format::{self, Format},
+    options::Vendor,
 };
 
 /// Shorter values are placeholders, and removing them would garble ordinary words.
@@ -21,42 +22,85 @@ const MIN_SECRET_BYTES: usize = 4;
 
 pub(crate) struct Endpoint {
     pub format: &'static dyn Format,
+    pub vendor: Vendor,
     pub url: Url,
     pub idle_timeout: Duration,
     name: String,
     key_variable: Option<String>,
-    /// `None` when the key's variable holds no usable key.
-    headers: Option<HeaderMap>,
+    /// The values of the variables that the provider's settings name, where they have one.
+    environment: HashMap<String, String>,
+    /// Longest first, as one may hold another.
     secrets: Vec<String>,
 }
 
 impl Endpoint {
-    /// `key` is the value of the provider's key variable.
-    pub fn new(name: &str, provider: &Provider, key: Option<&str>) -> Self {
+    pub fn new(name: &str, provider: &Provider, value_of: impl Fn(&str) -> Option<String>) -> Self {
         let format = format::of(provider.api);
         let mut url = provider.base_url.clone();
-        url.set_path(&format!("{}/{}", provider.base_url.path().trim_end_matches('/'), format.path()));
+        url.set_path(&format.path(provider.base_url.path().trim_end_matches('/')));
 
-        let key = key.map(str::trim).filter(|key| !key.is_empty());
-        let usable = key.is_some() || provider.api_key_env.is_none();
-        let in_url = url.query_pairs().map(|(_, value)| value.into_owned());
-        let mut secrets: Vec<_> =
-            key.into_iter().chain(url.password()).map(String::from).chain(in_url).collect();
+        let models =
+            provider.models.values().flat_map(|it| iter::once(&it.settings).chain(it.variants.values()));
+        let variables = models.chain([&provider.defaults]).flat_map(secret_variables);
+        let environment: HashMap<_, _> = variables
+            .chain(provider.api_key_env.as_deref())
+            .filter_map(|variable| Some((variable.to_owned(), value_of(variable)?.trim().to_owned())))
+            .filter(|(_, value)| !value.is_empty())
+            .collect();
+        let in_url =
+            url.query_pairs().map(|(_, value)| value.into_owned()).chain(url.password().map(String::from));
+        let mut secrets: Vec<_> = environment.values().cloned().chain(in_url).collect();
         secrets.retain(|secret| secret.len() >= MIN_SECRET_BYTES);
+        secrets.sort_by_key(|secret| Reverse(secret.len()));
         Self {
             format,
+            vendor: Vendor::at(&url),
             url,
             idle_timeout: provider.idle_timeout,
             name: name.into(),
             key_variable: provider.api_key_env.clone(),
-            headers: headers(format, key).filter(|_| usable),
+            environment,
             secrets,
         }
     }
 
-    pub fn headers(&self) -> Result<HeaderMap, Fault> {
-        let no_key = || Fault::new(ErrorReason::ModelUnauthorized, "the key is unset, empty or malformed");
-        self.headers.clone().ok_or_else(no_key)
+    pub fn headers(&self, settings: &ModelSettings) -> Result<HeaderMap, Fault> {
+        let mut headers = HeaderMap::new();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert(ACCEPT, HeaderValue::from_static("text/event-stream"));
+        for (name, value) in self.format.fixed_headers() {
+            headers.insert(*name, HeaderValue::from_static(value));
+        }
+        if let Some(variable) = &self.key_variable {
+            let (name, value) = self.format.key_header(self.secret(variable)?);
+            headers.insert(name, sensitive(value, variable)?);
+        }
+        for (name, header) in &settings.headers {
+            let invalid = || Fault::new(ErrorReason::Internal, format!("the header {name:?} cannot be sent"));
+            let value = match header {
+                Header::Text(text) => HeaderValue::try_from(text).map_err(|_| invalid())?,
+                Header::Env { variable, prefix } => {
+                    sensitive(format!("{prefix}{}", self.secret(variable)?), variable)?
+                }
+            };
+            headers
+                .try_insert(HeaderName::try_from(name).map_err(|_| invalid())?, value)
+                .map_err(|_| invalid())?;
+        }
+        Ok(headers)
+    }
+
+    fn secret(&self, variable: &str) -> Result<&str, Fault> {
+        self.environment.get(variable).map(String::as_str).ok_or_else(|| unusable(variable))
+    }
+
+    /// A proxy's loopback is not ours, so these requests go direct.
+    pub fn is_loopback(&self) -> bool {
+        let host = self.url.host_str().unwrap_or_default().trim_matches(['[', ']', '.']);
+        match host.parse::<IpAddr>() {
+            Ok(address) => address.to_canonical().is_loopback() || address.is_unspecified(),
+            Err(_) => host == "localhost" || host.ends_with(".localhost"),
+        }
     }
 
     /// The URL without the places where credentials can be.
@@ -64,34 +108,50 @@ impl Endpoint {
         format!("{}{}", self.url.origin().ascii_serialization(), self.url.path())
     }
 
+    pub fn redact(&self, text: String) -> String {
+        self.secrets.iter().fold(text, |text, secret| text.replace(secret, "[redacted]"))
+    }
+
+    /// Tells where the key came from that the provider refused.
+    pub fn advise(&self, mut fault: Fault, settings: &ModelSettings) -> Fault {
+        if fault.reason == ErrorReason::ModelUnauthorized {
+            let variables: Vec<_> =
+                self.key_variable.as_deref().into_iter().chain(secret_variables(settings)).collect();
+            fault.detail += &if variables.is_empty() {
+                " (no key was sent: set api_key_env)".into()
+            } else {
+                format!(" (check the environment variable {} where the runner runs)", variables.join(" and "))
+            };
+        }
+        fault
+    }
+
     pub fn failure(&self, fault: Fault, reply: &Assembly<'_>) -> Failure {
-        let detail =
-            self.secrets.iter().fold(fault.detail, |text, secret| text.replace(secret, "[redacted]"));
-        let advice = match (fault.reason, &self.key_variable) {
-            (ErrorReason::ModelUnauthorized, Some(variable)) => {
-                format!(" (check the environment variable {variable} where the runner runs)")
-            }
-            (ErrorReason::ModelUnauthorized, None) => " (no key was sent: set api_key_env)".into(),
-            _ => String::new(),
-        };
         Failure {
-            error: fault.reason.because(format!("provider {:?}: {detail}{advice}", self.name)),
+            error: fault.reason.because(format!("provider {:?}: {}", self.name, self.redact(fault.detail))),
             retry: fault.retry,
             usage: reply.usage,
-            request_id: reply.request_id().into(),
+            request_id: self.redact(reply.request_id().into()),
         }
     }
 }
 
-fn headers(format: &dyn Format, key: Option<&str>) -> Option<HeaderMap> {
-    let mut headers = HeaderMap::new();
-    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    headers.insert(ACCEPT, HeaderValue::from_static("text/event-stream"));
-    if let Some(key) = key {
-        let (name, value) = format.key_header(key);
-        let mut value = HeaderValue::try_from(value).ok()?;
-        value.set_sensitive(true);
-        headers.insert(name, value);
-    }
-    Some(headers)
+fn secret_variables(settings: &ModelSettings) -> impl Iterator<Item = &str> {
+    settings.headers.values().filter_map(|header| match header {
+        Header::Env { variable, .. } => Some(variable.as_str()),
+        Header::Text(_) => None,
+    })
+}
+
+fn sensitive(value: String, variable: &str) -> Result<HeaderValue, Fault> {
+    let mut value = HeaderValue::try_from(value).map_err(|_| unusable(variable))?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
+fn unusable(variable: &str) -> Fault {
+    let detail = format!(
+        "the key is unset, empty or malformed (check the environment variable {variable} where the runner runs)"
+    );
+    Fault::new(ErrorReason::ModelUnauthorized, detail)
 }

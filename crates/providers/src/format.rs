@@ -1,16 +1,25 @@
 //! What a wire format has to supply.
 
-use reqwest::header::HeaderName;
+use reqwest::header::{AUTHORIZATION, HeaderName};
 use rewake_api::v1::FinishReason;
 use rewake_config::Api;
+use serde::Deserialize;
 
-use crate::{Request, assembly::Assembly, chat::Chat, failure::Fault, sse::Frame};
+use crate::{
+    Request, anthropic::Anthropic, assembly::Assembly, chat::Chat, failure::Fault, options::Options,
+    responses::Responses, sse::Frame, text::Text,
+};
 
 pub(crate) trait Format: Sync {
-    /// What follows the base URL.
-    fn path(&self) -> &'static str;
-    fn key_header(&self, key: &str) -> (HeaderName, String);
-    fn body(&self, request: &Request<'_>) -> serde_json::Result<Vec<u8>>;
+    /// The path of requests, given that of the base URL without a trailing slash.
+    fn path(&self, base: &str) -> String;
+    fn key_header(&self, key: &str) -> (HeaderName, String) {
+        (AUTHORIZATION, format!("Bearer {key}"))
+    }
+    fn fixed_headers(&self) -> &'static [(&'static str, &'static str)] {
+        &[]
+    }
+    fn body(&self, request: &Request<'_>, options: &Options<'_>) -> serde_json::Result<Vec<u8>>;
     fn decoder(&self) -> Box<dyn Decoder>;
 }
 
@@ -30,6 +39,39 @@ pub(crate) enum Flow {
 
 pub(crate) fn of(api: Api) -> &'static dyn Format {
     match api {
-        Api::OpenAiChat | Api::OpenAiResponses | Api::Anthropic => &Chat,
+        Api::OpenAiChat => &Chat,
+        Api::OpenAiResponses => &Responses,
+        Api::Anthropic => &Anthropic,
     }
+}
+
+/// The type of an event, in the formats whose events have one. It is read apart from the rest, because an
+/// unknown event may use a known field's name for anything.
+pub(crate) fn event_type(frame: Frame<'_>) -> Result<Text<'_>, Fault> {
+    #[derive(Deserialize)]
+    #[serde(bound = "'de: 'a")]
+    struct Head<'a> {
+        r#type: Option<Text<'a>>,
+        error: Option<serde::de::IgnoredAny>,
+    }
+    if frame.event == b"error" || (!frame.event.is_empty() && !frame.data.starts_with(b"{")) {
+        return Ok(Text(frame.event.into()));
+    }
+    if frame.data == b"[DONE]" {
+        return Ok(Text(frame.data.into()));
+    }
+    // Google wraps errors in an array.
+    if frame.data.starts_with(b"[") {
+        return Ok(Text(b"error".into()));
+    }
+    let head: Head<'_> = parse(frame.data)?;
+    Ok(match head.error {
+        Some(_) => Text(b"error".into()),
+        None => head.r#type.unwrap_or(Text(frame.event.into())),
+    })
+}
+
+pub(crate) fn parse<'a, T: Deserialize<'a>>(data: &'a [u8]) -> Result<T, Fault> {
+    serde_json::from_slice(data)
+        .map_err(|error| Fault::broken(format!("a chunk of the reply cannot be read: {error}")))
 }

@@ -3,24 +3,29 @@
 //! It starts with the user and does not end with the model's text. No message is empty. Each call has a
 //! portable id and name, a JSON object as its arguments, and one result.
 
-use std::{borrow::Cow, sync::Arc};
+use std::borrow::Cow;
 
 use rewake_api::v1::{self, message, part::Kind};
+use rewake_config::Media;
 use serde::{Serialize, Serializer};
 use sha2::{Digest, Sha256};
+
+use crate::{
+    Request,
+    prompt::{self, Said},
+};
 
 const CONTINUE: &str = "continue";
 const SUMMARY_PREFACE: &str = "This is a summary of the conversation so far:";
 const SYSTEM_PREFACE: &str =
     "The system prompt has changed. From here on, it is this in place of the earlier one:";
-const EMPTY_PROMPT: &str = "(empty message)";
 const EMPTY_OUTPUT: &str = "(no output)";
 const UNEXPLAINED_ERROR: &str = "The call failed.";
 const UNKNOWN_OUTCOME: &str = "The outcome is unknown: the call may or may not have taken effect.";
 const TOOL_NAME_CHARS: usize = 64;
 
 pub(crate) enum Entry<'a> {
-    User(Cow<'a, str>),
+    User(Said<'a>),
     Assistant(Step<'a>),
 }
 
@@ -30,6 +35,43 @@ pub(crate) struct Step<'a> {
     pub calls: Vec<Call<'a>>,
     /// The parts as stored, for their reasoning.
     pub parts: &'a [v1::Part],
+    /// Signatures vouch for what came before them, which a summary has replaced.
+    before_summary: bool,
+}
+
+/// A part of a step.
+pub(crate) enum Piece<'a> {
+    Text(&'a str),
+    Reasoning(&'a str),
+    Call(&'a Call<'a>),
+}
+
+impl<'a> Step<'a> {
+    /// What the provider wants back with one of the step's parts.
+    pub fn data_of(&self, part: &'a v1::Part) -> &'a [u8] {
+        if self.before_summary { &[] } else { &part.provider_data }
+    }
+
+    /// The parts with their provider data, in order, except that no text follows a call. Blank text is left
+    /// out, and so is reasoning that nothing follows.
+    pub fn pieces(&self) -> Vec<(Piece<'_>, &[u8])> {
+        let mut pieces = Vec::with_capacity(self.parts.len());
+        let mut calls = self.calls.iter();
+        for part in self.parts {
+            let data = self.data_of(part);
+            match &part.kind {
+                Some(Kind::Text(text)) if !is_blank(text) => {
+                    let first_call = pieces.iter().position(|(piece, _)| matches!(piece, Piece::Call(_)));
+                    pieces.insert(first_call.unwrap_or(pieces.len()), (Piece::Text(text), data));
+                }
+                Some(Kind::Reasoning(text)) => pieces.push((Piece::Reasoning(text), data)),
+                Some(Kind::ToolCall(_)) => pieces.extend(calls.next().map(|call| (Piece::Call(call), data))),
+                Some(Kind::Text(_)) | None => {}
+            }
+        }
+        while pieces.pop_if(|(piece, _)| matches!(piece, Piece::Reasoning(_))).is_some() {}
+        pieces
+    }
 }
 
 pub(crate) struct Call<'a> {
@@ -37,6 +79,7 @@ pub(crate) struct Call<'a> {
     pub name: Cow<'a, str>,
     pub arguments: &'a str,
     pub result: Cow<'a, str>,
+    pub failed: bool,
     pub provider_data: &'a [u8],
 }
 
@@ -58,25 +101,26 @@ impl Serialize for CallId {
     }
 }
 
-pub(crate) fn normalise(messages: &[Arc<v1::Message>]) -> Vec<Entry<'_>> {
-    let mut entries = Vec::with_capacity(messages.len() + 1);
-    for message in messages {
+pub(crate) fn normalise<'a>(request: &Request<'a>, accepts: &[Media]) -> Vec<Entry<'a>> {
+    let mut entries = Vec::with_capacity(request.messages.len() + 1);
+    let mut summary_seq = 0;
+    for message in request.messages {
         match &message.kind {
             Some(message::Kind::User(user)) => {
-                let text = user.prompt.as_ref().map(prompt_text).filter(|text| !is_blank(text));
-                entries.push(Entry::User(text.unwrap_or(EMPTY_PROMPT.into())));
+                entries.push(Entry::User(prompt::said(user.prompt.as_ref(), request.attachments, accepts)));
             }
             Some(message::Kind::Assistant(assistant)) => {
-                if let Some(step) = step(&assistant.parts) {
+                if let Some(step) = step(&assistant.parts, message.seq < summary_seq) {
                     give_model_the_word(&mut entries);
                     entries.push(Entry::Assistant(step));
                 }
             }
             Some(message::Kind::Summary(summary)) => {
-                entries.push(Entry::User(format!("{SUMMARY_PREFACE}\n\n{}", summary.text).into()));
+                summary_seq = message.seq;
+                entries.push(Entry::User(Said::text(format!("{SUMMARY_PREFACE}\n\n{}", summary.text))));
             }
             Some(message::Kind::System(system)) => {
-                entries.push(Entry::User(format!("{SYSTEM_PREFACE}\n\n{}", system.text).into()));
+                entries.push(Entry::User(Said::text(format!("{SYSTEM_PREFACE}\n\n{}", system.text))));
             }
             None => {}
         }
@@ -91,24 +135,11 @@ fn give_model_the_word(entries: &mut Vec<Entry<'_>>) {
     match entries.last() {
         Some(Entry::User(_)) => {}
         Some(Entry::Assistant(step)) if !step.calls.is_empty() => {}
-        _ => entries.push(Entry::User(CONTINUE.into())),
+        _ => entries.push(Entry::User(Said::text(CONTINUE))),
     }
 }
 
-fn prompt_text(prompt: &v1::Prompt) -> Cow<'_, str> {
-    let mut text = Cow::from(&prompt.text);
-    for file in &prompt.files {
-        let inline = file.uri.get(..5).is_some_and(|scheme| scheme.eq_ignore_ascii_case("data:"));
-        let uri = if inline { "content not included" } else { &file.uri };
-        let facts: Vec<&str> =
-            [&file.name, &file.mime_type, uri].into_iter().filter(|f| !f.is_empty()).collect();
-        let separator = if text.is_empty() { "" } else { "\n" };
-        text.to_mut().push_str(&format!("{separator}[File: {}]", facts.join(", ")));
-    }
-    text
-}
-
-fn step(parts: &[v1::Part]) -> Option<Step<'_>> {
+fn step(parts: &[v1::Part], before_summary: bool) -> Option<Step<'_>> {
     let mut text = Cow::from("");
     let mut calls = Vec::new();
     for part in parts {
@@ -119,13 +150,14 @@ fn step(parts: &[v1::Part]) -> Option<Step<'_>> {
                 name: portable_name(&call.name),
                 arguments: if is_json_object(&call.arguments) { &call.arguments } else { "{}" },
                 result: call.result.as_ref().map_or(UNKNOWN_OUTCOME.into(), result_text),
-                provider_data: &part.provider_data,
+                failed: call.result.as_ref().is_none_or(|result| result.error.is_some()),
+                provider_data: if before_summary { &[] } else { &part.provider_data },
             }),
             Some(Kind::Reasoning(_)) | None => {}
         }
     }
     let text = (!is_blank(&text)).then_some(text);
-    (text.is_some() || !calls.is_empty()).then_some(Step { text, calls, parts })
+    (text.is_some() || !calls.is_empty()).then_some(Step { text, calls, parts, before_summary })
 }
 
 fn result_text(result: &v1::ToolResult) -> Cow<'_, str> {

@@ -3,6 +3,7 @@
 //! A wire format is a request builder and a stream decoder (see `format`). Formats share the rest: HTTP,
 //! server-sent events, history repair, reply assembly and the classes of failure.
 
+mod anthropic;
 mod assembly;
 mod chat;
 mod classify;
@@ -11,8 +12,11 @@ mod endpoint;
 mod failure;
 mod format;
 mod history;
+mod options;
+mod prompt;
 mod provider_data;
 mod reader;
+mod responses;
 mod sse;
 #[cfg(test)]
 mod tests;
@@ -54,7 +58,8 @@ pub struct ToolSpec {
 
 /// More text for one part of the reply.
 ///
-/// Parts open in order, with no gap, and any open part may grow. A part's fragments add up to its text.
+/// Parts open in order, with no gap, and any open part may grow. A part's fragments add up to its text,
+/// unless the provider corrects that text at the end.
 #[derive(Clone, Copy, Debug)]
 pub struct Fragment<'a> {
     /// The part's position in [`Reply::parts`].

@@ -1,6 +1,7 @@
 //! Decides which tool call each streamed piece belongs to.
 
 use rewake_api::v1::DeltaKind;
+use rewake_config::Api;
 use serde::de::IgnoredAny;
 
 use super::{chunk::CallDelta, replay::CallData};
@@ -62,7 +63,7 @@ impl Calls {
         if let Some(extra_content) = delta.extra_content.filter(|_| !call.has_extra_content) {
             call.has_extra_content = true;
             reply.count(extra_content.get().len())?;
-            reply.attach(call.part, &CallData { extra_content })?;
+            reply.attach(call.part, Api::OpenAiChat, &CallData { extra_content })?;
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! Turns chunks into parts: at most one of reasoning, one of text, and one for each call.
 
 use rewake_api::v1::{DeltaKind, ErrorReason, FinishReason};
+use rewake_config::Api;
 
 use super::{
     calls::Calls,
@@ -11,7 +12,7 @@ use crate::{
     assembly::Assembly,
     classify,
     failure::Fault,
-    format::{Decoder, Flow},
+    format::{Decoder, Flow, parse},
     sse::Frame,
     text::{Text, bytes_of},
 };
@@ -44,8 +45,7 @@ impl Decoder for ChatDecoder {
         if frame.data.starts_with(b"[") {
             return Err(classify::in_stream(frame.data));
         }
-        let chunk: Chunk<'_> = serde_json::from_slice(frame.data)
-            .map_err(|error| Fault::broken(format!("a chunk of the reply cannot be read: {error}")))?;
+        let chunk: Chunk<'_> = parse(frame.data)?;
         if let Some(id) = chunk.id.filter(|_| reply.request_id().is_empty()) {
             reply.identify(&Text::of(id));
         }
@@ -70,6 +70,7 @@ impl Decoder for ChatDecoder {
         {
             reply.attach(
                 part,
+                Api::OpenAiChat,
                 &ReasoningData { reasoning_content: self.used_reasoning_content, reasoning_details },
             )?;
         }
@@ -154,11 +155,6 @@ impl ChatDecoder {
 
     fn write(&mut self, kind: DeltaKind, text: &[u8], reply: &mut Assembly<'_>) -> Result<(), Fault> {
         let part = if kind == DeltaKind::Reasoning { &mut self.reasoning_part } else { &mut self.text_part };
-        match *part {
-            _ if text.is_empty() => {}
-            Some(part) => reply.append(part, text)?,
-            None => *part = Some(reply.open(kind, b"", text)?),
-        }
-        Ok(())
+        reply.write(part, kind, text)
     }
 }

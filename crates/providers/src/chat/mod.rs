@@ -6,26 +6,21 @@ mod decoder;
 mod replay;
 mod request;
 
-use reqwest::header::{AUTHORIZATION, HeaderName};
-
 use crate::{
     Request,
     format::{Decoder, Format},
+    options::Options,
 };
 
 pub(crate) struct Chat;
 
 impl Format for Chat {
-    fn path(&self) -> &'static str {
-        "chat/completions"
+    fn path(&self, base: &str) -> String {
+        format!("{base}/chat/completions")
     }
 
-    fn key_header(&self, key: &str) -> (HeaderName, String) {
-        (AUTHORIZATION, format!("Bearer {key}"))
-    }
-
-    fn body(&self, request: &Request<'_>) -> serde_json::Result<Vec<u8>> {
-        request::encode(request)
+    fn body(&self, request: &Request<'_>, options: &Options<'_>) -> serde_json::Result<Vec<u8>> {
+        request::encode(request, options)
     }
 
     fn decoder(&self) -> Box<dyn Decoder> {

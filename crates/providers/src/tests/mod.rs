@@ -8,14 +8,14 @@ mod requests;
 mod streams;
 
 use rewake_api::v1::{DeltaKind, ModelRef, part::Kind};
+use rewake_config::Api;
 use serde_json::{Value, json};
 
 use crate::{
     Fragment, Reply,
     assembly::Assembly,
-    chat::Chat,
     failure::Fault,
-    format::{Flow, Format},
+    format::{self, Flow},
     reader::Reader,
 };
 
@@ -42,7 +42,7 @@ fn finish(reason: &str) -> String {
 }
 
 /// Reads a body that arrives in these pieces, and checks that the fragments add up to the parts.
-fn read_pieces<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Result<Reply, Fault> {
+fn read_as<'a>(api: Api, pieces: impl IntoIterator<Item = &'a [u8]>) -> Result<Reply, Fault> {
     let mut live: Vec<(DeltaKind, String)> = Vec::new();
     let mut on_delta = |fragment: Fragment<'_>| {
         if fragment.index == live.len() {
@@ -51,7 +51,7 @@ fn read_pieces<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Result<Reply, 
         live[fragment.index].1.push_str(fragment.text);
     };
     let model = model();
-    let mut reader = Reader::new(Chat.decoder(), Assembly::new(&model, &mut on_delta));
+    let mut reader = Reader::new(format::of(api).decoder(), Assembly::new(&model, &mut on_delta));
     for piece in pieces {
         if reader.feed(piece)? == Flow::Done {
             break;
@@ -65,6 +65,10 @@ fn read_pieces<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Result<Reply, 
     });
     assert_eq!(live, finished.collect::<Vec<_>>());
     Ok(reply)
+}
+
+fn read_pieces<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Result<Reply, Fault> {
+    read_as(Api::OpenAiChat, pieces)
 }
 
 fn read(frames: &[String]) -> Result<Reply, Fault> {

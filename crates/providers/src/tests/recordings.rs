@@ -9,12 +9,21 @@ fn recorded_streams_give_the_expected_replies() {
     let Some(folder) = env::var_os("REWAKE_TEST_RECORDINGS").map(PathBuf::from) else {
         return eprintln!("skipped: REWAKE_TEST_RECORDINGS is unset");
     };
-    let mut expected: BTreeMap<String, Value> =
+    let expected: BTreeMap<String, Value> =
         serde_json::from_slice(&fs::read(folder.join("expected.json")).unwrap()).unwrap();
-    expected.retain(|name, _| name.starts_with("openai-chat/"));
     assert!(!expected.is_empty());
     for (name, expected) in expected {
-        let outcome = read_pieces(fs::read(folder.join(&name)).unwrap().chunks(7));
+        let api = match name.split('/').next().unwrap() {
+            "openai-chat" => Api::OpenAiChat,
+            "openai-responses" => Api::OpenAiResponses,
+            "anthropic" => Api::Anthropic,
+            other => panic!("unknown format {other}"),
+        };
+        let body = fs::read(folder.join(&name)).unwrap();
+        let outcome = read_as(api, [&body[..]]);
+        for size in (1..=16).chain([61, 257, 1021, 4096]) {
+            assert_eq!(read_as(api, body.chunks(size)), outcome, "{name} in pieces of {size}");
+        }
         assert_eq!(outcome.is_err(), expected["error"], "{name}: {outcome:?}");
         let Ok(reply) = outcome else { continue };
         let (mut text, mut calls) = (String::new(), Vec::new());

@@ -3,7 +3,10 @@ use std::sync::Arc;
 use rewake_api::v1::{self, ErrorReason, Part, ToolResult, message};
 
 use super::*;
-use crate::{Request, ToolSpec};
+use crate::{
+    Request, ToolSpec,
+    options::{Options, Vendor},
+};
 
 fn prompt(prompt: v1::Prompt) -> Arc<v1::Message> {
     let user = v1::UserMessage { prompt: Some(prompt), ..Default::default() };
@@ -29,7 +32,9 @@ fn call(id: &str, name: &str, arguments: &str, result: Option<ToolResult>) -> Pa
 }
 
 fn body(request: Request<'_>) -> Value {
-    serde_json::from_slice(&Chat.body(&request).unwrap()).unwrap()
+    let settings = Default::default();
+    let options = Options::new(&request, &settings, Vendor::Other);
+    serde_json::from_slice(&format::of(Api::OpenAiChat).body(&request, &options).unwrap()).unwrap()
 }
 
 fn sent(model: &str, messages: &[Arc<v1::Message>]) -> Value {

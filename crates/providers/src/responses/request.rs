@@ -1,0 +1,182 @@
+//! Writes the request body, borrowing its text from the history.
+
+use std::borrow::Cow;
+
+use rewake_api::v1::ModelRef;
+use rewake_config::{Api, Media};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::ItemData;
+use crate::{
+    Request, ToolSpec,
+    history::{self, CallId, Entry, Piece, Step},
+    options::{Options, Vendor},
+    prompt::{Attached, Encoded},
+    provider_data,
+};
+
+/// OpenAI refuses a lower cap.
+const MIN_OUTPUT_TOKENS: u32 = 16;
+/// Copilot gives longer ids than it takes back.
+const ITEM_ID_BYTES: usize = 64;
+
+#[derive(Serialize)]
+struct Body<'a> {
+    model: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    instructions: Option<&'a str>,
+    input: Vec<Item<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tools: Vec<Tool<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tool_choice: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max_output_tokens: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    temperature: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    top_p: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reasoning: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    prompt_cache_key: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    include: Option<[&'static str; 1]>,
+    store: bool,
+    stream: bool,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Item<'a> {
+    Message {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        id: Option<String>,
+        role: &'static str,
+        content: Vec<Content<'a>>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        phase: Option<String>,
+    },
+    Reasoning {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        id: Option<String>,
+        summary: Vec<Content<'a>>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        content: Option<[Content<'a>; 1]>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        encrypted_content: Option<String>,
+    },
+    FunctionCall {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        id: Option<String>,
+        call_id: CallId,
+        name: &'a str,
+        arguments: &'a str,
+    },
+    FunctionCallOutput {
+        call_id: CallId,
+        output: &'a str,
+    },
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Content<'a> {
+    InputText { text: &'a str },
+    InputImage { image_url: Encoded<'a>, detail: &'static str },
+    InputFile { filename: &'a str, file_data: Encoded<'a> },
+    OutputText { text: &'a str, annotations: [(); 0] },
+    SummaryText { text: Cow<'a, str> },
+    ReasoningText { text: &'a str },
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "function")]
+struct Tool<'a> {
+    name: &'a str,
+    description: &'a str,
+    parameters: &'a Value,
+    /// Left out, it would be on, and make every optional argument required.
+    strict: bool,
+}
+
+pub(super) fn encode(request: &Request<'_>, options: &Options<'_>) -> serde_json::Result<Vec<u8>> {
+    let settings = options.settings;
+    let entries = history::normalise(request, &settings.accepts);
+    let mut input = Vec::with_capacity(entries.len());
+    for entry in &entries {
+        match entry {
+            Entry::User(said) => {
+                let content = said.media.iter().map(media).chain([Content::InputText { text: &said.text }]);
+                input.push(Item::Message { id: None, role: "user", content: content.collect(), phase: None });
+            }
+            Entry::Assistant(step) => assistant(step, request.model, &mut input),
+        }
+    }
+    let reasoning = match options.reasoning_budget {
+        Some(budget) if options.vendor == Vendor::OpenRouter => Some(json!({"max_tokens": budget})),
+        _ => settings.reasoning_effort.as_ref().map(|effort| json!({"effort": effort})),
+    };
+    // Models from before reasoning refuse to be asked for it.
+    let may_reason = !["gpt-3", "gpt-4"].iter().any(|family| request.model.model.starts_with(family));
+    options.encode(&Body {
+        model: &request.model.model,
+        instructions: Some(request.system).filter(|system| !system.trim().is_empty()),
+        input,
+        tools: request.tools.iter().map(tool).collect(),
+        tool_choice: (!request.tool_use && !request.tools.is_empty()).then_some("none"),
+        max_output_tokens: options.output_cap.map(|cap| cap.max(MIN_OUTPUT_TOKENS)),
+        temperature: settings.temperature,
+        top_p: settings.top_p,
+        reasoning,
+        prompt_cache_key: options.cache_key(request),
+        include: may_reason.then_some(["reasoning.encrypted_content"]),
+        store: false,
+        stream: true,
+    })
+}
+
+fn media<'a>(file: &Attached<'a>) -> Content<'a> {
+    match file.kind {
+        Media::Image => Content::InputImage { image_url: file.data_uri(), detail: "auto" },
+        Media::Pdf => Content::InputFile { filename: file.pdf_name(), file_data: file.data_uri() },
+    }
+}
+
+fn assistant<'a>(step: &'a Step<'_>, model: &ModelRef, input: &mut Vec<Item<'a>>) {
+    let mut reasoned = false;
+    for (piece, data) in step.pieces() {
+        let own = provider_data::decode::<ItemData>(data, model, Api::OpenAiResponses);
+        let is_own = own.is_some();
+        let ItemData { id, phase, summary, encrypted_content } = own.unwrap_or_default();
+        // Ids tie items to the reasoning before them. The provider refuses either without the other.
+        let tie = id.clone().filter(|id| reasoned && id.len() <= ITEM_ID_BYTES);
+        input.push(match piece {
+            Piece::Reasoning(text) => {
+                // Nothing is stored, so only an item with its content can go back. DeepSeek's is plain.
+                let plain = is_own && encrypted_content.is_none() && model.model.starts_with("deepseek-");
+                if encrypted_content.is_none() && !plain {
+                    continue;
+                }
+                reasoned = true;
+                let summary = summary.into_iter().map(|text| Content::SummaryText { text: text.into() });
+                let content = plain.then_some([Content::ReasoningText { text }]);
+                Item::Reasoning { id, summary: summary.collect(), content, encrypted_content }
+            }
+            Piece::Text(text) => {
+                let content = vec![Content::OutputText { text, annotations: [] }];
+                Item::Message { id: tie, role: "assistant", content, phase }
+            }
+            Piece::Call(call) => {
+                Item::FunctionCall { id: tie, call_id: call.id, name: &call.name, arguments: call.arguments }
+            }
+        });
+    }
+    let results = step.calls.iter();
+    input.extend(results.map(|call| Item::FunctionCallOutput { call_id: call.id, output: &call.result }));
+}
+
+fn tool(spec: &ToolSpec) -> Tool<'_> {
+    Tool { name: &spec.name, description: &spec.description, parameters: &spec.input_schema, strict: false }
+}
