@@ -8,6 +8,11 @@ pub(crate) fn interrupted() -> Error {
     ErrorReason::Interrupted.because("Interrupted by a user")
 }
 
+pub(crate) fn interrupted_call(outcome_unknown: bool) -> v1::ToolResult {
+    let error = Some(ErrorReason::ToolInterrupted.because("Tool execution interrupted"));
+    v1::ToolResult { error, outcome_unknown, ..Default::default() }
+}
+
 impl Change {
     /// Carries out an interrupt, keeping `partial` as the reply so far.
     pub(crate) fn stop(&mut self, partial: Vec<v1::Part>) {
@@ -40,11 +45,7 @@ impl Change {
     ) {
         let open = self.state.step().into_iter().flat_map(|step| step.open_calls());
         for call in open.filter(|call| chosen(call)).cloned().collect::<Vec<_>>() {
-            let error = Some(ErrorReason::ToolInterrupted.because("Tool execution interrupted"));
-            self.finish_call(
-                &call.id,
-                v1::ToolResult { error, outcome_unknown: unknown(&call), ..Default::default() },
-            );
+            self.finish_call(&call.id, interrupted_call(unknown(&call)));
         }
     }
 

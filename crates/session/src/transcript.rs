@@ -192,7 +192,7 @@ impl Transcript {
                 assistant.output_json.clone_from(&ended.output_json);
             }
             Kind::StepRetried(retried) => self.open_message()?.files_withheld |= retried.withholds_files,
-            Kind::Forked(_) => self.open_message()?.set_state(StepState::Interrupted),
+            Kind::Forked(_) => close_at_fork(self.open_message()?),
             _ => {}
         }
         Some(())
@@ -203,6 +203,16 @@ impl Transcript {
         match &mut Arc::make_mut(newest.filter(|message| message.is_open())?).kind {
             Some(message::Kind::Assistant(assistant)) => Some(assistant),
             _ => None,
+        }
+    }
+}
+
+/// The step goes on in the parent alone, so the fork never learns what its open calls did.
+fn close_at_fork(step: &mut AssistantMessage) {
+    step.set_state(StepState::Interrupted);
+    for part in &mut step.parts {
+        if let Some(part::Kind::ToolCall(call)) = &mut part.kind {
+            call.result.get_or_insert_with(|| crate::close::interrupted_call(true));
         }
     }
 }

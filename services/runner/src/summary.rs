@@ -56,8 +56,8 @@ impl Runner {
         system: &str,
     ) -> Result<Summary, AttemptFailure> {
         let model = &compaction.model;
-        let configured =
-            self.config.model(model).map_err(own_failure)?.context_window.map(|window| window as usize);
+        let settings = self.config.model(model).map_err(own_failure)?;
+        let configured = settings.context_window.map(|window| window as usize);
         let window = match compaction.cause {
             CompactionCause::Overflow => {
                 Some(guess_window(&asking.messages, model).min(configured.unwrap_or(usize::MAX)))
@@ -65,7 +65,11 @@ impl Runner {
             _ => configured,
         };
         let (older, kept) = split(&asking.messages, window.map_or(MOST_KEPT_TOKENS, kept_tokens));
-        let cap = window.map(|window| MOST_SUMMARY_TOKENS.min(window / 5));
+        // A provider refuses a cap that is above the model's own.
+        let most = settings
+            .max_output_tokens
+            .map_or(MOST_SUMMARY_TOKENS, |cap| MOST_SUMMARY_TOKENS.min(cap as usize));
+        let cap = window.map(|window| most.min(window / 5));
         let room = window.zip(cap).map(|(window, cap)| window.saturating_sub(cap + OVERHEAD_TOKENS));
         let text = render(older, room.map_or(usize::MAX, |tokens| tokens * BYTES_PER_TOKEN)) + CLOSING;
         let first_kept = kept.first().map(|message| Seq(message.seq));
@@ -116,7 +120,9 @@ fn guess_window(messages: &[Arc<Message>], model: &v1::ModelRef) -> usize {
     };
     let taken =
         steps().filter(|step| step.model.as_ref() == Some(model)).find_map(|step| step.usage?.input_tokens);
-    let half = messages.iter().map(|message| message_tokens(message)).sum::<usize>() / 2;
+    // One giant message says nothing about the window.
+    let half =
+        messages.iter().map(|message| message_tokens(message).min(MOST_KEPT_TOKENS)).sum::<usize>() / 2;
     let guess = taken.and_then(|taken| usize::try_from(taken).ok()).unwrap_or(half);
     (guess >> steps().take_while(overflowed).take(16).count()).max(LEAST_WINDOW)
 }
