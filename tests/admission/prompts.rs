@@ -122,6 +122,9 @@ async fn a_prompt_keeps_its_text_mentions_and_files() {
 
 #[tokio::test]
 async fn a_file_gets_the_first_mime_type_that_can_be_told() {
+    /// How each `data:` URI ends, and the attachment that it becomes.
+    const CONTENTS: [(&str, &[u8]); 3] =
+        [(",AAAA", &[0, 0, 0]), (",AAA/", &[0, 0, 63]), (",a.png", b"a.png")];
     let cluster = admission_only().start().await;
     let session = cluster.session("s").await;
     for (uri, name, given, expected) in [
@@ -140,6 +143,15 @@ async fn a_file_gets_the_first_mime_type_that_can_be_told() {
         let prompt = Some(v1::Prompt { files: vec![file(uri, name, given)], ..Default::default() });
         let id = session.send(v1::PromptRequest { prompt, ..session.request("") }).await.input_id;
 
-        assert_eq!(session.input(&id).await.prompt.unwrap().files, [file(uri, name, expected)]);
+        let files = session.input(&id).await.prompt.unwrap().files;
+        let mut wanted = file(uri, name, expected);
+        if let Some((_, content)) = CONTENTS.iter().find(|(end, _)| uri.ends_with(end)) {
+            let attachment_id = files[0].attachment_id.clone();
+            wanted = v1::File { attachment_id, size_bytes: content.len() as i64, ..file("", name, expected) };
+            let (session_id, attachment_id) = (session.id.clone(), wanted.attachment_id.clone());
+            let read = v1::ReadAttachmentRequest { session_id, attachment_id, offset: 0 };
+            assert_eq!(session.client().read_attachment(read).await.unwrap().get_ref().data, *content);
+        }
+        assert_eq!(files, [wanted]);
     }
 }

@@ -101,6 +101,12 @@ pub async fn call_everything(session: &Session) -> Vec<(&'static str, Result<(),
         get_message GetMessageRequest { message_id: "in".into() }
         list_messages ListMessagesRequest {}
         list_events ListEventsRequest {}
+        fork_session ForkSessionRequest {}
+        fork_session ForkSessionRequest { message_id: "in".into(), fork_session_id: "known".into() }
+        compact CompactRequest {}
+        set_instructions SetInstructionsRequest { instructions: "Be brief.".into() }
+        get_context GetContextRequest {}
+        read_attachment ReadAttachmentRequest { attachment_id: "0".repeat(64) }
     }
     results
 }

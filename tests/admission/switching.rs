@@ -7,6 +7,7 @@ use crate::harness::*;
 
 const CHOICES: &str = r#"
     providers.spare = { api = "openai-chat", base_url = "$MODEL_URL" }
+    providers.local.models.large.variants.thorough.reasoning_effort = "high"
     agents.reviewer = { model = "spare/careful", system = "You review.", description = "Reviews." }
 "#;
 
@@ -90,8 +91,13 @@ async fn a_switch_in_a_tool_loop_takes_effect_at_the_next_step() {
     assert_eq!(session.answer(&id).await, "done");
     let requests = cluster.model.requests().all();
     let asked: Vec<_> = requests.iter().map(|request| (&*request.model, &*request.system)).collect();
-    assert_eq!(asked, [("scripted", ""), ("careful", "You review."), ("large", "You review.")]);
-    let messages = session.messages().await;
+    assert_eq!(asked, [("scripted", ""), ("careful", ""), ("large", "")]);
+    let is_told =
+        |request: &ModelRequest| request.user_texts().iter().any(|text| text.ends_with("You review."));
+    assert_eq!(requests.iter().map(|request| is_told(request)).collect::<Vec<_>>(), [false, true, true]);
+    let mut messages = session.messages().await;
+    let system = v1::SystemMessage { text: "You review.".into() };
+    assert_eq!(messages.remove(2).kind, Some(v1::message::Kind::System(system)));
     let steps =
         messages[1..].iter().map(MessageExt::assistant).map(|step| (&*step.agent, step.model.clone()));
     assert_eq!(
@@ -105,7 +111,7 @@ async fn a_switch_in_a_tool_loop_takes_effect_at_the_next_step() {
 }
 
 #[tokio::test]
-async fn an_unknown_agent_or_provider_is_refused_naming_the_known_ones() {
+async fn an_unknown_agent_provider_or_variant_is_refused_naming_the_known_ones() {
     let cluster = admission_only().config(CHOICES).start().await;
     let session = cluster.session("s").await;
     let create = async |agent: &str, model| {
@@ -121,6 +127,11 @@ async fn an_unknown_agent_or_provider_is_refused_naming_the_known_ones() {
     for result in [switch_model(&session, unknown.clone()).await, create("", unknown).await] {
         let message = refused(result, Code::InvalidArgument, ErrorReason::UnknownModel);
         assert!(["nowhere", "local", "spare"].iter().all(|name| message.contains(name)), "{message}");
+    }
+    let unknown = model("local", "large", "hasty");
+    for result in [switch_model(&session, unknown.clone()).await, create("", unknown).await] {
+        let message = refused(result, Code::InvalidArgument, ErrorReason::UnknownModel);
+        assert!(["hasty", "thorough"].iter().all(|name| message.contains(name)), "{message}");
     }
 
     assert_eq!(session.get().await.last_seq, 1);
