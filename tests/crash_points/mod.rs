@@ -26,16 +26,18 @@ const FAULTS: &str = "REWAKE_FAULTS";
 const OUTCOMES: [InputState; 3] = [InputState::Answered, InputState::Interrupted, InputState::Failed];
 
 /// The model calls the tool unless its history has a call, and then says "done". A prompt's first word can make
-/// the first request fail or hang, or the tool hang.
+/// the first request fail or hang, the tool hang, or the answer miss its schema. A summary repeats the prompt.
 async fn start_cluster() -> Cluster {
     let seen = Mutex::new(HashSet::new());
     let model = Cluster::with_model(move |request| {
-        let prompt = request.user_texts()[0];
+        let prompt = prompt_of(request);
         let is_first = seen.lock().unwrap().insert(prompt.to_owned());
         match prompt.split(' ').next() {
+            _ if request.system.starts_with("You summarise") => Reply::say(prompt),
             Some("fail") if is_first => Reply::error(503, "overloaded"),
             Some("hang") if is_first => Reply::say("lost").wait(&Gate::new()),
             _ if request.tool_results().is_empty() => Reply::new().call("effect", json!({ "for": prompt })),
+            Some("mismatch") => Reply::say("not a number"),
             _ => Reply::say("done"),
         }
     });
@@ -44,6 +46,13 @@ async fn start_cluster() -> Cluster {
         _ => ToolReply::ok("effected"),
     });
     builder.manual_recovery().config(r#"runner.poll_interval = "50ms""#).runners(0).start().await
+}
+
+/// The trial's prompt, also where a summary or the request for one quotes it.
+fn prompt_of(request: &ModelRequest) -> &str {
+    let is_prompt =
+        |line: &&str| line.contains(" for s") && line.ends_with(|last: char| last.is_ascii_digit());
+    request.user_texts()[0].lines().find(is_prompt).unwrap().trim_start_matches("User: ")
 }
 
 #[tokio::test]

@@ -17,6 +17,10 @@ pub enum Scene {
     CancelDue,
     SwitchAgent,
     SwitchModel,
+    SetInstructions,
+    CompactLost,
+    /// The trial's session is the fork.
+    Fork,
     InterruptDue,
     InterruptLost,
     InterruptQuarantined,
@@ -28,6 +32,14 @@ pub enum Scene {
     Renewal,
     /// Taking up a turn that another runner lost.
     ContinuedTurn,
+    /// A first turn with a system prompt.
+    InstructedTurn,
+    /// Taking up a lost turn whose instructions have changed.
+    ReinstructedTurn,
+    /// Taking up a lost turn that owes a compaction.
+    CompactedTurn,
+    /// No answer matches the prompt's schema.
+    RejectedTurn,
 
     PassOverLostWake,
     PassOverLostReply,
@@ -101,11 +113,22 @@ impl<'a> Trial<'a> {
             Scene::SwitchModel => {
                 admission!(self, switch_model, SwitchModelRequest { model: "local/other".parse().ok() })
             }
+            Scene::SetInstructions => {
+                admission!(
+                    self,
+                    set_instructions,
+                    SetInstructionsRequest { instructions: "Be brief.".into() }
+                )
+            }
+            Scene::CompactLost => admission!(self, compact, CompactRequest {}),
+            Scene::Fork => self.fork().await,
             Scene::InterruptDue | Scene::InterruptLost | Scene::InterruptQuarantined => {
                 admission!(self, interrupt, InterruptRequest {})
             }
 
             Scene::Turn | Scene::RetriedTurn | Scene::ContinuedTurn => _ = self.run().await,
+            Scene::InstructedTurn | Scene::ReinstructedTurn => _ = self.run().await,
+            Scene::CompactedTurn | Scene::RejectedTurn => _ = self.run().await,
             Scene::InterruptedTurn | Scene::Renewal => {
                 let runner = self.run().await;
                 self.hanging().await;
@@ -133,7 +156,7 @@ impl<'a> Trial<'a> {
     /// Brings the session to where the scene begins, with healthy processes.
     async fn prepare(&self) {
         use Scene::*;
-        if let Create = self.scene {
+        if let Create | Fork = self.scene {
             return;
         }
         self.cluster.session(&self.session.id).await;
@@ -142,9 +165,15 @@ impl<'a> Trial<'a> {
             self.session.send(v1::PromptRequest { resume, ..self.request() }).await;
         }
         match self.scene {
-            InterruptLost | PassOverLostReply | PassOverLostCall => self.lose_runner().await,
-            ContinuedTurn => {
+            InterruptLost | CompactLost | PassOverLostReply | PassOverLostCall => self.lose_runner().await,
+            InstructedTurn => self.instruct().await,
+            ContinuedTurn | ReinstructedTurn | CompactedTurn => {
                 self.lose_runner().await;
+                match self.scene {
+                    ReinstructedTurn => self.instruct().await,
+                    CompactedTurn => self.compact().await,
+                    _ => {}
+                }
                 assert_eq!(self.cluster.recover().await.continued, 1, "{self}");
             }
             PassOverCancelled => {
@@ -160,12 +189,35 @@ impl<'a> Trial<'a> {
         }
     }
 
+    async fn instruct(&self) {
+        let (session_id, instructions) = (self.session.id.clone(), "Be brief.".into());
+        let request = v1::SetInstructionsRequest { session_id, instructions };
+        self.session.client().set_instructions(request).soon().await.unwrap();
+    }
+
+    async fn compact(&self) {
+        let request = v1::CompactRequest { session_id: self.session.id.clone() };
+        self.session.client().compact(request).soon().await.unwrap();
+    }
+
+    async fn fork(&self) {
+        let session_id = self.cluster.session(&format!("parent-{}", self.session.id)).await.id;
+        let request = v1::ForkSessionRequest {
+            session_id,
+            fork_session_id: self.session.id.clone(),
+            ..Default::default()
+        };
+        self.unanswered(self.serve("admission").await.admission_client().fork_session(request)).await;
+    }
+
     /// Its first word tells the model and the tool how to behave.
     pub fn prompt(&self) -> String {
         use Scene::*;
         let behaviour = match self.scene {
             RetriedTurn => "fail",
             PassOverLostCall => "stick",
+            RejectedTurn => "mismatch",
+            CompactLost | ReinstructedTurn | CompactedTurn => "hang",
             InterruptLost | InterruptQuarantined | InterruptedTurn | Renewal | ContinuedTurn => "hang",
             PassOverLostReply | PassOverCancelled | PassOverBrokenClaim => "hang",
             RetryQuarantined | DiscardQuarantined => "hang",
@@ -179,7 +231,12 @@ impl<'a> Trial<'a> {
     }
 
     fn request(&self) -> v1::PromptRequest {
-        v1::PromptRequest { input_id: self.input_id(), ..self.session.request(&self.prompt()) }
+        let mut request =
+            v1::PromptRequest { input_id: self.input_id(), ..self.session.request(&self.prompt()) };
+        if let Scene::RejectedTurn = self.scene {
+            request.prompt.as_mut().unwrap().output_schema = json!({ "type": "number" }).to_string();
+        }
+        request
     }
 
     /// Waits until the model or the tool has the request that it never answers.

@@ -28,6 +28,8 @@ const INTERRUPTED: Ending = ended(InputState::Interrupted);
 const QUARANTINED: Ending = Ending { quarantined: true, ..ended(InputState::Promoted) };
 const ANSWERED: Ending = Ending { calls_sent: 1, ..ended(InputState::Answered) };
 const CONTINUED: Ending = Ending { continues: 1, ..ANSWERED };
+const CONTINUED_TWICE: Ending = Ending { continues: 2, ..ANSWERED };
+const CONTINUED_AND_FAILED: Ending = Ending { input: Some(InputState::Failed), ..CONTINUED };
 /// The call was recorded as started, so nobody may send it.
 const CONTINUED_UNSENT: Ending = Ending { calls_sent: 0, ..CONTINUED };
 
@@ -48,6 +50,9 @@ pub const ROWS: &[Row] = &[
     row(CancelDue, &["InputCancelled"], ANSWERED, ended(InputState::Cancelled)),
     row(SwitchAgent, &["AgentSwitched"], ANSWERED, ANSWERED),
     row(SwitchModel, &["ModelSwitched"], ANSWERED, ANSWERED),
+    row(SetInstructions, &["InstructionsSet"], ANSWERED, ANSWERED),
+    row(CompactLost, &["CompactionRequested"], CONTINUED, CONTINUED),
+    row(Fork, &["Forked"], NOT_ADMITTED, NOT_ADMITTED),
     row(InterruptDue, &["InterruptRequested"], ANSWERED, ended(InputState::Disarmed)),
     row(InterruptLost, &["InterruptRequested"], CONTINUED, INTERRUPTED),
     row(InterruptQuarantined, &["TurnEnded", "QuarantineLifted"], QUARANTINED, INTERRUPTED),
@@ -62,7 +67,12 @@ pub const ROWS: &[Row] = &[
     row(InterruptedTurn, &["TurnEnded"], INTERRUPTED, INTERRUPTED),
     row(Renewal, &["Renew"], CONTINUED, CONTINUED),
     row(ContinuedTurn, &["ExecutionStarted"], CONTINUED, CONTINUED),
-    row(ContinuedTurn, &["InputPromoted"], CONTINUED, Ending { continues: 2, ..CONTINUED }),
+    row(ContinuedTurn, &["InputPromoted"], CONTINUED, CONTINUED_TWICE),
+    row(InstructedTurn, &["EpochStarted"], ANSWERED, CONTINUED),
+    row(ReinstructedTurn, &["SystemChanged"], CONTINUED, CONTINUED_TWICE),
+    row(CompactedTurn, &["CompactionStarted"], CONTINUED, CONTINUED_TWICE),
+    row(CompactedTurn, &["CompactionEnded"], CONTINUED_TWICE, CONTINUED_TWICE),
+    row(RejectedTurn, &["AnswerRejected"], CONTINUED_AND_FAILED, CONTINUED_AND_FAILED),
     // Recovery
     row(PassOverLostWake, &["TakeWakes"], ANSWERED, ANSWERED),
     row(PassOverLostReply, &["TakeExpired"], CONTINUED, CONTINUED),

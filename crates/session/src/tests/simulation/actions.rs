@@ -1,6 +1,10 @@
 //! What can happen to a session. An action that does not apply at its moment does nothing.
 
+use std::time::Duration;
+
 use proptest::{collection::vec, prelude::*};
+
+use crate::Remedy;
 
 #[derive(Clone, Debug)]
 pub enum Action {
@@ -35,13 +39,15 @@ pub enum Action {
 /// From a user or an operator. Inputs count from the newest.
 #[derive(Clone, Debug)]
 pub enum Request {
-    Prompt { queued: bool, armed: bool },
+    Prompt { queued: bool, armed: bool, schema: bool },
     Arm(usize),
     Cancel(usize),
     Resume,
     Interrupt,
     SwitchAgent(&'static str),
     SwitchModel(Option<&'static str>),
+    SetInstructions(&'static str),
+    Compact,
     RetryQuarantined,
     DiscardQuarantined,
 }
@@ -55,10 +61,15 @@ pub enum News {
     Progress { answer: Answer, first: usize, calls: usize },
 }
 
+/// To a step's request or a summary's.
 #[derive(Clone, Debug)]
 pub enum Answer {
-    Reply(Vec<Tool>),
-    Failure { retry: bool },
+    /// `valid` is the verdict if the turn has a schema. A summary keeps as many old messages as there are calls.
+    Reply {
+        calls: Vec<Tool>,
+        valid: bool,
+    },
+    Failure(Remedy),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,6 +89,8 @@ pub enum Finding {
 
 pub const PLAIN_AGENT: &str = "plain";
 pub const HALTING_AGENT: &str = "halting";
+/// Its window is always full.
+pub const CRAMPED_AGENT: &str = "cramped";
 /// Missing from the runners' configuration.
 pub const UNKNOWN_AGENT: &str = "unknown";
 
@@ -101,15 +114,18 @@ fn mostly_zero() -> impl Strategy<Value = usize> {
 }
 
 fn any_request() -> impl Strategy<Value = Request> {
-    let agent = prop_oneof![4 => Just(PLAIN_AGENT), 2 => Just(HALTING_AGENT), 1 => Just(UNKNOWN_AGENT)];
+    let agent = prop_oneof![4 => Just(PLAIN_AGENT), 2 => Just(HALTING_AGENT), 3 => Just(CRAMPED_AGENT), 1 => Just(UNKNOWN_AGENT)];
     let model = prop_oneof![Just(None), Just(Some("p/usual")), Just(Some("p/other"))];
     prop_oneof![
-        8 => (any::<bool>(), prop::bool::weighted(0.75)).prop_map(|(queued, armed)| Request::Prompt { queued, armed }),
+        8 => (any::<bool>(), prop::bool::weighted(0.75), prop::bool::weighted(0.3))
+            .prop_map(|(queued, armed, schema)| Request::Prompt { queued, armed, schema }),
+        2 => Just(Request::Compact),
+        1 => prop_oneof![Just(""), Just("brief"), Just("kind")].prop_map(Request::SetInstructions),
         2 => (0..4usize).prop_map(Request::Arm),
         2 => (0..4usize).prop_map(Request::Cancel),
         2 => Just(Request::Resume),
         2 => Just(Request::Interrupt),
-        1 => agent.prop_map(Request::SwitchAgent),
+        2 => agent.prop_map(Request::SwitchAgent),
         1 => model.prop_map(Request::SwitchModel),
         3 => Just(Request::RetryQuarantined),
         1 => Just(Request::DiscardQuarantined),
@@ -118,9 +134,10 @@ fn any_request() -> impl Strategy<Value = Request> {
 
 fn any_news() -> impl Strategy<Value = News> {
     let tool = prop_oneof![3 => Just(Tool::Effect), 2 => Just(Tool::Idempotent), 1 => Just(Tool::Refused)];
+    let remedies = vec![Remedy::None, Remedy::Wait(Duration::ZERO), Remedy::WithholdFiles, Remedy::Compact];
     let answer = prop_oneof![
-        5 => vec(tool, 0..4).prop_map(Answer::Reply),
-        1 => any::<bool>().prop_map(|retry| Answer::Failure { retry }),
+        5 => (vec(tool, 0..4), any::<bool>()).prop_map(|(calls, valid)| Answer::Reply { calls, valid }),
+        3 => prop::sample::select(remedies).prop_map(Answer::Failure),
     ];
     prop_oneof![
         1 => Just(News::Nudge),

@@ -5,12 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use prost::Message;
 use rewake_api::v1::{self, Event, ExecutionEnd, Outcome, Source, StepState, event::Kind, message, part};
 
+use super::context_audit::ContextAudit;
 use crate::{Decision, Phase, State, Transcript, continuation_id};
 
 #[derive(Default)]
 pub struct Audit {
     log: Vec<Event>,
     transcript: Transcript,
+    context: ContextAudit,
     inputs: BTreeMap<String, Input>,
     calls: BTreeMap<String, Call>,
     execution: Option<String>,
@@ -44,6 +46,11 @@ impl Audit {
         self.reached.insert(case);
     }
 
+    /// What the model would be sent now.
+    pub fn context(&self) -> &Transcript {
+        &self.context.warm
+    }
+
     pub fn commit(&mut self, before: &State, decision: &Decision) {
         for event in &decision.events {
             assert_eq!(event.seq, self.log.len() as i64 + 1, "the log has a gap");
@@ -55,6 +62,7 @@ impl Audit {
             self.log.push(event.clone());
         }
         self.check_recovery(before, decision);
+        self.context.commit(&decision.events, &decision.state);
     }
 
     /// Judges a session that has gone idle, and returns the cases that its history reached.
@@ -75,7 +83,8 @@ impl Audit {
             let is_open = |part: &v1::Part| matches!(&part.kind, Some(part::Kind::ToolCall(call)) if call.result.is_none());
             assert!(!reply.parts.iter().any(is_open), "{} has a call with no result", message.id);
         }
-        self.reached
+        self.context.finish(&self.log, state);
+        &self.reached | &self.context.reached
     }
 
     /// An input only moves forward, so it has one outcome at most.
@@ -159,6 +168,7 @@ impl Audit {
             Kind::InputPromoted(_)
             | Kind::StepStarted(_)
             | Kind::StepRetried(_)
+            | Kind::CompactionStarted(_)
             | Kind::ToolCallStarted(_) => {
                 assert!(
                     self.execution.is_some() && !self.stopping && !self.quarantined,

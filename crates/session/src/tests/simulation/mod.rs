@@ -6,6 +6,8 @@
 
 mod actions;
 mod audit;
+mod context_audit;
+mod model;
 mod world;
 
 use std::{cell::RefCell, collections::BTreeSet};
@@ -33,6 +35,16 @@ const MUST_REACH: &[&str] = &[
     "an answered turn",
     "a failed turn",
     "an interrupted turn",
+    "COMPACTION_CAUSE_REQUESTED",
+    "COMPACTION_CAUSE_WINDOW",
+    "COMPACTION_CAUSE_OVERFLOW",
+    "a failed summary",
+    "a summary asked for again",
+    "a summary cut short",
+    "a system message",
+    "files withheld",
+    "a valid output",
+    "a rejected answer",
 ];
 
 /// `PROPTEST_CASES` makes the run longer.

@@ -1,14 +1,13 @@
 //! The store's rule, and the three services reduced to the decisions that they commit.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
 
-use rewake_api::v1::{self, Delivery, Error, ErrorReason, Event, ModelRef, event::Kind, part};
+use rewake_api::v1::{self, Delivery, Event, event::Kind};
 
-use super::{actions::*, audit::Audit};
+use super::{actions::*, audit::Audit, model::*};
 use crate::*;
 
 const MAX_CRASHES: u32 = 3;
-const MAX_STEPS: u32 = 3;
 const MAX_PENDING: usize = 8;
 const MAX_PARALLEL_TOOLS: usize = 2;
 /// Far more than `MAX_PENDING` turns need.
@@ -105,7 +104,11 @@ impl World {
         } else if let Some(run) = owner {
             Action::Run {
                 run,
-                news: News::Progress { answer: Answer::Reply(Vec::new()), first: 0, calls: 1 },
+                news: News::Progress {
+                    answer: Answer::Reply { calls: Vec::new(), valid: true },
+                    first: 0,
+                    calls: 1,
+                },
             }
         } else if let Some(recoverer) = recoverer {
             Action::Settle { recoverer, finding: Finding::Sound }
@@ -123,11 +126,12 @@ impl World {
         self.commit_unleased(lag, |change| {
             let before = change.state().seq;
             let answer = match *request {
-                Request::Prompt { queued, armed } => {
+                Request::Prompt { queued, armed, schema } => {
+                    let output_schema = if schema { "{}" } else { "" }.into();
                     let delivery = if queued { Delivery::Queue } else { Delivery::Steer };
                     let new = NewInput {
                         id: input(0),
-                        prompt: v1::Prompt::default(),
+                        prompt: v1::Prompt { output_schema, ..Default::default() },
                         delivery,
                         armed,
                         attachments: Vec::new(),
@@ -139,6 +143,8 @@ impl World {
                 Request::Resume => change.resume(),
                 Request::RetryQuarantined => change.retry_quarantined(),
                 Request::DiscardQuarantined => change.discard_quarantined(),
+                Request::Compact => change.request_compaction(),
+                Request::SetInstructions(text) => return change.set_instructions(text),
                 Request::Interrupt => return change.interrupt(),
                 Request::SwitchAgent(agent) => return change.switch_agent(agent),
                 Request::SwitchModel(name) => {
@@ -173,21 +179,23 @@ impl World {
                 finished.extend(run.calling.drain(first..run.calling.len().min(first + calls)));
             }
         }
+        let context = self.audit.context().clone();
         let policy = Policy {
-            plan: &|state, _| plan(state),
-            instructions: None,
+            plan: &|state, _| plan(state, &context),
+            instructions: run.view.instructions,
             partial_reply: &|| vec![text_part(), call_part(Tool::Effect)],
             max_parallel_tools: MAX_PARALLEL_TOOLS,
             draining: run.draining,
         };
         let decide = |change: &mut Change| {
-            answer.into_iter().for_each(|answer| record_answer(change, answer));
+            answer.into_iter().for_each(|answer| record_answer(change, answer, &context));
             finished.iter().for_each(|call| change.finish_call(call, v1::ToolResult::default()));
             change.advance(&policy);
         };
         let Ok(events) = self.commit(&mut run.view, Some(run.fence), decide) else { return };
         for event in events {
-            run.asking |= run.view.attempt().is_some_and(|attempt| attempt.opened.0 == event.seq);
+            let summarising = run.view.context.compaction.as_ref().map(|compaction| compaction.attempt);
+            run.asking |= run.view.attempt().or(summarising).is_some_and(|it| it.opened.0 == event.seq);
             if let Some(Kind::ToolCallStarted(started)) = event.kind {
                 run.calling.push(CallId::new(started.call_id));
             }
@@ -262,46 +270,4 @@ impl World {
 
 fn execution_of(run: &Run) -> Option<&ExecutionId> {
     run.view.execution.as_ref().map(|execution| &execution.id)
-}
-
-fn model(name: &str) -> ModelRef {
-    name.parse().unwrap()
-}
-
-fn plan(state: &State) -> Result<StepPlan, Error> {
-    if state.agent == UNKNOWN_AGENT {
-        return Err(ErrorReason::Internal.because("there is no such agent"));
-    }
-    let model = state.model.clone().unwrap_or_else(|| model("p/usual"));
-    Ok(StepPlan {
-        model,
-        max_steps: MAX_STEPS,
-        halt_after_crash: state.agent == HALTING_AGENT,
-        ..StepPlan::default()
-    })
-}
-
-fn record_answer(change: &mut Change, answer: &Answer) {
-    let error = ErrorReason::Internal.because("it went wrong");
-    match answer {
-        Answer::Reply(tools) => {
-            let refusal = |tool| (tool == Tool::Refused).then(|| error.clone());
-            let calls = tools.iter().map(|&tool| ReplyPart { part: call_part(tool), refusal: refusal(tool) });
-            let parts = [ReplyPart { part: text_part(), refusal: None }].into_iter().chain(calls).collect();
-            change.replied(&Reply { parts, ..Reply::default() });
-        }
-        Answer::Failure { retry } => {
-            let remedy = if *retry { crate::Remedy::Wait(Duration::ZERO) } else { crate::Remedy::None };
-            change.attempt_failed(&AttemptFailure { error, remedy, report: AttemptReport::default() });
-        }
-    }
-}
-
-fn text_part() -> v1::Part {
-    v1::Part { kind: Some(part::Kind::Text("text".into())), ..Default::default() }
-}
-
-fn call_part(tool: Tool) -> v1::Part {
-    let call = v1::ToolCall { idempotent: tool == Tool::Idempotent, ..Default::default() };
-    v1::Part { kind: Some(part::Kind::ToolCall(call)), ..Default::default() }
 }

@@ -1,0 +1,84 @@
+//! What a runner's configuration and its model add to a history.
+
+use rewake_api::v1::{self, Error, ErrorReason, ModelRef, message, part};
+
+use super::actions::*;
+use crate::*;
+
+const MAX_STEPS: u32 = 3;
+pub const MAX_OUTPUT_RETRIES: u32 = 1;
+
+pub fn model(name: &str) -> ModelRef {
+    name.parse().unwrap()
+}
+
+/// Only the first agent has no text of its own.
+pub fn system_prompt(state: &State) -> String {
+    let instructions = state.instructions.map(|seq| format!(" as told at {seq}")).unwrap_or_default();
+    state.agent.replace(PLAIN_AGENT, "") + &instructions
+}
+
+pub fn plan(state: &State, context: &Transcript) -> Result<StepPlan, Error> {
+    if state.agent == UNKNOWN_AGENT {
+        return Err(ErrorReason::Internal.because("there is no such agent"));
+    }
+    Ok(StepPlan {
+        model: state.model.clone().unwrap_or_else(|| model("p/usual")),
+        max_steps: MAX_STEPS,
+        halt_after_crash: state.agent == HALTING_AGENT,
+        new_system: Some(system_prompt(state)).filter(|system| *system != **context.told()),
+        overfull: state.agent == CRAMPED_AGENT,
+        ..StepPlan::default()
+    })
+}
+
+pub fn record_answer(change: &mut Change, answer: &Answer, context: &Transcript) {
+    let error = ErrorReason::Internal.because("it went wrong");
+    let summarising = change.state().context.compaction.is_some();
+    match answer {
+        Answer::Reply { calls, .. } if summarising => change.summarised(&summary(context, calls.len())),
+        Answer::Reply { calls, valid } => {
+            let has_schema = change.state().turn.as_ref().is_some_and(|turn| turn.schema.is_some());
+            let output = (has_schema && calls.is_empty()).then(|| verdict(*valid));
+            let refusal = |tool| (tool == Tool::Refused).then(|| error.clone());
+            let calls = calls.iter().map(|&tool| ReplyPart { part: call_part(tool), refusal: refusal(tool) });
+            let parts = [ReplyPart { part: text_part(), refusal: None }].into_iter().chain(calls).collect();
+            change.replied(&Reply { parts, output, ..Reply::default() });
+        }
+        Answer::Failure(remedy) => {
+            let failure = AttemptFailure { error, remedy: *remedy, report: AttemptReport::default() };
+            if summarising { change.summary_failed(&failure) } else { change.attempt_failed(&failure) }
+        }
+    }
+}
+
+fn verdict(valid: bool) -> Output {
+    let error = ErrorReason::InvalidOutput.because("it does not match");
+    match valid {
+        true => Output::Valid { json: "{}".into() },
+        false => Output::Invalid { error, feedback: "again".into(), max_retries: MAX_OUTPUT_RETRIES },
+    }
+}
+
+/// Keeps an open step, and `kept` messages before it.
+fn summary(context: &Transcript, kept: usize) -> Summary {
+    let open = usize::from(context.messages().last().is_some_and(|message| message.is_open()));
+    let newest = context.messages().iter().rev().take(open + kept);
+    let first_kept = newest.filter(|message| !matches!(message.kind, Some(message::Kind::Summary(_))));
+    Summary {
+        text: "summary".into(),
+        first_kept: first_kept.map(|message| Seq(message.seq)).min(),
+        system: context.told().to_string(),
+        report: AttemptReport::default(),
+    }
+}
+
+/// It is signed, as reasoning may be.
+pub fn text_part() -> v1::Part {
+    v1::Part { kind: Some(part::Kind::Text("text".into())), provider_data: "signature".into() }
+}
+
+pub fn call_part(tool: Tool) -> v1::Part {
+    let call = v1::ToolCall { idempotent: tool == Tool::Idempotent, ..Default::default() };
+    v1::Part { kind: Some(part::Kind::ToolCall(call)), ..Default::default() }
+}
