@@ -2,6 +2,7 @@
 
 mod admission;
 mod cli;
+mod context;
 #[cfg(debug_assertions)]
 mod crash_points;
 mod execution;
