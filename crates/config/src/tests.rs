@@ -3,7 +3,7 @@ use std::time::Duration;
 use rewake_api::v1::ErrorReason;
 use serde_json::json;
 
-use crate::{Config, ConfigError, Permission};
+use crate::{Config, ConfigError, Header, Media, Permission};
 
 const PROVIDER: &str = "[providers.local]\napi = 'openai-chat'\nbase_url = 'http://127.0.0.1:8080/v1'\n";
 const AGENT: &str = "[agents.default]\nmodel = 'local/org/model'\n";
@@ -31,7 +31,8 @@ fn assert_mistake(text: &str, expected: &str) -> String {
 
 #[test]
 fn the_examples_in_the_manual_are_valid() {
-    let examples: Vec<_> = include_str!("../../../docs/configuration.md").split("```toml").skip(1).collect();
+    let pages = [include_str!("../../../docs/configuration.md"), include_str!("../../../docs/models.md")];
+    let examples: Vec<_> = pages.iter().flat_map(|page| page.split("```toml").skip(1)).collect();
     assert!(!examples.is_empty());
     for example in examples {
         parse(example.split("```").next().unwrap());
@@ -202,4 +203,87 @@ fn unknown_agents_and_providers_are_refused_naming_the_known_ones() {
     let model = config.model(&"other/model".parse().unwrap()).unwrap_err();
     assert_eq!((agent.reason(), model.reason()), (ErrorReason::UnknownAgent, ErrorReason::UnknownModel));
     assert!(agent.message.contains("\"default\"") && model.message.contains("\"default\""));
+}
+
+#[test]
+fn a_variant_starts_from_its_model_and_that_from_its_provider() {
+    let config = parse(&format!(
+        "{PROVIDER}context_window = 1000
+        temperature = 1
+        top_p = 0.5
+        headers = {{ X-A = 'provider', X-B = {{ env = 'B', prefix = 'Token ' }} }}
+        body = {{ a = 1, b = 1 }}
+        [providers.local.models.'org/model']
+        max_output_tokens = 100
+        temperature = 0.25
+        accepts = ['pdf']
+        prompt_caching = false
+        [providers.local.models.'org/model'.variants.deep]
+        reasoning_effort = 'high'
+        reasoning_budget = 50
+        headers.x-a = 'variant'
+        body.b = 2
+        {AGENT}variant = 'deep'"
+    ));
+    let named = |name: &str| config.model(&name.parse().unwrap()).unwrap();
+    let (other, model) = (named("local/other"), named("local/org/model"));
+    let deep = config.model(&config.agents["default"].model).unwrap();
+    assert_eq!((other.temperature, other.max_output_tokens, other.prompt_caching), (Some(1.0), None, true));
+    assert_eq!((model.temperature, model.reasoning_budget), (Some(0.25), None));
+    assert_eq!(
+        [deep.context_window, deep.max_output_tokens, deep.reasoning_budget],
+        [1000, 100, 50].map(Some)
+    );
+    assert_eq!(
+        (deep.temperature, deep.top_p, deep.reasoning_effort.as_deref()),
+        (Some(0.25), Some(0.5), Some("high"))
+    );
+    assert_eq!((&deep.accepts[..], deep.prompt_caching), (&[Media::Pdf][..], false));
+    assert_eq!(deep.headers["x-a"], Header::Text("variant".into()));
+    assert_eq!(deep.headers["x-b"], Header::Env { variable: "B".into(), prefix: "Token ".into() });
+    assert_eq!(json!(deep.body), json!({ "a": 1, "b": 2 }));
+}
+
+#[test]
+fn mistakes_in_model_settings_are_explained() {
+    for (text, expected) in [
+        ("temperature = 3 #!", "temperature: expected"),
+        ("top_p = nan #!", "top_p: expected"),
+        ("context_window = 1000\nmodels.m.max_output_tokens = 1000 #!", "from 1 to 999"),
+        ("accepts = ['audio'] #!", "one of \"image\""),
+        ("headers.Host = 'a' #!", "another header"),
+        ("headers.'a b' = 'a' #!", "name of an HTTP header"),
+        ("headers.a = \"two\\nlines\" #!", "printable ASCII"),
+        ("headers.a.env = 'sk-1' #!", "name of an environment variable"),
+        ("body.stream = false #!", "always stream"),
+        ("models.m.temprature = 1 #!", "unknown key"),
+        ("models.m.variants.default = {} #!", "another name"),
+        ("[agents.a]\nmodel = 'local/m'\nvariant = 'deep' #!", "unknown variant \"deep\""),
+        ("[agents.a]\nmodel = 'local/m'\nmax_output_retries = 101 #!", "from 0 to 100"),
+    ] {
+        assert_mistake(&format!("{PROVIDER}{text}"), expected);
+    }
+}
+
+#[test]
+fn output_retries_and_compaction_can_be_switched_off() {
+    let agent = |keys| parse(&format!("{PROVIDER}{AGENT}{keys}")).agents["default"].clone();
+    let (default, off) =
+        (agent("variant = 'default'"), agent("max_output_retries = 0\nauto_compact = false"));
+    assert_eq!((default.max_output_retries, default.auto_compact, &*default.model.variant), (2, true, ""));
+    assert_eq!((off.max_output_retries, off.auto_compact), (0, false));
+}
+
+#[test]
+fn a_revision_follows_the_agent_and_its_tools_but_not_their_layout() {
+    let digests = |agent, tool| {
+        let config = parse(&format!("{PROVIDER}{AGENT}{agent}\n{TOOL}{tool}"));
+        (config.agents["default"].revision.clone(), config.digest)
+    };
+    let first = digests("system = 'a'\ntools = ['effect']", "");
+    assert_eq!(digests("# Why.\ntools = [ \"effect\" ]\nsystem = 'a'", ""), first);
+    assert_ne!(digests("system = 'b'\ntools = ['effect']", "").0, first.0);
+    assert_ne!(digests("system = 'a'\ntools = ['effect']", "description = 'd'").0, first.0);
+    let unrelated = digests("system = 'a'\ntools = ['effect']", "[agents.other]\nmodel = 'local/m'");
+    assert!(unrelated.0 == first.0 && unrelated.1 != first.1);
 }

@@ -57,6 +57,9 @@ enum Item<'a> {
         content: Vec<Content<'a>>,
         #[serde(skip_serializing_if = "Option::is_none")]
         phase: Option<String>,
+        /// Required beside an id.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        status: Option<&'static str>,
     },
     Reasoning {
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -109,7 +112,13 @@ pub(super) fn encode(request: &Request<'_>, options: &Options<'_>) -> serde_json
         match entry {
             Entry::User(said) => {
                 let content = said.media.iter().map(media).chain([Content::InputText { text: &said.text }]);
-                input.push(Item::Message { id: None, role: "user", content: content.collect(), phase: None });
+                input.push(Item::Message {
+                    id: None,
+                    role: "user",
+                    content: content.collect(),
+                    phase: None,
+                    status: None,
+                });
             }
             Entry::Assistant(step) => assistant(step, request.model, &mut input),
         }
@@ -166,7 +175,8 @@ fn assistant<'a>(step: &'a Step<'_>, model: &ModelRef, input: &mut Vec<Item<'a>>
             }
             Piece::Text(text) => {
                 let content = vec![Content::OutputText { text, annotations: [] }];
-                Item::Message { id: tie, role: "assistant", content, phase }
+                let status = tie.is_some().then_some("completed");
+                Item::Message { id: tie, role: "assistant", content, phase, status }
             }
             Piece::Call(call) => {
                 Item::FunctionCall { id: tie, call_id: call.id, name: &call.name, arguments: call.arguments }

@@ -33,6 +33,8 @@ fn responses_are_sorted_into_reasons() {
         (408, json!({}), ModelUnavailable),
         (409, json!({}), ModelUnavailable),
         (529, json!({}), ModelUnavailable),
+        (500, json!({"message": "image input is not supported - hint: mmproj"}), ModelRejected),
+        (400, json!("input length and `max_tokens` exceed context limit"), ModelContextOverflow),
         (404, json!({}), ModelRejected),
         (400, json!({"message": "bad field", "input": "my spend limit"}), ModelRejected),
     ] {

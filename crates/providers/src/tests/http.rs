@@ -171,3 +171,64 @@ async fn a_missing_key_or_provider_fails_at_once() {
     let spawned = tokio::spawn(async move { ask(&none).await });
     assert_eq!(spawned.await.unwrap().unwrap_err().error.reason(), ErrorReason::UnknownModel);
 }
+
+fn configured(api: &str, url: &str, more: &str) -> Providers {
+    let text = format!("[providers.local]\napi = '{api}'\nbase_url = '{url}'\napi_key_env = 'KEY'\n{more}");
+    let value_of = |variable: &str| match variable {
+        "KEY" => Some(KEY.into()),
+        "GATE" => Some(format!("{KEY}-gate")),
+        _ => None,
+    };
+    Providers::with_keys(&Config::parse(&text, "test").unwrap(), value_of).unwrap()
+}
+
+#[tokio::test]
+async fn each_format_has_its_path_and_headers() {
+    let (listener, url) = listen().await;
+    let bare = url.strip_suffix("/v1").unwrap();
+    let anthropic = ["POST /v1/messages ", "x-api-key: sk-very", "anthropic-version: 2023-06-01"];
+    let responses = ["POST /v1/responses ", "authorization: Bearer sk-very", "accept: text/event-stream"];
+    for (api, url, body, expected) in [
+        ("anthropic", bare, anthropic::sample(), anthropic),
+        ("anthropic", &url, anthropic::sample(), anthropic),
+        ("openai-responses", &url, responses::sample(), responses),
+    ] {
+        for slash in ["", "/"] {
+            let providers = configured(api, &format!("{url}{slash}"), "");
+            let response = [STREAM_HEAD, &chunked(&body), &chunked("")].concat();
+            let server = async { Connection::accept(&listener).await.answer(&response).await };
+            let (reply, head) = tokio::join!(ask(&providers), server);
+            assert!(expected.iter().all(|line| head.contains(line)), "{head}");
+            assert_eq!(outline(&reply.unwrap()).last().unwrap(), "f {\"a\":1}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn configured_headers_are_sent_and_their_secrets_scrubbed() {
+    let (listener, url) = listen().await;
+    let headers = "models.small.headers = { X-Team = 'a', X-Gate = { env = 'GATE', prefix = 'Token ' } }";
+    let providers = configured("anthropic", &url, headers);
+    let response = format!("HTTP/1.1 401 No\r\nrequest-id: {KEY}\r\n\r\n{KEY}-gate is wrong");
+    let server = async { Connection::accept(&listener).await.answer(&response).await };
+    let (outcome, head) = tokio::join!(ask(&providers), server);
+    assert!(head.contains("x-team: a") && head.contains(&format!("x-gate: Token {KEY}-gate")), "{head}");
+    let failure = format!("{:?}", outcome.unwrap_err());
+    assert!(failure.contains("[redacted] is wrong") && !failure.contains(KEY), "{failure}");
+
+    let error = ask(&configured("anthropic", &url, "headers.x.env = 'UNSET'")).await.unwrap_err().error;
+    assert!(error.reason() == ErrorReason::ModelUnauthorized && error.message.contains("UNSET"), "{error}");
+}
+
+/// The environment belongs to the process, so another test is run in a process of its own.
+#[tokio::test]
+async fn proxies_do_not_apply_to_loopback() {
+    let (proxy, url) = listen().await;
+    let mut test = tokio::process::Command::new(std::env::current_exe().unwrap());
+    test.arg("each_format_has_its_path_and_headers").kill_on_drop(true);
+    test.env("HTTP_PROXY", url).env_remove("NO_PROXY").env_remove("no_proxy");
+    tokio::select! {
+        output = test.output() => assert!(String::from_utf8_lossy(&output.unwrap().stdout).contains("ok. 1 passed")),
+        _ = proxy.accept() => panic!("the request went to the proxy"),
+    }
+}

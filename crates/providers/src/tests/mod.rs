@@ -1,10 +1,13 @@
-//! Tests of the chat format and of what all formats share.
+//! Tests of each format and of what they share.
 
+mod anthropic;
 mod failures;
 mod http;
 mod properties;
 mod recordings;
 mod requests;
+mod responses;
+mod settings;
 mod streams;
 
 use rewake_api::v1::{DeltaKind, ModelRef, part::Kind};
@@ -19,6 +22,7 @@ use crate::{
     reader::Reader,
 };
 
+const APIS: [Api; 3] = [Api::OpenAiChat, Api::OpenAiResponses, Api::Anthropic];
 const DONE: &str = "data: [DONE]\n\n";
 
 fn model() -> ModelRef {
@@ -63,7 +67,12 @@ fn read_as<'a>(api: Api, pieces: impl IntoIterator<Item = &'a [u8]>) -> Result<R
         Kind::Reasoning(text) => (DeltaKind::Reasoning, text),
         Kind::ToolCall(call) => (DeltaKind::ToolInput, call.arguments),
     });
-    assert_eq!(live, finished.collect::<Vec<_>>());
+    let finished: Vec<_> = finished.collect();
+    assert_eq!(live.len(), finished.len());
+    // In Responses, a finished item may correct what was streamed.
+    if api != Api::OpenAiResponses {
+        assert_eq!(live, finished);
+    }
     Ok(reply)
 }
 

@@ -1,6 +1,8 @@
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
+use bytes::Bytes;
 use rewake_api::v1::{self, ErrorReason, Part, ToolResult, message};
+use rewake_config::{Config, ModelSettings};
 
 use super::*;
 use crate::{
@@ -8,25 +10,71 @@ use crate::{
     options::{Options, Vendor},
 };
 
-fn prompt(prompt: v1::Prompt) -> Arc<v1::Message> {
+pub(super) type History = [Arc<v1::Message>];
+
+/// A request, less its history.
+pub(super) struct Asking {
+    pub api: Api,
+    pub settings: ModelSettings,
+    pub vendor: Vendor,
+    pub model: ModelRef,
+    pub cap: Option<u32>,
+    pub tools: Vec<ToolSpec>,
+    pub tool_use: bool,
+    pub attachments: HashMap<String, Bytes>,
+}
+
+impl Asking {
+    pub fn new(api: Api, settings: &str) -> Self {
+        let text = format!("[providers.local]\napi = 'anthropic'\nbase_url = 'http://127.0.0.1'\n{settings}");
+        let settings = Config::parse(&text, "test").unwrap().model(&model()).unwrap().clone();
+        Self {
+            api,
+            settings,
+            vendor: Vendor::Other,
+            model: model(),
+            cap: None,
+            tools: Vec::new(),
+            tool_use: true,
+            attachments: HashMap::new(),
+        }
+    }
+
+    pub fn body(&self, messages: &History) -> Value {
+        let request = Request {
+            model: &self.model,
+            system: "Be brief.",
+            messages,
+            tools: &self.tools,
+            tool_use: self.tool_use,
+            attachments: &self.attachments,
+            max_output_tokens: self.cap,
+            cache_key: "tenant/session",
+        };
+        let options = Options::new(&request, &self.settings, self.vendor);
+        serde_json::from_slice(&format::of(self.api).body(&request, &options).unwrap()).unwrap()
+    }
+}
+
+pub(super) fn prompt(prompt: v1::Prompt) -> Arc<v1::Message> {
     let user = v1::UserMessage { prompt: Some(prompt), ..Default::default() };
     Arc::new(v1::Message { kind: Some(message::Kind::User(user)), ..Default::default() })
 }
 
-fn user(text: &str) -> Arc<v1::Message> {
+pub(super) fn user(text: &str) -> Arc<v1::Message> {
     prompt(v1::Prompt { text: text.into(), ..Default::default() })
 }
 
-fn assistant(parts: Vec<Part>) -> Arc<v1::Message> {
+pub(super) fn assistant(parts: Vec<Part>) -> Arc<v1::Message> {
     let assistant = v1::AssistantMessage { parts, ..Default::default() };
     Arc::new(v1::Message { kind: Some(message::Kind::Assistant(assistant)), ..Default::default() })
 }
 
-fn part(kind: Kind) -> Part {
+pub(super) fn part(kind: Kind) -> Part {
     Part { kind: Some(kind), ..Default::default() }
 }
 
-fn call(id: &str, name: &str, arguments: &str, result: Option<ToolResult>) -> Part {
+pub(super) fn call(id: &str, name: &str, arguments: &str, result: Option<ToolResult>) -> Part {
     let (id, name, arguments) = (id.into(), name.into(), arguments.into());
     part(Kind::ToolCall(v1::ToolCall { id, name, arguments, result, ..Default::default() }))
 }
