@@ -3,6 +3,7 @@ use std::{
     process::Command,
 };
 
+use axum::http::{HeaderMap, StatusCode, Uri};
 use nix::unistd::{User, geteuid};
 use rewake_scripted::ScriptedModel;
 
@@ -97,4 +98,38 @@ async fn dev_starts_no_postgres_when_it_is_given_a_database() {
 async fn dev_with_no_model_says_how_to_name_one() {
     assert_fails(&run(&["dev"]).await, "rewake dev --base-url");
     assert_fails(&run(&["dev", "--model", "m", "--base-url", "localhost:8080"]).await, "expect an http://");
+}
+
+/// Returns the path of the request that reached the model server, and the key in it.
+async fn first_model_request(flags: &[&str], keys: &[&str], url_variable: &str) -> (String, String) {
+    let (sender, mut requests) = tokio::sync::mpsc::channel(1);
+    let refuse = move |uri: Uri, headers: HeaderMap| async move {
+        let key = headers.get("x-api-key").or(headers.get("authorization"));
+        let _ = sender.try_send((uri.path().into(), key.map_or("", |key| key.to_str().unwrap()).into()));
+        StatusCode::BAD_REQUEST
+    };
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (address, db) = (listener.local_addr().unwrap(), Database::new().await);
+    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(refuse)).into_future());
+    let mut command = rewake();
+    command.args(["dev", "--listen", "127.0.0.1:0", "--model", "small"]).args(flags);
+    command.env("DATABASE_URL", &db.url).env(url_variable, format!("http://{address}"));
+    command.envs(keys.iter().map(|vendor| (format!("{vendor}_API_KEY"), format!("{vendor}-key"))));
+    let dev = Process::spawn("dev", &mut command);
+    let url = dev.logged(READY).await.replace(READY, "");
+    assert_fails(&run(&["prompt", "--url", &url, "--session", "s", "hi"]).await, "MODEL_REJECTED");
+    requests.recv().soon().await.unwrap()
+}
+
+#[tokio::test]
+async fn dev_speaks_the_chosen_api_with_that_vendors_key_alone() {
+    let (both, anthropic) = (&["OPENAI", "ANTHROPIC"][..], &["ANTHROPIC"][..]);
+    for (flags, keys, url_variable, path, key) in [
+        (&["--api", "anthropic"][..], both, "ANTHROPIC_BASE_URL", "/v1/messages", "ANTHROPIC-key"),
+        (&[], anthropic, "ANTHROPIC_BASE_URL", "/v1/messages", "ANTHROPIC-key"),
+        (&[], anthropic, "OPENAI_BASE_URL", "/chat/completions", ""),
+        (&["--api", "openai-responses"], both, "OPENAI_BASE_URL", "/responses", "Bearer OPENAI-key"),
+    ] {
+        assert_eq!(first_model_request(flags, keys, url_variable).await, (path.into(), key.into()));
+    }
 }

@@ -1,11 +1,15 @@
 //! The `rewake` command, as a user runs it.
 
+mod chat;
 mod demo;
 mod dev;
+mod files;
+mod managing;
 mod operating;
 mod prompt;
 mod reading;
 mod services;
+mod terminal;
 
 use std::{fs, path::Path};
 
@@ -21,6 +25,22 @@ fn dead_address() -> (tokio::net::TcpSocket, String) {
 
 async fn run(args: &[&str]) -> Output {
     Process::spawn("cli", rewake().args(args)).output().await
+}
+
+/// Makes a file and returns its path.
+fn write(folder: &tempfile::TempDir, name: &str, content: impl AsRef<[u8]>) -> String {
+    let path = folder.path().join(name);
+    fs::write(&path, content).unwrap();
+    path.to_str().unwrap().into()
+}
+
+fn json_lines(stdout: &str) -> Vec<serde_json::Value> {
+    stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+/// The first word of each line that is not indented.
+fn labels(stdout: &str) -> Vec<&str> {
+    stdout.lines().filter_map(|line| line.split(' ').next()).filter(|label| !label.is_empty()).collect()
 }
 
 #[track_caller]

@@ -1,10 +1,4 @@
-use serde_json::Value;
-
 use super::*;
-
-fn json_lines(stdout: &str) -> Vec<Value> {
-    stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-}
 
 fn seqs(stdout: &str) -> Vec<i64> {
     json_lines(stdout).iter().map(|event| event["seq"].as_str().unwrap().parse().unwrap()).collect()
@@ -44,7 +38,7 @@ async fn following_events_has_no_gap_or_repeat_across_a_restart() {
 #[tokio::test]
 async fn an_unknown_session_or_the_wrong_service_is_named() {
     let cluster = Cluster::builder().recoveries(0).start().await;
-    for command in ["events", "transcript", "wait", "interrupt"] {
+    for command in ["events", "transcript", "wait", "interrupt", "compact", "fork", "context"] {
         assert_fails(&cluster.cli(&[command, "nothing"]).await, "SESSION_NOT_FOUND");
     }
     assert_fails(&cluster.cli(&["sessions", "--url", &cluster.runner(0).url()]).await, "names Admission");

@@ -2,6 +2,7 @@
 
 mod client;
 mod commands;
+mod input;
 mod output;
 mod server;
 

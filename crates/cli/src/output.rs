@@ -21,13 +21,18 @@ pub struct StdoutClosed;
 
 /// Writes to stdout at once: byte for byte, unless it is a terminal.
 pub fn print(text: &str) -> Result<()> {
-    let mut stdout = io::stdout().lock();
-    let is_terminal = stdout.is_terminal();
+    let is_terminal = io::stdout().is_terminal();
     let text = if is_terminal { neutralise(text) } else { text.into() };
     if is_terminal && !text.is_empty() {
         LINE_IS_OPEN.store(!text.ends_with('\n'), Ordering::Relaxed);
     }
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+    write_bytes(text.as_bytes())
+}
+
+/// Writes to stdout as it is. The caller makes sure that this is safe for a terminal.
+pub fn write_bytes(bytes: &[u8]) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(StdoutClosed.into()),
         result => result.context("cannot write to stdout"),
     }
@@ -40,6 +45,16 @@ pub fn print_line(line: impl Display) -> Result<()> {
 /// Leaves a terminal's cursor at the start of a line. A pipe gets nothing.
 pub fn close_line() -> Result<()> {
     if LINE_IS_OPEN.load(Ordering::Relaxed) { print("\n") } else { Ok(()) }
+}
+
+/// Ends a line of text. On a terminal, a note or the user's Enter may have done so already.
+pub fn end_line() -> Result<()> {
+    if io::stdout().is_terminal() { close_line() } else { print("\n") }
+}
+
+/// The terminal has moved its cursor to a new line by itself.
+pub fn enter_was_echoed() {
+    LINE_IS_OPEN.store(false, Ordering::Relaxed);
 }
 
 /// Writes a line to stderr. If that fails there is nowhere left to say so.

@@ -135,6 +135,11 @@ impl Connection {
         }
     }
 
+    /// Whether the last attempt to reach the service failed.
+    pub fn is_down(&self) -> bool {
+        self.outage.get().is_some()
+    }
+
     pub(super) fn answered(&self) {
         self.has_answered.set(true);
         self.outage.set(None);

@@ -38,6 +38,7 @@ impl<'a> Follower<'a> {
         self.is_caught_up
     }
 
+    /// Loses nothing if it is cancelled.
     pub async fn next(&mut self) -> Result<Update> {
         loop {
             let response = match self.read().await {

@@ -1,11 +1,19 @@
 //! What the commands that call a service share.
 
+mod activity;
+mod calls;
+mod choice;
 mod connection;
 mod follower;
+mod printer;
 mod reply;
 
+pub use activity::Activity;
+pub use calls::new_id;
+pub use choice::{Choice, NewSession, describe_choice};
 pub use connection::{Connection, RecoveryTarget, Refusal, Target};
 pub use follower::{Follower, Update};
+pub use printer::{ReplyPrinter, report};
 pub use reply::{Piece, ReplyText};
 
 /// An enum value as people write it: `due` for `SESSION_STATUS_DUE`.

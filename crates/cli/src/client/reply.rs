@@ -1,6 +1,6 @@
 //! Turns deltas and events into text for an output that cannot take anything back.
 
-use std::mem;
+use std::{collections::VecDeque, mem};
 
 use rewake_api::v1::{Delta, DeltaKind, PartFinished, event::Kind, part};
 
@@ -15,32 +15,42 @@ pub enum Piece {
     Reinstated,
 }
 
-/// One text part of an attempt streams. Any further ones come when they are finished, which keeps the order.
+/// Text parts stream one after another. If one turns out longer once the next has begun, both are withdrawn.
 #[derive(Default)]
 pub struct ReplyText {
     /// The message and attempt whose deltas count.
     open: Option<(String, i32)>,
     /// The parts before this index are finished.
     next_index: i32,
-    streaming_index: Option<i32>,
-    /// The unfinished part. It is held back for as long as it only repeats `withdrawn`.
+    /// The unfinished parts that `text` is made of. Only the last can grow.
+    streamed: VecDeque<Streamed>,
+    /// It is held back for as long as it only repeats `withdrawn`.
     text: String,
     withdrawn: String,
     break_is_owed: bool,
     pieces: Vec<Piece>,
 }
 
+struct Streamed {
+    index: i32,
+    bytes: usize,
+}
+
 impl ReplyText {
     pub fn delta(&mut self, delta: &Delta) -> Vec<Piece> {
         let is_open =
             self.open.as_ref().is_some_and(|open| (&open.0, open.1) == (&delta.message_id, delta.attempt));
-        if is_open
-            && delta.kind() == DeltaKind::Text
-            && delta.index >= self.next_index
-            && *self.streaming_index.get_or_insert(delta.index) == delta.index
+        if !is_open || delta.kind() != DeltaKind::Text || delta.index < self.next_index {
+            return Vec::new();
+        }
+        if delta.offset == 0 && self.streamed.back().is_none_or(|last| last.index < delta.index) {
+            self.streamed.push_back(Streamed { index: delta.index, bytes: 0 });
+        }
+        if let Some(last) = self.streamed.back_mut().filter(|last| last.index == delta.index)
             && let Ok(offset) = usize::try_from(delta.offset)
-            && let Some(new) = self.text.len().checked_sub(offset).and_then(|known| delta.text.get(known..))
+            && let Some(new) = last.bytes.checked_sub(offset).and_then(|known| delta.text.get(known..))
         {
+            last.bytes += new.len();
             self.extend(new, false);
         }
         mem::take(&mut self.pieces)
@@ -70,16 +80,22 @@ impl ReplyText {
         let Some(part::Kind::Text(whole)) = finished.part.as_ref().and_then(|part| part.kind.as_ref()) else {
             return;
         };
-        if self.streaming_index != Some(finished.index) || !whole.starts_with(&self.text) {
+        let first = self.streamed.pop_front_if(|first| first.index == finished.index);
+        let shown = &self.text[..first.map_or(0, |first| first.bytes)];
+        if !self.streamed.is_empty() && shown == whole {
+            self.extend("", true);
+            self.text.drain(..whole.len());
+            return;
+        }
+        if !self.streamed.is_empty() || !whole.starts_with(&self.text) {
             self.withdraw();
         }
         self.extend(&whole[self.text.len()..], true);
         self.text.clear();
-        self.streaming_index = None;
     }
 
     fn withdraw(&mut self) {
-        self.streaming_index = None;
+        self.streamed.clear();
         let text = mem::take(&mut self.text);
         if self.withdrawn.is_empty() && !text.is_empty() {
             self.pieces.push(Piece::Withdrawn(text.len()));
@@ -156,10 +172,26 @@ mod tests {
         assert_eq!(shown(seen.into_iter().chain(end)), "<Break>é1234");
     }
 
+    fn later(offset: i64, text: &'static str) -> Seen {
+        Seen::Delta { attempt: 1, index: 2, offset, text }
+    }
+
     #[test]
-    fn a_later_part_waits_for_the_rest_of_an_earlier_one() {
-        let later = Seen::Delta { attempt: 1, index: 2, offset: 0, text: "c" };
-        assert_eq!(shown([delta(1, 0, "a"), later, finished(0, "ab"), finished(2, "c")]), "<Break>abc");
+    fn a_later_part_streams_before_the_earlier_one_is_finished() {
+        let streamed = || [delta(1, 0, "a"), later(0, "b"), delta(1, 0, "a"), later(0, "bc")];
+        assert_eq!(shown(streamed()), "<Break>abc");
+        assert_eq!(
+            shown(streamed().into_iter().chain([finished(0, "a"), finished(2, "bcd")])),
+            "<Break>abcd"
+        );
+        assert_eq!(shown(streamed().into_iter().chain([retry(2)])), "<Break>abc<Withdrawn(3)>");
+    }
+
+    #[test]
+    fn parts_that_streamed_with_a_gap_between_them_are_shown_again_whole() {
+        let end = || [later(0, "c"), finished(0, "ab"), finished(2, "c")];
+        assert_eq!(shown([delta(1, 0, "a")].into_iter().chain(end())), "<Break>ac<Withdrawn(2)><Break>abc");
+        assert_eq!(shown(end()), "<Break>c<Withdrawn(1)><Break>abc");
     }
 
     #[test]

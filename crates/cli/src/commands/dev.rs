@@ -3,7 +3,7 @@
 use std::{env, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use rewake_config::Config;
+use rewake_config::{Api, Config};
 use rewake_postgres::Postgres;
 use rewake_service::{ServeError, Setup, init_logging, on_termination};
 use rewake_store::Store;
@@ -17,23 +17,54 @@ use crate::{
 };
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
-const KEY_VARIABLE: &str = "OPENAI_API_KEY";
-const OPENAI_URL: &str = "https://api.openai.com/v1";
 const NO_MODEL: &str = "no model is configured. Choose one of:
   OPENAI_API_KEY=... rewake dev --model NAME
+  ANTHROPIC_API_KEY=... rewake dev --model NAME
   rewake dev --base-url http://127.0.0.1:8080/v1 --model NAME   (any OpenAI-compatible server)
   rewake dev --config FILE";
 
+/// The variables that a vendor's own tools read. One vendor's never apply to another's API.
+struct Vendor {
+    key_variable: &'static str,
+    model_variable: &'static str,
+    url_variable: &'static str,
+    url: &'static str,
+}
+
+const OPENAI: Vendor = Vendor {
+    key_variable: "OPENAI_API_KEY",
+    model_variable: "OPENAI_MODEL",
+    url_variable: "OPENAI_BASE_URL",
+    url: "https://api.openai.com/v1",
+};
+const ANTHROPIC: Vendor = Vendor {
+    key_variable: "ANTHROPIC_API_KEY",
+    model_variable: "ANTHROPIC_MODEL",
+    url_variable: "ANTHROPIC_BASE_URL",
+    url: "https://api.anthropic.com/v1",
+};
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum ApiName {
+    OpenaiChat,
+    OpenaiResponses,
+    Anthropic,
+}
+
 #[derive(clap::Args)]
 pub struct Args {
-    /// The configuration file. It takes the place of --model and --base-url
+    /// The configuration file. It takes the place of --api, --model and --base-url
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// The model's name at the server
-    #[arg(long, value_name = "NAME", env = "OPENAI_MODEL")]
+    /// The server's wire format [default: openai-chat, or anthropic if only its key is set]
+    #[arg(long)]
+    api: Option<ApiName>,
+    /// The model's name at the server [env: OPENAI_MODEL or ANTHROPIC_MODEL]
+    #[arg(long, value_name = "NAME")]
     model: Option<String>,
-    /// An OpenAI-compatible server, which is sent OPENAI_API_KEY if that is set [default: OpenAI's]
-    #[arg(long, value_name = "URL", env = "OPENAI_BASE_URL", hide_env_values = true)]
+    /// The server, which is sent OPENAI_API_KEY or ANTHROPIC_API_KEY if that is set
+    /// [env: OPENAI_BASE_URL or ANTHROPIC_BASE_URL] [default: the vendor's]
+    #[arg(long, value_name = "URL")]
     base_url: Option<String>,
     /// Use this database and start none
     #[arg(long, value_name = "URL", env = "DATABASE_URL", hide_env_values = true)]
@@ -72,18 +103,38 @@ impl Args {
         if let Some(path) = &self.config {
             return Ok(Config::load(path)?);
         }
-        let has_key = env::var_os(KEY_VARIABLE).is_some_and(|key| !key.is_empty());
-        let base_url = given(&self.base_url).or(has_key.then_some(OPENAI_URL));
-        let (Some(base_url), Some(model)) = (base_url, given(&self.model)) else { bail!(NO_MODEL) };
-        let expected = "--base-url and OPENAI_BASE_URL expect an http:// or https:// URL";
-        let base_url = Url::parse(base_url).context(expected)?;
-        ensure!(matches!(base_url.scheme(), "http" | "https"), expected);
-        Ok(Config::for_model(
-            rewake_config::Api::OpenAiChat,
-            base_url,
-            model,
-            has_key.then(|| KEY_VARIABLE.into()),
-        ))
+        let api = self.api();
+        let vendor = if api == Api::Anthropic { ANTHROPIC } else { OPENAI };
+        let key_variable = variable(vendor.key_variable).map(|_| vendor.key_variable.to_owned());
+        let setting = |flag, name| given(flag).map(String::from).or_else(|| variable(name));
+        let base_url = setting(&self.base_url, vendor.url_variable);
+        let base_url = base_url.or(key_variable.is_some().then(|| vendor.url.into()));
+        let (Some(base_url), Some(model)) = (base_url, setting(&self.model, vendor.model_variable)) else {
+            bail!(NO_MODEL)
+        };
+        let expected = || format!("--base-url and {} expect an http:// or https:// URL", vendor.url_variable);
+        let mut base_url = Url::parse(&base_url).with_context(expected)?;
+        ensure!(matches!(base_url.scheme(), "http" | "https"), expected());
+        // Anthropic's own tools take the URL without the version.
+        if api == Api::Anthropic && base_url.path() == "/" {
+            base_url.set_path("/v1");
+        }
+        Ok(Config::for_model(api, base_url, &model, key_variable))
+    }
+
+    /// A server that --base-url names is sent Anthropic's key only if --api says so.
+    fn api(&self) -> Api {
+        let names_openai = given(&self.base_url).is_some()
+            || variable(OPENAI.url_variable).is_some()
+            || variable(OPENAI.key_variable).is_some();
+        let names_anthropic =
+            variable(ANTHROPIC.key_variable).is_some() || variable(ANTHROPIC.url_variable).is_some();
+        match self.api {
+            Some(ApiName::Anthropic) => Api::Anthropic,
+            Some(ApiName::OpenaiResponses) => Api::OpenAiResponses,
+            None if names_anthropic && !names_openai => Api::Anthropic,
+            Some(ApiName::OpenaiChat) | None => Api::OpenAiChat,
+        }
     }
 
     async fn open_database(&self, config: &Config) -> Result<(Store, Option<Postgres>)> {
@@ -95,6 +146,10 @@ impl Args {
         let postgres = Postgres::start(&self.data_dir).await?;
         Ok((open_store(&postgres.url("postgres"), config).await?, Some(postgres)))
     }
+}
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 /// An empty environment variable counts as an unset one.

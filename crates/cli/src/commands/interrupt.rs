@@ -1,7 +1,6 @@
 //! `rewake interrupt`.
 
 use anyhow::Result;
-use rewake_api::v1::InterruptRequest;
 
 use crate::client::Target;
 
@@ -14,8 +13,6 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let connection = args.target.connection()?;
-    let request = InterruptRequest { session_id: args.session };
-    connection.call(async || connection.admission().interrupt(request.clone()).await).await?;
+    args.target.connection()?.interrupt(&args.session).await?;
     Ok(())
 }

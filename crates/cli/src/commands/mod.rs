@@ -1,15 +1,23 @@
 //! One module for each command, or group of commands.
 
+mod agents;
+mod attachment;
+mod chat;
+mod compact;
+mod context;
 mod demo;
 mod dev;
 mod events;
+mod fork;
 mod interrupt;
 mod migrate;
 mod operate;
 mod prompt;
 mod serve;
 mod sessions;
+mod set;
 mod transcript;
+mod usage;
 mod wait;
 
 #[derive(clap::Subcommand)]
@@ -28,16 +36,32 @@ pub enum Command {
     Recovery(serve::Args),
     /// Send a prompt and print the reply as it streams
     Prompt(prompt::Args),
+    /// Talk with a session: typing during a reply steers it, and Ctrl-C interrupts it
+    Chat(chat::Args),
     /// Wait until a session owes no work, and print how its last turn ended
     Wait(wait::Args),
     /// Stop what a session is doing
     Interrupt(interrupt::Args),
+    /// Change a session's agent, model or instructions, from its next step on
+    Set(set::Args),
+    /// Have a session's older history summarised, and print the summary
+    Compact(compact::Args),
+    /// Copy a session's history into a new session, and print its id
+    Fork(fork::Args),
     /// Print a session's events
     Events(events::Args),
     /// List sessions, newest first
     Sessions(sessions::Args),
     /// Print a session's messages
     Transcript(transcript::Args),
+    /// Print what the model sees of a session, and its size
+    Context(context::Args),
+    /// Save a file that was attached to a prompt
+    Attachment(attachment::Args),
+    /// List the tokens that model requests used, with totals
+    Usage(usage::Args),
+    /// List the configured agents
+    Agents(agents::Args),
     /// Count the runners, and the sessions that are running, due and quarantined
     Status(operate::Report),
     /// Have Recovery run one pass now, and print its counts
@@ -62,6 +86,14 @@ impl Command {
             Self::Events(args) => events::run(args).await,
             Self::Sessions(args) => sessions::run(args).await,
             Self::Transcript(args) => transcript::run(args).await,
+            Self::Chat(args) => chat::run(args).await,
+            Self::Set(args) => set::run(args).await,
+            Self::Compact(args) => compact::run(args).await,
+            Self::Fork(args) => fork::run(args).await,
+            Self::Context(args) => context::run(args).await,
+            Self::Attachment(args) => attachment::run(args).await,
+            Self::Usage(args) => usage::run(args).await,
+            Self::Agents(args) => agents::run(args).await,
             Self::Status(args) => operate::status(args).await,
             Self::Recover(args) => operate::recover(args).await,
             Self::Quarantine(command) => operate::quarantine(command).await,

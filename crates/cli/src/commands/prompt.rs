@@ -1,17 +1,17 @@
 //! `rewake prompt`.
 
-use std::io::{self, Read};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use rewake_api::{
     limits::PROMPT_BYTES,
-    reason_of,
-    v1::{CreateSessionRequest, Delivery, ErrorReason, Outcome, Prompt, PromptRequest, event::Kind},
+    v1::{Delivery, Outcome, Prompt, PromptRequest, WaitRequest, event::Kind},
 };
 
 use crate::{
-    client::{Connection, Follower, Piece, Refusal, ReplyText, Target, Update, plain_name},
-    output::{close_line, note, print},
+    client::{Connection, Follower, NewSession, ReplyPrinter, Target, Update, new_id, plain_name, report},
+    input,
+    output::{close_line, note, print_line},
 };
 
 #[derive(clap::Args)]
@@ -31,91 +31,95 @@ pub struct Args {
     /// Return as soon as the input is durable
     #[arg(long)]
     detach: bool,
+    /// A file to attach, or a URL, which is named to the model and never fetched. May be repeated
+    #[arg(long, value_name = "PATH")]
+    file: Vec<PathBuf>,
+    /// A JSON Schema that the answer must match. Stdout then gets only the validated JSON
+    #[arg(long, value_name = "FILE")]
+    schema: Option<PathBuf>,
     /// What to say, or - to read it from stdin
-    text: String,
+    #[arg(required_unless_present = "file")]
+    text: Option<String>,
     #[command(flatten)]
     target: Target,
+    #[command(flatten)]
+    new_session: NewSession,
 }
 
 pub async fn run(args: Args) -> Result<()> {
     let connection = args.target.connection()?;
     let request = PromptRequest {
+        prompt: Some(args.read_prompt()?),
         session_id: args.session,
-        // Made here, so that a request that is sent twice is recorded once.
-        input_id: args.id.unwrap_or_else(|| format!("msg_{:032x}", rand::random::<u128>())),
-        prompt: Some(Prompt { text: read_text(args.text)?, ..Default::default() }),
+        input_id: args.id.unwrap_or_else(|| new_id("msg")),
         delivery: if args.queue { Delivery::Queue } else { Delivery::Steer }.into(),
         resume: Some(!args.no_resume),
     };
-    ensure_session(&connection, &request.session_id).await?;
+    args.new_session.open(&connection, &request.session_id).await?;
     let receipt = connection.call(async || connection.admission().prompt(request.clone()).await).await?;
     if args.detach || args.no_resume {
         note(format_args!("admitted input {}", receipt.input_id));
         return Ok(());
     }
-    let follower = Follower::new(&connection, &request.session_id, receipt.admitted_seq).with_deltas();
-    let result = Answer::to(receipt.input_id).follow(follower).await;
-    result.and(close_line())
-}
-
-fn read_text(argument: String) -> Result<String> {
-    let mut bytes = argument.into_bytes();
-    if bytes == b"-" {
-        bytes.clear();
-        io::stdin().take(PROMPT_BYTES as u64 + 1).read_to_end(&mut bytes).context("cannot read stdin")?;
-    }
-    ensure!(!bytes.is_empty(), "the prompt is empty");
-    ensure!(bytes.len() <= PROMPT_BYTES, "the prompt is larger than the limit of {PROMPT_BYTES} bytes");
-    String::from_utf8(bytes).context("the prompt is not UTF-8")
-}
-
-async fn ensure_session(connection: &Connection, session_id: &str) -> Result<()> {
-    let request = CreateSessionRequest { session_id: session_id.into(), ..Default::default() };
-    let Err(error) =
-        connection.call(async || connection.admission().create_session(request.clone()).await).await
-    else {
+    let follower = Follower::new(&connection, &request.session_id, receipt.admitted_seq);
+    let answer = Answer { input_id: receipt.input_id, ..Answer::default() };
+    if args.schema.is_some() {
+        answer.follow(follower).await?;
+        print_output(&connection, request).await?;
         return Ok(());
-    };
-    match error.downcast_ref().and_then(|Refusal(status)| reason_of(status)) {
-        // It exists, and has a subject.
-        Some(ErrorReason::SessionConflict) => Ok(()),
-        _ => Err(error),
+    }
+    let answer = Answer { printer: Some(ReplyPrinter::default()), ..answer };
+    answer.follow(follower.with_deltas()).await.and(close_line())
+}
+
+impl Args {
+    fn read_prompt(&self) -> Result<Prompt> {
+        let text = input::text(self.text.clone().unwrap_or_default(), "the prompt", PROMPT_BYTES)?;
+        ensure!(!text.is_empty() || !self.file.is_empty(), "the prompt is empty");
+        let mut files = Vec::new();
+        self.file.iter().try_for_each(|path| input::attach(&mut files, path))?;
+        let output_schema = self.schema.as_deref().map(input::schema).transpose()?.unwrap_or_default();
+        Ok(Prompt { text, files, output_schema, ..Default::default() })
     }
 }
 
-/// Prints what the model says from one input's promotion to the end of its turn.
+async fn print_output(connection: &Connection, answered: PromptRequest) -> Result<()> {
+    let request = WaitRequest { session_id: answered.session_id, input_id: answered.input_id };
+    let end = connection.call(async || connection.admission().wait(request.clone()).await).await?;
+    ensure!(!end.output_json.is_empty(), "the turn was answered with no validated JSON");
+    print_line(end.output_json)
+}
+
+/// Follows one input from its promotion to the end of its turn.
 #[derive(Default)]
 struct Answer {
     input_id: String,
     is_promoted: bool,
     /// Why the input will not go on, unless a later event says otherwise.
     obstacle: Option<String>,
-    reply: ReplyText,
-    line_is_open: bool,
+    /// Without one, the model's text is not printed.
+    printer: Option<ReplyPrinter>,
 }
 
 impl Answer {
-    fn to(input_id: String) -> Self {
-        Self { input_id, ..Self::default() }
-    }
-
     async fn follow(mut self, mut follower: Follower<'_>) -> Result<()> {
         loop {
             match follower.next().await? {
                 Update::Event(event) => {
                     let Some(event) = event.kind else { continue };
-                    if self.is_promoted {
-                        let pieces = self.reply.event(&event);
-                        self.show(pieces)?;
-                        report(&event);
+                    match &mut self.printer {
+                        _ if !self.is_promoted => {}
+                        Some(printer) => printer.event(&event)?,
+                        None => report(&event),
                     }
                     if self.is_answered_by(event)? {
                         return Ok(());
                     }
                 }
                 Update::Delta(delta) => {
-                    let pieces = self.reply.delta(&delta);
-                    self.show(pieces)?;
+                    if let Some(printer) = &mut self.printer {
+                        printer.delta(&delta)?;
+                    }
                 }
                 Update::CaughtUp => {}
             }
@@ -150,46 +154,5 @@ impl Answer {
             _ => {}
         }
         Ok(false)
-    }
-
-    fn show(&mut self, pieces: Vec<Piece>) -> Result<()> {
-        for piece in pieces {
-            match piece {
-                Piece::Text(text) => {
-                    print(&text)?;
-                    self.line_is_open = !text.ends_with('\n');
-                }
-                Piece::Break if self.line_is_open => print("\n")?,
-                Piece::Break => {}
-                Piece::Withdrawn(bytes) => {
-                    note(format_args!("[the reply broke off: the last {bytes} bytes printed are withdrawn]"));
-                }
-                Piece::Reinstated => note("[the new reply repeats the withdrawn text, which stands]"),
-            }
-        }
-        Ok(())
-    }
-}
-
-/// Says on stderr what explains a pause in the text.
-fn report(event: &Kind) {
-    use rewake_api::v1::part::Kind::ToolCall;
-    match event {
-        Kind::PartFinished(finished) => {
-            if let Some(ToolCall(call)) = finished.part.as_ref().and_then(|part| part.kind.as_ref()) {
-                note(format_args!("[calling {}]", call.name));
-            }
-        }
-        Kind::ToolCallFinished(finished) => {
-            if let Some(error) = finished.result.as_ref().and_then(|result| result.error.as_ref()) {
-                note(format_args!("[the call failed: {error}]"));
-            }
-        }
-        Kind::StepRetried(retry) => {
-            let error = retry.error.clone().unwrap_or_default();
-            note(format_args!("[retrying, attempt {}: {error}]", retry.attempt));
-        }
-        Kind::Recovered(_) => note("[the runner was lost: another continues the turn]"),
-        _ => {}
     }
 }

@@ -3,7 +3,9 @@
 use anyhow::Result;
 use rewake_api::{
     to_json,
-    v1::{AssistantMessage, ListMessagesRequest, Message, Source, StepState, UserMessage, message, part},
+    v1::{
+        AssistantMessage, File, ListMessagesRequest, Message, Source, StepState, UserMessage, message, part,
+    },
 };
 
 use crate::{
@@ -15,6 +17,9 @@ use crate::{
 pub struct Args {
     /// The session's id
     session: String,
+    /// Print each message's id before it
+    #[arg(long, conflicts_with = "json")]
+    ids: bool,
     /// One message a line, in protobuf's JSON form
     #[arg(long)]
     json: bool,
@@ -29,6 +34,9 @@ pub async fn run(args: Args) -> Result<()> {
         let page =
             connection.call(async || connection.admission().list_messages(request.clone()).await).await?;
         for message in &page.messages {
+            if args.ids {
+                print(&entry("id", &message.id))?;
+            }
             if args.json { print_line(to_json(message)?)? } else { print(&describe(message))? }
         }
         if page.next_page_token.is_empty() {
@@ -38,7 +46,7 @@ pub async fn run(args: Args) -> Result<()> {
     }
 }
 
-fn describe(message: &Message) -> String {
+pub fn describe(message: &Message) -> String {
     match &message.kind {
         Some(message::Kind::User(user)) => describe_user(user),
         Some(message::Kind::Assistant(reply)) => describe_reply(reply),
@@ -49,17 +57,40 @@ fn describe(message: &Message) -> String {
 }
 
 fn describe_user(user: &UserMessage) -> String {
-    let speaker = if user.source() == Source::Recovery { "recovery" } else { "user" };
+    let speaker = match user.source() {
+        Source::Recovery => "recovery",
+        Source::Validation => "validation",
+        Source::User | Source::Unspecified => "user",
+    };
     let Some(prompt) = &user.prompt else { return entry(speaker, "") };
-    let files = prompt.files.iter().map(|file| entry("file", &format!("{} ({})", file.name, file.mime_type)));
-    entry(speaker, &prompt.text) + &files.collect::<String>()
+    let mut entries = entry(speaker, &prompt.text);
+    entries.extend(prompt.files.iter().map(|file| entry("file", &describe_file(file))));
+    if !prompt.output_schema.is_empty() {
+        entries += &entry("schema", prompt.output_schema.trim());
+    }
+    entries
+}
+
+fn describe_file(file: &File) -> String {
+    let File { uri, name, mime_type, attachment_id, size_bytes, .. } = file;
+    let kind = if mime_type.is_empty() { "unknown type" } else { mime_type };
+    let place = if attachment_id.is_empty() {
+        format!("{uri} ({kind})")
+    } else {
+        format!("({kind}, {size_bytes} bytes) {attachment_id}")
+    };
+    format!("{name} {place}").trim_start().into()
 }
 
 fn describe_reply(reply: &AssistantMessage) -> String {
     let mut entries = String::new();
+    if reply.files_withheld {
+        entries += &entry("step", "sent without the files, which the provider refused");
+    }
     for part in reply.parts.iter().filter_map(|part| part.kind.as_ref()) {
         entries += &match part {
             part::Kind::Text(text) => entry("assistant", text),
+            part::Kind::Reasoning(text) if text.is_empty() => entry("reasoning", "(hidden by the provider)"),
             part::Kind::Reasoning(text) => entry("reasoning", text),
             part::Kind::ToolCall(call) => {
                 let outcome = call.result.as_ref().map(|result| match &result.error {
@@ -70,6 +101,9 @@ fn describe_reply(reply: &AssistantMessage) -> String {
             }
         };
     }
+    if !reply.output_json.is_empty() {
+        entries += &entry("output", &reply.output_json);
+    }
     if reply.state() != StepState::Completed {
         let cause = reply.error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
         entries += &entry("step", &(plain_name(reply.state()) + &cause));
@@ -78,7 +112,7 @@ fn describe_reply(reply: &AssistantMessage) -> String {
 }
 
 /// Indents every further line, so that no text can pass for an entry of its own.
-fn entry(label: &str, text: &str) -> String {
+pub fn entry(label: &str, text: &str) -> String {
     const WIDTH: usize = 11;
     format!("{label:<WIDTH$}{}\n", text.replace('\n', &format!("\n{:WIDTH$}", "")))
 }

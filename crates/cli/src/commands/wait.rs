@@ -1,7 +1,7 @@
 //! `rewake wait`.
 
 use anyhow::{Result, bail};
-use rewake_api::v1::{GetSessionRequest, Outcome, WaitRequest};
+use rewake_api::v1::{Outcome, WaitRequest};
 
 use crate::{
     client::{Target, plain_name},
@@ -22,8 +22,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<()> {
     let connection = args.target.connection()?;
     // An answer to this shows that the URL is right, so that a restart during the wait is sat out.
-    let session = GetSessionRequest { session_id: args.session.clone() };
-    connection.call(async || connection.admission().get_session(session.clone()).await).await?;
+    connection.session(&args.session).await?;
 
     let request = WaitRequest { session_id: args.session, input_id: args.id.unwrap_or_default() };
     let end = connection.call(async || connection.admission().wait(request.clone()).await).await?;

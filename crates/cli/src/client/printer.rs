@@ -1,0 +1,79 @@
+//! Prints replies as they stream: their text on stdout, and on stderr what explains a pause.
+
+use anyhow::Result;
+use rewake_api::v1::{Delta, event::Kind, part};
+
+use super::{Piece, ReplyText};
+use crate::output::{note, print};
+
+#[derive(Default)]
+pub struct ReplyPrinter {
+    reply: ReplyText,
+    line_is_open: bool,
+}
+
+impl ReplyPrinter {
+    pub fn delta(&mut self, delta: &Delta) -> Result<()> {
+        let pieces = self.reply.delta(delta);
+        self.show(pieces)
+    }
+
+    pub fn event(&mut self, event: &Kind) -> Result<()> {
+        let pieces = self.reply.event(event);
+        self.show(pieces)?;
+        report(event);
+        Ok(())
+    }
+
+    /// Ends the last line of text, also in a pipe.
+    pub fn end_line(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.line_is_open) { crate::output::end_line() } else { Ok(()) }
+    }
+
+    fn show(&mut self, pieces: Vec<Piece>) -> Result<()> {
+        for piece in pieces {
+            match piece {
+                Piece::Text(text) => {
+                    print(&text)?;
+                    self.line_is_open = !text.ends_with('\n');
+                }
+                Piece::Break => self.end_line()?,
+                Piece::Withdrawn(bytes) => {
+                    note(format_args!("[the reply broke off: the last {bytes} bytes printed are withdrawn]"));
+                }
+                Piece::Reinstated => note("[the new reply repeats the withdrawn text, which stands]"),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Says on stderr what explains a pause in the text.
+pub fn report(event: &Kind) {
+    match event {
+        Kind::PartFinished(finished) => {
+            let part = finished.part.as_ref().and_then(|part| part.kind.as_ref());
+            if let Some(part::Kind::ToolCall(call)) = part {
+                note(format_args!("[calling {}]", call.name));
+            }
+        }
+        Kind::ToolCallFinished(finished) => {
+            if let Some(error) = finished.result.as_ref().and_then(|result| result.error.as_ref()) {
+                note(format_args!("[the call failed: {error}]"));
+            }
+        }
+        Kind::StepRetried(retry) => {
+            let error = retry.error.clone().unwrap_or_default();
+            let files = if retry.withholds_files { " without the files" } else { "" };
+            note(format_args!("[retrying{files}, attempt {}: {error}]", retry.attempt));
+        }
+        Kind::AnswerRejected(_) => note("[the answer does not match the schema: asking again]"),
+        Kind::CompactionStarted(_) => note("[summarising older history]"),
+        Kind::CompactionEnded(ended) => match &ended.error {
+            Some(error) => note(format_args!("[no summary: {error}]")),
+            None => note("[older history is summarised]"),
+        },
+        Kind::Recovered(_) => note("[the runner was lost: another continues the turn]"),
+        _ => {}
+    }
+}

@@ -1,0 +1,248 @@
+//! `rewake chat`: one loop over the keyboard and the session's stream.
+
+mod keyboard;
+mod line;
+
+use std::{ops::ControlFlow, path::Path};
+
+use anyhow::{Context, Result, bail};
+use rewake_api::v1::{Event, File, ListUsageRequest, Outcome, Prompt, PromptRequest, event::Kind};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use self::{
+    keyboard::Keyboard,
+    line::{HELP, Line},
+};
+use super::{agents, compact::NOTHING_TO_COMPACT, context, usage};
+use crate::{
+    client::{
+        Activity, Connection, Follower, NewSession, ReplyPrinter, Target, Update, describe_choice, new_id,
+        plain_name,
+    },
+    input,
+    output::{self, StdoutClosed, note},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The session, which is created if need be [default: a new one]
+    #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    session: Option<String>,
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    new_session: NewSession,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let connection = args.target.connection()?;
+    let session = args.new_session.open(&connection, &args.session.unwrap_or_else(|| new_id("ses"))).await?;
+    let listen = || signal(SignalKind::interrupt()).context("cannot listen for Ctrl-C");
+    let (ctrl_c, ctrl_c_in_outage) = (listen()?, listen()?);
+    note(format_args!(
+        "Session {}, with {}. /help lists the commands.",
+        session.id,
+        describe_choice(&session)
+    ));
+    let follower = Follower::new(&connection, &session.id, session.last_seq).with_deltas();
+    let chat = Chat {
+        connection: &connection,
+        session_id: &session.id,
+        keyboard: Keyboard::open(),
+        activity: Activity::of(&session),
+        printer: ReplyPrinter::default(),
+        files: Vec::new(),
+        is_prompted: false,
+        is_interrupted: false,
+        input_has_ended: false,
+    };
+    let result = tokio::select! {
+        result = chat.run(follower, ctrl_c) => result,
+        result = leave_in_outage(&connection, ctrl_c_in_outage) => result,
+    };
+    result.and(output::close_line())
+}
+
+/// A call sits out an outage for minutes, and the loop reads no key meanwhile.
+async fn leave_in_outage(connection: &Connection, mut ctrl_c: Signal) -> Result<()> {
+    while ctrl_c.recv().await.is_some() && !connection.is_down() {}
+    bail!("left while Rewake is unavailable: a reply under way may go on")
+}
+
+/// What the chat is waiting for. It decides the prompt, and what a line and Ctrl-C mean.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    /// A line starts a turn.
+    Idle,
+    /// A line steers the turn.
+    Working,
+    /// The turn was interrupted and has not ended yet.
+    Stopping,
+}
+
+struct Chat<'a> {
+    connection: &'a Connection,
+    session_id: &'a str,
+    keyboard: Keyboard,
+    activity: Activity,
+    printer: ReplyPrinter,
+    /// They go with the next message.
+    files: Vec<File>,
+    is_prompted: bool,
+    is_interrupted: bool,
+    input_has_ended: bool,
+}
+
+impl Chat<'_> {
+    async fn run(mut self, mut follower: Follower<'_>, mut ctrl_c: Signal) -> Result<()> {
+        loop {
+            self.activity.refresh(self.connection).await?;
+            let mode = self.mode();
+            if mode == Mode::Idle {
+                self.printer.end_line()?;
+                if self.input_has_ended {
+                    return Ok(());
+                }
+                self.show_prompt()?;
+            }
+            // A script cannot see when to speak, so its lines take turns with the replies.
+            let takes_lines = !self.input_has_ended && (self.keyboard.is_terminal || mode == Mode::Idle);
+            let flow = tokio::select! {
+                update = follower.next() => self.on_update(update?).map(ControlFlow::Continue)?,
+                _ = ctrl_c.recv() => self.on_ctrl_c(mode).await?,
+                line = self.keyboard.next(), if takes_lines => self.on_line(line).await?,
+            };
+            if flow.is_break() {
+                return Ok(());
+            }
+        }
+    }
+
+    fn mode(&self) -> Mode {
+        match (self.activity.is_busy(), self.is_interrupted) {
+            (false, _) => Mode::Idle,
+            (true, false) => Mode::Working,
+            (true, true) => Mode::Stopping,
+        }
+    }
+
+    fn show_prompt(&mut self) -> Result<()> {
+        if self.keyboard.is_terminal && !self.is_prompted {
+            output::close_line()?;
+            output::print("> ")?;
+        }
+        (self.is_prompted, self.is_interrupted) = (true, false);
+        Ok(())
+    }
+
+    fn on_update(&mut self, update: Update) -> Result<()> {
+        match update {
+            Update::Event(event) => self.on_event(&event),
+            Update::Delta(delta) => self.printer.delta(&delta),
+            Update::CaughtUp => Ok(()),
+        }
+    }
+
+    fn on_event(&mut self, event: &Event) -> Result<()> {
+        self.activity.observe(event);
+        // Another client has started a turn.
+        if self.activity.is_busy() && std::mem::take(&mut self.is_prompted) {
+            output::close_line()?;
+        }
+        let Some(event) = &event.kind else { return Ok(()) };
+        self.printer.event(event)?;
+        match event {
+            Kind::TurnEnded(end) => match (end.outcome(), &end.error) {
+                (Outcome::Answered, _) => {}
+                (Outcome::Failed, Some(error)) => {
+                    note(format_args!("[the turn failed: {error} ({})]", error.reason().name()));
+                }
+                (outcome, _) => note(format_args!("[{}]", plain_name(outcome))),
+            },
+            Kind::InterruptRequested(interrupt) if !interrupt.input_ids.is_empty() => {
+                note(format_args!("[messages that the model will not see: {}]", interrupt.input_ids.len()));
+            }
+            Kind::Quarantined(quarantine) => note(format_args!("[quarantined: {}]", quarantine.reason)),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    async fn on_ctrl_c(&mut self, mode: Mode) -> Result<ControlFlow<()>> {
+        if mode != Mode::Working {
+            return Ok(ControlFlow::Break(()));
+        }
+        self.connection.interrupt(self.session_id).await?;
+        self.is_interrupted = true;
+        Ok(ControlFlow::Continue(()))
+    }
+
+    /// A line that fails leaves a person at the prompt. It ends a script, whose later lines depend on it.
+    async fn on_line(&mut self, line: Option<Result<String>>) -> Result<ControlFlow<()>> {
+        let Some(line) = line else {
+            self.input_has_ended = true;
+            return Ok(ControlFlow::Continue(()));
+        };
+        if self.keyboard.is_terminal {
+            output::enter_was_echoed();
+        }
+        self.is_prompted = false;
+        match async { self.obey(Line::parse(&line?)?).await }.await {
+            Err(error) if self.keyboard.is_terminal && !error.is::<StdoutClosed>() => {
+                note(format_args!("error: {}", output::with_causes(error.as_ref())));
+                Ok(ControlFlow::Continue(()))
+            }
+            result => result,
+        }
+    }
+
+    async fn obey(&mut self, line: Line<'_>) -> Result<ControlFlow<()>> {
+        let (connection, id) = (self.connection, self.session_id);
+        let switched = |session| note(format_args!("[now with {}]", describe_choice(&session)));
+        match line {
+            Line::Blank => {}
+            Line::Say(text) => self.say(text).await?,
+            Line::File(path) => {
+                input::attach(&mut self.files, Path::new(path))?;
+                note(format_args!("[files for the next message: {}]", self.files.len()));
+            }
+            Line::Model(model) => switched(connection.switch_model(id, model).await?),
+            Line::Agent(agent) => switched(connection.switch_agent(id, agent).await?),
+            Line::Agents => agents::show(connection, false).await?,
+            Line::Compact => {
+                if Activity::of(&connection.compact(id).await?).is_busy() {
+                    self.activity.expect_work();
+                } else {
+                    note(format_args!("[{NOTHING_TO_COMPACT}]"));
+                }
+            }
+            Line::Context => context::show(connection, id, false).await?,
+            Line::Usage => {
+                let request = ListUsageRequest { session_id: id.into(), ..Default::default() };
+                usage::show(connection, request, usage::Format { total: true, json: false }).await?;
+            }
+            Line::Help => note(HELP),
+            Line::Quit => return Ok(ControlFlow::Break(())),
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    /// The files go even if the message is refused, so that a bad one does not spoil every later message.
+    async fn say(&mut self, text: &str) -> Result<()> {
+        let prompt =
+            Prompt { text: text.into(), files: std::mem::take(&mut self.files), ..Default::default() };
+        let request = PromptRequest {
+            session_id: self.session_id.into(),
+            input_id: new_id("msg"),
+            prompt: Some(prompt),
+            ..Default::default()
+        };
+        self.connection.call(async || self.connection.admission().prompt(request.clone()).await).await?;
+        if self.mode() == Mode::Working {
+            note("[steering: the model sees this at its next step]");
+        }
+        self.activity.expect_work();
+        self.is_interrupted = false;
+        Ok(())
+    }
+}

@@ -1,0 +1,73 @@
+//! Text and files that the user names, read within their limits.
+
+use std::{
+    fs,
+    io::{self, Read},
+    path::Path,
+};
+
+use anyhow::{Context, Result, ensure};
+use rewake_api::{
+    limits::{ATTACHMENT_BYTES, SCHEMA_BYTES},
+    v1::File,
+};
+use url::Url;
+
+/// The argument, or stdin if it is `-`.
+pub fn text(argument: String, what: &str, limit_bytes: usize) -> Result<String> {
+    let bytes = match argument.as_str() {
+        "-" => read_bounded(io::stdin(), limit_bytes).context("cannot read stdin")?,
+        _ => argument.into_bytes(),
+    };
+    ensure!(bytes.len() <= limit_bytes, "{what} is larger than the limit of {limit_bytes} bytes");
+    String::from_utf8(bytes).with_context(|| format!("{what} is not UTF-8"))
+}
+
+pub fn schema(path: &Path) -> Result<String> {
+    let bytes = read_file(path, SCHEMA_BYTES)?;
+    ensure!(bytes.len() <= SCHEMA_BYTES, "the schema is larger than the limit of {SCHEMA_BYTES} bytes");
+    let parsed = serde_json::from_slice::<serde_json::Value>(&bytes);
+    parsed.with_context(|| format!("{} is not JSON", path.display()))?;
+    Ok(String::from_utf8(bytes)?)
+}
+
+/// Adds a local file's content to a prompt's files, or a URL as it is.
+pub fn attach(files: &mut Vec<File>, path: &Path) -> Result<()> {
+    if let Some(uri) = path.to_str().filter(|text| is_url(text)) {
+        files.push(File { uri: uri.into(), ..Default::default() });
+        return Ok(());
+    }
+    let room = ATTACHMENT_BYTES.saturating_sub(files.iter().map(|file| file.data.len()).sum());
+    let data = read_file(path, room)?;
+    ensure!(!data.is_empty(), "{} is empty", path.display());
+    ensure!(
+        data.len() <= room,
+        "{} takes the prompt's files past the limit of {ATTACHMENT_BYTES} bytes",
+        path.display()
+    );
+    // The folder stays out: it is of no use to the model, and may be private.
+    let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    // The service goes by the extension, which a Makefile or a LICENSE does not have.
+    let is_plain_text = mime_guess::from_path(&name).is_empty()
+        && str::from_utf8(&data).is_ok_and(|text| !text.contains('\0'));
+    let mime_type = if is_plain_text { "text/plain" } else { "" }.into();
+    files.push(File { name, mime_type, data: data.into(), ..Default::default() });
+    Ok(())
+}
+
+/// A colon alone is not enough, since file names have them.
+fn is_url(text: &str) -> bool {
+    Url::parse(text).is_ok_and(|url| url.has_authority() || url.scheme() == "data")
+}
+
+fn read_file(path: &Path, limit_bytes: usize) -> Result<Vec<u8>> {
+    let bytes = fs::File::open(path).and_then(|file| read_bounded(file, limit_bytes));
+    bytes.with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Reads one byte more than the limit, so that the caller can tell that there is more.
+fn read_bounded(reader: impl Read, limit_bytes: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    reader.take(limit_bytes as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
