@@ -29,7 +29,9 @@ impl Caller {
 
 fn is_trace_parent(text: &str) -> bool {
     let is_hex = |field: &str| field.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
-    text.split('-').map(str::len).eq([2, 32, 16, 2]) && text.split('-').all(is_hex)
+    let is_id = |field: &str| field.bytes().any(|byte| byte != b'0');
+    let fields = || text.split('-');
+    fields().map(str::len).eq([2, 32, 16, 2]) && fields().all(is_hex) && fields().skip(1).take(2).all(is_id)
 }
 
 fn new_trace() -> String {

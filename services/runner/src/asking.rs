@@ -54,9 +54,18 @@ fn unreadable(error: rewake_store::Error) -> AttemptFailure {
 }
 
 fn media(file: &v1::File) -> Option<Media> {
-    match file.mime_type.as_str() {
+    match file.mime_type.split(';').next()?.trim().to_ascii_lowercase().as_str() {
         "application/pdf" => Some(Media::Pdf),
         other => other.starts_with("image/").then_some(Media::Image),
+    }
+}
+
+/// Has a file only named, even if the request carries the same content for another.
+fn leave_out(message: &mut Arc<v1::Message>, file: usize) {
+    if let Some(v1::message::Kind::User(v1::UserMessage { prompt: Some(prompt), .. })) =
+        &mut Arc::make_mut(message).kind
+    {
+        prompt.files[file].attachment_id.clear();
     }
 }
 
@@ -68,7 +77,7 @@ impl Runner {
     async fn reply(&self, mut asking: Asking, request: StepRequest) -> Result<Reply, AttemptFailure> {
         let StepRequest { step, opened, system, schema, topic } = request;
         let agent = self.config.agent(&step.agent).map_err(own_failure)?;
-        let (attachments, has_media) = self.load_files(&asking, &step.model).await?;
+        let (attachments, has_media) = self.load_files(&mut asking, &step.model).await?;
         let tools = self.tools.offered(agent).into_iter().map(|tool| ToolSpec {
             name: tool.name.clone(),
             description: tool.description.clone(),
@@ -129,27 +138,34 @@ impl Runner {
     /// Once a model has answered only without those, the ones that it refused stay out of its requests.
     async fn load_files(
         &self,
-        asking: &Asking,
+        asking: &mut Asking,
         model: &v1::ModelRef,
     ) -> Result<(HashMap<String, Bytes>, bool), AttemptFailure> {
         let accepted = &self.config.model(model).map_err(own_failure)?.accepts;
         let (mut ids, mut bytes, mut withheld, mut has_media) = (Vec::new(), 0, false, false);
-        for message in asking.messages.iter().rev() {
+        for message in asking.messages.iter_mut().rev() {
             withheld |= message.as_assistant().is_some_and(|step| {
                 step.files_withheld && step.state() != StepState::Failed && step.model.as_ref() == Some(model)
             });
-            for file in message.files().iter().filter(|file| !file.attachment_id.is_empty()) {
+            for index in 0..message.files().len() {
+                let file = &message.files()[index];
+                if file.attachment_id.is_empty() {
+                    continue;
+                }
                 let wanted = media(file).is_none_or(|media| !withheld && accepted.contains(&media));
                 if wanted && bytes + file.size_bytes <= REQUEST_FILE_BYTES {
                     bytes += file.size_bytes;
                     has_media |= media(file).is_some();
-                    ids.push(file.attachment_id.as_str());
+                    ids.push(file.attachment_id.clone());
+                } else {
+                    leave_out(message, index);
                 }
             }
         }
         if ids.is_empty() {
             return Ok(Default::default());
         }
+        let ids: Vec<&str> = ids.iter().map(String::as_str).collect();
         Ok((outlast(|| self.store.attachments(&asking.key, &ids)).await.map_err(unreadable)?, has_media))
     }
 

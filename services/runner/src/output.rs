@@ -32,5 +32,8 @@ fn check(schema: &str, json: &str) -> Result<(), String> {
 fn unfenced(answer: &str) -> &str {
     let answer = answer.trim();
     let block = answer.strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
-    block.map_or(answer, |block| block.strip_prefix("json").unwrap_or(block).trim())
+    block.map_or(answer, |block| {
+        let tagged = block.split_at_checked("json".len()).filter(|(tag, _)| tag.eq_ignore_ascii_case("json"));
+        tagged.map_or(block, |(_, rest)| rest).trim()
+    })
 }
