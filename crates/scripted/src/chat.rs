@@ -1,9 +1,12 @@
 //! The OpenAI-compatible chat format.
 
+use axum::http::HeaderMap;
 use serde_json::{Value, json};
 
 use crate::{
-    AssistantTurn, Call, Finish, ModelRequest, OfferedTool, ToolOutcome, Turn, Usage, model::Format,
+    AssistantTurn, Call, File, Finish, ModelRequest, SignedReasoning, ToolOutcome, Turn, Usage,
+    fields::{DOCUMENTS, IMAGES, file_in_url, items, list, offered_tool, string, text_of},
+    format::Format,
     reply::Content,
 };
 
@@ -11,22 +14,28 @@ use crate::{
 #[derive(Default)]
 pub(crate) struct Chat {
     calls: usize,
+    signatures: usize,
+    /// The newest delta of reasoning, which a signature covers.
+    reasoning: String,
 }
 
 impl Format for Chat {
     const PATH: &str = "/v1/chat/completions";
 
-    fn parse(json: Value) -> Result<ModelRequest, String> {
-        if json["stream"] != true {
-            return Err("the scripted model only streams".into());
-        }
-        let tools: Vec<_> = list(&json, "tools")?.iter().map(offered_tool).collect::<Result<_, _>>()?;
-        if tools.is_empty() && !json["tool_choice"].is_null() {
-            return Err("`tool_choice` needs `tools`".into());
-        }
-        let mut system = Vec::new();
-        let mut turns = Vec::new();
-        for message in list(&json, "messages")? {
+    fn parse(json: &Value, _: &HeaderMap) -> Result<ModelRequest, String> {
+        let tools = list(json, "tools")?.iter().map(|tool| offered_tool(&tool["function"], "parameters"));
+        let tools = tools.collect::<Result<_, _>>()?;
+        let (mut system, mut turns, mut files, mut signed) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for message in list(json, "messages")? {
+            for part in items(&message["content"]) {
+                files.extend(file(part)?);
+            }
+            for detail in items(&message["reasoning_details"]) {
+                signed.push(SignedReasoning {
+                    text: text_of(&detail["text"]),
+                    signature: string(detail, "signature")?,
+                });
+            }
             let text = text_of(&message["content"]);
             match string(message, "role")?.as_str() {
                 "system" | "developer" if text.is_empty() => return Err("a system message is empty".into()),
@@ -44,24 +53,39 @@ impl Format for Chat {
             }
         }
         Ok(ModelRequest {
-            model: string(&json, "model")?,
             system: system.join("\n"),
             turns,
-            tools_off: tools.is_empty() || json["tool_choice"] == "none",
+            files,
+            signed,
             tools,
-            json,
+            tools_off: json["tool_choice"] == "none",
             ..ModelRequest::default()
         })
     }
 
-    fn error(message: &str) -> Value {
+    fn error(_: u16, message: &str) -> Value {
         json!({ "error": { "message": message } })
+    }
+
+    fn start(&mut self, _: Option<Usage>) -> String {
+        String::new()
     }
 
     fn content(&mut self, content: Content) -> String {
         let delta = match content {
             Content::Text(text) => json!({ "content": text }),
-            Content::Reasoning(text) => json!({ "reasoning_content": text }),
+            Content::Reasoning(text) => {
+                self.reasoning = text;
+                json!({ "reasoning_content": self.reasoning })
+            }
+            // As OpenRouter sends it.
+            Content::Signature(signature) => {
+                let (index, text) = (self.signatures, &self.reasoning);
+                self.signatures += 1;
+                let detail =
+                    json!({ "type": "reasoning.text", "index": index, "text": text, "signature": signature });
+                json!({ "reasoning_details": [detail] })
+            }
             Content::Call { id, name } => {
                 let function = json!({ "name": name, "arguments": "" });
                 let call = json!({ "index": self.calls, "id": id, "type": "function", "function": function });
@@ -74,6 +98,10 @@ impl Format for Chat {
             }
         };
         frame(json!({ "choices": [{ "index": 0, "delta": delta }] }))
+    }
+
+    fn failure(message: &str) -> String {
+        frame(Self::error(500, message))
     }
 
     fn end(self, finish: Finish, usage: Option<Usage>) -> String {
@@ -101,13 +129,15 @@ fn frame(chunk: Value) -> String {
     format!("data: {chunk}\n\n")
 }
 
-fn offered_tool(tool: &Value) -> Result<OfferedTool, String> {
-    let function = &tool["function"];
-    Ok(OfferedTool {
-        name: string(function, "name")?,
-        description: text_of(&function["description"]),
-        input_schema: function["parameters"].clone(),
-    })
+fn file(part: &Value) -> Result<Option<File>, String> {
+    match string(part, "type")?.as_str() {
+        "text" => Ok(None),
+        "image_url" => file_in_url(&part["image_url"], "url", IMAGES).map(Some),
+        "file" => string(&part["file"], "filename")
+            .and(file_in_url(&part["file"], "file_data", DOCUMENTS))
+            .map(Some),
+        kind => Err(format!("a message has a part of the type {kind:?}")),
+    }
 }
 
 fn call(call: &Value) -> Result<Call, String> {
@@ -117,29 +147,4 @@ fn call(call: &Value) -> Result<Call, String> {
         name: string(function, "name")?,
         arguments: string(function, "arguments")?,
     })
-}
-
-/// A part that is not text appears as its type in brackets.
-fn text_of(content: &Value) -> String {
-    let part = |part: &Value| match &part["text"] {
-        Value::String(text) => text.clone(),
-        _ => format!("[{}]", text_of(&part["type"])),
-    };
-    match content {
-        Value::Array(parts) => parts.iter().map(part).collect(),
-        other => other.as_str().unwrap_or_default().to_owned(),
-    }
-}
-
-fn string(object: &Value, key: &str) -> Result<String, String> {
-    object[key].as_str().map(str::to_owned).ok_or_else(|| format!("`{key}` must be a string"))
-}
-
-/// A list may be left out, but not be empty.
-fn list<'a>(object: &'a Value, key: &str) -> Result<&'a [Value], String> {
-    match &object[key] {
-        Value::Null => Ok(&[]),
-        Value::Array(items) if !items.is_empty() => Ok(items),
-        _ => Err(format!("`{key}` must be a list that is not empty")),
-    }
 }

@@ -3,19 +3,25 @@
 //! Both listen on loopback, answer with what a closure returns, and keep a [`Ledger`] of what they were
 //! sent. A [`Gate`] holds an answer at a chosen point for as long as the caller likes.
 
+mod anthropic;
 mod chat;
+mod fields;
+mod format;
 mod gate;
 mod history;
 mod ledger;
 mod model;
 mod reply;
 mod request;
+mod responses;
 mod server;
+#[cfg(test)]
+mod tests;
 mod tools;
 
 pub use gate::Gate;
 pub use ledger::{Hangup, Ledger};
 pub use model::ScriptedModel;
 pub use reply::{Finish, Reply, Usage};
-pub use request::{AssistantTurn, Call, ModelRequest, OfferedTool, ToolOutcome, Turn};
+pub use request::{AssistantTurn, Call, File, ModelRequest, OfferedTool, SignedReasoning, ToolOutcome, Turn};
 pub use tools::{ToolReply, ToolRequest, ToolServer};

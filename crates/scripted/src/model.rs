@@ -1,6 +1,11 @@
 //! The model server.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{
+    hash::{BuildHasher, RandomState},
+    io,
+    sync::Arc,
+    time::Duration,
+};
 
 use axum::{
     Json, Router,
@@ -18,27 +23,24 @@ use tokio::{sync::mpsc, time::sleep};
 use tokio_stream::wrappers::ReceiverStream;
 
 use crate::{
-    Finish, Hangup, Ledger, ModelRequest, Reply, Usage,
+    Ledger, ModelRequest, Reply,
+    anthropic::Anthropic,
     chat::Chat,
+    fields::string,
+    format::Format,
     history,
     reply::{Content, Step},
+    responses::Responses,
     server::Server,
 };
 
 /// Long enough for what came before to leave in a packet of its own.
 const FLUSH_PAUSE: Duration = Duration::from_millis(5);
-
-/// A provider's wire format. A value encodes one reply.
-pub(crate) trait Format: Default + Send + 'static {
-    const PATH: &str;
-
-    fn parse(json: Value) -> Result<ModelRequest, String>;
-    fn error(message: &str) -> Value;
-    fn content(&mut self, content: Content) -> String;
-    fn end(self, finish: Finish, usage: Option<Usage>) -> String;
-}
+const KEEP_ALIVE_PAUSE: Duration = Duration::from_millis(20);
 
 /// A model server that replies as its script says, and answers 400 to what a real provider would refuse.
+///
+/// It speaks OpenAI-compatible chat, Anthropic Messages and OpenAI Responses, all under one base URL.
 pub struct ScriptedModel {
     server: Server,
     shared: Arc<Shared>,
@@ -48,6 +50,17 @@ struct Shared {
     script: Box<dyn Fn(&ModelRequest) -> Reply + Send + Sync>,
     requests: Ledger<ModelRequest>,
     violations: Mutex<Vec<String>>,
+    signer: Signer,
+}
+
+/// Makes signatures that hold for one server, format, model and text.
+#[derive(Default)]
+pub(crate) struct Signer(RandomState);
+
+impl Signer {
+    pub fn sign(&self, path: &str, model: &str, text: &str) -> String {
+        format!("sig+{:016x}/==", self.0.hash_one((path, model, text)))
+    }
 }
 
 impl ScriptedModel {
@@ -56,8 +69,13 @@ impl ScriptedModel {
             script: Box::new(script),
             requests: Ledger::default(),
             violations: Mutex::default(),
+            signer: Signer::default(),
         });
-        let router = Router::new().route(Chat::PATH, post(answer::<Chat>)).with_state(shared.clone());
+        let router = Router::new()
+            .route(Chat::PATH, post(answer::<Chat>))
+            .route(Anthropic::PATH, post(answer::<Anthropic>))
+            .route(Responses::PATH, post(answer::<Responses>))
+            .with_state(shared.clone());
         Ok(Self { server: Server::start(router).await?, shared })
     }
 
@@ -78,10 +96,10 @@ impl ScriptedModel {
 }
 
 async fn answer<F: Format>(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: Bytes) -> Response {
-    let request = match validate::<F>(&body) {
+    let request = match validate::<F>(&body, &headers, &shared.signer) {
         Ok(request) => shared.requests.record(|index| ModelRequest { index, headers, ..request }),
         Err(violation) => {
-            let body = Json(F::error(&violation));
+            let body = Json(F::error(400, &violation));
             shared.violations.lock().push(violation);
             return (StatusCode::BAD_REQUEST, body).into_response();
         }
@@ -89,32 +107,65 @@ async fn answer<F: Format>(State(shared): State<Arc<Shared>>, headers: HeaderMap
     let mut reply = (shared.script)(&request);
     let headers = AppendHeaders(std::mem::take(&mut reply.headers));
     if let Some((status, message)) = reply.error {
+        let body = Json(F::error(status, &message));
         let status = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        return (status, headers, Json(F::error(&message))).into_response();
+        return (status, headers, body).into_response();
     }
-    let body = Body::from_stream(writes::<F>(reply, request.hangup.clone()));
+    let body = Body::from_stream(writes::<F>(reply, request, shared));
     ([(CONTENT_TYPE, "text/event-stream")], headers, body).into_response()
 }
 
-fn validate<F: Format>(body: &[u8]) -> Result<ModelRequest, String> {
-    let json = serde_json::from_slice(body).map_err(|error| format!("the body is not JSON: {error}"))?;
-    let request = F::parse(json)?;
+pub(crate) fn validate<F: Format>(
+    body: &[u8],
+    headers: &HeaderMap,
+    signer: &Signer,
+) -> Result<ModelRequest, String> {
+    let json: Value =
+        serde_json::from_slice(body).map_err(|error| format!("the body is not JSON: {error}"))?;
+    if json["stream"] != true {
+        return Err("the scripted model only streams".into());
+    }
+    let (model, request) = (string(&json, "model")?, F::parse(&json, headers)?);
+    if request.tools.is_empty() && !json["tool_choice"].is_null() {
+        return Err("`tool_choice` needs `tools`".into());
+    }
     history::check(&request.turns)?;
-    Ok(request)
+    if request.signed.iter().any(|it| it.signature != signer.sign(F::PATH, &model, &it.text)) {
+        return Err(format!("a signature was not issued by {model:?} for its reasoning"));
+    }
+    let tools_off = request.tools_off || request.tools.is_empty();
+    Ok(ModelRequest { path: F::PATH, model, tools_off, json, ..request })
 }
 
 /// The stream itself drives the reply, so the reply ends with its connection.
-fn writes<F: Format>(reply: Reply, hangup: Hangup) -> impl Stream<Item = io::Result<Bytes>> {
+fn writes<F: Format>(
+    reply: Reply,
+    request: Arc<ModelRequest>,
+    shared: Arc<Shared>,
+) -> impl Stream<Item = io::Result<Bytes>> {
     let (wire, written) = mpsc::channel(1);
-    let player = async move { hangup.observe(play::<F>(reply, wire)).await };
+    let player = async move {
+        request
+            .hangup
+            .observe(play::<F>(reply, wire, |text| shared.signer.sign(F::PATH, &request.model, text)))
+            .await
+    };
     stream::select(ReceiverStream::new(written), player.into_stream().filter_map(|_| async { None }))
 }
 
 type Wire = mpsc::Sender<io::Result<Bytes>>;
 
-async fn play<F: Format>(reply: Reply, wire: Wire) -> Result<(), mpsc::error::SendError<io::Result<Bytes>>> {
+async fn play<F: Format>(
+    reply: Reply,
+    wire: Wire,
+    sign: impl Fn(&str) -> String,
+) -> Result<(), mpsc::error::SendError<io::Result<Bytes>>> {
     let mut format = F::default();
     let finish = reply.finish_reason();
+    let start = format.start(reply.usage);
+    if !start.is_empty() {
+        wire.send(Ok(start.into())).await?;
+    }
     for step in reply.steps {
         match step {
             Step::Content(content) => wire.send(Ok(format.content(content).into())).await?,
@@ -126,6 +177,12 @@ async fn play<F: Format>(reply: Reply, wire: Wire) -> Result<(), mpsc::error::Se
                     sleep(FLUSH_PAUSE).await;
                 }
             }
+            Step::Sign(text) => wire.send(Ok(format.content(Content::Signature(sign(&text))).into())).await?,
+            Step::Fail(message) => return wire.send(Ok(F::failure(&message).into())).await,
+            Step::KeepAlive => loop {
+                wire.send(Ok(": keep-alive\n\n".into())).await?;
+                sleep(KEEP_ALIVE_PAUSE).await;
+            },
             Step::Raw(bytes) => {
                 wire.send(Ok(bytes)).await?;
                 sleep(FLUSH_PAUSE).await;

@@ -21,10 +21,14 @@ pub(crate) enum Step {
     Content(Content),
     /// Text whose frame is cut inside each of its multi-byte characters.
     SplitText(String),
+    /// The signature for this reasoning.
+    Sign(String),
     Raw(Bytes),
     Wait(Gate),
     Pause(Duration),
     BreakOff,
+    Fail(String),
+    KeepAlive,
 }
 
 /// A delta, which each wire format encodes in its own way.
@@ -32,6 +36,7 @@ pub(crate) enum Step {
 pub(crate) enum Content {
     Text(String),
     Reasoning(String),
+    Signature(String),
     Call { id: Option<String>, name: String },
     Arguments(String),
 }
@@ -91,6 +96,11 @@ impl Reply {
         self.then(Step::Content(Content::Reasoning(text.into())))
     }
 
+    /// A whole block of reasoning. It may come back only unchanged, and only to the same model and format.
+    pub fn signed_reasoning(self, text: &str) -> Self {
+        self.reasoning(text).then(Step::Sign(text.into()))
+    }
+
     /// A tool call whose id is unique within this reply only, as some providers' ids are.
     pub fn call(self, name: impl Into<String>, arguments: impl ToString) -> Self {
         let id = format!("call_{}", self.call_count());
@@ -125,6 +135,16 @@ impl Reply {
     /// Drops the connection without ending the reply.
     pub fn break_off(self) -> Self {
         self.then(Step::BreakOff)
+    }
+
+    /// Ends the stream with an error of the provider's own making.
+    pub fn fail(self, message: impl Into<String>) -> Self {
+        self.then(Step::Fail(message.into()))
+    }
+
+    /// Sends nothing but comments, until the client hangs up.
+    pub fn keep_alive(self) -> Self {
+        self.then(Step::KeepAlive)
     }
 
     /// Sets the finish reason. Without one, it follows from whether the reply has calls.

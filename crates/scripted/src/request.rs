@@ -10,9 +10,15 @@ use crate::Hangup;
 pub struct ModelRequest {
     /// How many valid requests came before this one.
     pub index: usize,
+    /// The path that it was posted to, which tells its format.
+    pub path: &'static str,
     pub model: String,
     pub system: String,
     pub turns: Vec<Turn>,
+    /// The images and documents in the history, oldest first.
+    pub files: Vec<File>,
+    /// The reasoning that came back with a signature, oldest first.
+    pub signed: Vec<SignedReasoning>,
     pub tools: Vec<OfferedTool>,
     /// Whether the model is kept from calling tools: none is offered, or their use is switched off.
     pub tools_off: bool,
@@ -31,7 +37,7 @@ pub enum Turn {
 }
 
 /// An earlier reply of the model.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct AssistantTurn {
     pub text: String,
     pub reasoning: String,
@@ -51,6 +57,20 @@ pub struct Call {
 pub struct ToolOutcome {
     pub call_id: String,
     pub text: String,
+}
+
+/// An image or a document, decoded.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct File {
+    pub mime_type: String,
+    pub data: Vec<u8>,
+}
+
+/// Reasoning in an earlier reply, with the proof that the model wrote it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SignedReasoning {
+    pub text: String,
+    pub signature: String,
 }
 
 /// A tool that the model may call.
