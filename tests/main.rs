@@ -8,6 +8,7 @@ mod crash_points;
 mod execution;
 mod grpcurl;
 mod harness;
+mod models;
 mod real_model;
 mod recovery;
 mod subscriptions;

@@ -1,21 +1,40 @@
-//! Runs when `REWAKE_TEST_MODEL_URL` names an OpenAI-compatible server that needs no key.
-//! `REWAKE_TEST_MODEL` names the model, for servers that have several.
+//! Runs when `REWAKE_TEST_MODEL_URL` names a server that needs no key and speaks all three formats, such as
+//! llama.cpp with a window of 2,048 tokens. `REWAKE_TEST_MODEL` names the model, for servers that have several.
 
 use std::env;
 
-use crate::harness::*;
+use tokio::sync::{Mutex, MutexGuard};
+use v1::CompactionCause;
+
+use crate::{harness::*, models::support::*};
+
+const WINDOW: i64 = 2048;
+const TURNS: usize = 40;
+
+/// The server may have one slot, and a request that waits for it makes no progress.
+static SERVER: Mutex<()> = Mutex::const_new(());
+
+fn model() -> String {
+    env::var("REWAKE_TEST_MODEL").unwrap_or("default".into())
+}
+
+/// A cluster with a provider for each format, each with these further keys.
+async fn start(keys: &str) -> Option<(Cluster, MutexGuard<'static, ()>)> {
+    let Ok(url) = env::var("REWAKE_TEST_MODEL_URL") else {
+        eprintln!("skipped: REWAKE_TEST_MODEL_URL is not set");
+        return None;
+    };
+    let turn = SERVER.lock().await;
+    let providers =
+        for_each_provider(&format!("base_url = {url:?}\ntemperature = 0.0\nmax_output_tokens = 16\n{keys}"));
+    // A model on the same machine takes every core, so leases do not run out.
+    let builder = Cluster::builder().manual_recovery().config(&providers);
+    Some((builder.config(&format!("agents.default.model = 'openai-chat/{}'", model())).start().await, turn))
+}
 
 #[tokio::test]
 async fn a_real_model_answers_through_three_processes_and_sees_the_history() {
-    let Ok(url) = env::var("REWAKE_TEST_MODEL_URL") else {
-        return eprintln!("skipped: REWAKE_TEST_MODEL_URL is not set");
-    };
-    let model = env::var("REWAKE_TEST_MODEL").unwrap_or("default".into());
-    // A model on the same machine takes every core, so the lease is the default one.
-    let config = format!(
-        "providers.local.base_url = {url:?}\nagents.default.model = \"local/{model}\"\nrecovery.lease = '10s'"
-    );
-    let cluster = Cluster::builder().config(&config).start().await;
+    let Some((cluster, _turn)) = start("").await else { return };
     let session = cluster.session("s").await;
     let mut subscription = session.subscribe().await;
     let ask = async |text| {
@@ -36,4 +55,67 @@ async fn a_real_model_answers_through_three_processes_and_sees_the_history() {
     // A small model's words prove little, but the server's own count shows that it was sent the history.
     let [earlier, later] = [1, 3].map(|index| messages[index].assistant().usage.expect("usage is reported"));
     assert!(later.input_tokens() > earlier.input_tokens() + earlier.output_tokens(), "{earlier:?} {later:?}");
+}
+
+#[tokio::test]
+async fn one_session_switches_between_all_three_formats() {
+    let Some((cluster, _turn)) = start("").await else { return };
+    let session = cluster.session("s").await;
+    let mut sent = 0;
+    let capitals = [("France", "Paris"), ("Italy", "Rome"), ("Japan", "Tokyo"), ("Germany", "Berlin")];
+    for (api, (country, capital)) in APIS.into_iter().cycle().zip(capitals) {
+        switch(&session, api, &model()).await;
+        let answer = session.ask(&format!("What is the capital of {country}?")).await;
+        assert!(answer.contains(capital), "{api}: {answer}");
+        let usage = session.wait().await.message.unwrap().assistant().usage.expect("usage is reported");
+        assert!(usage.input_tokens() > sent, "{api} was not sent the history: {usage:?}");
+        sent = usage.input_tokens() + usage.output_tokens();
+    }
+}
+
+#[tokio::test]
+async fn an_image_does_not_wedge_a_model_without_eyes() {
+    let Some((cluster, _turn)) = start("").await else { return };
+    for api in APIS {
+        let session = cluster.session(api).await;
+        switch(&session, api, &model()).await;
+        let end = run(&session, with_files(&session, [file("a.png", "png"), file("b.pdf", "pdf")])).await;
+        assert_eq!(end.outcome(), Outcome::Answered, "{api}: {:?}", end.error);
+        assert!(end.message.unwrap().assistant().files_withheld, "{api}");
+    }
+}
+
+#[tokio::test]
+async fn a_long_conversation_stays_within_a_configured_window() {
+    let Some((cluster, _turn)) = start(&format!("context_window = {WINDOW}")).await else { return };
+    converse(&cluster, CompactionCause::Window).await;
+}
+
+#[tokio::test]
+async fn a_long_conversation_goes_on_by_the_servers_overflow_errors_alone() {
+    let Some((cluster, _turn)) = start("").await else { return };
+    converse(&cluster, CompactionCause::Overflow).await;
+}
+
+/// Says about twice as much as the window holds, changing the format with each turn.
+async fn converse(cluster: &Cluster, cause: CompactionCause) {
+    let session = cluster.session("s").await;
+    for (day, api) in (1..=TURNS).zip(APIS.into_iter().cycle()) {
+        switch(&session, api, &model()).await;
+        let text = format!(
+            "On day {day} of our walk we left the village early, followed the river past {} farms, and ate bread \
+             and cheese under an old oak. In the afternoon it rained, so we waited in a barn and mended our boots. \
+             By evening we had covered {} miles and found a small inn. What should we pack for tomorrow?",
+            day + 2,
+            day + 9,
+        );
+        assert_ne!(session.ask(&text).await, "", "turn {day}");
+    }
+    let events = session.events().await;
+    let (started, ended) = (events_of!(events, CompactionStarted), events_of!(events, CompactionEnded));
+    let largest = cluster.db.column::<i64>("SELECT max(input_tokens) FROM usage").await[0];
+    eprintln!("{} compactions for {cause:?}; the largest request had {largest} tokens", ended.len());
+    assert!(started.len() >= 2 && started.iter().all(|it| it.cause() == cause), "{started:?}");
+    assert!(ended.iter().all(|it| it.summary.is_some()), "{ended:?}");
+    assert_eq!(session.messages().await.len(), 2 * TURNS + ended.len());
 }

@@ -1,0 +1,10 @@
+//! What models are sent and what becomes of their replies, in each wire format.
+
+mod attachments;
+mod failures;
+mod files;
+mod keys;
+mod output;
+mod replay;
+pub mod support;
+mod usage;
