@@ -35,8 +35,6 @@ pub(crate) struct Step<'a> {
     pub calls: Vec<Call<'a>>,
     /// The parts as stored, for their reasoning.
     pub parts: &'a [v1::Part],
-    /// Signatures vouch for what came before them, which a summary has replaced.
-    before_summary: bool,
 }
 
 /// A part of a step.
@@ -46,19 +44,14 @@ pub(crate) enum Piece<'a> {
     Call(&'a Call<'a>),
 }
 
-impl<'a> Step<'a> {
-    /// What the provider wants back with one of the step's parts.
-    pub fn data_of(&self, part: &'a v1::Part) -> &'a [u8] {
-        if self.before_summary { &[] } else { &part.provider_data }
-    }
-
+impl Step<'_> {
     /// The parts with their provider data, in order, except that no text follows a call. Blank text is left
     /// out, and so is reasoning that nothing follows.
     pub fn pieces(&self) -> Vec<(Piece<'_>, &[u8])> {
         let mut pieces = Vec::with_capacity(self.parts.len());
         let mut calls = self.calls.iter();
         for part in self.parts {
-            let data = self.data_of(part);
+            let data = part.provider_data.as_slice();
             match &part.kind {
                 Some(Kind::Text(text)) if !is_blank(text) => {
                     let first_call = pieces.iter().position(|(piece, _)| matches!(piece, Piece::Call(_)));
@@ -103,20 +96,18 @@ impl Serialize for CallId {
 
 pub(crate) fn normalise<'a>(request: &Request<'a>, accepts: &[Media]) -> Vec<Entry<'a>> {
     let mut entries = Vec::with_capacity(request.messages.len() + 1);
-    let mut summary_seq = 0;
     for message in request.messages {
         match &message.kind {
             Some(message::Kind::User(user)) => {
                 entries.push(Entry::User(prompt::said(user.prompt.as_ref(), request.attachments, accepts)));
             }
             Some(message::Kind::Assistant(assistant)) => {
-                if let Some(step) = step(&assistant.parts, message.seq < summary_seq) {
+                if let Some(step) = step(&assistant.parts) {
                     give_model_the_word(&mut entries);
                     entries.push(Entry::Assistant(step));
                 }
             }
             Some(message::Kind::Summary(summary)) => {
-                summary_seq = message.seq;
                 entries.push(Entry::User(Said::text(format!("{SUMMARY_PREFACE}\n\n{}", summary.text))));
             }
             Some(message::Kind::System(system)) => {
@@ -139,7 +130,7 @@ fn give_model_the_word(entries: &mut Vec<Entry<'_>>) {
     }
 }
 
-fn step(parts: &[v1::Part], before_summary: bool) -> Option<Step<'_>> {
+fn step(parts: &[v1::Part]) -> Option<Step<'_>> {
     let mut text = Cow::from("");
     let mut calls = Vec::new();
     for part in parts {
@@ -151,13 +142,13 @@ fn step(parts: &[v1::Part], before_summary: bool) -> Option<Step<'_>> {
                 arguments: if is_json_object(&call.arguments) { &call.arguments } else { "{}" },
                 result: call.result.as_ref().map_or(UNKNOWN_OUTCOME.into(), result_text),
                 failed: call.result.as_ref().is_none_or(|result| result.error.is_some()),
-                provider_data: if before_summary { &[] } else { &part.provider_data },
+                provider_data: &part.provider_data,
             }),
             Some(Kind::Reasoning(_)) | None => {}
         }
     }
     let text = (!is_blank(&text)).then_some(text);
-    (text.is_some() || !calls.is_empty()).then_some(Step { text, calls, parts, before_summary })
+    (text.is_some() || !calls.is_empty()).then_some(Step { text, calls, parts })
 }
 
 fn result_text(result: &v1::ToolResult) -> Cow<'_, str> {

@@ -157,6 +157,7 @@ fn text<'a>(essence: &str, content: &'a [u8]) -> Option<Cow<'a, str>> {
         return Some(String::from_utf8_lossy(content));
     }
     // No type is known for a Makefile, and that of `.ts` is a video's.
-    let doubtful = matches!(essence, "" | "video/vnd.dlna.mpeg-tts" | "video/mp2t");
+    let doubtful =
+        matches!(essence, "" | "application/octet-stream" | "video/vnd.dlna.mpeg-tts" | "video/mp2t");
     str::from_utf8(content).ok().filter(|text| doubtful && !text.contains('\0')).map(Cow::from)
 }

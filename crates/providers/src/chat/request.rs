@@ -232,7 +232,7 @@ fn assistant<'a>(step: &'a Step<'_>, model: &ModelRef, turn_has_calls: bool) -> 
     for part in step.parts {
         if let Some(Kind::Reasoning(text)) = &part.kind
             && let Some(data) =
-                provider_data::decode::<ReasoningData<&RawValue>>(step.data_of(part), model, Api::OpenAiChat)
+                provider_data::decode::<ReasoningData<&RawValue>>(&part.provider_data, model, Api::OpenAiChat)
         {
             reasoning_content = data.reasoning_content.then_some(text.as_str()).or(reasoning_content);
             reasoning_details = data.reasoning_details;
