@@ -26,7 +26,7 @@ async fn start(keys: &str) -> Option<(Cluster, MutexGuard<'static, ()>)> {
     };
     let turn = SERVER.lock().await;
     let providers =
-        for_each_provider(&format!("base_url = {url:?}\ntemperature = 0.0\nmax_output_tokens = 16\n{keys}"));
+        for_each_provider(&format!("base_url = {url:?}\ntemperature = 0.0\nmax_output_tokens = 12\n{keys}"));
     // A model on the same machine takes every core, so leases do not run out.
     let builder = Cluster::builder().manual_recovery().config(&providers);
     Some((builder.config(&format!("agents.default.model = 'openai-chat/{}'", model())).start().await, turn))
@@ -109,7 +109,11 @@ async fn converse(cluster: &Cluster, cause: CompactionCause) {
             day + 2,
             day + 9,
         );
-        assert_ne!(session.ask(&text).await, "", "turn {day}");
+        // A summary on a busy CPU outlasts the harness's patience. The provider's idle timeout bounds this wait.
+        let request =
+            v1::WaitRequest { session_id: session.id.clone(), input_id: session.prompt(&text).await };
+        let end = session.client().wait(request).await.unwrap().into_inner();
+        assert_eq!(end.outcome(), Outcome::Answered, "turn {day}: {:?}", end.error);
     }
     let events = session.events().await;
     let (started, ended) = (events_of!(events, CompactionStarted), events_of!(events, CompactionEnded));
