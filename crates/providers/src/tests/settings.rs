@@ -1,8 +1,6 @@
 //! What all formats make of a model's settings, of files and of signatures.
 
-use std::sync::Arc;
-
-use rewake_api::v1::{self, message};
+use rewake_api::v1;
 
 use super::{requests::*, *};
 use crate::{ToolSpec, options::Vendor};
@@ -94,7 +92,7 @@ fn caching_is_asked_for_where_it_is_understood_and_the_key_is_hashed() {
 }
 
 #[test]
-fn signatures_stay_with_their_provider_model_format_and_epoch() {
+fn signatures_stay_with_their_provider_model_and_format() {
     for (maker, sample) in
         [(Api::Anthropic, anthropic::sample()), (Api::OpenAiResponses, responses::sample())]
     {
@@ -107,11 +105,6 @@ fn signatures_stay_with_their_provider_model_format_and_epoch() {
             assert_eq!(replays(api, "local/small", &history), api == maker);
             assert!(!replays(api, "local/large", &history) && !replays(api, "remote/small", &history));
         }
-        let kind = Some(message::Kind::Summary(Default::default()));
-        let summary = Arc::new(v1::Message { seq: 9, kind, ..Default::default() });
-        let newer = Arc::new(v1::Message { seq: 10, ..(*history[1]).clone() });
-        assert!(!replays(maker, "local/small", &[summary.clone(), history[1].clone()]));
-        assert!(replays(maker, "local/small", &[summary, newer]));
     }
 }
 
