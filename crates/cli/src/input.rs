@@ -47,11 +47,7 @@ pub fn attach(files: &mut Vec<File>, path: &Path) -> Result<()> {
     );
     // The folder stays out: it is of no use to the model, and may be private.
     let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    // The service goes by the extension, which a Makefile or a LICENSE does not have.
-    let is_plain_text = mime_guess::from_path(&name).is_empty()
-        && str::from_utf8(&data).is_ok_and(|text| !text.contains('\0'));
-    let mime_type = if is_plain_text { "text/plain" } else { "" }.into();
-    files.push(File { name, mime_type, data: data.into(), ..Default::default() });
+    files.push(File { name, data: data.into(), ..Default::default() });
     Ok(())
 }
 
