@@ -15,7 +15,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(out_dir.join("descriptors.bin"), compiler.encode_file_descriptor_set())?;
 
     // The state machine keeps these in its snapshot.
-    let in_snapshot = ["CompactionCause", "Delivery", "Error", "ModelRef", "Outcome", "Source"];
+    let in_snapshot =
+        ["CompactionCause", "Delivery", "Error", "ModelRef", "Outcome", "RequestKind", "Source"];
     let mut builder = tonic_prost_build::configure().btree_map(".").bytes(".rewake.v1.File.data");
     for name in in_snapshot {
         builder = builder

@@ -27,7 +27,7 @@ async fn an_exact_retry_returns_the_same_receipt_and_adds_no_event() {
         }
     }
 
-    assert_eq!(receipt, v1::PromptResponse { input_id: "in".into(), admitted_seq: 2 });
+    assert_eq!(receipt, v1::PromptResponse { input_id: "in".into(), admitted_seq: 2, ..Default::default() });
     assert_eq!(session.events().await, events);
 }
 
@@ -45,7 +45,10 @@ async fn racing_retries_admit_once_and_arm_once() {
                 false => Lock::table(&cluster.db, "inputs").await,
             };
             for result in lock.race(&cluster, [request.clone(), request.clone(), request]).await {
-                assert_eq!(result.unwrap(), v1::PromptResponse { input_id: id.clone(), admitted_seq: 2 });
+                assert_eq!(
+                    result.unwrap(),
+                    v1::PromptResponse { input_id: id.clone(), admitted_seq: 2, ..Default::default() }
+                );
             }
         }
 

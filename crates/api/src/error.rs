@@ -59,11 +59,13 @@ impl ErrorReason {
             Self::SessionNotFound
             | Self::InputNotFound
             | Self::MessageNotFound
-            | Self::AttachmentNotFound => Code::NotFound,
-            Self::SessionConflict | Self::PromptConflict => Code::AlreadyExists,
-            Self::InputNotPending | Self::SessionQuarantined | Self::SessionNotQuarantined => {
-                Code::FailedPrecondition
-            }
+            | Self::AttachmentNotFound
+            | Self::RequestNotFound => Code::NotFound,
+            Self::SessionConflict | Self::PromptConflict | Self::ReplyConflict => Code::AlreadyExists,
+            Self::InputNotPending
+            | Self::RequestClosed
+            | Self::SessionQuarantined
+            | Self::SessionNotQuarantined => Code::FailedPrecondition,
             Self::CursorOutOfRange => Code::OutOfRange,
             Self::DatabaseUnavailable | Self::ShuttingDown => Code::Unavailable,
             _ => Code::Internal,

@@ -1,7 +1,7 @@
 //! What an id may be.
 
 use crate::{
-    limits::ID_BYTES,
+    limits::{ID_BYTES, NAME_BYTES},
     v1::{Error, ErrorReason},
 };
 
@@ -17,4 +17,10 @@ pub fn check_id<'a>(field: &str, id: &'a str) -> Result<&'a str, Error> {
     } else {
         Ok(id)
     }
+}
+
+/// Whether every model provider takes `name` for a tool.
+pub fn is_portable_name(name: &str) -> bool {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
+    (1..=NAME_BYTES).contains(&name.len()) && name.bytes().all(allowed)
 }

@@ -6,12 +6,15 @@ mod json;
 pub mod limits;
 mod message;
 mod model;
+mod question;
+pub mod truncate;
 
 pub use error::reason_of;
-pub use id::check_id;
+pub use id::{check_id, is_portable_name};
 pub use json::to_json;
 pub use message::reply_text;
 pub use model::ParseModelError;
+pub use question::QUESTION_TOOL;
 
 /// The generated messages, clients and servers.
 #[allow(clippy::large_enum_variant)]

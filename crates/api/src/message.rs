@@ -17,8 +17,28 @@ impl Message {
         }
     }
 
-    pub fn files(&self) -> &[File] {
-        self.prompt().map_or(&[], |prompt| &prompt.files)
+    /// The files of a prompt, or those that a step's tools returned.
+    pub fn files(&self) -> impl Iterator<Item = &File> {
+        let parts = self.as_assistant().into_iter().flat_map(|assistant| &assistant.parts);
+        let returned = parts.filter_map(|part| match &part.kind {
+            Some(part::Kind::ToolCall(call)) => Some(&call.result.as_ref()?.files),
+            _ => None,
+        });
+        self.prompt().map(|prompt| &prompt.files).into_iter().chain(returned).flatten()
+    }
+
+    /// The same files as [`Self::files`], in the same order.
+    pub fn files_mut(&mut self) -> impl Iterator<Item = &mut File> {
+        let (prompt, parts) = match &mut self.kind {
+            Some(Kind::User(user)) => (user.prompt.as_mut(), None),
+            Some(Kind::Assistant(assistant)) => (None, Some(&mut assistant.parts)),
+            _ => (None, None),
+        };
+        let returned = parts.into_iter().flatten().filter_map(|part| match &mut part.kind {
+            Some(part::Kind::ToolCall(call)) => Some(&mut call.result.as_mut()?.files),
+            _ => None,
+        });
+        prompt.map(|prompt| &mut prompt.files).into_iter().chain(returned).flatten()
     }
 
     /// Whether it is a step that has not ended.

@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
 
 use rewake_api::{
-    limits::{REPLY_PARTS, STEP_RESULT_BYTES, SYSTEM_BYTES},
+    QUESTION_TOOL, is_portable_name,
+    limits::{NAME_BYTES, REPLY_PARTS, STEP_RESULT_BYTES, SYSTEM_BYTES},
     v1::ModelRef,
 };
 use serde_json::{Value, json};
@@ -17,8 +18,6 @@ use crate::{
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const ANY_PERIOD: RangeInclusive<Duration> = Duration::from_millis(1)..=DAY;
-/// The longest tool name that model providers accept.
-const NAME_BYTES: usize = 64;
 const APIS: &[(&str, Api)] = &[
     ("openai-chat", Api::OpenAiChat),
     ("openai-responses", Api::OpenAiResponses),
@@ -47,8 +46,7 @@ pub fn config(field: Field) -> Read<Config> {
 }
 
 pub fn check_name(field: &Field) -> Read<()> {
-    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
-    if (1..=NAME_BYTES).contains(&field.key.len()) && field.key.bytes().all(allowed) {
+    if is_portable_name(field.key) {
         return Ok(());
     }
     Err(field.mistake(format!("expected a name of 1 to {NAME_BYTES} ASCII letters, digits, \"_\" and \"-\"")))
@@ -108,6 +106,8 @@ fn agent(
         "description",
         "system",
         "tools",
+        "permissions",
+        "request_timeout",
         "max_steps",
         "max_parallel_tools",
         "halt_after_crash",
@@ -120,6 +120,9 @@ fn agent(
         description: table.or("description", default.description, string)?,
         system: table.or("system", default.system, system)?,
         tools: table.or("tools", default.tools, |field| tool_names(field, tools))?,
+        permissions: table.or("permissions", default.permissions, permissions)?,
+        request_timeout: table
+            .optional("request_timeout", duration(Duration::from_millis(1)..=DAY * 3650))?,
         max_steps: table.or("max_steps", default.max_steps, integer(1..=100_000))?,
         max_parallel_tools: table.or(
             "max_parallel_tools",
@@ -159,7 +162,7 @@ fn tool_names(field: Field, tools: &BTreeMap<String, Tool>) -> Read<Vec<String>>
     let mut names = Vec::new();
     for item in field.items()? {
         let name = item.text("a tool's name")?.to_owned();
-        if !tools.contains_key(&name) {
+        if !tools.contains_key(&name) && name != QUESTION_TOOL {
             return Err(item.mistake(unknown("tool", &name, tools)));
         }
         if names.contains(&name) {
@@ -170,13 +173,27 @@ fn tool_names(field: Field, tools: &BTreeMap<String, Tool>) -> Read<Vec<String>>
     Ok(names)
 }
 
+fn permissions(field: Field) -> Read<Vec<(String, Permission)>> {
+    let rule = |field: Field| {
+        if !is_portable_name(&field.key.replace('*', "_")) {
+            return Err(field.mistake("expected a tool's name, in which \"*\" stands for any text"));
+        }
+        one_of(PERMISSIONS)(field)
+    };
+    Ok(field.named(rule)?.into_iter().collect())
+}
+
 fn tool(field: Field) -> Read<Tool> {
     check_name(&field)?;
+    if field.key == QUESTION_TOOL {
+        return Err(field.mistake("expected another name: this tool is built in"));
+    }
     let table = field.table(&[
         "url",
         "description",
         "input_schema",
         "permission",
+        "allow_always",
         "idempotent",
         "timeout",
         "max_output_bytes",
@@ -186,6 +203,7 @@ fn tool(field: Field) -> Read<Tool> {
         description: table.or("description", String::new(), string)?,
         input_schema: table.or("input_schema", json!({ "type": "object" }), input_schema)?,
         permission: table.or("permission", Permission::Ask, one_of(PERMISSIONS))?,
+        allow_always: table.or("allow_always", false, boolean)?,
         idempotent: table.or("idempotent", false, boolean)?,
         timeout: table.or("timeout", Duration::from_secs(60), duration(ANY_PERIOD))?,
         max_output_bytes: table.or("max_output_bytes", 65_536, integer(64..=STEP_RESULT_BYTES))?,

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use rewake_api::v1::ModelRef;
 use url::Url;
+use wildmatch::WildMatch;
 
 use crate::{Model, ModelSettings};
 
@@ -97,6 +98,10 @@ pub struct Agent {
     /// The system prompt.
     pub system: String,
     pub tools: Vec<String>,
+    /// Patterns of tool names, which override the tools' own permissions.
+    pub permissions: Vec<(String, Permission)>,
+    /// How long a request waits for its reply. For ever if unset.
+    pub request_timeout: Option<Duration>,
     /// Steps between one input and its answer.
     pub max_steps: u32,
     /// Calls of one step that run at the same time.
@@ -118,6 +123,8 @@ impl Agent {
             model,
             system: String::new(),
             tools: Vec::new(),
+            permissions: Vec::new(),
+            request_timeout: None,
             max_steps: 100,
             max_parallel_tools: 8,
             halt_after_crash: false,
@@ -125,6 +132,16 @@ impl Agent {
             auto_compact: true,
             revision: String::new(),
         }
+    }
+
+    /// The permission of the most specific pattern that matches, and the strictest of those that tie.
+    pub fn permission_for(&self, tool: &str) -> Option<Permission> {
+        let matching = self.permissions.iter().filter(|(pattern, _)| WildMatch::new(pattern).matches(tool));
+        let literal_bytes = |pattern: &str| pattern.bytes().filter(|byte| *byte != b'*').count();
+        let rank = |(pattern, permission): &(String, Permission)| {
+            (pattern == tool, literal_bytes(pattern), *permission)
+        };
+        matching.map(rank).max().map(|(.., permission)| permission)
     }
 }
 
@@ -136,14 +153,16 @@ pub struct Tool {
     /// A valid JSON Schema.
     pub input_schema: serde_json::Value,
     pub permission: Permission,
+    /// Whether one approval may cover the rest of a session.
+    pub allow_always: bool,
     /// Whether a call may be sent again, with the same `Idempotency-Key`, after a crash.
     pub idempotent: bool,
     pub timeout: Duration,
     pub max_output_bytes: usize,
 }
 
-/// Whether a tool's calls run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Whether a tool's calls run, from the most lenient to the strictest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Permission {
     Allow,
     Ask,

@@ -2,8 +2,9 @@
 
 use prost::bytes::Bytes;
 use rewake_api::v1::{self, Delivery, Error, ErrorReason, ModelRef, Source, event::Kind};
+use sha2::{Digest, Sha256};
 
-use crate::{Arming, Change, InputId, Seq};
+use crate::{Arming, Change, InputId};
 
 /// A prompt whose id is not taken.
 #[derive(Clone, Debug)]
@@ -20,6 +21,15 @@ pub struct NewInput {
 pub struct Attachment {
     pub id: String,
     pub data: Bytes,
+}
+
+impl Attachment {
+    /// Makes `file` name this content.
+    pub fn of(file: &mut v1::File, data: Bytes) -> Self {
+        let id = format!("{:x}", Sha256::digest(&data));
+        (file.attachment_id, file.size_bytes) = (id.clone(), data.len() as i64);
+        Self { id, data }
+    }
 }
 
 impl Change {
@@ -40,6 +50,12 @@ impl Change {
         }
     }
 
+    pub fn set_client_tools(&mut self, tools: &[v1::ClientTool]) {
+        if !tools.is_empty() || self.state.client_tools.is_some() {
+            self.record(Kind::ClientToolsSet(v1::ClientToolsSet { tools: tools.to_vec() }));
+        }
+    }
+
     pub fn request_compaction(&mut self) -> Result<(), Error> {
         self.refuse_if_quarantined()?;
         let context = &self.state.context;
@@ -49,8 +65,8 @@ impl Change {
         Ok(())
     }
 
-    /// Records an input, and returns where.
-    pub fn admit(&mut self, input: &NewInput, max_pending: usize) -> Result<Seq, Error> {
+    /// Records an input, and returns its receipt.
+    pub fn admit(&mut self, input: &NewInput, max_pending: usize) -> Result<v1::PromptResponse, Error> {
         self.refuse_if_quarantined()?;
         let unanswered =
             self.state.pending.len() + self.state.turn.as_ref().map_or(0, |turn| turn.inputs.len());
@@ -60,7 +76,16 @@ impl Change {
             )));
         }
         self.record_input(input.clone(), Source::User);
-        Ok(self.state.seq)
+        Ok(v1::PromptResponse {
+            input_id: input.id.to_string(),
+            admitted_seq: self.state.seq.0,
+            waiting_on_request_ids: self.waiting_on(),
+        })
+    }
+
+    fn waiting_on(&self) -> Vec<String> {
+        let requests = self.state.open_requests().filter(|_| self.state.is_parked());
+        requests.map(|request| request.id.to_string()).collect()
     }
 
     pub(crate) fn record_input(&mut self, input: NewInput, source: Source) {
@@ -71,6 +96,7 @@ impl Change {
             delivery: input.delivery.into(),
             source: source.into(),
             armed: input.armed,
+            waiting_on_request_ids: self.waiting_on(),
         }));
     }
 
@@ -117,13 +143,18 @@ impl Change {
     /// Disarms all owed work. A runner that holds the session closes the turn, since only it has the partial
     /// text; otherwise the turn closes here.
     pub fn interrupt(&mut self) {
+        self.request_stop(false);
+    }
+
+    pub(crate) fn request_stop(&mut self, declined: bool) {
         let state = &self.state;
         let quarantined = state.quarantine.is_some();
         let input_ids: Vec<String> = state.armed().map(|input| input.id.to_string()).collect();
         let under_way = (state.turn.is_some() || state.execution.is_some()) && !state.is_cancelled();
         if under_way || state.resume_owed || state.context.owed || !input_ids.is_empty() {
-            self.record(Kind::InterruptRequested(v1::InterruptRequested { input_ids }));
+            self.record(Kind::InterruptRequested(v1::InterruptRequested { input_ids, declined }));
         }
+        self.cancel_requests();
         if quarantined || self.state.execution.is_none() {
             self.stop(Vec::new());
         }
@@ -145,7 +176,7 @@ impl Change {
         }
     }
 
-    fn refuse_if_quarantined(&self) -> Result<(), Error> {
+    pub(crate) fn refuse_if_quarantined(&self) -> Result<(), Error> {
         self.state.quarantine.as_deref().map_or(Ok(()), |reason| Err(crate::recover::quarantined(reason)))
     }
 }

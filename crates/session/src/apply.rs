@@ -4,7 +4,7 @@ use rewake_api::v1::{self, ErrorReason, Event, ExecutionEnd, Outcome, Source, St
 
 use crate::{
     Arming, Attempt, Call, CallId, CallState, Compaction, ContextState, Continuation, Execution, ExecutionId,
-    InputId, MessageId, PendingInput, Phase, RunnerId, Seq, State, Step, TurnEnd,
+    InputId, MessageId, OpenRequest, PendingInput, Phase, RequestId, RunnerId, Seq, State, Step, TurnEnd,
 };
 
 /// An event that cannot follow the ones before it. The log is damaged, or from a newer release.
@@ -64,6 +64,7 @@ impl State {
             Kind::InstructionsSet(set) => {
                 self.instructions = (!set.instructions.is_empty()).then_some(self.seq)
             }
+            Kind::ClientToolsSet(set) => self.client_tools = (!set.tools.is_empty()).then_some(self.seq),
             Kind::CompactionRequested(_) => {
                 self.context.owed = true;
                 self.join_trace(trace_parent);
@@ -86,14 +87,18 @@ impl State {
             Kind::StepRetried(retried) => self.step_retried(retried)?,
             Kind::ToolCallStarted(started) => {
                 let call = self.open_call(&started.message_id, &started.call_id)?;
-                require(call.state != CallState::Running, "the call is running")?;
+                require(call.state.is_ready(), "the call cannot start now")?;
                 call.state = CallState::Running;
                 self.enter(Phase::Unknown);
             }
             Kind::ToolCallFinished(finished) => {
-                self.open_call(&finished.message_id, &finished.call_id)?.state = CallState::Finished;
+                let call = self.open_call(&finished.message_id, &finished.call_id)?;
+                require(call.request.is_none(), "its request is open")?;
+                call.state = CallState::Finished;
             }
             Kind::StepEnded(ended) => self.step_ended(ended)?,
+            Kind::RequestOpened(opened) => self.request_opened(opened)?,
+            Kind::RequestClosed(closed) => self.request_closed(closed)?,
             Kind::AnswerRejected(_) => self.turn.as_mut().ok_or("no turn is open")?.rejected_answers += 1,
 
             Kind::EpochStarted(_) | Kind::SystemChanged(_) => self.context.has_epoch = true,
@@ -133,7 +138,9 @@ impl State {
         self.continuation = None;
         self.recovered = false;
         self.enter(Phase::Cancelled);
-        if self.turn.is_none() {
+        if let Some(turn) = &mut self.turn {
+            turn.declined |= requested.declined;
+        } else {
             let error = Some(crate::close::interrupted());
             self.last_turn = Some(TurnEnd { outcome: Outcome::Interrupted, error, message: None });
         }
@@ -264,9 +271,42 @@ impl State {
         require(step.attempt.is_some(), "no attempt is open")?;
         if let Some(v1::Part { kind: Some(part::Kind::ToolCall(call)), .. }) = &finished.part {
             let id = CallId::new(&call.id);
-            step.calls.push(Call { id, idempotent: call.idempotent, state: CallState::Waiting });
+            step.calls.push(Call {
+                id,
+                idempotent: call.idempotent,
+                state: CallState::Waiting,
+                request: None,
+            });
         }
         Ok(())
+    }
+
+    fn request_opened(&mut self, opened: &v1::RequestOpened) -> Applied {
+        let call = self.open_call(&opened.message_id, &opened.call_id)?;
+        require(call.state == CallState::Waiting, "the call is under way")?;
+        call.state = CallState::Asking;
+        call.request = Some(OpenRequest {
+            id: RequestId::new(&opened.request_id),
+            kind: opened.kind(),
+            tool: opened.tool.clone(),
+            allows_always: opened.allows_always,
+            expires: opened.expire_time.and_then(|time| time.try_into().ok()),
+        });
+        Ok(())
+    }
+
+    fn request_closed(&mut self, closed: &v1::RequestClosed) -> Applied {
+        let calls = self.turn.iter_mut().flat_map(|turn| &mut turn.step).flat_map(|step| &mut step.calls);
+        for call in calls {
+            if let Some(request) = call.request.take_if(|request| request.id == closed.request_id) {
+                call.state = CallState::Waiting;
+                if closed.always && !self.always_allowed.contains(&request.tool) {
+                    self.always_allowed.push(request.tool);
+                }
+                return Ok(());
+            }
+        }
+        Err("the request is not open")
     }
 
     fn step_ended(&mut self, ended: &v1::StepEnded) -> Applied {

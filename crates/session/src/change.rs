@@ -23,7 +23,7 @@ pub struct Change {
     pub(crate) state: State,
     pub(crate) events: Vec<Event>,
     pub(crate) attachments: Vec<Attachment>,
-    stamp: Stamp,
+    pub(crate) stamp: Stamp,
     origin: Origin,
 }
 

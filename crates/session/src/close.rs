@@ -2,7 +2,7 @@
 
 use rewake_api::v1::{self, Error, ErrorReason, ExecutionEnd, Outcome, StepState, event::Kind};
 
-use crate::{AttemptReport, Call, CallId, CallState, Change};
+use crate::{Attachment, AttemptReport, Call, CallId, CallState, Change};
 
 pub(crate) fn interrupted() -> Error {
     ErrorReason::Interrupted.because("Interrupted by a user")
@@ -22,7 +22,10 @@ impl Change {
                 self.record_part(index, part);
             }
         }
-        self.abandon_turn(Outcome::Interrupted, interrupted(), |call| call.state != CallState::Waiting);
+        let declined = self.state.turn.as_ref().is_some_and(|turn| turn.declined);
+        let error =
+            if declined { ErrorReason::Declined.because("Tool execution declined") } else { interrupted() };
+        self.abandon_turn(Outcome::Interrupted, error, |call| call.state != CallState::Waiting);
         self.end_execution(ExecutionEnd::Interrupted);
     }
 
@@ -30,6 +33,7 @@ impl Change {
     pub(crate) fn abandon_turn(&mut self, outcome: Outcome, error: Error, unknown: impl Fn(&Call) -> bool) {
         self.abandon_compaction(error.clone());
         self.end_attempt(&AttemptReport::default());
+        self.cancel_requests();
         self.interrupt_calls(|_| true, unknown);
         self.end_step(StepState::Interrupted, Some(error.clone()));
         if self.state.turn.is_some() {
@@ -49,13 +53,18 @@ impl Change {
         }
     }
 
-    /// Records the outcome of a call if it is open.
-    pub fn finish_call(&mut self, id: &CallId, result: v1::ToolResult) {
+    /// Records the outcome of a call if it is open. The content of its files becomes attachments.
+    pub fn finish_call(&mut self, id: &CallId, mut result: v1::ToolResult) {
         let Some(step) = self.state.step().filter(|step| step.open_calls().any(|call| call.id == *id)) else {
             return;
         };
+        let message_id = step.message.to_string();
+        for file in result.files.iter_mut().filter(|file| !file.data.is_empty()) {
+            let content = std::mem::take(&mut file.data);
+            self.attachments.push(Attachment::of(file, content));
+        }
         self.record(Kind::ToolCallFinished(v1::ToolCallFinished {
-            message_id: step.message.to_string(),
+            message_id,
             call_id: id.to_string(),
             result: Some(result),
         }));

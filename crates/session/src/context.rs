@@ -18,16 +18,17 @@ fn text_tokens(text: &str) -> usize {
     text.len().div_ceil(BYTES_PER_TOKEN)
 }
 
-pub fn prompt_tokens(prompt: &v1::Prompt) -> usize {
-    let file_tokens = |file: &v1::File| {
-        let size = usize::try_from(file.size_bytes).unwrap_or_default();
-        let content = match file.mime_type.as_str() {
-            image if image.starts_with("image/") && size > 0 => IMAGE_TOKENS,
-            "application/pdf" => size / PDF_BYTES_PER_TOKEN,
-            _ => size / BYTES_PER_TOKEN,
-        };
-        FRAMING_TOKENS + text_tokens(&file.name) + text_tokens(&file.uri) + content
+fn file_tokens(file: &v1::File) -> usize {
+    let size = usize::try_from(file.size_bytes).unwrap_or_default();
+    let content = match file.mime_type.as_str() {
+        image if image.starts_with("image/") && size > 0 => IMAGE_TOKENS,
+        "application/pdf" => size / PDF_BYTES_PER_TOKEN,
+        _ => size / BYTES_PER_TOKEN,
     };
+    FRAMING_TOKENS + text_tokens(&file.name) + text_tokens(&file.uri) + content
+}
+
+pub fn prompt_tokens(prompt: &v1::Prompt) -> usize {
     let files: usize = prompt.files.iter().map(file_tokens).sum();
     FRAMING_TOKENS + text_tokens(&prompt.text) + text_tokens(&prompt.output_schema) + files
 }
@@ -36,7 +37,9 @@ fn part_tokens(part: &v1::Part) -> usize {
     match &part.kind {
         Some(part::Kind::Text(text) | part::Kind::Reasoning(text)) => text_tokens(text),
         Some(part::Kind::ToolCall(call)) => {
-            let result = call.result.as_ref().map_or(0, |result| result.encoded_len() / BYTES_PER_TOKEN);
+            let result = call.result.as_ref().map_or(0, |result| {
+                result.encoded_len() / BYTES_PER_TOKEN + result.files.iter().map(file_tokens).sum::<usize>()
+            });
             2 * FRAMING_TOKENS + text_tokens(&call.name) + text_tokens(&call.arguments) + result
         }
         None => 0,

@@ -52,6 +52,8 @@ text_ids! {
     MessageId,
     /// Our id for a tool call, unique across sessions.
     CallId,
+    /// A call's wait for a person or a client, unique across sessions.
+    RequestId,
     /// One claim on a session. It is random, and the ids of its messages and calls derive from it.
     ExecutionId,
     /// One run of a runner or recovery process.

@@ -14,6 +14,7 @@ mod context;
 mod draft;
 mod ids;
 mod recover;
+mod request;
 mod run;
 mod state;
 #[cfg(test)]
@@ -26,11 +27,14 @@ pub use change::{Change, Decision, Origin, Stamp};
 pub use compact::Summary;
 pub use context::{BYTES_PER_TOKEN, message_tokens, prompt_tokens};
 pub use draft::{Draft, DraftCursor};
-pub use ids::{CallId, ExecutionId, InputId, MessageId, RunnerId, Seq, SessionId, SessionKey, TenantId};
+pub use ids::{
+    CallId, ExecutionId, InputId, MessageId, RequestId, RunnerId, Seq, SessionId, SessionKey, TenantId,
+};
 pub use recover::{CONTINUATION_TEXT, RECOVERY_PREFIX, Verdict, continuation_id};
+pub use request::{Ask, reply_digest};
 pub use run::{AttemptFailure, AttemptReport, Output, Policy, Remedy, Reply, ReplyPart, StepPlan};
 pub use state::{
-    Arming, Attempt, Call, CallState, Compaction, ContextState, Continuation, Execution, PendingInput, Phase,
-    State, Step, Turn, TurnEnd,
+    Arming, Attempt, Call, CallState, Compaction, ContextState, Continuation, Execution, OpenRequest,
+    PendingInput, Phase, State, Step, Turn, TurnEnd,
 };
 pub use transcript::Transcript;

@@ -95,8 +95,8 @@ impl Change {
             Phase::Unknown | Phase::Continue => {
                 self.close_lost_step();
                 self.end_execution(ExecutionEnd::Lost);
-                // A compaction outside any turn is still owed, and needs no word to the model.
-                if self.state.turn.is_some() {
+                // A compaction outside any turn is still owed, and a step with requests goes on at their replies.
+                if self.state.turn.is_some() && self.state.open_requests().next().is_none() {
                     self.continue_turn(&id);
                     return Verdict::Continued;
                 }
@@ -105,11 +105,11 @@ impl Change {
         Verdict::Cleared
     }
 
-    /// Calls to idempotent tools stay open, and their step with them: the next runner sends them again.
+    /// Calls that wait for a reply or may be sent again stay open, and their step with them.
     fn close_lost_step(&mut self) {
         self.abandon_compaction(runner_lost("The runner was lost in mid-summary"));
         self.end_attempt(&AttemptReport::default());
-        self.interrupt_calls(|call| !call.idempotent, |_| true);
+        self.interrupt_calls(|call| !call.idempotent && call.request.is_none(), |_| true);
         if self.state.step().is_some_and(|step| step.open_calls().next().is_none()) {
             self.end_step(StepState::Interrupted, Some(runner_lost("The runner was lost in mid-step")));
         }

@@ -7,7 +7,7 @@ use rewake_api::v1::{
     StepState, event::Kind, part,
 };
 
-use crate::{Arming, CallId, CallState, Change, ExecutionId, PendingInput, RunnerId, Seq, State};
+use crate::{Arming, Ask, CallId, CallState, Change, ExecutionId, PendingInput, RunnerId, Seq, State};
 
 /// How the next step would run with these inputs promoted, or why it cannot.
 type Planner<'a> = dyn Fn(&State, &[PendingInput]) -> Result<StepPlan, Error> + 'a;
@@ -65,6 +65,8 @@ pub struct ReplyPart {
     pub part: v1::Part,
     /// Why this call must not run.
     pub refusal: Option<Error>,
+    /// The request that this call makes.
+    pub ask: Option<Ask>,
 }
 
 #[derive(Clone, Debug)]
@@ -89,8 +91,9 @@ fn step_limit() -> Error {
 }
 
 impl Change {
-    /// Claims the session if it is due.
+    /// Claims the session if it is due, as it may be once its overdue requests have timed out.
     pub fn claim(&mut self, execution: &ExecutionId, runner: &RunnerId, config_generation: i64) {
+        self.expire_requests();
         if self.state.is_due() {
             self.record(Kind::ExecutionStarted(v1::ExecutionStarted {
                 execution_id: execution.to_string(),
@@ -104,17 +107,27 @@ impl Change {
     pub fn replied(&mut self, reply: &Reply) {
         let (Some(execution), Some(step)) = (self.state.execution.clone(), self.state.step()) else { return };
         let over_limit = step.last_allowed.then(step_limit);
-        let mut refused = Vec::new();
-        for (index, ReplyPart { mut part, refusal }) in reply.parts.iter().cloned().enumerate() {
+        let (mut refused, mut asking) = (Vec::new(), Vec::new());
+        for (index, ReplyPart { mut part, refusal, ask }) in reply.parts.iter().cloned().enumerate() {
             if let Some(part::Kind::ToolCall(call)) = &mut part.kind {
                 call.id = execution.id.derive("call_", self.state.seq.next());
-                refused.extend(over_limit.clone().or(refusal).map(|error| (CallId::new(&call.id), error)));
+                match over_limit.clone().or(refusal) {
+                    Some(error) => refused.push((CallId::new(&call.id), error)),
+                    None => {
+                        asking.extend(ask.map(|ask| {
+                            (CallId::new(&call.id), call.name.clone(), self.state.seq.next(), ask)
+                        }))
+                    }
+                }
             }
             self.record_part(index, part);
         }
         self.end_attempt(&reply.report);
         for (call, error) in refused {
             self.finish_call(&call, v1::ToolResult { error: Some(error), ..Default::default() });
+        }
+        for (call, tool, call_seq, ask) in asking {
+            self.open_request(&call, tool, call_seq, ask);
         }
         if let Some(output) = reply.output.clone().filter(|_| !self.state.is_cancelled()) {
             self.judge_answer(output);
@@ -194,6 +207,7 @@ impl Change {
         match self.state.step() {
             _ if self.state.context.compaction.is_some() => return,
             Some(step) if step.attempt.is_some() => return,
+            _ if self.state.is_parked() => return self.end_execution(ExecutionEnd::Parked),
             Some(step) if step.open_calls().next().is_some() => {
                 return self.start_calls(policy.max_parallel_tools);
             }
@@ -255,10 +269,10 @@ impl Change {
     fn start_calls(&mut self, max_parallel: usize) {
         let Some(step) = self.state.step() else { return };
         let message_id = step.message.to_string();
-        let (running, waiting): (Vec<_>, Vec<_>) =
-            step.open_calls().partition(|call| call.state == CallState::Running);
-        let room = max_parallel.saturating_sub(running.len());
-        for call_id in waiting.iter().take(room).map(|call| call.id.to_string()).collect::<Vec<_>>() {
+        let running = step.calls.iter().filter(|call| call.state == CallState::Running).count();
+        let next =
+            step.calls.iter().filter(|call| call.state.is_ready()).take(max_parallel.saturating_sub(running));
+        for call_id in next.map(|call| call.id.to_string()).collect::<Vec<_>>() {
             self.record(Kind::ToolCallStarted(v1::ToolCallStarted {
                 message_id: message_id.clone(),
                 call_id,

@@ -1,11 +1,13 @@
 //! What decisions need to know of a session. It holds no content, so it stays small.
 
+use std::time::SystemTime;
+
 use rewake_api::v1::{
-    CompactionCause, Delivery, Error, InputState, ModelRef, Outcome, SessionStatus, Source,
+    CompactionCause, Delivery, Error, InputState, ModelRef, Outcome, RequestKind, SessionStatus, Source,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{CallId, ExecutionId, InputId, MessageId, RunnerId, Seq};
+use crate::{CallId, ExecutionId, InputId, MessageId, RequestId, RunnerId, Seq};
 
 /// The fold of a session's log.
 ///
@@ -20,6 +22,10 @@ pub struct State {
     pub model: Option<ModelRef>,
     /// The event that holds the session's instructions.
     pub instructions: Option<Seq>,
+    /// The event that holds the session's client-side tools.
+    pub client_tools: Option<Seq>,
+    /// Tools that an approval covers for the rest of the session.
+    pub always_allowed: Vec<String>,
     pub context: ContextState,
     /// Inputs that the model has not seen, in admission order.
     pub pending: Vec<PendingInput>,
@@ -117,6 +123,8 @@ pub struct Turn {
     pub schema: Option<Seq>,
     /// Answers that did not match that schema.
     pub rejected_answers: u32,
+    /// It is being stopped because a request was declined.
+    pub declined: bool,
 }
 
 /// An open assistant message.
@@ -153,10 +161,25 @@ pub struct Call {
     pub id: CallId,
     pub idempotent: bool,
     pub state: CallState,
+    /// Set exactly while it is `Asking`.
+    pub request: Option<OpenRequest>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct OpenRequest {
+    pub id: RequestId,
+    pub kind: RequestKind,
+    pub tool: String,
+    pub allows_always: bool,
+    pub expires: Option<SystemTime>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum CallState {
+    /// It waits for the reply to its request.
+    Asking,
+    /// It waits to be sent.
     Waiting,
     Running,
     /// Its runner was lost after it started. Only an idempotent call gets here.
@@ -221,7 +244,23 @@ pub struct Continuation {
 impl State {
     /// Whether a runner has something to do here.
     pub fn owes_work(&self) -> bool {
-        self.owes_step() || self.context.owed
+        (self.owes_step() || self.context.owed) && !self.is_parked()
+    }
+
+    /// Whether every open call, and there is one, waits for a reply.
+    pub fn is_parked(&self) -> bool {
+        let Some(step) = self.step().filter(|step| step.attempt.is_none()) else { return false };
+        step.open_calls().next().is_some() && step.open_calls().all(|call| call.state == CallState::Asking)
+    }
+
+    pub fn open_requests(&self) -> impl Iterator<Item = &OpenRequest> {
+        self.step().into_iter().flat_map(|step| &step.calls).filter_map(|call| call.request.as_ref())
+    }
+
+    /// When a parked session becomes due by itself, because a request times out.
+    pub fn parked_until(&self) -> Option<SystemTime> {
+        let expiries = self.open_requests().filter_map(|request| request.expires);
+        expiries.min().filter(|_| self.status() == SessionStatus::Parked)
     }
 
     pub(crate) fn owes_step(&self) -> bool {
@@ -235,6 +274,8 @@ impl State {
             SessionStatus::Running
         } else if self.owes_work() {
             SessionStatus::Due
+        } else if self.is_parked() {
+            SessionStatus::Parked
         } else {
             SessionStatus::Idle
         }
@@ -279,5 +320,12 @@ impl State {
 impl Step {
     pub(crate) fn open_calls(&self) -> impl Iterator<Item = &Call> {
         self.calls.iter().filter(|call| call.state != CallState::Finished)
+    }
+}
+
+impl CallState {
+    /// Whether a runner may send the call.
+    pub(crate) fn is_ready(self) -> bool {
+        matches!(self, Self::Waiting | Self::Orphaned)
     }
 }

@@ -14,6 +14,8 @@ use crate::{CallId, IllegalEvent, PendingInput, Seq};
 pub struct Transcript {
     seq: Seq,
     pub(crate) messages: Vec<Arc<Message>>,
+    /// What the session was created with, once that event was folded in or recalled.
+    created: Option<Arc<v1::SessionCreated>>,
     /// The epoch's system prompt.
     system: Arc<str>,
     /// The system prompt that the model was last told of, in the epoch or in a message.
@@ -42,6 +44,10 @@ impl Transcript {
 
     pub fn messages(&self) -> &[Arc<Message>] {
         &self.messages
+    }
+
+    pub fn created(&self) -> Option<&Arc<v1::SessionCreated>> {
+        self.created.as_ref()
     }
 
     pub fn system(&self) -> &Arc<str> {
@@ -91,6 +97,7 @@ impl Transcript {
             Some(Kind::InputAdmitted(admitted)) => {
                 drop(self.prompts.insert(Seq(event.seq), admitted.clone()))
             }
+            Some(Kind::SessionCreated(created)) => self.created = Some(Arc::new(created.clone())),
             Some(Kind::InstructionsSet(set)) => {
                 self.instructions = (Seq(event.seq), set.instructions.clone())
             }

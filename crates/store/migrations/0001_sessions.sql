@@ -65,6 +65,26 @@ CREATE TABLE messages (
 );
 CREATE INDEX messages_by_id ON messages (tenant, id);
 
+-- Calls that wait, or waited, for a person or a client. The log has their arguments.
+CREATE TABLE requests (
+    tenant       text COLLATE "C" NOT NULL,
+    id           text COLLATE "C" NOT NULL,
+    ordinal      bigint GENERATED ALWAYS AS IDENTITY,
+    session_id   text COLLATE "C" NOT NULL,
+    -- The `RequestOpened` event, and the one with the call.
+    seq          bigint NOT NULL,
+    call_seq     bigint NOT NULL,
+    kind         text NOT NULL,
+    tool         text COLLATE "C" NOT NULL,
+    state        text NOT NULL,
+    reply_digest bytea NOT NULL,
+    created_at   timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (tenant, id)
+);
+CREATE INDEX requests_by_age ON requests (tenant, ordinal);
+CREATE INDEX requests_by_session ON requests (tenant, session_id, ordinal);
+CREATE INDEX requests_still_open ON requests (tenant, ordinal) WHERE state = 'open';
+
 -- The content of files. The log names each by its SHA-256.
 CREATE TABLE attachments (
     tenant     text COLLATE "C" NOT NULL,
@@ -126,7 +146,8 @@ CREATE TABLE executions (
 ) WITH (fillfactor = 50, autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000,
         vacuum_truncate = false);
 
--- A row for each session that is due: it owes work, and no runner holds it.
+-- A row for each session that is due: it owes work, and no runner holds it. A parked session has one only
+-- if a request will time out, and `due_at` is then in the future.
 CREATE TABLE wakes (
     tenant     text COLLATE "C" NOT NULL,
     session_id text COLLATE "C" NOT NULL,
@@ -186,6 +207,8 @@ CREATE FUNCTION advance_session(
     claim text, execution text, new_owner text, lease interval, new_phase text, new_message text,
     -- 'ordinary', 'recovery', 'clear', or NULL to leave the wake alone.
     wake text,
+    -- When the wake falls due, or NULL for now.
+    due timestamptz,
     -- 'settle', 'replace' (which drops quarantined rows), or NULL to leave the records alone.
     records text
 ) RETURNS bigint LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
@@ -224,9 +247,11 @@ BEGIN
     IF wake = 'clear' THEN
         DELETE FROM wakes WHERE tenant = the_tenant AND session_id = the_session;
     ELSIF wake IS NOT NULL THEN
-        INSERT INTO wakes (tenant, session_id, kind, retry_at, pull_at)
-        VALUES (the_tenant, the_session, wake, now() + head_start, now() + head_start / 5)
-        ON CONFLICT (tenant, session_id) DO UPDATE SET kind = excluded.kind;
+        INSERT INTO wakes (tenant, session_id, kind, due_at, retry_at, pull_at)
+        VALUES (the_tenant, the_session, wake, coalesce(due, now()), coalesce(due, now() + head_start),
+                coalesce(due, now()))
+        ON CONFLICT (tenant, session_id) DO UPDATE
+        SET kind = excluded.kind, due_at = excluded.due_at, retry_at = excluded.retry_at, pull_at = excluded.pull_at;
     END IF;
 
     IF records = 'replace' THEN

@@ -60,10 +60,19 @@ impl Database {
         Ok(connection.begin_with(AssertSqlSafe(self.begin.clone())).await?)
     }
 
-    /// For a query whose best index depends on which of its filters are set.
-    pub async fn begin_filtered<'c>(&self, connection: &'c mut PgConnection) -> Result<PgTransaction<'c>> {
+    /// Runs a query whose best index depends on which of its filters are set.
+    pub async fn run_filtered<T>(
+        &self,
+        query: impl AsyncFnOnce(&mut PgConnection) -> sqlx::Result<T>,
+    ) -> Result<T> {
         let begin = format!("{}; SET LOCAL plan_cache_mode = force_custom_plan", self.begin);
-        Ok(connection.begin_with(AssertSqlSafe(begin)).await?)
+        let run = async |db: &mut PgConnection| {
+            let mut transaction = db.begin_with(AssertSqlSafe(begin)).await?;
+            let rows = query(&mut transaction).await?;
+            transaction.commit().await?;
+            Ok(rows)
+        };
+        self.run(run).await
     }
 }
 

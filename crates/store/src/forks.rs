@@ -33,6 +33,7 @@ impl Store {
             forked,
             if let Some(Kind::InstructionsSet(set)) = &instructions { &set.instructions } else { "" },
         );
+        change.set_client_tools(&self.client_tools(&parent.key, parent.state.client_tools).await?);
         let decision = change.finish();
         let fork = async |db: &mut PgConnection| {
             let mut transaction = self.database().begin(db).await?;

@@ -105,6 +105,7 @@ impl Store {
             error: row.error.as_deref().map(v1::Error::decode).transpose()?,
             answer_message_id: row.answer_id.unwrap_or_default(),
             create_time: event.create_time,
+            waiting_on_request_ids: admitted.waiting_on_request_ids,
         })
     }
 }

@@ -89,7 +89,7 @@ impl Store {
         Ok(self.read_events(key, seq.previous(), seq).await?.swap_remove(0))
     }
 
-    /// Folds the log into `context` as far as `through`, and gives it the session's instructions.
+    /// Folds the log into `context` as far as `through`, and gives it the session's first event and instructions.
     ///
     /// A context that is new, or from before the last summary, starts where that summary does.
     pub async fn catch_up(&self, session: &Snapshot, context: &mut Transcript, through: Seq) -> Result<()> {
@@ -102,6 +102,9 @@ impl Store {
         }
         if let Some(seq) = state.instructions.filter(|seq| context.instructions(*seq).is_none()) {
             context.recall(&self.event_at(key, seq).await?);
+        }
+        if context.created().is_none() {
+            context.recall(&self.event_at(key, Seq(1)).await?);
         }
         context.drop_summarised();
         Ok(())

@@ -26,6 +26,7 @@ pub struct SessionFilter {
 pub struct NewSession {
     pub created: v1::SessionCreated,
     pub instructions: String,
+    pub client_tools: Vec<v1::ClientTool>,
     pub origin: Origin,
 }
 
@@ -48,6 +49,7 @@ pub(crate) fn status_name(status: SessionStatus) -> &'static str {
         SessionStatus::Due => "due",
         SessionStatus::Running => "running",
         SessionStatus::Quarantined => "quarantined",
+        SessionStatus::Parked => "parked",
     }
 }
 
@@ -58,6 +60,10 @@ pub(crate) fn key_columns(keys: &[SessionKey]) -> (Vec<&str>, Vec<&str>) {
 /// From `date_part('epoch', ...)`, which is exact to the microsecond.
 pub(crate) fn timestamp(epoch_seconds: f64) -> Timestamp {
     (SystemTime::UNIX_EPOCH + Duration::from_micros((epoch_seconds * 1e6).round() as u64)).into()
+}
+
+pub(crate) fn epoch_seconds(time: Timestamp) -> f64 {
+    time.seconds as f64 + f64::from(time.nanos) / 1e9
 }
 
 impl SessionRow {
@@ -88,6 +94,7 @@ impl Store {
         let created = &new.created;
         change.attribute_to(&new.origin);
         change.create(created.clone(), &new.instructions);
+        change.set_client_tools(&new.client_tools);
         let decision = change.finish();
         let insert = async |db: &mut PgConnection| {
             let row = sqlx::query_as!(
@@ -134,11 +141,9 @@ impl Store {
         filter: &SessionFilter,
         request: &PageRequest,
     ) -> Result<Page<v1::Session>> {
-        let list = async |db: &mut PgConnection| {
-            let mut transaction = self.database().begin_filtered(db).await?;
-            let rows = sqlx::query_as!(
-                SessionRow,
-                r#"SELECT id, ordinal, subject, labels AS "labels: _", context AS "context: _", parent_id, seq, state,
+        let rows = sqlx::query_as!(
+            SessionRow,
+            r#"SELECT id, ordinal, subject, labels AS "labels: _", context AS "context: _", parent_id, seq, state,
                           date_part('epoch', created_at) AS "created!", date_part('epoch', updated_at) AS "updated!"
                    FROM sessions
                    WHERE tenant = $1 AND ordinal < $2
@@ -146,18 +151,20 @@ impl Store {
                      AND ($4::text IS NULL OR subject = $4)
                      AND ($5::jsonb = '{}' OR (labels <> '{}' AND labels @> $5))
                    ORDER BY ordinal DESC LIMIT $6"#,
-                tenant.as_str(),
-                request.after.unwrap_or(i64::MAX),
-                filter.status.map(status_name),
-                filter.subject,
-                Json(&filter.labels) as _,
-                request.row_limit(),
-            );
+            tenant.as_str(),
+            request.after.unwrap_or(i64::MAX),
+            filter.status.map(status_name),
+            filter.subject,
+            Json(&filter.labels) as _,
+            request.row_limit(),
+        );
+        let rows =
+            self.database().run_filtered(async |db: &mut PgConnection| rows.fetch_all(db).await).await?;
+        let list = async |db: &mut PgConnection| {
             let mut sessions = Vec::new();
-            for row in rows.fetch_all(&mut *transaction).await? {
-                sessions.push((row.ordinal, row.describe(&mut transaction, tenant).await?));
+            for row in rows {
+                sessions.push((row.ordinal, row.describe(db, tenant).await?));
             }
-            transaction.commit().await?;
             Ok(Page::of(request, sessions))
         };
         self.database().run(list).await

@@ -5,7 +5,10 @@ use rewake_api::v1::{self, Event, ModelRef, event::Kind};
 use rewake_session::{Seq, State, TenantId};
 use sqlx::PgConnection;
 
-use crate::{Page, PageRequest, Result, Store, sessions::timestamp};
+use crate::{
+    Page, PageRequest, Result, Store,
+    sessions::{epoch_seconds, timestamp},
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct UsageFilter {
@@ -51,10 +54,6 @@ impl UsageRow {
     }
 }
 
-fn epoch_seconds(time: Timestamp) -> f64 {
-    time.seconds as f64 + f64::from(time.nanos) / 1e9
-}
-
 impl Store {
     /// Oldest first.
     pub async fn list_usage(
@@ -82,13 +81,9 @@ impl Store {
             filter.end.map(epoch_seconds),
             request.row_limit(),
         );
-        let list = async |db: &mut PgConnection| {
-            let mut transaction = self.database().begin_filtered(db).await?;
-            let rows = rows.fetch_all(&mut *transaction).await?;
-            transaction.commit().await?;
-            Ok(rows)
-        };
-        let records = self.database().run(list).await?.into_iter().map(|row| {
+        let rows =
+            self.database().run_filtered(async |db: &mut PgConnection| rows.fetch_all(db).await).await?;
+        let records = rows.into_iter().map(|row| {
             let record = v1::UsageRecord {
                 session_id: row.session_id,
                 seq: row.seq,

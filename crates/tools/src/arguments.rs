@@ -5,39 +5,23 @@
 
 use std::fmt;
 
-use jsonschema::Validator;
 use rewake_api::v1::{Error, ErrorReason};
+use rewake_config::Schema;
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
-
-use crate::output;
-
-const REPORTED_PROBLEMS: usize = 5;
-const PROBLEM_BYTES: usize = 512;
 
 /// The text to check and to send. Models give no text at all for a call without arguments.
 pub fn body(arguments: &str) -> &str {
     if arguments.trim().is_empty() { "{}" } else { arguments }
 }
 
-pub fn check(arguments: &str, validator: &Validator) -> Result<(), Error> {
+pub fn check(arguments: &str, schema: &Schema) -> Result<(), Error> {
     let invalid = |message| ErrorReason::ToolInvalidArguments.because(message);
     let Unambiguous(value) = serde_json::from_str(body(arguments))
         .map_err(|error| invalid(format!("The arguments are not valid JSON: {error}.")))?;
-    if validator.is_valid(&value) {
-        return Ok(());
-    }
-    // The value is masked because it may be huge, and the model has it already.
-    let problems = validator.iter_errors(&value).take(REPORTED_PROBLEMS).map(|error| {
-        let place = if error.instance_path().as_str().is_empty() {
-            "the top level"
-        } else {
-            error.instance_path().as_str()
-        };
-        output::fit(format!("at {place}: {}", error.masked()), PROBLEM_BYTES)
-    });
-    let problems = problems.collect::<Vec<_>>().join("; ");
-    Err(invalid(format!("The arguments do not match the tool's schema: {problems}.")))
+    schema
+        .check(&value)
+        .map_err(|problems| invalid(format!("The arguments do not match the tool's schema: {problems}.")))
 }
 
 struct Unambiguous(Value);

@@ -5,11 +5,12 @@ use std::time::Duration;
 use reqwest::{Client, Response, StatusCode, header::CONTENT_TYPE, redirect, retry};
 use rewake_api::{
     limits::ERROR_MESSAGE_BYTES,
+    truncate,
     v1::{ErrorReason, ToolResult},
 };
 use rewake_config::Tool;
 
-use crate::{Call, arguments, output};
+use crate::{Call, arguments};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Shorter than common servers' keep-alive: a call that meets a closing connection cannot be sent again.
@@ -42,8 +43,9 @@ pub async fn send(client: &Client, tool: &Tool, call: Call<'_>) -> ToolResult {
     let error_limit = limit.min(ERROR_MESSAGE_BYTES);
     let failure = |reason: ErrorReason, message, outcome_unknown| ToolResult {
         output: String::new(),
-        error: Some(reason.because(output::fit(message, error_limit))),
+        error: Some(reason.because(truncate::fit(message, error_limit))),
         outcome_unknown,
+        files: Vec::new(),
     };
     let request = client
         .post(tool.url.clone())
@@ -52,10 +54,10 @@ pub async fn send(client: &Client, tool: &Tool, call: Call<'_>) -> ToolResult {
         .body(arguments::body(call.arguments).to_owned());
     match tokio::time::timeout(tool.timeout, async { read(request.send().await?, limit).await }).await {
         Ok(Ok(Answer { status, text, total_bytes })) if status.is_success() => {
-            ToolResult { output: output::fit_start(text, limit, total_bytes), ..ToolResult::default() }
+            ToolResult { output: truncate::fit_start(text, limit, total_bytes), ..ToolResult::default() }
         }
         Ok(Ok(Answer { status, text, total_bytes })) => {
-            let message = output::fit_start(format!("HTTP {status}: {text}"), error_limit, total_bytes);
+            let message = truncate::fit_start(format!("HTTP {status}: {text}"), error_limit, total_bytes);
             // These come from a gateway that lost the tool's own answer.
             let outcome_unknown = matches!(status, StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT);
             failure(ErrorReason::ToolFailed, message, outcome_unknown)

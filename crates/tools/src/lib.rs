@@ -2,46 +2,29 @@
 
 mod arguments;
 mod http;
-mod output;
+mod kit;
 #[cfg(test)]
 mod tests;
 
 use std::{collections::HashMap, sync::Arc};
 
-use jsonschema::Validator;
-use rewake_api::v1::{Error, ErrorReason, ToolResult};
+pub use kit::{Checked, Definition, Kit};
+use rewake_api::{
+    truncate,
+    v1::{self, ErrorReason, ToolResult},
+};
 use rewake_config::{Agent, Config, Permission, Tool};
+
+use crate::kit::Entry;
 
 /// Every configured tool, ready to be called.
 pub struct Tools {
     client: reqwest::Client,
-    entries: HashMap<String, Entry>,
+    http: HashMap<String, (Arc<Entry>, Tool)>,
+    question: Arc<Entry>,
 }
 
-struct Entry {
-    settings: Tool,
-    definition: Definition,
-    validator: Validator,
-}
-
-/// What a model is told about a tool.
-#[derive(Clone, Debug)]
-pub struct Definition {
-    pub name: String,
-    pub description: String,
-    pub input_schema: Arc<serde_json::Value>,
-    /// About how much it adds to a request.
-    pub bytes: usize,
-}
-
-/// A call that may be sent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Checked {
-    /// Whether it may be sent again after a crash.
-    pub idempotent: bool,
-}
-
-/// A call that passed [`Tools::check`] and has been recorded.
+/// A call that passed [`Kit::check`], has any approval that it needs, and has been recorded.
 #[derive(Clone, Copy, Debug)]
 pub struct Call<'a> {
     pub id: &'a str,
@@ -49,12 +32,19 @@ pub struct Call<'a> {
     pub arguments: &'a str,
     /// This call's share of the step's results. The tool's own limit applies if it is smaller.
     pub max_output_bytes: usize,
+    /// The agent as it is configured now, if it still is.
+    pub agent: Option<&'a Agent>,
+    pub tenant: &'a str,
+    pub session_id: &'a str,
+    /// For the session's subject and context.
+    pub session: &'a v1::SessionCreated,
+    pub trace_parent: &'a str,
 }
 
 /// Why the tools cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum SetupError {
-    #[error("the input_schema of the tool {tool:?} is invalid: {problem}")]
+    #[error("the input_schema of the tool {tool:?} {problem}")]
     Schema { tool: String, problem: String },
     #[error("cannot set up the HTTP client for tools; https:// tools need the system's CA certificates")]
     Client(#[source] reqwest::Error),
@@ -62,69 +52,48 @@ pub enum SetupError {
 
 impl Tools {
     pub fn new(config: &Config) -> Result<Self, SetupError> {
-        let mut entries = HashMap::new();
+        let mut http = HashMap::new();
         for (name, tool) in &config.tools {
-            let validator = jsonschema::options()
-                .offline()
-                .build(&tool.input_schema)
-                .map_err(|error| SetupError::Schema { tool: name.clone(), problem: error.to_string() })?;
-            let definition = Definition {
-                name: name.clone(),
-                description: tool.description.clone(),
-                input_schema: Arc::new(tool.input_schema.clone()),
-                bytes: name.len() + tool.description.len() + tool.input_schema.to_string().len(),
-            };
-            entries.insert(name.clone(), Entry { settings: tool.clone(), definition, validator });
+            let entry = Entry::http(name, tool)
+                .map_err(|problem| SetupError::Schema { tool: name.clone(), problem })?;
+            http.insert(name.clone(), (Arc::new(entry), tool.clone()));
         }
         let uses_tls = config.tools.values().any(|tool| tool.url.scheme() == "https");
-        Ok(Self { client: http::client(uses_tls).map_err(SetupError::Client)?, entries })
+        let client = http::client(uses_tls).map_err(SetupError::Client)?;
+        Ok(Self { client, http, question: Arc::new(Entry::question()) })
     }
 
-    /// The agent's tools, in its order, less the denied ones.
-    pub fn offered(&self, agent: &Agent) -> Vec<&Definition> {
-        let entries = agent.tools.iter().filter_map(|name| self.entries.get(name));
-        entries
-            .filter(|entry| entry.settings.permission != Permission::Deny)
-            .map(|entry| &entry.definition)
-            .collect()
+    /// The tools of one step: the agent's in its order, then the session's own.
+    pub async fn kit(&self, agent: &Agent, client_tools: &[v1::ClientTool]) -> Kit {
+        let declared = client_tools.iter().filter_map(|tool| Entry::client(tool).ok().map(Arc::new));
+        Kit::new(agent, self.configured(agent).chain(declared))
     }
 
-    /// Decides whether a call may be sent. The error is written for the model.
-    pub fn check(&self, agent: &Agent, name: &str, arguments: &str) -> Result<Checked, Error> {
-        let entry = self.entries.get(name).filter(|entry| agent.tools.contains(&entry.definition.name));
-        let entry = entry.ok_or_else(|| self.unknown(agent, name))?;
-        let refusal = match entry.settings.permission {
-            Permission::Allow => {
-                arguments::check(arguments, &entry.validator)?;
-                return Ok(Checked { idempotent: entry.settings.idempotent });
-            }
-            Permission::Ask => "needs approval, which cannot be given here",
-            Permission::Deny => "is not allowed",
-        };
-        Err(ErrorReason::ToolDenied.because(format!("The tool {name:?} {refusal}. The call was not sent.")))
+    /// About how much the agent's tools add to a request.
+    pub fn offered_bytes(&self, agent: &Agent) -> usize {
+        self.configured(agent).map(|entry| entry.bytes).sum()
     }
 
-    /// Sends the call once. Dropping the future stops it.
+    fn configured(&self, agent: &Agent) -> impl Iterator<Item = Arc<Entry>> {
+        agent.tools.iter().filter_map(|name| match self.http.get(name) {
+            Some((entry, _)) => Some(entry.clone()),
+            None => (name == rewake_api::QUESTION_TOOL).then(|| self.question.clone()),
+        })
+    }
+
+    /// Sends the call once. Dropping the future stops it. A returned file has its content in `data`.
     pub async fn call(&self, call: Call<'_>) -> ToolResult {
-        match self.entries.get(call.name) {
-            Some(entry) => http::send(&self.client, &entry.settings, call).await,
-            // A call that is sent again after a crash may meet a newer configuration.
-            None => ToolResult {
-                error: Some(ErrorReason::ToolUnknown.because(output::fit(
-                    format!("The tool {:?} is no longer configured.", call.name),
-                    call.max_output_bytes,
-                ))),
-                outcome_unknown: true,
-                ..ToolResult::default()
-            },
+        // A call that waited for an approval, or is sent again after a crash, may meet a newer configuration.
+        let found = self.http.get(call.name).zip(call.agent).filter(|((entry, _), agent)| {
+            agent.tools.iter().any(|name| name == call.name) && entry.permission(agent) != Permission::Deny
+        });
+        match found {
+            Some(((_, tool), _)) => http::send(&self.client, tool, call).await,
+            None => {
+                let message = format!("The tool {:?} is no longer available.", call.name);
+                let error = ErrorReason::ToolUnknown.because(truncate::fit(message, call.max_output_bytes));
+                ToolResult { error: Some(error), outcome_unknown: true, ..ToolResult::default() }
+            }
         }
-    }
-
-    fn unknown(&self, agent: &Agent, name: &str) -> Error {
-        let names: Vec<_> = self.offered(agent).iter().map(|tool| tool.name.as_str()).collect();
-        let known = if names.is_empty() { "none".into() } else { names.join(", ") };
-        let name = output::fit(name.into(), rewake_api::limits::ID_BYTES);
-        ErrorReason::ToolUnknown
-            .because(format!("There is no tool named {name:?}. Available tools: {known}."))
     }
 }

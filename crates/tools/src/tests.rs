@@ -1,4 +1,6 @@
-use rewake_api::v1::{ErrorReason, ToolResult};
+use std::sync::LazyLock;
+
+use rewake_api::v1::{ErrorReason, RequestKind, SessionCreated, ToolResult};
 use rewake_config::Config;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -7,7 +9,19 @@ use tokio::{
 
 use crate::{Call, Checked, Tools};
 
-const CALL: Call = Call { id: "call_1", name: "effect", arguments: "{}", max_output_bytes: 1000 };
+static SESSION: LazyLock<SessionCreated> = LazyLock::new(SessionCreated::default);
+static CONFIG: LazyLock<Config> = LazyLock::new(|| configured("http://127.0.0.1/", "").1);
+static CALL: LazyLock<Call> = LazyLock::new(|| Call {
+    id: "call_1",
+    name: "effect",
+    arguments: "{}",
+    max_output_bytes: 1000,
+    agent: CONFIG.agents.get("default"),
+    tenant: "default",
+    session_id: "s",
+    session: &SESSION,
+    trace_parent: "",
+});
 
 fn configured(url: &str, keys: &str) -> (Tools, Config) {
     let text = format!(
@@ -64,27 +78,27 @@ fn assert_failed(result: &ToolResult, reason: ErrorReason, outcome_unknown: bool
     &error.message
 }
 
-#[test]
-fn only_the_agents_allowed_tools_pass() {
+#[tokio::test]
+async fn only_the_agents_allowed_tools_pass() {
     let (tools, config) = configured("http://127.0.0.1/", "idempotent = true");
-    let agent = &config.agents["default"];
-    assert_eq!(tools.offered(agent).iter().map(|tool| &tool.name).collect::<Vec<_>>(), ["effect", "asks"]);
-    assert_eq!(tools.check(agent, "effect", ""), Ok(Checked { idempotent: true }));
-    for name in ["asks", "denied"] {
-        assert_eq!(tools.check(agent, name, "{}").unwrap_err().reason(), ErrorReason::ToolDenied);
-    }
+    let kit = tools.kit(&config.agents["default"], &[]).await;
+    assert_eq!(kit.offered().map(|tool| &tool.name).collect::<Vec<_>>(), ["effect", "asks"]);
+    assert_eq!(kit.check("effect", ""), Ok(Checked { idempotent: true, ..Checked::default() }));
+    assert_eq!(kit.check("asks", "{}").unwrap().asks, Some(RequestKind::Approval));
+    assert_eq!(kit.check("denied", "{}").unwrap_err().reason(), ErrorReason::ToolDenied);
     for name in ["foreign", "", &"long".repeat(10_000)] {
-        let error = tools.check(agent, name, "{}").unwrap_err();
+        let error = kit.check(name, "{}").unwrap_err();
         assert_eq!(error.reason(), ErrorReason::ToolUnknown);
         assert!(error.message.ends_with("effect, asks."), "{error}");
     }
 }
 
-#[test]
-fn bad_arguments_are_refused_saying_where() {
+#[tokio::test]
+async fn bad_arguments_are_refused_saying_where() {
     let schema = "input_schema = { required = ['n'], properties.n = { type = 'integer', maximum = 9 } }";
     let (tools, config) = configured("http://127.0.0.1/", schema);
-    let check = |arguments| tools.check(&config.agents["default"], "effect", arguments);
+    let kit = tools.kit(&config.agents["default"], &[]).await;
+    let check = |arguments| kit.check("effect", arguments);
     check(r#"{"n": 9, "rest": [null, true, -1, 0.5, "\u0000"]}"#).unwrap();
     let deep = "[".repeat(100_000);
     for (arguments, expected) in [
@@ -108,7 +122,7 @@ async fn a_call_posts_its_arguments_unchanged_with_its_id() {
     let long_number = r#"{"n": 123456789012345678901234567890}"#;
     for (arguments, body) in [(long_number, long_number), (" ", "{}")] {
         let (result, request) =
-            exchange("", Call { arguments, ..CALL }, &response("201 Created", b"a\0\xffb")).await;
+            exchange("", Call { arguments, ..*CALL }, &response("201 Created", b"a\0\xffb")).await;
         assert_eq!(result, ToolResult { output: "a\0\u{fffd}b".into(), ..ToolResult::default() });
         assert!(request.starts_with("POST /effect ") && request.ends_with(&format!("\r\n\r\n{body}")));
         assert!(request.contains("idempotency-key: call_1\r\n") && request.contains("application/json"));
@@ -122,7 +136,7 @@ async fn any_other_status_is_an_error_with_the_body() {
         ("307 Temporary Redirect\r\nlocation: /elsewhere", false),
         ("504 Gateway Timeout", true),
     ] {
-        let (result, _) = exchange("", CALL, &response(head, b"no stock")).await;
+        let (result, _) = exchange("", *CALL, &response(head, b"no stock")).await;
         let message = assert_failed(&result, ErrorReason::ToolFailed, outcome_unknown);
         assert!(message.contains(&head[..3]) && message.ends_with("no stock"), "{message}");
     }
@@ -131,10 +145,10 @@ async fn any_other_status_is_an_error_with_the_body() {
 #[tokio::test]
 async fn a_missing_or_partial_answer_leaves_the_outcome_unknown() {
     for answer in ["", "HTTP/1.1 200 OK\r\ncontent-length: 9\r\n\r\nhalf"] {
-        assert_failed(&exchange("", CALL, answer.as_bytes()).await.0, ErrorReason::ToolFailed, true);
+        assert_failed(&exchange("", *CALL, answer.as_bytes()).await.0, ErrorReason::ToolFailed, true);
     }
     let (tools, _silent) = served("timeout = '20ms'").await;
-    assert_failed(&tools.call(CALL).await, ErrorReason::ToolTimeout, true);
+    assert_failed(&tools.call(*CALL).await, ErrorReason::ToolTimeout, true);
 }
 
 #[tokio::test]
@@ -142,22 +156,22 @@ async fn a_refused_connection_is_known_to_have_had_no_effect() {
     let not_listening = TcpSocket::new_v4().unwrap();
     not_listening.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let (tools, _) = configured(&format!("http://{}/", not_listening.local_addr().unwrap()), "");
-    assert_failed(&tools.call(CALL).await, ErrorReason::ToolFailed, false);
+    assert_failed(&tools.call(*CALL).await, ErrorReason::ToolFailed, false);
 }
 
 #[tokio::test]
 async fn output_is_cut_to_the_smaller_limit_marker_included() {
     let body = "😀".repeat(250);
-    assert_eq!(exchange("", CALL, &response("200 OK", body.as_bytes())).await.0.output, body);
+    assert_eq!(exchange("", *CALL, &response("200 OK", body.as_bytes())).await.0.output, body);
     for (keys, share) in [("max_output_bytes = 99", 1000), ("", 99)] {
-        let call = Call { max_output_bytes: share, ..CALL };
+        let call = Call { max_output_bytes: share, ..*CALL };
         let (success, _) = exchange(keys, call, &response("200 OK", body.as_bytes())).await;
         let (failure, _) = exchange(keys, call, &response("400 Bad Request", body.as_bytes())).await;
         for text in [&success.output, assert_failed(&failure, ErrorReason::ToolFailed, false)] {
             assert!(text.len() <= 99 && text.ends_with("😀\n[truncated from 1000 bytes]"), "{text}");
         }
     }
-    let (widened, _) = exchange("", CALL, &response("200 OK", &[0xff; 1000])).await;
+    let (widened, _) = exchange("", *CALL, &response("200 OK", &[0xff; 1000])).await;
     assert!(widened.output.len() <= 1000 && widened.output.contains("[truncated"));
 }
 
@@ -169,7 +183,7 @@ async fn reading_stops_at_the_limit() {
         stream.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
         while stream.write_all(&[b'x'; 512]).await.is_ok() {}
     };
-    let (result, ()) = tokio::join!(tools.call(CALL), endless);
+    let (result, ()) = tokio::join!(tools.call(*CALL), endless);
     assert!(result.output.ends_with("x\n[truncated to 1000 bytes]"), "{result:?}");
 }
 
@@ -177,7 +191,7 @@ async fn reading_stops_at_the_limit() {
 async fn dropping_a_call_closes_its_connection() {
     let (tools, listener) = served("").await;
     let (mut stream, _) = tokio::select! {
-        result = tools.call(CALL) => panic!("nothing answered, yet: {result:?}"),
+        result = tools.call(*CALL) => panic!("nothing answered, yet: {result:?}"),
         accepted = accept(&listener) => accepted,
     };
     assert_eq!(stream.read(&mut [0]).await.unwrap(), 0);

@@ -63,6 +63,23 @@ impl Admission {
         set.await
     }
 
+    pub async fn set_client_tools(
+        &self,
+        caller: &Caller,
+        request: v1::SetClientToolsRequest,
+    ) -> Result<v1::Session, Status> {
+        let tools = validate::client_tools(&self.config, request.client_tools)?;
+        let mut session = self.store.load(&caller.session(&request.session_id)?).await?;
+        if self.store.client_tools(&session.key, session.state.client_tools).await? != tools {
+            let set = self.commit(caller, &mut session, |change| {
+                change.set_client_tools(&tools);
+                Ok(())
+            });
+            set.await?;
+        }
+        Ok(self.store.get_session(&session.key).await?)
+    }
+
     pub async fn compact(&self, caller: &Caller, request: v1::CompactRequest) -> Result<v1::Session, Status> {
         self.change(caller, &request.session_id, Change::request_compaction).await
     }

@@ -10,7 +10,6 @@ use rewake_api::{
     v1::{Error, File},
 };
 use rewake_session::Attachment;
-use sha2::{Digest, Sha256};
 
 use crate::{
     mime,
@@ -36,9 +35,7 @@ pub fn detach(files: &mut [File]) -> Result<Vec<Attachment>, Error> {
         if let Some(data) = content {
             total_bytes += data.len();
             at_most("the content of prompt.files", total_bytes, ATTACHMENT_BYTES, "bytes")?;
-            let id = format!("{:x}", Sha256::digest(&data));
-            (file.attachment_id, file.size_bytes) = (id.clone(), data.len() as i64);
-            attachments.push(Attachment { id, data });
+            attachments.push(Attachment::of(file, data));
         }
     }
     Ok(attachments)

@@ -5,7 +5,7 @@ use rewake_api::{
     v1::{self, Delivery, ErrorReason, InputState},
 };
 use rewake_service::{new_id, paging::List};
-use rewake_session::{InputId, NewInput, RECOVERY_PREFIX, Seq, SessionKey};
+use rewake_session::{InputId, NewInput, RECOVERY_PREFIX, SessionKey};
 use rewake_store::Error;
 use tonic::Status;
 
@@ -42,15 +42,19 @@ impl Admission {
     ) -> Result<v1::PromptResponse, Status> {
         let key = caller.session(&request.session_id)?;
         let input = new_input(request)?;
-        let admitted = match self.admit(caller, &key, &input).await? {
-            Some(seq) => seq,
-            None => self.admit_again(caller, &key, &input).await?,
-        };
-        Ok(v1::PromptResponse { input_id: input.id.to_string(), admitted_seq: admitted.0 })
+        match self.admit(caller, &key, &input).await? {
+            Some(receipt) => Ok(receipt),
+            None => Ok(self.admit_again(caller, &key, &input).await?),
+        }
     }
 
     /// Returns `None`, having changed nothing, if the id is taken.
-    async fn admit(&self, caller: &Caller, key: &SessionKey, input: &NewInput) -> Result<Option<Seq>, Error> {
+    async fn admit(
+        &self,
+        caller: &Caller,
+        key: &SessionKey,
+        input: &NewInput,
+    ) -> Result<Option<v1::PromptResponse>, Error> {
         let (mut session, taken) = self.store.load_for_input(key, Some(&input.id)).await?;
         if taken {
             return Ok(None);
@@ -69,7 +73,12 @@ impl Admission {
     }
 
     /// Nothing is armed before the stored input is known to be this very one.
-    async fn admit_again(&self, caller: &Caller, key: &SessionKey, input: &NewInput) -> Result<Seq, Error> {
+    async fn admit_again(
+        &self,
+        caller: &Caller,
+        key: &SessionKey,
+        input: &NewInput,
+    ) -> Result<v1::PromptResponse, Error> {
         let is_same = |stored: &v1::Input| {
             key.id == stored.session_id
                 && stored.delivery() == input.delivery
@@ -84,7 +93,8 @@ impl Admission {
         if input.armed && stored.state() == InputState::Held {
             self.commit(caller, &mut self.store.load(key).await?, |change| change.arm(&input.id)).await?;
         }
-        Ok(Seq(stored.admitted_seq))
+        let v1::Input { id: input_id, admitted_seq, waiting_on_request_ids, .. } = stored;
+        Ok(v1::PromptResponse { input_id, admitted_seq, waiting_on_request_ids })
     }
 
     pub async fn get_input(

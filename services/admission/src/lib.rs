@@ -9,6 +9,7 @@ mod inputs;
 mod links;
 mod mime;
 mod reads;
+mod requests;
 mod rpc;
 mod sessions;
 mod subscribe;

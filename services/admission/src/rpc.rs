@@ -40,6 +40,11 @@ rpcs! {
     switch_agent(SwitchAgentRequest) -> v1::Session;
     switch_model(SwitchModelRequest) -> v1::Session;
     set_instructions(SetInstructionsRequest) -> v1::Session;
+    set_client_tools(SetClientToolsRequest) -> v1::Session;
+
+    get_request(GetRequestRequest) -> v1::Request;
+    list_requests(ListRequestsRequest) -> v1::ListRequestsResponse;
+    reply(ReplyRequest) -> v1::Request;
 
     list_agents(ListAgentsRequest) -> v1::ListAgentsResponse;
     get_message(GetMessageRequest) -> v1::Message;

@@ -2,7 +2,7 @@
 
 use rewake_api::{
     check_id,
-    v1::{self, ErrorReason, SessionStatus},
+    v1::{self, ErrorReason},
 };
 use rewake_service::{new_id, paging::List};
 use rewake_session::MessageId;
@@ -24,8 +24,16 @@ impl Admission {
         caller: &Caller,
         request: v1::CreateSessionRequest,
     ) -> Result<v1::Session, Status> {
-        let v1::CreateSessionRequest { session_id, subject, labels, context, agent, model, instructions } =
-            request;
+        let v1::CreateSessionRequest {
+            session_id,
+            subject,
+            labels,
+            context,
+            agent,
+            model,
+            instructions,
+            client_tools,
+        } = request;
         validate::instructions(&instructions)?;
         let key = caller.session(&or_new_id(session_id))?;
         validate::optional_id("subject", &subject)?;
@@ -35,11 +43,12 @@ impl Admission {
         let known_agent = self.config.agent(check_id("agent", &agent)?);
         let session = match known_agent.and(validate::model(&self.config, model)) {
             Ok(model) => {
+                let client_tools = validate::client_tools(&self.config, client_tools)?;
                 let created = v1::SessionCreated { subject: subject.clone(), labels, context, agent, model };
                 self.store
                     .create_session(
                         &key,
-                        &NewSession { created, instructions, origin: caller.origin.clone() },
+                        &NewSession { created, instructions, client_tools, origin: caller.origin.clone() },
                     )
                     .await?
             }
@@ -90,8 +99,7 @@ impl Admission {
         let v1::ListSessionsRequest { status, subject, labels, page_size, page_token } = request;
         validate::optional_id("subject", subject.as_deref().unwrap_or_default())?;
         validate::text_map("labels", &labels)?;
-        let status =
-            Some(validate::known("status", status)?).filter(|status| *status != SessionStatus::Unspecified);
+        let status = validate::known_or_any("status", status)?;
         let filter = SessionFilter { status, subject, labels };
         let page = self
             .store

@@ -5,14 +5,16 @@ use std::collections::BTreeMap;
 use prost::Message;
 use prost_types::Timestamp;
 use rewake_api::{
-    check_id,
-    limits::{PROMPT_BYTES, SCHEMA_BYTES, SYSTEM_BYTES},
+    QUESTION_TOOL, check_id, is_portable_name,
+    limits::{NAME_BYTES, PROMPT_BYTES, SCHEMA_BYTES, SYSTEM_BYTES},
     v1::{self, Error, ErrorReason},
 };
 use rewake_config::{Config, Schema};
 use rewake_session::Seq;
 
 const MAX_MENTIONS: usize = 1000;
+const MAX_CLIENT_TOOLS: usize = 128;
+const CLIENT_TOOLS_BYTES: usize = 512 * 1024;
 const MAP_ENTRIES: usize = 64;
 /// All keys and values of one map. The context travels in tools' request headers.
 const MAP_BYTES: usize = 4096;
@@ -36,6 +38,11 @@ pub fn optional_id(field: &str, id: &str) -> Result<(), Error> {
 
 pub fn known<E: TryFrom<i32>>(field: &str, value: i32) -> Result<E, Error> {
     E::try_from(value).map_err(|_| invalid(format!("{field} has the unknown value {value}")))
+}
+
+/// For a filter, where the unspecified value lets everything through.
+pub fn known_or_any<E: TryFrom<i32>>(field: &str, value: i32) -> Result<Option<E>, Error> {
+    (value != 0).then(|| known(field, value)).transpose()
 }
 
 pub fn text_map(field: &str, map: &BTreeMap<String, String>) -> Result<(), Error> {
@@ -77,6 +84,35 @@ pub fn prompt(prompt: &v1::Prompt) -> Result<(), Error> {
             .map_err(|problem| invalid(format!("prompt.output_schema {problem}")))?;
     }
     Ok(())
+}
+
+/// Returns the tools as they are stored, each with a schema.
+pub fn client_tools(config: &Config, mut tools: Vec<v1::ClientTool>) -> Result<Vec<v1::ClientTool>, Error> {
+    at_most("client_tools", tools.len(), MAX_CLIENT_TOOLS, "entries")?;
+    at_most("client_tools", tools.iter().map(Message::encoded_len).sum(), CLIENT_TOOLS_BYTES, "bytes")?;
+    let mut names = std::collections::HashSet::from([QUESTION_TOOL]);
+    for (index, v1::ClientTool { name, input_schema, .. }) in tools.iter_mut().enumerate() {
+        let field = format!("client_tools[{index}]");
+        if !is_portable_name(name) {
+            return Err(invalid(format!(
+                "{field}.name must be 1 to {NAME_BYTES} ASCII letters, digits, _ and -"
+            )));
+        }
+        if config.tools.contains_key(name) || !names.insert(name) {
+            return Err(invalid(format!("{field}.name is the name of another tool")));
+        }
+        if input_schema.is_empty() {
+            *input_schema = r#"{"type":"object"}"#.into();
+        }
+        at_most(&format!("{field}.input_schema"), input_schema.len(), SCHEMA_BYTES, "bytes")?;
+        Schema::parse(input_schema).map_err(|problem| invalid(format!("{field}.input_schema {problem}")))?;
+        if !serde_json::from_str::<serde_json::Value>(input_schema)
+            .is_ok_and(|schema| schema["type"] == "object")
+        {
+            return Err(invalid(format!("{field}.input_schema must have the type \"object\"")));
+        }
+    }
+    Ok(tools)
 }
 
 /// A position in a log that reaches `end`.

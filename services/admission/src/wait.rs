@@ -1,9 +1,12 @@
 //! Waits until a session, or one of its inputs, has nothing more to wait for.
 
-use rewake_api::v1::{self, ErrorReason, Event, InputState, Outcome, SessionStatus, event::Kind};
+use rewake_api::{
+    limits::REPLY_PARTS,
+    v1::{self, ErrorReason, Event, InputState, Outcome, RequestState, SessionStatus, event::Kind},
+};
 use rewake_service::shutting_down;
 use rewake_session::{Arming, InputId, MessageId, State, TurnEnd};
-use rewake_store::{Error, Snapshot};
+use rewake_store::{Error, PageRequest, RequestFilter, Snapshot};
 use tonic::Status;
 
 use crate::{Admission, caller::Caller, feed::Feed, validate};
@@ -19,9 +22,19 @@ impl Admission {
             Some(id) => Some(self.store.get_message(&session, &id).await?),
             None => None,
         };
+        let mut requests = Vec::new();
+        if outcome == Outcome::NeedsReply {
+            let open = RequestFilter {
+                session_id: Some(request.session_id),
+                state: Some(RequestState::Open),
+                ..Default::default()
+            };
+            let page = PageRequest { after: None, size: REPLY_PARTS };
+            requests = self.store.list_requests(&caller.tenant, &open, &page).await?.items;
+        }
         let answer = message.as_ref().and_then(v1::Message::as_assistant);
         let output_json = answer.map(|answer| answer.output_json.clone()).unwrap_or_default();
-        Ok(v1::WaitResponse { outcome: outcome.into(), error, message, output_json })
+        Ok(v1::WaitResponse { outcome: outcome.into(), error, message, output_json, requests })
     }
 
     async fn await_end(
@@ -66,6 +79,7 @@ fn without_turn(outcome: Outcome, error: Option<v1::Error>) -> TurnEnd {
 fn standstill(state: &State, input: Option<&InputId>) -> Option<TurnEnd> {
     match (state.status(), input) {
         (SessionStatus::Quarantined, _) => Some(without_turn(Outcome::Quarantined, state.quarantine_error())),
+        (SessionStatus::Parked, _) => Some(without_turn(Outcome::NeedsReply, None)),
         (SessionStatus::Idle, None) => {
             Some(state.last_turn.clone().unwrap_or(without_turn(Outcome::Idle, None)))
         }

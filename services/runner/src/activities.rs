@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rewake_api::v1;
-use rewake_session::{AttemptFailure, CallId, Change, Reply, Summary};
+use rewake_session::{AttemptFailure, CallId, Change, Reply, SessionKey, Summary};
 
 use crate::{Runner, leases::Permit};
 
@@ -26,16 +26,30 @@ impl Finished {
     }
 }
 
+/// A call, and what its tool is told of the session.
+pub struct ToolCall {
+    pub call: v1::ToolCall,
+    pub max_output_bytes: usize,
+    pub agent: String,
+    pub key: SessionKey,
+    pub session: Arc<v1::SessionCreated>,
+    pub trace_parent: String,
+}
+
 impl Runner {
-    pub(crate) async fn call_tool(
-        self: Arc<Self>,
-        call: v1::ToolCall,
-        max_output_bytes: usize,
-        mut permit: Permit,
-    ) -> Finished {
+    pub(crate) async fn call_tool(self: Arc<Self>, asked: ToolCall, mut permit: Permit) -> Finished {
+        let call = rewake_tools::Call {
+            id: &asked.call.id,
+            name: &asked.call.name,
+            arguments: &asked.call.arguments,
+            max_output_bytes: asked.max_output_bytes,
+            agent: self.config.agents.get(&asked.agent),
+            tenant: asked.key.tenant.as_str(),
+            session_id: asked.key.id.as_str(),
+            session: &asked.session,
+            trace_parent: &asked.trace_parent,
+        };
         permit.valid().await;
-        let v1::ToolCall { id, name, arguments, .. } = &call;
-        let result = self.tools.call(rewake_tools::Call { id, name, arguments, max_output_bytes }).await;
-        Finished::Call(CallId::new(id), result)
+        Finished::Call(CallId::new(call.id), self.tools.call(call).await)
     }
 }

@@ -7,8 +7,9 @@ use rewake_api::v1::{self, Error, ErrorReason, StepState, event::Kind, part};
 use rewake_config::{Agent, Media};
 use rewake_providers::{Failure, Request, ToolSpec};
 use rewake_session::{
-    AttemptFailure, AttemptReport, Output, Remedy, Reply, ReplyPart, Seq, SessionKey, Step,
+    Ask, AttemptFailure, AttemptReport, Output, Remedy, Reply, ReplyPart, Seq, SessionKey, Step,
 };
+use rewake_tools::Kit;
 
 use crate::{Runner, activities::Finished, leases::Permit, live::Topic, outage::outlast, output};
 
@@ -40,6 +41,8 @@ pub struct StepRequest {
     pub system: Arc<str>,
     /// The event that holds the turn's output schema.
     pub schema: Option<Seq>,
+    /// The event that holds the session's client-side tools.
+    pub client_tools: Option<Seq>,
     pub topic: Arc<Topic>,
 }
 
@@ -62,10 +65,8 @@ fn media(file: &v1::File) -> Option<Media> {
 
 /// Has a file only named, even if the request carries the same content for another.
 fn leave_out(message: &mut Arc<v1::Message>, file: usize) {
-    if let Some(v1::message::Kind::User(v1::UserMessage { prompt: Some(prompt), .. })) =
-        &mut Arc::make_mut(message).kind
-    {
-        prompt.files[file].attachment_id.clear();
+    if let Some(file) = Arc::make_mut(message).files_mut().nth(index) {
+        file.attachment_id.clear();
     }
 }
 
@@ -75,10 +76,13 @@ impl Runner {
     }
 
     async fn reply(&self, mut asking: Asking, request: StepRequest) -> Result<Reply, AttemptFailure> {
-        let StepRequest { step, opened, system, schema, topic } = request;
+        let StepRequest { step, opened, system, schema, client_tools, topic } = request;
         let agent = self.config.agent(&step.agent).map_err(own_failure)?;
         let (attachments, has_media) = self.load_files(&mut asking, &step.model).await?;
-        let tools = self.tools.offered(agent).into_iter().map(|tool| ToolSpec {
+        let client_tools =
+            outlast(|| self.store.client_tools(&asking.key, client_tools)).await.map_err(unreadable)?;
+        let kit = self.tools.kit(agent, &client_tools).await;
+        let tools = kit.offered().map(|tool| ToolSpec {
             name: tool.name.clone(),
             description: tool.description.clone(),
             input_schema: tool.input_schema.clone(),
@@ -114,7 +118,7 @@ impl Runner {
         })?;
         Ok(Reply {
             output: self.judge_output(&asking.key, schema, agent, &reply.parts).await?,
-            parts: reply.parts.into_iter().map(|part| self.vet(agent, part)).collect(),
+            parts: reply.parts.into_iter().map(|part| vet(&kit, agent, part)).collect(),
             report: AttemptReport {
                 finish_reason: reply.finish_reason,
                 usage: reply.usage,
@@ -147,20 +151,20 @@ impl Runner {
             withheld |= message.as_assistant().is_some_and(|step| {
                 step.files_withheld && step.state() != StepState::Failed && step.model.as_ref() == Some(model)
             });
-            for index in 0..message.files().len() {
-                let file = &message.files()[index];
-                if file.attachment_id.is_empty() {
-                    continue;
-                }
+            let mut left_out = Vec::new();
+            for (index, file) in
+                message.files().enumerate().filter(|(_, file)| !file.attachment_id.is_empty())
+            {
                 let wanted = media(file).is_none_or(|media| !withheld && accepted.contains(&media));
                 if wanted && bytes + file.size_bytes <= REQUEST_FILE_BYTES {
                     bytes += file.size_bytes;
                     has_media |= media(file).is_some();
                     ids.push(file.attachment_id.clone());
                 } else {
-                    leave_out(message, index);
+                    left_out.push(index);
                 }
             }
+            left_out.into_iter().for_each(|index| leave_out(message, index));
         }
         if ids.is_empty() {
             return Ok(Default::default());
@@ -188,24 +192,30 @@ impl Runner {
             agent.max_output_retries,
         )))
     }
+}
 
-    /// Decides whether a call may be sent, and whether it may be sent twice.
-    fn vet(&self, agent: &Agent, mut part: v1::Part) -> ReplyPart {
-        let Some(part::Kind::ToolCall(call)) = &mut part.kind else {
-            return ReplyPart { part, refusal: None };
-        };
-        let refusal = match self.tools.check(agent, &call.name, &call.arguments) {
+/// Decides whether a call may be sent, whether it must ask first, and whether it may be sent twice.
+fn vet(kit: &Kit, agent: &Agent, mut part: v1::Part) -> ReplyPart {
+    let (mut refusal, mut ask) = (None, None);
+    if let Some(part::Kind::ToolCall(call)) = &mut part.kind {
+        match kit.check(&call.name, &call.arguments) {
             // Providers give `{}` for a call without arguments, so nothing at all means a cut reply.
-            Ok(_) if call.arguments.is_empty() => Some(
-                ErrorReason::ToolInvalidArguments
-                    .because("The reply was cut off before this call's arguments."),
-            ),
+            Ok(_) if call.arguments.is_empty() => {
+                refusal = Some(
+                    ErrorReason::ToolInvalidArguments
+                        .because("The reply was cut off before this call's arguments."),
+                );
+            }
             Ok(checked) => {
                 call.idempotent = checked.idempotent;
-                None
+                ask = checked.asks.map(|kind| Ask {
+                    kind,
+                    allows_always: checked.allows_always,
+                    timeout: agent.request_timeout,
+                });
             }
-            Err(error) => Some(error),
-        };
-        ReplyPart { part, refusal }
+            Err(error) => refusal = Some(error),
+        }
     }
+    ReplyPart { part, refusal, ask }
 }

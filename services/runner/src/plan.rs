@@ -47,7 +47,7 @@ impl Runner {
         let Some(window) = settings.context_window.filter(|_| agent.auto_compact) else { return false };
         let for_reply = settings.max_output_tokens.unwrap_or(USUAL_RESERVE.min(window / 4));
         let room = (window - for_reply.clamp(window / 10, window / 2)) as usize;
-        let tool_bytes: usize = self.tools.offered(agent).iter().map(|tool| tool.bytes).sum();
+        let tool_bytes = self.tools.offered_bytes(agent);
         context.estimated_tokens(tool_bytes / BYTES_PER_TOKEN).saturating_add(added_tokens) > room
             && summary::would_shrink(context.messages(), window as usize)
     }

@@ -14,7 +14,7 @@ use tracing::Instrument;
 
 use crate::{
     Runner,
-    activities::Finished,
+    activities::{Finished, ToolCall},
     asking::{Asking, StepRequest},
     leases::Lease,
     live::Topic,
@@ -143,6 +143,7 @@ impl<'a> Run<'a> {
                     opened: Seq(event.seq),
                     system: self.transcript.system().clone(),
                     schema: state.turn.as_ref().and_then(|turn| turn.schema),
+                    client_tools: state.client_tools,
                     topic: self.topic.clone(),
                 };
                 let replying = runner.ask_for_step(asking(delay), request);
@@ -151,8 +152,15 @@ impl<'a> Run<'a> {
             (Some(Kind::ToolCallStarted(started)), Some(step), _) => {
                 let missing = || Error::Damaged(format!("the transcript lacks the call {}", started.call_id));
                 let call = self.transcript.call(&CallId::new(&started.call_id)).ok_or_else(missing)?;
-                let share = STEP_RESULT_BYTES / step.calls.len();
-                self.activities.spawn(runner.call_tool(call.clone(), share, permit).in_current_span());
+                let call = ToolCall {
+                    call: call.clone(),
+                    max_output_bytes: STEP_RESULT_BYTES / step.calls.len(),
+                    agent: step.agent.clone(),
+                    key: self.session.key.clone(),
+                    session: self.transcript.created().cloned().unwrap_or_default(),
+                    trace_parent: state.trace_parent.clone(),
+                };
+                self.activities.spawn(runner.call_tool(call, permit).in_current_span());
             }
             _ => {}
         }

@@ -1,6 +1,10 @@
 //! Starts a task for each session that is woken or found due.
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{
+    panic::AssertUnwindSafe,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use futures::FutureExt;
 use rand::seq::IteratorRandom;
@@ -55,7 +59,7 @@ impl Runner {
 
     async fn run_while_due(self: &Arc<Self>, key: &SessionKey, nudge: &Arc<Nudge>) -> Result<(), Error> {
         let mut session = self.store.load(key).await?;
-        while session.state.is_due() && !self.draining.is_cancelled() {
+        while wants_runner(&session.state) && !self.draining.is_cancelled() {
             if let Some(newer) = self.newer_runner(&session.state).await {
                 newer.offer(vec![Wake { key: key.clone(), preferred: None }]).await;
                 return Ok(());
@@ -94,4 +98,8 @@ impl Runner {
             }
         }
     }
+}
+
+fn wants_runner(state: &State) -> bool {
+    state.is_due() || state.parked_until().is_some_and(|timeout| timeout <= SystemTime::now())
 }

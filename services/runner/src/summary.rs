@@ -185,7 +185,7 @@ fn describe(message: &Message) -> Option<String> {
     };
     for file in message.files() {
         // Writing to a string cannot fail.
-        let _ = writeln!(text, "User attached: {} {} ({})", file.name, file.uri, file.mime_type);
+        let _ = writeln!(text, "File: {} {} ({})", file.name, file.uri, file.mime_type);
     }
     (!text.is_empty()).then(|| text + "\n")
 }

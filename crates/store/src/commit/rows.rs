@@ -1,10 +1,15 @@
 //! The row changes that go with a decision. They follow from its events and from the states around them.
 
+use std::time::{SystemTime, UNIX_EPOCH};
+
 use prost::Message;
 use rewake_api::v1::{Event, InputState, Outcome, event::Kind};
 use rewake_session::{Attachment, Continuation, Decision, Seq, SessionKey, State};
 
-use crate::{Fence, WakeKind, Writer, inputs, log, sessions::status_name, snapshot, usage::UsageRow};
+use crate::{
+    Fence, WakeKind, Writer, inputs, log, requests::RequestRow, sessions::status_name, snapshot,
+    usage::UsageRow,
+};
 
 /// Everything that one commit writes. The words in it are those of `advance_session` in the schema.
 pub(crate) struct Rows {
@@ -18,12 +23,15 @@ pub(crate) struct Rows {
     pub held: Option<Fence>,
     pub claim: ClaimRow,
     pub wake: Option<&'static str>,
+    /// When the wake falls due, in seconds since 1970, unless that is now.
+    pub due: Option<f64>,
     pub records: Option<&'static str>,
     pub new_record: Option<Continuation>,
     pub inputs: Vec<InputRow>,
     pub messages: Vec<MessageRow>,
     pub attachments: Vec<Attachment>,
     pub usage: Vec<UsageRow>,
+    pub requests: Vec<RequestRow>,
 }
 
 #[derive(Default)]
@@ -72,7 +80,11 @@ impl Rows {
             events: log::encode(events),
             held,
             claim: ClaimRow::new(before, after, held.is_some()),
-            wake: (wake(before) != wake(after)).then(|| wake(after).map_or("clear", WakeKind::name)),
+            wake: (wake(before) != wake(after)).then(|| wake(after).map_or("clear", |(kind, _)| kind.name())),
+            due: after
+                .parked_until()
+                .map(|due| due.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()),
+            requests: RequestRow::all(events),
             records: if lifted { Some("replace") } else { settled.then_some("settle") },
             new_record: after.continuation.clone().filter(|_| continuation_changed || lifted),
             inputs: Vec::new(),
@@ -159,9 +171,10 @@ impl Rows {
     }
 }
 
-fn wake(state: &State) -> Option<WakeKind> {
+fn wake(state: &State) -> Option<(WakeKind, Option<SystemTime>)> {
     let kind = if state.continuation.is_some() { WakeKind::Recovery } else { WakeKind::Ordinary };
-    state.is_due().then_some(kind)
+    let later = state.parked_until();
+    (state.is_due() || later.is_some()).then_some((kind, later))
 }
 
 impl ClaimRow {

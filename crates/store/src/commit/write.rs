@@ -34,6 +34,7 @@ pub(super) async fn write(db: &mut PgConnection, batch: &[&Rows], lease: Duratio
     let records = Numbered::of(batch, |commit| &commit.new_record);
     let attachments = Numbered::of(batch, |commit| &commit.attachments);
     let usage = Numbered::of(batch, |commit| &commit.usage);
+    let requests = Numbered::of(batch, |commit| &commit.requests);
     let statement = sqlx::query_file!(
         "src/commit/write.sql",
         lease.as_secs_f64(),
@@ -86,6 +87,15 @@ pub(super) async fn write(db: &mut PgConnection, batch: &[&Rows], lease: Duratio
         usage.column(|used| used.tokens.reasoning_tokens) as _,
         usage.column(|used| used.request_id.as_str()) as _,
         usage.column(|used| used.trace_id.as_str()) as _,
+        commits.column(|commit| commit.due) as _,
+        requests.numbers() as _,
+        requests.column(|request| request.id.as_str()) as _,
+        requests.column(|request| request.seq) as _,
+        requests.column(|request| request.call_seq) as _,
+        requests.column(|request| request.kind.as_str()) as _,
+        requests.column(|request| request.tool.as_str()) as _,
+        requests.column(|request| request.state.as_str()) as _,
+        requests.column(|request| request.reply_digest.as_slice()) as _,
     );
     let mut fates = vec![Fate::NotWritten; batch.len()];
     for accepted in statement.fetch_all(db).await? {

@@ -3,12 +3,12 @@ WITH accepted AS MATERIALIZED (
     SELECT * FROM (
         SELECT n, tenant, session_id, seq, commit_id, events,
                advance_session(tenant, session_id, base_seq, seq, status, state, held, claim, execution, owner,
-                               make_interval(secs => $1), phase, message, wake, records) AS fence
+                               make_interval(secs => $1), phase, message, wake, to_timestamp(due), records) AS fence
         FROM unnest($2::text[], $3::text[], $4::bigint[], $5::bigint[], $6::text[], $7::bytea[], $8::bigint[],
                     $9::bytea[], $10::bigint[], $11::text[], $12::text[], $13::text[], $14::text[], $15::text[],
-                    $16::text[], $17::text[])
+                    $16::text[], $17::text[], $51::float8[])
              WITH ORDINALITY AS change(tenant, session_id, base_seq, seq, status, state, commit_id, events, held,
-                                       claim, execution, owner, phase, message, wake, records, n)
+                                       claim, execution, owner, phase, message, wake, records, due, n)
     ) AS tried
     WHERE fence IS NOT NULL
 ), appended AS (
@@ -62,5 +62,12 @@ WITH accepted AS MATERIALIZED (
          AS u(n, seq, agent, provider, model, variant, summary, input, output, cache_read, cache_write, reasoning,
               request_id, trace_id)
     JOIN accepted USING (n)
+), asked AS (
+    INSERT INTO requests (tenant, session_id, id, seq, call_seq, kind, tool, state, reply_digest)
+    SELECT tenant, session_id, r.id, r.seq, call_seq, kind, tool, state, reply_digest
+    FROM unnest($52::bigint[], $53::text[], $54::bigint[], $55::bigint[], $56::text[], $57::text[], $58::text[],
+                $59::bytea[]) WITH ORDINALITY AS r(n, id, seq, call_seq, kind, tool, state, reply_digest, place)
+    JOIN accepted USING (n) ORDER BY place
+    ON CONFLICT (tenant, id) DO UPDATE SET state = excluded.state, reply_digest = excluded.reply_digest
 )
 SELECT n AS "n!", fence AS "fence!" FROM accepted

@@ -1,0 +1,158 @@
+//! Decisions on calls that wait for a person or a client.
+
+use std::time::{Duration, SystemTime};
+
+use prost::Message;
+use rewake_api::{
+    limits::{CLIENT_RESULT_BYTES, STEP_RESULT_BYTES},
+    truncate,
+    v1::{self, Error, ErrorReason, RequestKind, RequestState, ToolResult, event::Kind, reply},
+};
+use sha2::{Digest, Sha256};
+
+use crate::{CallId, Change, OpenRequest, RequestId, Seq, close::interrupted_call};
+
+/// The request that a call makes.
+#[derive(Clone, Copy, Debug)]
+pub struct Ask {
+    pub kind: RequestKind,
+    pub allows_always: bool,
+    pub timeout: Option<Duration>,
+}
+
+/// What tells an exact retry of a reply from another reply.
+pub fn reply_digest(reply: &v1::Reply) -> Vec<u8> {
+    Sha256::digest(reply.encode_to_vec()).to_vec()
+}
+
+impl OpenRequest {
+    /// A client may have begun to run its tool without having replied.
+    fn may_have_run(&self) -> bool {
+        self.kind == RequestKind::ClientTool
+    }
+
+    /// The state that `reply` leads to, if it suits this request.
+    fn state_after(&self, reply: &reply::Kind) -> Result<RequestState, Error> {
+        let expected = match (self.kind, reply) {
+            (_, reply::Kind::Decline(_)) => return Ok(RequestState::Declined),
+            (RequestKind::Approval, reply::Kind::Approve(approve))
+                if approve.always && !self.allows_always =>
+            {
+                "approve without always, which this tool does not allow,"
+            }
+            (RequestKind::Approval, reply::Kind::Approve(_)) => return Ok(RequestState::Approved),
+            (RequestKind::Question, reply::Kind::Answer(_))
+            | (RequestKind::ClientTool, reply::Kind::Output(_) | reply::Kind::Error(_)) => {
+                return Ok(RequestState::Answered);
+            }
+            (RequestKind::Question, _) => "answer",
+            (RequestKind::ClientTool, _) => "output, error",
+            _ => "approve",
+        };
+        Err(ErrorReason::InvalidArgument.because(format!("reply must be {expected} or decline")))
+    }
+}
+
+impl Change {
+    fn now(&self) -> SystemTime {
+        self.stamp.time.try_into().unwrap_or(SystemTime::UNIX_EPOCH)
+    }
+
+    pub(crate) fn open_request(&mut self, call: &CallId, tool: String, call_seq: Seq, ask: Ask) {
+        let (Some(execution), Some(step)) = (&self.state.execution, self.state.step()) else { return };
+        let allows_always = ask.allows_always && ask.kind == RequestKind::Approval;
+        if self.state.is_cancelled() || (allows_always && self.state.always_allowed.contains(&tool)) {
+            return;
+        }
+        self.record(Kind::RequestOpened(v1::RequestOpened {
+            request_id: execution.id.derive("req_", self.state.seq.next()),
+            message_id: step.message.to_string(),
+            call_id: call.to_string(),
+            call_seq: call_seq.0,
+            kind: ask.kind.into(),
+            tool,
+            allows_always,
+            expire_time: ask.timeout.map(|timeout| (self.now() + timeout).into()),
+        }));
+    }
+
+    /// Records the reply if the request is still open. One that is overdue times out instead.
+    pub fn reply(&mut self, id: &RequestId, reply: &v1::Reply) -> Result<(), Error> {
+        self.refuse_if_quarantined()?;
+        self.expire_requests();
+        let Some((call, request)) = self.asking().into_iter().find(|(_, request)| request.id == *id) else {
+            return Ok(());
+        };
+        let kind =
+            reply.kind.as_ref().ok_or_else(|| ErrorReason::InvalidArgument.because("reply is required"))?;
+        self.record(Kind::RequestClosed(v1::RequestClosed {
+            request_id: id.to_string(),
+            state: request.state_after(kind)?.into(),
+            always: matches!(kind, reply::Kind::Approve(approve) if approve.always),
+            reply_digest: reply_digest(reply),
+        }));
+        let calls = self.state.step().map_or(1, |step| step.calls.len());
+        let fit =
+            |text: &String| truncate::fit(text.clone(), CLIENT_RESULT_BYTES.min(STEP_RESULT_BYTES / calls));
+        let failure = |reason: ErrorReason, text| ToolResult {
+            error: Some(reason.because(fit(text))),
+            ..Default::default()
+        };
+        match kind {
+            reply::Kind::Approve(_) => {}
+            reply::Kind::Answer(text) | reply::Kind::Output(text) => {
+                self.finish_call(&call, ToolResult { output: fit(text), ..Default::default() });
+            }
+            reply::Kind::Error(text) => self.finish_call(&call, failure(ErrorReason::ToolFailed, text)),
+            reply::Kind::Decline(v1::Decline { feedback }) if !feedback.trim().is_empty() => {
+                self.finish_call(&call, failure(ErrorReason::ToolDeclined, feedback));
+            }
+            reply::Kind::Decline(_) => {
+                self.finish_call(&call, interrupted_call(false));
+                self.request_stop(true);
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails the calls whose requests are overdue.
+    pub(crate) fn expire_requests(&mut self) {
+        let now = self.now();
+        for (call, request) in self.asking() {
+            if request.expires.is_some_and(|expiry| expiry <= now) && self.state.quarantine.is_none() {
+                let error = Some(ErrorReason::ToolTimeout.because("Nobody replied to the request in time."));
+                let result =
+                    ToolResult { error, outcome_unknown: request.may_have_run(), ..Default::default() };
+                self.close_unanswered(&call, &request, RequestState::TimedOut, result);
+            }
+        }
+    }
+
+    pub(crate) fn cancel_requests(&mut self) {
+        for (call, request) in self.asking() {
+            self.close_unanswered(
+                &call,
+                &request,
+                RequestState::Cancelled,
+                interrupted_call(request.may_have_run()),
+            );
+        }
+    }
+
+    fn close_unanswered(
+        &mut self,
+        call: &CallId,
+        request: &OpenRequest,
+        state: RequestState,
+        result: ToolResult,
+    ) {
+        let (request_id, state) = (request.id.to_string(), state.into());
+        self.record(Kind::RequestClosed(v1::RequestClosed { request_id, state, ..Default::default() }));
+        self.finish_call(call, result);
+    }
+
+    fn asking(&self) -> Vec<(CallId, OpenRequest)> {
+        let calls = self.state.step().into_iter().flat_map(|step| &step.calls);
+        calls.filter_map(|call| Some((call.id.clone(), call.request.clone()?))).collect()
+    }
+}

@@ -1,0 +1,179 @@
+//! Reading requests, and the client-side tools that make some of them.
+
+use prost_types::Timestamp;
+use rewake_api::v1::{self, Event, RequestKind, RequestState, event::Kind, part};
+use rewake_session::{RequestId, Seq, SessionKey, TenantId};
+use sqlx::PgConnection;
+
+use crate::{Error, Page, PageRequest, Result, Store, page::PageBuilder, sessions::epoch_seconds};
+
+const STATE_PREFIX: &str = "REQUEST_STATE_";
+
+#[derive(Clone, Debug, Default)]
+pub struct RequestFilter {
+    pub session_id: Option<String>,
+    pub state: Option<RequestState>,
+    pub kind: Option<RequestKind>,
+    pub tool: Option<String>,
+    pub start: Option<Timestamp>,
+    pub end: Option<Timestamp>,
+}
+
+pub struct StoredRequest {
+    pub request: v1::Request,
+    /// Empty unless it has had a reply.
+    pub reply_digest: Vec<u8>,
+}
+
+/// What a commit writes for one request. Of one that exists, only the state and the digest are taken.
+#[derive(Default)]
+pub(crate) struct RequestRow {
+    pub id: String,
+    pub seq: i64,
+    pub call_seq: i64,
+    pub kind: String,
+    pub tool: String,
+    pub state: String,
+    pub reply_digest: Vec<u8>,
+}
+
+struct Found {
+    ordinal: i64,
+    session_id: String,
+    seq: i64,
+    call_seq: i64,
+    state: String,
+    reply_digest: Vec<u8>,
+}
+
+fn state_name(state: RequestState) -> String {
+    state.as_str_name().trim_start_matches(STATE_PREFIX).to_ascii_lowercase()
+}
+
+fn kind_name(kind: RequestKind) -> String {
+    kind.as_str_name().trim_start_matches("REQUEST_KIND_").to_ascii_lowercase()
+}
+
+impl RequestRow {
+    /// One row for each request that these events open or close.
+    pub fn all(events: &[Event]) -> Vec<Self> {
+        let mut rows: Vec<Self> = Vec::new();
+        for event in events {
+            match &event.kind {
+                Some(Kind::RequestOpened(opened)) => rows.push(Self {
+                    id: opened.request_id.clone(),
+                    seq: event.seq,
+                    call_seq: opened.call_seq,
+                    kind: kind_name(opened.kind()),
+                    tool: opened.tool.clone(),
+                    state: state_name(RequestState::Open),
+                    reply_digest: Vec::new(),
+                }),
+                Some(Kind::RequestClosed(closed)) => {
+                    let opened =
+                        rows.extract_if(.., |row| row.id == closed.request_id).next().unwrap_or_default();
+                    let (state, reply_digest) = (state_name(closed.state()), closed.reply_digest.clone());
+                    rows.push(Self { id: closed.request_id.clone(), state, reply_digest, ..opened });
+                }
+                _ => {}
+            }
+        }
+        rows
+    }
+}
+
+impl Store {
+    /// The tools in the event at `seq`, if there is one.
+    pub async fn client_tools(&self, key: &SessionKey, seq: Option<Seq>) -> Result<Vec<v1::ClientTool>> {
+        let Some(seq) = seq else { return Ok(Vec::new()) };
+        match self.event_at(key, seq).await?.kind {
+            Some(Kind::ClientToolsSet(set)) => Ok(set.tools),
+            _ => Err(Error::Damaged(format!("event {seq} of {key} has no tools"))),
+        }
+    }
+
+    pub async fn find_request(&self, key: &SessionKey, id: &RequestId) -> Result<Option<StoredRequest>> {
+        let row = sqlx::query_as!(
+            Found,
+            "SELECT ordinal, session_id, seq, call_seq, state, reply_digest FROM requests WHERE tenant = $1 AND id = $2",
+            key.tenant.as_str(),
+            id.as_str(),
+        );
+        let row = self.database().run(async |db| Ok(row.fetch_optional(db).await?)).await?;
+        let Some(row) = row.filter(|row| key.id == row.session_id) else { return Ok(None) };
+        Ok(Some(StoredRequest {
+            request: self.with_call(&key.tenant, &row).await?,
+            reply_digest: row.reply_digest,
+        }))
+    }
+
+    /// Oldest first.
+    pub async fn list_requests(
+        &self,
+        tenant: &TenantId,
+        filter: &RequestFilter,
+        request: &PageRequest,
+    ) -> Result<Page<v1::Request>> {
+        let rows = sqlx::query_as!(
+            Found,
+            "SELECT ordinal, session_id, seq, call_seq, state, reply_digest FROM requests
+             WHERE tenant = $1 AND ordinal > $2
+               AND ($3::text IS NULL OR session_id = $3)
+               AND ($4::text IS NULL OR state = $4)
+               AND ($5::text IS NULL OR kind = $5)
+               AND ($6::text IS NULL OR tool = $6)
+               AND ($7::float8 IS NULL OR created_at >= to_timestamp($7))
+               AND ($8::float8 IS NULL OR created_at < to_timestamp($8))
+             ORDER BY ordinal LIMIT $9",
+            tenant.as_str(),
+            request.after.unwrap_or_default(),
+            filter.session_id,
+            filter.state.map(state_name),
+            filter.kind.map(kind_name),
+            filter.tool,
+            filter.start.map(epoch_seconds),
+            filter.end.map(epoch_seconds),
+            request.row_limit(),
+        );
+        let rows =
+            self.database().run_filtered(async |db: &mut PgConnection| rows.fetch_all(db).await).await?;
+        let mut page = PageBuilder::new(request);
+        // One call at a time, since a few large ones may fill the page.
+        for row in rows {
+            if !page.fill([(row.ordinal, self.with_call(tenant, &row).await?)]) {
+                break;
+            }
+        }
+        Ok(page.finish())
+    }
+
+    /// A request is opened in the commit that has its call, so one read finds both.
+    async fn with_call(&self, tenant: &TenantId, row: &Found) -> Result<v1::Request> {
+        let key = SessionKey::new(tenant.as_str(), &row.session_id);
+        let events = self.read_events(&key, Seq(row.call_seq).previous(), Seq(row.seq)).await?;
+        let (
+            Some(Event { kind: Some(Kind::PartFinished(v1::PartFinished { part: Some(part), .. })), .. }),
+            Some(Event { kind: Some(Kind::RequestOpened(opened)), create_time, .. }),
+        ) = (events.first(), events.last())
+        else {
+            return Err(Error::Damaged(format!("event {} of {key} is not a request", row.seq)));
+        };
+        let arguments = if let Some(part::Kind::ToolCall(call)) = &part.kind { &call.arguments } else { "" };
+        let state = RequestState::from_str_name(&format!("{STATE_PREFIX}{}", row.state.to_ascii_uppercase()));
+        Ok(v1::Request {
+            id: opened.request_id.clone(),
+            session_id: row.session_id.clone(),
+            message_id: opened.message_id.clone(),
+            call_id: opened.call_id.clone(),
+            kind: opened.kind,
+            state: state.unwrap_or_default().into(),
+            tool: opened.tool.clone(),
+            arguments: arguments.into(),
+            question: (opened.kind() == RequestKind::Question)
+                .then(|| v1::Question::from_arguments(arguments)),
+            allows_always: opened.allows_always,
+            create_time: *create_time,
+            expire_time: opened.expire_time,
+        })
+    }
+}

@@ -1,0 +1,154 @@
+//! The tools of one step, whatever their source, and what each permits.
+
+use std::sync::Arc;
+
+use rewake_api::{
+    QUESTION_TOOL,
+    limits::ID_BYTES,
+    truncate,
+    v1::{ClientTool, Error, ErrorReason, RequestKind},
+};
+use rewake_config::{Agent, Permission, Schema, Tool};
+use serde_json::{Value, json};
+
+use crate::arguments;
+
+/// What a model is told about a tool.
+#[derive(Clone, Debug)]
+pub struct Definition {
+    pub name: String,
+    pub description: String,
+    pub input_schema: Arc<Value>,
+}
+
+/// A call that may go ahead.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Checked {
+    /// Whether it may be sent again after a crash.
+    pub idempotent: bool,
+    /// The request that it makes first, or instead.
+    pub asks: Option<RequestKind>,
+    /// Whether an approval may cover the rest of the session.
+    pub allows_always: bool,
+}
+
+pub(crate) struct Entry {
+    definition: Definition,
+    schema: Schema,
+    /// About how much it adds to a request.
+    pub bytes: usize,
+    /// What holds where the agent has no rule for the tool.
+    own_permission: Permission,
+    when_allowed: Checked,
+}
+
+impl Entry {
+    fn new(
+        name: &str,
+        description: &str,
+        input_schema: Value,
+        schema: Schema,
+        when_allowed: Checked,
+    ) -> Self {
+        Self {
+            bytes: name.len() + description.len() + input_schema.to_string().len(),
+            definition: Definition {
+                name: name.into(),
+                description: description.into(),
+                input_schema: Arc::new(input_schema),
+            },
+            own_permission: Permission::Allow,
+            schema,
+            when_allowed,
+        }
+    }
+
+    pub fn http(name: &str, tool: &Tool) -> Result<Self, String> {
+        let checked = Checked { idempotent: tool.idempotent, asks: None, allows_always: tool.allow_always };
+        let schema = Schema::trusted(&tool.input_schema)?;
+        let entry = Self::new(name, &tool.description, tool.input_schema.clone(), schema, checked);
+        Ok(Self { own_permission: tool.permission, ..entry })
+    }
+
+    pub fn client(tool: &ClientTool) -> Result<Self, String> {
+        let input_schema = serde_json::from_str(&tool.input_schema).map_err(|error| error.to_string())?;
+        let checked = Checked { asks: Some(RequestKind::ClientTool), ..Checked::default() };
+        Ok(Self::new(
+            &tool.name,
+            &tool.description,
+            input_schema,
+            Schema::parse(&tool.input_schema)?,
+            checked,
+        ))
+    }
+
+    pub fn question() -> Self {
+        let choice = json!({ "type": "string", "minLength": 1, "maxLength": 1000 });
+        let input_schema = json!({
+            "type": "object",
+            "properties": {
+                "question": { "type": "string", "minLength": 1, "maxLength": 20_000 },
+                "choices": { "type": "array", "items": choice, "maxItems": 50 },
+                "free_text": { "type": "boolean", "description": "Also take an answer that is none of the choices." },
+            },
+            "required": ["question"],
+        });
+        let schema = Schema::trusted(&input_schema).expect("the built-in schema is valid");
+        let description = "Asks the user a question, with or without choices, and returns their answer.";
+        let checked = Checked { asks: Some(RequestKind::Question), ..Checked::default() };
+        Self::new(QUESTION_TOOL, description, input_schema, schema, checked)
+    }
+
+    pub fn permission(&self, agent: &Agent) -> Permission {
+        agent.permission_for(&self.definition.name).unwrap_or(self.own_permission)
+    }
+}
+
+pub struct Kit(Vec<(Arc<Entry>, Permission)>);
+
+impl Kit {
+    /// Of two tools with one name, the first counts.
+    pub(crate) fn new(agent: &Agent, entries: impl Iterator<Item = Arc<Entry>>) -> Self {
+        let mut kit = Self(Vec::new());
+        for entry in entries {
+            if kit.find(&entry.definition.name).is_none() {
+                let permission = entry.permission(agent);
+                kit.0.push((entry, permission));
+            }
+        }
+        kit
+    }
+
+    /// All but the denied ones.
+    pub fn offered(&self) -> impl Iterator<Item = &Definition> {
+        self.0
+            .iter()
+            .filter(|(_, permission)| *permission != Permission::Deny)
+            .map(|(entry, _)| &entry.definition)
+    }
+
+    /// Decides whether a call may go ahead. The error is written for the model.
+    pub fn check(&self, name: &str, arguments: &str) -> Result<Checked, Error> {
+        let (entry, permission) = self.find(name).ok_or_else(|| self.unknown(name))?;
+        if *permission == Permission::Deny {
+            return Err(ErrorReason::ToolDenied
+                .because(format!("The tool {name:?} is not allowed. The call was not sent.")));
+        }
+        arguments::check(arguments, &entry.schema)?;
+        // A call that goes to a person or a client anyway needs no approval besides.
+        let approval = (*permission == Permission::Ask).then_some(RequestKind::Approval);
+        Ok(Checked { asks: entry.when_allowed.asks.or(approval), ..entry.when_allowed })
+    }
+
+    fn find(&self, name: &str) -> Option<&(Arc<Entry>, Permission)> {
+        self.0.iter().find(|(entry, _)| entry.definition.name == name)
+    }
+
+    fn unknown(&self, name: &str) -> Error {
+        let names: Vec<_> = self.offered().map(|tool| tool.name.as_str()).collect();
+        let known = if names.is_empty() { "none".into() } else { names.join(", ") };
+        let name = truncate::fit(name.into(), ID_BYTES);
+        ErrorReason::ToolUnknown
+            .because(format!("There is no tool named {name:?}. Available tools: {known}."))
+    }
+}
