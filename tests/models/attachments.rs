@@ -49,7 +49,7 @@ async fn a_20_mib_file_reaches_the_model_and_a_default_client_reads_it_back_in_p
     let id = stored(&session, [file("scan.pdf", content.clone())]).await.remove(0).attachment_id;
     assert_eq!(subscription.until_turn_ends().await.outcome(), Outcome::Answered);
     assert!(last_request(&cluster).files[0].data == content);
-    assert_eq!(session.messages().await[0].files()[0].size_bytes, content.len() as i64);
+    assert_eq!(session.messages().await[0].files().next().unwrap().size_bytes, content.len() as i64);
     assert!(session.events().await.iter().map(prost::Message::encoded_len).sum::<usize>() < 4096);
 
     for (index, expected) in content.chunks(MIB).enumerate() {

@@ -61,11 +61,15 @@ impl ErrorReason {
             | Self::MessageNotFound
             | Self::AttachmentNotFound
             | Self::RequestNotFound => Code::NotFound,
-            Self::SessionConflict | Self::PromptConflict | Self::ReplyConflict => Code::AlreadyExists,
+            Self::SessionConflict | Self::SessionDeleted | Self::PromptConflict | Self::ReplyConflict => {
+                Code::AlreadyExists
+            }
             Self::InputNotPending
             | Self::RequestClosed
             | Self::SessionQuarantined
             | Self::SessionNotQuarantined => Code::FailedPrecondition,
+            Self::Unauthenticated => Code::Unauthenticated,
+            Self::PermissionDenied => Code::PermissionDenied,
             Self::CursorOutOfRange => Code::OutOfRange,
             Self::DatabaseUnavailable | Self::ShuttingDown => Code::Unavailable,
             _ => Code::Internal,

@@ -7,6 +7,7 @@ pub mod limits;
 mod message;
 mod model;
 mod question;
+mod scope;
 pub mod truncate;
 
 pub use error::reason_of;
@@ -15,6 +16,7 @@ pub use json::to_json;
 pub use message::reply_text;
 pub use model::ParseModelError;
 pub use question::QUESTION_TOOL;
+pub use scope::Scope;
 
 /// The generated messages, clients and servers.
 #[allow(clippy::large_enum_variant)]

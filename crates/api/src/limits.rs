@@ -8,8 +8,8 @@ pub const ID_BYTES: usize = 128;
 pub const NAME_BYTES: usize = 64;
 /// An encoded prompt, without the content of its files.
 pub const PROMPT_BYTES: usize = 3 * MIB;
-/// The content of all files of one prompt.
-pub const ATTACHMENT_BYTES: usize = 20 * MIB;
+/// The content of all files of one prompt, or of one model request.
+pub const ATTACHMENT_BYTES: usize = 32 * MIB;
 /// An agent's system text, and also a session's instructions.
 pub const SYSTEM_BYTES: usize = MIB / 4;
 /// An output schema.

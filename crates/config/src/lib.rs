@@ -7,6 +7,8 @@ mod models;
 mod revision;
 mod schema;
 mod sections;
+mod security;
+mod services;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -14,4 +16,6 @@ mod tests;
 pub use file::ConfigError;
 pub use models::{Header, Media, Model, ModelSettings};
 pub use schema::Schema;
+pub use security::{AuthSettings, TlsSettings};
+pub use services::{AdmissionSettings, DatabaseSettings, RecoverySettings, RunnerSettings};
 pub use settings::*;

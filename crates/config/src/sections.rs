@@ -1,4 +1,4 @@
-//! The keys of each section, with their bounds.
+//! The keys of the file's top level, and of providers, agents and tools.
 
 use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
 
@@ -12,12 +12,12 @@ use serde_json::{Value, json};
 use crate::{
     field::{Field, Read, boolean, duration, http_url, integer, one_of, string},
     lookup::{model_settings, unknown},
-    models, revision,
+    models, revision, security, services,
     settings::*,
 };
 
-const DAY: Duration = Duration::from_secs(24 * 60 * 60);
-const ANY_PERIOD: RangeInclusive<Duration> = Duration::from_millis(1)..=DAY;
+pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+pub const ANY_PERIOD: RangeInclusive<Duration> = Duration::from_millis(1)..=DAY;
 const APIS: &[(&str, Api)] = &[
     ("openai-chat", Api::OpenAiChat),
     ("openai-responses", Api::OpenAiResponses),
@@ -28,18 +28,29 @@ const PERMISSIONS: &[(&str, Permission)] =
 
 pub fn config(field: Field) -> Read<Config> {
     let written = revision::Written::of(&field);
-    let table =
-        field.table(&["providers", "agents", "tools", "admission", "runner", "recovery", "database"])?;
+    let table = field.table(&[
+        "providers",
+        "agents",
+        "tools",
+        "admission",
+        "runner",
+        "recovery",
+        "database",
+        "auth",
+        "tls",
+    ])?;
     let providers = table.or("providers", BTreeMap::new(), |all| all.named(provider))?;
     let tools = table.or("tools", BTreeMap::new(), |all| all.named(tool))?;
     let config = Config {
         agents: table.or("agents", BTreeMap::new(), |all| all.named(|one| agent(one, &providers, &tools)))?,
         providers,
         tools,
-        admission: table.optional("admission", admission)?.unwrap_or_default(),
-        runner: table.optional("runner", runner)?.unwrap_or_default(),
-        recovery: table.optional("recovery", recovery)?.unwrap_or_default(),
-        database: table.optional("database", database)?.unwrap_or_default(),
+        admission: table.optional("admission", services::admission)?.unwrap_or_default(),
+        runner: table.optional("runner", services::runner)?.unwrap_or_default(),
+        recovery: table.optional("recovery", services::recovery)?.unwrap_or_default(),
+        database: table.optional("database", services::database)?.unwrap_or_default(),
+        auth: table.optional("auth", security::auth)?.unwrap_or_default(),
+        tls: table.optional("tls", security::tls)?,
         digest: String::new(),
     };
     Ok(written?.stamp(config))
@@ -223,51 +234,4 @@ fn input_schema(field: Field) -> Read<Value> {
         return Err(place.mistake(format!("expected a valid JSON Schema: {error}")));
     }
     Ok(schema)
-}
-
-fn admission(field: Field) -> Read<AdmissionSettings> {
-    let table = field.table(&["heartbeat_interval", "poll_interval", "max_pending_inputs"])?;
-    let default = AdmissionSettings::default();
-    Ok(AdmissionSettings {
-        heartbeat_interval: table.or(
-            "heartbeat_interval",
-            default.heartbeat_interval,
-            duration(ANY_PERIOD),
-        )?,
-        poll_interval: table.or("poll_interval", default.poll_interval, duration(ANY_PERIOD))?,
-        max_pending_inputs: table.or(
-            "max_pending_inputs",
-            default.max_pending_inputs,
-            integer(1..=10_000),
-        )?,
-    })
-}
-
-fn runner(field: Field) -> Read<RunnerSettings> {
-    let table = field.table(&["max_sessions", "poll_interval", "shutdown_grace"])?;
-    let default = RunnerSettings::default();
-    Ok(RunnerSettings {
-        max_sessions: table.or("max_sessions", default.max_sessions, integer(1..=1_000_000))?,
-        poll_interval: table.or("poll_interval", default.poll_interval, duration(ANY_PERIOD))?,
-        shutdown_grace: table.or("shutdown_grace", default.shutdown_grace, duration(Duration::ZERO..=DAY))?,
-    })
-}
-
-fn recovery(field: Field) -> Read<RecoverySettings> {
-    let table = field.table(&["lease", "interval", "batch_size", "max_crashes"])?;
-    let default = RecoverySettings::default();
-    Ok(RecoverySettings {
-        lease: table.or("lease", default.lease, duration(Duration::from_millis(100)..=DAY))?,
-        interval: table.or("interval", default.interval, duration(ANY_PERIOD))?,
-        batch_size: table.or("batch_size", default.batch_size, integer(1..=10_000))?,
-        max_crashes: table.or("max_crashes", default.max_crashes, integer(1..=10_000))?,
-    })
-}
-
-fn database(field: Field) -> Read<DatabaseSettings> {
-    let table = field.table(&["max_connections"])?;
-    let default = DatabaseSettings::default();
-    Ok(DatabaseSettings {
-        max_connections: table.or("max_connections", default.max_connections, integer(1..=10_000))?,
-    })
 }

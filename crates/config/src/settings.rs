@@ -6,7 +6,10 @@ use rewake_api::v1::ModelRef;
 use url::Url;
 use wildmatch::WildMatch;
 
-use crate::{Model, ModelSettings};
+use crate::{
+    AdmissionSettings, AuthSettings, DatabaseSettings, Model, ModelSettings, RecoverySettings,
+    RunnerSettings, TlsSettings,
+};
 
 /// Everything in the configuration file. Each name that one part uses is defined in another.
 #[derive(Clone, Debug, Default)]
@@ -18,6 +21,8 @@ pub struct Config {
     pub runner: RunnerSettings,
     pub recovery: RecoverySettings,
     pub database: DatabaseSettings,
+    pub auth: AuthSettings,
+    pub tls: Option<TlsSettings>,
     /// Differs when providers, agents or tools differ.
     pub digest: String,
 }
@@ -167,85 +172,4 @@ pub enum Permission {
     Allow,
     Ask,
     Deny,
-}
-
-#[derive(Clone, Debug)]
-pub struct AdmissionSettings {
-    /// How long a subscription stays silent before it carries a heartbeat.
-    pub heartbeat_interval: Duration,
-    /// How often the logs of watched sessions are checked for events that no runner reported.
-    pub poll_interval: Duration,
-    pub max_pending_inputs: usize,
-}
-
-impl Default for AdmissionSettings {
-    fn default() -> Self {
-        Self {
-            heartbeat_interval: Duration::from_secs(15),
-            poll_interval: Duration::from_millis(500),
-            max_pending_inputs: 1000,
-        }
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct RunnerSettings {
-    /// Sessions that run at the same time.
-    pub max_sessions: usize,
-    /// How often a runner with a free slot looks for due work that nobody woke it for.
-    pub poll_interval: Duration,
-    /// How long steps may take to settle after SIGTERM.
-    pub shutdown_grace: Duration,
-}
-
-impl Default for RunnerSettings {
-    fn default() -> Self {
-        Self {
-            max_sessions: 10_000,
-            poll_interval: Duration::from_secs(1),
-            shutdown_grace: Duration::from_secs(60),
-        }
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct RecoverySettings {
-    /// How long a claim stands without renewal.
-    pub lease: Duration,
-    /// The pause between passes that find less than a full batch.
-    pub interval: Duration,
-    /// Sessions of each kind that one pass takes.
-    pub batch_size: usize,
-    /// Lost claims in a row, with no step settling, that quarantine a session.
-    pub max_crashes: u32,
-}
-
-impl RecoverySettings {
-    /// How often runners renew their leases: two renewals may fail before a lease runs out.
-    pub fn renewal_interval(&self) -> Duration {
-        self.lease / 3
-    }
-}
-
-impl Default for RecoverySettings {
-    fn default() -> Self {
-        Self {
-            lease: Duration::from_secs(10),
-            interval: Duration::from_millis(250),
-            batch_size: 100,
-            max_crashes: 5,
-        }
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct DatabaseSettings {
-    /// Connections of one process. A runner has one more, for its leases.
-    pub max_connections: u32,
-}
-
-impl Default for DatabaseSettings {
-    fn default() -> Self {
-        Self { max_connections: 10 }
-    }
 }

@@ -1,12 +1,20 @@
-//! What every service process needs: logs, signals, a gRPC server, page tokens and calls to runners.
+//! What every service process needs: logs, signals, a guarded gRPC server, page tokens and calls to runners.
 
+mod caller;
+mod gate;
+mod health;
+mod keys;
 pub mod paging;
 mod process;
 mod runners;
 mod server;
+mod tls;
+mod web;
 
 use std::sync::Arc;
 
+pub use caller::Caller;
+pub use gate::Gate;
 pub use process::{init_logging, on_termination};
 use rewake_api::v1::ErrorReason;
 use rewake_config::Config;

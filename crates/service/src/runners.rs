@@ -9,13 +9,18 @@ use std::{
 use futures::future::join_all;
 use parking_lot::Mutex;
 use rewake_api::v1::{InterruptRunRequest, WakeRequest, runner_client::RunnerClient};
+use rewake_config::Config;
 use rewake_session::{RunnerId, SessionKey};
 use rewake_store::{Registration, Store};
 use tokio::{sync::watch, time::timeout};
 use tonic::{
-    Response, Status,
-    transport::{Channel, Endpoint},
+    Request, Response, Status,
+    metadata::AsciiMetadataValue,
+    service::{Interceptor, interceptor::InterceptedService},
+    transport::{Channel, ClientTlsConfig, Endpoint},
 };
+
+use crate::{ServeError, tls};
 
 const LIST_LIFETIME: Duration = Duration::from_secs(1);
 const CALL_TIMEOUT: Duration = Duration::from_secs(1);
@@ -37,20 +42,38 @@ pub struct Wake {
 #[derive(Clone)]
 pub struct Peer {
     pub registration: Registration,
-    pub client: RunnerClient<Channel>,
+    pub client: RunnerClient<InterceptedService<Channel, Token>>,
     failed_at: Arc<Mutex<Option<Instant>>>,
+}
+
+/// Shows a runner its own token.
+#[derive(Clone)]
+pub struct Token(AsciiMetadataValue);
+
+impl Interceptor for Token {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        request.metadata_mut().insert("authorization", self.0.clone());
+        Ok(request)
+    }
 }
 
 pub struct Runners {
     store: Store,
+    tls: Option<ClientTlsConfig>,
     peers: watch::Sender<Arc<[Peer]>>,
     /// When the last read of the register began. The lock lets callers share one read.
     read_at: tokio::sync::Mutex<Option<Instant>>,
 }
 
 impl Runners {
-    pub fn new(store: Store) -> Self {
-        Self { store, peers: watch::Sender::new(Arc::new([])), read_at: tokio::sync::Mutex::default() }
+    pub fn new(store: Store, config: &Config) -> Result<Self, ServeError> {
+        let tls = config.tls.as_ref().map(tls::for_calls_to_runners).transpose()?;
+        Ok(Self {
+            store,
+            tls,
+            peers: watch::Sender::new(Arc::new([])),
+            read_at: tokio::sync::Mutex::default(),
+        })
     }
 
     /// The list as of its last reading.
@@ -67,7 +90,9 @@ impl Runners {
             match self.store.runners().await {
                 Ok(registered) => {
                     let known = self.peers.borrow().clone();
-                    let peers = registered.into_iter().filter_map(|runner| Peer::new(runner, &known));
+                    let peers = registered
+                        .into_iter()
+                        .filter_map(|runner| Peer::new(runner, &known, self.tls.as_ref()));
                     self.peers.send_replace(peers.collect());
                 }
                 Err(error) => tracing::debug!(%error, "cannot list the runners"),
@@ -132,14 +157,24 @@ fn share_out<'a>(wakes: Vec<Wake>, peers: &[&'a Peer]) -> (Vec<(&'a Peer, Vec<Wa
 
 impl Peer {
     /// Keeps the connection of a runner that is known already.
-    fn new(registration: Registration, known: &[Peer]) -> Option<Self> {
+    fn new(registration: Registration, known: &[Peer], tls: Option<&ClientTlsConfig>) -> Option<Self> {
         if let Some(peer) = known.iter().find(|peer| peer.registration.id == registration.id) {
             return Some(Self { registration, ..peer.clone() });
         }
-        let endpoint = Endpoint::from_shared(registration.url.clone()).ok()?;
+        let mut endpoint = Endpoint::from_shared(registration.url.clone()).ok()?;
+        if let Some(tls) = tls {
+            let secured = endpoint.tls_config(tls.clone());
+            endpoint =
+                secured.inspect_err(|error| tracing::warn!(?error, "cannot call a runner over TLS")).ok()?;
+        }
+        let token = Token(format!("Bearer {}", registration.token).parse().ok()?);
         let channel =
             endpoint.connect_timeout(CALL_TIMEOUT).http2_keep_alive_interval(KEEPALIVE).connect_lazy();
-        Some(Self { registration, client: RunnerClient::new(channel), failed_at: Arc::default() })
+        Some(Self {
+            registration,
+            client: RunnerClient::with_interceptor(channel, token),
+            failed_at: Arc::default(),
+        })
     }
 
     fn is_in_doubt(&self) -> bool {

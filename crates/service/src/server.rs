@@ -1,18 +1,21 @@
-//! Serves one gRPC service, with health and reflection beside it.
+//! Serves one gRPC service, also as gRPC-Web, with health and reflection beside it.
 
-use std::{convert::Infallible, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
+use rewake_config::Config;
+use rewake_store::Store;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tonic::{
     body::Body,
     codegen::{Service, http},
     server::NamedService,
+    service::InterceptorLayer,
     transport::server::TcpIncoming,
 };
-use tonic_health::ServingStatus;
+use tonic_web::GrpcWebLayer;
 
-use crate::ServeError;
+use crate::{Gate, ServeError, gate::Guarded, health::Readiness, tls, web::Origins};
 
 /// How long open calls have to end once the server closes. A client that never reads must not hold it up.
 const CLOSING_TIME: Duration = Duration::from_secs(3);
@@ -20,6 +23,11 @@ const KEEPALIVE: Duration = Duration::from_secs(30);
 
 pub struct Server {
     pub listener: TcpListener,
+    pub config: Arc<Config>,
+    pub store: Store,
+    pub gate: Gate,
+    /// The web pages that may call.
+    pub origins: Vec<String>,
     /// From here on, health checks say that the service is not serving.
     pub draining: CancellationToken,
     /// From here on, no new call is taken.
@@ -33,8 +41,9 @@ impl Server {
         S: NamedService + Clone + Send + Sync + 'static,
         S::Future: Send + 'static,
     {
-        let (health, health_service) = tonic_health::server::health_reporter();
-        health.set_serving::<S>().await;
+        let (reporter, health_service) = tonic_health::server::health_reporter();
+        let readiness = Readiness { reporter, service: S::NAME };
+        readiness.report(true).await;
         let reflection = || {
             tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(rewake_api::DESCRIPTORS)
@@ -43,20 +52,27 @@ impl Server {
                 .with_service_name("grpc.health.v1.Health")
         };
         let unreadable = |error| ServeError::Setup(format!("cannot serve reflection: {error}"));
-        let router = tonic::transport::Server::builder()
+        let (mut builder, mut scheme) = (tonic::transport::Server::builder(), "http");
+        if let Some(settings) = &self.config.tls {
+            let mismatch = |error| ServeError::Setup(format!("cannot use the files in [tls]: {error:?}"));
+            (builder, scheme) = (builder.tls_config(tls::for_server(settings)?).map_err(mismatch)?, "https");
+        }
+        let origins = Origins(self.origins.into());
+        let router = builder
+            .accept_http1(true)
             .http2_keepalive_interval(Some(KEEPALIVE))
-            .add_service(service)
+            .layer(origins.cors())
+            .layer(GrpcWebLayer::new())
+            .layer(InterceptorLayer::new(origins))
+            .add_service(Guarded { gate: self.gate, service })
             .add_service(health_service)
             .add_service(reflection().build_v1().map_err(unreadable)?)
             .add_service(reflection().build_v1alpha().map_err(unreadable)?);
 
-        tracing::info!("{} is listening on http://{}", short_name(S::NAME), self.listener.local_addr()?);
+        tracing::info!("{} is listening on {scheme}://{}", short_name(S::NAME), self.listener.local_addr()?);
         let incoming = TcpIncoming::from(self.listener).with_nodelay(Some(true));
         let wind_down = async {
-            self.draining.cancelled().await;
-            for name in ["", S::NAME] {
-                health.set_service_status(name, ServingStatus::NotServing).await;
-            }
+            readiness.follow(self.store.probe(), &self.draining).await;
             self.closing.cancelled().await;
             tokio::time::sleep(CLOSING_TIME).await;
         };

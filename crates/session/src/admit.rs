@@ -163,6 +163,11 @@ impl Change {
         }
     }
 
+    /// Closes whatever is open, without waiting for a runner, so that a request under way is accounted for.
+    pub fn terminate(&mut self) {
+        self.stop(Vec::new());
+    }
+
     pub fn switch_agent(&mut self, agent: &str) {
         self.record(Kind::AgentSwitched(v1::AgentSwitched { agent: agent.into() }));
     }

@@ -1,7 +1,7 @@
 //! A decision in the making: the events so far, and the state that they lead to.
 
 use prost_types::Timestamp;
-use rewake_api::v1::{Event, event::Kind};
+use rewake_api::v1::{Author, Event, event::Kind};
 
 use crate::{Attachment, State};
 
@@ -15,6 +15,7 @@ pub struct Stamp {
 #[derive(Clone, Debug, Default)]
 pub struct Origin {
     pub trace_parent: String,
+    pub author: Option<Author>,
 }
 
 /// Collects the events of one commit. Its decisions are in `admit`, `run` and `recover`.
@@ -67,6 +68,7 @@ impl Change {
             seq: self.state.seq.next().0,
             create_time: Some(self.stamp.time),
             trace_parent: self.origin.trace_parent.clone(),
+            author: self.origin.author.clone(),
             kind: Some(kind),
         };
         self.state.apply(&event).expect("decisions record only legal events");

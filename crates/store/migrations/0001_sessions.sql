@@ -4,7 +4,8 @@
 -- Content is protobuf in `bytea`, because `text` and `jsonb` refuse U+0000. There are no foreign keys:
 -- whoever writes a session's rows holds the lock on its row in `sessions`.
 
--- Ids are compared byte by byte, whatever the database's locale.
+-- Ids are compared byte by byte, whatever the database's locale. A deleted session keeps an emptied row with
+-- the status 'deleted', so that its id stays taken.
 CREATE TABLE sessions (
     tenant     text COLLATE "C" NOT NULL,
     id         text COLLATE "C" NOT NULL,
@@ -20,6 +21,8 @@ CREATE TABLE sessions (
     -- A cache of the log's fold. A process that cannot read it folds the log again.
     state      bytea NOT NULL,
     updated_at timestamptz NOT NULL DEFAULT now(),
+    -- The key and the actor that deleted it.
+    deleted_by jsonb,
     PRIMARY KEY (tenant, id)
 ) WITH (fillfactor = 80);
 CREATE INDEX sessions_by_age ON sessions (tenant, ordinal);
@@ -186,10 +189,23 @@ CREATE TABLE runners (
     id                text COLLATE "C" PRIMARY KEY,
     url               text NOT NULL,
     draining          boolean NOT NULL,
+    -- What callers must show. Whoever can read it is one of the services.
+    token             text NOT NULL,
     config_digest     text NOT NULL,
     -- Runners with the same digest share it. A digest that no live runner has gets the next.
     config_generation bigint NOT NULL,
     expires_at        timestamptz NOT NULL
+);
+
+CREATE TABLE api_keys (
+    id          text COLLATE "C" PRIMARY KEY,
+    tenant      text COLLATE "C" NOT NULL,
+    name        text NOT NULL,
+    scopes      text[] NOT NULL,
+    -- The SHA-256 of the key, which is 256 random bits and is stored nowhere.
+    secret_hash bytea NOT NULL UNIQUE,
+    created_at  timestamptz NOT NULL DEFAULT now(),
+    revoked_at  timestamptz
 );
 
 -- Moves one session forward, with its lease, its wake and its recovery record.

@@ -21,7 +21,7 @@ pub(crate) struct Database {
 impl Database {
     pub async fn connect(url: &str, max_connections: u32, lease: Duration) -> Result<Self> {
         let options = parse(url)?;
-        probe(&options).await?;
+        try_once(&options).await?;
         // A pod that freezes inside a transaction must lose its locks before anyone's lease runs out.
         let limit_ms = (lease / 2).as_millis().max(1);
         let begin = format!(
@@ -76,6 +76,22 @@ impl Database {
     }
 }
 
+/// Checks the database on a connection of its own, so that a busy process does not take it for an outage.
+pub struct Probe(pub(crate) Database);
+
+impl Probe {
+    /// Fails unless a primary answers.
+    pub async fn check(&self) -> Result<()> {
+        let read_only =
+            sqlx::query_scalar!(r#"SELECT current_setting('transaction_read_only') = 'on' AS "read_only!""#);
+        let check = async |db: &mut PgConnection| match read_only.fetch_one(db).await? {
+            true => Err(Error::Unavailable("the server is read-only, as a standby is".into())),
+            false => Ok(()),
+        };
+        self.0.run(check).await
+    }
+}
+
 fn parse(url: &str) -> Result<PgConnectOptions> {
     // The URL may hold a password, so no message repeats it.
     let expected = "expected postgres://USER:PASSWORD@HOST:PORT/DATABASE";
@@ -89,7 +105,7 @@ fn parse(url: &str) -> Result<PgConnectOptions> {
     Ok(options.application_name(&name).disable_statement_logging())
 }
 
-async fn probe(options: &PgConnectOptions) -> Result<()> {
+async fn try_once(options: &PgConnectOptions) -> Result<()> {
     let problem = match timeout(CONNECT_TIMEOUT, options.connect()).await {
         Ok(Ok(connection)) => return Ok(connection.close().await?),
         Ok(Err(sqlx::Error::Database(refusal))) => refusal.message().to_owned(),

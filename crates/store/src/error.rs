@@ -28,7 +28,7 @@ pub enum Error {
 }
 
 impl Error {
-    pub(crate) fn no_session(key: &SessionKey) -> Self {
+    pub fn no_session(key: &SessionKey) -> Self {
         ErrorReason::SessionNotFound.because(format!("there is no session {:?}", key.id)).into()
     }
 

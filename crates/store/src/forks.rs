@@ -39,7 +39,7 @@ impl Store {
             let mut transaction = self.database().begin(db).await?;
             copy(&mut transaction, &parent.key, cut.seq, key, &decision).await?;
             transaction.commit().await?;
-            match sessions::get(db, key).await {
+            match sessions::get_taken(db, key).await {
                 Err(error) if error.reason() == ErrorReason::SessionNotFound => {
                     Err(Error::no_session(&parent.key))
                 }
@@ -114,7 +114,7 @@ async fn copy(
         r#"WITH created AS (
                INSERT INTO sessions (tenant, id, subject, labels, context, parent_id, seq, status, state)
                SELECT tenant, $3, subject, labels, context, id, $5, $6, $7
-               FROM sessions WHERE tenant = $1 AND id = $2 FOR KEY SHARE
+               FROM sessions WHERE tenant = $1 AND id = $2 AND status <> 'deleted' FOR SHARE
                ON CONFLICT DO NOTHING RETURNING id
            ), copied_log AS (
                INSERT INTO log (tenant, session_id, last_seq, commit_id, events)

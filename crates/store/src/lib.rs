@@ -19,11 +19,13 @@ macro_rules! crash_point {
 mod attachments;
 mod commit;
 mod database;
+mod deletion;
 mod error;
 #[cfg(debug_assertions)]
 pub mod faults;
 mod forks;
 mod inputs;
+mod keys;
 mod leases;
 mod log;
 mod messages;
@@ -41,8 +43,11 @@ mod wakes;
 use std::{sync::Arc, time::Duration};
 
 pub use commit::{Committed, Writer};
+pub use database::Probe;
 pub use error::{Error, Result};
+pub use keys::{ApiKey, KeyHash};
 pub use leases::{ExpiredClaim, Fence, LeaseKeeper, Moment, Renewal};
+pub use log::Position;
 pub use page::{Page, PageRequest};
 pub use quarantine::{PendingRecord, Suspect};
 pub use requests::{RequestFilter, StoredRequest};
@@ -51,7 +56,7 @@ pub use runners::Registration;
 pub use sessions::{NewSession, SessionFilter};
 pub use snapshot::Snapshot;
 pub use usage::UsageFilter;
-pub use wakes::{Backoff, WakeKind};
+pub use wakes::{Backoff, Shares, WakeKind};
 
 use crate::{commit::Batcher, database::Database};
 
@@ -79,6 +84,10 @@ impl Store {
     /// Ends the idle connections of every clone, and refuses further work.
     pub async fn close(&self) {
         self.database().close().await;
+    }
+
+    pub fn probe(&self) -> Probe {
+        Probe(self.database().dedicated(Duration::from_secs(2)))
     }
 
     fn database(&self) -> &Database {

@@ -10,6 +10,13 @@ use crate::{Error, Page, PageRequest, Result, Snapshot, Store, page::PageBuilder
 /// The most commits that one read fetches.
 const COMMITS_PER_READ: i64 = 500;
 
+/// How far a log reaches.
+#[derive(Clone, Copy, Debug)]
+pub enum Position {
+    At(Seq),
+    Deleted,
+}
+
 pub(crate) fn encode(events: &[Event]) -> Vec<u8> {
     let mut bytes = Vec::new();
     for event in events {
@@ -47,12 +54,15 @@ pub(crate) async fn read_known(
         PAGE_BYTES as i64,
     );
     let mut events = Vec::new();
-    for commit in commits.fetch_all(db).await? {
+    for commit in commits.fetch_all(&mut *db).await? {
         decode(&commit, &mut events)?;
     }
     events.retain(|event| after.0 < event.seq && event.seq <= through.0);
     if events.is_empty() || events.iter().zip(after.next().0..).any(|(event, expected)| event.seq != expected)
     {
+        if crate::deletion::is_deleted(db, key).await? {
+            return Err(Error::no_session(key));
+        }
         return Err(Error::Damaged(format!("the log of {key} has a gap after event {after}")));
     }
     Ok(events)
@@ -124,15 +134,19 @@ impl Store {
     }
 
     /// How far each of these logs reaches. A session that does not exist gives `None`.
-    pub async fn positions(&self, keys: &[SessionKey]) -> Result<Vec<Option<Seq>>> {
+    pub async fn positions(&self, keys: &[SessionKey]) -> Result<Vec<Option<Position>>> {
         let (tenants, ids) = crate::sessions::key_columns(keys);
         let positions = sqlx::query_scalar!(
-            "SELECT (SELECT seq FROM sessions WHERE tenant = k.tenant AND id = k.id)
+            "SELECT (SELECT CASE WHEN status = 'deleted' THEN 0 ELSE seq END
+                     FROM sessions WHERE tenant = k.tenant AND id = k.id)
              FROM unnest($1::text[], $2::text[]) WITH ORDINALITY AS k(tenant, id, n) ORDER BY n",
             &tenants as _,
             &ids as _,
         );
         let positions = self.database().run(async |db| Ok(positions.fetch_all(db).await?)).await?;
-        Ok(positions.into_iter().map(|seq| seq.map(Seq)).collect())
+        Ok(positions
+            .into_iter()
+            .map(|seq| seq.map(|seq| if seq == 0 { Position::Deleted } else { Position::At(Seq(seq)) }))
+            .collect())
     }
 }

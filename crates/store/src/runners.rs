@@ -9,12 +9,14 @@ use sqlx::PgConnection;
 use crate::{LeaseKeeper, Result, Store, sessions::timestamp};
 
 /// How to reach a runner.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone)]
 pub struct Registration {
     pub id: RunnerId,
     pub url: String,
     /// It takes no new work, and still streams what it has.
     pub draining: bool,
+    /// What callers must show.
+    pub token: String,
     pub config_digest: String,
     /// Greater for a configuration that came into service later.
     pub config_generation: i64,
@@ -31,8 +33,8 @@ async fn register(db: &mut PgConnection, runner: &Registration, lease: Duration)
                  SELECT id FROM runners WHERE id <> $1 AND (expires_at < now() OR url = $2)
                  FOR UPDATE SKIP LOCKED)
          )
-         INSERT INTO runners (id, url, draining, config_digest, config_generation, expires_at)
-         VALUES ($1, $2, $3, $4, $5, now() + make_interval(secs => $6))
+         INSERT INTO runners (id, url, draining, config_digest, config_generation, token, expires_at)
+         VALUES ($1, $2, $3, $4, $5, $7, now() + make_interval(secs => $6))
          ON CONFLICT (id) DO UPDATE SET draining = excluded.draining, expires_at = excluded.expires_at",
         runner.id.as_str(),
         runner.url,
@@ -40,6 +42,7 @@ async fn register(db: &mut PgConnection, runner: &Registration, lease: Duration)
         runner.config_digest,
         runner.config_generation,
         lease.as_secs_f64(),
+        runner.token,
     );
     Ok(register.execute(db).await.map(drop)?)
 }
@@ -71,7 +74,14 @@ impl Store {
                 config_digest,
             );
             let config_generation = generation.fetch_one(&mut *transaction).await?;
-            let runner = Registration { id, url, draining: false, config_digest, config_generation };
+            let runner = Registration {
+                id,
+                url,
+                draining: false,
+                token: crate::keys::new_secret(),
+                config_digest,
+                config_generation,
+            };
             register(&mut transaction, &runner, self.0.lease).await?;
             transaction.commit().await?;
             Ok(runner)
@@ -82,7 +92,7 @@ impl Store {
     /// The runners whose registration is current.
     pub async fn runners(&self) -> Result<Vec<Registration>> {
         let rows = sqlx::query!(
-            "SELECT id, url, draining, config_digest, config_generation
+            "SELECT id, url, draining, token, config_digest, config_generation
              FROM runners WHERE expires_at > now() ORDER BY id"
         );
         let rows = self.database().run(async |db| Ok(rows.fetch_all(db).await?)).await?;
@@ -90,6 +100,7 @@ impl Store {
             id: RunnerId::new(row.id),
             url: row.url,
             draining: row.draining,
+            token: row.token,
             config_digest: row.config_digest,
             config_generation: row.config_generation,
         });

@@ -10,7 +10,7 @@ use rewake_api::v1::{self, SessionStatus};
 use rewake_session::{Change, Origin, Seq, SessionKey, State, TenantId};
 use sqlx::{PgConnection, types::Json};
 
-use crate::{Error, Page, PageRequest, Result, Store, commit::stamp, log, snapshot};
+use crate::{Error, Page, PageRequest, Result, Store, commit::stamp, deletion, log, snapshot};
 
 type TextMap = BTreeMap<String, String>;
 
@@ -121,7 +121,7 @@ impl Store {
             );
             match row.fetch_optional(&mut *db).await? {
                 Some(row) => row.describe(db, &key.tenant).await,
-                None => get(db, key).await,
+                None => get_taken(db, key).await,
             }
         };
         crash_point!(Before, "SessionCreated");
@@ -146,7 +146,7 @@ impl Store {
             r#"SELECT id, ordinal, subject, labels AS "labels: _", context AS "context: _", parent_id, seq, state,
                           date_part('epoch', created_at) AS "created!", date_part('epoch', updated_at) AS "updated!"
                    FROM sessions
-                   WHERE tenant = $1 AND ordinal < $2
+                   WHERE tenant = $1 AND ordinal < $2 AND status <> 'deleted'
                      AND ($3::text IS NULL OR status = $3)
                      AND ($4::text IS NULL OR subject = $4)
                      AND ($5::jsonb = '{}' OR (labels <> '{}' AND labels @> $5))
@@ -171,12 +171,23 @@ impl Store {
     }
 }
 
-pub(crate) async fn get(db: &mut PgConnection, key: &SessionKey) -> Result<v1::Session> {
+/// The session that has an id which could not be created.
+pub(crate) async fn get_taken(db: &mut PgConnection, key: &SessionKey) -> Result<v1::Session> {
+    match get(db, key).await {
+        Err(_) if deletion::is_deleted(db, key).await? => {
+            let message = format!("the session {:?} was deleted, and its id cannot be used again", key.id);
+            Err(v1::ErrorReason::SessionDeleted.because(message).into())
+        }
+        found => found,
+    }
+}
+
+async fn get(db: &mut PgConnection, key: &SessionKey) -> Result<v1::Session> {
     let row = sqlx::query_as!(
         SessionRow,
         r#"SELECT id, ordinal, subject, labels AS "labels: _", context AS "context: _", parent_id, seq, state,
                   date_part('epoch', created_at) AS "created!", date_part('epoch', updated_at) AS "updated!"
-           FROM sessions WHERE tenant = $1 AND id = $2"#,
+           FROM sessions WHERE tenant = $1 AND id = $2 AND status <> 'deleted'"#,
         key.tenant.as_str(),
         key.id.as_str(),
     );

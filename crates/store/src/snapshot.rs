@@ -22,7 +22,7 @@ impl Store {
         let load = async |db: &mut PgConnection| {
             let row = sqlx::query!(
                 r#"SELECT seq, state, EXISTS (SELECT FROM inputs WHERE tenant = $1 AND id = $3) AS "taken!"
-                   FROM sessions WHERE tenant = $1 AND id = $2"#,
+                   FROM sessions WHERE tenant = $1 AND id = $2 AND status <> 'deleted'"#,
                 key.tenant.as_str(),
                 key.id.as_str(),
                 id.map(InputId::as_str),
@@ -38,7 +38,7 @@ impl Store {
 /// Takes the session's lock, which lasts until the transaction ends.
 pub(crate) async fn lock(db: &mut PgConnection, key: &SessionKey) -> Result<State> {
     let row = sqlx::query!(
-        "SELECT seq, state FROM sessions WHERE tenant = $1 AND id = $2 FOR NO KEY UPDATE",
+        "SELECT seq, state FROM sessions WHERE tenant = $1 AND id = $2 AND status <> 'deleted' FOR NO KEY UPDATE",
         key.tenant.as_str(),
         key.id.as_str(),
     );

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rewake_session::SessionKey;
+use rewake_session::{SessionKey, TenantId};
 
 use crate::{Result, Store};
 
@@ -32,6 +32,13 @@ impl WakeKind {
 pub enum Backoff {
     Honour,
     Skip,
+}
+
+/// How a runner's slots are shared among tenants.
+pub struct Shares {
+    /// The slots that each tenant has now.
+    pub running: Vec<(TenantId, usize)>,
+    pub most_per_tenant: usize,
 }
 
 impl Store {
@@ -67,16 +74,34 @@ impl Store {
         Ok(rows.into_iter().map(|row| SessionKey::new(row.tenant, row.session_id)).collect())
     }
 
-    /// Reserves due sessions for a runner with free slots, oldest first.
-    pub async fn pull_due(&self, limit: usize) -> Result<Vec<SessionKey>> {
+    /// Reserves due sessions for a runner with free slots. Each slot goes to the tenant that would then have the
+    /// fewest, and to that tenant's oldest session.
+    pub async fn pull_due(&self, limit: usize, shares: &Shares) -> Result<Vec<SessionKey>> {
+        let (tenants, running): (Vec<&str>, Vec<i64>) =
+            shares.running.iter().map(|(tenant, slots)| (tenant.as_str(), *slots as i64)).unzip();
         let rows = sqlx::query!(
-            "UPDATE wakes SET pull_at = now() + make_interval(secs => $2)
-             WHERE ctid = ANY (ARRAY (
-                 SELECT ctid FROM wakes WHERE due_at <= now() AND pull_at <= now()
-                 ORDER BY due_at LIMIT $1 FOR UPDATE SKIP LOCKED))
+            "WITH RECURSIVE tenants(tenant) AS (
+                 -- One index probe for each tenant, however long its backlog.
+                 SELECT min(tenant) FROM wakes
+                 UNION ALL
+                 SELECT (SELECT min(tenant) FROM wakes WHERE tenant > t.tenant) FROM tenants t WHERE tenant IS NOT NULL
+             ), waiting AS (
+                 SELECT w.place, slots + row_number() OVER (PARTITION BY t.tenant ORDER BY w.due_at) AS slots
+                 FROM tenants t,
+                      LATERAL (SELECT coalesce(($4::bigint[])[array_position($3::text[], t.tenant)], 0) AS slots) AS held,
+                      LATERAL (SELECT ctid AS place, due_at FROM wakes
+                               WHERE tenant = t.tenant AND due_at <= now() AND pull_at <= now()
+                               ORDER BY due_at LIMIT greatest(least($1::bigint, $5::bigint - slots), 0)
+                               FOR UPDATE SKIP LOCKED) AS w
+             )
+             UPDATE wakes SET pull_at = now() + make_interval(secs => $2)
+             WHERE ctid = ANY (ARRAY (SELECT place FROM waiting ORDER BY slots, random() LIMIT $1))
              RETURNING tenant, session_id",
             limit as i64,
             PULL_RESERVATION.as_secs_f64(),
+            tenants as _,
+            &running,
+            shares.most_per_tenant as i64,
         );
         crash_point!(Before, "PullDue");
         let rows = self.database().run(async |db| Ok(rows.fetch_all(db).await?)).await?;

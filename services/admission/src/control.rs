@@ -1,10 +1,11 @@
 //! Starting, stopping and reconfiguring a session.
 
 use rewake_api::{check_id, v1};
+use rewake_service::Caller;
 use rewake_session::Change;
 use tonic::Status;
 
-use crate::{Admission, caller::Caller, validate};
+use crate::{Admission, validate};
 
 impl Admission {
     pub async fn resume(&self, caller: &Caller, request: v1::ResumeRequest) -> Result<v1::Session, Status> {

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use prost::Message;
 use rewake_api::v1::{Delta, Event};
 use rewake_session::{Draft, DraftCursor, Seq, SessionKey};
-use rewake_store::Result;
+use rewake_store::{Error, Result};
 use tokio::sync::watch;
 
 use crate::feeds::Feeds;
@@ -30,6 +30,7 @@ pub struct Feed {
 
 #[derive(Default)]
 struct Recent {
+    is_deleted: bool,
     /// How far the log is known to reach.
     end: Seq,
     events: BTreeMap<Seq, Arc<Event>>,
@@ -73,8 +74,17 @@ impl Feed {
         }
     }
 
+    /// Takes the news that the session was deleted.
+    pub fn end(&self) {
+        *self.recent.lock() = Recent { is_deleted: true, ..Recent::default() };
+        self.changed.send_replace(());
+    }
+
     /// The next events, or none if the log is not known to go on.
     pub async fn events_after(&self, cursor: Seq) -> Result<Vec<Arc<Event>>> {
+        if self.recent.lock().is_deleted {
+            return Err(Error::no_session(&self.key));
+        }
         let (events, end) = self.recent.lock().events_after(cursor);
         if !events.is_empty() || cursor >= end {
             return Ok(events);

@@ -9,7 +9,7 @@ use std::{
 use parking_lot::Mutex;
 use rewake_api::v1::WatchChange;
 use rewake_session::SessionKey;
-use rewake_store::{Result, Snapshot, Store};
+use rewake_store::{Position, Result, Snapshot, Store};
 use tokio::sync::broadcast;
 
 use crate::feed::Feed;
@@ -88,8 +88,10 @@ impl Feeds {
             }
             tokio::time::sleep(POLL_HANDICAP.min(interval)).await;
             for (key, position) in positions {
-                if let (Some(feed), Some(position)) = (self.get(key), position) {
-                    feed.publish(position, Vec::new(), &[]);
+                match self.get(key).zip(position) {
+                    Some((feed, Position::At(seq))) => feed.publish(seq, Vec::new(), &[]),
+                    Some((feed, Position::Deleted)) => feed.end(),
+                    None => {}
                 }
             }
         }

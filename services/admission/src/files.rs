@@ -6,14 +6,14 @@ use base64::{
 };
 use prost::bytes::Bytes;
 use rewake_api::{
-    limits::{ATTACHMENT_BYTES, ID_BYTES},
+    limits::ID_BYTES,
     v1::{Error, File},
 };
 use rewake_session::Attachment;
 
 use crate::{
     mime,
-    validate::{at_most, invalid},
+    validate::{at_most, invalid, set_by},
 };
 
 const MAX_FILES: usize = 1000;
@@ -23,7 +23,7 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 );
 
 /// Leaves each file as it is stored: with a MIME type, and with an id in place of any content.
-pub fn detach(files: &mut [File]) -> Result<Vec<Attachment>, Error> {
+pub fn detach(files: &mut [File], max_bytes: usize) -> Result<Vec<Attachment>, Error> {
     at_most("prompt.files", files.len(), MAX_FILES, "entries")?;
     let (mut attachments, mut total_bytes) = (Vec::new(), 0);
     for (index, file) in files.iter_mut().enumerate() {
@@ -34,7 +34,8 @@ pub fn detach(files: &mut [File]) -> Result<Vec<Attachment>, Error> {
         (file.attachment_id, file.size_bytes) = Default::default();
         if let Some(data) = content {
             total_bytes += data.len();
-            at_most("the content of prompt.files", total_bytes, ATTACHMENT_BYTES, "bytes")?;
+            at_most("the content of prompt.files", total_bytes, max_bytes, "bytes")
+                .map_err(set_by("max_attachment_bytes"))?;
             attachments.push(Attachment::of(file, data));
         }
     }

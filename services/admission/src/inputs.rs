@@ -4,24 +4,25 @@ use rewake_api::{
     check_id,
     v1::{self, Delivery, ErrorReason, InputState},
 };
-use rewake_service::{new_id, paging::List};
+use rewake_config::AdmissionSettings;
+use rewake_service::{Caller, new_id, paging::List};
 use rewake_session::{InputId, NewInput, RECOVERY_PREFIX, SessionKey};
 use rewake_store::Error;
 use tonic::Status;
 
-use crate::{Admission, caller::Caller, files, validate};
+use crate::{Admission, files, validate};
 
 const INPUTS: List = List("inputs");
 
-fn new_input(request: v1::PromptRequest) -> Result<NewInput, v1::Error> {
+fn new_input(request: v1::PromptRequest, limits: &AdmissionSettings) -> Result<NewInput, v1::Error> {
     let v1::PromptRequest { input_id, prompt, delivery, resume, .. } = request;
     validate::optional_id("input_id", &input_id)?;
     if input_id.starts_with(RECOVERY_PREFIX) {
         return Err(validate::invalid(format!("input_id must not begin with {RECOVERY_PREFIX:?}")));
     }
     let mut prompt = prompt.unwrap_or_default();
-    let attachments = files::detach(&mut prompt.files)?;
-    validate::prompt(&prompt)?;
+    let attachments = files::detach(&mut prompt.files, limits.max_attachment_bytes)?;
+    validate::prompt(&prompt, limits)?;
     Ok(NewInput {
         id: InputId::new(if input_id.is_empty() { new_id("msg_") } else { input_id }),
         prompt,
@@ -41,7 +42,7 @@ impl Admission {
         request: v1::PromptRequest,
     ) -> Result<v1::PromptResponse, Status> {
         let key = caller.session(&request.session_id)?;
-        let input = new_input(request)?;
+        let input = new_input(request, &self.config.admission)?;
         match self.admit(caller, &key, &input).await? {
             Some(receipt) => Ok(receipt),
             None => Ok(self.admit_again(caller, &key, &input).await?),

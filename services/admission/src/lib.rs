@@ -1,6 +1,5 @@
 //! The Admission service: records what users say, and serves reads and subscriptions. It never calls a model.
 
-mod caller;
 mod control;
 mod feed;
 mod feeds;
@@ -8,6 +7,7 @@ mod files;
 mod inputs;
 mod links;
 mod mime;
+mod quotas;
 mod reads;
 mod requests;
 mod rpc;
@@ -21,16 +21,16 @@ use std::sync::Arc;
 use futures::StreamExt;
 use rewake_api::v1::{self, admission_server::AdmissionServer, event::Kind};
 use rewake_config::Config;
-use rewake_service::{Runners, ServeError, Server, Setup, Wake};
+use rewake_service::{Caller, Gate, Runners, ServeError, Server, Setup, Wake};
 use rewake_session::Change;
 use rewake_store::{Committed, Snapshot, Store, Writer};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 
-use crate::{caller::Caller, feeds::Feeds};
+use crate::{feeds::Feeds, quotas::Quotas};
 
-/// Above every limit on a field, so that an oversized field is refused by name.
+/// Above every limit on a field, base64 included, so that an oversized field is refused by name.
 const REQUEST_BYTES: usize = 48 * 1024 * 1024;
 const WAKE_QUEUE_LENGTH: usize = 16 * 1024;
 const WAKE_BATCH: usize = 512;
@@ -41,6 +41,7 @@ struct Admission {
     store: Store,
     runners: Runners,
     feeds: Arc<Feeds>,
+    quotas: Quotas,
     wakes: mpsc::Sender<Wake>,
     shutdown: CancellationToken,
 }
@@ -51,11 +52,12 @@ pub async fn serve(setup: Setup) -> Result<(), ServeError> {
     store.migrate().await?;
     let (wakes, wake_queue) = mpsc::channel(WAKE_QUEUE_LENGTH);
     let admission = Arc::new(Admission {
-        runners: Runners::new(store.clone()),
+        runners: Runners::new(store.clone(), &config)?,
+        quotas: Quotas::new(&config.admission),
         feeds: Arc::new(Feeds::new(store.clone())),
         shutdown: shutdown.clone(),
-        config,
-        store,
+        config: config.clone(),
+        store: store.clone(),
         wakes,
     });
     // The set aborts these when the server has closed.
@@ -65,7 +67,10 @@ pub async fn serve(setup: Setup) -> Result<(), ServeError> {
     background.spawn(admission.feeds.clone().poll(admission.config.admission.poll_interval));
 
     let service = AdmissionServer::new(rpc::Service(admission)).max_decoding_message_size(REQUEST_BYTES);
-    Server { listener, draining: shutdown.clone(), closing: shutdown }.serve(service).await
+    let (gate, origins) = (Gate::api_keys(&config, &store), config.admission.allowed_origins.clone());
+    Server { listener, config, store, gate, origins, draining: shutdown.clone(), closing: shutdown }
+        .serve(service)
+        .await
 }
 
 impl Admission {

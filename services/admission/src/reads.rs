@@ -4,12 +4,12 @@ use rewake_api::{
     check_id,
     v1::{self, ErrorReason},
 };
-use rewake_service::paging::List;
+use rewake_service::{Caller, paging::List};
 use rewake_session::{MessageId, Transcript};
 use rewake_store::{Page, UsageFilter};
 use tonic::Status;
 
-use crate::{Admission, caller::Caller, validate};
+use crate::{Admission, validate};
 
 const MESSAGES: List = List("messages");
 const MESSAGES_BACKWARDS: List = List("messages-backwards");

@@ -4,12 +4,12 @@ use rewake_api::{
     check_id,
     v1::{self, ErrorReason, RequestState, reply},
 };
-use rewake_service::paging::List;
+use rewake_service::{Caller, paging::List};
 use rewake_session::{RequestId, SessionKey, reply_digest};
 use rewake_store::{Error, RequestFilter, StoredRequest};
 use tonic::Status;
 
-use crate::{Admission, caller::Caller, validate};
+use crate::{Admission, validate};
 
 const REQUESTS: List = List("requests");
 

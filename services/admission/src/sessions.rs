@@ -1,15 +1,15 @@
-//! Creating, reading and listing sessions.
+//! Creating, forking, reading, listing and deleting sessions.
 
 use rewake_api::{
     check_id,
     v1::{self, ErrorReason},
 };
-use rewake_service::{new_id, paging::List};
+use rewake_service::{Caller, new_id, paging::List};
 use rewake_session::MessageId;
 use rewake_store::{NewSession, SessionFilter};
 use tonic::Status;
 
-use crate::{Admission, caller::Caller, validate};
+use crate::{Admission, validate};
 
 const SESSIONS: List = List("sessions");
 const DEFAULT_AGENT: &str = "default";
@@ -81,6 +81,20 @@ impl Admission {
             return Err(ErrorReason::SessionConflict.because(message).into());
         }
         Ok(fork)
+    }
+
+    pub async fn delete_session(
+        &self,
+        caller: &Caller,
+        request: v1::DeleteSessionRequest,
+    ) -> Result<v1::DeleteSessionResponse, Status> {
+        let key = caller.session(&request.session_id)?;
+        let last_runner = self.store.delete_session(&key, &caller.origin).await?;
+        self.feeds.get(&key).inspect(|feed| feed.end());
+        if let Some(runner) = last_runner {
+            self.runners.interrupt(&key, &runner).await;
+        }
+        Ok(v1::DeleteSessionResponse {})
     }
 
     pub async fn get_session(

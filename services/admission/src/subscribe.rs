@@ -2,15 +2,18 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use futures::{StreamExt, stream::BoxStream};
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
 use rewake_api::v1::{self, Event, event::Kind, subscribe_response::Kind as Item};
-use rewake_service::shutting_down;
+use rewake_service::{Caller, shutting_down};
 use rewake_session::{DraftCursor, Seq};
-use tokio::{sync::watch, time::Instant};
+use tokio::{
+    sync::{OwnedSemaphorePermit, watch},
+    time::Instant,
+};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
-use crate::{Admission, caller::Caller, feed::Feed, validate};
+use crate::{Admission, feed::Feed, validate};
 
 pub type Subscription = BoxStream<'static, Result<v1::SubscribeResponse, Status>>;
 
@@ -18,6 +21,8 @@ struct Subscriber {
     feed: Arc<Feed>,
     changes: watch::Receiver<()>,
     shutdown: CancellationToken,
+    revoked: BoxFuture<'static, Status>,
+    _counted: OwnedSemaphorePermit,
     heartbeat: Duration,
     wants_deltas: bool,
     cursor: Seq,
@@ -35,11 +40,14 @@ impl Admission {
         caller: &Caller,
         request: v1::SubscribeRequest,
     ) -> Result<Subscription, Status> {
+        let counted = self.quotas.open_subscription(&caller.tenant)?;
         let (feed, session) = self.feeds.follow(&caller.session(&request.session_id)?).await?;
         let subscriber = Subscriber {
             cursor: validate::cursor(request.after_seq, session.state.seq)?,
             changes: feed.changes(),
             shutdown: self.shutdown.child_token(),
+            revoked: caller.revoked().boxed(),
+            _counted: counted,
             heartbeat: self.config.admission.heartbeat_interval,
             wants_deltas: request.deltas,
             replay_end: Some(session.state.seq),
@@ -62,6 +70,9 @@ impl Subscriber {
         }
         let silence_ends = Instant::now() + self.heartbeat;
         while !self.shutdown.is_cancelled() {
+            if let Some(status) = (&mut self.revoked).now_or_never() {
+                return Err(status);
+            }
             self.changes.mark_unchanged();
             self.gather().await?;
             if let Some(item) = self.ready.pop_front() {
@@ -71,6 +82,7 @@ impl Subscriber {
                 biased;
                 _ = self.changes.changed() => {}
                 () = self.shutdown.cancelled() => {}
+                status = &mut self.revoked => return Err(status),
                 () = tokio::time::sleep_until(silence_ends) => return Ok(Item::Heartbeat(v1::Heartbeat {})),
             }
         }

@@ -6,11 +6,12 @@ use prost::Message;
 use prost_types::Timestamp;
 use rewake_api::{
     QUESTION_TOOL, check_id, is_portable_name,
-    limits::{NAME_BYTES, PROMPT_BYTES, SCHEMA_BYTES, SYSTEM_BYTES},
+    limits::{NAME_BYTES, SCHEMA_BYTES, SYSTEM_BYTES},
     v1::{self, Error, ErrorReason},
 };
-use rewake_config::{Config, Schema};
+use rewake_config::{AdmissionSettings, Config, Schema};
 use rewake_session::Seq;
+use serde_json::Value;
 
 const MAX_MENTIONS: usize = 1000;
 const MAX_CLIENT_TOOLS: usize = 128;
@@ -30,6 +31,11 @@ pub fn at_most(field: &str, size: usize, limit: usize, unit: &str) -> Result<(),
         );
     }
     Ok(())
+}
+
+/// Adds to an error the name of the setting that is its limit.
+pub fn set_by(setting: &str) -> impl Fn(Error) -> Error {
+    move |error| error.reason().because(format!("{error} ({setting})"))
 }
 
 pub fn optional_id(field: &str, id: &str) -> Result<(), Error> {
@@ -72,18 +78,36 @@ pub fn instructions(instructions: &str) -> Result<(), Error> {
 }
 
 /// Checks a prompt whose files have given up their content.
-pub fn prompt(prompt: &v1::Prompt) -> Result<(), Error> {
+pub fn prompt(prompt: &v1::Prompt, limits: &AdmissionSettings) -> Result<(), Error> {
     if prompt.text.is_empty() && prompt.files.is_empty() {
         return Err(invalid("prompt needs text or a file"));
     }
-    at_most("prompt", prompt.encoded_len(), PROMPT_BYTES, "bytes")?;
+    at_most("prompt", prompt.encoded_len(), limits.max_prompt_bytes, "bytes")
+        .map_err(set_by("max_prompt_bytes"))?;
     at_most("prompt.agent_mentions", prompt.agent_mentions.len(), MAX_MENTIONS, "entries")?;
-    at_most("prompt.output_schema", prompt.output_schema.len(), SCHEMA_BYTES, "bytes")?;
     if !prompt.output_schema.is_empty() {
-        Schema::parse(&prompt.output_schema)
-            .map_err(|problem| invalid(format!("prompt.output_schema {problem}")))?;
+        schema("prompt.output_schema", &prompt.output_schema, limits)?;
     }
     Ok(())
+}
+
+fn schema(field: &str, text: &str, limits: &AdmissionSettings) -> Result<Value, Error> {
+    at_most(field, text.len(), SCHEMA_BYTES, "bytes")?;
+    let value =
+        serde_json::from_str(text).map_err(|error| invalid(format!("{field} is not JSON: {error}")))?;
+    at_most(field, depth(&value), limits.max_json_depth, "levels of nesting")
+        .map_err(set_by("max_json_depth"))?;
+    Schema::parse(text).map_err(|problem| invalid(format!("{field} {problem}")))?;
+    Ok(value)
+}
+
+/// The parser refuses more than 128 levels, which bounds this recursion.
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
 }
 
 /// Returns the tools as they are stored, each with a schema.
@@ -104,11 +128,7 @@ pub fn client_tools(config: &Config, mut tools: Vec<v1::ClientTool>) -> Result<V
         if input_schema.is_empty() {
             *input_schema = r#"{"type":"object"}"#.into();
         }
-        at_most(&format!("{field}.input_schema"), input_schema.len(), SCHEMA_BYTES, "bytes")?;
-        Schema::parse(input_schema).map_err(|problem| invalid(format!("{field}.input_schema {problem}")))?;
-        if !serde_json::from_str::<serde_json::Value>(input_schema)
-            .is_ok_and(|schema| schema["type"] == "object")
-        {
+        if schema(&format!("{field}.input_schema"), input_schema, &config.admission)?["type"] != "object" {
             return Err(invalid(format!("{field}.input_schema must have the type \"object\"")));
         }
     }

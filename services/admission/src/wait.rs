@@ -4,20 +4,24 @@ use rewake_api::{
     limits::REPLY_PARTS,
     v1::{self, ErrorReason, Event, InputState, Outcome, RequestState, SessionStatus, event::Kind},
 };
-use rewake_service::shutting_down;
+use rewake_service::{Caller, shutting_down};
 use rewake_session::{Arming, InputId, MessageId, State, TurnEnd};
 use rewake_store::{Error, PageRequest, RequestFilter, Snapshot};
 use tonic::Status;
 
-use crate::{Admission, caller::Caller, feed::Feed, validate};
+use crate::{Admission, feed::Feed, validate};
 
 impl Admission {
     pub async fn wait(&self, caller: &Caller, request: v1::WaitRequest) -> Result<v1::WaitResponse, Status> {
         validate::optional_id("input_id", &request.input_id)?;
         let input = (!request.input_id.is_empty()).then(|| InputId::new(&request.input_id));
+        let _counted = self.quotas.open_subscription(&caller.tenant)?;
         let (feed, mut session) = self.feeds.follow(&caller.session(&request.session_id)?).await?;
-        let waiting = self.shutdown.run_until_cancelled(self.await_end(&feed, &mut session, input.as_ref()));
-        let TurnEnd { outcome, error, message } = waiting.await.ok_or_else(shutting_down)??;
+        let TurnEnd { outcome, error, message } = tokio::select! {
+            end = self.await_end(&feed, &mut session, input.as_ref()) => end?,
+            () = self.shutdown.cancelled() => return Err(shutting_down()),
+            status = caller.revoked() => return Err(status),
+        };
         let message = match message {
             Some(id) => Some(self.store.get_message(&session, &id).await?),
             None => None,

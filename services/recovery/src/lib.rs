@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use rewake_api::v1::recovery_server::RecoveryServer;
 use rewake_config::RecoverySettings;
-use rewake_service::{Runners, ServeError, Server, Setup, new_id};
+use rewake_service::{Gate, Runners, ServeError, Server, Setup, new_id};
 use rewake_session::RunnerId;
 use rewake_store::{Backoff, Moment, Store};
 use tokio::sync::watch;
@@ -30,11 +30,20 @@ pub async fn serve(setup: Setup) -> Result<(), ServeError> {
     let recovery = Arc::new(Recovery {
         id: RunnerId::new(new_id("rec_")),
         settings: config.recovery.clone(),
-        runners: Runners::new(store.clone()),
-        store,
+        runners: Runners::new(store.clone(), &config)?,
+        store: store.clone(),
     });
     let (cutoff, cutoffs) = watch::channel(None);
-    let server = Server { listener, draining: shutdown.clone(), closing: shutdown };
+    let gate = Gate::api_keys(&config, &store);
+    let server = Server {
+        listener,
+        config,
+        store,
+        gate,
+        origins: Vec::new(),
+        draining: shutdown.clone(),
+        closing: shutdown,
+    };
     tokio::select! {
         served = server.serve(RecoveryServer::new(rpc::Service(recovery.clone()))) => served,
         () = recovery.keep_contact(cutoff) => Ok(()),

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use rewake_api::{
-    check_id,
+    Scope, check_id,
     v1::{self, recovery_server},
 };
-use rewake_service::{Wake, paging::List};
+use rewake_service::{Caller, Wake, paging::List};
 use rewake_session::{Change, SessionKey, TenantId};
 use rewake_store::{Backoff, Error, Writer};
 use tonic::{Request, Response, Status};
@@ -21,19 +21,22 @@ type Reply<T> = Result<Response<T>, Status>;
 
 #[tonic::async_trait]
 impl recovery_server::Recovery for Service {
-    async fn recover(&self, _: Request<v1::RecoverRequest>) -> Reply<v1::RecoverResponse> {
+    async fn recover(&self, mut request: Request<v1::RecoverRequest>) -> Reply<v1::RecoverResponse> {
+        Caller::of(&mut request, Scope::Operator)?;
         let now = self.0.store.now().await?;
         Ok(Response::new(self.0.pass(Some(now), Backoff::Skip).await?.counts))
     }
 
-    async fn get_status(&self, _: Request<v1::GetStatusRequest>) -> Reply<v1::GetStatusResponse> {
+    async fn get_status(&self, mut request: Request<v1::GetStatusRequest>) -> Reply<v1::GetStatusResponse> {
+        Caller::of(&mut request, Scope::Operator)?;
         Ok(Response::new(self.0.store.cluster_status().await?))
     }
 
     async fn list_quarantined(
         &self,
-        request: Request<v1::ListQuarantinedRequest>,
+        mut request: Request<v1::ListQuarantinedRequest>,
     ) -> Reply<v1::ListQuarantinedResponse> {
+        Caller::of(&mut request, Scope::Operator)?;
         let page = QUARANTINED.request(request.get_ref().page_size, &request.get_ref().page_token)?;
         let page = self.0.store.list_quarantined(&page).await?;
         let next_page_token = QUARANTINED.token(page.next);
@@ -42,17 +45,19 @@ impl recovery_server::Recovery for Service {
 
     async fn retry_quarantined(
         &self,
-        request: Request<v1::RetryQuarantinedRequest>,
+        mut request: Request<v1::RetryQuarantinedRequest>,
     ) -> Reply<v1::RetryQuarantinedResponse> {
-        self.lift(request.into_inner().session, Change::retry_quarantined).await?;
+        let caller = Caller::of(&mut request, Scope::Operator)?;
+        self.lift(&caller, request.into_inner().session, Change::retry_quarantined).await?;
         Ok(Response::new(v1::RetryQuarantinedResponse {}))
     }
 
     async fn discard_quarantined(
         &self,
-        request: Request<v1::DiscardQuarantinedRequest>,
+        mut request: Request<v1::DiscardQuarantinedRequest>,
     ) -> Reply<v1::DiscardQuarantinedResponse> {
-        self.lift(request.into_inner().session, Change::discard_quarantined).await?;
+        let caller = Caller::of(&mut request, Scope::Operator)?;
+        self.lift(&caller, request.into_inner().session, Change::discard_quarantined).await?;
         Ok(Response::new(v1::DiscardQuarantinedResponse {}))
     }
 }
@@ -60,6 +65,7 @@ impl recovery_server::Recovery for Service {
 impl Service {
     async fn lift(
         &self,
+        caller: &Caller,
         session: Option<v1::SessionRef>,
         decide: fn(&mut Change) -> Result<(), v1::Error>,
     ) -> Result<(), Status> {
@@ -73,7 +79,11 @@ impl Service {
         let claim = session.state.execution.as_ref().map(|execution| &execution.id);
         let execution = claim.or(session.state.continuation.as_ref().map(|record| &record.execution));
         let execution = execution.map(ToString::to_string).unwrap_or_default();
-        self.0.store.commit(&mut session, Writer::Unleased, decide).await?;
+        let lifted = self.0.store.commit(&mut session, Writer::Unleased, |change| {
+            change.attribute_to(&caller.origin);
+            decide(change)
+        });
+        lifted.await?;
         tracing::info!(tenant = ?key.tenant, session = ?key.id, ?execution, "an operator ended the quarantine");
         if session.state.is_due() {
             self.0.runners.wake(vec![Wake { key, preferred: None }]).await;

@@ -13,9 +13,6 @@ use rewake_tools::Kit;
 
 use crate::{Runner, activities::Finished, leases::Permit, live::Topic, outage::outlast, output};
 
-/// The content that one request carries. Older files beyond it are only named.
-const REQUEST_FILE_BYTES: i64 = 32 * 1024 * 1024;
-
 /// What every model request starts from.
 pub struct Asking {
     pub key: SessionKey,
@@ -64,7 +61,7 @@ fn media(file: &v1::File) -> Option<Media> {
 }
 
 /// Has a file only named, even if the request carries the same content for another.
-fn leave_out(message: &mut Arc<v1::Message>, file: usize) {
+fn leave_out(message: &mut Arc<v1::Message>, index: usize) {
     if let Some(file) = Arc::make_mut(message).files_mut().nth(index) {
         file.attachment_id.clear();
     }
@@ -156,7 +153,7 @@ impl Runner {
                 message.files().enumerate().filter(|(_, file)| !file.attachment_id.is_empty())
             {
                 let wanted = media(file).is_none_or(|media| !withheld && accepted.contains(&media));
-                if wanted && bytes + file.size_bytes <= REQUEST_FILE_BYTES {
+                if wanted && bytes + file.size_bytes <= rewake_api::limits::ATTACHMENT_BYTES as i64 {
                     bytes += file.size_bytes;
                     has_media |= media(file).is_some();
                     ids.push(file.attachment_id.clone());

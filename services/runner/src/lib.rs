@@ -20,7 +20,7 @@ use std::sync::Arc;
 use rewake_api::v1::runner_server::RunnerServer;
 use rewake_config::Config;
 use rewake_providers::Providers;
-use rewake_service::{Runners, ServeError, Server, Setup, new_id};
+use rewake_service::{Gate, Runners, ServeError, Server, Setup, new_id};
 use rewake_session::RunnerId;
 use rewake_store::Store;
 use rewake_tools::Tools;
@@ -57,30 +57,49 @@ struct Runner {
 /// Runs sessions until shutdown. `advertise` is the URL that the other services reach this runner at.
 pub async fn serve(setup: Setup, advertise: Option<String>) -> Result<(), ServeError> {
     let Setup { config, store, listener, shutdown } = setup;
-    let url = advertise.unwrap_or(format!("http://{}", listener.local_addr()?));
+    let (address, scheme) = (listener.local_addr()?, if config.tls.is_some() { "https" } else { "http" });
+    let url = match advertise {
+        Some(url) if url.starts_with(&format!("{scheme}://")) => url,
+        None if !address.ip().is_unspecified() => format!("{scheme}://{address}"),
+        _ => {
+            return Err(ServeError::Setup(format!(
+                "--advertise must give this runner's {scheme}://HOST:PORT"
+            )));
+        }
+    };
+    let peers = Runners::new(store.clone(), &config)?;
     let providers = Providers::new(&config).map_err(|error| ServeError::Setup(error.to_string()))?;
     let tools = Tools::new(&config).map_err(|error| ServeError::Setup(error.to_string()))?;
     store.migrate().await?;
     let registration = store.enlist(RunnerId::new(new_id("run_")), url, config.digest.clone()).await?;
+    let gate = Gate::token(&config, &registration.token);
     let runner = Arc::new(Runner {
         id: registration.id.clone(),
         config_generation: registration.config_generation,
         providers,
         tools,
-        peers: Runners::new(store.clone()),
+        peers,
         leases: Leases::new(&store, &config.recovery, registration),
-        slots: Slots::new(config.runner.max_sessions),
+        slots: Slots::new(&config.runner),
         topics: Arc::default(),
         warm: WarmTranscripts::default(),
         tasks: TaskTracker::new(),
         draining: shutdown.child_token(),
         aborting: CancellationToken::new(),
         closing: CancellationToken::new(),
-        config,
-        store,
+        config: config.clone(),
+        store: store.clone(),
     });
 
-    let server = Server { listener, draining: runner.draining.clone(), closing: runner.closing.clone() };
+    let server = Server {
+        listener,
+        config,
+        store,
+        gate,
+        origins: Vec::new(),
+        draining: runner.draining.clone(),
+        closing: runner.closing.clone(),
+    };
     let serving = async {
         let served = server.serve(RunnerServer::new(rpc::Service(runner.clone()))).await;
         runner.draining.cancel();

@@ -11,7 +11,7 @@ use rewake_service::{paging::List, shutting_down};
 use rewake_session::SessionKey;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::{Runner, live::Topic, outbox::Outbox};
+use crate::{Runner, live::Topic, outbox::Outbox, slots::Via};
 
 const ACTIVE: List = List("active");
 /// The sessions that one stream may watch.
@@ -25,13 +25,16 @@ type Reply<T> = Result<Response<T>, Status>;
 impl runner_server::Runner for Service {
     async fn wake(&self, request: Request<v1::WakeRequest>) -> Reply<v1::WakeResponse> {
         let mut refused = request.into_inner().sessions;
-        refused.retain(|session| !self.0.wake(&session.into()));
+        refused.retain(|session| !self.0.wake(&session.into(), Via::Call));
         Ok(Response::new(v1::WakeResponse { refused }))
     }
 
     async fn interrupt(&self, request: Request<v1::InterruptRunRequest>) -> Reply<v1::InterruptRunResponse> {
         if let Some(session) = &request.get_ref().session {
-            self.0.slots.nudge(&session.into());
+            let key = session.into();
+            self.0.slots.nudge(&key);
+            // The session may have been deleted, and its content must not linger.
+            self.0.warm.take(&key);
         }
         Ok(Response::new(v1::InterruptRunResponse {}))
     }

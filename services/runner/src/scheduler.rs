@@ -16,7 +16,7 @@ use tracing::Instrument;
 use crate::{
     Runner,
     run::Run,
-    slots::{Nudge, Seating},
+    slots::{Nudge, Seating, Via},
 };
 
 /// The most sessions that one query pulls.
@@ -24,11 +24,11 @@ const PULL_BATCH: usize = 256;
 
 impl Runner {
     /// Returns false if the session has no task here and cannot have one.
-    pub(crate) fn wake(self: &Arc<Self>, key: &SessionKey) -> bool {
+    pub(crate) fn wake(self: &Arc<Self>, key: &SessionKey, via: Via) -> bool {
         if self.draining.is_cancelled() {
             return self.slots.nudge(key);
         }
-        match self.slots.take(key) {
+        match self.slots.take(key, via) {
             Seating::New(nudge) => {
                 let span = tracing::error_span!("run", tenant = ?key.tenant, session = ?key.id);
                 self.tasks.spawn(self.clone().attend(key.clone(), nudge).instrument(span));
@@ -89,12 +89,19 @@ impl Runner {
     pub(crate) async fn pull_due_work(self: &Arc<Self>) {
         loop {
             let room = self.slots.free().min(PULL_BATCH);
-            let pulled = if room == 0 { Ok(Vec::new()) } else { self.store.pull_due(room).await };
+            let pulled = if room == 0 {
+                Ok(Vec::new())
+            } else {
+                self.store.pull_due(room, &self.slots.shares()).await
+            };
             let pulled = pulled.inspect_err(|error| tracing::debug!(%error, "cannot look for due work"));
-            let started = pulled.unwrap_or_default().iter().filter(|key| self.wake(key)).count();
+            let started = pulled.unwrap_or_default().iter().filter(|key| self.wake(key, Via::Pull)).count();
+            if started < room {
+                self.slots.backlog_cleared();
+            }
             if room == 0 || started < room {
                 let pause = self.config.runner.poll_interval;
-                let _ = tokio::time::timeout(pause, self.slots.freed_after_being_full()).await;
+                let _ = tokio::time::timeout(pause, self.slots.worth_pulling()).await;
             }
         }
     }

@@ -9,7 +9,9 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use rewake_session::SessionKey;
+use rewake_config::RunnerSettings;
+use rewake_session::{SessionKey, TenantId};
+use rewake_store::Shares;
 use tokio::sync::Notify;
 
 /// Tells a session's task that its log has moved. Any number of nudges coalesce.
@@ -38,10 +40,25 @@ impl Nudge {
 
 pub struct Slots {
     capacity: usize,
-    occupied: Mutex<HashMap<SessionKey, Arc<Nudge>>>,
-    /// Set once the slots have been full, since work may have been left waiting.
-    backlog: AtomicBool,
-    freed: Notify,
+    most_per_tenant: usize,
+    seats: Mutex<Seats>,
+    worth_pulling: Notify,
+}
+
+#[derive(Default)]
+struct Seats {
+    occupied: HashMap<SessionKey, Arc<Nudge>>,
+    per_tenant: HashMap<TenantId, usize>,
+    /// Set from when the slots are full until no due work is left. Meanwhile only pulls are seated, because
+    /// they share slots among tenants, whereas calls would favour whoever calls most.
+    has_backlog: bool,
+}
+
+/// How a session came to this runner.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Via {
+    Call,
+    Pull,
 }
 
 /// What became of a request for a slot.
@@ -54,56 +71,78 @@ pub enum Seating {
 }
 
 impl Slots {
-    pub fn new(capacity: usize) -> Self {
-        Self { capacity, occupied: Mutex::default(), backlog: AtomicBool::new(false), freed: Notify::new() }
+    pub fn new(settings: &RunnerSettings) -> Self {
+        Self {
+            capacity: settings.max_sessions,
+            most_per_tenant: settings.max_sessions_per_tenant,
+            seats: Mutex::default(),
+            worth_pulling: Notify::new(),
+        }
     }
 
-    pub fn take(&self, key: &SessionKey) -> Seating {
-        let mut occupied = self.occupied.lock();
-        if let Some(nudge) = occupied.get(key) {
+    pub fn take(&self, key: &SessionKey, via: Via) -> Seating {
+        let seats = &mut *self.seats.lock();
+        if let Some(nudge) = seats.occupied.get(key) {
             nudge.send();
             return Seating::Present;
         }
-        if occupied.len() + 1 >= self.capacity {
-            self.backlog.store(true, Ordering::SeqCst);
-        }
-        if occupied.len() >= self.capacity {
+        let has_room = seats.per_tenant.get(&key.tenant).is_none_or(|slots| *slots < self.most_per_tenant);
+        if seats.occupied.len() >= self.capacity || !has_room {
             return Seating::Full;
         }
-        Seating::New(occupied.entry(key.clone()).or_default().clone())
+        if seats.has_backlog && via == Via::Call {
+            self.worth_pulling.notify_one();
+            return Seating::Full;
+        }
+        *seats.per_tenant.entry(key.tenant.clone()).or_default() += 1;
+        seats.has_backlog |= seats.occupied.len() + 1 >= self.capacity;
+        Seating::New(seats.occupied.entry(key.clone()).or_default().clone())
     }
 
     /// Returns whether the session has a task.
     pub fn nudge(&self, key: &SessionKey) -> bool {
-        self.occupied.lock().get(key).inspect(|nudge| nudge.send()).is_some()
+        self.seats.lock().occupied.get(key).inspect(|nudge| nudge.send()).is_some()
     }
 
     /// Frees the slot, unless a nudge came that the task has not acted on. Both happen under one lock, so
     /// a wake either reaches this task or starts the next.
-    pub fn leave(&self, key: &SessionKey, nudge: &Arc<Nudge>) -> bool {
-        let mut occupied = self.occupied.lock();
-        if occupied.get(key).is_some_and(|seated| Arc::ptr_eq(seated, nudge)) {
-            if nudge.take() {
-                return false;
-            }
-            occupied.remove(key);
-            if self.backlog.swap(false, Ordering::SeqCst) {
-                self.freed.notify_one();
-            }
+    pub fn leave(&self, key: &SessionKey, nudge: &Nudge) -> bool {
+        let seats = &mut *self.seats.lock();
+        if nudge.take() {
+            return false;
+        }
+        seats.occupied.remove(key);
+        let had = seats.per_tenant.remove(&key.tenant).unwrap_or_default();
+        if had > 1 {
+            seats.per_tenant.insert(key.tenant.clone(), had - 1);
+        }
+        if seats.has_backlog || had >= self.most_per_tenant {
+            self.worth_pulling.notify_one();
         }
         true
     }
 
     pub fn free(&self) -> usize {
-        self.capacity - self.occupied.lock().len()
+        self.capacity - self.seats.lock().occupied.len()
     }
 
-    /// Waits until a slot is freed after all were taken.
-    pub async fn freed_after_being_full(&self) {
-        self.freed.notified().await;
+    pub fn shares(&self) -> Shares {
+        let running =
+            self.seats.lock().per_tenant.iter().map(|(tenant, slots)| (tenant.clone(), *slots)).collect();
+        Shares { running, most_per_tenant: self.most_per_tenant }
+    }
+
+    /// Called when a pull has left slots free.
+    pub fn backlog_cleared(&self) {
+        self.seats.lock().has_backlog = false;
+    }
+
+    /// Waits until a slot is free that work may have been waiting for.
+    pub async fn worth_pulling(&self) {
+        self.worth_pulling.notified().await;
     }
 
     pub fn sessions(&self) -> Vec<SessionKey> {
-        self.occupied.lock().keys().cloned().collect()
+        self.seats.lock().occupied.keys().cloned().collect()
     }
 }

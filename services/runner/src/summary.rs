@@ -24,6 +24,8 @@ const OVERHEAD_TOKENS: usize = 200;
 const LEAST_WINDOW: usize = 1024;
 const MOST_KEPT_TOKENS: usize = 20_000;
 const MOST_SUMMARY_TOKENS: usize = 16_384;
+/// An output cap that any model allows, for one whose own is not configured.
+const SAFE_SUMMARY_TOKENS: usize = 4096;
 /// A message that would be cut shorter than this is left out instead.
 const LEAST_ENTRY_BYTES: usize = 120;
 const GAP: &str = " [...] ";
@@ -68,7 +70,7 @@ impl Runner {
         // A provider refuses a cap that is above the model's own.
         let most = settings
             .max_output_tokens
-            .map_or(MOST_SUMMARY_TOKENS, |cap| MOST_SUMMARY_TOKENS.min(cap as usize));
+            .map_or(SAFE_SUMMARY_TOKENS, |cap| MOST_SUMMARY_TOKENS.min(cap as usize));
         let cap = window.map(|window| most.min(window / 5));
         let room = window.zip(cap).map(|(window, cap)| window.saturating_sub(cap + OVERHEAD_TOKENS));
         let text = render(older, room.map_or(usize::MAX, |tokens| tokens * BYTES_PER_TOKEN)) + CLOSING;

@@ -15,6 +15,7 @@ pub struct Follower<'a> {
     is_caught_up: bool,
 }
 
+#[allow(clippy::large_enum_variant, reason = "one is held at a time")]
 pub enum Update {
     Event(Event),
     Delta(Delta),

@@ -41,8 +41,15 @@ pub fn record_answer(change: &mut Change, answer: &Answer, context: &Transcript)
             let has_schema = change.state().turn.as_ref().is_some_and(|turn| turn.schema.is_some());
             let output = (has_schema && calls.is_empty()).then(|| verdict(*valid));
             let refusal = |tool| (tool == Tool::Refused).then(|| error.clone());
-            let calls = calls.iter().map(|&tool| ReplyPart { part: call_part(tool), refusal: refusal(tool) });
-            let parts = [ReplyPart { part: text_part(), refusal: None }].into_iter().chain(calls).collect();
+            let calls = calls.iter().map(|&tool| ReplyPart {
+                part: call_part(tool),
+                refusal: refusal(tool),
+                ask: None,
+            });
+            let parts = [ReplyPart { part: text_part(), refusal: None, ask: None }]
+                .into_iter()
+                .chain(calls)
+                .collect();
             change.replied(&Reply { parts, output, ..Reply::default() });
         }
         Answer::Failure(remedy) => {

@@ -1,0 +1,103 @@
+//! Authenticates each call from its headers, before its body is read.
+
+use std::{
+    convert::Infallible,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use futures::future::BoxFuture;
+use rewake_api::v1::ErrorReason;
+use rewake_config::Config;
+use rewake_store::{KeyHash, Store};
+use tonic::{
+    Status,
+    body::Body,
+    codegen::http::{self, HeaderMap, header::AUTHORIZATION},
+    server::NamedService,
+};
+use tower::{Service, ServiceExt};
+
+use crate::{Caller, keys::Keys};
+
+/// What a caller must show.
+#[derive(Clone)]
+pub enum Gate {
+    Nothing,
+    ApiKey(Arc<Keys>),
+    Token(KeyHash),
+}
+
+impl Gate {
+    /// For a service that people and their programs call.
+    pub fn api_keys(config: &Config, store: &Store) -> Self {
+        if config.auth.required { Self::ApiKey(Arc::new(Keys::new(store.clone()))) } else { Self::Nothing }
+    }
+
+    /// For a service that only the other services call.
+    pub fn token(config: &Config, token: &str) -> Self {
+        if config.auth.required { Self::Token(KeyHash::of(token.as_bytes())) } else { Self::Nothing }
+    }
+
+    async fn admit(&self, headers: &HeaderMap) -> Result<Caller, Status> {
+        let credential = match self {
+            Self::Nothing => None,
+            Self::ApiKey(keys) => Some(keys.authenticate(bearer(headers)?).await?),
+            Self::Token(expected) if bearer(headers)? == *expected => None,
+            Self::Token(_) => {
+                return Err(ErrorReason::Unauthenticated.because("the token is not this runner's").into());
+            }
+        };
+        Ok(Caller::new(headers, credential)?)
+    }
+}
+
+fn bearer(headers: &HeaderMap) -> Result<KeyHash, Status> {
+    let value = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    let secret =
+        value.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, secret)| secret.trim());
+    let missing =
+        || ErrorReason::Unauthenticated.because("send the metadata \"authorization: Bearer KEY\"").into();
+    secret.map(|secret| KeyHash::of(secret.as_bytes())).ok_or_else(missing)
+}
+
+/// A service whose every call passes a gate, and carries its [`Caller`].
+#[derive(Clone)]
+pub(crate) struct Guarded<S> {
+    pub gate: Gate,
+    pub service: S,
+}
+
+impl<S: NamedService> NamedService for Guarded<S> {
+    const NAME: &'static str = S::NAME;
+}
+
+impl<S> Service<http::Request<Body>> for Guarded<S>
+where
+    S: Service<http::Request<Body>, Response = http::Response<Body>, Error = Infallible>
+        + Clone
+        + Send
+        + 'static,
+    S::Future: Send,
+{
+    type Response = S::Response;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<S::Response, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, mut request: http::Request<Body>) -> Self::Future {
+        let Self { gate, service } = self.clone();
+        Box::pin(async move {
+            match gate.admit(request.headers()).await {
+                Ok(caller) => {
+                    request.extensions_mut().insert(caller);
+                    service.oneshot(request).await
+                }
+                Err(refusal) => Ok(refusal.into_http()),
+            }
+        })
+    }
+}

@@ -1,0 +1,44 @@
+//! Reads the certificates that the configuration names.
+
+use std::path::Path;
+
+use rewake_config::TlsSettings;
+use tonic::transport::{Certificate, ClientTlsConfig, Identity, ServerTlsConfig};
+
+use crate::ServeError;
+
+fn read(key: &str, path: &Path) -> Result<Vec<u8>, ServeError> {
+    let unusable = |why: &dyn std::fmt::Display| {
+        ServeError::Setup(format!("cannot use tls.{key} {}: {why}", path.display()))
+    };
+    let pem = std::fs::read(path).map_err(|error| unusable(&error))?;
+    if pem.windows(10).any(|window| window == b"-----BEGIN") {
+        Ok(pem)
+    } else {
+        Err(unusable(&"it is not PEM"))
+    }
+}
+
+fn identity(tls: &TlsSettings) -> Result<Identity, ServeError> {
+    Ok(Identity::from_pem(read("cert_file", &tls.cert_file)?, read("key_file", &tls.key_file)?))
+}
+
+pub(crate) fn for_server(tls: &TlsSettings) -> Result<ServerTlsConfig, ServeError> {
+    let config = ServerTlsConfig::new().identity(identity(tls)?).timeout(std::time::Duration::from_secs(10));
+    Ok(match &tls.client_ca_file {
+        Some(path) => config.client_ca_root(Certificate::from_pem(read("client_ca_file", path)?)),
+        None => config,
+    })
+}
+
+pub(crate) fn for_calls_to_runners(tls: &TlsSettings) -> Result<ClientTlsConfig, ServeError> {
+    let config = ClientTlsConfig::new().identity(identity(tls)?);
+    let config = match &tls.ca_file {
+        Some(path) => config.ca_certificate(Certificate::from_pem(read("ca_file", path)?)),
+        None => config.with_native_roots(),
+    };
+    Ok(match &tls.runner_name {
+        Some(name) => config.domain_name(name),
+        None => config,
+    })
+}

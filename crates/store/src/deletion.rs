@@ -1,0 +1,76 @@
+//! Erasing a session.
+
+use rewake_session::{Change, Origin, RunnerId, SessionKey};
+use serde_json::json;
+use sqlx::PgConnection;
+
+use crate::{
+    Error, Result, Store, Writer,
+    commit::{Rows, stamp, write_one},
+    snapshot,
+};
+
+impl Store {
+    /// Erases all but the session's id and its usage. Returns the runner that had it last.
+    pub async fn delete_session(&self, key: &SessionKey, origin: &Origin) -> Result<Option<RunnerId>> {
+        let delete = async |db: &mut PgConnection| {
+            let mut transaction = self.database().begin(db).await?;
+            let (tenant, id) = (key.tenant.as_str(), key.id.as_str());
+            // The strongest lock, which also waits for a fork that is being copied.
+            let lock =
+                sqlx::query!("SELECT seq FROM sessions WHERE tenant = $1 AND id = $2 FOR UPDATE", tenant, id);
+            lock.fetch_optional(&mut *transaction).await?;
+            let state = match snapshot::lock(&mut transaction, key).await {
+                // A damaged session can be erased too.
+                Err(Error::Damaged(_)) => Default::default(),
+                state => state?,
+            };
+            let mut change = Change::new(&state, stamp());
+            change.terminate();
+            let decision = change.finish();
+            if !decision.events.is_empty() {
+                write_one(
+                    &mut transaction,
+                    &Rows::new(key, &state, &decision, Writer::Unleased),
+                    self.0.lease,
+                )
+                .await?;
+            }
+            let author = origin.author.clone().unwrap_or_default();
+            erase(&mut transaction, key, json!({ "key_id": author.key_id, "actor": author.actor })).await?;
+            transaction.commit().await?;
+            Ok(state.last_runner)
+        };
+        self.database().run(delete).await
+    }
+}
+
+async fn erase(db: &mut PgConnection, key: &SessionKey, deleted_by: serde_json::Value) -> Result<()> {
+    let erase = sqlx::query!(
+        "WITH log AS (DELETE FROM log WHERE tenant = $1 AND session_id = $2),
+              inputs AS (DELETE FROM inputs WHERE tenant = $1 AND session_id = $2),
+              messages AS (DELETE FROM messages WHERE tenant = $1 AND session_id = $2),
+              requests AS (DELETE FROM requests WHERE tenant = $1 AND session_id = $2),
+              attachments AS (DELETE FROM attachments WHERE tenant = $1 AND session_id = $2),
+              executions AS (DELETE FROM executions WHERE tenant = $1 AND session_id = $2),
+              wakes AS (DELETE FROM wakes WHERE tenant = $1 AND session_id = $2),
+              recoveries AS (DELETE FROM recoveries WHERE tenant = $1 AND session_id = $2)
+         UPDATE sessions
+         SET subject = '', labels = '{}', context = '{}', parent_id = NULL, seq = seq + 1, status = 'deleted',
+             state = '', updated_at = now(), deleted_by = $3
+         WHERE tenant = $1 AND id = $2",
+        key.tenant.as_str(),
+        key.id.as_str(),
+        deleted_by,
+    );
+    Ok(erase.execute(db).await.map(drop)?)
+}
+
+pub(crate) async fn is_deleted(db: &mut PgConnection, key: &SessionKey) -> Result<bool> {
+    let status = sqlx::query_scalar!(
+        "SELECT status FROM sessions WHERE tenant = $1 AND id = $2",
+        key.tenant.as_str(),
+        key.id.as_str()
+    );
+    Ok(status.fetch_optional(db).await?.is_some_and(|status| status == "deleted"))
+}

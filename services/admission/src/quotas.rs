@@ -1,0 +1,60 @@
+//! What one tenant may use of one process.
+
+use std::{collections::HashMap, sync::Arc, time::Instant};
+
+use parking_lot::Mutex;
+use rewake_api::v1::{Error, ErrorReason};
+use rewake_config::AdmissionSettings;
+use rewake_session::TenantId;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+pub struct Quotas {
+    requests_per_second: u32,
+    subscriptions: usize,
+    /// Only tenants that have shown a key get an entry, so the operator bounds this.
+    tenants: Mutex<HashMap<TenantId, Quota>>,
+}
+
+struct Quota {
+    /// Calls that may be made at once. It refills evenly, and holds one second's worth.
+    allowance: f64,
+    refilled: Instant,
+    subscriptions: Arc<Semaphore>,
+}
+
+fn reached(limit: &str, value: impl std::fmt::Display) -> Error {
+    ErrorReason::LimitReached
+        .because(format!("the tenant has reached {limit}, which is {value}; try again later"))
+}
+
+impl Quotas {
+    pub fn new(settings: &AdmissionSettings) -> Self {
+        let (requests_per_second, subscriptions) =
+            (settings.max_requests_per_second, settings.max_subscriptions);
+        Self { requests_per_second, subscriptions, tenants: Mutex::default() }
+    }
+
+    pub fn count_request(&self, tenant: &TenantId) -> Result<(), Error> {
+        let rate = f64::from(self.requests_per_second);
+        let allowed = self.with(tenant, |quota| {
+            let since = std::mem::replace(&mut quota.refilled, Instant::now());
+            quota.allowance = rate.min(quota.allowance + rate * (quota.refilled - since).as_secs_f64());
+            (quota.allowance >= 1.0).then(|| quota.allowance -= 1.0)
+        });
+        allowed.ok_or_else(|| reached("max_requests_per_second", rate))
+    }
+
+    /// Counts a Subscribe or a Wait until the permit is dropped.
+    pub fn open_subscription(&self, tenant: &TenantId) -> Result<OwnedSemaphorePermit, Error> {
+        let permit = self.with(tenant, |quota| quota.subscriptions.clone().try_acquire_owned());
+        permit.map_err(|_| reached("max_subscriptions", self.subscriptions))
+    }
+
+    fn with<T>(&self, tenant: &TenantId, update: impl FnOnce(&mut Quota) -> T) -> T {
+        update(self.tenants.lock().entry(tenant.clone()).or_insert_with(|| Quota {
+            allowance: self.requests_per_second.into(),
+            refilled: Instant::now(),
+            subscriptions: Arc::new(Semaphore::new(self.subscriptions)),
+        }))
+    }
+}
