@@ -1,6 +1,7 @@
 //! Black-box tests over real processes and real Postgres.
 
 mod admission;
+mod chaos;
 mod cli;
 mod context;
 #[cfg(debug_assertions)]

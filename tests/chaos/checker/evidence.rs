@@ -1,0 +1,106 @@
+//! All that a run leaves behind.
+
+use std::{collections::HashMap, fmt, sync::Arc};
+
+use prost::Message;
+use rewake_api::v1::{Event, ExecutionEnd, event::Kind};
+use rewake_scripted::{ModelRequest, ToolRequest};
+
+use crate::{
+    chaos::{
+        journal::{Account, Journal},
+        script,
+    },
+    harness::Cluster,
+};
+
+const LEFTOVERS: &str = "
+    SELECT session_id || ' is claimed' FROM executions
+    UNION ALL SELECT session_id || ' has a wake' FROM wakes
+    UNION ALL SELECT session_id || ' has a pending recovery' FROM recoveries WHERE wake_pending
+    UNION ALL SELECT id || ' is ' || state FROM inputs WHERE wake_pending OR state = 'promoted'
+    UNION ALL SELECT id || ' is ' || status FROM sessions WHERE status <> 'idle'";
+
+pub struct Evidence {
+    pub accounts: Vec<Account>,
+    pub surprises: Vec<String>,
+    /// By session, straight from the table.
+    pub logs: HashMap<String, Vec<Event>>,
+    pub leftovers: Vec<String>,
+    /// By session.
+    pub requests: HashMap<String, Vec<Arc<ModelRequest>>>,
+    pub refused_requests: Vec<String>,
+    /// By idempotency key.
+    pub deliveries: HashMap<String, Vec<Arc<ToolRequest>>>,
+}
+
+impl Evidence {
+    pub async fn gather(cluster: &Cluster, journal: &Journal) -> Self {
+        let commits = sqlx::query_as("SELECT session_id, events FROM log ORDER BY session_id, last_seq");
+        let commits: Vec<(String, Vec<u8>)> = commits.fetch_all(&cluster.db.pool).await.unwrap();
+        let mut logs = HashMap::<_, Vec<_>>::new();
+        for (session, bytes) in commits {
+            let (log, mut rest) = (logs.entry(session).or_default(), bytes.as_slice());
+            while !rest.is_empty() {
+                log.push(Event::decode_length_delimited(&mut rest).unwrap());
+            }
+        }
+        Self {
+            accounts: journal.accounts(),
+            surprises: journal.surprises(),
+            logs,
+            leftovers: cluster.db.column(LEFTOVERS).await,
+            requests: group(cluster.model.requests().all(), script::session_of),
+            refused_requests: cluster.model.violations(),
+            deliveries: group(cluster.tools.calls().all(), |call| call.header("idempotency-key")),
+        }
+    }
+
+    pub fn figures(&self) -> Figures {
+        let kinds = || self.logs.values().flatten().flat_map(|event| &event.kind);
+        let count = |counts: &dyn Fn(&Kind) -> bool| kinds().filter(|kind| counts(kind)).count() as u64;
+        let ended = |reason| count(&|kind| matches!(kind, Kind::ExecutionEnded(it) if it.reason() == reason));
+        let accounts = |size: fn(&Account) -> usize| self.accounts.iter().map(size).sum::<usize>() as u64;
+        let tool_calls = self.deliveries.values().map(Vec::len).sum::<usize>() as u64;
+        let unknown = |kind: &Kind| matches!(kind, Kind::ToolCallFinished(it) if it.result.iter().any(|it| it.outcome_unknown));
+        Figures {
+            turns: count(&|kind| matches!(kind, Kind::TurnEnded(_))),
+            takeovers: ended(ExecutionEnd::Lost),
+            tool_calls,
+            others: vec![
+                ("idempotent calls sent again", tool_calls - self.deliveries.len() as u64),
+                ("calls with an unknown outcome", count(&unknown)),
+                ("handovers", ended(ExecutionEnd::HandedOver)),
+                ("sessions", self.accounts.len() as u64),
+                ("prompts", accounts(|account| account.prompts.len())),
+                ("interrupts", accounts(|account| account.interrupts.len())),
+                ("subscriber connections", accounts(|account| account.connections.len())),
+                ("model requests", self.requests.values().map(Vec::len).sum::<usize>() as u64),
+                ("events", count(&|_| true)),
+            ],
+        }
+    }
+}
+
+fn group<T>(entries: Vec<Arc<T>>, key: impl Fn(&T) -> Option<&str>) -> HashMap<String, Vec<Arc<T>>> {
+    let mut groups = HashMap::<_, Vec<_>>::new();
+    for entry in entries {
+        groups.entry(key(&entry).unwrap_or_default().to_owned()).or_default().push(entry);
+    }
+    groups
+}
+
+/// How much happened.
+pub struct Figures {
+    pub turns: u64,
+    pub takeovers: u64,
+    pub tool_calls: u64,
+    others: Vec<(&'static str, u64)>,
+}
+
+impl fmt::Display for Figures {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let main = [("turns", self.turns), ("takeovers", self.takeovers), ("tool calls", self.tool_calls)];
+        main.iter().chain(&self.others).try_for_each(|(name, count)| writeln!(f, "{name}: {count}"))
+    }
+}

@@ -1,0 +1,103 @@
+//! Compares the clients' receipts, the subscribers' streams and the model's and tools' ledgers with the log.
+//!
+//! It shares only the protocol's types with the product, and skips kinds of events that it does not know.
+
+mod evidence;
+mod model;
+mod outcomes;
+mod streams;
+mod tools;
+
+pub use evidence::{Evidence, Figures};
+use rewake_api::v1::{Event, event::Kind};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rule {
+    /// The log has no gap, and its executions and steps do not overlap.
+    OrderlyLog,
+    /// An acknowledged prompt is in the log once, and has one outcome, which is the one its client was told.
+    OneOutcome,
+    /// What an acknowledged interrupt covered is not answered afterwards.
+    InterruptHolds,
+    /// A call is recorded before it is sent, and sent again only if its tool is idempotent.
+    CallSentOnce,
+    /// A call has one result, which agrees with the tool's ledger.
+    TrueCallResult,
+    /// The model gets only histories that are well-formed and that the log bears out.
+    ValidHistory,
+    /// A recorded reply was asked for with the history of its own step. A former owner's reply was not.
+    ReplyBelongsToItsStep,
+    StreamEqualsLog,
+    /// No claim, wake or owed work remains.
+    NothingLeft,
+    /// No process panics or ends by itself, and no call is refused.
+    NoSurprise,
+}
+
+pub struct Violation {
+    pub rule: Rule,
+    pub detail: String,
+}
+
+/// The violations found so far, and what is being looked at.
+struct Findings {
+    subject: String,
+    violations: Vec<Violation>,
+}
+
+impl Findings {
+    fn object(&mut self, rule: Rule, detail: impl AsRef<str>) {
+        self.violations.push(Violation { rule, detail: format!("{}: {}", self.subject, detail.as_ref()) });
+    }
+}
+
+/// Returns the violations, sorted by rule.
+pub fn check(evidence: &Evidence) -> Vec<Violation> {
+    let mut findings = Findings { subject: "the run".into(), violations: Vec::new() };
+    evidence.leftovers.iter().for_each(|row| findings.object(Rule::NothingLeft, row));
+    evidence.surprises.iter().for_each(|what| findings.object(Rule::NoSurprise, what));
+    evidence.refused_requests.iter().for_each(|why| findings.object(Rule::ValidHistory, why));
+    tools::check_for_strays(evidence, &mut findings);
+    model::check_for_strays(evidence, &mut findings);
+    for account in &evidence.accounts {
+        findings.subject.clone_from(&account.session);
+        let log = evidence.logs.get(&account.session).map_or(&[][..], Vec::as_slice);
+        check_order(log, &mut findings);
+        outcomes::check(account, log, &mut findings);
+        tools::check(evidence, log, &mut findings);
+        model::check(evidence, &account.session, log, &mut findings);
+        streams::check(account, log, &mut findings);
+    }
+    findings.violations.sort_by_key(|violation| violation.rule);
+    findings.violations
+}
+
+fn kinds(log: &[Event]) -> impl Iterator<Item = (i64, &Kind)> {
+    log.iter().filter_map(|event| Some((event.seq, event.kind.as_ref()?)))
+}
+
+fn check_order(log: &[Event], findings: &mut Findings) {
+    if let Some((event, due)) = log.iter().zip(1..).find(|(event, due)| event.seq != *due) {
+        findings.object(Rule::OrderlyLog, format!("event {} stands where {due} should", event.seq));
+    }
+    let (mut execution, mut step) = (None, None);
+    for (seq, kind) in kinds(log) {
+        let in_order = match kind {
+            Kind::ExecutionStarted(it) => execution.replace(&it.execution_id).is_none(),
+            Kind::ExecutionEnded(it) => execution.take() == Some(&it.execution_id),
+            Kind::StepStarted(it) => step.replace(&it.message_id).is_none() && execution.is_some(),
+            Kind::PartFinished(it) => step == Some(&it.message_id),
+            Kind::ToolCallStarted(it) => step == Some(&it.message_id) && execution.is_some(),
+            Kind::ToolCallFinished(it) => step == Some(&it.message_id),
+            Kind::StepEnded(it) => step.take() == Some(&it.message_id),
+            Kind::TurnEnded(_) => step.is_none(),
+            _ => true,
+        };
+        if !in_order {
+            findings.object(Rule::OrderlyLog, format!("event {seq} is out of place: {kind:?}"));
+        }
+    }
+    if let Some(open) = execution.or(step) {
+        findings.object(Rule::NothingLeft, format!("{open} never ended"));
+    }
+}

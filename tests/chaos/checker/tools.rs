@@ -1,0 +1,76 @@
+//! The tool server's ledger against the log.
+
+use std::collections::HashSet;
+
+use rewake_api::v1::{Event, ToolCall, ToolResult, event::Kind, part};
+
+use super::{Evidence, Findings, Rule, kinds};
+use crate::chaos::script;
+
+/// What the log says of one call.
+pub(super) struct Call<'a> {
+    pub call: &'a ToolCall,
+    starts: usize,
+    pub results: Vec<&'a ToolResult>,
+}
+
+/// The calls in the order in which the model made them.
+pub(super) fn calls(log: &[Event]) -> Vec<Call<'_>> {
+    let mut calls = Vec::<Call>::new();
+    for (_, kind) in kinds(log) {
+        match kind {
+            Kind::PartFinished(it) => {
+                if let Some(part::Kind::ToolCall(call)) = it.part.as_ref().and_then(|part| part.kind.as_ref())
+                {
+                    calls.push(Call { call, starts: 0, results: Vec::new() });
+                }
+            }
+            Kind::ToolCallStarted(it) => {
+                calls.iter_mut().filter(|call| call.call.id == it.call_id).for_each(|call| call.starts += 1);
+            }
+            Kind::ToolCallFinished(it) => {
+                let finished = calls.iter_mut().filter(|call| call.call.id == it.call_id);
+                finished.for_each(|call| call.results.extend(&it.result));
+            }
+            _ => {}
+        }
+    }
+    calls
+}
+
+/// The model never repeats its arguments, so a call is recognised even under another key.
+pub(super) fn check_for_strays(evidence: &Evidence, findings: &mut Findings) {
+    let logged: HashSet<_> =
+        evidence.logs.values().flat_map(|log| calls(log)).map(|it| &it.call.id).collect();
+    let mut seen = HashSet::new();
+    for (key, deliveries) in &evidence.deliveries {
+        if !logged.contains(key) {
+            findings.object(Rule::CallSentOnce, format!("{key:?} was sent, and is in no log"));
+        }
+        if !seen.insert(&deliveries[0].body[..]) {
+            findings.object(Rule::CallSentOnce, format!("{key:?} was sent under another key too"));
+        }
+    }
+}
+
+pub(super) fn check(evidence: &Evidence, log: &[Event], findings: &mut Findings) {
+    for Call { call, starts, results } in calls(log) {
+        let (id, sent) = (&call.id, evidence.deliveries.get(&call.id).map_or(&[][..], Vec::as_slice));
+        if sent.len() > starts || (starts > 1 && call.name != script::IDEMPOTENT_TOOL) {
+            let detail = format!("{id} to {} was started {starts} and sent {} times", call.name, sent.len());
+            findings.object(Rule::CallSentOnce, detail);
+        }
+        if sent.iter().any(|sent| sent.tool != call.name || sent.body != call.arguments.as_bytes()) {
+            findings.object(Rule::CallSentOnce, format!("{id} was not sent as it was recorded"));
+        }
+        let is_true = match results[..] {
+            [result] if result.error.is_some() => result.outcome_unknown || sent.is_empty(),
+            [result] => sent.iter().any(|sent| result.output == script::tool_output(sent.index)),
+            _ => false,
+        };
+        if !is_true {
+            let detail = format!("{id} to {} was sent {} times, with {results:?}", call.name, sent.len());
+            findings.object(Rule::TrueCallResult, detail);
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! A client of one session. It retries through either Admission, and writes down all that it is told.
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
+
+use rand::{RngExt, rngs::StdRng, seq::IndexedRandom};
+use rewake_api::{
+    reason_of,
+    v1::{self, ErrorReason, admission_client::AdmissionClient, event, subscribe_response::Kind},
+};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+use tonic::{Response, Status, transport::Channel};
+
+use super::{
+    fleet::Address,
+    journal::{Account, Journal, SentInterrupt, SentPrompt},
+    script,
+};
+
+/// Shorter than a freeze, so that a thawed Admission goes on with calls that were retried elsewhere.
+const CALL_TIMEOUT: Duration = Duration::from_millis(1500);
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// The chance that a subscriber hangs up of its own accord after a message.
+const HANGUP_CHANCE: f64 = 0.02;
+
+/// Calls an RPC until it succeeds. The run ends a client that never gets there.
+macro_rules! call {
+    ($client:expr, $method:ident, $request:expr) => {
+        loop {
+            if let Some(mut admission) = $client.any_admission()
+                && let Some(response) = $client.attempt(admission.$method($request)).await
+            {
+                break response;
+            }
+            sleep(RETRY_PAUSE).await;
+        }
+    };
+}
+
+pub struct Client {
+    session: String,
+    account: Arc<Mutex<Account>>,
+    admissions: Vec<Address>,
+    journal: Arc<Journal>,
+}
+
+impl Client {
+    pub fn new(account: Arc<Mutex<Account>>, admissions: Vec<Address>, journal: Arc<Journal>) -> Self {
+        let session = account.lock().unwrap().session.clone();
+        Self { session, account, admissions, journal }
+    }
+
+    pub async fn create(&self) {
+        call!(self, create_session, v1::CreateSessionRequest { session_id: self.id(), ..Default::default() });
+    }
+
+    /// Sends a new prompt, and returns its number.
+    pub async fn prompt(&self, delivery: v1::Delivery, tool_steps: usize) -> usize {
+        let number = self.account().prompts.len();
+        let text = script::prompt_text(&self.session, number, tool_steps);
+        let request = v1::PromptRequest {
+            session_id: self.id(),
+            input_id: format!("{}-{number}", self.session),
+            prompt: Some(v1::Prompt { text, ..Default::default() }),
+            delivery: delivery.into(),
+            ..Default::default()
+        };
+        self.account().prompts.push(SentPrompt { request, receipts: Vec::new(), end: None });
+        self.send(number).await;
+        number
+    }
+
+    pub async fn send(&self, prompt: usize) {
+        let request = self.account().prompts[prompt].request.clone();
+        let receipt = call!(self, prompt, request.clone());
+        self.account().prompts[prompt].receipts.push(receipt);
+    }
+
+    pub async fn interrupt(&self) {
+        let after_prompts = self.account().prompts.len();
+        let last_seq = call!(self, interrupt, v1::InterruptRequest { session_id: self.id() }).last_seq;
+        self.account().interrupts.push(SentInterrupt { after_prompts, last_seq });
+    }
+
+    pub async fn wait_for(&self, prompt: usize) {
+        let input_id = self.account().prompts[prompt].request.input_id.clone();
+        let end = call!(self, wait, v1::WaitRequest { session_id: self.id(), input_id: input_id.clone() });
+        self.account().prompts[prompt].end = Some(end);
+    }
+
+    pub async fn last_seq_when_idle(&self) -> i64 {
+        call!(self, wait, v1::WaitRequest { session_id: self.id(), input_id: String::new() });
+        call!(self, get_session, v1::GetSessionRequest { session_id: self.id() }).last_seq
+    }
+
+    /// Subscribes, again and again, until it has seen the event at `last_seq`.
+    pub async fn follow(&self, mut last_seq: watch::Receiver<i64>, mut dice: StdRng) {
+        let mut cursor = 0;
+        while cursor < *last_seq.borrow() {
+            let request = v1::SubscribeRequest { session_id: self.id(), after_seq: cursor, deltas: true };
+            let mut stream = call!(self, subscribe, request.clone());
+            self.account().connections.push(Vec::new());
+            while !dice.random_bool(HANGUP_CHANCE) {
+                let message = tokio::select! {
+                    message = timeout(CALL_TIMEOUT, stream.message()) => message,
+                    _ = last_seq.wait_for(|last_seq| cursor >= *last_seq) => return,
+                };
+                let Some(kind) = message.ok().and_then(|message| self.excuse(message)??.kind) else { break };
+                if let Kind::Event(event) = &kind {
+                    cursor = event.seq;
+                    self.journal.note_progress();
+                    if matches!(event.kind, Some(event::Kind::TurnEnded(_))) {
+                        self.journal.note_turn();
+                    }
+                }
+                self.account().connections.last_mut().unwrap().push(kind);
+            }
+        }
+    }
+
+    fn id(&self) -> String {
+        self.session.clone()
+    }
+
+    fn account(&self) -> MutexGuard<'_, Account> {
+        self.account.lock().unwrap()
+    }
+
+    fn any_admission(&self) -> Option<AdmissionClient<Channel>> {
+        self.admissions.choose(&mut rand::rng())?.channel().map(AdmissionClient::new)
+    }
+
+    async fn attempt<T>(&self, call: impl Future<Output = Result<Response<T>, Status>>) -> Option<T> {
+        self.excuse(timeout(CALL_TIMEOUT, call).await.ok()?).map(Response::into_inner)
+    }
+
+    /// A fault may break the connection, or make the service say that it is unavailable, and nothing else.
+    fn excuse<T>(&self, result: Result<T, Status>) -> Option<T> {
+        use ErrorReason::{DatabaseUnavailable, ShuttingDown};
+        if let Err(status) = &result
+            && !matches!(reason_of(status), None | Some(DatabaseUnavailable | ShuttingDown))
+        {
+            self.journal.note_surprise(format!("{}: a call failed: {}", self.session, status.message()));
+        }
+        result.ok()
+    }
+}

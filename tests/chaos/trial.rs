@@ -1,0 +1,161 @@
+//! One run, from its plan to its report.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tokio::{task::JoinSet, time::sleep};
+
+use super::{
+    checker::{self, Evidence, Figures, Rule, Violation},
+    faults::{self, Fault},
+    fleet::{Fleet, LEASE, Role},
+    journal::Journal,
+    script, workload,
+};
+
+/// The run is given up when no subscriber has had an event for this long.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const POLL_INTERVAL: Duration = Duration::from_millis(20);
+const VIOLATIONS_SHOWN: usize = 20;
+
+pub struct Plan {
+    pub seed: u64,
+    /// Clients and faults both go on until this many turns have ended and this many faults took effect.
+    pub turns: u64,
+    pub faults: u64,
+    pub clients: usize,
+    pub faults_at_once: usize,
+    /// Each of these must take effect.
+    pub required: Vec<(Fault, Role)>,
+    /// The further faults, with their weights.
+    pub menu: Vec<(Fault, Role, u32)>,
+    /// The longest pause of the model, and of a client between its calls.
+    pub pace: Duration,
+    /// After the last fault, the clients are given up when no subscriber has had an event for this long.
+    pub final_patience: Duration,
+    /// SQL that breaks the product before the first client starts.
+    pub sabotage: Option<&'static str>,
+}
+
+impl Plan {
+    pub fn short() -> Self {
+        Self {
+            seed: 1,
+            turns: 100,
+            faults: faults::REQUIRED.len() as u64,
+            clients: 24,
+            faults_at_once: 3,
+            required: faults::REQUIRED.into(),
+            menu: faults::MENU.into(),
+            pace: Duration::from_millis(100),
+            final_patience: PATIENCE,
+            sabotage: None,
+        }
+    }
+}
+
+pub struct Report {
+    seed: u64,
+    time: Duration,
+    faults: BTreeMap<(Fault, Role), u64>,
+    figures: Figures,
+    violations: Vec<Violation>,
+}
+
+pub async fn run(plan: &Plan) -> Report {
+    let cluster = script::cluster(plan.seed, plan.pace)
+        // The crash limit would rightly quarantine the odd session at this rate of faults.
+        .config(&format!(r#"recovery = {{ lease = "{}ms", max_crashes = 1000 }}"#, LEASE.as_millis()))
+        .config(r#"runner.shutdown_grace = "2s""#)
+        .config(r#"admission.heartbeat_interval = "500ms""#)
+        .private_postgres();
+    // The fleet starts the services itself, behind its proxies.
+    let cluster = cluster.admissions(0).runners(0).recoveries(0).start().await;
+    let journal = Arc::new(Journal::new());
+    let fleet = Fleet::start(&cluster, &journal).await;
+    if let Some(sql) = plan.sabotage {
+        cluster.db.execute(sql).await;
+    }
+
+    let started = Instant::now();
+    journal.note_progress();
+    let mut clients = JoinSet::new();
+    for _ in 0..plan.clients {
+        clients.spawn(workload::work(plan.seed, plan.pace, fleet.admissions(), journal.clone()));
+    }
+    while journal.turns() < plan.clients as u64 && !journal.has_stalled(PATIENCE) {
+        sleep(POLL_INTERVAL).await;
+    }
+    let faults = faults::inject(plan, &cluster, &fleet, &journal).await;
+    journal.wind_down();
+    while !clients.is_empty() && !journal.has_stalled(plan.final_patience) {
+        while let Some(ended) = clients.try_join_next() {
+            ended.unwrap();
+        }
+        sleep(POLL_INTERVAL).await;
+    }
+    clients.shutdown().await;
+    let time = started.elapsed();
+
+    fleet.stop().await;
+    let evidence = Evidence::gather(&cluster, &journal).await;
+    let report = Report {
+        seed: plan.seed,
+        time,
+        faults,
+        figures: evidence.figures(),
+        violations: checker::check(&evidence),
+    };
+    eprintln!("{report}");
+    report
+}
+
+impl Report {
+    /// Fails unless a fault took effect and the checker then objected with these words.
+    pub fn assert_broke(&self, rule: Rule, words: &str) {
+        let objected = self.violations.iter().any(|it| it.rule == rule && it.detail.contains(words));
+        assert!(objected && self.fault_count() > 0, "expected {rule:?} to be broken:\n{self}");
+    }
+
+    /// A run that did less than its plan proves nothing, so it fails too.
+    pub fn assert_passed(&self, plan: &Plan) {
+        assert!(self.violations.is_empty(), "{self}");
+        assert!(self.figures.turns >= plan.turns && self.fault_count() >= plan.faults, "too short:\n{self}");
+        for required in &plan.required {
+            assert!(self.faults.contains_key(required), "{required:?} never took effect:\n{self}");
+        }
+        assert!(self.figures.takeovers > 0 && self.figures.tool_calls > 0, "too quiet:\n{self}");
+    }
+
+    fn fault_count(&self) -> u64 {
+        self.faults.values().sum()
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(
+            f,
+            "seed: {}\ntime: {:.0?}\n{}faults: {}",
+            self.seed,
+            self.time,
+            self.figures,
+            self.fault_count()
+        )?;
+        for ((fault, role), count) in &self.faults {
+            writeln!(f, "  {fault:?} ({role:?}): {count}")?;
+        }
+        writeln!(f, "violations: {}", self.violations.len())?;
+        for same_rule in self.violations.chunk_by(|one, other| one.rule == other.rule) {
+            writeln!(f, "  {:?}: {}", same_rule[0].rule, same_rule.len())?;
+            for violation in same_rule.iter().take(VIOLATIONS_SHOWN) {
+                writeln!(f, "    {}", violation.detail)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,56 @@
+//! What the clients do: short conversations, each with a subscriber.
+
+use std::{sync::Arc, time::Duration};
+
+use rand::{RngExt, rngs::StdRng, seq::IndexedRandom};
+use rewake_api::v1::Delivery;
+use tokio::{sync::watch, time::sleep};
+
+use super::{client::Client, fleet::Address, journal::Journal, script};
+
+/// What a client may do while its prompt is being answered.
+#[derive(Clone, Copy)]
+enum Move {
+    Steer,
+    Queue,
+    /// Send the newest prompt again, as if its receipt had been lost.
+    Repeat,
+    Interrupt,
+}
+
+const MOVES: [(Move, u32); 4] = [(Move::Steer, 3), (Move::Queue, 4), (Move::Repeat, 2), (Move::Interrupt, 1)];
+
+/// Holds one conversation after another until the run winds down.
+pub async fn work(seed: u64, pace: Duration, admissions: Vec<Address>, journal: Arc<Journal>) {
+    while let Some((number, account)) = journal.open_account() {
+        let client = Client::new(account, admissions.clone(), journal.clone());
+        let mut dice = script::dice(seed, number);
+        client.create().await;
+        let (last_seq, known_last_seq) = watch::channel(i64::MAX);
+        let follow = client.follow(known_last_seq, script::dice(seed, dice.random()));
+        let converse = async {
+            for _ in 0..dice.random_range(2..=5) {
+                exchange(&client, &mut dice, pace).await;
+            }
+            last_seq.send_replace(client.last_seq_when_idle().await);
+        };
+        tokio::join!(follow, converse);
+    }
+}
+
+async fn exchange(client: &Client, dice: &mut StdRng, pace: Duration) {
+    let first = client.prompt(Delivery::Steer, dice.random_range(0..=2)).await;
+    let mut newest = first;
+    for _ in 0..dice.random_range(0..=2) {
+        sleep(pace.mul_f64(dice.random())).await;
+        match MOVES.choose_weighted(dice, |(_, weight)| *weight).unwrap().0 {
+            Move::Steer => newest = client.prompt(Delivery::Steer, dice.random_range(0..=1)).await,
+            Move::Queue => newest = client.prompt(Delivery::Queue, dice.random_range(0..=1)).await,
+            Move::Repeat => client.send(newest).await,
+            Move::Interrupt => client.interrupt().await,
+        }
+    }
+    for prompt in first..=newest {
+        client.wait_for(prompt).await;
+    }
+}
