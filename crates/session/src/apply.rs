@@ -299,7 +299,8 @@ impl State {
         let calls = self.turn.iter_mut().flat_map(|turn| &mut turn.step).flat_map(|step| &mut step.calls);
         for call in calls {
             if let Some(request) = call.request.take_if(|request| request.id == closed.request_id) {
-                call.state = CallState::Waiting;
+                let approved = closed.state() == v1::RequestState::Approved;
+                call.state = if approved { CallState::Approved } else { CallState::Waiting };
                 if closed.always && !self.always_allowed.contains(&request.tool) {
                     self.always_allowed.push(request.tool);
                 }
@@ -334,7 +335,7 @@ impl State {
         if ended.reason() == ExecutionEnd::Lost {
             self.crashes += 1;
         }
-        self.recovered &= self.owes_work();
+        self.recovered &= self.owes_work() || self.is_parked();
         Ok(())
     }
 

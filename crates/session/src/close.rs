@@ -25,7 +25,9 @@ impl Change {
         let declined = self.state.turn.as_ref().is_some_and(|turn| turn.declined);
         let error =
             if declined { ErrorReason::Declined.because("Tool execution declined") } else { interrupted() };
-        self.abandon_turn(Outcome::Interrupted, error, |call| call.state != CallState::Waiting);
+        self.abandon_turn(Outcome::Interrupted, error, |call| {
+            matches!(call.state, CallState::Running | CallState::Orphaned)
+        });
         self.end_execution(ExecutionEnd::Interrupted);
     }
 

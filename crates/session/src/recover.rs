@@ -96,7 +96,9 @@ impl Change {
                 self.close_lost_step();
                 self.end_execution(ExecutionEnd::Lost);
                 // A compaction outside any turn is still owed, and a step with requests goes on at their replies.
-                if self.state.turn.is_some() && self.state.open_requests().next().is_none() {
+                let mut calls = self.state.step().into_iter().flat_map(|step| &step.calls);
+                let goes_on_by_reply = calls.any(|call| call.state.is_held_back());
+                if self.state.turn.is_some() && !goes_on_by_reply {
                     self.continue_turn(&id);
                     return Verdict::Continued;
                 }
@@ -105,11 +107,11 @@ impl Change {
         Verdict::Cleared
     }
 
-    /// Calls that wait for a reply or may be sent again stay open, and their step with them.
+    /// Calls that wait for a reply, were approved and not sent, or may be sent again stay open, and their step with them.
     fn close_lost_step(&mut self) {
         self.abandon_compaction(runner_lost("The runner was lost in mid-summary"));
         self.end_attempt(&AttemptReport::default());
-        self.interrupt_calls(|call| !call.idempotent && call.request.is_none(), |_| true);
+        self.interrupt_calls(|call| !call.idempotent && !call.state.is_held_back(), |_| true);
         if self.state.step().is_some_and(|step| step.open_calls().next().is_none()) {
             self.end_step(StepState::Interrupted, Some(runner_lost("The runner was lost in mid-step")));
         }

@@ -26,6 +26,10 @@ pub fn reply_digest(reply: &v1::Reply) -> Vec<u8> {
 }
 
 impl OpenRequest {
+    fn is_overdue(&self, now: SystemTime) -> bool {
+        self.expires.is_some_and(|expiry| expiry <= now)
+    }
+
     /// A client may have begun to run its tool without having replied.
     fn may_have_run(&self) -> bool {
         self.kind == RequestKind::ClientTool
@@ -79,15 +83,18 @@ impl Change {
     /// Records the reply if the request is still open. One that is overdue times out instead.
     pub fn reply(&mut self, id: &RequestId, reply: &v1::Reply) -> Result<(), Error> {
         self.refuse_if_quarantined()?;
-        self.expire_requests();
-        let Some((call, request)) = self.asking().into_iter().find(|(_, request)| request.id == *id) else {
+        let is_meant = |request: &OpenRequest| request.id == *id && !request.is_overdue(self.now());
+        let Some((call, request)) = self.asking().into_iter().find(|(_, request)| is_meant(request)) else {
+            self.expire_requests();
             return Ok(());
         };
         let kind =
             reply.kind.as_ref().ok_or_else(|| ErrorReason::InvalidArgument.because("reply is required"))?;
+        let state = request.state_after(kind)?;
+        self.expire_requests();
         self.record(Kind::RequestClosed(v1::RequestClosed {
             request_id: id.to_string(),
-            state: request.state_after(kind)?.into(),
+            state: state.into(),
             always: matches!(kind, reply::Kind::Approve(approve) if approve.always),
             reply_digest: reply_digest(reply),
         }));
@@ -119,7 +126,7 @@ impl Change {
     pub(crate) fn expire_requests(&mut self) {
         let now = self.now();
         for (call, request) in self.asking() {
-            if request.expires.is_some_and(|expiry| expiry <= now) && self.state.quarantine.is_none() {
+            if request.is_overdue(now) && self.state.quarantine.is_none() {
                 let error = Some(ErrorReason::ToolTimeout.because("Nobody replied to the request in time."));
                 let result =
                     ToolResult { error, outcome_unknown: request.may_have_run(), ..Default::default() };

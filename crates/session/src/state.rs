@@ -181,6 +181,8 @@ pub enum CallState {
     Asking,
     /// It waits to be sent.
     Waiting,
+    /// It has its approval, and waits to be sent.
+    Approved,
     Running,
     /// Its runner was lost after it started. Only an idempotent call gets here.
     Orphaned,
@@ -326,6 +328,11 @@ impl Step {
 impl CallState {
     /// Whether a runner may send the call.
     pub(crate) fn is_ready(self) -> bool {
-        matches!(self, Self::Waiting | Self::Orphaned)
+        matches!(self, Self::Waiting | Self::Approved | Self::Orphaned)
+    }
+
+    /// Whether the call was held back for a request, and has not been sent since.
+    pub(crate) fn is_held_back(self) -> bool {
+        matches!(self, Self::Asking | Self::Approved)
     }
 }

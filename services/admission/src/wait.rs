@@ -81,18 +81,18 @@ fn without_turn(outcome: Outcome, error: Option<v1::Error>) -> TurnEnd {
 
 /// Why nothing will happen until someone acts, if that is so.
 fn standstill(state: &State, input: Option<&InputId>) -> Option<TurnEnd> {
-    match (state.status(), input) {
-        (SessionStatus::Quarantined, _) => Some(without_turn(Outcome::Quarantined, state.quarantine_error())),
-        (SessionStatus::Parked, _) => Some(without_turn(Outcome::NeedsReply, None)),
-        (SessionStatus::Idle, None) => {
-            Some(state.last_turn.clone().unwrap_or(without_turn(Outcome::Idle, None)))
-        }
-        (_, None) => None,
-        (_, Some(id)) => {
-            state.pending_input(id.as_str()).filter(|input| input.arming == Arming::Disarmed)?;
+    let pending = input.and_then(|id| state.pending_input(id.as_str()));
+    match state.status() {
+        SessionStatus::Quarantined => Some(without_turn(Outcome::Quarantined, state.quarantine_error())),
+        _ if pending.is_some_and(|input| input.arming == Arming::Disarmed) => {
             let error = ErrorReason::Interrupted.because("Interrupted by a user before the input ran");
             Some(without_turn(Outcome::Interrupted, Some(error)))
         }
+        SessionStatus::Parked => Some(without_turn(Outcome::NeedsReply, None)),
+        SessionStatus::Idle if input.is_none() => {
+            Some(state.last_turn.clone().unwrap_or(without_turn(Outcome::Idle, None)))
+        }
+        _ => None,
     }
 }
 
