@@ -10,6 +10,7 @@ mod execution;
 mod grpcurl;
 mod harness;
 mod models;
+mod people;
 mod real_model;
 mod recovery;
 mod subscriptions;

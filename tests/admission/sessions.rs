@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use tonic::Code;
 
 use super::support::*;
+use crate::harness::replies::approve;
 use crate::harness::*;
 
 fn map(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
@@ -106,6 +107,9 @@ pub async fn call_everything(session: &Session) -> Vec<(&'static str, Result<(),
         compact CompactRequest {}
         set_instructions SetInstructionsRequest { instructions: "Be brief.".into() }
         get_context GetContextRequest {}
+        set_client_tools SetClientToolsRequest {}
+        get_request GetRequestRequest { request_id: "req".into() }
+        reply ReplyRequest { request_id: "req".into(), reply: Some(approve()) }
         read_attachment ReadAttachmentRequest { attachment_id: "0".repeat(64) }
     }
     results

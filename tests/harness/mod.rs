@@ -18,6 +18,7 @@ mod cleanup;
 mod cluster;
 mod database;
 mod process;
+pub mod replies;
 mod session;
 mod subscription;
 mod transcript;

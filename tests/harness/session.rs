@@ -139,6 +139,21 @@ impl Session {
         list!(self, list_messages, ListMessagesRequest, messages)
     }
 
+    pub async fn requests(&self) -> Vec<v1::Request> {
+        list!(self, list_requests, ListRequestsRequest, requests)
+    }
+
+    /// Waits until the session parks, and returns its open requests.
+    pub async fn parked(&self) -> Vec<v1::Request> {
+        let end = self.wait().await;
+        assert_eq!(end.outcome(), v1::Outcome::NeedsReply, "{end:?}");
+        end.requests
+    }
+
+    pub async fn reply(&self, request: &v1::Request, reply: v1::Reply) -> v1::Request {
+        call!(self, reply, ReplyRequest { request_id: request.id.clone(), reply: Some(reply) })
+    }
+
     /// The text of each message.
     pub async fn texts(&self) -> Vec<String> {
         self.messages().await.iter().map(MessageExt::text).collect()
