@@ -1,14 +1,18 @@
 //! The `rewake` command, as a user runs it.
 
 mod chat;
+mod credentials;
 mod demo;
 mod dev;
+mod example;
 mod files;
 mod managing;
 mod operating;
 mod prompt;
 mod reading;
+mod requests;
 mod services;
+mod shell;
 mod terminal;
 
 use std::{fs, path::Path};

@@ -32,9 +32,8 @@ async fn an_unreachable_database_says_what_to_check_and_hides_the_password() {
 }
 
 #[tokio::test]
-async fn an_address_that_is_public_taken_or_malformed_is_refused() {
+async fn an_address_that_is_taken_or_malformed_is_refused() {
     let (config, taken) = (config_file(""), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
-    assert_fails(&serve("runner", &config, "0.0.0.0:0").await, "loopback only");
     assert_fails(&serve("runner", &config, "7400").await, "expects HOST:PORT");
     assert_fails(&serve("runner", &config, &taken.local_addr().unwrap().to_string()).await, "another port");
 }
@@ -49,5 +48,49 @@ async fn migrate_creates_the_schema_and_can_be_repeated() {
             "",
         );
         assert_eq!(db.count("sessions").await, 0);
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn no_service_listens_beyond_loopback_without_keys() {
+    // The port is taken, so nothing would listen even if the refusal were missing.
+    let (config, taken) = (config_file(""), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let address = format!("0.0.0.0:{}", taken.local_addr().unwrap().port());
+    for role in ["admission", "runner", "recovery", "dev"] {
+        let output = serve(role, &config, &address).await;
+        assert_fails(&output, "loopback only");
+        assert_fails(&output, "--allow-anyone-without-a-key");
+        assert!(run(&[role, "--help"]).await.stdout.contains("--allow-anyone-without-a-key"));
+    }
+}
+
+#[tokio::test]
+async fn dev_refuses_to_require_keys_that_nobody_could_make() {
+    let config = config_file("auth.required = true");
+    let output = run(&["dev", "--listen", "127.0.0.1:0", "--config", config.path().to_str().unwrap()]).await;
+    assert_fails(&output, "needs --database-url");
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_service_raises_its_file_limit_and_queues_a_burst_of_connections() {
+    let (config, db) = (config_file(""), Database::new().await);
+    let mut command = std::process::Command::new("sh");
+    command.args(["-c", r#"ulimit -Sn 100 && exec "$@""#, "sh"]).arg(rewake().get_program()).env_clear();
+    command.args(["admission", "--listen", "127.0.0.1:0", "--database-url", &db.url, "--config"]);
+    let service = Process::spawn("admission", command.arg(config.path()));
+    let line = service.logged("listening on http://").await;
+    let limits = fs::read_to_string(format!("/proc/{}/limits", service.id())).unwrap();
+    let limits = limits.lines().find_map(|line| line.strip_prefix("Max open files")).unwrap();
+    let limits: Vec<_> = limits.split_whitespace().collect();
+    assert_eq!(limits[0], limits[1]);
+
+    let address = line.split_once("http://").unwrap().1;
+    let kernel_limit: u32 =
+        fs::read_to_string("/proc/sys/net/core/somaxconn").unwrap().trim().parse().unwrap();
+    service.signal(Signal::SIGSTOP);
+    for _ in 0..kernel_limit.min(1100) {
+        tokio::net::TcpStream::connect(address).soon().await.unwrap();
     }
 }

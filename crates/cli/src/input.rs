@@ -31,6 +31,14 @@ pub fn schema(path: &Path) -> Result<String> {
     Ok(String::from_utf8(bytes)?)
 }
 
+pub fn pem(flag: &str, path: &Path) -> Result<Vec<u8>> {
+    const LIMIT_BYTES: usize = 4 << 20;
+    let bytes = read_file(path, LIMIT_BYTES).with_context(|| format!("cannot use {flag}"))?;
+    let is_pem = bytes.len() <= LIMIT_BYTES && String::from_utf8_lossy(&bytes).contains("-----BEGIN");
+    ensure!(is_pem, "cannot use {flag}: {} is not PEM", path.display());
+    Ok(bytes)
+}
+
 /// Adds a local file's content to a prompt's files, or a URL as it is.
 pub fn attach(files: &mut Vec<File>, path: &Path) -> Result<()> {
     if let Some(uri) = path.to_str().filter(|text| is_url(text)) {

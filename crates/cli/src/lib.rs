@@ -5,6 +5,7 @@ mod commands;
 mod input;
 mod output;
 mod server;
+mod visible;
 
 use std::process::ExitCode;
 

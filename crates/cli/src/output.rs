@@ -42,9 +42,13 @@ pub fn print_line(line: impl Display) -> Result<()> {
     print(&format!("{line}\n"))
 }
 
+pub fn line_is_open() -> bool {
+    LINE_IS_OPEN.load(Ordering::Relaxed)
+}
+
 /// Leaves a terminal's cursor at the start of a line. A pipe gets nothing.
 pub fn close_line() -> Result<()> {
-    if LINE_IS_OPEN.load(Ordering::Relaxed) { print("\n") } else { Ok(()) }
+    if line_is_open() { print("\n") } else { Ok(()) }
 }
 
 /// Ends a line of text. On a terminal, a note or the user's Enter may have done so already.

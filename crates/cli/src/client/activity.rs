@@ -59,6 +59,7 @@ impl Activity {
     }
 }
 
+/// A parked session is in the middle of its turn.
 fn owes_work(session: &Session) -> bool {
-    matches!(session.status(), SessionStatus::Due | SessionStatus::Running)
+    matches!(session.status(), SessionStatus::Due | SessionStatus::Running | SessionStatus::Parked)
 }

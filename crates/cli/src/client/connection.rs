@@ -2,6 +2,7 @@
 
 use std::{
     cell::Cell,
+    env,
     error::Error,
     iter,
     time::{Duration, Instant},
@@ -14,10 +15,12 @@ use rewake_api::{
 };
 use tonic::{
     Code, Response, Status,
+    service::interceptor::InterceptedService,
     transport::{Channel, Endpoint},
 };
 
-use crate::output::note;
+use super::credentials::{Credentials, KEY_VARIABLE, Metadata};
+use crate::{output::note, visible::shell_word};
 
 /// A service that has never answered is more likely a wrong URL than a restart.
 const FIRST_PATIENCE: Duration = Duration::from_secs(5);
@@ -27,17 +30,32 @@ const MAX_DELAY: Duration = Duration::from_secs(1);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Pings find a peer that froze or vanished without closing the connection.
 const PING_INTERVAL: Duration = Duration::from_secs(10);
+const CLIENT_CERTIFICATE: &str = "If it asks for a client certificate, check --cert-file and --key-file";
+const ADMISSION_URL: &str = "http://127.0.0.1:7400";
 
 #[derive(clap::Args)]
 pub struct Target {
     /// Where Admission listens
-    #[arg(long, env = "REWAKE_URL", default_value = "http://127.0.0.1:7400", hide_env_values = true)]
+    #[arg(long, env = "REWAKE_URL", default_value = ADMISSION_URL, hide_env_values = true)]
     url: String,
+    #[command(flatten)]
+    credentials: Credentials,
 }
 
 impl Target {
     pub fn connection(&self) -> Result<Connection> {
-        Connection::to(&self.url)
+        let connection = Connection::open(&self.url, ADMISSION, &self.credentials)?;
+        Ok(Connection { metadata: self.credentials.metadata()?, flags: self.flags(), ..connection })
+    }
+
+    /// What another command in the same environment needs to reach the same service.
+    fn flags(&self) -> String {
+        let is_default = self.url == ADMISSION_URL && env::var_os(ADMISSION.variable).is_none();
+        let url = (!is_default).then_some((ADMISSION.flag, ADMISSION.variable, self.url.as_str()));
+        (url.into_iter().chain(self.credentials.files()))
+            .filter(|(_, variable, value)| env::var(variable).as_deref() != Ok(value))
+            .map(|(flag, _, value)| format!(" {flag} {}", shell_word(value)))
+            .collect()
     }
 }
 
@@ -47,11 +65,14 @@ pub struct RecoveryTarget {
     #[arg(long, value_name = "URL", env = "REWAKE_RECOVERY_URL", hide_env_values = true)]
     #[arg(default_value = "http://127.0.0.1:7402")]
     recovery_url: String,
+    #[command(flatten)]
+    credentials: Credentials,
 }
 
 impl RecoveryTarget {
     pub fn connection(&self) -> Result<Connection> {
-        Connection::open(&self.recovery_url, RECOVERY)
+        let connection = Connection::open(&self.recovery_url, RECOVERY, &self.credentials)?;
+        Ok(Connection { metadata: self.credentials.metadata()?, ..connection })
     }
 }
 
@@ -70,6 +91,8 @@ pub struct Connection {
     peer: Peer,
     url: String,
     channel: Channel,
+    metadata: Metadata,
+    flags: String,
     has_answered: Cell<bool>,
     outage: Cell<Option<Outage>>,
 }
@@ -81,38 +104,52 @@ struct Outage {
 }
 
 impl Connection {
-    /// Connects to Admission on the first call.
+    /// Connects to Admission on the first call, with no credentials.
     pub fn to(url: &str) -> Result<Self> {
-        Self::open(url, ADMISSION)
+        Self::open(url, ADMISSION, &Credentials::default())
     }
 
-    fn open(url: &str, peer: Peer) -> Result<Self> {
+    fn open(url: &str, peer: Peer, credentials: &Credentials) -> Result<Self> {
         let url = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
         let is_plain = |endpoint: &Endpoint| {
             let uri = endpoint.uri();
-            uri.scheme_str() == Some("http") && uri.path() == "/" && !url.contains('@')
+            matches!(uri.scheme_str(), Some("http" | "https")) && uri.path() == "/" && !url.contains('@')
         };
         let Some(endpoint) = Endpoint::from_shared(url.clone()).ok().filter(is_plain) else {
-            bail!("{} and {} expect http://HOST:PORT", peer.flag, peer.variable);
+            bail!("{} and {} expect http://HOST:PORT or https://HOST:PORT", peer.flag, peer.variable);
         };
-        let channel = endpoint
+        let channel = credentials
+            .protect(endpoint)?
             .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_INTERVAL)
             .connect_lazy();
-        Ok(Self { peer, url, channel, has_answered: Cell::new(false), outage: Cell::new(None) })
+        Ok(Self {
+            peer,
+            url,
+            channel,
+            metadata: Metadata::default(),
+            flags: String::new(),
+            has_answered: Cell::new(false),
+            outage: Cell::new(None),
+        })
+    }
+
+    /// The flags for a command that is suggested to the user, each after a space.
+    pub fn flags(&self) -> &str {
+        &self.flags
     }
 
     pub fn channel(&self) -> Channel {
         self.channel.clone()
     }
 
-    pub fn admission(&self) -> AdmissionClient<Channel> {
-        AdmissionClient::new(self.channel())
+    pub fn admission(&self) -> AdmissionClient<InterceptedService<Channel, Metadata>> {
+        AdmissionClient::with_interceptor(self.channel(), self.metadata.clone())
     }
 
-    pub fn recovery(&self) -> RecoveryClient<Channel> {
-        RecoveryClient::new(self.channel())
+    pub fn recovery(&self) -> RecoveryClient<InterceptedService<Channel, Metadata>> {
+        RecoveryClient::with_interceptor(self.channel(), self.metadata.clone())
     }
 
     /// Makes a call, and makes it again while the service is away. So the call must be safe to repeat.
@@ -149,7 +186,18 @@ impl Connection {
     pub(super) async fn pause_after(&self, status: Status) -> Result<()> {
         let Peer { name, flag, variable } = self.peer;
         let is_from_rewake = reason_of(&status).is_some();
+        if let Some(advice) = tls_advice(&status).filter(|_| !self.has_answered.get()) {
+            bail!("no secure connection to {}: {}. {advice}", self.url, root_cause(&status));
+        }
         match status.code() {
+            Code::Unauthenticated if !self.metadata.has_key() => bail!(
+                "{} needs an API key (UNAUTHENTICATED): set {KEY_VARIABLE} to one from `rewake keys create`",
+                self.url
+            ),
+            Code::Unauthenticated => bail!("{}: check {KEY_VARIABLE}", Refusal(status)),
+            Code::PermissionDenied => {
+                bail!("{}: `rewake keys list` shows the scopes of each key", Refusal(status))
+            }
             Code::Unavailable => {}
             Code::Unknown | Code::Cancelled | Code::Internal | Code::DeadlineExceeded if !is_from_rewake => {}
             Code::Unimplemented => {
@@ -165,10 +213,15 @@ impl Connection {
         if outage.start.elapsed() > if self.has_answered.get() { PATIENCE } else { FIRST_PATIENCE } {
             return Err(anyhow!(
                 "cannot reach Rewake at {}: {}. Check that `rewake dev` or `rewake {}` is running, \
-                 and the address in {flag} or {variable}",
+                 and the address in {flag} or {variable}. {}",
                 self.url,
                 root_cause(&status),
-                name.to_lowercase()
+                name.to_lowercase(),
+                if self.url.starts_with("https://") {
+                    CLIENT_CERTIFICATE
+                } else {
+                    "One with [tls] needs https://"
+                }
             ));
         }
         self.outage.set(Some(Outage { delay: MAX_DELAY.min(outage.delay * 2), ..outage }));
@@ -181,6 +234,18 @@ impl Connection {
 #[derive(Debug, thiserror::Error)]
 #[error("{} ({})", .0.message(), reason_of(.0).map_or(.0.code().description(), |reason| reason.name()))]
 pub struct Refusal(pub Status);
+
+/// For the faults of TLS that do not pass by themselves. The transport keeps only their text.
+fn tls_advice(status: &Status) -> Option<&'static str> {
+    let cause = reason_of(status).is_none().then(|| root_cause(status))?;
+    [
+        ("invalid peer certificate", "Check the host's name, and name the authority with --ca-file"),
+        ("received fatal alert", CLIENT_CERTIFICATE),
+        ("received corrupt message", "One without [tls] needs http://"),
+    ]
+    .into_iter()
+    .find_map(|(fault, advice)| cause.contains(fault).then_some(advice))
+}
 
 fn root_cause(status: &Status) -> String {
     let causes = iter::successors(status.source(), |&cause| cause.source());

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rewake_api::v1::{Delta, event::Kind, part};
 
-use super::{Piece, ReplyText};
+use super::{Piece, ReplyText, plain_name};
 use crate::output::{note, print};
 
 #[derive(Default)]
@@ -66,6 +66,9 @@ pub fn report(event: &Kind) {
             let error = retry.error.clone().unwrap_or_default();
             let files = if retry.withholds_files { " without the files" } else { "" };
             note(format_args!("[retrying{files}, attempt {}: {error}]", retry.attempt));
+        }
+        Kind::RequestClosed(closed) => {
+            note(format_args!("[request {}: {}]", closed.request_id, plain_name(closed.state())));
         }
         Kind::AnswerRejected(_) => note("[the answer does not match the schema: asking again]"),
         Kind::CompactionStarted(_) => note("[summarising older history]"),

@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow};
 use rewake_api::v1::event::Kind;
 
 use crate::{
-    client::{Activity, Follower, Target, Update},
+    client::{Activity, Follower, OpenRequests, Target, Update},
     output::{note, print_line},
 };
 
@@ -26,14 +26,17 @@ pub async fn run(args: Args) -> Result<()> {
     let mut activity = Activity::of(&before);
     connection.compact(&before.id).await?;
     activity.expect_work();
+    let mut requests = OpenRequests::of(&before.id);
     let mut failure = None;
     loop {
         activity.refresh(&connection).await?;
         if !activity.is_busy() {
             break;
         }
+        requests.announce(&connection).await?;
         let Update::Event(event) = follower.next().await? else { continue };
         activity.observe(&event);
+        event.kind.iter().for_each(|kind| requests.observe(kind));
         failure = match event.kind {
             Some(Kind::CompactionEnded(ended)) => match (ended.summary, ended.error.unwrap_or_default()) {
                 (Some(summary), _) => return print_line(summary.text),

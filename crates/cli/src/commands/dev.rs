@@ -13,7 +13,7 @@ use url::Url;
 
 use crate::{
     output::note,
-    server::{ADMISSION_ADDRESS, ANY_PORT, RECOVERY_ADDRESS, listen, open_store},
+    server::{ADMISSION_ADDRESS, ANY_PORT, Exposure, RECOVERY_ADDRESS, open_store, raise_open_file_limit},
 };
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -75,19 +75,26 @@ pub struct Args {
     /// Where Admission listens. Recovery takes 127.0.0.1:7402 beside the default, and else any free port
     #[arg(long, value_name = "HOST:PORT", default_value = ADMISSION_ADDRESS)]
     listen: String,
+    #[command(flatten)]
+    exposure: Exposure,
 }
 
 pub async fn run(args: Args) -> Result<()> {
     init_logging();
+    raise_open_file_limit();
     let config = Arc::new(args.config()?);
+    ensure!(
+        !config.auth.required || given(&args.database_url).is_some(),
+        "[auth] required = true needs --database-url, since `rewake keys` cannot reach a private Postgres"
+    );
     let shutdown = on_termination().context("cannot listen for signals")?;
-    let listener = listen(&args.listen).await?;
+    let listener = args.exposure.listen(&args.listen, &config).await?;
     let Some(opened) = shutdown.run_until_cancelled(args.open_database(&config)).await else {
         return Ok(());
     };
     let (store, postgres) = opened?;
     let served = tokio::select! {
-        served = serve_all(config, store.clone(), listener, &shutdown) => served,
+        served = serve_all(config, store.clone(), listener, &args.exposure, &shutdown) => served,
         interrupted = second_ctrl_c(&shutdown) => interrupted,
     };
     if let Some(postgres) = postgres {
@@ -161,16 +168,20 @@ async fn serve_all(
     config: Arc<Config>,
     store: Store,
     listener: TcpListener,
+    exposure: &Exposure,
     shutdown: &CancellationToken,
 ) -> Result<()> {
     let address = listener.local_addr()?.to_string();
     // Only one `dev` can have Admission's default address, so only that one asks for Recovery's.
     let recovery_address = if address == ADMISSION_ADDRESS { RECOVERY_ADDRESS } else { ANY_PORT };
-    let (runner_listener, recovery_listener) = (listen(ANY_PORT).await?, listen(recovery_address).await?);
-    note(format_args!("Operators reach Recovery at http://{}", recovery_listener.local_addr()?));
-    let url = if address == ADMISSION_ADDRESS { String::new() } else { format!(" --url http://{address}") };
+    let runner_listener = exposure.listen(ANY_PORT, &config).await?;
+    let recovery_listener = exposure.listen(recovery_address, &config).await?;
+    let scheme = if config.tls.is_some() { "https" } else { "http" };
+    note(format_args!("Operators reach Recovery at {scheme}://{}", recovery_listener.local_addr()?));
+    let is_default = address == ADMISSION_ADDRESS && config.tls.is_none();
+    let url = if is_default { String::new() } else { format!(" --url {scheme}://{address}") };
     note(format_args!(
-        "Rewake is ready at http://{address}\nTry: rewake prompt{url} --session first \"Hello\""
+        "Rewake is ready at {scheme}://{address}\nTry: rewake prompt{url} --session first \"Hello\""
     ));
     let setup = |listener| Setup {
         config: config.clone(),

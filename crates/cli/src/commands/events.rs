@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 use crate::{
     client::{Follower, Target, Update, plain_time},
     output::print_line,
+    visible,
 };
 
 #[derive(clap::Args)]
@@ -42,7 +43,10 @@ pub async fn run(args: Args) -> Result<()> {
 fn describe(event: Event) -> Result<String> {
     let kind: Map<String, Value> =
         serde_json::from_str(&to_json(&Event { kind: event.kind, ..Event::default() })?)?;
-    let kind =
-        kind.iter().next().map_or("(unknown kind)".into(), |(name, fields)| format!("{name} {fields}"));
-    Ok(format!("{:>4}  {}  {kind}", event.seq, plain_time(event.create_time)))
+    let kind = kind.iter().next().map_or("(unknown kind)".into(), |(name, fields)| {
+        format!("{name} {}", visible::json(&fields.to_string()))
+    });
+    let author = event.author.map(|author| to_json(&author)).transpose()?;
+    let author = author.map(|author| format!(" by {}", visible::json(&author))).unwrap_or_default();
+    Ok(format!("{:>4}  {}  {kind}{author}", event.seq, plain_time(event.create_time)))
 }

@@ -4,15 +4,19 @@ mod agents;
 mod attachment;
 mod chat;
 mod compact;
+mod completions;
 mod context;
+mod delete;
 mod demo;
 mod dev;
 mod events;
 mod fork;
 mod interrupt;
+mod keys;
 mod migrate;
 mod operate;
 mod prompt;
+mod requests;
 mod serve;
 mod sessions;
 mod set;
@@ -38,8 +42,18 @@ pub enum Command {
     Prompt(prompt::Args),
     /// Talk with a session: typing during a reply steers it, and Ctrl-C interrupts it
     Chat(chat::Args),
-    /// Wait until a session owes no work, and print how its last turn ended
+    /// Wait until a session owes no work or needs a reply, and print how its last turn ended
     Wait(wait::Args),
+    /// List the tool calls and questions that wait for a reply
+    Requests(requests::List),
+    /// Let a call that waits for approval run
+    Approve(requests::Approve),
+    /// Refuse a call, or dismiss a question
+    Decline(requests::Decline),
+    /// Answer a question that the model asked
+    Answer(requests::Answer),
+    /// Give the result of a call to a client-side tool
+    Result(requests::ToolResult),
     /// Stop what a session is doing
     Interrupt(interrupt::Args),
     /// Change a session's agent, model or instructions, from its next step on
@@ -48,6 +62,8 @@ pub enum Command {
     Compact(compact::Args),
     /// Copy a session's history into a new session, and print its id
     Fork(fork::Args),
+    /// Stop a session and erase its content for good
+    Delete(delete::Args),
     /// Print a session's events
     Events(events::Args),
     /// List sessions, newest first
@@ -69,6 +85,11 @@ pub enum Command {
     /// List, retry or discard the sessions that Recovery set aside
     #[command(subcommand)]
     Quarantine(operate::Quarantine),
+    /// Create, list or revoke API keys
+    #[command(subcommand)]
+    Keys(keys::Keys),
+    /// Print a script that completes these commands in a shell
+    Completions(completions::Args),
 }
 
 impl Command {
@@ -82,6 +103,12 @@ impl Command {
             Self::Recovery(args) => serve::recovery(args).await,
             Self::Prompt(args) => prompt::run(args).await,
             Self::Wait(args) => wait::run(args).await,
+            Self::Requests(args) => requests::list(args).await,
+            Self::Approve(args) => requests::approve(args).await,
+            Self::Decline(args) => requests::decline(args).await,
+            Self::Answer(args) => requests::answer(args).await,
+            Self::Result(args) => requests::result(args).await,
+            Self::Delete(args) => delete::run(args).await,
             Self::Interrupt(args) => interrupt::run(args).await,
             Self::Events(args) => events::run(args).await,
             Self::Sessions(args) => sessions::run(args).await,
@@ -97,6 +124,8 @@ impl Command {
             Self::Status(args) => operate::status(args).await,
             Self::Recover(args) => operate::recover(args).await,
             Self::Quarantine(command) => operate::quarantine(command).await,
+            Self::Keys(command) => keys::run(command).await,
+            Self::Completions(args) => completions::run(&args),
         }
     }
 }

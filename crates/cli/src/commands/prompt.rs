@@ -9,7 +9,10 @@ use rewake_api::{
 };
 
 use crate::{
-    client::{Connection, Follower, NewSession, ReplyPrinter, Target, Update, new_id, plain_name, report},
+    client::{
+        Connection, Follower, NewSession, OpenRequests, ReplyPrinter, Target, Update, new_id, plain_name,
+        report,
+    },
     input,
     output::{close_line, note, print_line},
 };
@@ -59,17 +62,20 @@ pub async fn run(args: Args) -> Result<()> {
     let receipt = connection.call(async || connection.admission().prompt(request.clone()).await).await?;
     if args.detach || args.no_resume {
         note(format_args!("admitted input {}", receipt.input_id));
+        if !receipt.waiting_on_request_ids.is_empty() {
+            note("the session is parked until its requests have replies: `rewake requests` lists them");
+        }
         return Ok(());
     }
     let follower = Follower::new(&connection, &request.session_id, receipt.admitted_seq);
     let answer = Answer { input_id: receipt.input_id, ..Answer::default() };
     if args.schema.is_some() {
-        answer.follow(follower).await?;
+        answer.follow(&connection, &request.session_id, follower).await?;
         print_output(&connection, request).await?;
         return Ok(());
     }
     let answer = Answer { printer: Some(ReplyPrinter::default()), ..answer };
-    answer.follow(follower.with_deltas()).await.and(close_line())
+    answer.follow(&connection, &request.session_id, follower.with_deltas()).await.and(close_line())
 }
 
 impl Args {
@@ -102,11 +108,18 @@ struct Answer {
 }
 
 impl Answer {
-    async fn follow(mut self, mut follower: Follower<'_>) -> Result<()> {
+    async fn follow(
+        mut self,
+        connection: &Connection,
+        session_id: &str,
+        mut follower: Follower<'_>,
+    ) -> Result<()> {
+        let mut requests = OpenRequests::of(session_id);
         loop {
             match follower.next().await? {
                 Update::Event(event) => {
                     let Some(event) = event.kind else { continue };
+                    requests.observe(&event);
                     match &mut self.printer {
                         _ if !self.is_promoted => {}
                         Some(printer) => printer.event(&event)?,
@@ -125,6 +138,9 @@ impl Answer {
             }
             if let Some(obstacle) = self.obstacle.as_ref().filter(|_| follower.is_caught_up()) {
                 bail!("{obstacle}");
+            }
+            if follower.is_caught_up() {
+                requests.announce(connection).await?;
             }
         }
     }

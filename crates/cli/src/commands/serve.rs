@@ -8,7 +8,7 @@ use rewake_service::{ServeError, Setup, init_logging, on_termination};
 use rewake_store::Store;
 use url::Url;
 
-use crate::server::{ADMISSION_ADDRESS, RECOVERY_ADDRESS, RUNNER_ADDRESS, listen};
+use crate::server::{ADMISSION_ADDRESS, Exposure, RECOVERY_ADDRESS, RUNNER_ADDRESS, raise_open_file_limit};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,6 +21,8 @@ pub struct Args {
     /// Port 0 takes any free port [default: 127.0.0.1:7400 for admission, :7401 for runner, :7402 for recovery]
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<String>,
+    #[command(flatten)]
+    exposure: Exposure,
     /// Exit when stdin closes, so that the process cannot outlive its parent
     #[arg(long, hide = true)]
     exit_with_stdin: bool,
@@ -53,6 +55,7 @@ async fn serve(
     service: impl AsyncFnOnce(Setup) -> Result<(), ServeError>,
 ) -> Result<()> {
     init_logging();
+    raise_open_file_limit();
     if args.exit_with_stdin {
         thread::spawn(|| {
             let _ = io::copy(&mut io::stdin(), &mut io::sink());
@@ -61,7 +64,7 @@ async fn serve(
     }
     let config = Arc::new(Config::load(&args.config)?);
     let shutdown = on_termination().context("cannot listen for signals")?;
-    let listener = listen(args.listen.as_deref().unwrap_or(default_address)).await?;
+    let listener = args.exposure.listen(args.listen.as_deref().unwrap_or(default_address), &config).await?;
     let Some(store) = shutdown.run_until_cancelled(Store::connect(&args.database_url, &config)).await else {
         return Ok(());
     };
@@ -69,7 +72,8 @@ async fn serve(
 }
 
 fn advertised_url(text: &str) -> Result<String> {
-    let is_plain = |url: Url| url.scheme() == "http" && url.path() == "/" && url.username().is_empty();
-    ensure!(Url::parse(text).is_ok_and(is_plain), "expected http://HOST:PORT");
+    let is_plain =
+        |url: Url| matches!(url.scheme(), "http" | "https") && url.path() == "/" && url.username().is_empty();
+    ensure!(Url::parse(text).is_ok_and(is_plain), "expected http://HOST:PORT or https://HOST:PORT");
     Ok(text.into())
 }

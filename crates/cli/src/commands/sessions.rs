@@ -7,14 +7,14 @@ use rewake_api::{
 };
 
 use crate::{
-    client::{Target, plain_name, plain_time},
+    client::{Target, from_plain_name, plain_name, plain_time},
     output::print_line,
 };
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only sessions with this status
-    #[arg(long, value_parser = status)]
+    /// Only sessions with this status: idle, due, running, parked or quarantined
+    #[arg(long, value_parser = from_plain_name::<SessionStatus>)]
     status: Option<SessionStatus>,
     /// Only sessions for this end user
     #[arg(long)]
@@ -59,13 +59,6 @@ fn describe(session: &Session) -> String {
 
 fn row(status: &str, updated: &str, agent: &str, id: &str) -> String {
     format!("{status:<11}  {updated:<20}  {agent:<12}  {id}")
-}
-
-fn status(text: &str) -> Result<SessionStatus> {
-    let all = || (1..).map_while(|number| SessionStatus::try_from(number).ok());
-    all()
-        .find(|status| plain_name(status) == text)
-        .with_context(|| format!("expected one of {}", all().map(plain_name).collect::<Vec<_>>().join(", ")))
 }
 
 fn label(text: &str) -> Result<(String, String)> {

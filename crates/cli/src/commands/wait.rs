@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use rewake_api::v1::{Outcome, WaitRequest};
 
 use crate::{
-    client::{Target, plain_name},
+    client::{Target, announce, plain_name},
     output::print_line,
 };
 
@@ -27,6 +27,7 @@ pub async fn run(args: Args) -> Result<()> {
     let request = WaitRequest { session_id: args.session, input_id: args.id.unwrap_or_default() };
     let end = connection.call(async || connection.admission().wait(request.clone()).await).await?;
     print_line(plain_name(end.outcome()))?;
+    end.requests.iter().for_each(|request| announce(&connection, request));
     match (end.outcome(), end.error) {
         (Outcome::Answered | Outcome::Idle, _) => Ok(()),
         (_, Some(error)) => bail!("{error} ({})", error.reason().name()),

@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
+use nix::sys::termios::{FlushArg, tcflush};
 use rewake_api::limits::PROMPT_BYTES;
 use tokio::sync::mpsc;
 
@@ -32,6 +33,14 @@ impl Keyboard {
             }
         });
         Self { lines, is_terminal }
+    }
+
+    /// Drops what a person has typed so far, so that it cannot reply to something that they have not seen.
+    pub fn discard_typing(&mut self) {
+        if self.is_terminal {
+            let _ = tcflush(io::stdin(), FlushArg::TCIFLUSH);
+            while self.lines.try_recv().is_ok() {}
+        }
     }
 
     /// `None` at the end of the input. An error is about one line alone.

@@ -7,6 +7,7 @@ pub const HELP: &str = "\
 /file PATH|URL                   attach it to the next message
 /model PROVIDER/MODEL [VARIANT]  switch the model; `/model agent` goes back to the agent's
 /agent [NAME]                    switch the agent, or list the agents
+/decline [FEEDBACK]              refuse the call or the question that waits; without feedback the turn stops
 /compact                         summarise older history
 /context                         show what the model sees
 /usage                           show the session's token totals
@@ -21,6 +22,7 @@ pub enum Line<'a> {
     Model(Option<ModelRef>),
     Agent(&'a str),
     Agents,
+    Decline(&'a str),
     Compact,
     Context,
     Usage,
@@ -46,6 +48,7 @@ impl<'a> Line<'a> {
             }
             ("agent", "") => Self::Agents,
             ("agent", name) => Self::Agent(name),
+            ("decline", feedback) => Self::Decline(feedback),
             ("compact", "") => Self::Compact,
             ("context", "") => Self::Context,
             ("usage", "") => Self::Usage,
@@ -56,7 +59,7 @@ impl<'a> Line<'a> {
     }
 }
 
-fn first_word(text: &str) -> (&str, &str) {
+pub fn first_word(text: &str) -> (&str, &str) {
     let (word, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
     (word, rest.trim())
 }

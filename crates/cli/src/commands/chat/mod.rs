@@ -1,12 +1,15 @@
 //! `rewake chat`: one loop over the keyboard and the session's stream.
 
+mod asking;
 mod keyboard;
 mod line;
 
 use std::{ops::ControlFlow, path::Path};
 
 use anyhow::{Context, Result, bail};
-use rewake_api::v1::{Event, File, ListUsageRequest, Outcome, Prompt, PromptRequest, event::Kind};
+use rewake_api::v1::{
+    Event, File, ListUsageRequest, Outcome, Prompt, PromptRequest, Request, event::Kind, reply,
+};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use self::{
@@ -16,8 +19,8 @@ use self::{
 use super::{agents, compact::NOTHING_TO_COMPACT, context, usage};
 use crate::{
     client::{
-        Activity, Connection, Follower, NewSession, ReplyPrinter, Target, Update, describe_choice, new_id,
-        plain_name,
+        Activity, Connection, Follower, NewSession, OpenRequests, ReplyPrinter, Target, Update, announce,
+        describe_choice, describe_request, new_id, plain_name,
     },
     input,
     output::{self, StdoutClosed, note},
@@ -51,6 +54,8 @@ pub async fn run(args: Args) -> Result<()> {
         keyboard: Keyboard::open(),
         activity: Activity::of(&session),
         printer: ReplyPrinter::default(),
+        requests: OpenRequests::of(&session.id),
+        asked: None,
         files: Vec::new(),
         is_prompted: false,
         is_interrupted: false,
@@ -76,6 +81,8 @@ enum Mode {
     Idle,
     /// A line steers the turn.
     Working,
+    /// A line replies to a request.
+    Asking,
     /// The turn was interrupted and has not ended yet.
     Stopping,
 }
@@ -86,6 +93,9 @@ struct Chat<'a> {
     keyboard: Keyboard,
     activity: Activity,
     printer: ReplyPrinter,
+    requests: OpenRequests,
+    /// The request that was shown last, while it is open.
+    asked: Option<Request>,
     /// They go with the next message.
     files: Vec<File>,
     is_prompted: bool,
@@ -97,16 +107,25 @@ impl Chat<'_> {
     async fn run(mut self, mut follower: Follower<'_>, mut ctrl_c: Signal) -> Result<()> {
         loop {
             self.activity.refresh(self.connection).await?;
+            self.ask().await?;
             let mode = self.mode();
+            if mode == Mode::Asking {
+                if self.input_has_ended {
+                    self.requests.all().iter().for_each(|request| announce(self.connection, request));
+                    return Ok(());
+                }
+                self.show_prompt(self.asked.as_ref().map_or("", asking::prompt))?;
+            }
             if mode == Mode::Idle {
                 self.printer.end_line()?;
                 if self.input_has_ended {
                     return Ok(());
                 }
-                self.show_prompt()?;
+                self.show_prompt("> ")?;
             }
             // A script cannot see when to speak, so its lines take turns with the replies.
-            let takes_lines = !self.input_has_ended && (self.keyboard.is_terminal || mode == Mode::Idle);
+            let takes_lines = !self.input_has_ended
+                && (self.keyboard.is_terminal || matches!(mode, Mode::Idle | Mode::Asking));
             let flow = tokio::select! {
                 update = follower.next() => self.on_update(update?).map(ControlFlow::Continue)?,
                 _ = ctrl_c.recv() => self.on_ctrl_c(mode).await?,
@@ -118,18 +137,49 @@ impl Chat<'_> {
         }
     }
 
+    /// Shows the oldest request for a person, unless one is shown already.
+    async fn ask(&mut self) -> Result<()> {
+        for request in self.requests.refresh(self.connection).await? {
+            if !asking::is_for_a_person(request) {
+                announce(self.connection, request);
+            }
+        }
+        let mut open = self.requests.all().iter();
+        let next = open.find(|request| asking::is_for_a_person(request)).filter(|_| !self.is_interrupted);
+        if next.map(|next| &next.id) == self.asked.as_ref().map(|asked| &asked.id) {
+            return Ok(());
+        }
+        (self.asked, self.is_prompted) = (next.cloned(), false);
+        self.keyboard.discard_typing();
+        if let Some(request) = &self.asked {
+            self.printer.end_line()?;
+            note(describe_request(request));
+        }
+        Ok(())
+    }
+
+    async fn reply(&mut self, reply: reply::Kind) -> Result<()> {
+        let asked = self.asked.as_ref().context("nothing waits for a reply")?;
+        self.connection.reply(self.session_id, &asked.id, reply).await?;
+        self.requests.forget(&asked.id);
+        self.asked = None;
+        self.activity.expect_work();
+        Ok(())
+    }
+
     fn mode(&self) -> Mode {
         match (self.activity.is_busy(), self.is_interrupted) {
+            _ if self.asked.is_some() => Mode::Asking,
             (false, _) => Mode::Idle,
             (true, false) => Mode::Working,
             (true, true) => Mode::Stopping,
         }
     }
 
-    fn show_prompt(&mut self) -> Result<()> {
+    fn show_prompt(&mut self, prompt: &str) -> Result<()> {
         if self.keyboard.is_terminal && !self.is_prompted {
             output::close_line()?;
-            output::print("> ")?;
+            output::print(prompt)?;
         }
         (self.is_prompted, self.is_interrupted) = (true, false);
         Ok(())
@@ -146,11 +196,14 @@ impl Chat<'_> {
     fn on_event(&mut self, event: &Event) -> Result<()> {
         self.activity.observe(event);
         // Another client has started a turn.
-        if self.activity.is_busy() && std::mem::take(&mut self.is_prompted) {
+        if self.mode() == Mode::Working && std::mem::take(&mut self.is_prompted) {
             output::close_line()?;
         }
         let Some(event) = &event.kind else { return Ok(()) };
+        self.requests.observe(event);
         self.printer.event(event)?;
+        // A note has taken the cursor from the request's prompt.
+        self.is_prompted &= self.asked.is_none() || !self.keyboard.is_terminal || output::line_is_open();
         match event {
             Kind::TurnEnded(end) => match (end.outcome(), &end.error) {
                 (Outcome::Answered, _) => {}
@@ -162,6 +215,8 @@ impl Chat<'_> {
             Kind::InterruptRequested(interrupt) if !interrupt.input_ids.is_empty() => {
                 note(format_args!("[messages that the model will not see: {}]", interrupt.input_ids.len()));
             }
+            // Another client may start a turn before the chat has seen the session at rest.
+            Kind::RequestOpened(_) => self.is_interrupted = false,
             Kind::Quarantined(quarantine) => note(format_args!("[quarantined: {}]", quarantine.reason)),
             _ => {}
         }
@@ -169,7 +224,7 @@ impl Chat<'_> {
     }
 
     async fn on_ctrl_c(&mut self, mode: Mode) -> Result<ControlFlow<()>> {
-        if mode != Mode::Working {
+        if matches!(mode, Mode::Idle | Mode::Stopping) {
             return Ok(ControlFlow::Break(()));
         }
         self.connection.interrupt(self.session_id).await?;
@@ -201,7 +256,11 @@ impl Chat<'_> {
         let switched = |session| note(format_args!("[now with {}]", describe_choice(&session)));
         match line {
             Line::Blank => {}
-            Line::Say(text) => self.say(text).await?,
+            Line::Say(text) => match &self.asked {
+                Some(request) => self.reply(asking::parse(request, text)?).await?,
+                None => self.say(text).await?,
+            },
+            Line::Decline(feedback) => self.reply(asking::decline(feedback)).await?,
             Line::File(path) => {
                 input::attach(&mut self.files, Path::new(path))?;
                 note(format_args!("[files for the next message: {}]", self.files.len()));

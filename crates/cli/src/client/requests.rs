@@ -1,0 +1,142 @@
+//! The requests that a session waits on, and how they are put to a person.
+
+use anyhow::Result;
+use rewake_api::v1::{
+    ListRequestsRequest, Reply, ReplyRequest, Request, RequestKind, RequestState, event::Kind, reply,
+};
+
+use super::{Connection, plain_time};
+use crate::{
+    output::note,
+    visible::{self, shell_word},
+};
+
+/// The open requests of a session that is being followed, oldest first.
+pub struct OpenRequests {
+    session_id: String,
+    known: Vec<Request>,
+    /// Events name a request, and only the service has its arguments.
+    is_stale: bool,
+}
+
+impl OpenRequests {
+    pub fn of(session_id: &str) -> Self {
+        Self { session_id: session_id.into(), known: Vec::new(), is_stale: true }
+    }
+
+    pub fn all(&self) -> &[Request] {
+        &self.known
+    }
+
+    pub fn observe(&mut self, event: &Kind) {
+        match event {
+            Kind::RequestOpened(opened) => self.is_stale |= !self.knows(&opened.request_id),
+            Kind::RequestClosed(closed) => self.forget(&closed.request_id),
+            _ => {}
+        }
+    }
+
+    pub fn forget(&mut self, id: &str) {
+        self.known.retain(|request| request.id != id);
+    }
+
+    /// Returns the requests that are new.
+    pub async fn refresh(&mut self, connection: &Connection) -> Result<&[Request]> {
+        let known_before = self.known.len();
+        if std::mem::take(&mut self.is_stale) {
+            let open = ListRequestsRequest {
+                session_id: self.session_id.clone(),
+                state: RequestState::Open.into(),
+                ..Default::default()
+            };
+            let keep = |request: Request| {
+                if !self.knows(&request.id) {
+                    self.known.push(request);
+                }
+                Ok(())
+            };
+            connection.each_request(open, keep).await?;
+        }
+        Ok(&self.known[known_before..])
+    }
+
+    /// Says on stderr what is newly waited for.
+    pub async fn announce(&mut self, connection: &Connection) -> Result<()> {
+        self.refresh(connection).await?.iter().for_each(|request| announce(connection, request));
+        Ok(())
+    }
+
+    fn knows(&self, id: &str) -> bool {
+        self.known.iter().any(|request| request.id == id)
+    }
+}
+
+impl Connection {
+    pub async fn each_request(
+        &self,
+        mut filter: ListRequestsRequest,
+        mut visit: impl FnMut(Request) -> Result<()>,
+    ) -> Result<()> {
+        loop {
+            let page = self.call(async || self.admission().list_requests(filter.clone()).await).await?;
+            page.requests.into_iter().try_for_each(&mut visit)?;
+            if page.next_page_token.is_empty() {
+                return Ok(());
+            }
+            filter.page_token = page.next_page_token;
+        }
+    }
+
+    pub async fn reply(&self, session_id: &str, request_id: &str, reply: reply::Kind) -> Result<Request> {
+        let request = ReplyRequest {
+            session_id: session_id.into(),
+            request_id: request_id.into(),
+            reply: Some(Reply { kind: Some(reply) }),
+        };
+        self.call(async || self.admission().reply(request.clone()).await).await
+    }
+}
+
+/// Says on stderr what is asked, and the commands that reply.
+pub fn announce(connection: &Connection, request: &Request) {
+    let command = |name: &str, flags: &str, text: &str| {
+        let flags_end = if request.session_id.starts_with('-') { " --" } else { "" };
+        let (session, id) = (shell_word(&request.session_id), shell_word(&request.id));
+        format!("\n  rewake {name}{}{flags}{flags_end} {session} {id}{text}", connection.flags())
+    };
+    let mut commands = match request.kind() {
+        RequestKind::Approval => command("approve", "", ""),
+        RequestKind::Question => command("answer", "", " TEXT"),
+        RequestKind::ClientTool => command("result", " [--error]", " TEXT"),
+        RequestKind::Unspecified => String::new(),
+    };
+    if request.allows_always {
+        commands += &command("approve", " --always", "");
+    }
+    commands += &command("decline", " [--feedback TEXT]", "");
+    note(format_args!("{}\nReply with one of:{commands}", describe_request(request)));
+}
+
+pub fn describe_request(request: &Request) -> String {
+    let tool = shell_word(&request.tool);
+    let wanted = match request.kind() {
+        RequestKind::Approval => format!("approval to call {tool}"),
+        RequestKind::Question => "an answer".into(),
+        RequestKind::ClientTool => format!("a client's result of {tool}"),
+        RequestKind::Unspecified => format!("a reply about {tool}"),
+    };
+    let until = request.expire_time.map(|time| format!(", until {}", plain_time(Some(time))));
+    format!("[waiting for {wanted}{}]\n{}", until.unwrap_or_default(), request_content(request))
+}
+
+/// The whole question or the whole arguments, indented.
+pub fn request_content(request: &Request) -> String {
+    let Some(question) = &request.question else { return format!("  {}", visible::json(&request.arguments)) };
+    let mut lines = vec![format!("  {}", visible::quoted(&question.text))];
+    let choices = question.choices.iter().zip(1..);
+    lines.extend(choices.map(|(choice, number)| format!("  {number}. {}", visible::quoted(choice))));
+    if question.free_text && !question.choices.is_empty() {
+        lines.push("  or any other text".into());
+    }
+    lines.join("\n")
+}
