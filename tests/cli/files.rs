@@ -47,7 +47,7 @@ async fn source_files_reach_the_model_as_text_whatever_their_extension() {
 async fn a_file_or_schema_that_cannot_be_sent_is_named_and_leaves_no_session() {
     let cluster = Cluster::builder().runners(0).recoveries(0).start().await;
     let folder = tempfile::tempdir().unwrap();
-    let (big, empty) = (write(&folder, "big", vec![0; 11 << 20]), write(&folder, "empty", ""));
+    let (big, empty) = (write(&folder, "big", vec![0; 17 << 20]), write(&folder, "empty", ""));
     assert_fails(&prompt(&cluster, &["--file", "/no/such"]).await, "cannot read /no/such");
     assert_fails(&prompt(&cluster, &["--file", &empty]).await, "empty is empty");
     assert_fails(&prompt(&cluster, &["--file", &big, "--file", &big]).await, "past the limit");
