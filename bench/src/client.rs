@@ -1,9 +1,11 @@
 //! What a benchmark's users do.
 
-use anyhow::{Result, ensure};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
-use rewake_api::v1::{self, Outcome, admission_client::AdmissionClient};
-use tonic::transport::Channel;
+use rewake_api::v1::{self, Outcome, admission_client::AdmissionClient, event, subscribe_response::Kind};
+use tonic::{Streaming, transport::Channel};
 
 use crate::stack::Service;
 
@@ -30,6 +32,11 @@ impl Client {
         Ok(())
     }
 
+    pub async fn subscribe(&mut self, session: &str) -> Result<Subscriber> {
+        let request = v1::SubscribeRequest { session_id: session.into(), after_seq: 0, deltas: true };
+        Ok(Subscriber { stream: self.0.subscribe(request).await?.into_inner(), seq: 0 })
+    }
+
     pub async fn await_answer(&mut self, session: &str) -> Result<()> {
         let end = self.0.wait(v1::WaitRequest { session_id: session.into(), ..Default::default() }).await?;
         ensure!(end.get_ref().outcome() == Outcome::Answered, "the turn was not answered: {end:?}");
@@ -44,5 +51,42 @@ impl Client {
             client.prompt(&session).await
         });
         starting.await
+    }
+}
+
+pub struct Subscriber {
+    stream: Streaming<v1::SubscribeResponse>,
+    /// The last event received.
+    pub seq: i64,
+}
+
+/// What a subscriber received of one turn.
+#[derive(Default)]
+pub struct Received {
+    pub delta_bytes: usize,
+    pub first_delta: Option<Instant>,
+}
+
+impl Subscriber {
+    /// Reads to the end of a turn, and checks that it was answered and that no event is missing.
+    pub async fn read_turn(&mut self) -> Result<Received> {
+        let mut received = Received::default();
+        loop {
+            match self.stream.message().await?.context("the stream ended")?.kind {
+                Some(Kind::Delta(delta)) if delta.kind() == v1::DeltaKind::Text => {
+                    received.delta_bytes += delta.text.len();
+                    received.first_delta.get_or_insert_with(Instant::now);
+                }
+                Some(Kind::Event(event)) => {
+                    self.seq += 1;
+                    ensure!(event.seq == self.seq, "event {} came in place of {}", event.seq, self.seq);
+                    if let Some(event::Kind::TurnEnded(ended)) = event.kind {
+                        ensure!(ended.outcome() == Outcome::Answered, "the turn was not answered: {ended:?}");
+                        return Ok(received);
+                    }
+                }
+                _ => {}
+            }
+        }
     }
 }

@@ -27,6 +27,8 @@ use tokio::net::TcpSocket;
 pub const WORD: &str = "word ";
 pub const DELTAS_PER_REPLY: usize = 20;
 pub const CALLS_PER_TURN: usize = 2;
+/// How many replies of the flooding model break off. Each has 2 MB, so together they have 1 GB.
+pub const FLOODS: usize = 500;
 
 static TEXT: LazyLock<Bytes> = LazyLock::new(|| frame(json!({ "content": WORD }), None));
 static STOP: LazyLock<Bytes> = LazyLock::new(|| frame(json!({}), Some("stop")));
@@ -57,6 +59,7 @@ impl Model {
         let router = Router::new()
             .route("/standard/chat/completions", post(standard))
             .route("/stalled/chat/completions", post(stalled))
+            .route("/flooding/chat/completions", post(flooding))
             .route("/effect", post(effect))
             .layer(DefaultBodyLimit::disable())
             .with_state(counts.clone());
@@ -67,6 +70,10 @@ impl Model {
 
     pub fn requests(&self) -> usize {
         self.counts.requests.load(Relaxed)
+    }
+
+    pub fn calls(&self) -> usize {
+        self.counts.calls.load(Relaxed)
     }
 }
 
@@ -93,6 +100,14 @@ async fn standard(State(counts): State<Arc<Counts>>, request: String) -> Respons
 async fn stalled(State(counts): State<Arc<Counts>>, _: Bytes) -> Response {
     counts.requests.fetch_add(1, Relaxed);
     events(stream::iter([TEXT.clone()]).chain(stream::pending()))
+}
+
+/// Large replies that break off, so that their text is streamed and never stored, and then a short whole one.
+async fn flooding(State(counts): State<Arc<Counts>>, _: Bytes) -> Response {
+    if counts.requests.fetch_add(1, Relaxed) < FLOODS {
+        return events(stream::repeat(frame(json!({ "content": "x".repeat(4000) }), None)).take(500));
+    }
+    events(stream::iter([TEXT.clone(), STOP.clone(), DONE]))
 }
 
 async fn effect(State(counts): State<Arc<Counts>>, _: Bytes) -> &'static str {

@@ -15,7 +15,7 @@ use tonic::transport::{Channel, Endpoint};
 use crate::model::Model;
 
 /// The scripted model's ways of replying. Each is the name of an agent.
-const AGENTS: [&str; 2] = ["standard", "stalled"];
+const AGENTS: [&str; 3] = ["standard", "stalled", "flooding"];
 
 pub struct Stack {
     pub model: Model,
@@ -87,6 +87,19 @@ impl Stack {
 }
 
 impl Service {
+    /// Its resident memory now, and at its peak, in MiB. This needs Linux.
+    pub fn memory_mib(&self) -> Result<(f64, f64)> {
+        let status =
+            fs::read_to_string(format!("/proc/{}/status", self.process.id().context("it has exited")?))?;
+        let mib = |name: &str| {
+            let kib = status
+                .lines()
+                .find_map(|line| line.strip_prefix(name)?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
+            kib.map(|kib| kib / 1024.0).with_context(|| format!("no {name} in the process's status"))
+        };
+        Ok((mib("VmRSS:")?, mib("VmHWM:")?))
+    }
+
     pub async fn channel(&self) -> Result<Channel> {
         Ok(Endpoint::from_shared(self.url.clone())?.connect().await?)
     }

@@ -5,8 +5,8 @@ use parking_lot::Mutex;
 use rewake_session::{Seq, SessionKey, Transcript};
 
 const MAX_BYTES: usize = 64 * 1024 * 1024;
-/// What an entry costs beyond its content.
-const ENTRY_BYTES: usize = 2048;
+/// What an entry is charged beyond its content, which also keeps their number under 4,096.
+const ENTRY_BYTES: usize = 16 * 1024;
 
 pub struct WarmTranscripts(Mutex<Cache>);
 
