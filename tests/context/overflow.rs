@@ -147,3 +147,34 @@ async fn a_giant_tool_result_is_summarised_and_the_turn_goes_on() {
     assert!(["User: use", "first", "last"].iter().all(|text| summary.last_user_text().contains(text)));
     assert_eq!((cluster.model.requests().count(), cluster.tools.calls().count()), (3, 1));
 }
+
+#[tokio::test]
+async fn a_summary_whose_cap_went_on_reasoning_is_asked_for_again_without_one() {
+    let (cluster, session) = after_one_turn(|request| match (is_summary(request), request.index) {
+        (true, _) if request.json.to_string().contains("_tokens") => {
+            Reply::new().reasoning("hm").finish(rewake_scripted::Finish::Length)
+        }
+        (true, _) => Reply::say("gist"),
+        (false, 1) => Reply::error(400, TOO_LONG),
+        (false, _) => Reply::say("fits"),
+    })
+    .await;
+
+    assert_eq!(session.ask("two").await, "fits");
+    assert_eq!(cluster.model.requests().all().iter().filter(|request| is_summary(request)).count(), 2);
+}
+
+#[tokio::test]
+async fn an_output_schema_is_repeated_when_a_summary_replaces_its_prompt() {
+    const SCHEMA: &str = r#"{"type":"integer"}"#;
+    let replies =
+        [Reply::new().call("effect", "{}"), Reply::error(400, TOO_LONG), Reply::say("gist"), Reply::say("7")];
+    let cluster = Cluster::with_replies(replies).fixed_tool("effect", ToolReply::ok("done")).start().await;
+    let session = cluster.session("s").await;
+    let prompt = v1::Prompt { text: "count".into(), output_schema: SCHEMA.into(), ..Default::default() };
+    session.send(v1::PromptRequest { prompt: Some(prompt), ..session.request("") }).await;
+
+    assert_eq!(session.wait().await.output_json, "7");
+    let told = last_request(&cluster).user_texts().concat();
+    assert!(told.contains(SCHEMA) && !told.contains("count"), "{told}");
+}

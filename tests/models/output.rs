@@ -129,17 +129,6 @@ async fn the_schema_holds_after_a_crash() {
 }
 
 #[tokio::test]
-async fn a_schema_that_refers_to_itself_ends_its_turn() {
-    let cluster = Cluster::with_replies([Reply::say(VALID)]).start().await;
-    let session = cluster.session("s").await;
-    let schema = r##"{"allOf":[{"$ref":"#"}],"required":["name"]}"##;
-    assert_eq!(
-        run(&session, with_schema(&session, schema)).await.error.unwrap().reason(),
-        ErrorReason::InvalidOutput
-    );
-}
-
-#[tokio::test]
 async fn a_bad_schema_is_refused() {
     let cluster = admission_only().start().await;
     let session = cluster.session("s").await;
@@ -148,8 +137,9 @@ async fn a_bad_schema_is_refused() {
     std::fs::write(&local, SCHEMA).unwrap();
     let outside = json!({ "$ref": format!("file://{}", local.path().display()) }).to_string();
     let large = json!({ "description": "x".repeat(64 * 1024) }).to_string();
+    let endless = r##"{"allOf":[{"$ref":"#"}],"required":["name"]}"##;
     let malformed =
-        ["{", "7", r#"{"type":"age"}"#, r#"{"pattern":"("}"#, r##"{"$ref":"#/nowhere"}"##, &outside];
+        ["{", "7", r#"{"type":"age"}"#, r#"{"pattern":"("}"#, r##"{"$ref":"#/nowhere"}"##, endless, &outside];
     let cases = malformed.map(|schema| (schema, ErrorReason::InvalidArgument));
     for (schema, reason) in cases.into_iter().chain([(&*large, ErrorReason::TooLarge)]) {
         let result = session.client().prompt(with_schema(&session, schema)).soon().await;

@@ -109,3 +109,33 @@ async fn only_a_quarantined_session_can_be_retried_or_discarded() {
 
     assert_eq!(session.events().await, before);
 }
+
+#[tokio::test]
+async fn a_due_session_that_no_runner_can_read_is_quarantined() {
+    let cluster = Cluster::builder().runners(0).start().await;
+    let session = cluster.session("s").await;
+    session.prompt("hello").await;
+    let damage = r"CREATE TABLE backup AS SELECT * FROM log;
+                   UPDATE log SET events = '\xff'; UPDATE sessions SET state = ''";
+    cluster.db.execute(damage).await;
+    cluster.add("runner").await;
+
+    eventually("the quarantine", async || quarantined(&cluster).await.len() == 1).await;
+
+    cluster.db.execute("DELETE FROM log; INSERT INTO log SELECT * FROM backup").await;
+    retry(&cluster, &session).await.unwrap();
+    assert_eq!(session.wait().await.outcome(), Outcome::Answered);
+}
+
+#[tokio::test]
+async fn resume_does_not_bring_back_a_continuation_that_was_interrupted() {
+    let cluster = stalling_on_go().start().await;
+    let session = crashed(&cluster, &["s"]).await.remove(0);
+    assert_eq!(settle(&cluster).await, (1, 0));
+    session.interrupt().await;
+
+    session.resume().await;
+
+    let resumed = events_of!(session.events().await, Resumed);
+    assert_eq!(resumed, [v1::Resumed { input_ids: Vec::new(), starts_turn: true }]);
+}

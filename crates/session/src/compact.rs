@@ -47,7 +47,7 @@ impl Change {
 
     /// Records a summary. A step that overflowed is then sent again.
     pub fn summarised(&mut self, summary: &Summary) {
-        let Some(compaction) = self.live_compaction() else { return };
+        let Some(compaction) = self.live_compaction(&summary.report) else { return };
         let first_kept_seq = summary.first_kept.unwrap_or(self.state.seq.next()).0;
         self.record(Kind::CompactionEnded(v1::CompactionEnded {
             message_id: self.next_message_id(),
@@ -64,7 +64,9 @@ impl Change {
 
     /// Asks again, or goes on without a summary. A step that overflowed then fails with its overflow.
     pub fn summary_failed(&mut self, failure: &AttemptFailure) {
-        let Some(Compaction { cause, agent, model, attempt, overflow }) = self.live_compaction() else {
+        let Some(Compaction { cause, agent, model, attempt, overflow }) =
+            self.live_compaction(&failure.report)
+        else {
             return;
         };
         self.end_compaction(failure.error.clone(), &failure.report);
@@ -82,9 +84,14 @@ impl Change {
         }
     }
 
-    /// After an interrupt there is none: [`Self::advance`] closes it instead.
-    fn live_compaction(&self) -> Option<Compaction> {
-        self.state.context.compaction.clone().filter(|_| !self.state.is_cancelled())
+    /// After an interrupt there is none: all that is recorded of its request is what it used.
+    fn live_compaction(&mut self, report: &AttemptReport) -> Option<Compaction> {
+        let compaction = self.state.context.compaction.clone()?;
+        if self.state.is_cancelled() {
+            self.end_compaction(crate::close::interrupted(), report);
+            return None;
+        }
+        Some(compaction)
     }
 
     pub(crate) fn abandon_compaction(&mut self, error: Error) {

@@ -82,14 +82,17 @@ pub struct Probe(pub(crate) Database);
 impl Probe {
     /// Fails unless a primary answers.
     pub async fn check(&self) -> Result<()> {
-        let read_only =
-            sqlx::query_scalar!(r#"SELECT current_setting('transaction_read_only') = 'on' AS "read_only!""#);
-        let check = async |db: &mut PgConnection| match read_only.fetch_one(db).await? {
-            true => Err(Error::Unavailable("the server is read-only, as a standby is".into())),
-            false => Ok(()),
-        };
-        self.0.run(check).await
+        self.0.run(now_on_primary).await.map(drop)
     }
+}
+
+/// In seconds since 1970.
+pub(crate) async fn now_on_primary(db: &mut PgConnection) -> Result<f64> {
+    let now = sqlx::query_scalar!(
+        "SELECT date_part('epoch', now()) WHERE current_setting('transaction_read_only') = 'off'"
+    );
+    let read_only = || Error::Unavailable("the server is read-only, as a standby is".into());
+    now.fetch_optional(db).await?.flatten().ok_or_else(read_only)
 }
 
 fn parse(url: &str) -> Result<PgConnectOptions> {

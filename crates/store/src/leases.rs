@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use rewake_session::{ExecutionId, Phase, RunnerId, SessionKey};
 
-use crate::{Result, Store, Suspect, database::Database};
+use crate::{
+    Result, Store, Suspect,
+    database::{Database, now_on_primary},
+};
 
 /// Proof of a lease. No two leases ever have the same fence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -95,9 +98,30 @@ impl Store {
         LeaseKeeper { database: self.database().dedicated(lease / 2), lease }
     }
 
+    /// Fails while the server is read-only, since no lease can be renewed then.
     pub async fn now(&self) -> Result<Moment> {
-        let now = sqlx::query_scalar!(r#"SELECT date_part('epoch', now()) AS "now!""#);
-        self.database().run(async |db| Ok(Moment(now.fetch_one(db).await?))).await
+        self.database().run(now_on_primary).await.map(Moment)
+    }
+
+    /// Gives a session that no runner can read an expired claim, which recovery then quarantines.
+    pub async fn report_unreadable(
+        &self,
+        key: &SessionKey,
+        execution: &ExecutionId,
+        runner: &RunnerId,
+    ) -> Result<()> {
+        let insert = sqlx::query!(
+            "INSERT INTO executions (tenant, session_id, id, owner, expires_at, phase, last_seq)
+             SELECT tenant, id, $3, $4, now(), $5, seq FROM sessions
+             WHERE tenant = $1 AND id = $2 AND status IN ('due', 'parked') FOR NO KEY UPDATE SKIP LOCKED
+             ON CONFLICT DO NOTHING",
+            key.tenant.as_str(),
+            key.id.as_str(),
+            execution.as_str(),
+            runner.as_str(),
+            Phase::Ready.name(),
+        );
+        self.database().run(async |db| Ok(insert.execute(db).await.map(drop)?)).await
     }
 
     /// Becomes the owner, for one lease, of the oldest claims that had expired by `cutoff`.

@@ -6,9 +6,7 @@ use prost::bytes::Bytes;
 use rewake_api::v1::{self, Error, ErrorReason, StepState, event::Kind, part};
 use rewake_config::{Agent, Media};
 use rewake_providers::{Failure, Request, ToolSpec};
-use rewake_session::{
-    Ask, AttemptFailure, AttemptReport, Output, Remedy, Reply, ReplyPart, Seq, SessionKey, Step,
-};
+use rewake_session::{Ask, AttemptFailure, AttemptReport, Remedy, Reply, ReplyPart, Seq, SessionKey, Step};
 use rewake_tools::Kit;
 
 use crate::{Runner, activities::Finished, leases::Permit, live::Topic, outage::outlast, output};
@@ -85,6 +83,7 @@ impl Runner {
             input_schema: tool.input_schema.clone(),
         });
         let tools: Vec<ToolSpec> = tools.collect();
+        let schema = self.output_schema(&mut asking, schema).await?;
         asking.ready().await;
         let request = Request {
             model: &step.model,
@@ -114,7 +113,7 @@ impl Runner {
             failure
         })?;
         Ok(Reply {
-            output: self.judge_output(&asking.key, schema, agent, &reply.parts).await?,
+            output: schema.and_then(|schema| output::judge(&schema, &reply.parts, agent.max_output_retries)),
             parts: reply.parts.into_iter().map(|part| vet(&kit, agent, part)).collect(),
             report: AttemptReport {
                 finish_reason: reply.finish_reason,
@@ -146,7 +145,9 @@ impl Runner {
         let (mut ids, mut bytes, mut withheld, mut has_media) = (Vec::new(), 0, false, false);
         for message in asking.messages.iter_mut().rev() {
             withheld |= message.as_assistant().is_some_and(|step| {
-                step.files_withheld && step.state() != StepState::Failed && step.model.as_ref() == Some(model)
+                let went_through =
+                    matches!(step.state(), StepState::Open | StepState::Completed) || !step.parts.is_empty();
+                step.files_withheld && went_through && step.model.as_ref() == Some(model)
             });
             let mut left_out = Vec::new();
             for (index, file) in
@@ -170,24 +171,24 @@ impl Runner {
         Ok((outlast(|| self.store.attachments(&asking.key, &ids)).await.map_err(unreadable)?, has_media))
     }
 
-    async fn judge_output(
+    /// Reads the turn's output schema. If a summary has replaced its prompt, the request repeats it after that.
+    async fn output_schema(
         &self,
-        key: &SessionKey,
-        schema: Option<Seq>,
-        agent: &Agent,
-        parts: &[v1::Part],
-    ) -> Result<Option<Output>, AttemptFailure> {
-        let has_calls = parts.iter().any(|part| matches!(part.kind, Some(part::Kind::ToolCall(_))));
-        let Some(seq) = schema.filter(|_| !has_calls) else { return Ok(None) };
-        let event = outlast(|| self.store.event_at(key, seq)).await.map_err(unreadable)?;
-        let Some(Kind::InputAdmitted(v1::InputAdmitted { prompt: Some(prompt), .. })) = event.kind else {
-            return Ok(None);
-        };
-        Ok(Some(output::judge(
-            &prompt.output_schema,
-            &rewake_api::reply_text(parts),
-            agent.max_output_retries,
-        )))
+        asking: &mut Asking,
+        admitted: Option<Seq>,
+    ) -> Result<Option<String>, AttemptFailure> {
+        let Some(seq) = admitted else { return Ok(None) };
+        let event = outlast(|| self.store.event_at(&asking.key, seq)).await.map_err(unreadable)?;
+        let Some(Kind::InputAdmitted(admitted)) = event.kind else { return Ok(None) };
+        let output_schema = admitted.prompt.unwrap_or_default().output_schema;
+        if !asking.messages.iter().any(|message| message.id == admitted.input_id) {
+            let prompt = Some(v1::Prompt { output_schema: output_schema.clone(), ..Default::default() });
+            let kind = Some(v1::message::Kind::User(v1::UserMessage { prompt, ..Default::default() }));
+            asking
+                .messages
+                .insert(asking.messages.len().min(1), Arc::new(v1::Message { kind, ..Default::default() }));
+        }
+        Ok(Some(output_schema))
     }
 }
 

@@ -1,12 +1,20 @@
 //! Checks an answer against the turn's output schema.
 
-use rewake_api::{limits::OUTPUT_BYTES, v1::ErrorReason};
+use rewake_api::{
+    limits::OUTPUT_BYTES,
+    v1::{ErrorReason, Part, part},
+};
 use rewake_config::Schema;
 use rewake_session::Output;
 
-pub fn judge(schema: &str, answer: &str, max_retries: u32) -> Output {
-    let json = unfenced(answer);
-    match check(schema, json) {
+/// `None` for a reply with calls, which is not the answer yet.
+pub fn judge(schema: &str, reply: &[Part], max_retries: u32) -> Option<Output> {
+    if reply.iter().any(|part| matches!(part.kind, Some(part::Kind::ToolCall(_)))) {
+        return None;
+    }
+    let answer = rewake_api::reply_text(reply);
+    let json = unfenced(&answer);
+    Some(match check(schema, json) {
         Ok(()) => Output::Valid { json: json.into() },
         Err(problem) => Output::Invalid {
             error: ErrorReason::InvalidOutput.because(format!("The answer {problem}")),
@@ -15,7 +23,7 @@ pub fn judge(schema: &str, answer: &str, max_retries: u32) -> Output {
             ),
             max_retries,
         },
-    }
+    })
 }
 
 fn check(schema: &str, json: &str) -> Result<(), String> {

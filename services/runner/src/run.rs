@@ -71,6 +71,9 @@ impl<'a> Run<'a> {
         let mut finished = Vec::new();
         loop {
             let events = self.commit(&finished).await?;
+            if self.transcript.seq() == self.session.state.seq && self.activities.is_empty() {
+                return Err(Error::Damaged("the run has nothing to record and nothing to wait for".into()));
+            }
             self.absorb(&events).await?;
             if self.session.state.execution.is_none() {
                 self.runner.warm.put(self.session.key.clone(), std::mem::take(&mut self.transcript));

@@ -8,8 +8,8 @@ use std::{
 
 use futures::FutureExt;
 use rand::seq::IteratorRandom;
-use rewake_service::{Peer, Wake};
-use rewake_session::{SessionKey, State};
+use rewake_service::{Peer, Wake, new_id};
+use rewake_session::{ExecutionId, SessionKey, State};
 use rewake_store::Error;
 use tracing::Instrument;
 
@@ -58,7 +58,13 @@ impl Runner {
     }
 
     async fn run_while_due(self: &Arc<Self>, key: &SessionKey, nudge: &Arc<Nudge>) -> Result<(), Error> {
-        let mut session = self.store.load(key).await?;
+        let loaded = self.store.load(key).await;
+        if let Err(Error::Damaged(_)) = loaded {
+            self.store
+                .report_unreadable(key, &ExecutionId::new(new_id(ExecutionId::PREFIX)), &self.id)
+                .await?;
+        }
+        let mut session = loaded?;
         while wants_runner(&session.state) && !self.draining.is_cancelled() {
             if let Some(newer) = self.newer_runner(&session.state).await {
                 newer.offer(vec![Wake { key: key.clone(), preferred: None }]).await;

@@ -1,6 +1,6 @@
 //! Summarises older history, in one request that is made to fit.
 
-use std::{collections::HashMap, fmt::Write, sync::Arc};
+use std::{collections::HashMap, fmt::Write, sync::Arc, time::Duration};
 
 use rewake_api::v1::{self, CompactionCause, ErrorReason, Message, message::Kind, part};
 use rewake_providers::Request;
@@ -60,11 +60,10 @@ impl Runner {
         let model = &compaction.model;
         let settings = self.config.model(model).map_err(own_failure)?;
         let configured = settings.context_window.map(|window| window as usize);
-        let window = match compaction.cause {
-            CompactionCause::Overflow => {
-                Some(guess_window(&asking.messages, model).min(configured.unwrap_or(usize::MAX)))
-            }
-            _ => configured,
+        let is_stuck = closed_steps(&asking.messages).next().is_some_and(overflowed);
+        let window = match compaction.cause == CompactionCause::Overflow || is_stuck {
+            true => Some(guess_window(&asking.messages, model).min(configured.unwrap_or(usize::MAX))),
+            false => configured,
         };
         let (older, kept) = split(&asking.messages, window.map_or(MOST_KEPT_TOKENS, kept_tokens));
         // A provider refuses a cap that is above the model's own.
@@ -85,7 +84,8 @@ impl Runner {
             tools: &[],
             tool_use: false,
             attachments: &HashMap::new(),
-            max_output_tokens: cap.map(|cap| cap as u32),
+            // A model may spend all of a small cap on reasoning, so only the first attempt has one.
+            max_output_tokens: cap.filter(|_| compaction.attempt.number == 1).map(|cap| cap as u32),
             cache_key: "",
         };
         asking.ready().await;
@@ -99,10 +99,26 @@ impl Runner {
         };
         if text.trim().is_empty() || report.finish_reason == v1::FinishReason::ContentFilter {
             let error = ErrorReason::EmptySummary.because("The model wrote no summary");
-            return Err(AttemptFailure { error, remedy: Remedy::None, report });
+            let was_capped =
+                report.finish_reason == v1::FinishReason::Length && request.max_output_tokens.is_some();
+            let remedy = if was_capped { Remedy::Wait(Duration::ZERO) } else { Remedy::None };
+            return Err(AttemptFailure { error, remedy, report });
         }
         Ok(Summary { text, first_kept, system: system.into(), report })
     }
+}
+
+/// Newest first.
+fn closed_steps(messages: &[Arc<Message>]) -> impl Iterator<Item = &v1::AssistantMessage> {
+    messages.iter().rev().filter(|message| !message.is_open()).filter_map(|message| message.as_assistant())
+}
+
+fn overflowed(step: &v1::AssistantMessage) -> bool {
+    failed_with(step, ErrorReason::ModelContextOverflow)
+}
+
+fn failed_with(step: &v1::AssistantMessage, reason: ErrorReason) -> bool {
+    step.error.as_ref().is_some_and(|error| error.reason() == reason)
 }
 
 /// A size that the model will take, after it has refused this context.
@@ -110,29 +126,26 @@ impl Runner {
 /// That is what it last took, or else half of the context. Each turn that has failed this way since halves
 /// the guess again, so that no session stays stuck.
 fn guess_window(messages: &[Arc<Message>], model: &v1::ModelRef) -> usize {
-    let steps = || {
-        messages
-            .iter()
-            .rev()
-            .filter(|message| !message.is_open())
-            .filter_map(|message| message.as_assistant())
-    };
-    let overflowed = |step: &&v1::AssistantMessage| {
-        step.error.as_ref().is_some_and(|error| error.reason() == ErrorReason::ModelContextOverflow)
-    };
+    let steps = || closed_steps(messages);
     let taken =
         steps().filter(|step| step.model.as_ref() == Some(model)).find_map(|step| step.usage?.input_tokens);
     // One giant message says nothing about the window.
     let half =
         messages.iter().map(|message| message_tokens(message).min(MOST_KEPT_TOKENS)).sum::<usize>() / 2;
     let guess = taken.and_then(|taken| usize::try_from(taken).ok()).unwrap_or(half);
-    (guess >> steps().take_while(overflowed).take(16).count()).max(LEAST_WINDOW)
+    (guess >> steps().take_while(|step| overflowed(step)).take(16).count()).max(LEAST_WINDOW)
 }
 
 /// Parts the messages to summarise from those that stay whole. What the model has yet to answer always stays.
 fn split(messages: &[Arc<Message>], kept_tokens: usize) -> (&[Arc<Message>], &[Arc<Message>]) {
-    let is_past = |message: &Arc<Message>| {
-        matches!(message.kind, Some(Kind::Assistant(_) | Kind::Summary(_))) && !message.is_open()
+    let is_past = |message: &Arc<Message>| match &message.kind {
+        Some(Kind::Assistant(step))
+            if step.parts.is_empty() && failed_with(step, ErrorReason::RunnerLost) =>
+        {
+            false
+        }
+        Some(Kind::Assistant(_) | Kind::Summary(_)) => !message.is_open(),
+        _ => false,
     };
     let unanswered = messages.iter().rposition(is_past).map_or(0, |index| index + 1);
     let mut tokens = 0;
