@@ -34,12 +34,18 @@ pub enum Action {
     },
     /// Recovery finds fault with the record of a pending continuation.
     QuarantineRecord,
+    /// A second passes.
+    Tick,
 }
 
 /// From a user or an operator. Inputs count from the newest.
 #[derive(Clone, Debug)]
 pub enum Request {
-    Prompt { queued: bool, armed: bool, schema: bool },
+    Prompt {
+        queued: bool,
+        armed: bool,
+        schema: bool,
+    },
     Arm(usize),
     Cancel(usize),
     Resume,
@@ -48,8 +54,21 @@ pub enum Request {
     SwitchModel(Option<&'static str>),
     SetInstructions(&'static str),
     Compact,
+    /// To one of the requests that are open, or else to the last that was made.
+    Reply(usize, Response),
     RetryQuarantined,
     DiscardQuarantined,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Response {
+    /// Whatever lets the request's call succeed.
+    Grant,
+    /// These two suit only some requests.
+    Always,
+    Error,
+    Correct,
+    Decline,
 }
 
 /// What a run wakes up to.
@@ -77,6 +96,11 @@ pub enum Tool {
     Effect,
     Idempotent,
     Refused,
+    Gated,
+    /// Gated and idempotent, and an approval may cover the session.
+    Trusted,
+    Question,
+    Client,
 }
 
 /// What a recoverer makes of a claim's row.
@@ -106,7 +130,15 @@ pub fn any_action() -> impl Strategy<Value = Action> {
         3 => Just(Action::TakeOver),
         8 => (mostly_zero(), finding).prop_map(|(recoverer, finding)| Action::Settle { recoverer, finding }),
         1 => Just(Action::QuarantineRecord),
+        2 => Just(Action::Tick),
+        6 => (0..3usize, any_response(), mostly_zero())
+            .prop_map(|(index, response, lag)| Action::Ask { request: Request::Reply(index, response), lag }),
     ]
+}
+
+fn any_response() -> impl Strategy<Value = Response> {
+    use Response::*;
+    prop::sample::select(vec![Grant, Grant, Grant, Always, Always, Error, Correct, Decline])
 }
 
 fn mostly_zero() -> impl Strategy<Value = usize> {
@@ -133,7 +165,8 @@ fn any_request() -> impl Strategy<Value = Request> {
 }
 
 fn any_news() -> impl Strategy<Value = News> {
-    let tool = prop_oneof![3 => Just(Tool::Effect), 2 => Just(Tool::Idempotent), 1 => Just(Tool::Refused)];
+    let asking = prop::sample::select(vec![Tool::Gated, Tool::Trusted, Tool::Question, Tool::Client]);
+    let tool = prop_oneof![3 => Just(Tool::Effect), 2 => Just(Tool::Idempotent), 1 => Just(Tool::Refused), 4 => asking];
     let remedies = vec![Remedy::None, Remedy::Wait(Duration::ZERO), Remedy::WithholdFiles, Remedy::Compact];
     let answer = prop_oneof![
         5 => (vec(tool, 0..4), any::<bool>()).prop_map(|(calls, valid)| Answer::Reply { calls, valid }),

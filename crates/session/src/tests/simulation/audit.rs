@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use prost::Message;
 use rewake_api::v1::{self, Event, ExecutionEnd, Outcome, Source, StepState, event::Kind, message, part};
 
-use super::context_audit::ContextAudit;
+use super::{context_audit::ContextAudit, request_audit::RequestAudit};
 use crate::{Decision, Phase, State, Transcript, continuation_id};
 
 #[derive(Default)]
@@ -13,6 +13,7 @@ pub struct Audit {
     log: Vec<Event>,
     transcript: Transcript,
     context: ContextAudit,
+    requests: RequestAudit,
     inputs: BTreeMap<String, Input>,
     calls: BTreeMap<String, Call>,
     execution: Option<String>,
@@ -59,9 +60,11 @@ impl Audit {
             self.check_inputs(kind);
             self.check_calls(kind);
             self.check_executions(kind);
+            self.requests.check(event);
             self.log.push(event.clone());
         }
         self.check_recovery(before, decision);
+        self.requests.check_state(&decision.state);
         self.context.commit(&decision.events, &decision.state);
     }
 
@@ -84,7 +87,7 @@ impl Audit {
             assert!(!reply.parts.iter().any(is_open), "{} has a call with no result", message.id);
         }
         self.context.finish(&self.log, state);
-        &self.reached | &self.context.reached
+        &(&self.reached | &self.context.reached) | &self.requests.finish()
     }
 
     /// An input only moves forward, so it has one outcome at most.
@@ -219,7 +222,7 @@ impl Audit {
         if lost.phase == Phase::Ready {
             self.reach("a claim lost while ready");
         }
-        if lost.phase == Phase::Ready || decision.state.turn.is_none() {
+        if lost.phase == Phase::Ready || decision.state.turn.is_none() || self.requests.holds_calls_back() {
             assert!(!continued, "{} had nothing to continue", lost.id);
         } else {
             assert_eq!(continued, before.continuation.is_none(), "the continuation of {}", lost.id);

@@ -8,6 +8,7 @@ mod actions;
 mod audit;
 mod context_audit;
 mod model;
+mod request_audit;
 mod world;
 
 use std::{cell::RefCell, collections::BTreeSet};
@@ -45,6 +46,17 @@ const MUST_REACH: &[&str] = &[
     "files withheld",
     "a valid output",
     "a rejected answer",
+    "a parked session",
+    "a reply beside a running call",
+    "a claim lost beside an open request",
+    "a claim lost beside an approved call",
+    "a call covered by an earlier approval",
+    "a turn stopped by a decline",
+    "REQUEST_STATE_APPROVED",
+    "REQUEST_STATE_DECLINED",
+    "REQUEST_STATE_ANSWERED",
+    "REQUEST_STATE_TIMED_OUT",
+    "REQUEST_STATE_CANCELLED",
 ];
 
 /// `PROPTEST_CASES` makes the run longer.

@@ -1,6 +1,8 @@
 //! What a runner's configuration and its model add to a history.
 
-use rewake_api::v1::{self, Error, ErrorReason, ModelRef, message, part};
+use std::time::Duration;
+
+use rewake_api::v1::{self, Error, ErrorReason, ModelRef, RequestKind, message, part, reply};
 
 use super::actions::*;
 use crate::*;
@@ -44,7 +46,7 @@ pub fn record_answer(change: &mut Change, answer: &Answer, context: &Transcript)
             let calls = calls.iter().map(|&tool| ReplyPart {
                 part: call_part(tool),
                 refusal: refusal(tool),
-                ask: None,
+                ask: ask(tool),
             });
             let parts = [ReplyPart { part: text_part(), refusal: None, ask: None }]
                 .into_iter()
@@ -57,6 +59,31 @@ pub fn record_answer(change: &mut Change, answer: &Answer, context: &Transcript)
             if summarising { change.summary_failed(&failure) } else { change.attempt_failed(&failure) }
         }
     }
+}
+
+fn ask(tool: Tool) -> Option<Ask> {
+    let (kind, seconds) = match tool {
+        Tool::Effect | Tool::Idempotent => return None,
+        // A refusal must win over a request.
+        Tool::Gated | Tool::Refused => (RequestKind::Approval, Some(2)),
+        Tool::Trusted => (RequestKind::Approval, None),
+        Tool::Question => (RequestKind::Question, None),
+        Tool::Client => (RequestKind::ClientTool, Some(1)),
+    };
+    Some(Ask { kind, allows_always: tool == Tool::Trusted, timeout: seconds.map(Duration::from_secs) })
+}
+
+pub fn reply(response: Response, kind: RequestKind) -> v1::Reply {
+    let kind = match (response, kind) {
+        (Response::Grant, RequestKind::Question) => reply::Kind::Answer("answer".into()),
+        (Response::Grant, RequestKind::ClientTool) => reply::Kind::Output("output".into()),
+        (Response::Grant, _) => reply::Kind::Approve(v1::Approve { always: false }),
+        (Response::Always, _) => reply::Kind::Approve(v1::Approve { always: true }),
+        (Response::Error, _) => reply::Kind::Error("error".into()),
+        (Response::Correct, _) => reply::Kind::Decline(v1::Decline { feedback: "otherwise".into() }),
+        (Response::Decline, _) => reply::Kind::Decline(v1::Decline::default()),
+    };
+    v1::Reply { kind: Some(kind) }
 }
 
 fn verdict(valid: bool) -> Output {
@@ -86,6 +113,10 @@ pub fn text_part() -> v1::Part {
 }
 
 pub fn call_part(tool: Tool) -> v1::Part {
-    let call = v1::ToolCall { idempotent: tool == Tool::Idempotent, ..Default::default() };
+    let call = v1::ToolCall {
+        name: format!("{tool:?}"),
+        idempotent: matches!(tool, Tool::Idempotent | Tool::Trusted),
+        ..Default::default()
+    };
     v1::Part { kind: Some(part::Kind::ToolCall(call)), ..Default::default() }
 }

@@ -24,6 +24,7 @@ pub struct World {
     runs: Vec<Run>,
     recoverers: Vec<Fence>,
     prompts: usize,
+    now: Stamp,
     audit: Audit,
 }
 
@@ -47,6 +48,7 @@ impl World {
             runs: Vec::new(),
             recoverers: Vec::new(),
             prompts: 0,
+            now: Stamp::default(),
             audit: Audit::default(),
         };
         let created = v1::SessionCreated { agent: PLAIN_AGENT.into(), ..Default::default() };
@@ -78,6 +80,7 @@ impl World {
             Action::QuarantineRecord if self.state().is_due() && self.state().continuation.is_some() => {
                 self.commit_unleased(0, |change| change.quarantine("a broken record"));
             }
+            Action::Tick => self.now.time.seconds += 1,
             Action::TakeOver | Action::QuarantineRecord => {}
         }
     }
@@ -114,6 +117,8 @@ impl World {
             Action::Settle { recoverer, finding: Finding::Sound }
         } else if self.fence.is_some() {
             Action::TakeOver
+        } else if self.state().is_parked() {
+            Action::Ask { request: Request::Reply(0, Response::Grant), lag: 0 }
         } else {
             self.state().is_due().then_some(Action::Claim { lag: 0 })?
         })
@@ -123,6 +128,10 @@ impl World {
         self.prompts += usize::from(matches!(request, Request::Prompt { .. }));
         let prompts = self.prompts;
         let input = |age: usize| InputId::new(format!("input_{}", prompts.saturating_sub(age)));
+        let mut open: Vec<_> = self.state().open_requests().cloned().collect();
+        if open.is_empty() {
+            open.extend(self.states.iter().flat_map(State::open_requests).last().cloned());
+        }
         self.commit_unleased(lag, |change| {
             let before = change.state().seq;
             let answer = match *request {
@@ -144,6 +153,11 @@ impl World {
                 Request::RetryQuarantined => change.retry_quarantined(),
                 Request::DiscardQuarantined => change.discard_quarantined(),
                 Request::Compact => change.request_compaction(),
+                Request::Reply(..) if open.is_empty() => return,
+                Request::Reply(index, response) => {
+                    let request = &open[index % open.len()];
+                    change.reply(&request.id, &reply(response, request.kind))
+                }
                 Request::SetInstructions(text) => return change.set_instructions(text),
                 Request::Interrupt => return change.interrupt(),
                 Request::SwitchAgent(agent) => return change.switch_agent(agent),
@@ -157,10 +171,9 @@ impl World {
 
     fn claim(&mut self, lag: usize) {
         let execution = ExecutionId::new(format!("exe_{}", self.last_fence + 1));
-        if !self
-            .commit_unleased(lag, |change| change.claim(&execution, &RunnerId::new("runner"), 1))
-            .is_empty()
-        {
+        let events =
+            self.commit_unleased(lag, |change| change.claim(&execution, &RunnerId::new("runner"), 1));
+        if events.iter().any(|event| matches!(event.kind, Some(Kind::ExecutionStarted(_)))) {
             let (fence, view) = (self.new_fence(), self.state().clone());
             self.runs.push(Run { fence, view, asking: false, calling: Vec::new(), draining: false });
         }
@@ -235,8 +248,9 @@ impl World {
         held: Option<Fence>,
         mut decide: impl FnMut(&mut Change),
     ) -> Result<Vec<Event>, Fenced> {
+        let now = self.now.clone();
         let mut decide_on = |state: &State| {
-            let mut change = Change::new(state, Stamp::default());
+            let mut change = Change::new(state, now.clone());
             decide(&mut change);
             change.finish()
         };
