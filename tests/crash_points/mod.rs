@@ -26,7 +26,8 @@ const FAULTS: &str = "REWAKE_FAULTS";
 const OUTCOMES: [InputState; 3] = [InputState::Answered, InputState::Interrupted, InputState::Failed];
 
 /// The model calls the tool unless its history has a call, and then says "done". A prompt's first word can make
-/// the first request fail or hang, the tool hang, or the answer miss its schema. A summary repeats the prompt.
+/// the first request fail or hang, the tool hang, or the answer miss its schema, or the call ask.
+/// A summary repeats the prompt.
 async fn start_cluster() -> Cluster {
     let seen = Mutex::new(HashSet::new());
     let model = Cluster::with_model(move |request| {
@@ -36,6 +37,9 @@ async fn start_cluster() -> Cluster {
             _ if request.system.starts_with("You summarise") => Reply::say(prompt),
             Some("fail") if is_first => Reply::error(503, "overloaded"),
             Some("hang") if is_first => Reply::say("lost").wait(&Gate::new()),
+            Some("ask") if request.tool_results().is_empty() => {
+                Reply::new().call("gated", json!({ "for": prompt }))
+            }
             _ if request.tool_results().is_empty() => Reply::new().call("effect", json!({ "for": prompt })),
             Some("mismatch") => Reply::say("not a number"),
             _ => Reply::say("done"),
@@ -45,6 +49,12 @@ async fn start_cluster() -> Cluster {
         Some(prompt) if prompt.starts_with("stick") => ToolReply::ok("lost").wait(&Gate::new()),
         _ => ToolReply::ok("effected"),
     });
+    let builder = builder.fixed_tool("gated", ToolReply::ok("effected")).config(
+        r#"
+        tools.gated.permission = "ask"
+        agents.hasty = { model = "local/scripted", tools = ["gated"], request_timeout = "1ms" }
+        "#,
+    );
     builder.manual_recovery().config(r#"runner.poll_interval = "50ms""#).runners(0).start().await
 }
 
@@ -107,15 +117,22 @@ impl Trial<'_> {
         }
     }
 
-    /// Healthy processes take over. The client does not retry, so all that follows is the cluster's own doing.
+    /// Healthy processes take over. The client only approves what is open, so the rest is the cluster's own doing.
     async fn heal(&self) {
         self.forget_runners().await;
         let session = self.cluster.session(&self.session.id).await;
         self.cluster.db.expire_leases().await;
         assert_eq!(self.cluster.recover().await.failed, 0, "{self}");
-        if session.status().await == SessionStatus::Due {
+        if matches!(session.status().await, SessionStatus::Due | SessionStatus::Parked) {
             let runner = self.spawn("runner", "");
-            session.wait().await;
+            eventually("the turn to end", async || {
+                let end = session.wait().await;
+                for request in end.requests.iter().filter(|request| request.expire_time.is_none()) {
+                    session.reply(request, replies::approve()).await;
+                }
+                end.outcome() != Outcome::NeedsReply
+            })
+            .await;
             runner.kill().await;
             assert!(!runner.log().contains("panicked at"), "{self}");
             self.forget_runners().await;
@@ -151,7 +168,13 @@ impl Trial<'_> {
             self.session.interrupt().await;
         }
         assert_eq!(self.session.status().await, SessionStatus::Idle, "{self}");
-        for rows in ["executions", "wakes", "inputs WHERE wake_pending", "recoveries WHERE wake_pending"] {
+        for rows in [
+            "executions",
+            "wakes",
+            "inputs WHERE wake_pending",
+            "recoveries WHERE wake_pending",
+            "requests WHERE state = 'open'",
+        ] {
             assert_eq!(self.cluster.db.count(rows).await, 0, "{self}: {rows}");
         }
     }

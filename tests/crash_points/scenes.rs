@@ -18,6 +18,10 @@ pub enum Scene {
     SwitchAgent,
     SwitchModel,
     SetInstructions,
+    SetClientTools,
+    Approve,
+    Decline,
+    InterruptParked,
     CompactLost,
     /// The trial's session is the fork.
     Fork,
@@ -40,6 +44,12 @@ pub enum Scene {
     CompactedTurn,
     /// No answer matches the prompt's schema.
     RejectedTurn,
+    /// A reply with a call that needs approval.
+    AskingTurn,
+    /// Taking up a parked turn after its approval.
+    ApprovedTurn,
+    /// Its request times out at once.
+    TimedOutTurn,
 
     PassOverLostWake,
     PassOverLostReply,
@@ -120,15 +130,25 @@ impl<'a> Trial<'a> {
                     SetInstructionsRequest { instructions: "Be brief.".into() }
                 )
             }
+            Scene::SetClientTools => {
+                let tool = v1::ClientTool { name: "screen".into(), ..Default::default() };
+                admission!(self, set_client_tools, SetClientToolsRequest { client_tools: vec![tool] })
+            }
+            Scene::Approve => self.reply(replies::approve()).await,
+            Scene::Decline => self.reply(replies::decline("")).await,
             Scene::CompactLost => admission!(self, compact, CompactRequest {}),
             Scene::Fork => self.fork().await,
-            Scene::InterruptDue | Scene::InterruptLost | Scene::InterruptQuarantined => {
+            Scene::InterruptDue
+            | Scene::InterruptLost
+            | Scene::InterruptParked
+            | Scene::InterruptQuarantined => {
                 admission!(self, interrupt, InterruptRequest {})
             }
 
             Scene::Turn | Scene::RetriedTurn | Scene::ContinuedTurn => _ = self.run().await,
             Scene::InstructedTurn | Scene::ReinstructedTurn => _ = self.run().await,
             Scene::CompactedTurn | Scene::RejectedTurn => _ = self.run().await,
+            Scene::AskingTurn | Scene::ApprovedTurn | Scene::TimedOutTurn => _ = self.run().await,
             Scene::InterruptedTurn | Scene::Renewal => {
                 let runner = self.run().await;
                 self.hanging().await;
@@ -166,6 +186,13 @@ impl<'a> Trial<'a> {
         }
         match self.scene {
             InterruptLost | CompactLost | PassOverLostReply | PassOverLostCall => self.lose_runner().await,
+            Approve | Decline | InterruptParked => _ = self.park().await,
+            ApprovedTurn => _ = self.session.reply(&self.park().await, replies::approve()).await,
+            TimedOutTurn => {
+                let request =
+                    v1::SwitchAgentRequest { session_id: self.session.id.clone(), agent: "hasty".into() };
+                self.session.client().switch_agent(request).soon().await.unwrap();
+            }
             InstructedTurn => self.instruct().await,
             ContinuedTurn | ReinstructedTurn | CompactedTurn => {
                 self.lose_runner().await;
@@ -187,6 +214,19 @@ impl<'a> Trial<'a> {
             }
             _ => {}
         }
+    }
+
+    async fn park(&self) -> v1::Request {
+        let runner = self.spawn("runner", "");
+        let request = self.session.parked().await.remove(0);
+        runner.kill().await;
+        self.forget_runners().await;
+        request
+    }
+
+    async fn reply(&self, reply: v1::Reply) {
+        let request_id = self.session.parked().await.remove(0).id;
+        admission!(self, reply, ReplyRequest { request_id: request_id, reply: Some(reply) })
     }
 
     async fn instruct(&self) {
@@ -216,6 +256,7 @@ impl<'a> Trial<'a> {
         let behaviour = match self.scene {
             RetriedTurn => "fail",
             PassOverLostCall => "stick",
+            Approve | Decline | InterruptParked | AskingTurn | ApprovedTurn | TimedOutTurn => "ask",
             RejectedTurn => "mismatch",
             CompactLost | ReinstructedTurn | CompactedTurn => "hang",
             InterruptLost | InterruptQuarantined | InterruptedTurn | Renewal | ContinuedTurn => "hang",

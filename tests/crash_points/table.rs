@@ -27,6 +27,7 @@ const HELD: Ending = ended(InputState::Held);
 const INTERRUPTED: Ending = ended(InputState::Interrupted);
 const QUARANTINED: Ending = Ending { quarantined: true, ..ended(InputState::Promoted) };
 const ANSWERED: Ending = Ending { calls_sent: 1, ..ended(InputState::Answered) };
+const ANSWERED_UNSENT: Ending = ended(InputState::Answered);
 const CONTINUED: Ending = Ending { continues: 1, ..ANSWERED };
 const CONTINUED_TWICE: Ending = Ending { continues: 2, ..ANSWERED };
 const CONTINUED_AND_FAILED: Ending = Ending { input: Some(InputState::Failed), ..CONTINUED };
@@ -51,6 +52,10 @@ pub const ROWS: &[Row] = &[
     row(SwitchAgent, &["AgentSwitched"], ANSWERED, ANSWERED),
     row(SwitchModel, &["ModelSwitched"], ANSWERED, ANSWERED),
     row(SetInstructions, &["InstructionsSet"], ANSWERED, ANSWERED),
+    row(SetClientTools, &["ClientToolsSet"], ANSWERED, ANSWERED),
+    row(Approve, &["RequestClosed"], ANSWERED, ANSWERED),
+    row(Decline, &["RequestClosed", "InterruptRequested", "TurnEnded"], ANSWERED, INTERRUPTED),
+    row(InterruptParked, &["RequestClosed"], ANSWERED, INTERRUPTED),
     row(CompactLost, &["CompactionRequested"], CONTINUED, CONTINUED),
     row(Fork, &["Forked"], NOT_ADMITTED, NOT_ADMITTED),
     row(InterruptDue, &["InterruptRequested"], ANSWERED, ended(InputState::Disarmed)),
@@ -73,6 +78,10 @@ pub const ROWS: &[Row] = &[
     row(CompactedTurn, &["CompactionStarted"], CONTINUED, CONTINUED_TWICE),
     row(CompactedTurn, &["CompactionEnded"], CONTINUED_TWICE, CONTINUED_TWICE),
     row(RejectedTurn, &["AnswerRejected"], CONTINUED_AND_FAILED, CONTINUED_AND_FAILED),
+    row(AskingTurn, &["RequestOpened", "ExecutionEnded"], CONTINUED, ANSWERED),
+    row(ApprovedTurn, &["ExecutionStarted"], ANSWERED, ANSWERED),
+    row(ApprovedTurn, &["ToolCallStarted"], ANSWERED, CONTINUED_UNSENT),
+    row(TimedOutTurn, &["RequestClosed"], ANSWERED_UNSENT, ANSWERED_UNSENT),
     // Recovery
     row(PassOverLostWake, &["TakeWakes"], ANSWERED, ANSWERED),
     row(PassOverLostReply, &["TakeExpired"], CONTINUED, CONTINUED),
