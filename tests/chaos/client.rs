@@ -18,7 +18,7 @@ use tonic::{Response, Status, transport::Channel};
 
 use super::{
     fleet::Address,
-    journal::{Account, Journal, SentInterrupt, SentPrompt},
+    journal::{Account, Journal, SentInterrupt, SentPrompt, SentReply},
     script,
 };
 
@@ -56,7 +56,9 @@ impl Client {
     }
 
     pub async fn create(&self) {
-        call!(self, create_session, v1::CreateSessionRequest { session_id: self.id(), ..Default::default() });
+        let client_tools = vec![v1::ClientTool { name: script::CLIENT_TOOL.into(), ..Default::default() }];
+        let request = v1::CreateSessionRequest { session_id: self.id(), client_tools, ..Default::default() };
+        call!(self, create_session, request.clone());
     }
 
     /// Sends a new prompt, and returns its number.
@@ -87,10 +89,47 @@ impl Client {
         self.account().interrupts.push(SentInterrupt { after_prompts, last_seq });
     }
 
-    pub async fn wait_for(&self, prompt: usize) {
+    pub async fn open_requests(&self) -> Vec<v1::Request> {
+        let state = v1::RequestState::Open.into();
+        call!(
+            self,
+            list_requests,
+            v1::ListRequestsRequest { session_id: self.id(), state, ..Default::default() }
+        )
+        .requests
+    }
+
+    /// The turn may have been stopped meanwhile, which is the one refusal that is no surprise.
+    pub async fn reply(&self, request_id: &str, reply: v1::Reply) {
+        let sent = SentReply { request_id: request_id.into(), reply: reply.clone(), accepted: false };
+        self.account().replies.push(sent);
+        let request =
+            v1::ReplyRequest { session_id: self.id(), request_id: request_id.into(), reply: Some(reply) };
+        loop {
+            if let Some(mut admission) = self.any_admission()
+                && let Ok(result) = timeout(CALL_TIMEOUT, admission.reply(request.clone())).await
+            {
+                if result.as_ref().is_err_and(|status| reason_of(status) == Some(ErrorReason::RequestClosed))
+                {
+                    return;
+                }
+                if self.excuse(result).is_some() {
+                    return self.account().replies.last_mut().unwrap().accepted = true;
+                }
+            }
+            sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    /// Returns the open requests if the session parks before the prompt has an outcome.
+    pub async fn wait_for(&self, prompt: usize) -> Option<Vec<v1::Request>> {
         let input_id = self.account().prompts[prompt].request.input_id.clone();
         let end = call!(self, wait, v1::WaitRequest { session_id: self.id(), input_id: input_id.clone() });
+        if end.outcome() == v1::Outcome::NeedsReply {
+            return Some(end.requests);
+        }
         self.account().prompts[prompt].end = Some(end);
+        None
     }
 
     pub async fn last_seq_when_idle(&self) -> i64 {

@@ -16,6 +16,7 @@ pub struct Account {
     pub session: String,
     pub prompts: Vec<SentPrompt>,
     pub interrupts: Vec<SentInterrupt>,
+    pub replies: Vec<SentReply>,
     /// What each connection of the subscriber received.
     pub connections: Vec<Vec<v1::subscribe_response::Kind>>,
 }
@@ -34,6 +35,14 @@ pub struct SentInterrupt {
     pub after_prompts: usize,
     /// The log's end according to the acknowledgement.
     pub last_seq: i64,
+}
+
+#[derive(Clone)]
+pub struct SentReply {
+    pub request_id: String,
+    pub reply: v1::Reply,
+    /// False if the client was told that the request had been closed, or was told nothing.
+    pub accepted: bool,
 }
 
 pub struct Journal {

@@ -2,13 +2,18 @@
 
 use std::time::Duration;
 
-use rand::{RngExt, SeedableRng, rngs::StdRng};
-use rewake_scripted::Turn;
+use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
+use rewake_scripted::{Turn, Usage};
 
 use crate::harness::{Builder, Cluster, ModelRequest, Reply, ToolReply, ToolRequest, json};
 
 pub const EFFECT_TOOL: &str = "effect";
 pub const IDEMPOTENT_TOOL: &str = "lookup";
+pub const GATED_TOOL: &str = "refund";
+pub const CLIENT_TOOL: &str = "screen";
+const TOOLS: [(&str, u32); 4] = [(EFFECT_TOOL, 4), (IDEMPOTENT_TOOL, 3), (GATED_TOOL, 3), (CLIENT_TOOL, 1)];
+/// The model now and then says that a request filled this, which calls for a compaction.
+const WINDOW_TOKENS: u64 = 2048;
 /// The longest that a tool takes.
 const TOOL_PACE: Duration = Duration::from_millis(80);
 
@@ -20,6 +25,9 @@ pub fn cluster(seed: u64, pace: Duration) -> Builder {
     Cluster::with_model(move |request| reply(request, dice(seed, request.index as u64), pace))
         .tool(EFFECT_TOOL, tool)
         .tool(IDEMPOTENT_TOOL, tool)
+        .tool(GATED_TOOL, tool)
+        .config(&format!("tools.{GATED_TOOL}.permission = 'ask'"))
+        .config(&format!("providers.local.context_window = {WINDOW_TOKENS}"))
         .config(&format!("tools.{IDEMPOTENT_TOOL}.idempotent = true"))
 }
 
@@ -28,13 +36,27 @@ pub fn dice(seed: u64, number: u64) -> StdRng {
     StdRng::seed_from_u64(seed.rotate_left(32) ^ number)
 }
 
-/// A prompt that the model answers after this many steps with tool calls.
+/// A prompt that the model answers after this many steps with tool calls. A few are worth a summary.
 pub fn prompt_text(session: &str, number: usize, tool_steps: usize) -> String {
-    format!("{session} prompt {number}, tool steps: {tool_steps}")
+    format!("{session} prompt {number}, {}tool steps: {tool_steps}", "word ".repeat(120))
 }
 
+/// The session is named in each prompt and each summary, and so in the request for a summary too.
 pub fn session_of(request: &ModelRequest) -> Option<&str> {
-    request.user_texts().first()?.split(' ').next()
+    let is_session = |word: &&str| word.strip_prefix('s').is_some_and(|number| number.parse::<u64>().is_ok());
+    request.user_texts().first()?.split_whitespace().find(is_session)
+}
+
+pub fn is_summary(request: &ModelRequest) -> bool {
+    request.system.starts_with("You summarise")
+}
+
+pub fn summary_text(request: &ModelRequest) -> String {
+    format!("summary {} of {}", request.index, session_of(request).unwrap_or_default())
+}
+
+pub fn client_output(call_id: &str) -> String {
+    format!("shown for {call_id}")
 }
 
 /// The index of the request that this text answers.
@@ -47,6 +69,9 @@ pub fn tool_output(call_index: usize) -> String {
 }
 
 fn reply(request: &ModelRequest, mut dice: StdRng, pace: Duration) -> Reply {
+    if is_summary(request) {
+        return Reply::say(summary_text(request)).pause(pace.mul_f64(dice.random()));
+    }
     let start = Reply::say(format!("reply {}:", request.index)).pause(pace.mul_f64(dice.random()));
     let mut reply = match dice.random_range(0..100) {
         0 => return Reply::error(503, "overloaded"),
@@ -55,11 +80,12 @@ fn reply(request: &ModelRequest, mut dice: StdRng, pace: Duration) -> Reply {
     };
     if owes_tool_step(request) {
         for call in 0..dice.random_range(1..=2) {
-            let tool = if dice.random_bool(0.6) { EFFECT_TOOL } else { IDEMPOTENT_TOOL };
+            let tool = TOOLS.choose_weighted(&mut dice, |(_, weight)| *weight).unwrap().0;
             reply = reply.call(tool, json!({ "request": request.index, "call": call }));
         }
     }
-    reply
+    let input = if dice.random_bool(0.2) { WINDOW_TOKENS } else { 100 };
+    reply.usage(Usage { input, output: 10, cached: 0, reasoning: 0 })
 }
 
 fn owes_tool_step(request: &ModelRequest) -> bool {

@@ -129,6 +129,7 @@ impl Report {
             assert!(self.faults.contains_key(required), "{required:?} never took effect:\n{self}");
         }
         assert!(self.figures.takeovers > 0 && self.figures.tool_calls > 0, "too quiet:\n{self}");
+        assert!(self.figures.features.iter().all(|(_, count)| *count > 0), "a feature went unused:\n{self}");
     }
 
     fn fault_count(&self) -> u64 {

@@ -2,11 +2,16 @@
 
 use std::{sync::Arc, time::Duration};
 
-use rand::{RngExt, rngs::StdRng, seq::IndexedRandom};
-use rewake_api::v1::Delivery;
+use rand::{
+    RngExt,
+    rngs::StdRng,
+    seq::{IndexedRandom, SliceRandom},
+};
+use rewake_api::v1::{self, Delivery, RequestKind};
 use tokio::{sync::watch, time::sleep};
 
 use super::{client::Client, fleet::Address, journal::Journal, script};
+use crate::harness::replies;
 
 /// What a client may do while its prompt is being answered.
 #[derive(Clone, Copy)]
@@ -16,9 +21,12 @@ enum Move {
     /// Send the newest prompt again, as if its receipt had been lost.
     Repeat,
     Interrupt,
+    /// Reply to what is open, though other calls may still run.
+    Reply,
 }
 
-const MOVES: [(Move, u32); 4] = [(Move::Steer, 3), (Move::Queue, 4), (Move::Repeat, 2), (Move::Interrupt, 1)];
+const MOVES: [(Move, u32); 5] =
+    [(Move::Steer, 3), (Move::Queue, 4), (Move::Repeat, 2), (Move::Interrupt, 1), (Move::Reply, 3)];
 
 /// Holds one conversation after another until the run winds down.
 pub async fn work(seed: u64, pace: Duration, admissions: Vec<Address>, journal: Arc<Journal>) {
@@ -48,9 +56,25 @@ async fn exchange(client: &Client, dice: &mut StdRng, pace: Duration) {
             Move::Queue => newest = client.prompt(Delivery::Queue, dice.random_range(0..=1)).await,
             Move::Repeat => client.send(newest).await,
             Move::Interrupt => client.interrupt().await,
+            Move::Reply => reply_to(client.open_requests().await, client, dice).await,
         }
     }
     for prompt in first..=newest {
-        client.wait_for(prompt).await;
+        while let Some(requests) = client.wait_for(prompt).await {
+            reply_to(requests, client, dice).await;
+        }
+    }
+}
+
+async fn reply_to(mut requests: Vec<v1::Request>, client: &Client, dice: &mut StdRng) {
+    requests.shuffle(dice);
+    for request in requests {
+        let reply = match dice.random_range(0..10) {
+            0 => replies::decline(""),
+            1 => replies::decline("Not like this."),
+            _ if request.kind() == RequestKind::Approval => replies::approve(),
+            _ => replies::output(&script::client_output(&request.call_id)),
+        };
+        client.reply(&request.id, reply).await;
     }
 }

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, fmt, sync::Arc};
 
 use prost::Message;
-use rewake_api::v1::{Event, ExecutionEnd, event::Kind};
+use rewake_api::v1::{Event, ExecutionEnd, RequestState, event::Kind};
 use rewake_scripted::{ModelRequest, ToolRequest};
 
 use crate::{
@@ -19,6 +19,7 @@ const LEFTOVERS: &str = "
     UNION ALL SELECT session_id || ' has a wake' FROM wakes
     UNION ALL SELECT session_id || ' has a pending recovery' FROM recoveries WHERE wake_pending
     UNION ALL SELECT id || ' is ' || state FROM inputs WHERE wake_pending OR state = 'promoted'
+    UNION ALL SELECT id || ' is open' FROM requests WHERE state = 'open'
     UNION ALL SELECT id || ' is ' || status FROM sessions WHERE status <> 'idle'";
 
 pub struct Evidence {
@@ -63,7 +64,19 @@ impl Evidence {
         let accounts = |size: fn(&Account) -> usize| self.accounts.iter().map(size).sum::<usize>() as u64;
         let tool_calls = self.deliveries.values().map(Vec::len).sum::<usize>() as u64;
         let unknown = |kind: &Kind| matches!(kind, Kind::ToolCallFinished(it) if it.result.iter().any(|it| it.outcome_unknown));
+        let closed = |state| count(&|kind| matches!(kind, Kind::RequestClosed(it) if it.state() == state));
+        let stops = count(&|kind| matches!(kind, Kind::InterruptRequested(it) if it.declined));
         Figures {
+            features: vec![
+                ("approvals", closed(RequestState::Approved)),
+                ("declines with feedback", closed(RequestState::Declined).saturating_sub(stops)),
+                ("declines without feedback", stops),
+                ("client-side results", closed(RequestState::Answered)),
+                (
+                    "summaries",
+                    count(&|kind| matches!(kind, Kind::CompactionEnded(it) if it.summary.is_some())),
+                ),
+            ],
             turns: count(&|kind| matches!(kind, Kind::TurnEnded(_))),
             takeovers: ended(ExecutionEnd::Lost),
             tool_calls,
@@ -95,12 +108,17 @@ pub struct Figures {
     pub turns: u64,
     pub takeovers: u64,
     pub tool_calls: u64,
+    /// A run must use each of these.
+    pub features: Vec<(&'static str, u64)>,
     others: Vec<(&'static str, u64)>,
 }
 
 impl fmt::Display for Figures {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let main = [("turns", self.turns), ("takeovers", self.takeovers), ("tool calls", self.tool_calls)];
-        main.iter().chain(&self.others).try_for_each(|(name, count)| writeln!(f, "{name}: {count}"))
+        main.iter()
+            .chain(&self.features)
+            .chain(&self.others)
+            .try_for_each(|(name, count)| writeln!(f, "{name}: {count}"))
     }
 }

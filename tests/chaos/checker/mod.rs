@@ -5,6 +5,7 @@
 mod evidence;
 mod model;
 mod outcomes;
+mod requests;
 mod streams;
 mod tools;
 
@@ -23,6 +24,10 @@ pub enum Rule {
     CallSentOnce,
     /// A call has one result, which agrees with the tool's ledger.
     TrueCallResult,
+    /// A call to a gated tool starts only after an approval that its client sent.
+    ApprovedFirst,
+    /// A request ends once, and as its client was told.
+    RequestEndsOnce,
     /// The model gets only histories that are well-formed and that the log bears out.
     ValidHistory,
     /// A recorded reply was asked for with the history of its own step. A former owner's reply was not.
@@ -64,6 +69,7 @@ pub fn check(evidence: &Evidence) -> Vec<Violation> {
         let log = evidence.logs.get(&account.session).map_or(&[][..], Vec::as_slice);
         check_order(log, &mut findings);
         outcomes::check(account, log, &mut findings);
+        requests::check(account, log, &mut findings);
         tools::check(evidence, log, &mut findings);
         model::check(evidence, &account.session, log, &mut findings);
         streams::check(account, log, &mut findings);

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use rewake_api::v1::{Event, ToolResult, event::Kind, part};
+use rewake_api::v1::{Event, SummaryMessage, ToolResult, event::Kind, part};
 use rewake_scripted::ModelRequest;
 
 use super::{Evidence, Findings, Rule, kinds, tools};
@@ -10,6 +10,7 @@ use crate::chaos::script;
 
 /// What the model is to be told in one step.
 struct History<'a> {
+    summary: Option<&'a str>,
     user_texts: Vec<&'a str>,
     replies: Vec<&'a str>,
     results: Vec<&'a ToolResult>,
@@ -17,14 +18,19 @@ struct History<'a> {
 
 impl<'a> History<'a> {
     fn of(log: &'a [Event]) -> Self {
-        let results = tools::calls(log).into_iter().flat_map(|call| call.results).collect();
-        let mut history = Self { user_texts: Vec::new(), replies: Vec::new(), results };
+        let summary = kinds(log).filter_map(|(_, kind)| summary_of(kind)).last();
+        let first_kept = summary.map_or(0, |summary| summary.first_kept_seq);
+        let kept = &log[log.partition_point(|event| event.seq < first_kept)..];
+        let results = tools::calls(kept).into_iter().flat_map(|call| call.results).collect();
+        let summary = summary.map(|summary| summary.text.as_str());
+        let mut history = Self { summary, user_texts: Vec::new(), replies: Vec::new(), results };
         let mut prompts = HashMap::new();
-        for (_, kind) in kinds(log) {
+        for (seq, kind) in kinds(log) {
             match kind {
                 Kind::InputAdmitted(it) => {
                     prompts.extend(it.prompt.iter().map(|prompt| (&it.input_id, prompt)))
                 }
+                _ if seq < first_kept => {}
                 Kind::InputPromoted(it) => {
                     history.user_texts.extend(prompts.get(&it.input_id).map(|prompt| prompt.text.as_str()));
                 }
@@ -42,7 +48,9 @@ impl<'a> History<'a> {
             }
             None => *told == result.output,
         };
-        request.user_texts() == self.user_texts
+        let mut user_texts = request.user_texts().into_iter();
+        self.summary.is_none_or(|summary| user_texts.next().is_some_and(|first| first.ends_with(summary)))
+            && user_texts.eq(self.user_texts.iter().copied())
             && request
                 .assistant_turns()
                 .iter()
@@ -51,6 +59,11 @@ impl<'a> History<'a> {
             && told.len() == self.results.len()
             && self.results.iter().zip(&told).all(agrees)
     }
+}
+
+fn summary_of(kind: &Kind) -> Option<&SummaryMessage> {
+    let Kind::CompactionEnded(ended) = kind else { return None };
+    ended.summary.as_ref()
 }
 
 fn reply_text(kind: &Kind) -> Option<&str> {
@@ -75,7 +88,15 @@ pub(super) fn check(evidence: &Evidence, session: &str, log: &[Event], findings:
                 steps.push(History::of(&log[..position]));
                 attempts += 1;
             }
-            Some(Kind::StepRetried(_)) => attempts += 1,
+            Some(Kind::StepRetried(_) | Kind::CompactionStarted(_)) => attempts += 1,
+            Some(kind) if let Some(summary) = summary_of(kind) => {
+                let mut asked = requests.iter().filter(|request| script::is_summary(request));
+                let request = asked.find(|request| script::summary_text(request) == summary.text);
+                if !request.is_some_and(|request| recorded.insert(Some(request.index))) {
+                    findings
+                        .object(Rule::ValidHistory, format!("the model did not write {summary:?} for it"));
+                }
+            }
             Some(kind) if let Some(text) = reply_text(kind) => {
                 let request = requests.iter().find(|request| Some(request.index) == script::request_of(text));
                 let fits = request.zip(steps.last()).is_some_and(|(request, step)| step.is_told_in(request));
@@ -90,7 +111,8 @@ pub(super) fn check(evidence: &Evidence, session: &str, log: &[Event], findings:
     if requests.len() > attempts {
         findings.object(Rule::ValidHistory, format!("{} requests for {attempts} attempts", requests.len()));
     }
-    for request in requests.iter().filter(|request| !steps.iter().any(|step| step.is_told_in(request))) {
+    let for_steps = requests.iter().filter(|request| !script::is_summary(request));
+    for request in for_steps.filter(|request| !steps.iter().any(|step| step.is_told_in(request))) {
         findings.object(Rule::ValidHistory, format!("no step has the history {:?}", request.turns));
     }
 }

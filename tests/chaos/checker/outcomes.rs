@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use rewake_api::v1::{Event, InputAdmitted, Outcome, Source, event::Kind};
 
 use super::{Findings, Rule, kinds};
-use crate::chaos::journal::{Account, SentPrompt};
+use crate::{
+    chaos::journal::{Account, SentPrompt},
+    harness::replies,
+};
 
 /// What the log says of one input.
 #[derive(Default)]
@@ -24,6 +27,8 @@ struct End<'a> {
 
 pub(super) fn check(account: &Account, log: &[Event], findings: &mut Findings) {
     let lives = lives(log);
+    let declined = account.replies.iter().any(|sent| sent.accepted && sent.reply == replies::decline(""));
+    let was_stopped = declined || !account.interrupts.is_empty();
     for (id, life) in &lives {
         let is_sent = account.prompts.iter().any(|prompt| prompt.request.input_id == *id);
         let problem = match (&life.admissions[..], &life.ends[..]) {
@@ -31,7 +36,7 @@ pub(super) fn check(account: &Account, log: &[Event], findings: &mut Findings) {
             ([_], [end]) => match end.outcome {
                 _ if life.promotions > 1 => format!("was promoted {} times", life.promotions),
                 Outcome::Answered if life.promotions == 1 => continue,
-                Outcome::Interrupted if !account.interrupts.is_empty() => continue,
+                Outcome::Interrupted if was_stopped => continue,
                 _ => format!("had no cause to end as {end:?}"),
             },
             ([_], ends) => format!("has {} outcomes: {ends:?}", ends.len()),

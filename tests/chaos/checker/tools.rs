@@ -65,6 +65,7 @@ pub(super) fn check(evidence: &Evidence, log: &[Event], findings: &mut Findings)
         }
         let is_true = match results[..] {
             [result] if result.error.is_some() => result.outcome_unknown || sent.is_empty(),
+            [result] if call.name == script::CLIENT_TOOL => result.output == script::client_output(id),
             [result] => sent.iter().any(|sent| result.output == script::tool_output(sent.index)),
             _ => false,
         };
