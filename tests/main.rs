@@ -14,3 +14,4 @@ mod people;
 mod real_model;
 mod recovery;
 mod subscriptions;
+mod tools;

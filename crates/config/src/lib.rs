@@ -3,6 +3,7 @@
 mod field;
 mod file;
 mod lookup;
+mod mcp;
 mod models;
 mod revision;
 mod schema;
@@ -14,6 +15,7 @@ mod settings;
 mod tests;
 
 pub use file::ConfigError;
+pub use mcp::{MCP_SEPARATOR, McpProgram, McpServer, McpTransport};
 pub use models::{Header, Media, Model, ModelSettings};
 pub use schema::Schema;
 pub use security::{AuthSettings, TlsSettings};

@@ -13,6 +13,7 @@ pub struct Written {
     providers: Value,
     agents: Value,
     tools: Value,
+    mcp: Value,
 }
 
 impl Written {
@@ -21,15 +22,17 @@ impl Written {
             providers: root.json_of("providers")?,
             agents: root.json_of("agents")?,
             tools: root.json_of("tools")?,
+            mcp: root.json_of("mcp")?,
         })
     }
 
     pub fn stamp(self, mut config: Config) -> Config {
         for (name, agent) in &mut config.agents {
             let tools: Vec<&Value> = agent.tools.iter().map(|tool| &self.tools[tool]).collect();
-            agent.revision = digest(json!([self.agents[name], tools]));
+            let servers: Vec<&Value> = agent.mcp.iter().map(|server| &self.mcp[server]).collect();
+            agent.revision = digest(json!([self.agents[name], tools, servers]));
         }
-        Config { digest: digest(json!([self.providers, self.agents, self.tools])), ..config }
+        Config { digest: digest(json!([self.providers, self.agents, self.tools, self.mcp])), ..config }
     }
 }
 

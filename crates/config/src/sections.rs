@@ -10,9 +10,10 @@ use rewake_api::{
 use serde_json::{Value, json};
 
 use crate::{
-    field::{Field, Read, boolean, duration, http_url, integer, one_of, string},
-    lookup::{model_settings, unknown},
-    models, revision, security, services,
+    Header, MCP_SEPARATOR, McpServer,
+    field::{Field, Read, Table, boolean, duration, http_url, integer, one_of, string},
+    lookup::{list, model_settings, unknown},
+    mcp, models, revision, security, services,
     settings::*,
 };
 
@@ -23,7 +24,7 @@ const APIS: &[(&str, Api)] = &[
     ("openai-responses", Api::OpenAiResponses),
     ("anthropic", Api::Anthropic),
 ];
-const PERMISSIONS: &[(&str, Permission)] =
+pub const PERMISSIONS: &[(&str, Permission)] =
     &[("allow", Permission::Allow), ("ask", Permission::Ask), ("deny", Permission::Deny)];
 
 pub fn config(field: Field) -> Read<Config> {
@@ -32,6 +33,7 @@ pub fn config(field: Field) -> Read<Config> {
         "providers",
         "agents",
         "tools",
+        "mcp",
         "admission",
         "runner",
         "recovery",
@@ -40,11 +42,14 @@ pub fn config(field: Field) -> Read<Config> {
         "tls",
     ])?;
     let providers = table.or("providers", BTreeMap::new(), |all| all.named(provider))?;
-    let tools = table.or("tools", BTreeMap::new(), |all| all.named(tool))?;
+    let mcp = table.or("mcp", BTreeMap::new(), |all| all.named(mcp::server))?;
+    let tools = table.or("tools", BTreeMap::new(), |all| all.named(|one| tool(one, &mcp)))?;
     let config = Config {
-        agents: table.or("agents", BTreeMap::new(), |all| all.named(|one| agent(one, &providers, &tools)))?,
+        agents: table
+            .or("agents", BTreeMap::new(), |all| all.named(|one| agent(one, &providers, &tools, &mcp)))?,
         providers,
         tools,
+        mcp,
         admission: table.optional("admission", services::admission)?.unwrap_or_default(),
         runner: table.optional("runner", services::runner)?.unwrap_or_default(),
         recovery: table.optional("recovery", services::recovery)?.unwrap_or_default(),
@@ -109,6 +114,7 @@ fn agent(
     field: Field,
     providers: &BTreeMap<String, Provider>,
     tools: &BTreeMap<String, Tool>,
+    servers: &BTreeMap<String, McpServer>,
 ) -> Read<Agent> {
     check_name(&field)?;
     let table = field.table(&[
@@ -117,6 +123,7 @@ fn agent(
         "description",
         "system",
         "tools",
+        "mcp",
         "permissions",
         "request_timeout",
         "max_steps",
@@ -131,6 +138,7 @@ fn agent(
         description: table.or("description", default.description, string)?,
         system: table.or("system", default.system, system)?,
         tools: table.or("tools", default.tools, |field| tool_names(field, tools))?,
+        mcp: table.or("mcp", default.mcp, |field| server_names(field, servers))?,
         permissions: table.or("permissions", default.permissions, permissions)?,
         request_timeout: table
             .optional("request_timeout", duration(Duration::from_millis(1)..=DAY * 3650))?,
@@ -184,6 +192,24 @@ fn tool_names(field: Field, tools: &BTreeMap<String, Tool>) -> Read<Vec<String>>
     Ok(names)
 }
 
+fn server_names(field: Field, servers: &BTreeMap<String, McpServer>) -> Read<Vec<String>> {
+    let mut names = Vec::new();
+    for item in field.items()? {
+        let name = item.text("an MCP server's name")?.to_owned();
+        if !servers.contains_key(&name) {
+            let known = list(servers.keys());
+            return Err(
+                item.mistake(format!("unknown MCP server {name:?}; the [mcp.NAME] sections are [{known}]"))
+            );
+        }
+        if names.contains(&name) {
+            return Err(item.mistake(format!("expected each server once, found {name:?} again")));
+        }
+        names.push(name);
+    }
+    Ok(names)
+}
+
 fn permissions(field: Field) -> Read<Vec<(String, Permission)>> {
     let rule = |field: Field| {
         if !is_portable_name(&field.key.replace('*', "_")) {
@@ -194,13 +220,17 @@ fn permissions(field: Field) -> Read<Vec<(String, Permission)>> {
     Ok(field.named(rule)?.into_iter().collect())
 }
 
-fn tool(field: Field) -> Read<Tool> {
+fn tool(field: Field, servers: &BTreeMap<String, McpServer>) -> Read<Tool> {
     check_name(&field)?;
     if field.key == QUESTION_TOOL {
         return Err(field.mistake("expected another name: this tool is built in"));
     }
+    if let Some((server, _)) = field.key.split_once(MCP_SEPARATOR).filter(|it| servers.contains_key(it.0)) {
+        return Err(field.mistake(format!("expected another name: this one is for a tool of mcp.{server}")));
+    }
     let table = field.table(&[
         "url",
+        "headers",
         "description",
         "input_schema",
         "permission",
@@ -211,14 +241,30 @@ fn tool(field: Field) -> Read<Tool> {
     ])?;
     Ok(Tool {
         url: table.required("url", http_url)?,
+        headers: table.or("headers", BTreeMap::new(), |all| tool_headers(all, &["idempotency-key"]))?,
         description: table.or("description", String::new(), string)?,
         input_schema: table.or("input_schema", json!({ "type": "object" }), input_schema)?,
         permission: table.or("permission", Permission::Ask, one_of(PERMISSIONS))?,
         allow_always: table.or("allow_always", false, boolean)?,
         idempotent: table.or("idempotent", false, boolean)?,
         timeout: table.or("timeout", Duration::from_secs(60), duration(ANY_PERIOD))?,
-        max_output_bytes: table.or("max_output_bytes", 65_536, integer(64..=STEP_RESULT_BYTES))?,
+        max_output_bytes: max_output_bytes(&table)?,
     })
+}
+
+pub fn max_output_bytes(table: &Table) -> Read<usize> {
+    table.or("max_output_bytes", 65_536, integer(64..=STEP_RESULT_BYTES))
+}
+
+pub fn tool_headers(field: Field, reserved: &[&str]) -> Read<BTreeMap<String, Header>> {
+    field.named(|header| {
+        let name = header.key.to_ascii_lowercase();
+        if name == "traceparent" || name.starts_with("rewake-") || reserved.contains(&name.as_str()) {
+            return Err(header.mistake("expected another header: this one is set for each request"));
+        }
+        Ok(())
+    })?;
+    models::headers(field)
 }
 
 fn input_schema(field: Field) -> Read<Value> {

@@ -7,8 +7,8 @@ use url::Url;
 use wildmatch::WildMatch;
 
 use crate::{
-    AdmissionSettings, AuthSettings, DatabaseSettings, Model, ModelSettings, RecoverySettings,
-    RunnerSettings, TlsSettings,
+    AdmissionSettings, AuthSettings, DatabaseSettings, Header, McpServer, Model, ModelSettings,
+    RecoverySettings, RunnerSettings, TlsSettings,
 };
 
 /// Everything in the configuration file. Each name that one part uses is defined in another.
@@ -17,13 +17,14 @@ pub struct Config {
     pub providers: BTreeMap<String, Provider>,
     pub agents: BTreeMap<String, Agent>,
     pub tools: BTreeMap<String, Tool>,
+    pub mcp: BTreeMap<String, McpServer>,
     pub admission: AdmissionSettings,
     pub runner: RunnerSettings,
     pub recovery: RecoverySettings,
     pub database: DatabaseSettings,
     pub auth: AuthSettings,
     pub tls: Option<TlsSettings>,
-    /// Differs when providers, agents or tools differ.
+    /// Differs when providers, agents, tools or MCP servers differ.
     pub digest: String,
 }
 
@@ -103,6 +104,8 @@ pub struct Agent {
     /// The system prompt.
     pub system: String,
     pub tools: Vec<String>,
+    /// The MCP servers whose tools it has too.
+    pub mcp: Vec<String>,
     /// Patterns of tool names, which override the tools' own permissions.
     pub permissions: Vec<(String, Permission)>,
     /// How long a request waits for its reply. For ever if unset.
@@ -128,6 +131,7 @@ impl Agent {
             model,
             system: String::new(),
             tools: Vec::new(),
+            mcp: Vec::new(),
             permissions: Vec::new(),
             request_timeout: None,
             max_steps: 100,
@@ -154,6 +158,8 @@ impl Agent {
 #[derive(Clone, Debug)]
 pub struct Tool {
     pub url: Url,
+    /// By lower-case name.
+    pub headers: BTreeMap<String, Header>,
     pub description: String,
     /// A valid JSON Schema.
     pub input_schema: serde_json::Value,

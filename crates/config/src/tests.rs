@@ -31,7 +31,11 @@ fn assert_mistake(text: &str, expected: &str) -> String {
 
 #[test]
 fn the_examples_in_the_manual_are_valid() {
-    let pages = [include_str!("../../../docs/configuration.md"), include_str!("../../../docs/models.md")];
+    let pages = [
+        include_str!("../../../docs/configuration.md"),
+        include_str!("../../../docs/models.md"),
+        include_str!("../../../docs/tools.md"),
+    ];
     let examples: Vec<_> = pages.iter().flat_map(|page| page.split("```toml").skip(1)).collect();
     assert!(!examples.is_empty());
     for example in examples {
@@ -286,4 +290,33 @@ fn a_revision_follows_the_agent_and_its_tools_but_not_their_layout() {
     assert_ne!(digests("system = 'a'\ntools = ['effect']", "description = 'd'").0, first.0);
     let unrelated = digests("system = 'a'\ntools = ['effect']", "[agents.other]\nmodel = 'local/m'");
     assert!(unrelated.0 == first.0 && unrelated.1 != first.1);
+}
+
+#[test]
+fn mistakes_in_tool_sources_are_explained() {
+    for (text, expected) in [
+        ("[mcp.s] #!", "the key command or the key url"),
+        ("[mcp.a__b] #!\ncommand = 'c'", "has no \"__\""),
+        ("[mcp.s]\nurl = 'http://127.0.0.1/'\ncommand = 'c' #!", "beside url"),
+        ("[mcp.s]\ncommand = 'c'\nheaders.a = 'b' #!", "beside command"),
+        ("[mcp.s]\ncommand = 'c'\nenv.'A=B' = 'b' #!", "name of an environment variable"),
+        ("[mcp.s]\ncommand = 'c'\nidempotent = true #!", "expected an array"),
+        ("[mcp.s]\nurl = 'http://127.0.0.1/'\nheaders.Mcp-Session-Id = 'a' #!", "another header"),
+        ("[tools.t]\nurl = 'http://127.0.0.1/'\nheaders.Rewake-Tenant = 'a' #!", "another header"),
+        ("[mcp.s]\ncommand = 'c'\n[tools.s__t] #!", "a tool of mcp.s"),
+        ("[agents.a]\nmodel = 'local/m'\nmcp = ['s'] #!", "unknown MCP server \"s\""),
+    ] {
+        assert_mistake(&format!("{PROVIDER}{text}"), expected);
+    }
+}
+
+#[test]
+fn a_revision_follows_the_agents_mcp_servers() {
+    let digests = |own, other| {
+        let servers = format!("mcp = {{ own.command = '{own}', other.command = '{other}' }}");
+        let config = parse(&format!("{servers}\n{PROVIDER}{AGENT}mcp = ['own']"));
+        (config.agents["default"].revision.clone(), config.digest)
+    };
+    let (first, own, other) = (digests("a", "a"), digests("b", "a"), digests("a", "b"));
+    assert!(own.0 != first.0 && other.0 == first.0 && other.1 != first.1);
 }

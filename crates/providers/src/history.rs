@@ -19,6 +19,7 @@ const CONTINUE: &str = "continue";
 const SUMMARY_PREFACE: &str = "This is a summary of the conversation so far:";
 const SYSTEM_PREFACE: &str =
     "The system prompt has changed. From here on, it is this in place of the earlier one:";
+const MEDIA_PREFACE: &str = "These files come from the tool results above, in order, and not from the user.";
 const EMPTY_OUTPUT: &str = "(no output)";
 const UNEXPLAINED_ERROR: &str = "The call failed.";
 const UNKNOWN_OUTCOME: &str = "The outcome is unknown: the call may or may not have taken effect.";
@@ -102,9 +103,11 @@ pub(crate) fn normalise<'a>(request: &Request<'a>, accepts: &[Media]) -> Vec<Ent
                 entries.push(Entry::User(prompt::said(user.prompt.as_ref(), request.attachments, accepts)));
             }
             Some(message::Kind::Assistant(assistant)) => {
-                if let Some(step) = step(&assistant.parts) {
+                if let Some(mut step) = step(&assistant.parts) {
+                    let returned = add_returned_files(&mut step, request, accepts);
                     give_model_the_word(&mut entries);
                     entries.push(Entry::Assistant(step));
+                    entries.extend(returned.map(Entry::User));
                 }
             }
             Some(message::Kind::Summary(summary)) => {
@@ -149,6 +152,25 @@ fn step(parts: &[v1::Part]) -> Option<Step<'_>> {
     }
     let text = (!is_blank(&text)).then_some(text);
     (text.is_some() || !calls.is_empty()).then_some(Step { text, calls, parts })
+}
+
+/// Names each returned file in its call's result. Images and PDFs follow the results as a message, since the
+/// chat format, and many servers of the others, take only text as a result.
+fn add_returned_files<'a>(step: &mut Step<'a>, request: &Request<'a>, accepts: &[Media]) -> Option<Said<'a>> {
+    let results = step.parts.iter().filter_map(|part| match &part.kind {
+        Some(Kind::ToolCall(call)) => Some(call.result.as_ref()),
+        _ => None,
+    });
+    let mut media = Vec::new();
+    for (call, result) in step.calls.iter_mut().zip(results) {
+        let Some(result) = result.filter(|result| !result.files.is_empty()) else { continue };
+        let has_text = result.error.is_some() || !is_blank(&result.output);
+        let mut said = Said::text(if has_text { result_text(result) } else { "".into() });
+        prompt::add_files(&mut said, &result.files, request.attachments, accepts);
+        call.result = said.text;
+        media.extend(said.media);
+    }
+    (!media.is_empty()).then(|| Said { text: MEDIA_PREFACE.into(), media })
 }
 
 fn result_text(result: &v1::ToolResult) -> Cow<'_, str> {

@@ -104,7 +104,25 @@ pub(crate) fn said<'a>(
 ) -> Said<'a> {
     let Some(prompt) = prompt else { return Said::text(EMPTY_PROMPT) };
     let mut said = Said::text(&prompt.text);
-    for file in &prompt.files {
+    add_files(&mut said, &prompt.files, attachments, accepts);
+    if !prompt.output_schema.is_empty() {
+        said.add("\n\n", SCHEMA_PREFACE);
+        said.add("\n", &prompt.output_schema);
+    }
+    if said.text.trim_start().is_empty() {
+        said.text = EMPTY_PROMPT.into();
+    }
+    said
+}
+
+/// Names each file in the text, and adds its content where the model can take it.
+pub(crate) fn add_files<'a>(
+    said: &mut Said<'a>,
+    files: &'a [v1::File],
+    attachments: &'a HashMap<String, Bytes>,
+    accepts: &[Media],
+) {
+    for file in files {
         let Some(content) = attachments.get(&file.attachment_id) else {
             let inline = file.uri.get(..5).is_some_and(|scheme| scheme.eq_ignore_ascii_case("data:"));
             let remark = if inline || file.uri.is_empty() { "content not included" } else { &file.uri };
@@ -126,14 +144,6 @@ pub(crate) fn said<'a>(
             said.add("\n", &note(file, "content not included: the model cannot take this type"));
         }
     }
-    if !prompt.output_schema.is_empty() {
-        said.add("\n\n", SCHEMA_PREFACE);
-        said.add("\n", &prompt.output_schema);
-    }
-    if said.text.trim_start().is_empty() {
-        said.text = EMPTY_PROMPT.into();
-    }
-    said
 }
 
 fn note(file: &v1::File, remark: &str) -> String {

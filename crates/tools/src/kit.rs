@@ -8,7 +8,7 @@ use rewake_api::{
     truncate,
     v1::{ClientTool, Error, ErrorReason, RequestKind},
 };
-use rewake_config::{Agent, Permission, Schema, Tool};
+use rewake_config::{Agent, McpServer, Permission, Schema, Tool};
 use serde_json::{Value, json};
 
 use crate::arguments;
@@ -68,6 +68,23 @@ impl Entry {
         let schema = Schema::trusted(&tool.input_schema)?;
         let entry = Self::new(name, &tool.description, tool.input_schema.clone(), schema, checked);
         Ok(Self { own_permission: tool.permission, ..entry })
+    }
+
+    pub fn mcp(
+        name: &str,
+        own_name: &str,
+        description: &str,
+        input_schema: Value,
+        server: &McpServer,
+    ) -> Result<Self, String> {
+        // Only the operator decides this: a server's own hint is no promise.
+        let idempotent = server.idempotent.iter().any(|listed| listed == own_name);
+        let checked = Checked { idempotent, asks: None, allows_always: server.allow_always };
+        let schema = Schema::trusted(&input_schema)?;
+        Ok(Self {
+            own_permission: server.permission,
+            ..Self::new(name, description, input_schema, schema, checked)
+        })
     }
 
     pub fn client(tool: &ClientTool) -> Result<Self, String> {

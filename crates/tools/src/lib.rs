@@ -1,99 +1,102 @@
 //! Checks and sends tool calls.
 
 mod arguments;
+mod call;
+mod client;
 mod http;
 mod kit;
+mod mcp;
+mod secrets;
 #[cfg(test)]
 mod tests;
 
 use std::{collections::HashMap, sync::Arc};
 
+pub use call::Call;
 pub use kit::{Checked, Definition, Kit};
-use rewake_api::{
-    truncate,
-    v1::{self, ErrorReason, ToolResult},
-};
-use rewake_config::{Agent, Config, Permission, Tool};
+use rewake_api::v1::{self, ToolResult};
+use rewake_config::{Agent, Config, MCP_SEPARATOR, Permission};
 
-use crate::kit::Entry;
+use crate::{client::Clients, http::HttpTool, kit::Entry};
 
 /// Every configured tool, ready to be called.
 pub struct Tools {
-    client: reqwest::Client,
-    http: HashMap<String, (Arc<Entry>, Tool)>,
+    http: HashMap<String, HttpTool>,
+    mcp: HashMap<String, mcp::Server>,
     question: Arc<Entry>,
-}
-
-/// A call that passed [`Kit::check`], has any approval that it needs, and has been recorded.
-#[derive(Clone, Copy, Debug)]
-pub struct Call<'a> {
-    pub id: &'a str,
-    pub name: &'a str,
-    pub arguments: &'a str,
-    /// This call's share of the step's results. The tool's own limit applies if it is smaller.
-    pub max_output_bytes: usize,
-    /// The agent as it is configured now, if it still is.
-    pub agent: Option<&'a Agent>,
-    pub tenant: &'a str,
-    pub session_id: &'a str,
-    /// For the session's subject and context.
-    pub session: &'a v1::SessionCreated,
-    pub trace_parent: &'a str,
 }
 
 /// Why the tools cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum SetupError {
-    #[error("the input_schema of the tool {tool:?} {problem}")]
-    Schema { tool: String, problem: String },
-    #[error("cannot set up the HTTP client for tools; https:// tools need the system's CA certificates")]
-    Client(#[source] reqwest::Error),
+    #[error("the tool {name:?} {problem}")]
+    Tool { name: String, problem: String },
+    #[error("the MCP server {name:?} {problem}")]
+    Server { name: String, problem: String },
 }
 
 impl Tools {
+    /// Begins to connect to the MCP servers that some agent lists. Dropping it ends the connections.
     pub fn new(config: &Config) -> Result<Self, SetupError> {
-        let mut http = HashMap::new();
+        let (mut http, mut mcp, mut clients) = (HashMap::new(), HashMap::new(), Clients::default());
         for (name, tool) in &config.tools {
-            let entry = Entry::http(name, tool)
-                .map_err(|problem| SetupError::Schema { tool: name.clone(), problem })?;
-            http.insert(name.clone(), (Arc::new(entry), tool.clone()));
+            let tool = HttpTool::new(name, tool, &mut clients)
+                .map_err(|problem| SetupError::Tool { name: name.clone(), problem })?;
+            http.insert(name.clone(), tool);
         }
-        let uses_tls = config.tools.values().any(|tool| tool.url.scheme() == "https");
-        let client = http::client(uses_tls).map_err(SetupError::Client)?;
-        Ok(Self { client, http, question: Arc::new(Entry::question()) })
+        let is_listed = |name| config.agents.values().any(|agent| agent.mcp.contains(name));
+        for (name, settings) in config.mcp.iter().filter(|(name, _)| is_listed(*name)) {
+            let server = mcp::Server::start(name, settings, &mut clients)
+                .map_err(|problem| SetupError::Server { name: name.clone(), problem })?;
+            mcp.insert(name.clone(), server);
+        }
+        Ok(Self { http, mcp, question: Arc::new(Entry::question()) })
     }
 
-    /// The tools of one step: the agent's in its order, then the session's own.
+    /// The tools of one step: the agent's in its order, then its servers', then the session's own.
     pub async fn kit(&self, agent: &Agent, client_tools: &[v1::ClientTool]) -> Kit {
+        for server in self.servers(agent) {
+            server.started().await;
+        }
         let declared = client_tools.iter().filter_map(|tool| Entry::client(tool).ok().map(Arc::new));
         Kit::new(agent, self.configured(agent).chain(declared))
     }
 
     /// About how much the agent's tools add to a request.
     pub fn offered_bytes(&self, agent: &Agent) -> usize {
-        self.configured(agent).map(|entry| entry.bytes).sum()
+        let offered = self.configured(agent).filter(|entry| entry.permission(agent) != Permission::Deny);
+        offered.map(|entry| entry.bytes).sum()
+    }
+
+    fn servers(&self, agent: &Agent) -> impl Iterator<Item = &mcp::Server> {
+        agent.mcp.iter().filter_map(|name| self.mcp.get(name))
     }
 
     fn configured(&self, agent: &Agent) -> impl Iterator<Item = Arc<Entry>> {
-        agent.tools.iter().filter_map(|name| match self.http.get(name) {
-            Some((entry, _)) => Some(entry.clone()),
+        let own = agent.tools.iter().filter_map(|name| match self.http.get(name) {
+            Some(tool) => Some(tool.entry.clone()),
             None => (name == rewake_api::QUESTION_TOOL).then(|| self.question.clone()),
-        })
+        });
+        own.chain(self.servers(agent).flat_map(mcp::Server::entries))
     }
 
     /// Sends the call once. Dropping the future stops it. A returned file has its content in `data`.
     pub async fn call(&self, call: Call<'_>) -> ToolResult {
         // A call that waited for an approval, or is sent again after a crash, may meet a newer configuration.
-        let found = self.http.get(call.name).zip(call.agent).filter(|((entry, _), agent)| {
-            agent.tools.iter().any(|name| name == call.name) && entry.permission(agent) != Permission::Deny
-        });
-        match found {
-            Some(((_, tool), _)) => http::send(&self.client, tool, call).await,
-            None => {
-                let message = format!("The tool {:?} is no longer available.", call.name);
-                let error = ErrorReason::ToolUnknown.because(truncate::fit(message, call.max_output_bytes));
-                ToolResult { error: Some(error), outcome_unknown: true, ..ToolResult::default() }
-            }
+        let Some(agent) = call.agent else { return call.no_longer_available() };
+        if let Some(tool) = self.http.get(call.name)
+            && agent.tools.iter().any(|name| name == call.name)
+            && tool.entry.permission(agent) != Permission::Deny
+        {
+            return tool.send(call).await;
         }
+        if let Some((name, _)) = call.name.split_once(MCP_SEPARATOR)
+            && let Some(server) = self.mcp.get(name)
+            && agent.mcp.iter().any(|listed| listed == name)
+            && agent.permission_for(call.name).unwrap_or(server.permission()) != Permission::Deny
+        {
+            return server.send(call).await;
+        }
+        call.no_longer_available()
     }
 }

@@ -16,6 +16,7 @@ static CALL: LazyLock<Call> = LazyLock::new(|| Call {
     name: "effect",
     arguments: "{}",
     max_output_bytes: 1000,
+    maybe_sent: false,
     agent: CONFIG.agents.get("default"),
     tenant: "default",
     session_id: "s",
@@ -90,6 +91,20 @@ async fn only_the_agents_allowed_tools_pass() {
         let error = kit.check(name, "{}").unwrap_err();
         assert_eq!(error.reason(), ErrorReason::ToolUnknown);
         assert!(error.message.ends_with("effect, asks."), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_call_to_a_withdrawn_tool_has_an_unknown_outcome_only_if_it_may_have_been_sent() {
+    let (tools, _) = configured("http://127.0.0.1/", "");
+    for name in ["denied", "foreign", "gone__tool"] {
+        for maybe_sent in [false, true] {
+            assert_failed(
+                &tools.call(Call { name, maybe_sent, ..*CALL }).await,
+                ErrorReason::ToolUnknown,
+                maybe_sent,
+            );
+        }
     }
 }
 

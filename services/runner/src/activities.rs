@@ -43,6 +43,8 @@ impl Runner {
             name: &asked.call.name,
             arguments: &asked.call.arguments,
             max_output_bytes: asked.max_output_bytes,
+            // No other call is sent twice.
+            maybe_sent: asked.call.idempotent,
             agent: self.config.agents.get(&asked.agent),
             tenant: asked.key.tenant.as_str(),
             session_id: asked.key.id.as_str(),

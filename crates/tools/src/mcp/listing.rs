@@ -1,0 +1,79 @@
+//! A server's tools, under names that every provider takes.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use rewake_api::{is_portable_name, limits::NAME_BYTES};
+use rewake_config::{MCP_SEPARATOR, McpServer};
+use rmcp::model::Tool;
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use super::connection::{Connection, Failure};
+use crate::{kit::Entry, secrets::Secrets};
+
+const MAX_PAGES: usize = 100;
+const MAX_TOOLS: usize = 1000;
+const MAX_LIST_BYTES: usize = 4 * 1024 * 1024;
+const DIGEST_CHARS: usize = 8;
+
+/// By the name that the model sees. The order holds whatever the server's is, and so does a provider's cache.
+pub type Listing = BTreeMap<String, Listed>;
+
+pub struct Listed {
+    pub own_name: String,
+    pub entry: Arc<Entry>,
+}
+
+pub async fn fetch(connection: &Connection) -> Result<Vec<Tool>, Failure> {
+    let (mut tools, mut bytes, mut cursor) = (Vec::new(), 0, None);
+    for _ in 0..MAX_PAGES {
+        let page = connection.list(cursor).await?;
+        bytes += serde_json::to_vec(&page.tools)?.len();
+        tools.extend(page.tools);
+        if tools.len() > MAX_TOOLS || bytes > MAX_LIST_BYTES {
+            return Err(format!("its list exceeds {MAX_TOOLS} tools or {MAX_LIST_BYTES} bytes").into());
+        }
+        cursor = page.next_cursor.filter(|cursor| !cursor.is_empty());
+        if cursor.is_none() {
+            return Ok(tools);
+        }
+    }
+    Err(format!("its list of tools exceeds {MAX_PAGES} pages").into())
+}
+
+/// Leaves out a tool whose schema would make a provider refuse the whole request.
+pub fn build(server: &str, settings: &McpServer, secrets: &Secrets, tools: Vec<Tool>) -> Listing {
+    let mut listing = Listing::new();
+    for tool in tools {
+        let name = offered_name(server, &tool.name);
+        let description =
+            secrets.hide(tool.description.or(tool.title.map(Into::into)).unwrap_or_default().into());
+        let mut schema = Arc::unwrap_or_clone(tool.input_schema);
+        let entry = if schema.entry("type").or_insert("object".into()) == "object" {
+            Entry::mcp(&name, &tool.name, &description, Value::Object(schema), settings)
+        } else {
+            Err("does not have the type \"object\"".into())
+        };
+        match entry {
+            Ok(entry) => {
+                listing.entry(name).or_insert(Listed { own_name: tool.name.into(), entry: Arc::new(entry) });
+            }
+            Err(problem) => {
+                let error = secrets.hide(format!("its schema {problem}"));
+                tracing::warn!(tool = name, error, "an MCP tool is left out");
+            }
+        }
+    }
+    listing
+}
+
+/// Depends on no other tool, so that a recorded call and a permission rule keep their meaning.
+fn offered_name(server: &str, tool: &str) -> String {
+    let plain = format!("{server}{MCP_SEPARATOR}{tool}");
+    if is_portable_name(&plain) {
+        return plain;
+    }
+    let safe = |letter: char| if letter.is_ascii_alphanumeric() || letter == '-' { letter } else { '_' };
+    let start: String = plain.chars().take(NAME_BYTES - DIGEST_CHARS - 1).map(safe).collect();
+    format!("{start}_{}", &format!("{:x}", Sha256::digest(tool))[..DIGEST_CHARS])
+}

@@ -1,0 +1,9 @@
+//! HTTP tools, MCP servers and permissions.
+
+mod http;
+mod mcp;
+mod mock;
+mod outages;
+mod permissions;
+mod reference;
+mod support;
