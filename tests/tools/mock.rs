@@ -111,6 +111,7 @@ async fn answer(
         (_, "tools/call") => match params["name"].as_str().unwrap() {
             "hang" => pending().await,
             "vanish" => return StatusCode::NOT_FOUND.into_response(),
+            "cut" => return ([("content-type", "text/event-stream")], ": working\n\n").into_response(),
             "break" => {
                 let body =
                     Body::from_stream(futures::stream::iter([Ok("{"), Err(io::Error::other("broken"))]));

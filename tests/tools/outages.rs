@@ -46,16 +46,16 @@ async fn servers_that_hang_list_without_end_or_cannot_start_stall_no_step() {
 
 #[tokio::test]
 async fn a_call_that_may_have_arrived_is_not_sent_again() {
-    let mock = Mock::start(&["vanish", "break", "t"]).await;
+    let mock = Mock::start(&["vanish", "break", "cut", "t"]).await;
     let cluster = obedient().config(&mock.config("")).start().await;
     let session = cluster.session("s").await;
 
-    for name in ["m__vanish", "m__break"] {
+    for name in ["m__vanish", "m__break", "m__cut"] {
         assert_eq!(failed(&call(&session, name, json!({})).await), (ErrorReason::ToolFailed, true));
     }
 
     assert_eq!(output(&session, "m__t", json!({})).await, "t");
-    assert_eq!(mock.received("tools/call").len(), 3);
+    assert_eq!(mock.received("tools/call").len(), 4);
 }
 
 #[tokio::test]

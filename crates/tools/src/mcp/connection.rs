@@ -29,7 +29,10 @@ use tokio::{
 };
 use tracing::subscriber::{self, NoSubscriber};
 
-use super::program::{Program, Running};
+use super::{
+    program::{Program, Running},
+    refusals::{Noticing, Refusals},
+};
 use crate::{client::Clients, secrets::Secrets};
 
 const MAX_CONCURRENT_REQUESTS: usize = 1024;
@@ -76,6 +79,7 @@ impl Target {
 
     pub async fn connect(&self, name: &str, secrets: &Secrets) -> Result<Connection, Failure> {
         let (handler, mut handshake) = (Handler::default(), JoinSet::new());
+        let refusals = Refusals::default();
         let program = match self {
             Self::Stdio(program) => {
                 let (running, pipes) = program.start(name, secrets)?;
@@ -84,14 +88,17 @@ impl Target {
             }
             Self::Http { client, url, headers } => {
                 let (client, config) = (client.clone(), http_config(url, headers));
-                let serving =
-                    async { handler.serve(StreamableHttpClientTransport::with_client(client, config)).await };
+                let refusals = refusals.clone();
+                let serving = async {
+                    let transport = StreamableHttpClientTransport::with_client(client, config);
+                    handler.serve(Noticing(transport, refusals)).await
+                };
                 handshake.spawn_on(serving, PROTOCOL.handle());
                 None
             }
         };
         let service = handshake.join_next().await.ok_or("the handshake did not start")???;
-        Ok(Connection { service, _program: program })
+        Ok(Connection { service, refusals, _program: program })
     }
 }
 
@@ -128,6 +135,7 @@ impl ClientHandler for Handler {
 /// Dropping it ends the session, and the program if there is one.
 pub struct Connection {
     service: RunningService<RoleClient, Handler>,
+    refusals: Refusals,
     _program: Option<Running>,
 }
 
@@ -137,16 +145,30 @@ impl Connection {
     }
 
     pub async fn list(&self, cursor: Option<String>) -> Result<ListToolsResult, ServiceError> {
-        self.service.list_tools(Some(PaginatedRequestParams::default().with_cursor(cursor))).await
+        let page = PaginatedRequestParams::default().with_cursor(cursor);
+        self.unless_refused(self.service.list_tools(Some(page))).await
     }
 
     pub async fn ping(self: &Arc<Self>) -> Result<(), ServiceError> {
-        match self
-            .request(ClientRequest::PingRequest(Default::default()), PeerRequestOptions::no_options())
-            .await
-        {
+        let ping =
+            self.request(ClientRequest::PingRequest(Default::default()), PeerRequestOptions::no_options());
+        match self.unless_refused(ping).await {
             Err(ServiceError::McpError(error)) if error.code == ErrorCode::METHOD_NOT_FOUND => Ok(()),
             answer => answer.map(drop),
+        }
+    }
+
+    /// Takes an error that names no request as this one's. That is a guess, so a call does not use it.
+    async fn unless_refused<T>(
+        &self,
+        request: impl Future<Output = Result<T, ServiceError>>,
+    ) -> Result<T, ServiceError> {
+        let mut refusals = self.refusals.subscribe();
+        tokio::select! {
+            answer = request => answer,
+            _ = refusals.changed() => {
+                Err(refusals.borrow().clone().map_or(ServiceError::TransportClosed, ServiceError::McpError))
+            }
         }
     }
 

@@ -4,6 +4,7 @@ mod connection;
 mod keeper;
 mod listing;
 mod program;
+mod refusals;
 mod result;
 
 use std::sync::Arc;
