@@ -80,7 +80,9 @@ impl Credential {
     pub async fn revoked(self) -> Status {
         loop {
             tokio::time::sleep(MEMORY).await;
-            if let Ok(None) = self.keys.find(self.hash).await {
+            // A stream whose client stops reading is no longer polled, and would keep its turn at lookups.
+            let (keys, hash) = (self.keys.clone(), self.hash);
+            if let Ok(Ok(None)) = tokio::spawn(async move { keys.find(hash).await }).await {
                 return unknown_key();
             }
         }

@@ -81,7 +81,7 @@ impl Feed {
     }
 
     /// The next events, or none if the log is not known to go on.
-    pub async fn events_after(&self, cursor: Seq) -> Result<Vec<Arc<Event>>> {
+    pub async fn events_after(self: &Arc<Self>, cursor: Seq) -> Result<Vec<Arc<Event>>> {
         if self.recent.lock().is_deleted {
             return Err(Error::no_session(&self.key));
         }
@@ -89,6 +89,13 @@ impl Feed {
         if !events.is_empty() || cursor >= end {
             return Ok(events);
         }
+        // A stream whose client stops reading is no longer polled, and would keep a connection and the lock.
+        let feed = self.clone();
+        let fetched = tokio::spawn(async move { feed.fetch(cursor, end).await }).await;
+        fetched.unwrap_or_else(|error| Err(Error::Unavailable(error.to_string())))
+    }
+
+    async fn fetch(&self, cursor: Seq, end: Seq) -> Result<Vec<Arc<Event>>> {
         if end.0 - cursor.0 > RECENT_EVENTS as i64 {
             return self.read(cursor, end).await;
         }

@@ -1,5 +1,7 @@
 //! Waits until a session, or one of its inputs, has nothing more to wait for.
 
+use std::sync::Arc;
+
 use rewake_api::{
     limits::REPLY_PARTS,
     v1::{self, ErrorReason, Event, InputState, Outcome, RequestState, SessionStatus, event::Kind},
@@ -43,7 +45,7 @@ impl Admission {
 
     async fn await_end(
         &self,
-        feed: &Feed,
+        feed: &Arc<Feed>,
         session: &mut Snapshot,
         input: Option<&InputId>,
     ) -> Result<TurnEnd, Error> {
