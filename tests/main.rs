@@ -3,6 +3,7 @@
 mod admission;
 mod chaos;
 mod cli;
+mod cluster;
 mod context;
 #[cfg(debug_assertions)]
 mod crash_points;

@@ -23,7 +23,7 @@ use super::{
     waiting::within,
 };
 
-const READY: &str = "listening on http://";
+const READY: &str = "listening on http";
 const ANY_PORT: &str = "127.0.0.1:0";
 /// Keeps a machine with many cores within the shared Postgres's connections.
 static CLUSTERS: Semaphore = Semaphore::const_new(8);
@@ -215,7 +215,7 @@ impl Cluster {
         let process = Process::spawn(&format!("{role} {index}"), &mut command);
         let line = process.try_logged(READY).await?;
         let is_address = |c: &char| c.is_ascii_digit() || matches!(c, '.' | ':');
-        let address = line.split_once(READY)?.1.chars().take_while(is_address).collect();
+        let address = line.split_once(READY)?.1.split_once("://")?.1.chars().take_while(is_address).collect();
         Some(Service { address, role, process: Arc::new(process) })
     }
 

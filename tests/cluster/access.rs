@@ -1,0 +1,179 @@
+//! Every RPC of the protocol, with every kind of wrong key and then the right one.
+
+use std::collections::BTreeSet;
+
+use super::{client::PROTOCOL, *};
+
+/// Everything that belongs to the owner's session has this in it.
+const MARK: &str = "confidential";
+
+fn rpcs_of(service: &str) -> BTreeSet<String> {
+    let service = PROTOCOL.get_service_by_name(&format!("rewake.v1.{service}")).unwrap();
+    service.methods().map(|method| method.name().into()).collect()
+}
+
+async fn code(client: &Client, rpc: &str, request: &Value) -> Code {
+    client.try_call(rpc, request.clone()).await.map_or_else(|status| status.code(), |_| Code::Ok)
+}
+
+/// Keys of the owner's tenant.
+struct Keyring {
+    only: Vec<Key>,
+    all_but: Vec<Key>,
+    revoked: Key,
+}
+
+impl Keyring {
+    async fn new(cluster: &Cluster) -> Self {
+        let (mut only, mut all_but) = (Vec::new(), Vec::new());
+        for scope in Scope::ALL {
+            let others: Vec<_> = Scope::ALL.into_iter().filter(|other| *other != scope).collect();
+            only.push(Key::new(cluster, "owner", &[scope]).await);
+            all_but.push(Key::new(cluster, "owner", &others).await);
+        }
+        let revoked = Key::new(cluster, "owner", &Scope::ALL).await;
+        revoked.revoke(cluster).await;
+        Self { only, all_but, revoked }
+    }
+
+    async fn assert_guarded(&self, anyone: &Client, rpc: &str, scope: Scope, request: &Value) {
+        for client in [anyone.clone(), anyone.showing("rwk_unknown"), anyone.showing(&self.revoked.secret)] {
+            assert_eq!(code(&client, rpc, request).await, Code::Unauthenticated, "{rpc}");
+        }
+        let lacking = anyone.showing(&self.all_but[scope as usize].secret);
+        assert_eq!(code(&lacking, rpc, request).await, Code::PermissionDenied, "{rpc}");
+    }
+}
+
+/// Parks the session "s", and returns a call of each RPC. In this order, each change has an effect.
+async fn admission_calls(owner: &Client) -> Vec<(&'static str, Scope, Value)> {
+    let on_s = |mut fields: Value| {
+        fields["sessionId"] = "s".into();
+        fields
+    };
+    owner.call("CreateSession", on_s(json!({ "subject": MARK, "clientTools": [{ "name": MARK }] }))).await;
+    let prompt = json!({ "text": MARK, "files": [{ "name": "a.txt", "data": "aGk=" }] });
+    owner.call("Prompt", on_s(json!({ "inputId": "first", "prompt": prompt }))).await;
+    let parked = owner.call("Wait", on_s(json!({}))).await;
+    let (request, message) = (&parked["requests"][0]["id"], &parked["requests"][0]["messageId"]);
+    let input = owner.call("GetInput", on_s(json!({ "inputId": "first" }))).await;
+    let attachment = &input["prompt"]["files"][0]["attachmentId"];
+    let held = json!({ "inputId": "held", "prompt": { "text": "later" }, "resume": false });
+    let model = json!({ "model": { "provider": "local", "model": "other" } });
+    vec![
+        ("ListSessions", Scope::Read, json!({})),
+        ("ListRequests", Scope::Read, json!({})),
+        ("ListUsage", Scope::Manage, json!({})),
+        ("ListAgents", Scope::Read, json!({})),
+        ("CreateSession", Scope::Prompt, json!({ "sessionId": "new" })),
+        ("GetSession", Scope::Read, on_s(json!({}))),
+        ("GetInput", Scope::Read, on_s(json!({ "inputId": "first" }))),
+        ("ListInputs", Scope::Read, on_s(json!({}))),
+        ("GetRequest", Scope::Read, on_s(json!({ "requestId": request }))),
+        ("GetMessage", Scope::Read, on_s(json!({ "messageId": message }))),
+        ("ListMessages", Scope::Read, on_s(json!({}))),
+        ("GetContext", Scope::Read, on_s(json!({}))),
+        ("ReadAttachment", Scope::Read, on_s(json!({ "attachmentId": attachment }))),
+        ("ListEvents", Scope::Read, on_s(json!({}))),
+        ("Subscribe", Scope::Read, on_s(json!({}))),
+        ("Prompt", Scope::Prompt, on_s(held)),
+        ("CancelInput", Scope::Prompt, on_s(json!({ "inputId": "held" }))),
+        ("Reply", Scope::Approve, on_s(json!({ "requestId": request, "reply": { "output": "ok" } }))),
+        ("Interrupt", Scope::Prompt, on_s(json!({}))),
+        ("Wait", Scope::Read, on_s(json!({}))),
+        ("ForkSession", Scope::Prompt, on_s(json!({ "forkSessionId": "fork" }))),
+        ("SwitchAgent", Scope::Prompt, on_s(json!({ "agent": "default" }))),
+        ("SwitchModel", Scope::Prompt, on_s(model)),
+        ("SetInstructions", Scope::Prompt, on_s(json!({ "instructions": "Be brief." }))),
+        ("SetClientTools", Scope::Prompt, on_s(json!({}))),
+        ("Resume", Scope::Prompt, on_s(json!({}))),
+        ("Compact", Scope::Prompt, on_s(json!({}))),
+        ("DeleteSession", Scope::Manage, on_s(json!({}))),
+    ]
+}
+
+#[tokio::test]
+async fn every_admission_rpc_needs_its_scope_and_its_tenant_and_every_change_names_its_author() {
+    let cluster = Cluster::with_replies([Reply::new().call(MARK, "{}"), Reply::new().wait(&Gate::new())]);
+    let cluster = cluster.config(REQUIRE_KEYS).start().await;
+    let (anyone, keys) = (Client::of(&cluster.admission(0)), Keyring::new(&cluster).await);
+    let (owner, stranger) =
+        (Client::tenant(&cluster, "owner").await, Client::tenant(&cluster, "other").await);
+    let calls = admission_calls(&owner).await;
+    assert_eq!(calls.iter().map(|call| call.0.to_owned()).collect::<BTreeSet<_>>(), rpcs_of("Admission"));
+
+    let log = owner.events("s").await;
+    for (rpc, scope, request) in &calls {
+        keys.assert_guarded(&anyone, rpc, *scope, request).await;
+        if request["sessionId"] == "s" {
+            let refusal = stranger.try_call(rpc, request.clone()).await.expect_err(rpc);
+            assert_eq!(reason_of(&refusal), Some(ErrorReason::SessionNotFound), "{rpc}");
+        } else {
+            assert!(!stranger.call(rpc, request.clone()).await.to_string().contains(MARK), "{rpc}");
+        }
+    }
+    assert_eq!(owner.events("s").await, log);
+    assert_eq!(cluster.db.count("sessions WHERE tenant = 'owner'").await, 1);
+
+    for (rpc, scope, request) in calls {
+        let key = &keys.only[scope as usize];
+        let response = anyone.showing(&key.secret).with("rewake-actor", rpc).call(rpc, request).await;
+        match rpc {
+            "ListSessions" | "ListRequests" | "ListUsage" => assert!(response.to_string().contains(MARK)),
+            "DeleteSession" => {
+                let by = cluster.db.column::<Value>("SELECT deleted_by FROM sessions WHERE id = 's'").await;
+                assert_eq!(by, [json!({ "key_id": key.id, "actor": rpc })]);
+            }
+            _ if scope == Scope::Read => {}
+            _ => {
+                let makes_session = matches!(rpc, "CreateSession" | "ForkSession");
+                let log =
+                    owner.events(if makes_session { response["id"].as_str().unwrap() } else { "s" }).await;
+                let author = json!({ "keyId": key.id, "actor": rpc });
+                assert!(log.iter().any(|event| event["author"] == author), "{rpc}");
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn every_recovery_rpc_needs_the_operator_scope() {
+    let cluster = Cluster::builder().config(REQUIRE_KEYS).runners(0).start().await;
+    let (anyone, keys) = (Client::of(&cluster.recovery(0)), Keyring::new(&cluster).await);
+    Client::tenant(&cluster, "other").await.prompt("s", "hello").await;
+    let operator = anyone.showing(&keys.only[Scope::Operator as usize].secret);
+
+    for name in rpcs_of("Recovery") {
+        let (request, expected) = match name.as_str() {
+            "RetryQuarantined" | "DiscardQuarantined" => {
+                (json!({ "session": { "tenant": "other", "sessionId": "s" } }), Code::FailedPrecondition)
+            }
+            _ => (json!({}), Code::Ok),
+        };
+        let rpc = format!("Recovery/{name}");
+        keys.assert_guarded(&anyone, &rpc, Scope::Operator, &request).await;
+        assert_eq!(code(&operator, &rpc, &request).await, expected, "{rpc}");
+    }
+}
+
+#[tokio::test]
+async fn every_runner_rpc_needs_that_runners_own_token() {
+    let cluster = Cluster::builder().config(REQUIRE_KEYS).runners(2).start().await;
+    eventually("the runners to register", async || cluster.db.count("runners").await == 2).await;
+    let own_first = format!("SELECT token FROM runners ORDER BY url <> '{}'", cluster.runner(0).url());
+    let tokens = cluster.db.column::<String>(&own_first).await;
+    let (anyone, key) = (Client::of(&cluster.runner(0)), Key::new(&cluster, "owner", &Scope::ALL).await);
+
+    for rpc in rpcs_of("Runner").iter().map(|name| format!("Runner/{name}")) {
+        for client in [anyone.clone(), anyone.showing(&key.secret), anyone.showing(&tokens[1])] {
+            assert_eq!(code(&client, &rpc, &json!({})).await, Code::Unauthenticated, "{rpc}");
+        }
+        assert_eq!(code(&anyone.showing(&tokens[0]), &rpc, &json!({})).await, Code::Ok, "{rpc}");
+    }
+}
+
+#[test]
+fn the_protocol_has_no_service_beside_the_three_that_are_walked() {
+    let services: BTreeSet<_> = PROTOCOL.services().map(|service| service.name().to_owned()).collect();
+    assert_eq!(services, ["Admission", "Recovery", "Runner"].map(String::from).into());
+}
