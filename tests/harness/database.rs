@@ -10,7 +10,7 @@ use sqlx::{AssertSqlSafe, Connection, PgConnection, PgPool, postgres::PgPoolOpti
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
-use super::cleanup::scratch_dir;
+use super::{Pooler, cleanup::scratch_dir};
 
 static SHARED: OnceCell<Arc<Server>> = OnceCell::const_new();
 static CREATED: AtomicUsize = AtomicUsize::new(0);
@@ -31,8 +31,12 @@ impl Server {
 
 /// An empty database. Services migrate it when they start.
 pub struct Database {
+    /// For services. It leads through PgBouncer if `REWAKE_TEST_PGBOUNCER` names that program.
     pub url: String,
+    pub direct_url: String,
+    /// For the test's own SQL, which passes no pooler.
     pub pool: PgPool,
+    _pooler: Option<Pooler>,
     private: Option<Arc<Server>>,
 }
 
@@ -52,14 +56,23 @@ impl Database {
     async fn on(server: &Server) -> Self {
         let name = format!("test_{}", CREATED.fetch_add(1, Ordering::Relaxed));
         let mut connection = PgConnection::connect(&server.postgres.url("postgres")).await.unwrap();
+        // A Postgres on PATH that cannot be run is passed over in silence.
+        if let Ok(major) = std::env::var("REWAKE_TEST_POSTGRES_MAJOR") {
+            assert_eq!(connection.server_version_num().map(|number| number / 10_000), major.parse().ok());
+        }
         sqlx::raw_sql(AssertSqlSafe(format!("CREATE DATABASE {name}")))
             .execute(&mut connection)
             .await
             .unwrap();
         connection.close().await.unwrap();
-        let url = server.postgres.url(&name);
-        let pool = PgPoolOptions::new().max_connections(4).connect_lazy(&url).unwrap();
-        Self { url, pool, private: None }
+        let direct_url = server.postgres.url(&name);
+        let pool = PgPoolOptions::new().max_connections(4).connect_lazy(&direct_url).unwrap();
+        let pooler = match std::env::var_os(Pooler::PROGRAM) {
+            Some(program) => Some(Pooler::start(&program, &direct_url, Pooler::SUPPORTED).await),
+            None => None,
+        };
+        let url = pooler.as_ref().map_or(&direct_url, |pooler| &pooler.url).clone();
+        Self { url, direct_url, pool, _pooler: pooler, private: None }
     }
 
     pub fn postgres(&self) -> &Postgres {

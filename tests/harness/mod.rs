@@ -17,6 +17,7 @@ mod builder;
 mod cleanup;
 mod cluster;
 mod database;
+mod pooler;
 mod process;
 pub mod replies;
 mod session;
@@ -29,6 +30,7 @@ pub use builder::{Builder, LEASE};
 pub use cluster::{Cluster, Service};
 pub use database::Database;
 pub use nix::sys::signal::Signal;
+pub use pooler::Pooler;
 pub use process::{Output, Process, rewake};
 pub use rewake_api::{
     reason_of,

@@ -7,7 +7,7 @@ use sqlx::{
 };
 use tokio::time::timeout;
 
-use crate::{Error, Result, pool::Pool};
+use crate::{Error, Result, pool::Pool, pooler};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const OPERATION_TIMEOUT: Duration = Duration::from_secs(15);
@@ -21,7 +21,9 @@ pub(crate) struct Database {
 impl Database {
     pub async fn connect(url: &str, max_connections: u32, lease: Duration) -> Result<Self> {
         let options = parse(url)?;
-        try_once(&options).await?;
+        let clients = [try_once(&options).await?, try_once(&options).await?];
+        let silent = |_| Error::Setup(format!("the database answered no query in {OPERATION_TIMEOUT:?}"));
+        timeout(OPERATION_TIMEOUT, pooler::check(clients)).await.map_err(silent)??;
         // A pod that freezes inside a transaction must lose its locks before anyone's lease runs out.
         let limit_ms = (lease / 2).as_millis().max(1);
         let begin = format!(
@@ -105,12 +107,13 @@ fn parse(url: &str) -> Result<PgConnectOptions> {
         .parse()
         .map_err(|error| Error::Setup(format!("the database URL is not valid ({error}): {expected}")))?;
     let name = options.get_application_name().unwrap_or("rewake").to_owned();
-    Ok(options.application_name(&name).disable_statement_logging())
+    // PgBouncer refuses `extra_float_digits`, which only affects floats that are sent as text.
+    Ok(options.application_name(&name).extra_float_digits(None).disable_statement_logging())
 }
 
-async fn try_once(options: &PgConnectOptions) -> Result<()> {
+async fn try_once(options: &PgConnectOptions) -> Result<PgConnection> {
     let problem = match timeout(CONNECT_TIMEOUT, options.connect()).await {
-        Ok(Ok(connection)) => return Ok(connection.close().await?),
+        Ok(Ok(connection)) => return Ok(connection),
         Ok(Err(sqlx::Error::Database(refusal))) => refusal.message().to_owned(),
         Ok(Err(error)) => error.to_string(),
         Err(_) => format!("no answer in {CONNECT_TIMEOUT:?}"),

@@ -32,6 +32,7 @@ mod messages;
 mod migrate;
 mod page;
 mod pool;
+mod pooler;
 mod quarantine;
 mod requests;
 mod runners;

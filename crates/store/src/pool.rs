@@ -18,9 +18,11 @@ const TRUSTED_IDLE: Duration = Duration::from_secs(1);
 const PING_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Every query here has an index to go by. These settings keep its plan the same whatever the statistics
-/// said when it was made. They only affect speed, so a pooler that drops them does no harm.
-const PLANNER_SETTINGS: &str =
-    "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET jit = off";
+/// said when it was made. They only affect speed. In transaction mode PgBouncer would hand them on to its other
+/// clients, so they are left out there. It shows in the name that it gives to this very statement.
+const PLANNER_SETTINGS: &str = "SELECT set_config('plan_cache_mode', 'force_generic_plan', false), \
+     set_config('enable_seqscan', 'off', false), set_config('jit', 'off', false) \
+     WHERE NOT EXISTS (SELECT FROM pg_prepared_statements WHERE name LIKE 'PGBOUNCER%')";
 
 pub(crate) struct Pool {
     pub options: PgConnectOptions,
@@ -74,7 +76,7 @@ impl Pool {
         loop {
             match self.options.connect().await.map_err(Error::from) {
                 Ok(mut connection) => {
-                    connection.execute(PLANNER_SETTINGS).await?;
+                    connection.execute(sqlx::query(PLANNER_SETTINGS)).await?;
                     return Ok(Box::new(connection));
                 }
                 Err(Error::Unavailable(_)) => tokio::time::sleep(RECONNECT_PAUSE).await,
