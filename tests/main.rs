@@ -7,6 +7,8 @@ mod cluster;
 mod context;
 #[cfg(debug_assertions)]
 mod crash_points;
+mod database;
+mod deploy;
 mod execution;
 mod grpcurl;
 mod harness;

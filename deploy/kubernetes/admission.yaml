@@ -1,0 +1,103 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: rewake-admission
+spec:
+  strategy:
+    rollingUpdate: { maxSurge: 1, maxUnavailable: 0 }
+  selector:
+    matchLabels: { app.kubernetes.io/component: admission }
+  template:
+    metadata:
+      labels: { app.kubernetes.io/component: admission }
+      annotations: { prometheus.io/scrape: "true", prometheus.io/port: "9090" }
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        seccompProfile: { type: RuntimeDefault }
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: { app.kubernetes.io/component: admission }
+      containers:
+        - name: admission
+          image: rewake
+          args:
+            - admission
+            - --config=/etc/rewake/rewake.toml
+            - --listen=0.0.0.0:7400
+            - --metrics-listen=0.0.0.0:9090
+          env:
+            - name: DATABASE_URL
+              valueFrom:
+                secretKeyRef: { name: rewake-database, key: url }
+            - { name: REWAKE_LOG_FORMAT, value: json }
+          ports:
+            - { name: grpc, containerPort: 7400 }
+            - { name: metrics, containerPort: 9090 }
+          # A pod may have to wait for a migration.
+          startupProbe:
+            httpGet: { path: /healthz, port: metrics }
+            periodSeconds: 2
+            failureThreshold: 150
+          livenessProbe:
+            httpGet: { path: /healthz, port: metrics }
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: { path: /readyz, port: metrics }
+            periodSeconds: 2
+            timeoutSeconds: 2
+          # Keeps serving until the Service has stopped sending new connections here.
+          lifecycle:
+            preStop:
+              sleep: { seconds: 5 }
+          resources:
+            requests: { cpu: 500m, memory: 1Gi }
+            limits: { memory: 1Gi }
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
+          volumeMounts:
+            - { name: config, mountPath: /etc/rewake, readOnly: true }
+      volumes:
+        - name: config
+          configMap: { name: rewake }
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: rewake-admission
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: { app.kubernetes.io/component: admission }
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: rewake-admission
+spec:
+  selector: { app.kubernetes.io/component: admission }
+  ports:
+    - { name: grpc, port: 7400, targetPort: grpc, appProtocol: kubernetes.io/h2c }
+---
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata:
+  name: rewake-admission
+spec:
+  scaleTargetRef: { apiVersion: apps/v1, kind: Deployment, name: rewake-admission }
+  minReplicas: 2
+  maxReplicas: 6
+  metrics:
+    - type: Resource
+      resource:
+        name: cpu
+        target: { type: Utilization, averageUtilization: 70 }
