@@ -19,7 +19,7 @@ impl Database {
     /// Holds each `write`, such as "UPDATE ON executions", of a row that meets the trigger's `condition`.
     pub async fn barrier(&self, write: &str, condition: &str) -> Barrier<'_> {
         let key = CREATED.fetch_add(1, Ordering::Relaxed);
-        let mut holder = PgConnection::connect(&self.url).await.unwrap();
+        let mut holder = PgConnection::connect(&self.direct_url).await.unwrap();
         let lock = format!("SELECT pg_advisory_lock({key})");
         sqlx::raw_sql(AssertSqlSafe(lock)).execute(&mut holder).await.unwrap();
         self.execute(&format!(
