@@ -17,7 +17,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     // The state machine keeps these in its snapshot.
     let in_snapshot =
         ["CompactionCause", "Delivery", "Error", "ModelRef", "Outcome", "RequestKind", "Source"];
-    let mut builder = tonic_prost_build::configure().btree_map(".").bytes(".rewake.v1.File.data");
+    let mut builder = tonic_prost_build::configure()
+        .codec_path("crate::codec::Bounded")
+        .btree_map(".")
+        .bytes(".rewake.v1.File.data");
     for name in in_snapshot {
         builder = builder
             .type_attribute(format!(".rewake.v1.{name}"), "#[derive(serde::Serialize, serde::Deserialize)]");

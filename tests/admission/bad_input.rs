@@ -178,3 +178,15 @@ async fn subjects_labels_context_and_models_that_cannot_be_stored_are_refused() 
 
     assert_eq!(cluster.db.count("log").await, 1);
 }
+
+#[tokio::test]
+async fn a_request_with_countless_entries_is_refused_before_it_is_decoded() {
+    let cluster = admission_only().start().await;
+    let session = cluster.session("s").await;
+    let prompt = v1::Prompt { files: vec![v1::File::default(); 70_000], ..Default::default() };
+
+    let result =
+        session.client().prompt(v1::PromptRequest { prompt: Some(prompt), ..session.request("") }).await;
+
+    assert!(refused(result, Code::InvalidArgument, ErrorReason::TooLarge).contains("65536 fields"));
+}

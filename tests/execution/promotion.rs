@@ -152,3 +152,20 @@ async fn calls_made_in_the_last_allowed_step_fail_without_running() {
     assert_eq!(cluster.tools.calls().count(), 0);
     assert_eq!(session.ask("again").await, "fine");
 }
+
+#[tokio::test]
+async fn on_a_full_runner_a_session_with_a_queue_gives_way_after_each_turn() {
+    let cluster = Cluster::builder().runners(0).config("runner.max_sessions = 1").start().await;
+    let (busy, other) = (cluster.session("busy").await, cluster.session("other").await);
+    for text in ["one", "two", "three"] {
+        busy.send(v1::PromptRequest { delivery: v1::Delivery::Queue.into(), ..busy.request(text) }).await;
+    }
+    other.prompt("other").await;
+
+    cluster.add("runner").await;
+    busy.wait().await;
+
+    let order: Vec<_> =
+        cluster.model.requests().all().iter().map(|it| it.last_user_text().to_owned()).collect();
+    assert!(order[..2].contains(&"other".to_owned()), "{order:?}");
+}

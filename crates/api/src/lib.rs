@@ -1,5 +1,6 @@
 //! The `rewake.v1` protocol, generated from the protos, with the limits that keep it usable by any client.
 
+mod codec;
 mod error;
 mod id;
 mod json;

@@ -37,9 +37,22 @@ impl Caller {
 
     /// The caller that the gate let in, if it has `scope`.
     pub fn of<T>(request: &mut Request<T>, scope: Scope) -> Result<Self, v1::Error> {
+        Self::of_either(request, scope, None)
+    }
+
+    /// As [`Self::of`], for a request that another scope allows too.
+    pub fn of_either<T>(
+        request: &mut Request<T>,
+        scope: Scope,
+        other: Option<Scope>,
+    ) -> Result<Self, v1::Error> {
         let caller = request.extensions_mut().remove::<Self>();
-        let allowed =
-            |caller: &Self| caller.credential.as_ref().is_none_or(|it| it.key.scopes.contains(&scope));
+        let allowed = |caller: &Self| {
+            caller
+                .credential
+                .as_ref()
+                .is_none_or(|it| it.key.scopes.iter().any(|held| *held == scope || Some(*held) == other))
+        };
         let denied =
             || ErrorReason::PermissionDenied.because(format!("this call needs a key with the scope {scope}"));
         caller.filter(allowed).ok_or_else(denied)

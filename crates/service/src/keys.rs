@@ -16,8 +16,9 @@ use tonic::Status;
 /// How long a revoked key may still work.
 const MEMORY: Duration = Duration::from_secs(2);
 const REMEMBERED_KEYS: NonZeroUsize = NonZeroUsize::new(10_000).unwrap();
-/// A flood of made-up keys must leave most of the pool to real callers.
-const LOOKUPS_AT_ONCE: usize = 2;
+/// For keys that were never seen to be good, so that a flood of made-up ones delays only its own kind.
+const STRANGERS_AT_ONCE: usize = 2;
+const STRANGERS_WAITING: usize = 1024;
 
 /// One lookup, which all calls with that key share.
 struct Lookup {
@@ -27,8 +28,10 @@ struct Lookup {
 
 pub struct Keys {
     store: Store,
+    /// Only of keys that were once good.
     lookups: Mutex<LruCache<KeyHash, Arc<Lookup>>>,
     turns: Semaphore,
+    waiting_room: Semaphore,
 }
 
 /// A key that was good when its call began.
@@ -48,7 +51,8 @@ impl Keys {
         Self {
             store,
             lookups: Mutex::new(LruCache::new(REMEMBERED_KEYS)),
-            turns: Semaphore::new(LOOKUPS_AT_ONCE),
+            turns: Semaphore::new(STRANGERS_AT_ONCE),
+            waiting_room: Semaphore::new(STRANGERS_WAITING),
         }
     }
 
@@ -58,20 +62,32 @@ impl Keys {
     }
 
     async fn find(&self, hash: KeyHash) -> rewake_store::Result<Option<Arc<ApiKey>>> {
-        let lookup = {
-            let mut lookups = self.lookups.lock();
-            let recent = lookups.get(&hash).filter(|lookup| lookup.began.elapsed() < MEMORY).cloned();
-            recent.unwrap_or_else(|| {
-                let lookup = Arc::new(Lookup { began: Instant::now(), key: OnceCell::new() });
-                lookups.put(hash, lookup.clone());
-                lookup
-            })
-        };
-        let read = || async {
-            let _turn = self.turns.acquire().await;
-            Ok(self.store.find_key(&hash).await?.map(Arc::new))
-        };
-        lookup.key.get_or_try_init(read).await.cloned()
+        let read = || async { Ok::<_, rewake_store::Error>(self.store.find_key(&hash).await?.map(Arc::new)) };
+        if let Some(lookup) = self.current_lookup(&hash) {
+            return lookup.key.get_or_try_init(read).await.cloned();
+        }
+        let busy =
+            |_| ErrorReason::LimitReached.because("too many unknown keys are being checked; try again");
+        let _place = self.waiting_room.try_acquire().map_err(busy)?;
+        let (_turn, began) = (self.turns.acquire().await, Instant::now());
+        // Another call with this key may have had its turn meanwhile.
+        if let Some(lookup) = self.current_lookup(&hash) {
+            return lookup.key.get_or_try_init(read).await.cloned();
+        }
+        let key = read().await?;
+        if key.is_some() {
+            self.lookups.lock().put(hash, Arc::new(Lookup { began, key: key.clone().into() }));
+        }
+        Ok(key)
+    }
+
+    fn current_lookup(&self, hash: &KeyHash) -> Option<Arc<Lookup>> {
+        let mut lookups = self.lookups.lock();
+        let lookup = lookups.get_mut(hash)?;
+        if lookup.began.elapsed() >= MEMORY {
+            *lookup = Arc::new(Lookup { began: Instant::now(), key: OnceCell::new() });
+        }
+        Some(lookup.clone())
     }
 }
 

@@ -93,7 +93,7 @@ CREATE TABLE attachments (
     tenant     text COLLATE "C" NOT NULL,
     session_id text COLLATE "C" NOT NULL,
     id         text COLLATE "C" NOT NULL,
-    -- The event that first named it.
+    -- Where the commit begins that first named it.
     seq        bigint NOT NULL,
     data       bytea NOT NULL,
     PRIMARY KEY (tenant, session_id, id)

@@ -59,6 +59,11 @@ impl<T: prost::Message, C> PageBuilder<T, C> {
         true
     }
 
+    /// Moves past items that are left out.
+    pub fn skip_to(&mut self, position: C) {
+        self.last = Some(position);
+    }
+
     pub fn more_follow(&mut self) {
         self.page.next = self.last.take().or(self.page.next.take());
     }

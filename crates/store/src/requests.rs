@@ -102,7 +102,7 @@ impl Store {
         let row = self.database().run(async |db| Ok(row.fetch_optional(db).await?)).await?;
         let Some(row) = row.filter(|row| key.id == row.session_id) else { return Ok(None) };
         Ok(Some(StoredRequest {
-            request: self.with_call(&key.tenant, &row).await?,
+            request: self.with_calls(&key.tenant, std::slice::from_ref(&row)).await?.swap_remove(0),
             reply_digest: row.reply_digest,
         }))
     }
@@ -138,31 +138,55 @@ impl Store {
         let rows =
             self.database().run_filtered(async |db: &mut PgConnection| rows.fetch_all(db).await).await?;
         let mut page = PageBuilder::new(request);
-        // One call at a time, since a few large ones may fill the page.
-        for row in rows {
-            if !page.fill([(row.ordinal, self.with_call(tenant, &row).await?)]) {
-                break;
+        // One step at a time, since a few large ones may fill the page.
+        for step in rows.chunk_by(|one, next| one.session_id == next.session_id && next.call_seq < one.seq) {
+            let has_room = match self.with_calls(tenant, step).await {
+                Ok(requests) => page.fill(step.iter().map(|row| row.ordinal).zip(requests)),
+                // One session that is damaged, or was deleted just now, must not hide the others' requests.
+                Err(error @ (Error::Damaged(_) | Error::Refused(_))) => {
+                    tracing::warn!(%error, "requests were left out of a list");
+                    page.skip_to(step[step.len() - 1].ordinal);
+                    true
+                }
+                Err(error) => return Err(error),
+            };
+            if !has_room {
+                return Ok(page.finish());
             }
+        }
+        if rows.len() > request.size {
+            page.more_follow();
         }
         Ok(page.finish())
     }
 
-    /// A request is opened in the commit that has its call, so one read finds both.
-    async fn with_call(&self, tenant: &TenantId, row: &Found) -> Result<v1::Request> {
-        let key = SessionKey::new(tenant.as_str(), &row.session_id);
-        let events = self.read_events(&key, Seq(row.call_seq).previous(), Seq(row.seq)).await?;
+    /// The requests of one step are opened in the commit that has their calls, so one read finds them all.
+    async fn with_calls(&self, tenant: &TenantId, step: &[Found]) -> Result<Vec<v1::Request>> {
+        let key = SessionKey::new(tenant.as_str(), &step[0].session_id);
+        let (first, last) = step
+            .iter()
+            .fold((i64::MAX, 0), |(first, last), row| (first.min(row.call_seq), last.max(row.seq)));
+        let events = self.read_events(&key, Seq(first).previous(), Seq(last)).await?;
+        step.iter().map(|row| row.describe(&key, &events)).collect()
+    }
+}
+
+impl Found {
+    fn describe(&self, key: &SessionKey, events: &[Event]) -> Result<v1::Request> {
+        let at = |seq| events.iter().find(|event| event.seq == seq);
         let (
             Some(Event { kind: Some(Kind::PartFinished(v1::PartFinished { part: Some(part), .. })), .. }),
             Some(Event { kind: Some(Kind::RequestOpened(opened)), create_time, .. }),
-        ) = (events.first(), events.last())
+        ) = (at(self.call_seq), at(self.seq))
         else {
-            return Err(Error::Damaged(format!("event {} of {key} is not a request", row.seq)));
+            return Err(Error::Damaged(format!("event {} of {key} is not a request", self.seq)));
         };
         let arguments = if let Some(part::Kind::ToolCall(call)) = &part.kind { &call.arguments } else { "" };
-        let state = RequestState::from_str_name(&format!("{STATE_PREFIX}{}", row.state.to_ascii_uppercase()));
+        let state =
+            RequestState::from_str_name(&format!("{STATE_PREFIX}{}", self.state.to_ascii_uppercase()));
         Ok(v1::Request {
             id: opened.request_id.clone(),
-            session_id: row.session_id.clone(),
+            session_id: self.session_id.clone(),
             message_id: opened.message_id.clone(),
             call_id: opened.call_id.clone(),
             kind: opened.kind,

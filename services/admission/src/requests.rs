@@ -1,7 +1,7 @@
 //! The inbox of requests, and replies to them.
 
 use rewake_api::{
-    check_id,
+    Scope, check_id,
     v1::{self, ErrorReason, RequestState, reply},
 };
 use rewake_service::{Caller, paging::List};
@@ -79,6 +79,14 @@ impl Admission {
         };
         Err(refusal.into())
     }
+}
+
+/// Whoever may prompt may also answer a question or give a client-side tool's result. An application that
+/// does so then needs no key that could approve.
+pub fn lesser_scope(request: &v1::ReplyRequest) -> Option<Scope> {
+    let kind = request.reply.as_ref()?.kind.as_ref()?;
+    matches!(kind, reply::Kind::Answer(_) | reply::Kind::Output(_) | reply::Kind::Error(_))
+        .then_some(Scope::Prompt)
 }
 
 fn check_answer(request: &v1::Request, reply: &v1::Reply) -> Result<(), v1::Error> {

@@ -89,6 +89,8 @@ impl<'a> Run<'a> {
     /// Records how activities ended, and all that follows from that without waiting.
     async fn commit(&mut self, finished: &[Finished]) -> Result<Vec<Event>> {
         let (runner, topic, context) = (self.runner, &self.topic, &self.transcript);
+        // A session with a long queue must not keep its slot from others for longer than a turn.
+        let gives_way = self.session.state.turn.is_some() && runner.slots.has_backlog();
         let committed = runner.store.commit(self.session, Writer::Holder(self.lease.fence), |change| {
             finished.iter().for_each(|activity| activity.record(change));
             let agent = change.state().step().and_then(|step| runner.config.agents.get(&step.agent));
@@ -97,7 +99,7 @@ impl<'a> Run<'a> {
                 instructions: change.state().instructions.filter(|seq| context.instructions(*seq).is_some()),
                 partial_reply: &|| topic.partial_reply(),
                 max_parallel_tools: agent.map_or(1, |agent| agent.max_parallel_tools),
-                draining: runner.draining.is_cancelled(),
+                draining: runner.draining.is_cancelled() || (gives_way && change.state().turn.is_none()),
             });
             Ok(())
         });

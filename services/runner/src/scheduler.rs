@@ -71,6 +71,10 @@ impl Runner {
                 return Ok(());
             }
             Run::claim_and_finish(self, &mut session, nudge).await?;
+            // Others wait for a slot, so what this session still owes takes its turn with them.
+            if self.slots.has_backlog() && !self.draining.is_cancelled() {
+                return Ok(());
+            }
         }
         if session.state.is_due() {
             self.peers.wake(vec![Wake { key: key.clone(), preferred: None }]).await;
@@ -94,6 +98,7 @@ impl Runner {
     /// Fills free slots with due sessions that no wake has brought.
     pub(crate) async fn pull_due_work(self: &Arc<Self>) {
         loop {
+            self.warm.drop_old();
             let room = self.slots.free().min(PULL_BATCH);
             let pulled = if room == 0 {
                 Ok(Vec::new())

@@ -132,6 +132,10 @@ impl Slots {
         Shares { running, most_per_tenant: self.most_per_tenant }
     }
 
+    pub fn has_backlog(&self) -> bool {
+        self.seats.lock().has_backlog
+    }
+
     /// Called when a pull has left slots free.
     pub fn backlog_cleared(&self) {
         self.seats.lock().has_backlog = false;

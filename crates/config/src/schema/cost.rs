@@ -34,8 +34,11 @@ pub fn survey(root: &Value) -> Result<usize, String> {
                 .ok_or_else(|| format!("has the $ref {pointer:?}, which is not a pointer into it"))?,
         )?;
         let is_definition = ["#/$defs/", "#/definitions/"].iter().any(|start| pointer.starts_with(start));
-        survey.patterns =
-            if is_definition && pointer.matches('/').count() == 2 { counted } else { survey.patterns };
+        survey.patterns = if is_definition && !pointer.contains('%') && pointer.matches('/').count() == 2 {
+            counted
+        } else {
+            survey.patterns
+        };
         visited += 1;
     }
     if survey.patterns > MAX_PATTERNS {

@@ -26,6 +26,13 @@ fn schemas_that_loop_multiply_or_hide_their_cost_are_refused() {
         (r#"{"$ref": "http://127.0.0.1:1/schema"}"#.into(), "not a pointer into it"),
         (r##"{"$ref": "#/const", "const": {"$dynamicRef": "#"}}"##.into(), "$dynamicRef"),
         (r#"{"items": {"$id": "other"}}"#.into(), "$id"),
+        (
+            format!(
+                r##"{{"$ref": "#/$defs/a%2Fconst", "$defs": {{"a": {{"const": {}}}}}}}"##,
+                patterns(65, "a")
+            ),
+            "more than 64 patterns",
+        ),
         (patterns(65, "a"), "more than 64 patterns"),
         (patterns(40, r"\p{L}{100}"), "not a valid JSON Schema"),
     ] {

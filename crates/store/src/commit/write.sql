@@ -1,7 +1,7 @@
 -- Commits many sessions at once. Each list below has a column `n`: the position of its session, from 1.
 WITH accepted AS MATERIALIZED (
     SELECT * FROM (
-        SELECT n, tenant, session_id, seq, commit_id, events,
+        SELECT n, tenant, session_id, base_seq, seq, commit_id, events,
                advance_session(tenant, session_id, base_seq, seq, status, state, held, claim, execution, owner,
                                make_interval(secs => $1), phase, message, wake, to_timestamp(due), records) AS fence
         FROM unnest($2::text[], $3::text[], $4::bigint[], $5::bigint[], $6::text[], $7::bytea[], $8::bigint[],
@@ -46,7 +46,7 @@ WITH accepted AS MATERIALIZED (
     SET input_id = excluded.input_id, message_id = excluded.message_id, seq = excluded.seq, wake_pending = true
 ), attached AS (
     INSERT INTO attachments (tenant, session_id, id, seq, data)
-    SELECT tenant, session_id, a.id, seq, a.data
+    SELECT tenant, session_id, a.id, base_seq + 1, a.data
     FROM unnest($34::bigint[], $35::text[], $36::bytea[]) AS a(n, id, data)
     JOIN accepted USING (n)
     ON CONFLICT DO NOTHING
