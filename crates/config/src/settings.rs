@@ -143,12 +143,15 @@ impl Agent {
         }
     }
 
-    /// The permission of the most specific pattern that matches, and the strictest of those that tie.
-    pub fn permission_for(&self, tool: &str) -> Option<Permission> {
-        let matching = self.permissions.iter().filter(|(pattern, _)| WildMatch::new(pattern).matches(tool));
+    /// The permission of the most specific pattern that matches any name of a tool, and the strictest of those that tie.
+    pub fn permission_for(&self, names: &[&str]) -> Option<Permission> {
+        let matching = self
+            .permissions
+            .iter()
+            .filter(|(pattern, _)| names.iter().any(|name| WildMatch::new(pattern).matches(name)));
         let literal_bytes = |pattern: &str| pattern.bytes().filter(|byte| *byte != b'*').count();
         let rank = |(pattern, permission): &(String, Permission)| {
-            (pattern == tool, literal_bytes(pattern), *permission)
+            (names.contains(&pattern.as_str()), literal_bytes(pattern), *permission)
         };
         matching.map(rank).max().map(|(.., permission)| permission)
     }

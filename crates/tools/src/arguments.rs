@@ -24,6 +24,27 @@ pub fn check(arguments: &str, schema: &Schema) -> Result<(), Error> {
         .map_err(|problems| invalid(format!("The arguments do not match the tool's schema: {problems}.")))
 }
 
+/// For valid JSON that will be parsed and written again: what is sent must be what was approved.
+pub fn check_numbers_are_exact(arguments: &str) -> Result<(), Error> {
+    let digits = |number: &str| {
+        let mantissa = number.split(['e', 'E']).next().unwrap_or_default();
+        mantissa.replace(['-', '.'], "").trim_matches('0').to_owned()
+    };
+    let unescaped = arguments.replace(r"\\", "").replace(r#"\""#, "");
+    let outside_strings = unescaped.split('"').step_by(2);
+    let words =
+        outside_strings.flat_map(|text| text.split(|c: char| c.is_whitespace() || "{}[]:,".contains(c)));
+    for word in words {
+        if serde_json::from_str::<serde_json::Number>(word)
+            .is_ok_and(|number| digits(&number.to_string()) != digits(word))
+        {
+            let message = format!("The number {word:.100} has more digits than this tool can be sent.");
+            return Err(ErrorReason::ToolInvalidArguments.because(message));
+        }
+    }
+    Ok(())
+}
+
 struct Unambiguous(Value);
 
 impl<'de> Deserialize<'de> for Unambiguous {

@@ -34,7 +34,10 @@ pub struct Checked {
 
 pub(crate) struct Entry {
     definition: Definition,
-    schema: Schema,
+    /// `None` for a client's, which is compiled only for a call: a session may have many, and costly ones.
+    schema: Option<Schema>,
+    /// An MCP tool's name without the digest that makes a changed name unique. Rules match this too.
+    mcp_name: Option<String>,
     /// About how much it adds to a request.
     pub bytes: usize,
     /// What holds where the agent has no rule for the tool.
@@ -47,7 +50,7 @@ impl Entry {
         name: &str,
         description: &str,
         input_schema: Value,
-        schema: Schema,
+        schema: Option<Schema>,
         when_allowed: Checked,
     ) -> Self {
         Self {
@@ -59,6 +62,7 @@ impl Entry {
             },
             own_permission: Permission::Allow,
             schema,
+            mcp_name: None,
             when_allowed,
         }
     }
@@ -66,7 +70,7 @@ impl Entry {
     pub fn http(name: &str, tool: &Tool) -> Result<Self, String> {
         let checked = Checked { idempotent: tool.idempotent, asks: None, allows_always: tool.allow_always };
         let schema = Schema::trusted(&tool.input_schema)?;
-        let entry = Self::new(name, &tool.description, tool.input_schema.clone(), schema, checked);
+        let entry = Self::new(name, &tool.description, tool.input_schema.clone(), Some(schema), checked);
         Ok(Self { own_permission: tool.permission, ..entry })
     }
 
@@ -83,20 +87,15 @@ impl Entry {
         let schema = Schema::trusted(&input_schema)?;
         Ok(Self {
             own_permission: server.permission,
-            ..Self::new(name, description, input_schema, schema, checked)
+            mcp_name: Some(crate::mcp::without_digest(name, own_name)),
+            ..Self::new(name, description, input_schema, Some(schema), checked)
         })
     }
 
     pub fn client(tool: &ClientTool) -> Result<Self, String> {
         let input_schema = serde_json::from_str(&tool.input_schema).map_err(|error| error.to_string())?;
         let checked = Checked { asks: Some(RequestKind::ClientTool), ..Checked::default() };
-        Ok(Self::new(
-            &tool.name,
-            &tool.description,
-            input_schema,
-            Schema::parse(&tool.input_schema)?,
-            checked,
-        ))
+        Ok(Self::new(&tool.name, &tool.description, input_schema, None, checked))
     }
 
     pub fn question() -> Self {
@@ -113,11 +112,12 @@ impl Entry {
         let schema = Schema::trusted(&input_schema).expect("the built-in schema is valid");
         let description = "Asks the user a question, with or without choices, and returns their answer.";
         let checked = Checked { asks: Some(RequestKind::Question), ..Checked::default() };
-        Self::new(QUESTION_TOOL, description, input_schema, schema, checked)
+        Self::new(QUESTION_TOOL, description, input_schema, Some(schema), checked)
     }
 
     pub fn permission(&self, agent: &Agent) -> Permission {
-        agent.permission_for(&self.definition.name).unwrap_or(self.own_permission)
+        let name = &self.definition.name;
+        agent.permission_for(&[name, self.mcp_name.as_ref().unwrap_or(name)]).unwrap_or(self.own_permission)
     }
 }
 
@@ -151,7 +151,18 @@ impl Kit {
             return Err(ErrorReason::ToolDenied
                 .because(format!("The tool {name:?} is not allowed. The call was not sent.")));
         }
-        arguments::check(arguments, &entry.schema)?;
+        match &entry.schema {
+            Some(schema) => arguments::check(arguments, schema)?,
+            None => {
+                let unusable =
+                    |problem| ErrorReason::ToolFailed.because(format!("The tool's schema {problem}."));
+                let schema = Schema::parse(&entry.definition.input_schema.to_string()).map_err(unusable)?;
+                arguments::check(arguments, &schema)?;
+            }
+        }
+        if entry.mcp_name.is_some() {
+            arguments::check_numbers_are_exact(arguments)?;
+        }
         // A call that goes to a person or a client anyway needs no approval besides.
         let approval = (*permission == Permission::Ask).then_some(RequestKind::Approval);
         Ok(Checked { asks: entry.when_allowed.asks.or(approval), ..entry.when_allowed })

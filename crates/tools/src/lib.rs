@@ -93,7 +93,7 @@ impl Tools {
         if let Some((name, _)) = call.name.split_once(MCP_SEPARATOR)
             && let Some(server) = self.mcp.get(name)
             && agent.mcp.iter().any(|listed| listed == name)
-            && agent.permission_for(call.name).unwrap_or(server.permission()) != Permission::Deny
+            && server.permission(agent, call.name) != Permission::Deny
         {
             return server.send(call).await;
         }

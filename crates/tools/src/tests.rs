@@ -211,3 +211,12 @@ async fn dropping_a_call_closes_its_connection() {
     };
     assert_eq!(stream.read(&mut [0]).await.unwrap(), 0);
 }
+
+#[test]
+fn a_number_that_would_be_rounded_is_found() {
+    let check = crate::arguments::check_numbers_are_exact;
+    check(r#"{"a": [18446744073709551615, -0.10, 1E3, 0], "b\\": "\" 123456789012345678901"}"#).unwrap();
+    for rounded in [r#"{"a":123456789012345678901}"#, r#"{"a\\":[1.000000000000000001]}"#] {
+        assert_eq!(check(rounded).unwrap_err().reason(), ErrorReason::ToolInvalidArguments);
+    }
+}

@@ -29,14 +29,17 @@ pub(super) fn check(account: &Account, log: &[Event], findings: &mut Findings) {
     let lives = lives(log);
     let declined = account.replies.iter().any(|sent| sent.accepted && sent.reply == replies::decline(""));
     let was_stopped = declined || !account.interrupts.is_empty();
+    let is_stop = |event: &&Event| matches!(event.kind, Some(Kind::InterruptRequested(_)));
+    let stopped_between =
+        |from, to| log.iter().filter(is_stop).any(|event| from < event.seq && event.seq <= to);
     for (id, life) in &lives {
         let is_sent = account.prompts.iter().any(|prompt| prompt.request.input_id == *id);
         let problem = match (&life.admissions[..], &life.ends[..]) {
             ([(_, admitted)], _) if admitted.source() == Source::User && !is_sent => "was never sent".into(),
-            ([_], [end]) => match end.outcome {
+            ([(admitted, _)], [end]) => match end.outcome {
                 _ if life.promotions > 1 => format!("was promoted {} times", life.promotions),
                 Outcome::Answered if life.promotions == 1 => continue,
-                Outcome::Interrupted if was_stopped => continue,
+                Outcome::Interrupted if was_stopped && stopped_between(*admitted, end.seq) => continue,
                 _ => format!("had no cause to end as {end:?}"),
             },
             ([_], ends) => format!("has {} outcomes: {ends:?}", ends.len()),

@@ -73,7 +73,26 @@ fn offered_name(server: &str, tool: &str) -> String {
     if is_portable_name(&plain) {
         return plain;
     }
-    let safe = |letter: char| if letter.is_ascii_alphanumeric() || letter == '-' { letter } else { '_' };
     let start: String = plain.chars().take(NAME_BYTES - DIGEST_CHARS - 1).map(safe).collect();
     format!("{start}_{}", &format!("{:x}", Sha256::digest(tool))[..DIGEST_CHARS])
+}
+
+fn safe(letter: char) -> char {
+    if letter.is_ascii_alphanumeric() || letter == '-' { letter } else { '_' }
+}
+
+/// The name that an operator would expect a tool to be offered under.
+pub fn without_digest(offered: &str, own_name: &str) -> String {
+    let server = offered.split_once(MCP_SEPARATOR).map_or(offered, |(server, _)| server);
+    format!("{server}{MCP_SEPARATOR}{own_name}").chars().map(safe).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_renamed_tool_keeps_a_name_that_rules_can_match() {
+        let offered = super::offered_name("gh", "repo.delete");
+        assert!(offered.starts_with("gh__repo_delete_"));
+        assert_eq!(super::without_digest(&offered, "repo.delete"), "gh__repo_delete");
+    }
 }

@@ -20,6 +20,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
+pub(crate) use self::listing::without_digest;
 use self::{connection::Connection, keeper::Keeper};
 use crate::{
     Call, arguments,
@@ -53,8 +54,9 @@ impl Server {
         self.keeper.tools().values().map(|tool| tool.entry.clone()).collect()
     }
 
-    pub fn permission(&self) -> Permission {
-        self.keeper.settings.permission
+    pub fn permission(&self, agent: &rewake_config::Agent, name: &str) -> Permission {
+        let listed = self.keeper.tools().get(name).map(|tool| tool.entry.permission(agent));
+        listed.or_else(|| agent.permission_for(&[name])).unwrap_or(self.keeper.settings.permission)
     }
 
     pub async fn send(&self, call: Call<'_>) -> ToolResult {
