@@ -17,4 +17,5 @@ mod people;
 mod real_model;
 mod recovery;
 mod subscriptions;
+mod telemetry;
 mod tools;

@@ -23,7 +23,7 @@ pub fn rewake() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_rewake"));
     for (name, _) in std::env::vars_os() {
         let is_setting = |prefix| name.to_string_lossy().starts_with(prefix);
-        if ["REWAKE_", "DATABASE_URL", "OPENAI_", "ANTHROPIC_"].into_iter().any(is_setting) {
+        if ["REWAKE_", "DATABASE_URL", "OPENAI_", "ANTHROPIC_", "OTEL_"].into_iter().any(is_setting) {
             command.env_remove(name);
         }
     }

@@ -20,15 +20,13 @@ pub struct Caller {
 
 impl Caller {
     pub(crate) fn new(headers: &HeaderMap, credential: Option<Credential>) -> Result<Self, v1::Error> {
-        let given =
-            headers.get("traceparent").and_then(|value| value.to_str().ok()).filter(|it| is_trace_parent(it));
         let key = credential.as_ref().map(|credential| &credential.key);
         let author =
             v1::Author { key_id: key.map(|key| key.id.clone()).unwrap_or_default(), actor: actor(headers)? };
         Ok(Self {
             tenant: key.map(|key| key.tenant.clone()).unwrap_or_default(),
             origin: Origin {
-                trace_parent: given.map_or_else(new_trace, String::from),
+                trace_parent: given_trace_parent(headers).map_or_else(new_trace, String::from),
                 author: Some(author).filter(|author| *author != v1::Author::default()),
             },
             credential,
@@ -80,6 +78,10 @@ fn actor(headers: &HeaderMap) -> Result<String, v1::Error> {
     let Some(value) = headers.get(NAME).filter(|value| !value.is_empty()) else { return Ok(String::new()) };
     let invalid = |_| ErrorReason::InvalidArgument.because(format!("{NAME} must be percent-encoded UTF-8"));
     check_id(NAME, &percent_decode(value.as_bytes()).decode_utf8().map_err(invalid)?).map(String::from)
+}
+
+pub(crate) fn given_trace_parent(headers: &HeaderMap) -> Option<&str> {
+    headers.get("traceparent").and_then(|value| value.to_str().ok()).filter(|it| is_trace_parent(it))
 }
 
 fn is_trace_parent(text: &str) -> bool {

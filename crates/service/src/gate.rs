@@ -18,7 +18,7 @@ use tonic::{
 };
 use tower::{Service, ServiceExt};
 
-use crate::{Caller, keys::Keys};
+use crate::{Caller, keys::Keys, telemetry::Rpc};
 
 /// What a caller must show.
 #[derive(Clone)]
@@ -91,13 +91,17 @@ where
     fn call(&mut self, mut request: http::Request<Body>) -> Self::Future {
         let Self { gate, service } = self.clone();
         Box::pin(async move {
-            match gate.admit(request.headers()).await {
-                Ok(caller) => {
+            let mut rpc = Rpc::new(request.uri().path());
+            let response = match gate.admit(request.headers()).await {
+                Ok(mut caller) => {
+                    rpc.trace(request.headers(), &mut caller.origin);
                     request.extensions_mut().insert(caller);
-                    service.oneshot(request).await
+                    service.oneshot(request).await?
                 }
-                Err(refusal) => Ok(refusal.into_http()),
-            }
+                Err(refusal) => refusal.into_http(),
+            };
+            rpc.answered(response.headers());
+            Ok(response)
         })
     }
 }

@@ -1,6 +1,7 @@
 //! Readiness: a service takes calls while its database answers and it is not shutting down.
 //!
-//! The health service reports that under the service's own name and under the empty name.
+//! The health service reports that under the service's own name and under the empty name, and so
+//! does `/readyz`.
 
 use std::time::Duration;
 
@@ -37,6 +38,7 @@ impl Readiness {
     }
 
     pub async fn report(&self, ready: bool) {
+        crate::telemetry::set_ready(ready);
         let status = if ready { ServingStatus::Serving } else { ServingStatus::NotServing };
         for name in ["", self.service] {
             self.reporter.set_service_status(name, status).await;

@@ -8,10 +8,14 @@ pub mod paging;
 mod process;
 mod runners;
 mod server;
+pub mod telemetry;
 mod tls;
 mod web;
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 pub use caller::Caller;
 pub use gate::Gate;
@@ -52,6 +56,12 @@ pub enum ServeError {
 pub fn new_id(prefix: &str) -> String {
     let millis = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
     format!("{prefix}{millis:012x}{:020x}", rand::random::<u128>() >> 48)
+}
+
+/// When [`new_id`] made this id.
+fn time_of_id(prefix: &str, id: &str) -> Option<SystemTime> {
+    let millis = u64::from_str_radix(id.strip_prefix(prefix)?.get(..12)?, 16).ok()?;
+    std::time::UNIX_EPOCH.checked_add(Duration::from_millis(millis))
 }
 
 /// How a process that is shutting down ends its long calls.

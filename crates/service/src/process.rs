@@ -6,12 +6,20 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
-/// Logs to stderr, at the levels that `REWAKE_LOG` gives.
+/// Logs to stderr, at the levels that `REWAKE_LOG` gives, and as JSON if `REWAKE_LOG_FORMAT` says so.
 pub fn init_logging() {
     let filter = EnvFilter::try_from_env("REWAKE_LOG").unwrap_or_else(|_| EnvFilter::new("warn,rewake=info"));
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).with_target(false);
+    let logs = logs.log_internal_errors(false);
+    let format = std::env::var("REWAKE_LOG_FORMAT").unwrap_or_default();
     // This fails only if the process has its logs set up already.
-    let _ = logs.with_ansi(io::stderr().is_terminal()).log_internal_errors(false).try_init();
+    let _ = match format.as_str() {
+        "json" => logs.with_ansi(false).json().flatten_event(true).with_span_list(false).try_init(),
+        _ => logs.with_ansi(io::stderr().is_terminal()).try_init(),
+    };
+    if !matches!(format.as_str(), "" | "text" | "json") {
+        tracing::warn!("REWAKE_LOG_FORMAT must be text or json, found {format:?}");
+    }
 }
 
 /// A token that the first SIGTERM or SIGINT cancels.

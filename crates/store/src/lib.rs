@@ -53,7 +53,7 @@ pub use page::{Page, PageRequest};
 pub use quarantine::{PendingRecord, Suspect};
 pub use requests::{RequestFilter, StoredRequest};
 use rewake_config::Config;
-pub use runners::Registration;
+pub use runners::{Registration, Waiting};
 pub use sessions::{NewSession, SessionFilter};
 pub use snapshot::Snapshot;
 pub use usage::UsageFilter;

@@ -22,6 +22,13 @@ pub struct Registration {
     pub config_generation: i64,
 }
 
+/// What waits for a person or a runner, across the cluster.
+pub struct Waiting {
+    pub sessions_with_requests: i64,
+    /// By the database's clock. 0 if nothing is due.
+    pub oldest_due_seconds: f64,
+}
+
 /// The key of the advisory lock that starting runners take turns on: "runner" in ASCII.
 const ENLISTING_LOCK: i64 = 0x7275_6e6e_6572;
 
@@ -105,6 +112,19 @@ impl Store {
             config_generation: row.config_generation,
         });
         Ok(runners.collect())
+    }
+
+    /// No index covers a session's status, so parked sessions are found by their open requests.
+    pub async fn waiting(&self) -> Result<Waiting> {
+        let counts = sqlx::query_as(
+            "SELECT (SELECT count(*) FROM (SELECT DISTINCT tenant, session_id FROM requests
+                                           WHERE state = 'open') AS asking),
+                    (SELECT coalesce(date_part('epoch', now() - min(due_at)), 0) FROM wakes
+                     WHERE due_at <= now())",
+        );
+        let (sessions_with_requests, oldest_due_seconds) =
+            self.database().run(async |db| Ok(counts.fetch_one(db).await?)).await?;
+        Ok(Waiting { sessions_with_requests, oldest_due_seconds })
     }
 
     pub async fn cluster_status(&self) -> Result<v1::GetStatusResponse> {

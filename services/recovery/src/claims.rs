@@ -1,6 +1,7 @@
 //! Settles an expired claim that this process has taken over.
 
 use rewake_api::v1::ErrorReason;
+use rewake_service::telemetry;
 use rewake_session::{Phase, Verdict};
 use rewake_store::{Error, ExpiredClaim, Result, Writer};
 
@@ -32,9 +33,12 @@ impl Recovery {
             Err(error) if error.reason() != ErrorReason::SessionNotFound => return Err(error),
             _ => return self.store.drop_claim(claim.fence).await.map(|()| Verdict::Cleared),
         };
+        let lost = session.state.clone();
         let committed = self.store.commit(&mut session, Writer::Holder(claim.fence), |change| {
             Ok(if claim.superseded { change.supersede() } else { change.recover(self.settings.max_crashes) })
         });
-        Ok(committed.await?.value)
+        let verdict = committed.await?.value;
+        telemetry::took_over(&claim.key, &lost);
+        Ok(verdict)
     }
 }

@@ -2,6 +2,7 @@
 
 mod claims;
 mod contact;
+mod gauges;
 mod pass;
 mod records;
 mod rpc;
@@ -33,6 +34,7 @@ pub async fn serve(setup: Setup) -> Result<(), ServeError> {
         runners: Runners::new(store.clone(), &config)?,
         store: store.clone(),
     });
+    gauges::report(store.clone());
     let (cutoff, cutoffs) = watch::channel(None);
     let gate = Gate::api_keys(&config, &store);
     let server = Server {

@@ -91,7 +91,12 @@ impl Recovery {
         handle: impl Future<Output = Result<Handling>>,
     ) -> Handling {
         // At the highest level, so that errors keep their ids under any log filter.
-        let span = tracing::error_span!("recover", tenant = ?key.tenant, session = ?key.id, ?execution);
+        let span = tracing::error_span!(
+            "recover",
+            tenant = key.tenant.as_str(),
+            session = key.id.as_str(),
+            ?execution
+        );
         let limited = tokio::time::timeout(self.settings.lease, handle.instrument(span.clone())).await;
         let handled = limited.unwrap_or_else(|_| Err(Error::Unavailable("no answer within a lease".into())));
         handled.unwrap_or_else(|error| {

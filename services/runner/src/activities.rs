@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use rewake_api::v1;
+use rewake_service::telemetry::ToolRun;
 use rewake_session::{AttemptFailure, CallId, Change, Reply, SessionKey, Summary};
 
 use crate::{Runner, leases::Permit};
@@ -38,6 +39,8 @@ pub struct ToolCall {
 
 impl Runner {
     pub(crate) async fn call_tool(self: Arc<Self>, asked: ToolCall, mut permit: Permit) -> Finished {
+        permit.valid().await;
+        let run = ToolRun::start(&asked.trace_parent, &asked.key, &asked.call);
         let call = rewake_tools::Call {
             id: &asked.call.id,
             name: &asked.call.name,
@@ -49,9 +52,10 @@ impl Runner {
             tenant: asked.key.tenant.as_str(),
             session_id: asked.key.id.as_str(),
             session: &asked.session,
-            trace_parent: &asked.trace_parent,
+            trace_parent: &run.trace_parent,
         };
-        permit.valid().await;
-        Finished::Call(CallId::new(call.id), self.tools.call(call).await)
+        let result = self.tools.call(call).await;
+        run.ended(&result);
+        Finished::Call(CallId::new(&asked.call.id), result)
     }
 }

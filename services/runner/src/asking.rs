@@ -17,6 +17,7 @@ pub struct Asking {
     pub delay: Duration,
     pub messages: Vec<Arc<v1::Message>>,
     pub permit: Permit,
+    pub trace_parent: String,
 }
 
 impl Asking {
@@ -96,11 +97,11 @@ impl Runner {
             cache_key: &asking.key.to_string(),
         };
         let mut has_output = false;
-        let mut on_fragment = |fragment: rewake_providers::Fragment<'_>| {
+        let on_fragment = |fragment: rewake_providers::Fragment<'_>| {
             has_output = true;
             topic.streamed(opened, fragment, asking.permit.is_valid());
         };
-        let streamed = self.providers.reply(&request, &mut on_fragment).await;
+        let streamed = self.measured_reply(&asking, &request, on_fragment).await;
         let reply = streamed.map_err(|failure| {
             let mut failure = self.classify(failure, &step.model, step.attempts);
             match failure.error.reason() {

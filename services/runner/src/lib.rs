@@ -13,6 +13,7 @@ mod run;
 mod scheduler;
 mod slots;
 mod summary;
+mod telemetry;
 mod warm;
 
 use std::sync::Arc;
@@ -91,6 +92,7 @@ pub async fn serve(setup: Setup, advertise: Option<String>) -> Result<(), ServeE
         store: store.clone(),
     });
 
+    runner.report_slots();
     let server = Server {
         listener,
         config,

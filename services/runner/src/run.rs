@@ -6,7 +6,7 @@ use rewake_api::{
     limits::STEP_RESULT_BYTES,
     v1::{Event, event::Kind},
 };
-use rewake_service::new_id;
+use rewake_service::{new_id, telemetry::AgentTrace};
 use rewake_session::{CallId, Draft, ExecutionId, Policy, Seq, Transcript};
 use rewake_store::{Error, Result, Snapshot, Writer};
 use tokio::task::{JoinError, JoinSet};
@@ -30,6 +30,7 @@ pub struct Run<'a> {
     lease: Lease<'a>,
     topic: Arc<Topic>,
     transcript: Transcript,
+    trace: AgentTrace,
     /// The model request or the tool calls under way. They stop when the run is dropped.
     activities: JoinSet<Finished>,
 }
@@ -57,6 +58,7 @@ impl<'a> Run<'a> {
             lease: runner.leases.hold(fence, asked, nudge.clone()),
             topic: runner.topics.open(&session.key),
             transcript: warm.unwrap_or_default(),
+            trace: AgentTrace::new(&session.key, &execution, &session.state),
             activities: JoinSet::new(),
             runner,
             session,
@@ -74,6 +76,7 @@ impl<'a> Run<'a> {
             if self.transcript.seq() == self.session.state.seq && self.activities.is_empty() {
                 return Err(Error::Damaged("the run has nothing to record and nothing to wait for".into()));
             }
+            self.trace.follow(&self.session.state, &events);
             self.absorb(&events).await?;
             if self.session.state.execution.is_none() {
                 self.runner.warm.put(self.session.key.clone(), std::mem::take(&mut self.transcript));
@@ -133,6 +136,7 @@ impl<'a> Run<'a> {
             delay: delay.and_then(|delay| delay.try_into().ok()).unwrap_or_default(),
             messages: self.transcript.messages().to_vec(),
             permit: permit.clone(),
+            trace_parent: self.trace.trace_parent(state),
         };
         match (&event.kind, state.step(), &state.context.compaction) {
             (Some(Kind::CompactionStarted(started)), _, Some(compaction)) => {
@@ -163,7 +167,7 @@ impl<'a> Run<'a> {
                     agent: step.agent.clone(),
                     key: self.session.key.clone(),
                     session: self.transcript.created().cloned().unwrap_or_default(),
-                    trace_parent: state.trace_parent.clone(),
+                    trace_parent: self.trace.trace_parent(state),
                 };
                 self.activities.spawn(runner.call_tool(call, permit).in_current_span());
             }

@@ -30,7 +30,8 @@ impl Runner {
         }
         match self.slots.take(key, via) {
             Seating::New(nudge) => {
-                let span = tracing::error_span!("run", tenant = ?key.tenant, session = ?key.id);
+                let span =
+                    tracing::error_span!("run", tenant = key.tenant.as_str(), session = key.id.as_str());
                 self.tasks.spawn(self.clone().attend(key.clone(), nudge).instrument(span));
                 true
             }

@@ -89,7 +89,7 @@ impl Runner {
             cache_key: "",
         };
         asking.ready().await;
-        let reply = self.providers.reply(&request, &mut |_| {}).await;
+        let reply = self.measured_reply(&asking, &request, |_| {}).await;
         let reply = reply.map_err(|failure| self.classify(failure, model, compaction.attempt.number))?;
         let text = rewake_api::reply_text(&reply.parts);
         let report = AttemptReport {

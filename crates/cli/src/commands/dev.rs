@@ -5,7 +5,7 @@ use std::{env, path::PathBuf, sync::Arc, time::Duration};
 use anyhow::{Context, Result, bail, ensure};
 use rewake_config::{Api, Config};
 use rewake_postgres::Postgres;
-use rewake_service::{ServeError, Setup, init_logging, on_termination};
+use rewake_service::{ServeError, Setup, init_logging, on_termination, telemetry};
 use rewake_store::Store;
 use tokio::{net::TcpListener, signal::ctrl_c, time::timeout};
 use tokio_util::sync::CancellationToken;
@@ -93,8 +93,12 @@ pub async fn run(args: Args) -> Result<()> {
         return Ok(());
     };
     let (store, postgres) = opened?;
+    let serving = telemetry::with_traces(
+        "rewake",
+        serve_all(config, store.clone(), listener, &args.exposure, &shutdown),
+    );
     let served = tokio::select! {
-        served = serve_all(config, store.clone(), listener, &args.exposure, &shutdown) => served,
+        served = serving => served.unwrap_or_else(|error| Err(error.into())),
         interrupted = second_ctrl_c(&shutdown) => interrupted,
     };
     if let Some(postgres) = postgres {

@@ -4,7 +4,7 @@ use std::{io, path::PathBuf, process, sync::Arc, thread};
 
 use anyhow::{Context, Result, ensure};
 use rewake_config::Config;
-use rewake_service::{ServeError, Setup, init_logging, on_termination};
+use rewake_service::{ServeError, Setup, init_logging, on_termination, telemetry};
 use rewake_store::Store;
 use url::Url;
 
@@ -23,6 +23,9 @@ pub struct Args {
     listen: Option<String>,
     #[command(flatten)]
     exposure: Exposure,
+    /// Serve /metrics, /healthz and /readyz here, over plain HTTP and with no credentials
+    #[arg(long, value_name = "HOST:PORT", env = "REWAKE_METRICS_LISTEN")]
+    metrics_listen: Option<String>,
     /// Exit when stdin closes, so that the process cannot outlive its parent
     #[arg(long, hide = true)]
     exit_with_stdin: bool,
@@ -38,19 +41,23 @@ pub struct RunnerArgs {
 }
 
 pub async fn admission(args: Args) -> Result<()> {
-    serve(args, ADMISSION_ADDRESS, rewake_admission::serve).await
+    serve(args, "rewake-admission", ADMISSION_ADDRESS, rewake_admission::serve).await
 }
 
 pub async fn runner(args: RunnerArgs) -> Result<()> {
-    serve(args.service, RUNNER_ADDRESS, async |setup| rewake_runner::serve(setup, args.advertise).await).await
+    serve(args.service, "rewake-runner", RUNNER_ADDRESS, async |setup| {
+        rewake_runner::serve(setup, args.advertise).await
+    })
+    .await
 }
 
 pub async fn recovery(args: Args) -> Result<()> {
-    serve(args, RECOVERY_ADDRESS, rewake_recovery::serve).await
+    serve(args, "rewake-recovery", RECOVERY_ADDRESS, rewake_recovery::serve).await
 }
 
 async fn serve(
     args: Args,
+    name: &str,
     default_address: &str,
     service: impl AsyncFnOnce(Setup) -> Result<(), ServeError>,
 ) -> Result<()> {
@@ -65,10 +72,14 @@ async fn serve(
     let config = Arc::new(Config::load(&args.config)?);
     let shutdown = on_termination().context("cannot listen for signals")?;
     let listener = args.exposure.listen(args.listen.as_deref().unwrap_or(default_address), &config).await?;
+    if let Some(address) = &args.metrics_listen {
+        telemetry::serve_metrics(address).await?;
+    }
     let Some(store) = shutdown.run_until_cancelled(Store::connect(&args.database_url, &config)).await else {
         return Ok(());
     };
-    Ok(service(Setup { config, store: store?, listener, shutdown }).await?)
+    let serving = service(Setup { config, store: store?, listener, shutdown });
+    Ok(telemetry::with_traces(name, serving).await??)
 }
 
 fn advertised_url(text: &str) -> Result<String> {

@@ -1,0 +1,112 @@
+//! Every metric, and its text for Prometheus. No label holds a value that a client chose.
+
+use std::{
+    fmt::{self, Write},
+    sync::LazyLock,
+    time::Duration,
+};
+
+use futures::{
+    FutureExt,
+    future::{BoxFuture, join_all},
+};
+use parking_lot::Mutex;
+use prometheus_client::{
+    encoding::text::encode_registry,
+    metrics::{
+        counter::Counter,
+        family::Family,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::Registry,
+};
+
+/// Stands for every value that may not become a label.
+pub(super) const OTHER: &str = "other";
+const READING_TIME: Duration = Duration::from_secs(3);
+
+type Labels = Vec<(&'static str, String)>;
+type Source = Box<dyn Fn() -> BoxFuture<'static, Vec<Reading>> + Send>;
+
+pub(super) struct Metrics {
+    pub rpcs: Family<[(&'static str, &'static str); 2], Counter>,
+    pub takeovers: Counter,
+    pub model_requests: Family<Labels, Counter>,
+    pub model_failures: Family<Labels, Counter>,
+    pub first_token: Family<Labels, Histogram>,
+    pub tokens: Family<Labels, Counter>,
+    pub tool_calls: Family<Labels, Counter>,
+}
+
+pub(super) static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
+    rpcs: Family::default(),
+    takeovers: Counter::default(),
+    model_requests: Family::default(),
+    model_failures: Family::default(),
+    first_token: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.0625, 2.0, 12))),
+    tokens: Family::default(),
+    tool_calls: Family::default(),
+});
+
+static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
+    let (mut registry, all) = (Registry::with_prefix("rewake"), &*METRICS);
+    registry.register("rpcs", "gRPC calls, by the code that they began with", all.rpcs.clone());
+    registry.register("takeovers", "Expired leases that this process took over", all.takeovers.clone());
+    registry.register("model_requests", "Model requests that have ended", all.model_requests.clone());
+    registry.register("model_failures", "Model requests that failed", all.model_failures.clone());
+    registry.register(
+        "time_to_first_token_seconds",
+        "From sending a model request to its first output",
+        all.first_token.clone(),
+    );
+    registry.register("tokens", "Tokens that providers reported", all.tokens.clone());
+    registry.register("tool_calls", "Calls that were sent to tools and have ended", all.tool_calls.clone());
+    registry
+});
+
+static SOURCES: Mutex<Vec<Source>> = Mutex::new(Vec::new());
+
+/// A gauge's value at the time of a scrape.
+pub struct Reading {
+    pub name: &'static str,
+    pub help: &'static str,
+    pub value: f64,
+}
+
+/// Adds gauges to each scrape. What cannot be read in time is left out, since an old value would mislead.
+pub fn read_on_scrape<F>(read: impl Fn() -> F + Send + 'static)
+where
+    F: Future<Output = Vec<Reading>> + Send + 'static,
+{
+    SOURCES.lock().push(Box::new(move || read().boxed()));
+}
+
+pub(super) async fn scrape() -> Result<String, fmt::Error> {
+    // However many scrapes come, they take one database connection.
+    static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+    let reads: Vec<_> = SOURCES.lock().iter().map(|read| read()).collect();
+    let readings = tokio::time::timeout(READING_TIME, async {
+        let _turn = TURN.lock().await;
+        join_all(reads).await
+    });
+    let readings = readings.await.unwrap_or_default();
+
+    let mut text = String::new();
+    encode_registry(&mut text, &REGISTRY)?;
+    let mut text = as_prometheus_text(&text);
+    for Reading { name, help, value } in readings.into_iter().flatten() {
+        writeln!(text, "# HELP {name} {help}.\n# TYPE {name} gauge\n{name} {value}")?;
+    }
+    Ok(text)
+}
+
+/// The library writes OpenMetrics, which describes a counter without its `_total`. The older format, which
+/// every scraper reads, wants the whole name.
+fn as_prometheus_text(open_metrics: &str) -> String {
+    let counters =
+        open_metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.strip_suffix(" counter"));
+    counters.fold(open_metrics.into(), |text: String, name| {
+        text.replace(&format!("# HELP {name} "), &format!("# HELP {name}_total "))
+            .replace(&format!("# TYPE {name} "), &format!("# TYPE {name}_total "))
+    })
+}

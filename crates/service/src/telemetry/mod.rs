@@ -1,0 +1,17 @@
+//! Traces, metrics and probes. Their state is the process's, as that of the logs is.
+
+mod agent;
+mod calls;
+mod endpoints;
+mod export;
+mod metrics;
+mod rpc;
+mod span;
+
+pub use agent::{AgentTrace, took_over};
+pub use calls::{ModelCall, ToolRun};
+pub use endpoints::serve_metrics;
+pub(crate) use endpoints::set_ready;
+pub use export::with_traces;
+pub use metrics::{Reading, read_on_scrape};
+pub(crate) use rpc::Rpc;

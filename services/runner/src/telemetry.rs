@@ -1,0 +1,44 @@
+//! What a runner measures: its slots, and each model request.
+
+use std::{future::ready, sync::Arc};
+
+use rewake_providers::{Failure, Fragment, Reply, Request};
+use rewake_service::telemetry::{ModelCall, Reading, read_on_scrape};
+
+use crate::{Runner, asking::Asking};
+
+impl Runner {
+    pub(crate) fn report_slots(self: &Arc<Self>) {
+        let (runner, slots) = (Arc::downgrade(self), self.config.runner.max_sessions);
+        read_on_scrape(move || {
+            let taken = runner.upgrade().map_or(0, |runner| slots - runner.slots.free());
+            ready(vec![
+                Reading {
+                    name: "rewake_runner_sessions",
+                    help: "Sessions on this runner",
+                    value: taken as f64,
+                },
+                Reading { name: "rewake_runner_slots", help: "The most that it takes", value: slots as f64 },
+            ])
+        });
+    }
+
+    pub(crate) async fn measured_reply(
+        &self,
+        asking: &Asking,
+        request: &Request<'_>,
+        mut on_fragment: impl FnMut(Fragment<'_>) + Send,
+    ) -> Result<Reply, Failure> {
+        let mut call = ModelCall::start(&self.config, &asking.trace_parent, &asking.key, request.model);
+        let mut observe = |fragment: Fragment<'_>| {
+            call.saw_output();
+            on_fragment(fragment);
+        };
+        let streamed = self.providers.reply(request, &mut observe).await;
+        match &streamed {
+            Ok(reply) => call.replied(reply.finish_reason, reply.usage),
+            Err(failure) => call.failed(&failure.error, failure.usage),
+        }
+        streamed
+    }
+}
