@@ -1,0 +1,166 @@
+"""Retries, paging and subscriptions, with no I/O.
+
+A flow is a generator that yields effects. The blocking and the asyncio client each perform them, and
+send back the result or throw in the error.
+"""
+
+import random
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
+
+from google.protobuf.message import Message
+
+from rewake import pb
+from rewake.errors import RewakeError, UnavailableError
+
+T = TypeVar("T")
+M = TypeVar("M", bound=Message)
+
+CALL_TIMEOUT_SECONDS = 60
+FIRST_DELAY_SECONDS = 0.05
+MAX_DELAY_SECONDS = 2.0
+
+
+@dataclass
+class Call:
+    """Make the unary call that takes this request."""
+
+    request: Message
+
+    @property
+    def method(self) -> str:
+        return type(self.request).__name__.removesuffix("Request")
+
+    @property
+    def timeout(self) -> float | None:
+        return None if isinstance(self.request, pb.WaitRequest) else CALL_TIMEOUT_SECONDS
+
+
+@dataclass
+class Subscribe:
+    """Open a subscription in place of the last one."""
+
+    request: pb.SubscribeRequest
+
+
+class Receive:
+    """Read the subscription's next item, or None at its end."""
+
+
+@dataclass
+class Sleep:
+    seconds: float
+
+
+@dataclass
+class Run:
+    """Call the user's code."""
+
+    function: Callable[[], object]
+
+
+@dataclass
+class Emit:
+    """Hand a value to the caller."""
+
+    value: object
+
+
+Effect: TypeAlias = Call | Subscribe | Receive | Sleep | Run | Emit
+Flow: TypeAlias = Generator[Effect, Any, T]
+
+
+@dataclass
+class Link:
+    """How patient one client is. Until Admission has answered once, the address may well be wrong."""
+
+    connect_seconds: float
+    outage_seconds: float
+    clock: Callable[[], float]
+    reached: bool = False
+
+    def retry(self, attempt: Callable[[], Flow[T]]) -> Flow[T]:
+        since, delay = None, FIRST_DELAY_SECONDS
+        while True:
+            try:
+                result = yield from attempt()
+            except RewakeError as error:
+                self.reached |= bool(error.reason)
+                since = self.clock() if since is None else since
+                patience = self.outage_seconds if self.reached else self.connect_seconds
+                passing = isinstance(error, UnavailableError) or error.reason == "LIMIT_REACHED"
+                if not passing or self.clock() - since >= patience:
+                    raise
+                yield Sleep(delay * random.uniform(0.5, 1))
+                delay = min(delay * 2, MAX_DELAY_SECONDS)
+            else:
+                self.reached = True
+                return result
+
+    def call(self, request: Message, response: type[M]) -> Flow[M]:
+        def attempt() -> Flow[object]:
+            return (yield Call(request))
+
+        result = yield from self.retry(attempt)
+        if not isinstance(result, response):
+            raise TypeError(
+                f"{Call(request).method} returns {type(result).__name__}, not {response.__name__}"
+            )
+        return result
+
+    def each(self, request: Message, item: type[M], visit: Callable[[M], Flow[None]]) -> Flow[None]:
+        """Visits the items of every page."""
+        query: Any = type(request)()
+        query.CopyFrom(request)
+        while True:
+            page: Any = yield from self.call(query, Message)
+            fields = [field.name for field in page.DESCRIPTOR.fields if field.message_type is item.DESCRIPTOR]
+            if not fields:
+                raise TypeError(f"{Call(request).method} does not list {item.__name__}")
+            for value in getattr(page, fields[0]):
+                yield from visit(value)
+            if not getattr(page, "next_page_token", ""):
+                return
+            query.page_token = page.next_page_token
+
+
+def emit(value: object) -> Flow[None]:
+    yield Emit(value)
+
+
+def emit_result(flow: Flow[object]) -> Flow[None]:
+    yield Emit((yield from flow))
+
+
+class Subscription:
+    """A session's stream, which goes on from its cursor after any outage."""
+
+    def __init__(self, link: Link, session_id: str, after_seq: int, *, deltas: bool) -> None:
+        self._link = link
+        self._request = pb.SubscribeRequest(session_id=session_id, deltas=deltas)
+        self._cursor = after_seq
+        self._open = False
+
+    def next(self) -> Flow[pb.SubscribeResponse]:
+        return self._link.retry(self._receive)
+
+    def _receive(self) -> Flow[pb.SubscribeResponse]:
+        if not self._open:
+            request = pb.SubscribeRequest(after_seq=self._cursor)
+            request.MergeFrom(self._request)
+            yield Subscribe(request)
+        self._open = False
+        item: pb.SubscribeResponse | None = yield Receive()
+        if item is None:
+            raise UnavailableError("the subscription ended")
+        self._open = True
+        if item.HasField("event"):
+            self._cursor = item.event.seq
+        return item
+
+    def events(self) -> Flow[None]:
+        while True:
+            item = yield from self.next()
+            if item.HasField("event"):
+                yield Emit(item.event)

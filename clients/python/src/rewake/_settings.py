@@ -1,0 +1,76 @@
+"""Where Admission is, and the credentials for it."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypedDict
+from urllib.parse import quote, urlsplit
+
+import grpc
+
+CHANNEL_OPTIONS = (
+    # Pings find a connection whose other end vanished without closing it.
+    ("grpc.keepalive_time_ms", 20_000),
+    ("grpc.keepalive_timeout_ms", 10_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    # The default grows to two minutes, far longer than a restart takes.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 2_000),
+)
+
+
+class ClientOptions(TypedDict, total=False):
+    """The first five default to REWAKE_API_KEY, REWAKE_ACTOR, REWAKE_CA_FILE and so on."""
+
+    api_key: str
+    actor: str
+    ca_file: str | os.PathLike[str]
+    cert_file: str | os.PathLike[str]
+    key_file: str | os.PathLike[str]
+    connect_seconds: float
+    outage_seconds: float
+
+
+@dataclass(frozen=True)
+class Settings:
+    target: str
+    tls: grpc.ChannelCredentials | None
+    metadata: tuple[tuple[str, str], ...] = field(repr=False)
+    connect_seconds: float
+    outage_seconds: float
+
+
+def resolve(url: str | None, options: ClientOptions) -> Settings:
+    if unknown := options.keys() - ClientOptions.__annotations__.keys():
+        raise TypeError(f"unknown options: {', '.join(sorted(unknown))}")
+
+    def setting(name: str) -> str:
+        return str(options.get(name, os.environ.get(f"REWAKE_{name.upper()}")) or "")
+
+    parts = urlsplit(url or os.environ.get("REWAKE_URL") or "http://127.0.0.1:7400")
+    secure = parts.scheme == "https"
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.path.strip("/") or parts.username:
+        raise ValueError("the URL must be http://HOST:PORT or https://HOST:PORT")
+    target = parts.netloc if parts.port else f"{parts.netloc}:{443 if secure else 80}"
+
+    ca, key, cert = files = [setting(name) for name in ("ca_file", "key_file", "cert_file")]
+    if (ca or key or cert) and not secure:
+        raise ValueError("ca_file, cert_file and key_file need an https:// URL")
+    if bool(key) != bool(cert):
+        raise ValueError("cert_file and key_file go together")
+    pems = [Path(file).read_bytes() if file else None for file in files]
+
+    metadata = []
+    if api_key := setting("api_key").strip():
+        if not (api_key.isascii() and api_key.isprintable()):
+            raise ValueError("the API key must be printable ASCII")
+        metadata.append(("authorization", f"Bearer {api_key}"))
+    if actor := setting("actor"):
+        metadata.append(("rewake-actor", quote(actor, safe="")))
+    return Settings(
+        f"dns:///{target}",
+        grpc.ssl_channel_credentials(*pems) if secure else None,
+        tuple(metadata),
+        options.get("connect_seconds", 5),
+        options.get("outage_seconds", 300),
+    )

@@ -1,0 +1,77 @@
+"""Merges deltas, finished parts and retractions into a turn's text."""
+
+from dataclasses import dataclass, field
+
+from rewake import pb
+
+
+@dataclass(frozen=True)
+class Update:
+    """A change of a turn's text."""
+
+    text: str
+    """All of the text as it now stands, with a newline between messages. A retry or a crash shortens it."""
+    delta: str
+    """What to add to an output that cannot take text back, such as a pipe.
+
+    Withdrawn text that comes again is not repeated. A reply that differs follows whole, on a new line.
+    """
+
+
+@dataclass
+class _Step:
+    finished: dict[int, str] = field(default_factory=dict)
+    live: dict[int, bytearray] = field(default_factory=dict)
+    attempt: int = 1
+    ended: bool = False
+
+    def text(self) -> str:
+        parts = {index: data.decode() for index, data in self.live.items()} | self.finished
+        return "".join(parts[index] for index in sorted(parts))
+
+
+class TurnText:
+    def __init__(self) -> None:
+        self._steps: dict[str, _Step] = {}
+        self._text = ""
+        self._shown: list[str] = []
+
+    def on_delta(self, delta: pb.Delta) -> None:
+        step = self._steps.get(delta.message_id)
+        if step is None or step.ended or delta.attempt < step.attempt or delta.kind != pb.DELTA_KIND_TEXT:
+            return
+        if delta.attempt > step.attempt:
+            step.attempt, step.live = delta.attempt, {}
+        data, new = step.live.setdefault(delta.index, bytearray()), delta.text.encode()
+        # A new stream starts each part again from 0.
+        if delta.offset <= len(data):
+            data += new[len(data) - delta.offset :]
+
+    def on_event(self, event: pb.Event) -> None:
+        match event.WhichOneof("kind"):
+            case "step_started":
+                self._steps[event.step_started.message_id] = _Step()
+            case "part_finished" if step := self._steps.get(event.part_finished.message_id):
+                step.finished[event.part_finished.index] = event.part_finished.part.text
+            case "attempt_ended" if step := self._steps.get(event.attempt_ended.message_id):
+                if event.attempt_ended.attempt >= step.attempt:
+                    step.attempt, step.live = event.attempt_ended.attempt + 1, {}
+            case "step_ended" if step := self._steps.get(event.step_ended.message_id):
+                step.ended, step.live = True, {}
+
+    def update(self, *, last: bool = False) -> Update | None:
+        """Returns what has changed since the call before, if anything has."""
+        messages = [text for step in self._steps.values() if (text := step.text())]
+        text, shown = "\n".join(messages), "\n".join(self._shown)
+        if text.startswith(shown):
+            delta, self._shown = text[len(shown) :], messages
+        elif shown.startswith(text) and not last:
+            delta = ""
+        else:
+            pairs = enumerate(zip(messages, self._shown, strict=False))
+            same = next((index for index, (new, old) in pairs if new != old), len(messages))
+            delta, self._shown = "".join(f"\n{message}" for message in messages[same:]), messages
+        if text == self._text and not delta:
+            return None
+        self._text = text
+        return Update(text, delta)

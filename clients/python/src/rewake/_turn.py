@@ -1,0 +1,96 @@
+"""Follows one input to its outcome, and serves its session's requests on the way."""
+
+from dataclasses import dataclass
+
+from rewake import pb
+from rewake._flow import Emit, Flow, Subscription
+from rewake._requests import Responder
+from rewake._text import TurnText
+from rewake.errors import from_outcome
+
+
+@dataclass(frozen=True)
+class Answer:
+    """How a turn was answered."""
+
+    text: str
+    """The text of the turn's last message."""
+    output_json: str
+    """The validated JSON, if the prompt had an output schema."""
+    message: pb.Message
+
+
+class Follower:
+    """Its state outlives each `follow`, so a caller may stop iterating and start again."""
+
+    def __init__(self, responder: Responder, input_id: str, admitted_seq: int) -> None:
+        self.input_id = input_id
+        self._responder = responder
+        self._link = responder.link
+        self._session_id = responder.session_id
+        self._cursor = admitted_seq
+        self._text = TurnText()
+        self._promoted = False
+        self._over = False
+        self._ended: pb.WaitResponse | None = None
+        self._served: set[str] = set()
+        self._contended = False
+
+    def follow(self) -> Flow[None]:
+        subscription = Subscription(self._link, self._session_id, self._cursor, deltas=True)
+        live = False
+        while not self._over:
+            item = yield from subscription.next()
+            if item.HasField("delta"):
+                self._text.on_delta(item.delta)
+            elif item.HasField("event"):
+                yield from self._on_event(item.event)
+                self._cursor = item.event.seq
+            if update := self._text.update(last=self._over):
+                yield Emit(update)
+            live |= item.HasField("caught_up")
+            # A list also finds the requests from before this input, which it may be waiting behind.
+            if (
+                item.HasField("caught_up")
+                or (live and item.event.HasField("request_opened"))
+                or (self._contended and item.HasField("heartbeat"))
+            ):
+                self._contended = False
+                query = pb.ListRequestsRequest(session_id=self._session_id, state=pb.REQUEST_STATE_OPEN)
+                yield from self._link.each(query, pb.Request, self._serve)
+        if self._ended is None:
+            wait = pb.WaitRequest(session_id=self._session_id, input_id=self.input_id)
+            self._ended = yield from self._link.call(wait, pb.WaitResponse)
+        if self._ended.outcome != pb.OUTCOME_ANSWERED:
+            raise from_outcome(self._ended)
+
+    def answer(self) -> Answer:
+        assert self._ended is not None, "follow has not finished"
+        message = self._ended.message
+        return Answer(
+            "".join(part.text for part in message.assistant.parts), self._ended.output_json, message
+        )
+
+    def _serve(self, request: pb.Request) -> Flow[None]:
+        if request.id in self._served:
+            return
+        if (yield from self._responder.serve(request.id)):
+            self._served.add(request.id)
+        else:
+            self._contended = True
+
+    def _on_event(self, event: pb.Event) -> Flow[None]:
+        self._promoted |= event.input_promoted.input_id == self.input_id
+        if self._promoted:
+            self._text.on_event(event)
+        if self.input_id in (*event.turn_ended.input_ids, event.input_cancelled.input_id):
+            self._over = True
+        # The next two can be undone, and in a replay they may have been.
+        elif self.input_id in event.interrupt_requested.input_ids:
+            query = pb.GetInputRequest(session_id=self._session_id, input_id=self.input_id)
+            self._over = (yield from self._link.call(query, pb.Input)).state == pb.INPUT_STATE_DISARMED
+        elif event.HasField("quarantined"):
+            session = yield from self._link.call(
+                pb.GetSessionRequest(session_id=self._session_id), pb.Session
+            )
+            self._over = session.status == pb.SESSION_STATUS_QUARANTINED

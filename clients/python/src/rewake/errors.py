@@ -1,0 +1,107 @@
+"""The errors that calls and turns raise."""
+
+from typing import Any
+
+import grpc
+from google.protobuf.message import DecodeError
+from google.rpc import error_details_pb2, status_pb2
+
+from rewake import pb
+
+
+class RewakeError(Exception):
+    """`reason` is a name from error.proto, such as "SESSION_NOT_FOUND", or "" if Rewake gave none."""
+
+    def __init__(self, message: str, reason: str = "", code: grpc.StatusCode | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.reason = reason
+        self.code = code
+
+    def __str__(self) -> str:
+        return f"{self.reason}: {self.message}" if self.reason else self.message
+
+
+class InvalidArgumentError(RewakeError):
+    """A field is missing, malformed, too large or out of range."""
+
+
+class NotFoundError(RewakeError):
+    """There is no such session, input, message, request or attachment."""
+
+
+class ConflictError(RewakeError):
+    """The id is taken by something else, or the request has another reply."""
+
+
+class FailedPreconditionError(RewakeError):
+    """The session, input or request is not in a state that allows the call."""
+
+
+class UnauthenticatedError(RewakeError):
+    """The key is missing, unknown or revoked."""
+
+
+class PermissionDeniedError(RewakeError):
+    """The key lacks a scope."""
+
+
+class LimitReachedError(RewakeError):
+    """A count or rate limit outlasted the retries."""
+
+
+class UnavailableError(RewakeError):
+    """An outage outlasted the retries. A change may or may not have been recorded."""
+
+
+class TurnError(RewakeError):
+    """The input got no answer: it failed, was interrupted or cancelled, or its session is quarantined."""
+
+
+_BY_CODE: dict[grpc.StatusCode, type[RewakeError]] = {
+    grpc.StatusCode.INVALID_ARGUMENT: InvalidArgumentError,
+    grpc.StatusCode.OUT_OF_RANGE: InvalidArgumentError,
+    grpc.StatusCode.NOT_FOUND: NotFoundError,
+    grpc.StatusCode.ALREADY_EXISTS: ConflictError,
+    grpc.StatusCode.FAILED_PRECONDITION: FailedPreconditionError,
+    grpc.StatusCode.UNAUTHENTICATED: UnauthenticatedError,
+    grpc.StatusCode.PERMISSION_DENIED: PermissionDeniedError,
+    grpc.StatusCode.RESOURCE_EXHAUSTED: LimitReachedError,
+    grpc.StatusCode.UNAVAILABLE: UnavailableError,
+    grpc.StatusCode.DEADLINE_EXCEEDED: UnavailableError,
+}
+# With no reason, these are how a connection that breaks in mid-call is reported.
+_BROKEN = (grpc.StatusCode.CANCELLED, grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN)
+
+
+def from_rpc(error: grpc.RpcError) -> RewakeError:
+    """Types the error of a call to a generated stub."""
+    code, reason = error.code(), _reason(error)
+    kind = UnavailableError if code in _BROKEN and not reason else _BY_CODE.get(code, RewakeError)
+    return kind(error.details() or code.name, reason, code)
+
+
+def _reason(error: grpc.RpcError) -> str:
+    info = error_details_pb2.ErrorInfo()
+    trailers: Any = error.trailing_metadata() or ()
+    for key, value in trailers:
+        if key == "grpc-status-details-bin" and isinstance(value, bytes):
+            try:
+                for detail in status_pb2.Status.FromString(value).details:
+                    if detail.Unpack(info) and info.domain == "rewake":
+                        return str(info.reason)
+            except DecodeError:
+                break
+    return ""
+
+
+def from_outcome(ended: pb.WaitResponse) -> TurnError:
+    """Types an outcome other than an answer."""
+    known = ended.error.reason and ended.error.reason in pb.ErrorReason.values()
+    if known:
+        reason = pb.ErrorReason.Name(ended.error.reason).removeprefix("ERROR_REASON_")
+    elif ended.outcome in pb.Outcome.values():
+        reason = pb.Outcome.Name(ended.outcome).removeprefix("OUTCOME_")
+    else:
+        reason = ""
+    return TurnError(ended.error.message or "the input got no answer", reason)

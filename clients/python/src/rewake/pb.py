@@ -1,0 +1,11 @@
+"""Every message and enum value of the Admission API, in one namespace."""
+
+# Each module has a DESCRIPTOR of its own.
+# mypy: disable-error-code="misc, assignment"
+# ruff: noqa: F403
+from rewake.v1.admission_pb2 import *
+from rewake.v1.error_pb2 import *
+from rewake.v1.event_pb2 import *
+from rewake.v1.message_pb2 import *
+from rewake.v1.request_pb2 import *
+from rewake.v1.session_pb2 import *

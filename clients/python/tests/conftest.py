@@ -1,0 +1,78 @@
+import contextlib
+import os
+import threading
+from types import SimpleNamespace
+
+import pytest
+from model import Model
+from processes import Service, postgres
+
+import rewake
+
+CONFIG = """
+[providers.local]
+api = "openai-chat"
+base_url = "http://127.0.0.1:{port}/v1"
+retry.first_delay = "10ms"
+
+[agents.default]
+model = "local/scripted"
+tools = ["refund", "question"]
+
+[tools.refund]
+url = "http://127.0.0.1:{port}/refund"
+
+[admission]
+heartbeat_interval = "200ms"
+
+[recovery]
+lease = "3s"
+"""
+
+
+@pytest.fixture(scope="session", autouse=True)
+def clean_environment():
+    """Keeps the tests from a developer's own server, key or proxy."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            theirs = name.startswith("REWAKE_") and name not in ("REWAKE_BIN", "REWAKE_WHEEL_PYTHON")
+            if theirs or name.lower().endswith("_proxy"):
+                patch.delenv(name)
+        yield
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    with contextlib.ExitStack() as stack:
+        database_url = stack.enter_context(postgres())
+        model = stack.enter_context(Model())
+        threading.Thread(target=model.serve_forever, daemon=True).start()
+        stack.callback(model.shutdown)
+        config = tmp_path_factory.mktemp("cluster") / "rewake.toml"
+        config.write_text(CONFIG.format(port=model.server_port))
+        services = {
+            name: stack.enter_context(Service(name, config, database_url))
+            for name in ("admission", "runner", "recovery")
+        }
+        yield SimpleNamespace(model=model, config=config, database_url=database_url, **services)
+
+
+@pytest.fixture
+def model(cluster):
+    for record in (cluster.model.scripts, cluster.model.requests, cluster.model.refunds):
+        record.clear()
+    return cluster.model
+
+
+@pytest.fixture
+def client(cluster):
+    with rewake.Client(cluster.admission.url, outage_seconds=60) as client:
+        yield client
+
+
+@pytest.fixture
+def gate():
+    """Holds a scripted reply until it is set."""
+    event = threading.Event()
+    yield event
+    event.set()
