@@ -1,0 +1,12 @@
+export { Code } from "@connectrpc/connect";
+export type { SessionOptions } from "./client.js";
+export type { Abortable, ConnectionOptions } from "./connection.js";
+export { CallError, RewakeError, TurnError } from "./errors.js";
+export { tool } from "./requests.js";
+export type { Answer, Approval, Decline, Handlers, Reply, RequestContext, Tool } from "./requests.js";
+export type { Schema } from "./schema.js";
+export type { PromptOptions, Session, SessionUpdate } from "./session.js";
+export { type Entry, Transcript } from "./transcript.js";
+export type { Turn, TurnResult, TurnUpdate } from "./turn.js";
+export { Delivery, ErrorReason, Outcome, RequestKind, RequestState, SessionStatus, Source } from "./v1.js";
+export type { Request } from "./v1.js";

@@ -1,0 +1,163 @@
+import {
+  type Client,
+  Code,
+  ConnectError,
+  createClient,
+  type Interceptor,
+  type Transport,
+} from "@connectrpc/connect";
+import { CallError, isTransient } from "./errors.js";
+import { keepByteOrderMarks } from "./utf8.js";
+import { Admission, ErrorReason, type SubscribeResponse } from "./v1.js";
+
+export interface ConnectionOptions {
+  /** Admission's address. The default is `http://127.0.0.1:7400`. */
+  url?: string;
+  apiKey?: string;
+  /** Whom changes are made for. It is recorded with each. */
+  actor?: string;
+  /** How long to keep trying before Rewake has answered once. The default is 5 seconds. */
+  connectTimeoutMs?: number;
+  /** How long to sit out an outage after that. The default is 5 minutes. */
+  outageTimeoutMs?: number;
+  /** When a silent call counts as broken. Keep it above `heartbeat_interval`. The default is a minute. */
+  silenceTimeoutMs?: number;
+}
+
+export interface Abortable {
+  /** Stops waiting. A turn goes on: `Session.interrupt` stops that. */
+  signal?: AbortSignal;
+}
+
+export type Stub = Client<typeof Admission>;
+export type MakeTransport = (options: { baseUrl: string; interceptors: Interceptor[] }) => Transport;
+type Call<T> = (stub: Stub, options: Abortable & { timeoutMs: number }) => Promise<T>;
+
+const FIRST_DELAY_MS = 50;
+const MAX_DELAY_MS = 2000;
+
+/** The generated stub, with retries. */
+export class Connection {
+  readonly stub: Stub;
+  readonly #limits;
+  #hasAnswered = false;
+
+  constructor(options: ConnectionOptions, makeTransport: MakeTransport) {
+    const { url = "http://127.0.0.1:7400", apiKey, actor } = options;
+    if (!/^https?:\/\/./.test(url)) throw new TypeError("url must begin with http:// or https://");
+    // The platform's own complaint would quote the key.
+    if (apiKey && !/^[!-~]+$/.test(apiKey)) throw new TypeError("apiKey must be ASCII without white space");
+    const encodedActor = encodeURIComponent(actor ?? "");
+    const identify: Interceptor = (next) => (request) => {
+      if (apiKey) request.header.set("authorization", `Bearer ${apiKey}`);
+      if (encodedActor) request.header.set("rewake-actor", encodedActor);
+      return next(request);
+    };
+    keepByteOrderMarks();
+    this.stub = createClient(Admission, makeTransport({ baseUrl: url, interceptors: [identify] }));
+    this.#limits = {
+      connectMs: options.connectTimeoutMs ?? 5000,
+      outageMs: options.outageTimeoutMs ?? 300_000,
+      silenceMs: options.silenceTimeoutMs ?? 60_000,
+    };
+  }
+
+  async call<T>(call: Call<T>, { signal }: Abortable = {}): Promise<T> {
+    const pause = this.#outage(signal);
+    for (;;) {
+      try {
+        const response = await call(this.stub, { signal, timeoutMs: this.#limits.silenceMs });
+        this.#hasAnswered = true;
+        return response;
+      } catch (error) {
+        if (!(error instanceof ConnectError)) throw error;
+        await pause(error);
+      }
+    }
+  }
+
+  async *pages<Page extends { nextPageToken: string }, Item>(
+    list: (pageToken: string) => Call<Page>,
+    items: (page: Page) => Item[],
+    options?: Abortable,
+  ): AsyncGenerator<Item, void> {
+    let token = "";
+    do {
+      const page = await this.call(list(token), options);
+      yield* items(page);
+      token = page.nextPageToken;
+    } while (token);
+  }
+
+  async *subscribe(
+    request: { sessionId: string; afterSeq: bigint; deltas: boolean },
+    { signal }: Abortable,
+  ): AsyncGenerator<SubscribeResponse["kind"], void> {
+    let { afterSeq } = request;
+    let pause = this.#outage(signal);
+    for (;;) {
+      signal?.throwIfAborted();
+      const stream = new AbortController();
+      const stop = () => stream.abort();
+      const watchdog = () => setTimeout(stop, this.#limits.silenceMs);
+      signal?.addEventListener("abort", stop);
+      let timer = watchdog();
+      let failure: unknown = new ConnectError("the stream ended", Code.Unavailable);
+      try {
+        for await (const { kind } of this.stub.subscribe(
+          { ...request, afterSeq },
+          { signal: stream.signal },
+        )) {
+          clearTimeout(timer);
+          this.#hasAnswered = true;
+          pause = this.#outage(signal);
+          if (kind.case === "event") afterSeq = kind.value.seq;
+          if (kind.case !== "heartbeat") yield kind;
+          timer = watchdog();
+        }
+      } catch (error) {
+        failure = error;
+      } finally {
+        clearTimeout(timer);
+        signal?.removeEventListener("abort", stop);
+        stop();
+      }
+      await pause(failure);
+    }
+  }
+
+  /** Gives a function that waits before the next try, or throws if there should be none. */
+  #outage(signal?: AbortSignal): (failure: unknown) => Promise<void> {
+    let since: number | undefined;
+    let delayMs = FIRST_DELAY_MS;
+    return async (failure) => {
+      signal?.throwIfAborted();
+      const error = new CallError(failure);
+      if (error.reason !== ErrorReason.UNSPECIFIED) this.#hasAnswered = true;
+      since ??= performance.now();
+      const limitMs = this.#hasAnswered ? this.#limits.outageMs : this.#limits.connectMs;
+      if (!isTransient(error) || performance.now() - since >= limitMs) throw error;
+      await sleep(delayMs * (0.5 + Math.random() / 2), signal);
+      signal?.throwIfAborted();
+      delayMs = Math.min(delayMs * 2, MAX_DELAY_MS);
+    };
+  }
+}
+
+function sleep(ms: number, signal?: AbortSignal): Promise<void> {
+  return new Promise((resolve) => {
+    const wake = () => {
+      clearTimeout(timer);
+      signal?.removeEventListener("abort", wake);
+      resolve();
+    };
+    const timer = setTimeout(wake, ms);
+    signal?.addEventListener("abort", wake);
+  });
+}
+
+/** `crypto.randomUUID` is missing on pages that are served over plain HTTP. */
+export function newId(prefix: string): string {
+  const bytes = crypto.getRandomValues(new Uint8Array(16));
+  return `${prefix}_${Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("")}`;
+}

@@ -1,0 +1,163 @@
+import type { DescMessage, MessageInitShape } from "@bufbuild/protobuf";
+import { type Abortable, type Connection, newId } from "./connection.js";
+import { CallError, TurnError } from "./errors.js";
+import { follow } from "./follow.js";
+import type { Handlers } from "./requests.js";
+import { type Schema, schemaText } from "./schema.js";
+import { type Entry, Transcript } from "./transcript.js";
+import { Turn } from "./turn.js";
+import * as v1 from "./v1.js";
+
+/** A request's fields, without those that the client fills in. */
+export type Fields<Desc extends DescMessage, Filled extends string = never> = Omit<
+  Extract<MessageInitShape<Desc>, { $typeName?: undefined }>,
+  "$typeName" | "$unknown" | "pageToken" | Filled
+>;
+
+export interface PromptOptions<Output> extends Abortable {
+  /** Made for you when unset. Set it to get the same turn again after your own process has restarted. */
+  id?: string;
+  files?: Fields<typeof v1.FileSchema, "attachmentId" | "sizeBytes">[];
+  /** The shape of the answer. */
+  schema?: Schema<Output>;
+  delivery?: v1.Delivery;
+  /** False records the input and starts nothing. */
+  resume?: boolean;
+  agentMentions?: string[];
+}
+
+export interface SessionUpdate {
+  messages: readonly Entry[];
+  requests: readonly v1.Request[];
+  /** Whether a turn is under way. */
+  isBusy: boolean;
+  /** Why the last turn ended without an answer, or why the session is quarantined. */
+  error?: TurnError;
+}
+
+/** A conversation. Get one from `Rewake.session`. */
+export class Session {
+  readonly id: string;
+  readonly #connection: Connection;
+  readonly #handlers: Handlers;
+
+  constructor(connection: Connection, id: string, handlers: Handlers) {
+    this.id = id;
+    this.#connection = connection;
+    this.#handlers = handlers;
+  }
+
+  /** Returns once the input is durable. It is recorded once, however often it has to be sent. */
+  async prompt<Output = undefined>(text: string, options: PromptOptions<Output> = {}): Promise<Turn<Output>> {
+    const { id, files, schema, delivery, resume, agentMentions } = options;
+    const prompt = { text, files, agentMentions, outputSchema: schema && schemaText(schema) };
+    const request = { sessionId: this.id, inputId: id || newId("msg"), prompt, delivery, resume };
+    const receipt = await this.#connection.call((stub, call) => stub.prompt(request, call), options);
+    return new Turn(receipt.inputId, (reading) => this.#follow(receipt.admittedSeq, reading), schema);
+  }
+
+  /** Gives the whole conversation, now and after each change, and serves its requests. It never ends. */
+  async *watch(options: Abortable = {}): AsyncGenerator<SessionUpdate, void> {
+    const transcript = new Transcript();
+    let isBusy = false;
+    let error: TurnError | undefined;
+    for await (const { item, isLive, requests } of this.#follow(0n, options)) {
+      if (item.case === "delta") transcript.delta(item.value);
+      if (item.case === "event") {
+        transcript.event(item.value);
+        const { case: name, value } = item.value.kind;
+        if (name === "inputPromoted" || name === "stepStarted") [isBusy, error] = [true, undefined];
+        if (name === "turnEnded" || name === "forked") isBusy = false;
+        if (name === "turnEnded" && value.outcome !== v1.Outcome.ANSWERED)
+          error = new TurnError(value.outcome, value.error);
+        if (name === "quarantined") {
+          error = new TurnError(v1.Outcome.QUARANTINED, {
+            reason: v1.ErrorReason.SESSION_QUARANTINED,
+            message: value.reason,
+          });
+        }
+      }
+      if (isLive) yield { messages: transcript.entries, requests, isBusy, error };
+    }
+  }
+
+  /** Gives every event after `afterSeq` once and in order, through outages. It never ends. */
+  subscribe({
+    afterSeq = 0n,
+    deltas = false,
+    signal,
+  }: { afterSeq?: bigint; deltas?: boolean } & Abortable = {}) {
+    return this.#connection.subscribe({ sessionId: this.id, afterSeq, deltas }, { signal });
+  }
+
+  get(options?: Abortable): Promise<v1.Session> {
+    return this.#connection.call((stub, call) => stub.getSession({ sessionId: this.id }, call), options);
+  }
+
+  interrupt(options?: Abortable): Promise<v1.Session> {
+    return this.#connection.call((stub, call) => stub.interrupt({ sessionId: this.id }, call), options);
+  }
+
+  /** Copies the history up to a message, or all of it. The fork has this session's handlers. */
+  async fork(options: { id?: string; messageId?: string } & Abortable = {}): Promise<Session> {
+    const request = {
+      sessionId: this.id,
+      messageId: options.messageId,
+      forkSessionId: options.id || newId("ses"),
+    };
+    const fork = await this.#connection.call((stub, call) => stub.forkSession(request, call), options);
+    return new Session(this.#connection, fork.id, this.#handlers);
+  }
+
+  /** Erases the session. That it is gone already is no error, since a retry cannot tell who erased it. */
+  async delete(options?: Abortable): Promise<void> {
+    try {
+      await this.#connection.call((stub, call) => stub.deleteSession({ sessionId: this.id }, call), options);
+    } catch (error) {
+      if (!(error instanceof CallError && error.reason === v1.ErrorReason.SESSION_NOT_FOUND)) throw error;
+    }
+  }
+
+  messages(filter: Fields<typeof v1.ListMessagesRequestSchema, "sessionId"> = {}, options?: Abortable) {
+    return this.#connection.pages(
+      (pageToken) => (stub, call) => stub.listMessages({ ...filter, sessionId: this.id, pageToken }, call),
+      (page) => page.messages,
+      options,
+    );
+  }
+
+  inputs(filter: Fields<typeof v1.ListInputsRequestSchema, "sessionId"> = {}, options?: Abortable) {
+    return this.#connection.pages(
+      (pageToken) => (stub, call) => stub.listInputs({ ...filter, sessionId: this.id, pageToken }, call),
+      (page) => page.inputs,
+      options,
+    );
+  }
+
+  events(filter: Fields<typeof v1.ListEventsRequestSchema, "sessionId"> = {}, options?: Abortable) {
+    return this.#connection.pages(
+      (pageToken) => (stub, call) => stub.listEvents({ ...filter, sessionId: this.id, pageToken }, call),
+      (page) => page.events,
+      options,
+    );
+  }
+
+  /** Returns the whole content of a file. */
+  async readAttachment(attachmentId: string, options?: Abortable): Promise<Uint8Array> {
+    let content: Uint8Array | undefined;
+    let offset = 0;
+    do {
+      const request = { sessionId: this.id, attachmentId, offset: BigInt(offset) };
+      const piece = await this.#connection.call((stub, call) => stub.readAttachment(request, call), options);
+      content ??= new Uint8Array(Number(piece.sizeBytes));
+      if (piece.data.length === 0 && offset < content.length) throw new Error("the attachment ended early");
+      content.set(piece.data, offset);
+      offset += piece.data.length;
+    } while (offset < content.length);
+    return content;
+  }
+
+  #follow(afterSeq: bigint, options: Abortable) {
+    return follow(this.#connection, { sessionId: this.id, afterSeq, handlers: this.#handlers }, options);
+  }
+}

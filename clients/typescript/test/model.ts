@@ -1,0 +1,66 @@
+// A scripted model that speaks OpenAI's chat format. It also serves the HTTP tool, at /refund.
+import { once } from "node:events";
+import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
+import type { AddressInfo } from "node:net";
+import { json } from "node:stream/consumers";
+
+/** Text to send, something to wait for, a tool call, or a broken stream. */
+export type Action = string | Promise<unknown> | { call: string; with: object } | { breaks: true };
+/** A function is given the text of the request's last message. */
+type Script = Action[] | ((last: string) => Action[]);
+
+export const never = new Promise(() => undefined);
+export const echo = (last: string) => [last];
+
+export function gate() {
+  let open!: () => void;
+  const opened = new Promise<void>((resolve) => (open = resolve));
+  return { open, opened };
+}
+
+export class Model {
+  #scripts: Script[] = [];
+  requests = 0;
+  refunds = 0;
+  readonly #server = createServer((request, response) => {
+    this.#answer(request, response).catch(() => response.destroy());
+  });
+
+  async start(): Promise<string> {
+    await once(this.#server.listen(0, "127.0.0.1"), "listening");
+    return `http://127.0.0.1:${(this.#server.address() as AddressInfo).port}`;
+  }
+
+  stop(): void {
+    this.#server.close().closeAllConnections();
+  }
+
+  /** Sets the replies to the next requests, and resets the counts. */
+  script(...scripts: Script[]): void {
+    [this.#scripts, this.requests, this.refunds] = [scripts, 0, 0];
+  }
+
+  async #answer(request: IncomingMessage, response: ServerResponse): Promise<unknown> {
+    const body = (await json(request)) as { messages: { content: unknown }[] };
+    if (request.url === "/refund") return response.end(`refund ${++this.refunds}`);
+    const script = this.#scripts[this.requests++];
+    if (!script) return response.writeHead(400).end('{"error": {"message": "the script is over"}}');
+    const content = body.messages.at(-1)?.content;
+    const last = typeof content === "string" ? content : JSON.stringify(content);
+    const send = (delta: object, finish_reason?: string) =>
+      response.write(`data: ${JSON.stringify({ choices: [{ index: 0, delta, finish_reason }] })}\n\n`);
+    response.writeHead(200, { "content-type": "text/event-stream" });
+    let calls = 0;
+    for (const action of typeof script === "function" ? script(last) : script) {
+      if (typeof action === "string") send({ content: action });
+      else if (action instanceof Promise) await action;
+      else if ("breaks" in action) return response.destroy();
+      else {
+        const call = { name: action.call, arguments: JSON.stringify(action.with) };
+        send({ tool_calls: [{ index: calls, id: `call${calls++}`, type: "function", function: call }] });
+      }
+    }
+    send({}, calls > 0 ? "tool_calls" : "stop");
+    return response.end("data: [DONE]\n\n");
+  }
+}

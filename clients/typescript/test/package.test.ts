@@ -1,0 +1,41 @@
+import assert from "node:assert/strict";
+import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { join, resolve } from "node:path";
+import { test } from "node:test";
+import { LIMIT, run, Stack } from "./stack.js";
+
+test(
+  "the README's program compiles and runs on the tarball, outside the checkout",
+  { timeout: 3 * LIMIT.timeout },
+  async (t) => {
+    const stack = new Stack();
+    t.after(() => stack.stop());
+    await stack.start();
+    const cwd = join(stack.folder, "app");
+    mkdirSync(cwd);
+    const snippets = [...readFileSync("README.md", "utf8").matchAll(/```ts\n(.*?)```/gs)];
+    assert.equal(snippets.length, 1);
+    writeFileSync(join(cwd, "agent.ts"), snippets[0]?.[1] ?? "");
+    writeFileSync(join(cwd, "package.json"), '{ "type": "module" }');
+
+    // The build is current: `npm test` has just made it.
+    const tarball = (
+      await run("npm", ["pack", "--silent", "--ignore-scripts", "--pack-destination", cwd])
+    ).stdout.trim();
+    const manifest = JSON.parse(readFileSync("package.json", "utf8")) as {
+      devDependencies: Record<string, string>;
+    };
+    const extras = ["zod", "@types/node"].map((name) => `${name}@${manifest.devDependencies[name] ?? ""}`);
+    await run("npm", ["install", "--prefer-offline", "--no-audit", "--no-fund", `./${tarball}`, ...extras], {
+      cwd,
+    });
+    const tsc = resolve("node_modules/typescript/bin/tsc");
+    await stack.node([tsc, "--strict", "--skipLibCheck", "--module", "nodenext", "agent.ts"], cwd);
+
+    stack.model.script(["Let me look.", { call: "weather", with: { city: "Oslo" } }], (last) => [
+      "No. ",
+      last,
+    ]);
+    assert.equal((await stack.node(["agent.js"], cwd)).stdout, "Let me look.\n\nNo. It is sunny in Oslo.");
+  },
+);
