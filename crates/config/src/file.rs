@@ -43,7 +43,8 @@ impl Config {
 
     /// Validates a configuration. `origin` stands for the file's name in errors.
     pub fn parse(text: &str, origin: &str) -> Result<Self, ConfigError> {
-        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        // Line ends within a string would otherwise reach the model, and change the agent's revision.
+        let text = &text.strip_prefix('\u{feff}').unwrap_or(text).replace("\r\n", "\n");
         // The parser's own rendering quotes the line, which might hold a key.
         let table = DeTable::parse(text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);

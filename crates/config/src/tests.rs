@@ -320,3 +320,12 @@ fn a_revision_follows_the_agents_mcp_servers() {
     let (first, own, other) = (digests("a", "a"), digests("b", "a"), digests("a", "b"));
     assert!(own.0 != first.0 && other.0 == first.0 && other.1 != first.1);
 }
+
+#[test]
+fn windows_line_ends_change_neither_a_prompt_nor_a_revision() {
+    let unix = "providers.p = { api = 'anthropic', base_url = 'http://h' }\n[agents.a]\nmodel = 'p/m'\nsystem = '''\na\nb'''";
+    let [unix, windows] =
+        [unix.into(), unix.replace('\n', "\r\n")].map(|text| Config::parse(&text, "test").unwrap());
+    assert_eq!(windows.agents["a"].system, "a\nb");
+    assert_eq!(windows.digest, unix.digest);
+}
