@@ -10,6 +10,7 @@ mod managing;
 mod operating;
 mod prompt;
 mod reading;
+mod readme;
 mod requests;
 mod services;
 mod shell;

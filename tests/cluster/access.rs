@@ -78,7 +78,11 @@ async fn admission_calls(owner: &Client) -> Vec<(&'static str, Scope, Value)> {
         ("Subscribe", Scope::Read, on_s(json!({}))),
         ("Prompt", Scope::Prompt, on_s(held)),
         ("CancelInput", Scope::Prompt, on_s(json!({ "inputId": "held" }))),
-        ("Reply", Scope::Approve, on_s(json!({ "requestId": request, "reply": { "output": "ok" } }))),
+        (
+            "Reply",
+            Scope::Approve,
+            on_s(json!({ "requestId": request, "reply": { "decline": { "feedback": "no" } } })),
+        ),
         ("Interrupt", Scope::Prompt, on_s(json!({}))),
         ("Wait", Scope::Read, on_s(json!({}))),
         ("ForkSession", Scope::Prompt, on_s(json!({ "forkSessionId": "fork" }))),
@@ -176,4 +180,20 @@ async fn every_runner_rpc_needs_that_runners_own_token() {
 fn the_protocol_has_no_service_beside_the_three_that_are_walked() {
     let services: BTreeSet<_> = PROTOCOL.services().map(|service| service.name().to_owned()).collect();
     assert_eq!(services, ["Admission", "Recovery", "Runner"].map(String::from).into());
+}
+
+#[tokio::test]
+async fn the_prompt_scope_gives_a_client_side_result_and_approves_nothing() {
+    let cluster = Cluster::with_replies([Reply::new().call(MARK, "{}")]).config(REQUIRE_KEYS).start().await;
+    let calls = admission_calls(&Client::tenant(&cluster, "owner").await).await;
+    let (.., mut request) = calls.into_iter().find(|call| call.0 == "Reply").unwrap();
+    let key = Key::new(&cluster, "owner", &[Scope::Prompt]).await;
+    let application = Client::of(&cluster.admission(0)).showing(&key.secret);
+
+    for (reply, expected) in
+        [(json!({ "approve": {} }), Code::PermissionDenied), (json!({ "output": "ok" }), Code::Ok)]
+    {
+        request["reply"] = reply;
+        assert_eq!(code(&application, "Reply", &request).await, expected);
+    }
 }

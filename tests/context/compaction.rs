@@ -160,7 +160,8 @@ async fn a_cold_runner_sends_the_same_bytes_and_reads_only_the_tail_of_the_log()
     // A kept prompt's text is in the event that admitted it.
     let kept = session.inputs().await.into_iter().find(|input| input.promoted_seq >= summary.first_kept_seq);
     let tail = summary.first_kept_seq.min(kept.unwrap().admitted_seq);
-    let ruin = format!(r"UPDATE log SET events = '\xff' WHERE last_seq < {tail}");
+    // The first event has the subject and context that tools are told.
+    let ruin = format!(r"UPDATE log SET events = '\xff' WHERE 1 < last_seq AND last_seq < {tail}");
     assert!(cluster.db.execute(&ruin).await > 10);
     cluster.restart(&cluster.runner(0)).await;
     session.resume().await;
