@@ -30,6 +30,7 @@ pub struct Run<'a> {
     lease: Lease<'a>,
     topic: Arc<Topic>,
     transcript: Transcript,
+    has_had_turn: bool,
     trace: AgentTrace,
     /// The model request or the tool calls under way. They stop when the run is dropped.
     activities: JoinSet<Finished>,
@@ -60,6 +61,7 @@ impl<'a> Run<'a> {
             transcript: warm.unwrap_or_default(),
             trace: AgentTrace::new(&session.key, &execution, &session.state),
             activities: JoinSet::new(),
+            has_had_turn: false,
             runner,
             session,
             nudge,
@@ -93,7 +95,8 @@ impl<'a> Run<'a> {
     async fn commit(&mut self, finished: &[Finished]) -> Result<Vec<Event>> {
         let (runner, topic, context) = (self.runner, &self.topic, &self.transcript);
         // A session with a long queue must not keep its slot from others for longer than a turn.
-        let gives_way = self.session.state.turn.is_some() && runner.slots.has_backlog();
+        self.has_had_turn |= self.session.state.turn.is_some();
+        let gives_way = self.has_had_turn && runner.slots.has_backlog();
         let committed = runner.store.commit(self.session, Writer::Holder(self.lease.fence), |change| {
             finished.iter().for_each(|activity| activity.record(change));
             let agent = change.state().step().and_then(|step| runner.config.agents.get(&step.agent));

@@ -108,7 +108,8 @@ impl Slots {
     /// a wake either reaches this task or starts the next.
     pub fn leave(&self, key: &SessionKey, nudge: &Nudge) -> bool {
         let seats = &mut *self.seats.lock();
-        if nudge.take() {
+        // With a backlog the session must queue too, and a pull will find it if it is due.
+        if nudge.take() && !seats.has_backlog {
             return false;
         }
         seats.occupied.remove(key);
@@ -136,9 +137,10 @@ impl Slots {
         self.seats.lock().has_backlog
     }
 
-    /// Called when a pull has left slots free.
+    /// Called when a pull has found less than it had room for.
     pub fn backlog_cleared(&self) {
-        self.seats.lock().has_backlog = false;
+        let seats = &mut *self.seats.lock();
+        seats.has_backlog = seats.occupied.len() >= self.capacity;
     }
 
     /// Waits until a slot is free that work may have been waiting for.
