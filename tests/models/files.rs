@@ -148,3 +148,18 @@ async fn a_request_carries_a_bounded_amount_of_content_even_if_it_repeats() {
     }
     assert_eq!(last_request(&cluster).files.len(), 1);
 }
+
+#[tokio::test]
+async fn an_interrupt_during_the_try_without_files_does_not_cost_the_files() {
+    let gate = Gate::new();
+    let replies = [Reply::error(400, "Unknown parameter"), Reply::new().wait(&gate), Reply::say("seen")];
+    let cluster = Cluster::with_replies(replies).start().await;
+    let session = cluster.session("s").await;
+    session.send(with_files(&session, [file("a.png", "png")])).await;
+    gate.reached().soon().await;
+    session.interrupt().await;
+    session.wait().await;
+
+    assert_eq!(session.ask("again").await, "seen");
+    assert_eq!(sent(&cluster), ["png"]);
+}

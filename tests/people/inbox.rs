@@ -71,3 +71,22 @@ async fn a_deleted_sessions_requests_leave_the_inbox() {
         []
     );
 }
+
+#[tokio::test]
+async fn a_damaged_session_does_not_hide_the_requests_of_others() {
+    let (cluster, session) = start().await;
+    park::<2>(&session, "use refund screen").await;
+    let (_, [sound]) = park(&cluster.session("other").await, "use refund").await;
+    cluster.db.execute(r"UPDATE log SET events = '\xff' WHERE session_id = 's'").await;
+
+    let (mut filter, mut listed) = (Filter { page_size: 1, ..Filter::default() }, Vec::new());
+    loop {
+        let page = session.client().list_requests(filter.clone()).soon().await.unwrap().into_inner();
+        listed.extend(page.requests);
+        filter.page_token = page.next_page_token;
+        if filter.page_token.is_empty() {
+            break;
+        }
+    }
+    assert_eq!(listed, [sound]);
+}
