@@ -129,7 +129,7 @@ async fn postgres_is_reached_over_tls_only_if_its_certificate_verifies() {
     }
     cluster.db.execute("ALTER SYSTEM SET ssl = on").await;
     cluster.db.execute("SELECT pg_reload_conf()").await;
-    let plain = cluster.db.url.clone();
+    let plain = cluster.db.direct_url.clone();
     let url = |authority: &Authority| {
         format!("{plain}?application_name=secured&sslmode=verify-full&sslrootcert={}", authority.path("ca"))
     };
