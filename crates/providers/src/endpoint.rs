@@ -1,6 +1,6 @@
 //! One configured provider: where it is, its secrets, and how its failures are worded.
 
-use std::{cmp::Reverse, collections::HashMap, iter, net::IpAddr, time::Duration};
+use std::{cmp::Reverse, collections::HashMap, iter, time::Duration};
 
 use reqwest::{
     Url,
@@ -96,11 +96,7 @@ impl Endpoint {
 
     /// A proxy's loopback is not ours, so these requests go direct.
     pub fn is_loopback(&self) -> bool {
-        let host = self.url.host_str().unwrap_or_default().trim_matches(['[', ']', '.']);
-        match host.parse::<IpAddr>() {
-            Ok(address) => address.to_canonical().is_loopback() || address.is_unspecified(),
-            Err(_) => host == "localhost" || host.ends_with(".localhost"),
-        }
+        rewake_config::is_loopback(&self.url)
     }
 
     /// The URL without the places where credentials can be.

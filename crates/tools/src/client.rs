@@ -1,6 +1,6 @@
 //! The HTTP clients that tools share. None follows a redirect or sends a request again.
 
-use std::{collections::HashMap, net::IpAddr, time::Duration};
+use std::{collections::HashMap, time::Duration};
 
 use reqwest::{Client, Url, redirect, retry};
 
@@ -21,7 +21,7 @@ pub struct Clients(HashMap<Route, Client>);
 impl Clients {
     /// The error completes a sentence that begins with the tool's name.
     pub fn get(&mut self, url: &Url) -> Result<Client, String> {
-        let route = Route { uses_tls: url.scheme() == "https", is_loopback: is_loopback(url) };
+        let route = Route { uses_tls: url.scheme() == "https", is_loopback: rewake_config::is_loopback(url) };
         if let Some(client) = self.0.get(&route) {
             return Ok(client.clone());
         }
@@ -47,12 +47,4 @@ fn build(route: Route) -> reqwest::Result<Client> {
     let builder = if route.is_loopback { builder.no_proxy() } else { builder };
     // Loading the system's certificates fails on a machine that has none.
     if route.uses_tls { builder.build() } else { builder.tls_certs_only([]).build() }
-}
-
-fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']', '.']);
-    match host.parse::<IpAddr>() {
-        Ok(address) => address.to_canonical().is_loopback() || address.is_unspecified(),
-        Err(_) => host == "localhost" || host.ends_with(".localhost"),
-    }
 }

@@ -9,6 +9,7 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
+use crate::format::UsageDetails;
 use crate::text::Text;
 
 #[derive(Deserialize)]
@@ -124,13 +125,6 @@ struct Usage {
     prompt_cache_hit_tokens: Option<u32>,
     prompt_tokens_details: Option<UsageDetails>,
     completion_tokens_details: Option<UsageDetails>,
-}
-
-#[derive(Default, Deserialize)]
-struct UsageDetails {
-    cached_tokens: Option<u32>,
-    cache_write_tokens: Option<u32>,
-    reasoning_tokens: Option<u32>,
 }
 
 /// The counts in a chunk's `usage`, if it has any.

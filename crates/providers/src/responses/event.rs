@@ -5,6 +5,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::ItemData;
+use crate::format::UsageDetails;
 use crate::text::{self, Text, bytes_of};
 
 #[derive(Deserialize)]
@@ -104,13 +105,6 @@ struct Usage {
     output_tokens: Option<u32>,
     input_tokens_details: Option<UsageDetails>,
     output_tokens_details: Option<UsageDetails>,
-}
-
-#[derive(Default, Deserialize)]
-struct UsageDetails {
-    cached_tokens: Option<u32>,
-    cache_write_tokens: Option<u32>,
-    reasoning_tokens: Option<u32>,
 }
 
 pub(super) fn usage(json: &RawValue) -> Option<v1::Usage> {
