@@ -85,7 +85,9 @@ impl Client {
 
     pub async fn interrupt(&self) {
         let after_prompts = self.account().prompts.len();
-        let last_seq = call!(self, interrupt, v1::InterruptRequest { session_id: self.id() }).last_seq;
+        let last_seq =
+            call!(self, interrupt, v1::InterruptRequest { session_id: self.id(), ..Default::default() })
+                .last_seq;
         self.account().interrupts.push(SentInterrupt { after_prompts, last_seq });
     }
 

@@ -68,6 +68,10 @@ async fn the_request_rate_is_limited_for_each_tenant_and_a_refused_call_changes_
     let (created, refused): (Vec<_>, Vec<_>) = results.into_iter().partition(Result::is_ok);
     assert!(!refused.is_empty());
     for refusal in refused {
+        assert_eq!(
+            rewake_api::reason_of(refusal.as_ref().unwrap_err()),
+            Some(rewake_api::v1::ErrorReason::RateLimited)
+        );
         assert_refused(refusal, Code::ResourceExhausted, "max_requests_per_second");
     }
     assert_eq!(cluster.db.count("sessions WHERE id <> 's'").await, created.len() as i64);

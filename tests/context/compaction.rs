@@ -192,3 +192,19 @@ async fn the_context_is_paged_with_its_system_prompt_on_the_first_page() {
     assert_eq!(outline(&second.messages), ["assistant: ok"]);
     assert!((1..before.estimated_tokens).contains(&first.estimated_tokens));
 }
+
+#[tokio::test]
+async fn a_page_of_the_context_is_refused_once_a_compaction_has_moved_it() {
+    let cluster = Cluster::with_model(small_model).config(WINDOW).start().await;
+    let session = cluster.session("s").await;
+    session.ask("first").await;
+    let token = context_page(&session, 1, "").await.unwrap().next_page_token;
+    assert_eq!(context_page(&session, 1, &token).await.unwrap().messages.len(), 1);
+
+    for prompt in (0..24).map(long_prompt) {
+        session.ask(&prompt).await;
+    }
+
+    let refusal = context_page(&session, 1, &token).await.unwrap_err();
+    assert!(refusal.message().contains("before a compaction"), "{refusal}");
+}

@@ -174,7 +174,7 @@ async fn an_output_schema_is_repeated_when_a_summary_replaces_its_prompt() {
     let prompt = v1::Prompt { text: "count".into(), output_schema: SCHEMA.into(), ..Default::default() };
     session.send(v1::PromptRequest { prompt: Some(prompt), ..session.request("") }).await;
 
-    assert_eq!(session.wait().await.output_json, "7");
+    assert_eq!(session.wait().await.structured_output, "7");
     let told = last_request(&cluster).user_texts().concat();
     assert!(told.contains(SCHEMA) && !told.contains("count"), "{told}");
 }

@@ -92,7 +92,8 @@ async fn a_runner_that_is_never_told_of_an_interrupt_still_stops() {
     let commit = cluster.db.barrier("UPDATE ON executions", "NEW.phase = 'cancelled'").await;
 
     let mut client = session.client();
-    let interrupt = client.interrupt(v1::InterruptRequest { session_id: session.id.clone() });
+    let interrupt =
+        client.interrupt(v1::InterruptRequest { session_id: session.id.clone(), ..Default::default() });
     let (response, ()) = tokio::join!(interrupt, async {
         commit.reached().await;
         cluster.admission(0).kill().await;
@@ -174,4 +175,22 @@ async fn a_prompt_admitted_before_the_runner_has_stopped_runs_normally() {
 
     assert_eq!(session.answer(&next).await, "fine");
     assert_eq!(session.input(&first).await.state(), InputState::Interrupted);
+}
+
+#[tokio::test]
+async fn a_retried_interrupt_or_resume_leaves_later_work_alone() {
+    let cluster = Cluster::builder().runners(0).start().await;
+    let session = cluster.session("s").await;
+    let interrupt = v1::InterruptRequest { session_id: "s".into(), idempotency_key: "stop".into() };
+    let resume = v1::ResumeRequest { session_id: "s".into(), idempotency_key: "go".into() };
+    session.prompt("first").await;
+    session.client().interrupt(interrupt.clone()).await.unwrap();
+    session.client().resume(resume.clone()).await.unwrap();
+
+    session.client().interrupt(interrupt).await.unwrap();
+    assert_eq!(states(&session).await, [InputState::Armed]);
+
+    session.interrupt().await;
+    session.client().resume(resume).await.unwrap();
+    assert_eq!(states(&session).await, [InputState::Disarmed]);
 }

@@ -27,12 +27,12 @@ async fn the_model_sees_the_schema_and_wait_returns_the_value() {
         let session = session_on(&cluster, api).await;
         let input = session.send(with_schema(&session, SCHEMA)).await.input_id;
         let end = session.wait_for(&input).await;
-        assert_eq!((end.outcome(), &*end.output_json), (Outcome::Answered, VALID));
+        assert_eq!((end.outcome(), &*end.structured_output), (Outcome::Answered, VALID));
         assert!(last_request(&cluster).user_texts().concat().contains(SCHEMA), "{api}");
         assert_eq!(session.wait().await, end);
 
         assert_eq!(session.ask("and in words?").await, "plain words");
-        assert_eq!(session.wait().await.output_json, "");
+        assert_eq!(session.wait().await.structured_output, "");
         assert_eq!(session.wait_for(&input).await, end);
     }
 }
@@ -48,7 +48,7 @@ async fn a_code_fence_is_taken_off() {
     let session = cluster.session("s").await;
     for answer in answers {
         let end = ask(&session).await;
-        assert_eq!((&*end.output_json, end.message.unwrap().text()), (VALID, answer));
+        assert_eq!((&*end.structured_output, end.message.unwrap().text()), (VALID, answer));
     }
 }
 
@@ -57,7 +57,7 @@ async fn the_model_is_told_what_is_wrong_and_mends_it() {
     let cluster = replying_in_each_format(["", r#"{"age":"seven"}"#, VALID].map(Reply::say)).start().await;
     for api in APIS {
         let session = session_on(&cluster, api).await;
-        assert_eq!(ask(&session).await.output_json, VALID);
+        assert_eq!(ask(&session).await.structured_output, VALID);
         let messages = session.messages().await;
         for (index, problem) in [(2, "is not JSON"), (4, "/age")] {
             assert_eq!(messages[index].user().source(), v1::Source::Validation);
@@ -78,7 +78,7 @@ async fn an_answer_that_is_never_mended_fails_after_the_tries_that_the_agent_all
         let session = cluster.session("s").await;
         for turn in 1..=2 {
             let end = ask(&session).await;
-            assert_eq!((end.outcome(), &*end.output_json), (Outcome::Failed, ""));
+            assert_eq!((end.outcome(), &*end.structured_output), (Outcome::Failed, ""));
             let error = end.error.unwrap();
             assert!(error.reason() == ErrorReason::InvalidOutput && error.message.contains("age"), "{error}");
             assert_eq!(cluster.model.requests().count(), turn * tries, "{config}");
@@ -98,7 +98,7 @@ async fn tools_run_first_and_only_the_answer_is_checked() {
     let cluster = replying_in_each_format(replies).fixed_tool("look", ToolReply::ok("7")).start().await;
     for api in APIS {
         let session = session_on(&cluster, api).await;
-        assert_eq!(ask(&session).await.output_json, VALID);
+        assert_eq!(ask(&session).await.structured_output, VALID);
         assert_eq!(last_request(&cluster).tool_results(), ["7", "7"]);
         assert_eq!(events_of!(session.events().await, AnswerRejected).len(), 1);
     }
@@ -111,7 +111,7 @@ async fn the_last_schema_of_a_turn_counts() {
     for schema in [r#"{"type":"string"}"#, SCHEMA] {
         session.send(v1::PromptRequest { resume: Some(false), ..with_schema(&session, schema) }).await;
     }
-    assert_eq!(run(&session, session.request("go")).await.output_json, VALID);
+    assert_eq!(run(&session, session.request("go")).await.structured_output, VALID);
 }
 
 #[tokio::test]
@@ -125,7 +125,7 @@ async fn the_schema_holds_after_a_crash() {
     cluster.restart(&cluster.runner(0)).await;
     cluster.db.expire_leases().await;
     cluster.recover().await;
-    assert_eq!(session.wait_for(&input).await.output_json, VALID);
+    assert_eq!(session.wait_for(&input).await.structured_output, VALID);
 }
 
 #[tokio::test]

@@ -36,6 +36,9 @@ async fn new_tools_replace_the_old_from_the_next_step_and_the_same_tools_change_
         declare(&session, vec![client_tool("camera", "")]).await.unwrap();
     }
     assert_eq!(events_of!(session.events().await, ClientToolsSet).len(), 2);
+    let read = v1::GetContextRequest { session_id: session.id.clone(), ..Default::default() };
+    let declared = session.client().get_context(read).await.unwrap().into_inner().client_tools;
+    assert_eq!(declared.iter().map(|tool| &*tool.name).collect::<Vec<_>>(), ["camera"]);
 
     session.reply(&request, output("shown")).await;
     assert_eq!(session.answer(&input).await, "shown");

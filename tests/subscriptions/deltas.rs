@@ -40,7 +40,7 @@ async fn deltas_of_each_kind_add_up_to_their_finished_part_and_never_move_the_cu
     assert_eq!(subscription.streamed(DeltaKind::Reasoning), "Let me think.");
     assert_eq!(subscription.streamed(DeltaKind::Text), "Héllo 🙂, world");
     assert!(subscription.deltas.iter().any(|delta| delta.offset == "Héllo 🙂".len() as i64));
-    assert_eq!(subscription.deltas.last().unwrap().tool_name, "work");
+    assert_eq!(subscription.deltas.last().unwrap().tool, "work");
     let message_id = events_of!(subscription.events, StepStarted)[0].message_id.clone();
     gates[1].open();
     subscription.until(|kind| matches!(kind, Kind::AttemptEnded(_))).await;

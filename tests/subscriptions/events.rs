@@ -168,5 +168,8 @@ async fn a_cursor_beyond_the_log_is_out_of_range() {
     }
 
     assert_eq!(list(2).await.unwrap(), v1::ListEventsResponse::default());
-    assert_eq!(session.subscribe_after(2, false).await.next().await, Item::CaughtUp(v1::CaughtUp { seq: 2 }));
+    let Item::CaughtUp(caught_up) = session.subscribe_after(2, false).await.next().await else {
+        panic!("no marker")
+    };
+    assert_eq!((caught_up.seq, caught_up.heartbeat_interval.unwrap().seconds), (2, 15));
 }

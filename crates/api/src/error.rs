@@ -55,7 +55,7 @@ impl ErrorReason {
             Self::InvalidArgument | Self::TooLarge | Self::UnknownAgent | Self::UnknownModel => {
                 Code::InvalidArgument
             }
-            Self::LimitReached => Code::ResourceExhausted,
+            Self::LimitReached | Self::RateLimited => Code::ResourceExhausted,
             Self::SessionNotFound
             | Self::InputNotFound
             | Self::MessageNotFound

@@ -28,6 +28,7 @@ impl Caller {
             origin: Origin {
                 trace_parent: given_trace_parent(headers).map_or_else(new_trace, String::from),
                 author: Some(author).filter(|author| *author != v1::Author::default()),
+                idempotency_key: String::new(),
             },
             credential,
         })
@@ -65,6 +66,15 @@ impl Caller {
                 None => std::future::pending().await,
             }
         }
+    }
+
+    /// The same caller, with the key that its request has for a retry to be known by.
+    pub fn with_idempotency_key(&self, key: &str) -> Result<Self, v1::Error> {
+        let mut caller = self.clone();
+        if !key.is_empty() {
+            caller.origin.idempotency_key = check_id("idempotency_key", key)?.into();
+        }
+        Ok(caller)
     }
 
     /// Names one of the caller's own sessions.

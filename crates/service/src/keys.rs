@@ -66,8 +66,7 @@ impl Keys {
         if let Some(lookup) = self.current_lookup(&hash) {
             return lookup.key.get_or_try_init(read).await.cloned();
         }
-        let busy =
-            |_| ErrorReason::LimitReached.because("too many unknown keys are being checked; try again");
+        let busy = |_| ErrorReason::RateLimited.because("too many unknown keys are being checked; try again");
         let _place = self.waiting_room.try_acquire().map_err(busy)?;
         let (_turn, began) = (self.turns.acquire().await, Instant::now());
         // Another call with this key may have had its turn meanwhile.

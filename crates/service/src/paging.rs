@@ -24,6 +24,17 @@ impl Cursor for i64 {
     }
 }
 
+impl Cursor for (i64, i64) {
+    fn to_text(&self) -> String {
+        format!("{}:{}", self.0, self.1)
+    }
+
+    fn from_text(text: &str) -> Option<Self> {
+        let (first, second) = text.split_once(':')?;
+        i64::from_text(first).zip(i64::from_text(second))
+    }
+}
+
 /// Ids hold no control character, so a line break can part them.
 impl Cursor for SessionKey {
     fn to_text(&self) -> String {

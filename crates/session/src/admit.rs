@@ -52,7 +52,7 @@ impl Change {
 
     pub fn set_client_tools(&mut self, tools: &[v1::ClientTool]) {
         if !tools.is_empty() || self.state.client_tools.is_some() {
-            self.record(Kind::ClientToolsSet(v1::ClientToolsSet { tools: tools.to_vec() }));
+            self.record(Kind::ClientToolsSet(v1::ClientToolsSet { client_tools: tools.to_vec() }));
         }
     }
 

@@ -15,6 +15,8 @@ pub struct IllegalEvent {
     pub why: &'static str,
 }
 
+const REMEMBERED_KEYS: usize = 16;
+
 type Applied<T = ()> = Result<T, &'static str>;
 
 fn require(condition: bool, otherwise: &'static str) -> Applied {
@@ -42,8 +44,16 @@ impl State {
         let illegal = |why| IllegalEvent { seq, why };
         require(seq == self.seq.next(), "it is out of sequence").map_err(illegal)?;
         self.seq = seq;
+        self.remember_key(&event.idempotency_key);
         let kind = event.kind.as_ref().ok_or_else(|| illegal("this release does not know its kind"))?;
         self.apply_kind(kind, &event.trace_parent).map_err(illegal)
+    }
+
+    fn remember_key(&mut self, key: &String) {
+        if !key.is_empty() && !self.idempotency_keys.contains(key) {
+            self.idempotency_keys.insert(0, key.clone());
+            self.idempotency_keys.truncate(REMEMBERED_KEYS);
+        }
     }
 
     fn apply_kind(&mut self, kind: &Kind, trace_parent: &str) -> Applied {
@@ -64,7 +74,9 @@ impl State {
             Kind::InstructionsSet(set) => {
                 self.instructions = (!set.instructions.is_empty()).then_some(self.seq)
             }
-            Kind::ClientToolsSet(set) => self.client_tools = (!set.tools.is_empty()).then_some(self.seq),
+            Kind::ClientToolsSet(set) => {
+                self.client_tools = (!set.client_tools.is_empty()).then_some(self.seq)
+            }
             Kind::CompactionRequested(_) => {
                 self.context.owed = true;
                 self.join_trace(trace_parent);

@@ -16,6 +16,7 @@ pub struct Stamp {
 pub struct Origin {
     pub trace_parent: String,
     pub author: Option<Author>,
+    pub idempotency_key: String,
 }
 
 /// Collects the events of one commit. Its decisions are in `admit`, `run` and `recover`.
@@ -69,6 +70,7 @@ impl Change {
             create_time: Some(self.stamp.time),
             trace_parent: self.origin.trace_parent.clone(),
             author: self.origin.author.clone(),
+            idempotency_key: self.origin.idempotency_key.clone(),
             kind: Some(kind),
         };
         self.state.apply(&event).expect("decisions record only legal events");

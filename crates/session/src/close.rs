@@ -101,7 +101,7 @@ impl Change {
             message_id,
             state: state.into(),
             error,
-            output_json: String::new(),
+            structured_output: String::new(),
         }));
     }
 

@@ -18,7 +18,7 @@ pub struct Draft {
 struct DraftPart {
     kind: DeltaKind,
     text: String,
-    tool_name: String,
+    tool: String,
 }
 
 /// How much of each part of a draft a reader has.
@@ -35,17 +35,17 @@ impl Draft {
     }
 
     /// Adds text to a part, which must be open or the next one.
-    pub fn append(&mut self, index: usize, kind: DeltaKind, text: &str, tool_name: &str) {
+    pub fn append(&mut self, index: usize, kind: DeltaKind, text: &str, tool: &str) {
         if index == self.parts.len() && index < REPLY_PARTS {
-            self.parts.push(DraftPart { kind, text: String::new(), tool_name: String::new() });
+            self.parts.push(DraftPart { kind, text: String::new(), tool: String::new() });
         }
         let Some(part) = self.parts.get_mut(index).filter(|_| self.bytes + text.len() <= REPLY_BYTES) else {
             return;
         };
         part.text.push_str(text);
         self.bytes += text.len();
-        if part.tool_name.is_empty() {
-            part.tool_name.push_str(tool_name);
+        if part.tool.is_empty() {
+            part.tool.push_str(tool);
         }
     }
 
@@ -56,7 +56,7 @@ impl Draft {
         };
         let known = self.parts.get(index).map_or(0, |part| part.text.len());
         if let Some(new) = known.checked_sub(offset).and_then(|repeated| delta.text.get(repeated..)) {
-            self.append(index, delta.kind(), new, &delta.tool_name);
+            self.append(index, delta.kind(), new, &delta.tool);
         }
     }
 
@@ -78,7 +78,7 @@ impl Draft {
                     kind: part.kind.into(),
                     offset: offset as i64,
                     text: part.text.get(offset..).unwrap_or_default().into(),
-                    tool_name: part.tool_name.clone(),
+                    tool: part.tool.clone(),
                 });
             }
         }

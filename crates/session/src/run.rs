@@ -145,7 +145,7 @@ impl Change {
                     message_id,
                     state,
                     error: None,
-                    output_json: json,
+                    structured_output: json,
                 }));
                 self.end_turn(Outcome::Answered, None);
             }

@@ -48,6 +48,8 @@ pub struct State {
     /// Claims lost since a step last settled.
     pub crashes: u32,
     pub quarantine: Option<String>,
+    /// The keys of the latest calls that had one and changed the session.
+    pub idempotency_keys: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -196,7 +196,7 @@ impl Transcript {
                 let assistant = self.open_message()?;
                 assistant.state = ended.state;
                 assistant.error.clone_from(&ended.error);
-                assistant.output_json.clone_from(&ended.output_json);
+                assistant.structured_output.clone_from(&ended.structured_output);
             }
             Kind::StepRetried(retried) => self.open_message()?.files_withheld |= retried.withholds_files,
             Kind::Forked(_) => close_at_fork(self.open_message()?),

@@ -87,7 +87,7 @@ impl Store {
     pub async fn client_tools(&self, key: &SessionKey, seq: Option<Seq>) -> Result<Vec<v1::ClientTool>> {
         let Some(seq) = seq else { return Ok(Vec::new()) };
         match self.event_at(key, seq).await?.kind {
-            Some(Kind::ClientToolsSet(set)) => Ok(set.tools),
+            Some(Kind::ClientToolsSet(set)) => Ok(set.client_tools),
             _ => Err(Error::Damaged(format!("event {seq} of {key} has no tools"))),
         }
     }

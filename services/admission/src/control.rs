@@ -9,6 +9,7 @@ use crate::{Admission, validate};
 
 impl Admission {
     pub async fn resume(&self, caller: &Caller, request: v1::ResumeRequest) -> Result<v1::Session, Status> {
+        let caller = &caller.with_idempotency_key(&request.idempotency_key)?;
         self.change(caller, &request.session_id, Change::resume).await
     }
 
@@ -17,6 +18,7 @@ impl Admission {
         caller: &Caller,
         request: v1::InterruptRequest,
     ) -> Result<v1::Session, Status> {
+        let caller = &caller.with_idempotency_key(&request.idempotency_key)?;
         let interrupted = self.change(caller, &request.session_id, |change| {
             change.interrupt();
             Ok(())
@@ -85,15 +87,19 @@ impl Admission {
         self.change(caller, &request.session_id, Change::request_compaction).await
     }
 
-    /// Commits a change and returns the session as it is afterwards.
+    /// Commits a change, unless the call is a retry that the session knows, and returns the session as it is afterwards.
     async fn change(
         &self,
         caller: &Caller,
         session_id: &str,
-        decide: impl FnMut(&mut Change) -> Result<(), v1::Error> + Send,
+        mut decide: impl FnMut(&mut Change) -> Result<(), v1::Error> + Send,
     ) -> Result<v1::Session, Status> {
         let key = &caller.session(session_id)?;
-        self.commit(caller, &mut self.store.load(key).await?, decide).await?;
+        let once = |change: &mut Change| {
+            let is_retry = change.state().idempotency_keys.contains(&caller.origin.idempotency_key);
+            if is_retry { Ok(()) } else { decide(change) }
+        };
+        self.commit(caller, &mut self.store.load(key).await?, once).await?;
         Ok(self.store.get_session(key).await?)
     }
 }

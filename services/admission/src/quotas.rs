@@ -22,9 +22,8 @@ struct Quota {
     subscriptions: Arc<Semaphore>,
 }
 
-fn reached(limit: &str, value: impl std::fmt::Display) -> Error {
-    ErrorReason::LimitReached
-        .because(format!("the tenant has reached {limit}, which is {value}; try again later"))
+fn reached(limit: &str, value: impl std::fmt::Display) -> String {
+    format!("the tenant has reached {limit}, which is {value}; try again later")
 }
 
 impl Quotas {
@@ -41,13 +40,14 @@ impl Quotas {
             quota.allowance = rate.min(quota.allowance + rate * (quota.refilled - since).as_secs_f64());
             (quota.allowance >= 1.0).then(|| quota.allowance -= 1.0)
         });
-        allowed.ok_or_else(|| reached("max_requests_per_second", rate))
+        allowed.ok_or_else(|| ErrorReason::RateLimited.because(reached("max_requests_per_second", rate)))
     }
 
     /// Counts a Subscribe or a Wait until the permit is dropped.
     pub fn open_subscription(&self, tenant: &TenantId) -> Result<OwnedSemaphorePermit, Error> {
         let permit = self.with(tenant, |quota| quota.subscriptions.clone().try_acquire_owned());
-        permit.map_err(|_| reached("max_subscriptions", self.subscriptions))
+        permit
+            .map_err(|_| ErrorReason::LimitReached.because(reached("max_subscriptions", self.subscriptions)))
     }
 
     fn with<T>(&self, tenant: &TenantId, update: impl FnOnce(&mut Quota) -> T) -> T {

@@ -60,10 +60,15 @@ impl Admission {
         caller: &Caller,
         request: v1::GetContextRequest,
     ) -> Result<v1::GetContextResponse, Status> {
-        let page = CONTEXT.request::<i64>(request.page_size, &request.page_token)?;
+        let page = CONTEXT.request::<(i64, i64)>(request.page_size, &request.page_token)?;
         let session = self.store.load(&caller.session(&request.session_id)?).await?;
         let (state, mut context) = (&session.state, Transcript::default());
         self.store.catch_up(&session, &mut context, state.seq).await?;
+        // A page is named by its position and by the context's first message, which a compaction replaces.
+        let first = context.messages().first().map_or(0, |message| message.seq);
+        if page.after.is_some_and(|(was_first, _)| was_first != first) {
+            return Err(validate::invalid("page_token is from before a compaction; start again").into());
+        }
         let model = state.model.as_ref().or(self.config.agents.get(&state.agent).map(|agent| &agent.model));
         let window = model.and_then(|model| self.config.model(model).ok()?.context_window);
         let mut response = v1::GetContextResponse {
@@ -75,15 +80,19 @@ impl Admission {
             response.system = context.system().to_string();
             response.instructions =
                 state.instructions.and_then(|seq| context.instructions(seq)).unwrap_or_default().into();
+            response.client_tools = self.store.client_tools(&session.key, state.client_tools).await?;
         }
-        let numbered = (1..).zip(context.messages()).skip_while(|(number, _)| Some(*number) <= page.after);
+        let numbered = (1..)
+            .map(|number| (first, number))
+            .zip(context.messages())
+            .skip_while(|(number, _)| Some(*number) <= page.after);
         let Page { items, next } =
             Page::of(&page, numbered.map(|(number, message)| (number, v1::Message::clone(message))));
         (response.messages, response.next_page_token) = (items, CONTEXT.token(next));
         // The largest message and the largest system prompt do not fit in one response.
         if page.after.is_none() && prost::Message::encoded_len(&response) > 2 * rewake_api::limits::PAGE_BYTES
         {
-            (response.messages, response.next_page_token) = (Vec::new(), CONTEXT.token(Some(0)));
+            (response.messages, response.next_page_token) = (Vec::new(), CONTEXT.token(Some((first, 0))));
         }
         Ok(response)
     }

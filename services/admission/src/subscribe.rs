@@ -107,7 +107,8 @@ impl Subscriber {
 
     fn end_replay_if_due(&mut self) {
         if self.replay_end.take_if(|end| *end == self.cursor).is_some() {
-            self.ready.push_back(Item::CaughtUp(v1::CaughtUp { seq: self.cursor.0 }));
+            let heartbeat_interval = self.heartbeat.try_into().ok();
+            self.ready.push_back(Item::CaughtUp(v1::CaughtUp { seq: self.cursor.0, heartbeat_interval }));
         }
     }
 

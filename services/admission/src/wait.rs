@@ -39,8 +39,8 @@ impl Admission {
             requests = self.store.list_requests(&caller.tenant, &open, &page).await?.items;
         }
         let answer = message.as_ref().and_then(v1::Message::as_assistant);
-        let output_json = answer.map(|answer| answer.output_json.clone()).unwrap_or_default();
-        Ok(v1::WaitResponse { outcome: outcome.into(), error, message, output_json, requests })
+        let structured_output = answer.map(|answer| answer.structured_output.clone()).unwrap_or_default();
+        Ok(v1::WaitResponse { outcome: outcome.into(), error, message, structured_output, requests })
     }
 
     async fn await_end(

@@ -20,7 +20,7 @@ impl Connection {
     }
 
     pub async fn interrupt(&self, session_id: &str) -> Result<Session> {
-        let request = InterruptRequest { session_id: session_id.into() };
+        let request = InterruptRequest { session_id: session_id.into(), idempotency_key: new_id("key") };
         self.call(async || self.admission().interrupt(request.clone()).await).await
     }
 

@@ -92,8 +92,8 @@ impl Args {
 async fn print_output(connection: &Connection, answered: PromptRequest) -> Result<()> {
     let request = WaitRequest { session_id: answered.session_id, input_id: answered.input_id };
     let end = connection.call(async || connection.admission().wait(request.clone()).await).await?;
-    ensure!(!end.output_json.is_empty(), "the turn was answered with no validated JSON");
-    print_line(end.output_json)
+    ensure!(!end.structured_output.is_empty(), "the turn was answered with no validated JSON");
+    print_line(end.structured_output)
 }
 
 /// Follows one input from its promotion to the end of its turn.

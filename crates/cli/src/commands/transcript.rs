@@ -101,8 +101,8 @@ fn describe_reply(reply: &AssistantMessage) -> String {
             }
         };
     }
-    if !reply.output_json.is_empty() {
-        entries += &entry("output", &reply.output_json);
+    if !reply.structured_output.is_empty() {
+        entries += &entry("output", &reply.structured_output);
     }
     if reply.state() != StepState::Completed {
         let cause = reply.error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();

@@ -97,7 +97,7 @@ impl ContextAudit {
             }
             Kind::StepEnded(ended) => {
                 self.remedies.clear();
-                self.reached.extend((!ended.output_json.is_empty()).then_some("a valid output"));
+                self.reached.extend((!ended.structured_output.is_empty()).then_some("a valid output"));
             }
             Kind::AnswerRejected(_) => {
                 self.rejections += 1;
