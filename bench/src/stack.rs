@@ -57,7 +57,7 @@ impl Stack {
 
     /// Starts an "admission", a "runner" or a "recovery", and waits until it listens.
     pub async fn launch(&self, role: &str) -> Result<Service> {
-        let mut command = Command::new(env::current_exe()?.with_file_name("rewake"));
+        let mut command = Command::new(env::current_exe()?.with_file_name("../rewake"));
         command
             .args([role, "--listen", "127.0.0.1:0", "--config"])
             .arg(self.folder.path().join("rewake.toml"));
