@@ -25,7 +25,7 @@ async def main(name: str, lines: list[str]) -> None:
                 try:
                     return asdict(await session.ask(f"Classify this review: {line}", Review, input_id=key))
                 except rewake.TurnError as error:
-                    return {"error": error.reason}
+                    return {"error": error.reason or error.outcome}
 
         for row in await asyncio.gather(*(classify(f"{name}-{n}", line) for n, line in enumerate(lines))):
             print(json.dumps(row))

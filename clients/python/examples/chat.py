@@ -13,5 +13,5 @@ with rewake.Client() as client:
                 # A model must not be able to send escape sequences to the terminal.
                 print("".join(c for c in update.delta if c.isprintable() or c in "\n\t"), end="", flush=True)
         except rewake.TurnError as error:
-            print(f"no answer: {error.reason}", file=sys.stderr)
+            print(f"no answer: {error.reason or error.outcome}", file=sys.stderr)
         print()

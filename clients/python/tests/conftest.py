@@ -23,7 +23,7 @@ tools = ["refund", "question"]
 url = "http://127.0.0.1:{port}/refund"
 
 [admission]
-heartbeat_interval = "200ms"
+heartbeat_interval = "1s"
 
 [recovery]
 lease = "3s"
@@ -66,7 +66,7 @@ def model(cluster):
 
 @pytest.fixture
 def client(cluster):
-    with rewake.Client(cluster.admission.url, outage_seconds=60) as client:
+    with rewake.Client(cluster.admission.url, outage_timeout=60) as client:
         yield client
 
 

@@ -17,13 +17,28 @@ def test_lists_are_paged(client):
     assert [session.id for session in client.sessions(labels={"test": "paging"})] == ids[::-1]
 
 
+def test_session_is_forked_read_and_deleted(client, model):
+    model.script("go", ['{"a": 1}'])
+    session = client.session()
+    result = session.prompt("go", output_schema={"type": "object"}).result()
+    assert result.output == {"a": 1}
+    assert len(list(client.usage(session_id=session.id))) == 1
+    fork = client.attach(session.id).fork(message_id=result.message_id)
+    assert [event.seq for event in fork.events(page_size=2)] == list(range(1, fork.get().last_seq + 1))
+    session.delete()
+    session.delete()
+    with pytest.raises(rewake.NotFoundError):
+        session.get()
+    assert len(list(fork.messages())) == 2
+
+
 def test_errors_are_typed_and_carry_their_reason(cluster, client):
     session = client.session(subject="ann")
     for call, kind, reason in [
         (lambda: client.session(session.id, subject="bob"), rewake.ConflictError, "SESSION_CONFLICT"),
         (lambda: client.session(agent="none"), rewake.InvalidArgumentError, "UNKNOWN_AGENT"),
         (lambda: session.turn("none"), rewake.NotFoundError, "INPUT_NOT_FOUND"),
-        (lambda: next(session.events(99)), rewake.InvalidArgumentError, "CURSOR_OUT_OF_RANGE"),
+        (lambda: next(session.subscribe(after_seq=99)), rewake.InvalidArgumentError, "CURSOR_OUT_OF_RANGE"),
     ]:
         with pytest.raises(kind) as raised:
             call()
@@ -31,7 +46,7 @@ def test_errors_are_typed_and_carry_their_reason(cluster, client):
 
     async def main():
         async with rewake.AsyncClient(cluster.admission.url) as client:
-            await anext((await client.session()).events(99))
+            await anext((await client.session()).subscribe(after_seq=99))
 
     with pytest.raises(rewake.InvalidArgumentError, match="CURSOR_OUT_OF_RANGE"):
         asyncio.run(main())
@@ -41,7 +56,7 @@ def test_address_that_never_answered_is_given_up_on():
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{unheard.getsockname()[1]}"
-        with rewake.Client(url, connect_seconds=0.1) as client, pytest.raises(rewake.UnavailableError):
+        with rewake.Client(url, connect_timeout=0.1) as client, pytest.raises(rewake.UnavailableError):
             client.session()
 
 
@@ -83,7 +98,7 @@ def test_key_and_actor_travel_over_mutual_tls(cluster, tmp_path):
         with rewake.Client(admission.url, **tls) as client, pytest.raises(rewake.UnauthenticatedError):
             client.session()
         distrustful = rewake.Client(
-            admission.url, api_key=key, cert_file=pem, key_file=pem, connect_seconds=0
+            admission.url, api_key=key, cert_file=pem, key_file=pem, connect_timeout=0
         )
         with distrustful, pytest.raises(rewake.UnavailableError, match=r"(?i)certificate"):
             distrustful.session()

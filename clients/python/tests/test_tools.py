@@ -63,7 +63,7 @@ def test_result_that_could_not_be_delivered_is_kept(cluster, client, model):
         return "charged"
 
     model.script("go", [Call("charge", {})], ["Done."])
-    with rewake.Client(cluster.admission.url, outage_seconds=0) as impatient:
+    with rewake.Client(cluster.admission.url, outage_timeout=0) as impatient:
         session = impatient.session(tools=[charge])
         turn = session.prompt("go")
         with pytest.raises(rewake.UnavailableError):

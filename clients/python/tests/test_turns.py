@@ -15,7 +15,7 @@ def test_stream_goes_on_after_admission_is_killed_in_mid_reply(cluster, client, 
     assert next(updates).delta == "Blåbær "
     cluster.admission.restart()
     gate.set()
-    assert list(updates) == [rewake.Update("Blåbær og 🍓", "og 🍓")]
+    assert list(updates) == [rewake.TurnUpdate("Blåbær og 🍓", "og 🍓")]
     assert len(model.requests) == 1
 
 
@@ -77,7 +77,7 @@ def test_queued_turn_has_only_its_own_text_and_can_be_read_again(client, model, 
     session = client.session()
     first = session.prompt("go")
     assert next(iter(first)).text == "First"
-    second = session.prompt("more", queue=True)
+    second = session.prompt("more", delivery=pb.DELIVERY_QUEUE)
     gate.set()
     for turn in (second, session.turn(second.input_id)):
         assert [update.text for update in turn] == ["Second"]
@@ -90,26 +90,29 @@ def test_turns_with_no_answer_raise_their_reason(client, model, gate):
     session = client.session()
     running = session.prompt("go")
     next(iter(running))
-    disarmed, cancelled = session.prompt("a", queue=True), session.prompt("b", queue=True)
+    disarmed, cancelled = (
+        session.prompt("a", delivery=pb.DELIVERY_QUEUE),
+        session.prompt("b", delivery=pb.DELIVERY_QUEUE),
+    )
     client.call(pb.CancelInputRequest(session_id=session.id, input_id=cancelled.input_id), pb.Input)
     session.interrupt()
     failed = client.session().prompt("unscripted")
     reasons = {
-        running: "INTERRUPTED",
-        disarmed: "INTERRUPTED",
-        cancelled: "CANCELLED",
-        failed: "MODEL_REJECTED",
+        running: ("INTERRUPTED", "INTERRUPTED"),
+        disarmed: ("INTERRUPTED", "INTERRUPTED"),
+        cancelled: ("CANCELLED", ""),
+        failed: ("FAILED", "MODEL_REJECTED"),
     }
     for turn, reason in reasons.items():
         with pytest.raises(rewake.TurnError) as raised:
             list(turn)
-        assert raised.value.reason == reason
+        assert (raised.value.outcome, raised.value.reason) == reason
 
 
 def test_events_come_once_and_in_order_through_an_outage(cluster, client, model):
     model.script("go", ["Done."])
     session = client.session()
-    events = session.events()
+    events = (item.event for item in session.subscribe() if item.HasField("event"))
     seqs = [next(events).seq]
     cluster.admission.restart()
     session.ask("go")
@@ -146,12 +149,14 @@ def test_approvals_and_questions_go_to_the_handler(client, model):
         "go", ["Hm.", Call("refund", {"order": 1}), Call("refund", {"order": 2}), question], ["Done."]
     )
 
-    def on_request(request):
-        if request.kind == pb.REQUEST_KIND_QUESTION:
-            return rewake.answer(request.question.choices[1])
+    def on_question(request):
+        return rewake.answer(request.question.choices[1])
+
+    def on_approval(request):
         return rewake.approve() if "1" in request.arguments else rewake.decline("too old")
 
-    assert list(client.session(on_request=on_request).prompt("go"))[-1].text == "Hm.\nDone."
+    session = client.session(on_approval=on_approval, on_question=on_question)
+    assert list(session.prompt("go"))[-1].text == "Hm.\n\nDone."
     refunded, declined, answered = model.tool_results()
     assert (refunded, answered) == ("refunded", "blue")
     assert "too old" in declined

@@ -1,6 +1,6 @@
 // Asks about each open approval of the tenant. "yes" approves; other text declines, and goes to the model.
 import { createInterface } from "node:readline";
-import { CallError, RequestKind, RequestState, Rewake } from "rewake";
+import { CallError, RequestKind, Rewake } from "rewake";
 
 /** The model wrote the arguments, so nothing in them may drive the terminal or hide. */
 const visible = (text: string) =>
@@ -9,7 +9,7 @@ const visible = (text: string) =>
 const rewake = new Rewake();
 const input = createInterface({ input: process.stdin });
 const lines: AsyncIterator<string, undefined> = input[Symbol.asyncIterator]();
-for await (const request of rewake.requests({ kind: RequestKind.APPROVAL, state: RequestState.OPEN })) {
+for await (const request of rewake.requests({ kind: RequestKind.APPROVAL })) {
   console.log(visible(`${request.sessionId}: ${request.tool} ${request.arguments}`), "[yes, or feedback]");
   const { value: line } = await lines.next();
   if (line === undefined) break;

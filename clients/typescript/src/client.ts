@@ -8,7 +8,7 @@ import {
 } from "./connection.js";
 import { type Handlers, type Reply, sendReply } from "./requests.js";
 import { type Fields, Session } from "./session.js";
-import type * as v1 from "./v1.js";
+import * as v1 from "./v1.js";
 
 export interface SessionOptions
   extends Handlers, Abortable, Fields<typeof v1.CreateSessionRequestSchema, "sessionId" | "clientTools"> {
@@ -72,9 +72,11 @@ export class Client {
     );
   }
 
+  /** Lists the open requests, unless `state` says otherwise. */
   requests(filter: Fields<typeof v1.ListRequestsRequestSchema> = {}, options?: Abortable) {
     return this.#connection.pages(
-      (pageToken) => (stub, call) => stub.listRequests({ ...filter, pageToken }, call),
+      (pageToken) => (stub, call) =>
+        stub.listRequests({ ...filter, state: filter.state ?? v1.RequestState.OPEN, pageToken }, call),
       (page) => page.requests,
       options,
     );

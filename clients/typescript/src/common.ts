@@ -5,7 +5,7 @@ export { CallError, RewakeError, TurnError } from "./errors.js";
 export { tool } from "./requests.js";
 export type { Answer, Approval, Decline, Handlers, Reply, RequestContext, Tool } from "./requests.js";
 export type { Schema } from "./schema.js";
-export type { PromptOptions, Session, SessionUpdate } from "./session.js";
+export type { Idempotent, PromptOptions, Session, SessionUpdate } from "./session.js";
 export { type Entry, Transcript } from "./transcript.js";
 export type { Turn, TurnResult, TurnUpdate } from "./turn.js";
 export { Delivery, ErrorReason, Outcome, RequestKind, RequestState, SessionStatus, Source } from "./v1.js";

@@ -1,3 +1,4 @@
+import { durationMs } from "@bufbuild/protobuf/wkt";
 import {
   type Client,
   Code,
@@ -20,8 +21,6 @@ export interface ConnectionOptions {
   connectTimeoutMs?: number;
   /** How long to sit out an outage after that. The default is 5 minutes. */
   outageTimeoutMs?: number;
-  /** When a silent call counts as broken. Keep it above `heartbeat_interval`. The default is a minute. */
-  silenceTimeoutMs?: number;
 }
 
 export interface Abortable {
@@ -33,6 +32,9 @@ export type Stub = Client<typeof Admission>;
 export type MakeTransport = (options: { baseUrl: string; interceptors: Interceptor[] }) => Transport;
 type Call<T> = (stub: Stub, options: Abortable & { timeoutMs: number }) => Promise<T>;
 
+const CALL_TIMEOUT_MS = 60_000;
+/** A timer that is set for longer fires at once. */
+const MAX_TIMER_MS = 2 ** 31 - 1;
 const FIRST_DELAY_MS = 50;
 const MAX_DELAY_MS = 2000;
 
@@ -58,7 +60,6 @@ export class Connection {
     this.#limits = {
       connectMs: options.connectTimeoutMs ?? 5000,
       outageMs: options.outageTimeoutMs ?? 300_000,
-      silenceMs: options.silenceTimeoutMs ?? 60_000,
     };
   }
 
@@ -66,7 +67,7 @@ export class Connection {
     const pause = this.#outage(signal);
     for (;;) {
       try {
-        const response = await call(this.stub, { signal, timeoutMs: this.#limits.silenceMs });
+        const response = await call(this.stub, { signal, timeoutMs: CALL_TIMEOUT_MS });
         this.#hasAnswered = true;
         return response;
       } catch (error) {
@@ -99,7 +100,11 @@ export class Connection {
       signal?.throwIfAborted();
       const stream = new AbortController();
       const stop = () => stream.abort();
-      const watchdog = () => setTimeout(stop, this.#limits.silenceMs);
+      // Each process has its own interval, and tells it only after the replay.
+      let silenceMs = CALL_TIMEOUT_MS;
+      const giveUp = () =>
+        stream.abort(new ConnectError(`the subscription was silent for ${silenceMs} ms`, Code.Unavailable));
+      const watchdog = () => setTimeout(giveUp, silenceMs);
       signal?.addEventListener("abort", stop);
       let timer = watchdog();
       let failure: unknown = new ConnectError("the stream ended", Code.Unavailable);
@@ -110,7 +115,10 @@ export class Connection {
         )) {
           clearTimeout(timer);
           this.#hasAnswered = true;
-          pause = this.#outage(signal);
+          // A broken stream keeps its place in the count until Admission notices.
+          pause = this.#outage(signal, ErrorReason.LIMIT_REACHED);
+          if (kind.case === "caughtUp" && kind.value.heartbeatInterval)
+            silenceMs = Math.min(2 * durationMs(kind.value.heartbeatInterval), MAX_TIMER_MS);
           if (kind.case === "event") afterSeq = kind.value.seq;
           if (kind.case !== "heartbeat") yield kind;
           timer = watchdog();
@@ -127,7 +135,7 @@ export class Connection {
   }
 
   /** Gives a function that waits before the next try, or throws if there should be none. */
-  #outage(signal?: AbortSignal): (failure: unknown) => Promise<void> {
+  #outage(signal?: AbortSignal, alsoPassing?: ErrorReason): (failure: unknown) => Promise<void> {
     let since: number | undefined;
     let delayMs = FIRST_DELAY_MS;
     return async (failure) => {
@@ -136,7 +144,8 @@ export class Connection {
       if (error.reason !== ErrorReason.UNSPECIFIED) this.#hasAnswered = true;
       since ??= performance.now();
       const limitMs = this.#hasAnswered ? this.#limits.outageMs : this.#limits.connectMs;
-      if (!isTransient(error) || performance.now() - since >= limitMs) throw error;
+      const isPassing = isTransient(error) || error.reason === alsoPassing;
+      if (!isPassing || performance.now() - since >= limitMs) throw error;
       await sleep(delayMs * (0.5 + Math.random() / 2), signal);
       signal?.throwIfAborted();
       delayMs = Math.min(delayMs * 2, MAX_DELAY_MS);

@@ -56,7 +56,7 @@ function reasonOf(error: ConnectError): ErrorReason {
   return ErrorReason.UNSPECIFIED;
 }
 
-const PASSING = [ErrorReason.DATABASE_UNAVAILABLE, ErrorReason.SHUTTING_DOWN, ErrorReason.LIMIT_REACHED];
+const PASSING = [ErrorReason.DATABASE_UNAVAILABLE, ErrorReason.SHUTTING_DOWN, ErrorReason.RATE_LIMITED];
 /** Connect reports a broken connection under any of these, depending on the moment and the platform. */
 const BROKEN = [
   Code.Unavailable,

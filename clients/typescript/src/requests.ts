@@ -38,11 +38,11 @@ export type Approval = { approve: true | "always" } | Decline;
 export type Answer = { answer: string } | Decline;
 export type Reply = Approval | Answer | { output: string } | { error: string };
 
-/** A request that has no handler here stays open for another client. */
+/** A request stays open for another client if it has no handler here, or its handler returns undefined. */
 export interface Handlers {
   tools?: Record<string, Tool>;
-  onApproval?: (context: RequestContext) => Approval | Promise<Approval>;
-  onQuestion?: (context: RequestContext) => Answer | Promise<Answer>;
+  onApproval?: (context: RequestContext) => Approval | undefined | Promise<Approval | undefined>;
+  onQuestion?: (context: RequestContext) => Answer | undefined | Promise<Answer | undefined>;
 }
 
 export async function sendReply(
@@ -67,7 +67,7 @@ function replyKind(reply: Reply) {
   return { case: "approve", value: { always: reply.approve === "always" } } as const;
 }
 
-type Handler = (context: RequestContext) => Reply | Promise<Reply>;
+type Handler = (context: RequestContext) => Reply | undefined | Promise<Reply | undefined>;
 
 function handlerFor(request: Request, { tools = {}, onApproval, onQuestion }: Handlers): Handler | undefined {
   if (request.kind === RequestKind.APPROVAL) return onApproval;
@@ -121,6 +121,7 @@ async function settle(connection: Connection, request: Request, handler: Handler
   try {
     if (state === RequestState.OPEN) {
       const reply = entry.reply ?? (await handler({ request, signal }));
+      if (reply === undefined) return;
       if (request.kind === RequestKind.CLIENT_TOOL) entry.reply = reply;
       await sendReply(connection, request, reply).catch((error: unknown) => {
         if (!("output" in reply && error instanceof CallError && error.code === Code.OutOfRange)) throw error;

@@ -16,14 +16,19 @@ export type Fields<Desc extends DescMessage, Filled extends string = never> = Om
 
 export interface PromptOptions<Output> extends Abortable {
   /** Made for you when unset. Set it to get the same turn again after your own process has restarted. */
-  id?: string;
+  inputId?: string;
   files?: Fields<typeof v1.FileSchema, "attachmentId" | "sizeBytes">[];
   /** The shape of the answer. */
-  schema?: Schema<Output>;
+  outputSchema?: Schema<Output>;
   delivery?: v1.Delivery;
   /** False records the input and starts nothing. */
   resume?: boolean;
   agentMentions?: string[];
+}
+
+export interface Idempotent extends Abortable {
+  /** Made for you when unset. Set it to repeat the call safely after your own process has restarted. */
+  idempotencyKey?: string;
 }
 
 export interface SessionUpdate {
@@ -49,11 +54,29 @@ export class Session {
 
   /** Returns once the input is durable. It is recorded once, however often it has to be sent. */
   async prompt<Output = undefined>(text: string, options: PromptOptions<Output> = {}): Promise<Turn<Output>> {
-    const { id, files, schema, delivery, resume, agentMentions } = options;
+    const { inputId, files, outputSchema: schema, delivery, resume, agentMentions } = options;
     const prompt = { text, files, agentMentions, outputSchema: schema && schemaText(schema) };
-    const request = { sessionId: this.id, inputId: id || newId("msg"), prompt, delivery, resume };
+    const request = { sessionId: this.id, inputId: inputId || newId("msg"), prompt, delivery, resume };
     const receipt = await this.#connection.call((stub, call) => stub.prompt(request, call), options);
     return new Turn(receipt.inputId, (reading) => this.#follow(receipt.admittedSeq, reading), schema);
+  }
+
+  /** Prompts and returns the answer: its text, or its value if there is an `outputSchema`. */
+  async ask<Output = string>(text: string, options: PromptOptions<Output> = {}): Promise<Output> {
+    const result = await (await this.prompt(text, options)).result(options);
+    return options.outputSchema ? result.output : (result.text as Output);
+  }
+
+  /** Finds the turn of an earlier prompt, finished or not. */
+  async turn<Output = unknown>(
+    inputId: string,
+    options: Pick<PromptOptions<Output>, "outputSchema" | "signal"> = {},
+  ): Promise<Turn<Output>> {
+    const input = await this.#connection.call(
+      (stub, call) => stub.getInput({ sessionId: this.id, inputId }, call),
+      options,
+    );
+    return new Turn(input.id, (reading) => this.#follow(input.admittedSeq, reading), options.outputSchema);
   }
 
   /** Gives the whole conversation, now and after each change, and serves its requests. It never ends. */
@@ -94,8 +117,16 @@ export class Session {
     return this.#connection.call((stub, call) => stub.getSession({ sessionId: this.id }, call), options);
   }
 
-  interrupt(options?: Abortable): Promise<v1.Session> {
-    return this.#connection.call((stub, call) => stub.interrupt({ sessionId: this.id }, call), options);
+  /** Stops the model and the tools. A retry does not stop a later turn. */
+  interrupt(options: Idempotent = {}): Promise<v1.Session> {
+    const request = { sessionId: this.id, idempotencyKey: options.idempotencyKey || newId("idem") };
+    return this.#connection.call((stub, call) => stub.interrupt(request, call), options);
+  }
+
+  /** Makes the session run. A retry does not start a later turn. */
+  resume(options: Idempotent = {}): Promise<v1.Session> {
+    const request = { sessionId: this.id, idempotencyKey: options.idempotencyKey || newId("idem") };
+    return this.#connection.call((stub, call) => stub.resume(request, call), options);
   }
 
   /** Copies the history up to a message, or all of it. The fork has this session's handlers. */

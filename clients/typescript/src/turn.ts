@@ -45,7 +45,11 @@ export class Turn<Output = undefined> implements AsyncIterable<TurnUpdate> {
   }
 
   /** Gives the turn as it stands after each change. Throws `TurnError` if it ends without an answer. */
-  async *updates(
+  async *updates(options: Abortable = {}): AsyncGenerator<TurnUpdate, void> {
+    yield* this.#read(options);
+  }
+
+  async *#read(
     options: Abortable = {},
   ): AsyncGenerator<TurnUpdate, { text: string; json: string; messageId: string }> {
     const transcript = new Transcript();
@@ -58,7 +62,7 @@ export class Turn<Output = undefined> implements AsyncIterable<TurnUpdate> {
         const { kind } = item.value;
         if (kind.case === "inputPromoted" && kind.value.inputId === this.inputId) isPromoted = true;
         if (isPromoted) transcript.event(item.value);
-        if (kind.case === "stepEnded") json = kind.value.outputJson;
+        if (kind.case === "stepEnded") json = kind.value.structuredOutput;
         if (kind.case === "turnEnded" && kind.value.inputIds.includes(this.inputId)) {
           const { outcome, error, messageId } = kind.value;
           if (outcome !== Outcome.ANSWERED) throw new TurnError(outcome, error);
@@ -97,7 +101,7 @@ export class Turn<Output = undefined> implements AsyncIterable<TurnUpdate> {
 
   /** Waits for the answer. Throws `TurnError` if there is none. */
   async result(options?: Abortable): Promise<TurnResult<Output>> {
-    const updates = this.updates(options);
+    const updates = this.#read(options);
     let next = await updates.next();
     while (!next.done) next = await updates.next();
     const { text, json, messageId } = next.value;
@@ -105,7 +109,7 @@ export class Turn<Output = undefined> implements AsyncIterable<TurnUpdate> {
       return {
         text,
         messageId,
-        output: this.#schema ? await parse(this.#schema, json) : (undefined as Output),
+        output: (json ? await parse(this.#schema ?? {}, json) : undefined) as Output,
       };
     } catch (error) {
       throw new TurnError(Outcome.FAILED, {

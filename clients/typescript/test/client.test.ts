@@ -55,10 +55,10 @@ test("a tool runs once for several readers, and not again on replay", LIMIT, asy
     runs: ++runs,
   }));
   const session = await rewake.session({ tools: { add } });
-  const turn = await session.prompt("hi", { id: "once" });
+  const turn = await session.prompt("hi", { inputId: "once" });
   const other = await new Rewake({ url: stack.url })
     .attach(session.id, { tools: { add } })
-    .prompt("hi", { id: "once" });
+    .prompt("hi", { inputId: "once" });
   for (const { text } of await Promise.all([turn.result(), turn.result(), other.result()])) {
     assert.equal(text, '{"sum":3,"runs":1}');
   }
@@ -127,6 +127,30 @@ test("a handler that throws fails the reader and leaves the request open", LIMIT
   assert.equal(model.refunds, 0);
 });
 
+test("a handler can leave a request to others, and only open ones are listed", LIMIT, async () => {
+  model.script([{ call: "question", with: { question: "Colour?" } }], echo);
+  const asked = gate();
+  const onQuestion = () => {
+    asked.open();
+    return undefined;
+  };
+  const session = await rewake.session({ onQuestion });
+  const answer = session.ask("hi");
+  await asked.opened;
+  const [request] = await collect(rewake.requests({ sessionId: session.id }));
+  await rewake.reply(request ?? assert.fail("no open request"), { answer: "Blue." });
+  assert.equal(await answer, "Blue.");
+  assert.deepEqual(await collect(rewake.requests({ sessionId: session.id })), []);
+});
+
+test("a structured answer is a value, also when its turn is found again", LIMIT, async () => {
+  model.script(['{"age": 3}']);
+  const session = await rewake.session();
+  const { age } = await session.ask("hi", { inputId: "age", outputSchema: z.object({ age: z.number() }) });
+  assert.equal(age, 3);
+  assert.deepEqual((await (await session.turn("age")).result()).output, { age });
+});
+
 test("the inbox example approves a call that a turn waits for", LIMIT, async () => {
   model.script([{ call: "refund", with: { to: "a\u202eb" } }], echo);
   const turn = await (await rewake.session()).prompt("hi");
@@ -179,10 +203,10 @@ test("lists go through every page", LIMIT, async () => {
 test("errors carry their reason", LIMIT, async () => {
   model.script();
   const session = await rewake.session();
-  const turn = await session.prompt("a", { id: "taken" });
+  const turn = await session.prompt("a", { inputId: "taken" });
   await assert.rejects(turn.result(), { outcome: Outcome.FAILED, reason: ErrorReason.MODEL_REJECTED });
   const conflict = { name: "CallError", code: Code.AlreadyExists, reason: ErrorReason.PROMPT_CONFLICT };
-  await assert.rejects(session.prompt("b", { id: "taken" }), conflict);
+  await assert.rejects(session.prompt("b", { inputId: "taken" }), conflict);
   const held = await session.prompt("c", { resume: false });
   await rewake.call((stub, call) => stub.cancelInput({ sessionId: session.id, inputId: held.inputId }, call));
   await assert.rejects(held.result(), { outcome: Outcome.CANCELLED });

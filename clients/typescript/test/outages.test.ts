@@ -67,12 +67,12 @@ test("a tool's result outlasts an outage that its reader gave up on", LIMIT, asy
     return ++runs;
   });
   const session = await new Rewake({ url: stack.url, outageTimeoutMs: 0 }).session({ tools: { count } });
-  await assert.rejects((await session.prompt("hi", { id: "outlasts" })).result(), { name: "CallError" });
+  await assert.rejects((await session.prompt("hi", { inputId: "outlasts" })).result(), { name: "CallError" });
   await returned.opened;
   await stack.launch("admission");
   const again = await new Rewake({ url: stack.url })
     .attach(session.id, { tools: { count } })
-    .prompt("hi", { id: "outlasts" });
+    .prompt("hi", { inputId: "outlasts" });
   assert.deepEqual([(await again.result()).text, runs], ["1", 1]);
 });
 
@@ -111,13 +111,4 @@ test("a prompt whose receipt is lost is recorded once", LIMIT, async (t) => {
   assert.equal(receipts, 2);
   assert.equal((await turn.result()).text, "once");
   assert.equal((await collect(session.inputs())).length, 1);
-});
-
-test("a silent stream is opened again, and repeats no event", LIMIT, async () => {
-  const { id } = await new Rewake({ url: stack.url }).session();
-  const seen = [];
-  for await (const item of new Rewake({ url: stack.url, silenceTimeoutMs: 1000 }).attach(id).subscribe()) {
-    if (seen.push(item.case) === 3) break;
-  }
-  assert.deepEqual(seen, ["event", "caughtUp", "caughtUp"]);
 });

@@ -78,6 +78,10 @@ export class Stack {
     if (service === "admission") this.url = match;
   }
 
+  signal(service: Service, signal: NodeJS.Signals): void {
+    assert.ok(this.#services.get(service)?.kill(signal));
+  }
+
   kill(service: Service): Promise<void> {
     return end(this.#services.get(service) ?? assert.fail(service), "SIGKILL");
   }

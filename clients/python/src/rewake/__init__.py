@@ -4,15 +4,17 @@ from rewake import pb
 from rewake._aio import AsyncClient, AsyncSession, AsyncTurn
 from rewake._requests import answer, approve, decline
 from rewake._sync import Client, Session, Turn
-from rewake._text import Update
-from rewake._turn import Answer
+from rewake._text import TurnUpdate
+from rewake._turn import TurnResult
 from rewake.errors import (
+    CallError,
     ConflictError,
     FailedPreconditionError,
     InvalidArgumentError,
     LimitReachedError,
     NotFoundError,
     PermissionDeniedError,
+    RateLimitedError,
     RewakeError,
     TurnError,
     UnauthenticatedError,
@@ -20,10 +22,10 @@ from rewake.errors import (
 )
 
 __all__ = [
-    "Answer",
     "AsyncClient",
     "AsyncSession",
     "AsyncTurn",
+    "CallError",
     "Client",
     "ConflictError",
     "FailedPreconditionError",
@@ -31,13 +33,15 @@ __all__ = [
     "LimitReachedError",
     "NotFoundError",
     "PermissionDeniedError",
+    "RateLimitedError",
     "RewakeError",
     "Session",
     "Turn",
     "TurnError",
+    "TurnResult",
+    "TurnUpdate",
     "UnauthenticatedError",
     "UnavailableError",
-    "Update",
     "answer",
     "approve",
     "decline",

@@ -5,8 +5,8 @@ from __future__ import annotations
 import asyncio
 import inspect
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from typing import Any, Self, Unpack, cast, overload
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from typing import Any, Self, TypeAlias, Unpack, cast, overload
 
 import grpc
 from google.protobuf.message import Message
@@ -14,12 +14,15 @@ from google.protobuf.message import Message
 from rewake import _flow, _session, pb
 from rewake._flow import Flow, M, T
 from rewake._requests import Responder, send_reply
-from rewake._session import PromptOptions, SessionOptions
+from rewake._session import PromptOptions, SessionOptions, new_id
 from rewake._settings import CHANNEL_OPTIONS, ClientOptions, resolve
-from rewake._text import Update
-from rewake._turn import Answer, Follower
+from rewake._text import TurnUpdate
+from rewake._tools import by_name
+from rewake._turn import Follower, TurnResult
 from rewake.errors import from_rpc
 from rewake.v1.admission_pb2_grpc import AdmissionStub
+
+_Handler: TypeAlias = Callable[[pb.Request], Awaitable[pb.Reply | None] | pb.Reply | None]
 
 
 async def _call(function: Callable[[], object]) -> object:
@@ -27,6 +30,16 @@ async def _call(function: Callable[[], object]) -> object:
         function() if inspect.iscoroutinefunction(function) else await asyncio.to_thread(_in_thread, function)
     )
     return await result if inspect.isawaitable(result) else result
+
+
+async def _read(stream: Any, seconds: float) -> Message | None:
+    try:
+        async with asyncio.timeout(seconds):
+            item = await stream.read()
+    except TimeoutError:
+        stream.cancel()
+        raise _flow.silence(seconds) from None
+    return item if isinstance(item, Message) else None
 
 
 def _in_thread(function: Callable[[], object]) -> object:
@@ -48,7 +61,7 @@ class AsyncClient:
             self._channel = grpc.aio.secure_channel(settings.target, settings.tls, CHANNEL_OPTIONS)
         self._stub = AdmissionStub(self._channel)
         self._metadata = settings.metadata
-        self._link = _flow.Link(settings.connect_seconds, settings.outage_seconds, time.monotonic)
+        self._link = _flow.Link(settings.connect_timeout, settings.outage_timeout, time.monotonic)
 
     async def __aenter__(self) -> Self:
         return self
@@ -65,29 +78,46 @@ class AsyncClient:
         session_id: str | None = None,
         *,
         tools: Iterable[Callable[..., object]] | None = None,
-        on_request: Callable[[pb.Request], Awaitable[pb.Reply | None] | pb.Reply | None] | None = None,
+        on_approval: _Handler | None = None,
+        on_question: _Handler | None = None,
         **options: Unpack[SessionOptions],
     ) -> AsyncSession:
         """Opens a session, and creates it if need be.
 
-        `tools` replace its client-side tools. `on_request` replies to approvals and questions, or returns
-        None to leave one to somebody else. Both run while a turn is being read, in a thread unless async.
+        `tools` replace its client-side tools. A handler replies to a request, or returns None to leave it
+        to somebody else. All of them run while a turn is being read, in a thread unless async.
         """
-        flow = _session.open_session(self._link, session_id, tools, on_request, options)
-        return AsyncSession(self, await self._run(flow))
+        session = self.attach(
+            session_id or new_id("ses"), tools=tools or (), on_approval=on_approval, on_question=on_question
+        )
+        replace_tools = bool(session_id) and tools is not None
+        await self._run(_session.open_session(session._responder, options, replace_tools=replace_tools))
+        return session
 
-    def sessions(
-        self, *, subject: str | None = None, labels: Mapping[str, str] | None = None
-    ) -> AsyncIterator[pb.Session]:
-        """Lists sessions, newest first."""
-        return self.items(pb.ListSessionsRequest(subject=subject, labels=labels), pb.Session)
+    def attach(
+        self,
+        session_id: str,
+        *,
+        tools: Iterable[Callable[..., object]] = (),
+        on_approval: _Handler | None = None,
+        on_question: _Handler | None = None,
+    ) -> AsyncSession:
+        """Refers to a session that exists, and makes no call."""
+        return AsyncSession(self, Responder(self._link, session_id, by_name(tools), on_approval, on_question))
+
+    def sessions(self, **fields: Any) -> AsyncIterator[pb.Session]:
+        """Lists sessions, newest first. Takes the fields of ListSessionsRequest."""
+        return self.items(pb.ListSessionsRequest(**fields), pb.Session)
 
     def requests(
-        self, *, session_id: str = "", kind: pb.RequestKind.ValueType = pb.REQUEST_KIND_UNSPECIFIED
+        self, *, state: pb.RequestState.ValueType = pb.REQUEST_STATE_OPEN, **fields: Any
     ) -> AsyncIterator[pb.Request]:
-        """Lists the open requests of a session or of the whole tenant, oldest first."""
-        query = pb.ListRequestsRequest(session_id=session_id, kind=kind, state=pb.REQUEST_STATE_OPEN)
-        return self.items(query, pb.Request)
+        """Lists requests, by default the open ones. Takes the fields of ListRequestsRequest."""
+        return self.items(pb.ListRequestsRequest(state=state, **fields), pb.Request)
+
+    def usage(self, **fields: Any) -> AsyncIterator[pb.UsageRecord]:
+        """Lists what model attempts used. Takes the fields of ListUsageRequest."""
+        return self.items(pb.ListUsageRequest(**fields), pb.UsageRecord)
 
     async def reply(self, request: pb.Request, reply: pb.Reply) -> pb.Request:
         """Replies with `approve()`, `decline()` or `answer()`. The first reply wins."""
@@ -127,9 +157,8 @@ class AsyncClient:
                             result = await method(request, metadata=self._metadata, timeout=effect.timeout)
                         case _flow.Subscribe(request):
                             stream = self._stub.Subscribe(request, metadata=self._metadata)
-                        case _flow.Receive():
-                            item = await stream.read()
-                            result = item if isinstance(item, Message) else None
+                        case _flow.Receive(timeout):
+                            result = await _read(stream, timeout)
                         case _flow.Sleep(seconds):
                             await asyncio.sleep(seconds)
                         case _flow.Run(function):
@@ -169,18 +198,46 @@ class AsyncSession:
         """Finds the turn of an earlier prompt, finished or not."""
         return AsyncTurn(self._client, await self._client._run(_session.find_turn(self._responder, input_id)))
 
-    async def interrupt(self) -> None:
-        """Stops the model and the tools."""
-        await self._client.call(pb.InterruptRequest(session_id=self.id), pb.Session)
+    async def get(self) -> pb.Session:
+        """Reads the session's status and settings."""
+        return await self._client.call(pb.GetSessionRequest(session_id=self.id), pb.Session)
 
-    def messages(self) -> AsyncIterator[pb.Message]:
-        """Lists the transcript."""
-        return self._client.items(pb.ListMessagesRequest(session_id=self.id), pb.Message)
+    async def interrupt(self, *, idempotency_key: str | None = None) -> pb.Session:
+        """Stops the model and the tools. A retry does not stop a later turn."""
+        request = pb.InterruptRequest(session_id=self.id, idempotency_key=idempotency_key or new_id("idem"))
+        return await self._client.call(request, pb.Session)
 
-    def events(self, after_seq: int = 0) -> AsyncIterator[pb.Event]:
-        """Follows the log without end: every event once and in order."""
+    async def resume(self, *, idempotency_key: str | None = None) -> pb.Session:
+        """Makes the session run. A retry does not start a later turn."""
+        request = pb.ResumeRequest(session_id=self.id, idempotency_key=idempotency_key or new_id("idem"))
+        return await self._client.call(request, pb.Session)
+
+    async def fork(self, session_id: str | None = None, *, message_id: str = "") -> AsyncSession:
+        """Copies the history up to a message, or all of it. The fork has this session's handlers."""
+        return AsyncSession(
+            self._client, await self._client._run(_session.fork(self._responder, session_id, message_id))
+        )
+
+    async def delete(self) -> None:
+        """Erases the session. That it is gone already is no error: a retry cannot tell who erased it."""
+        await self._client._run(_session.delete(self._responder))
+
+    def messages(self, **fields: Any) -> AsyncIterator[pb.Message]:
+        """Lists the transcript. Takes the fields of ListMessagesRequest."""
+        return self._client.items(pb.ListMessagesRequest(session_id=self.id, **fields), pb.Message)
+
+    def inputs(self, **fields: Any) -> AsyncIterator[pb.Input]:
+        """Lists the inputs. Takes the fields of ListInputsRequest."""
+        return self._client.items(pb.ListInputsRequest(session_id=self.id, **fields), pb.Input)
+
+    def events(self, **fields: Any) -> AsyncIterator[pb.Event]:
+        """Lists the log as it stands. Takes the fields of ListEventsRequest."""
+        return self._client.items(pb.ListEventsRequest(session_id=self.id, **fields), pb.Event)
+
+    def subscribe(self, *, after_seq: int = 0, deltas: bool = False) -> AsyncIterator[pb.SubscribeResponse]:
+        """Gives every event after `after_seq` once and in order, through outages. It never ends."""
         return self._client._drive(
-            _flow.Subscription(self._client._link, self.id, after_seq, deltas=False).events()
+            _flow.Subscription(self._client._link, self.id, after_seq, deltas=deltas).items()
         )
 
     async def read_attachment(self, attachment_id: str) -> bytes:
@@ -196,10 +253,10 @@ class AsyncTurn:
         self._client = client
         self._follower = follower
 
-    def __aiter__(self) -> AsyncIterator[Update]:
+    def __aiter__(self) -> AsyncIterator[TurnUpdate]:
         return self._client._drive(self._follower.follow())
 
-    async def result(self) -> Answer:
+    async def result(self) -> TurnResult:
         """Reads the rest of the turn, and returns its answer."""
         await self._client._run(self._follower.follow())
-        return self._follower.answer()
+        return self._follower.result()

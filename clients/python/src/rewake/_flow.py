@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 from google.protobuf.message import Message
 
 from rewake import pb
-from rewake.errors import RewakeError, UnavailableError
+from rewake.errors import RateLimitedError, RewakeError, UnavailableError
 
 T = TypeVar("T")
 M = TypeVar("M", bound=Message)
@@ -44,8 +44,15 @@ class Subscribe:
     request: pb.SubscribeRequest
 
 
+@dataclass
 class Receive:
-    """Read the subscription's next item, or None at its end."""
+    """Read the subscription's next item, or None at its end. After the timeout, cancel it: see `silence`."""
+
+    timeout: float
+
+
+def silence(seconds: float) -> UnavailableError:
+    return UnavailableError(f"the subscription was silent for {seconds:g} seconds")
 
 
 @dataclass
@@ -75,12 +82,13 @@ Flow: TypeAlias = Generator[Effect, Any, T]
 class Link:
     """How patient one client is. Until Admission has answered once, the address may well be wrong."""
 
-    connect_seconds: float
-    outage_seconds: float
+    connect_timeout: float
+    outage_timeout: float
     clock: Callable[[], float]
     reached: bool = False
 
-    def retry(self, attempt: Callable[[], Flow[T]]) -> Flow[T]:
+    def retry(self, attempt: Callable[[], Flow[T]], also: str | None = None) -> Flow[T]:
+        """Sits out outages, rate limits and errors whose reason is `also`."""
         since, delay = None, FIRST_DELAY_SECONDS
         while True:
             try:
@@ -88,8 +96,8 @@ class Link:
             except RewakeError as error:
                 self.reached |= bool(error.reason)
                 since = self.clock() if since is None else since
-                patience = self.outage_seconds if self.reached else self.connect_seconds
-                passing = isinstance(error, UnavailableError) or error.reason == "LIMIT_REACHED"
+                patience = self.outage_timeout if self.reached else self.connect_timeout
+                passing = isinstance(error, UnavailableError | RateLimitedError) or error.reason == also
                 if not passing or self.clock() - since >= patience:
                     raise
                 yield Sleep(delay * random.uniform(0.5, 1))
@@ -141,26 +149,33 @@ class Subscription:
         self._request = pb.SubscribeRequest(session_id=session_id, deltas=deltas)
         self._cursor = after_seq
         self._open = False
+        self._was_open = False
+        self._silence_seconds: float = CALL_TIMEOUT_SECONDS
 
     def next(self) -> Flow[pb.SubscribeResponse]:
-        return self._link.retry(self._receive)
+        # A broken stream keeps its place in the count until Admission notices.
+        return self._link.retry(self._receive, also="LIMIT_REACHED" if self._was_open else None)
 
     def _receive(self) -> Flow[pb.SubscribeResponse]:
         if not self._open:
             request = pb.SubscribeRequest(after_seq=self._cursor)
             request.MergeFrom(self._request)
+            # Each process has its own interval, and tells it only after the replay.
+            self._silence_seconds = CALL_TIMEOUT_SECONDS
             yield Subscribe(request)
         self._open = False
-        item: pb.SubscribeResponse | None = yield Receive()
+        item: pb.SubscribeResponse | None = yield Receive(self._silence_seconds)
         if item is None:
             raise UnavailableError("the subscription ended")
-        self._open = True
+        self._open = self._was_open = True
+        if (interval := item.caught_up.heartbeat_interval.ToNanoseconds()) > 0:
+            self._silence_seconds = 2 * interval / 1e9
         if item.HasField("event"):
             self._cursor = item.event.seq
         return item
 
-    def events(self) -> Flow[None]:
+    def items(self) -> Flow[None]:
         while True:
             item = yield from self.next()
-            if item.HasField("event"):
-                yield Emit(item.event)
+            if not item.HasField("heartbeat"):
+                yield Emit(item)

@@ -4,11 +4,14 @@ import functools
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from rewake import pb
 from rewake._flow import Flow, Link, Run
 from rewake._tools import Tool, log
 from rewake.errors import RewakeError
+
+Handler: TypeAlias = Callable[[pb.Request], object]
 
 
 def approve(*, always: bool = False) -> pb.Reply:
@@ -46,7 +49,8 @@ class Responder:
     link: Link
     session_id: str
     tools: dict[str, Tool]
-    on_request: Callable[[pb.Request], object] | None
+    on_approval: Handler | None
+    on_question: Handler | None
 
     def serve(self, request_id: str) -> Flow[bool]:
         """Replies if it can. Returns False if another part of this process is at it."""
@@ -78,12 +82,13 @@ class Responder:
             _undelivered[key] = pb.Reply(error=_CUT_SHORT)
             _undelivered[key] = yield from self.tools[request.tool].run(request)
             return _undelivered[key]
-        if self.on_request is None:
+        handlers = {pb.REQUEST_KIND_APPROVAL: self.on_approval, pb.REQUEST_KIND_QUESTION: self.on_question}
+        if (handler := handlers.get(request.kind)) is None:
             return None
-        reply = yield Run(functools.partial(self.on_request, request))
+        reply = yield Run(functools.partial(handler, request))
         if reply is None or isinstance(reply, pb.Reply):
             return reply
-        raise TypeError(f"on_request must return approve(), decline(), answer() or None, not {reply!r}")
+        raise TypeError(f"a handler must return approve(), decline(), answer() or None, not {reply!r}")
 
     def _deliver(self, request: pb.Request, reply: pb.Reply) -> Flow[None]:
         try:

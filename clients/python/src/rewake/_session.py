@@ -1,19 +1,21 @@
 """The flows of a session, which the blocking and the asyncio client share."""
 
+import contextlib
+import dataclasses
 import json
 import os
 import uuid
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
 
 import pydantic
 
 from rewake import pb
-from rewake._flow import Flow, Link, Run
+from rewake._flow import Flow, Run
 from rewake._requests import Responder
-from rewake._tools import by_name
 from rewake._turn import Follower
+from rewake.errors import NotFoundError
 
 
 class SessionOptions(TypedDict, total=False):
@@ -31,30 +33,45 @@ class PromptOptions(TypedDict, total=False):
     input_id: str
     """Generated if omitted. The same id and prompt again, from any process, give the same turn."""
     files: Sequence[os.PathLike[str] | pb.File]
-    queue: bool
-    """Wait until the session has finished its work, instead of joining the turn under way."""
+    delivery: pb.Delivery.ValueType
+    """DELIVERY_QUEUE waits until the session has finished its work. The default joins the turn under way."""
+    resume: bool
+    """False records the input and starts nothing."""
+    agent_mentions: Sequence[str]
     output_schema: Mapping[str, Any]
 
 
-def open_session(
-    link: Link,
-    session_id: str | None,
-    functions: Iterable[Callable[..., object]] | None,
-    on_request: Callable[[pb.Request], object] | None,
-    options: SessionOptions,
-) -> Flow[Responder]:
-    tools = by_name(functions or ())
-    declared = [tool.declaration for tool in tools.values()]
-    request = pb.CreateSessionRequest(
-        session_id=session_id or f"ses_{uuid.uuid4().hex}", client_tools=declared, **options
+def new_id(prefix: str) -> str:
+    """Ids and keys are made before a call is first sent, so that its retries change nothing."""
+    return f"{prefix}_{uuid.uuid4().hex}"
+
+
+def open_session(responder: Responder, options: SessionOptions, *, replace_tools: bool) -> Flow[None]:
+    link, session_id = responder.link, responder.session_id
+    declared = [tool.declaration for tool in responder.tools.values()]
+    yield from link.call(
+        pb.CreateSessionRequest(session_id=session_id, client_tools=declared, **options), pb.Session
     )
-    session = yield from link.call(request, pb.Session)
-    if session_id and functions is not None:
+    if replace_tools:
         # CreateSession leaves a session that exists as it is.
         yield from link.call(
-            pb.SetClientToolsRequest(session_id=session.id, client_tools=declared), pb.Session
+            pb.SetClientToolsRequest(session_id=session_id, client_tools=declared), pb.Session
         )
-    return Responder(link, session.id, tools, on_request)
+
+
+def fork(responder: Responder, fork_id: str | None, message_id: str) -> Flow[Responder]:
+    request = pb.ForkSessionRequest(
+        session_id=responder.session_id, message_id=message_id, fork_session_id=fork_id or new_id("ses")
+    )
+    forked = yield from responder.link.call(request, pb.Session)
+    return dataclasses.replace(responder, session_id=forked.id)
+
+
+def delete(responder: Responder) -> Flow[None]:
+    with contextlib.suppress(NotFoundError):
+        yield from responder.link.call(
+            pb.DeleteSessionRequest(session_id=responder.session_id), pb.DeleteSessionResponse
+        )
 
 
 def prompt(responder: Responder, text: str, options: PromptOptions) -> Flow[Follower]:
@@ -62,9 +79,10 @@ def prompt(responder: Responder, text: str, options: PromptOptions) -> Flow[Foll
         raise TypeError(f"unknown options: {', '.join(sorted(unknown))}")
     request = pb.PromptRequest(
         session_id=responder.session_id,
-        input_id=options.get("input_id") or f"msg_{uuid.uuid4().hex}",
-        prompt=pb.Prompt(text=text),
-        delivery=pb.DELIVERY_QUEUE if options.get("queue") else pb.DELIVERY_STEER,
+        input_id=options.get("input_id") or new_id("msg"),
+        prompt=pb.Prompt(text=text, agent_mentions=options.get("agent_mentions")),
+        delivery=options.get("delivery", pb.DELIVERY_STEER),
+        resume=options.get("resume"),
     )
     if "output_schema" in options:
         request.prompt.output_schema = json.dumps(dict(options["output_schema"]))
@@ -85,8 +103,9 @@ def ask(responder: Responder, text: str, output: Any, options: PromptOptions) ->
         options = {**options, "output_schema": adapter.json_schema()}
     follower = yield from prompt(responder, text, options)
     yield from follower.follow()
-    answer = follower.answer()
-    return answer.text if adapter is None else adapter.validate_json(answer.output_json)
+    return (
+        follower.result().text if adapter is None else adapter.validate_json(follower.ended.structured_output)
+    )
 
 
 def find_turn(responder: Responder, input_id: str) -> Flow[Follower]:

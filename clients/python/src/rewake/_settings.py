@@ -20,15 +20,15 @@ CHANNEL_OPTIONS = (
 
 
 class ClientOptions(TypedDict, total=False):
-    """The first five default to REWAKE_API_KEY, REWAKE_ACTOR, REWAKE_CA_FILE and so on."""
+    """The first five default to REWAKE_API_KEY, REWAKE_ACTOR and so on. Timeouts are in seconds."""
 
     api_key: str
     actor: str
     ca_file: str | os.PathLike[str]
     cert_file: str | os.PathLike[str]
     key_file: str | os.PathLike[str]
-    connect_seconds: float
-    outage_seconds: float
+    connect_timeout: float
+    outage_timeout: float
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,8 @@ class Settings:
     target: str
     tls: grpc.ChannelCredentials | None
     metadata: tuple[tuple[str, str], ...] = field(repr=False)
-    connect_seconds: float
-    outage_seconds: float
+    connect_timeout: float
+    outage_timeout: float
 
 
 def resolve(url: str | None, options: ClientOptions) -> Settings:
@@ -71,6 +71,6 @@ def resolve(url: str | None, options: ClientOptions) -> Settings:
         f"dns:///{target}",
         grpc.ssl_channel_credentials(*pems) if secure else None,
         tuple(metadata),
-        options.get("connect_seconds", 5),
-        options.get("outage_seconds", 300),
+        options.get("connect_timeout", 5),
+        options.get("outage_timeout", 300),
     )

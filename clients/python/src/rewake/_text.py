@@ -4,13 +4,15 @@ from dataclasses import dataclass, field
 
 from rewake import pb
 
+_BETWEEN_MESSAGES = "\n\n"
+
 
 @dataclass(frozen=True)
-class Update:
+class TurnUpdate:
     """A change of a turn's text."""
 
     text: str
-    """All of the text as it now stands, with a newline between messages. A retry or a crash shortens it."""
+    """All of the text as it stands, with a blank line between messages. A retry or a crash shortens it."""
     delta: str
     """What to add to an output that cannot take text back, such as a pipe.
 
@@ -59,10 +61,10 @@ class TurnText:
             case "step_ended" if step := self._steps.get(event.step_ended.message_id):
                 step.ended, step.live = True, {}
 
-    def update(self, *, last: bool = False) -> Update | None:
+    def update(self, *, last: bool = False) -> TurnUpdate | None:
         """Returns what has changed since the call before, if anything has."""
         messages = [text for step in self._steps.values() if (text := step.text())]
-        text, shown = "\n".join(messages), "\n".join(self._shown)
+        text, shown = _BETWEEN_MESSAGES.join(messages), _BETWEEN_MESSAGES.join(self._shown)
         if text.startswith(shown):
             delta, self._shown = text[len(shown) :], messages
         elif shown.startswith(text) and not last:
@@ -70,8 +72,9 @@ class TurnText:
         else:
             pairs = enumerate(zip(messages, self._shown, strict=False))
             same = next((index for index, (new, old) in pairs if new != old), len(messages))
-            delta, self._shown = "".join(f"\n{message}" for message in messages[same:]), messages
+            rest = _BETWEEN_MESSAGES.join(messages[same:])
+            delta, self._shown = rest and f"\n{rest}", messages
         if text == self._text and not delta:
             return None
         self._text = text
-        return Update(text, delta)
+        return TurnUpdate(text, delta)

@@ -1,6 +1,8 @@
 """Follows one input to its outcome, and serves its session's requests on the way."""
 
+import json
 from dataclasses import dataclass
+from typing import Any
 
 from rewake import pb
 from rewake._flow import Emit, Flow, Subscription
@@ -10,14 +12,14 @@ from rewake.errors import from_outcome
 
 
 @dataclass(frozen=True)
-class Answer:
+class TurnResult:
     """How a turn was answered."""
 
     text: str
     """The text of the turn's last message."""
-    output_json: str
-    """The validated JSON, if the prompt had an output schema."""
-    message: pb.Message
+    output: Any
+    """The answer as a JSON value, if the prompt had an output schema."""
+    message_id: str
 
 
 class Follower:
@@ -64,12 +66,15 @@ class Follower:
         if self._ended.outcome != pb.OUTCOME_ANSWERED:
             raise from_outcome(self._ended)
 
-    def answer(self) -> Answer:
+    @property
+    def ended(self) -> pb.WaitResponse:
         assert self._ended is not None, "follow has not finished"
-        message = self._ended.message
-        return Answer(
-            "".join(part.text for part in message.assistant.parts), self._ended.output_json, message
-        )
+        return self._ended
+
+    def result(self) -> TurnResult:
+        message = self.ended.message
+        text = "".join(part.text for part in message.assistant.parts)
+        return TurnResult(text, json.loads(self.ended.structured_output or "null"), message.id)
 
     def _serve(self, request: pb.Request) -> Flow[None]:
         if request.id in self._served:

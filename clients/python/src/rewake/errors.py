@@ -12,53 +12,70 @@ from rewake import pb
 class RewakeError(Exception):
     """`reason` is a name from error.proto, such as "SESSION_NOT_FOUND", or "" if Rewake gave none."""
 
-    def __init__(self, message: str, reason: str = "", code: grpc.StatusCode | None = None) -> None:
+    def __init__(self, message: str, reason: str = "") -> None:
         super().__init__(message)
         self.message = message
         self.reason = reason
-        self.code = code
 
     def __str__(self) -> str:
         return f"{self.reason}: {self.message}" if self.reason else self.message
 
 
-class InvalidArgumentError(RewakeError):
+class CallError(RewakeError):
+    """A call was refused, or Rewake could not be reached in time."""
+
+    def __init__(
+        self, message: str, reason: str = "", code: grpc.StatusCode = grpc.StatusCode.UNAVAILABLE
+    ) -> None:
+        super().__init__(message, reason)
+        self.code = code
+
+
+class InvalidArgumentError(CallError):
     """A field is missing, malformed, too large or out of range."""
 
 
-class NotFoundError(RewakeError):
+class NotFoundError(CallError):
     """There is no such session, input, message, request or attachment."""
 
 
-class ConflictError(RewakeError):
+class ConflictError(CallError):
     """The id is taken by something else, or the request has another reply."""
 
 
-class FailedPreconditionError(RewakeError):
+class FailedPreconditionError(CallError):
     """The session, input or request is not in a state that allows the call."""
 
 
-class UnauthenticatedError(RewakeError):
+class UnauthenticatedError(CallError):
     """The key is missing, unknown or revoked."""
 
 
-class PermissionDeniedError(RewakeError):
+class PermissionDeniedError(CallError):
     """The key lacks a scope."""
 
 
-class LimitReachedError(RewakeError):
-    """A count or rate limit outlasted the retries."""
+class LimitReachedError(CallError):
+    """Too many things are open, such as pending inputs. The call can succeed once one has ended."""
 
 
-class UnavailableError(RewakeError):
+class RateLimitedError(CallError):
+    """A rate limit outlasted the retries. Nothing was recorded."""
+
+
+class UnavailableError(CallError):
     """An outage outlasted the retries. A change may or may not have been recorded."""
 
 
 class TurnError(RewakeError):
-    """The input got no answer: it failed, was interrupted or cancelled, or its session is quarantined."""
+    """The input got no answer. `outcome` is "FAILED", "INTERRUPTED", "CANCELLED" or "QUARANTINED"."""
+
+    def __init__(self, message: str, reason: str = "", outcome: str = "") -> None:
+        super().__init__(message, reason)
+        self.outcome = outcome
 
 
-_BY_CODE: dict[grpc.StatusCode, type[RewakeError]] = {
+_BY_CODE: dict[grpc.StatusCode, type[CallError]] = {
     grpc.StatusCode.INVALID_ARGUMENT: InvalidArgumentError,
     grpc.StatusCode.OUT_OF_RANGE: InvalidArgumentError,
     grpc.StatusCode.NOT_FOUND: NotFoundError,
@@ -74,10 +91,12 @@ _BY_CODE: dict[grpc.StatusCode, type[RewakeError]] = {
 _BROKEN = (grpc.StatusCode.CANCELLED, grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN)
 
 
-def from_rpc(error: grpc.RpcError) -> RewakeError:
+def from_rpc(error: grpc.RpcError) -> CallError:
     """Types the error of a call to a generated stub."""
     code, reason = error.code(), _reason(error)
-    kind = UnavailableError if code in _BROKEN and not reason else _BY_CODE.get(code, RewakeError)
+    kind = UnavailableError if code in _BROKEN and not reason else _BY_CODE.get(code, CallError)
+    if reason == "RATE_LIMITED":
+        kind = RateLimitedError
     return kind(error.details() or code.name, reason, code)
 
 
@@ -97,11 +116,9 @@ def _reason(error: grpc.RpcError) -> str:
 
 def from_outcome(ended: pb.WaitResponse) -> TurnError:
     """Types an outcome other than an answer."""
-    known = ended.error.reason and ended.error.reason in pb.ErrorReason.values()
-    if known:
+    reason = outcome = ""
+    if ended.error.reason and ended.error.reason in pb.ErrorReason.values():
         reason = pb.ErrorReason.Name(ended.error.reason).removeprefix("ERROR_REASON_")
-    elif ended.outcome in pb.Outcome.values():
-        reason = pb.Outcome.Name(ended.outcome).removeprefix("OUTCOME_")
-    else:
-        reason = ""
-    return TurnError(ended.error.message or "the input got no answer", reason)
+    if ended.outcome in pb.Outcome.values():
+        outcome = pb.Outcome.Name(ended.outcome).removeprefix("OUTCOME_")
+    return TurnError(ended.error.message or f"the input got no answer ({outcome})", reason, outcome)

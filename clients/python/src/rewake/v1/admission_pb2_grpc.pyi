@@ -62,7 +62,7 @@ class AdmissionStub:
     """
     DeleteSession: _grpc.UnaryUnaryMultiCallable[_admission_pb2.DeleteSessionRequest, _admission_pb2.DeleteSessionResponse]
     """Stops the session, ends its streams with NOT_FOUND and erases its content. Its usage records and its
-    forks stay. Its id cannot be used again.
+    forks stay. Its id cannot be used again. A retry of a call that went through is NOT_FOUND.
     """
     Prompt: _grpc.UnaryUnaryMultiCallable[_admission_pb2.PromptRequest, _admission_pb2.PromptResponse]
     """Records an input and returns once it is durable. The answer comes through Wait or Subscribe.
@@ -165,7 +165,7 @@ class AdmissionAsyncStub(AdmissionStub):
     """
     DeleteSession: _aio.UnaryUnaryMultiCallable[_admission_pb2.DeleteSessionRequest, _admission_pb2.DeleteSessionResponse]  # type: ignore[assignment]
     """Stops the session, ends its streams with NOT_FOUND and erases its content. Its usage records and its
-    forks stay. Its id cannot be used again.
+    forks stay. Its id cannot be used again. A retry of a call that went through is NOT_FOUND.
     """
     Prompt: _aio.UnaryUnaryMultiCallable[_admission_pb2.PromptRequest, _admission_pb2.PromptResponse]  # type: ignore[assignment]
     """Records an input and returns once it is durable. The answer comes through Wait or Subscribe.
@@ -295,7 +295,7 @@ class AdmissionServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_admission_pb2.DeleteSessionResponse, _abc.Awaitable[_admission_pb2.DeleteSessionResponse]]:
         """Stops the session, ends its streams with NOT_FOUND and erases its content. Its usage records and its
-        forks stay. Its id cannot be used again.
+        forks stay. Its id cannot be used again. A retry of a call that went through is NOT_FOUND.
         """
 
     @_abc_1.abstractmethod

@@ -29,7 +29,9 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     ERROR_REASON_TOO_LARGE: _ErrorReason.ValueType  # 2
     """INVALID_ARGUMENT: a field is larger than its limit. The message names the limit."""
     ERROR_REASON_LIMIT_REACHED: _ErrorReason.ValueType  # 3
-    """RESOURCE_EXHAUSTED: a count or rate limit was reached. The message names it. Try again later."""
+    """RESOURCE_EXHAUSTED: too many things are open, such as pending inputs or subscriptions. The message names
+    the limit. The call can succeed once one of them has ended.
+    """
     ERROR_REASON_SESSION_NOT_FOUND: _ErrorReason.ValueType  # 4
     """NOT_FOUND: the tenant has no such session."""
     ERROR_REASON_INPUT_NOT_FOUND: _ErrorReason.ValueType  # 5
@@ -72,6 +74,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """UNAUTHENTICATED: the call has no key, or one that is unknown or revoked."""
     ERROR_REASON_PERMISSION_DENIED: _ErrorReason.ValueType  # 24
     """PERMISSION_DENIED: the key lacks the scope that the message names, or the page's origin is not allowed."""
+    ERROR_REASON_RATE_LIMITED: _ErrorReason.ValueType  # 25
+    """RESOURCE_EXHAUSTED: calls come too fast. Nothing was recorded: send it again with backoff."""
     ERROR_REASON_MODEL_UNAVAILABLE: _ErrorReason.ValueType  # 100
     """The provider could not be reached, is overloaded or answered 5xx."""
     ERROR_REASON_MODEL_RATE_LIMITED: _ErrorReason.ValueType  # 101
@@ -130,7 +134,9 @@ ERROR_REASON_INVALID_ARGUMENT: ErrorReason.ValueType  # 1
 ERROR_REASON_TOO_LARGE: ErrorReason.ValueType  # 2
 """INVALID_ARGUMENT: a field is larger than its limit. The message names the limit."""
 ERROR_REASON_LIMIT_REACHED: ErrorReason.ValueType  # 3
-"""RESOURCE_EXHAUSTED: a count or rate limit was reached. The message names it. Try again later."""
+"""RESOURCE_EXHAUSTED: too many things are open, such as pending inputs or subscriptions. The message names
+the limit. The call can succeed once one of them has ended.
+"""
 ERROR_REASON_SESSION_NOT_FOUND: ErrorReason.ValueType  # 4
 """NOT_FOUND: the tenant has no such session."""
 ERROR_REASON_INPUT_NOT_FOUND: ErrorReason.ValueType  # 5
@@ -173,6 +179,8 @@ ERROR_REASON_UNAUTHENTICATED: ErrorReason.ValueType  # 23
 """UNAUTHENTICATED: the call has no key, or one that is unknown or revoked."""
 ERROR_REASON_PERMISSION_DENIED: ErrorReason.ValueType  # 24
 """PERMISSION_DENIED: the key lacks the scope that the message names, or the page's origin is not allowed."""
+ERROR_REASON_RATE_LIMITED: ErrorReason.ValueType  # 25
+"""RESOURCE_EXHAUSTED: calls come too fast. Nothing was recorded: send it again with backoff."""
 ERROR_REASON_MODEL_UNAVAILABLE: ErrorReason.ValueType  # 100
 """The provider could not be reached, is overloaded or answered 5xx."""
 ERROR_REASON_MODEL_RATE_LIMITED: ErrorReason.ValueType  # 101

@@ -125,6 +125,7 @@ class Event(_message.Message):
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     TRACE_PARENT_FIELD_NUMBER: _builtins.int
     AUTHOR_FIELD_NUMBER: _builtins.int
+    IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
     SESSION_CREATED_FIELD_NUMBER: _builtins.int
     AGENT_SWITCHED_FIELD_NUMBER: _builtins.int
     MODEL_SWITCHED_FIELD_NUMBER: _builtins.int
@@ -162,6 +163,8 @@ class Event(_message.Message):
     """The position in the log: from 1, with no gap."""
     trace_parent: _builtins.str
     """For an event that a call caused: the W3C `traceparent` that the work it causes belongs to."""
+    idempotency_key: _builtins.str
+    """The `idempotency_key` of that call, if it had one."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp:
         """When the event was decided, by the clock of the process that recorded it."""
@@ -243,6 +246,7 @@ class Event(_message.Message):
         create_time: _timestamp_pb2.Timestamp | None = ...,
         trace_parent: _builtins.str = ...,
         author: Global___Author | None = ...,
+        idempotency_key: _builtins.str = ...,
         session_created: Global___SessionCreated | None = ...,
         agent_switched: Global___AgentSwitched | None = ...,
         model_switched: Global___ModelSwitched | None = ...,
@@ -279,7 +283,7 @@ class Event(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["agent_switched", b"agent_switched", "answer_rejected", b"answer_rejected", "attempt_ended", b"attempt_ended", "author", b"author", "client_tools_set", b"client_tools_set", "compaction_ended", b"compaction_ended", "compaction_requested", b"compaction_requested", "compaction_started", b"compaction_started", "create_time", b"create_time", "epoch_started", b"epoch_started", "execution_ended", b"execution_ended", "execution_started", b"execution_started", "forked", b"forked", "input_admitted", b"input_admitted", "input_armed", b"input_armed", "input_cancelled", b"input_cancelled", "input_promoted", b"input_promoted", "instructions_set", b"instructions_set", "interrupt_requested", b"interrupt_requested", "kind", b"kind", "model_switched", b"model_switched", "part_finished", b"part_finished", "quarantine_lifted", b"quarantine_lifted", "quarantined", b"quarantined", "recovered", b"recovered", "request_closed", b"request_closed", "request_opened", b"request_opened", "resumed", b"resumed", "session_created", b"session_created", "step_ended", b"step_ended", "step_retried", b"step_retried", "step_started", b"step_started", "system_changed", b"system_changed", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started", "turn_ended", b"turn_ended"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_switched", b"agent_switched", "answer_rejected", b"answer_rejected", "attempt_ended", b"attempt_ended", "author", b"author", "client_tools_set", b"client_tools_set", "compaction_ended", b"compaction_ended", "compaction_requested", b"compaction_requested", "compaction_started", b"compaction_started", "create_time", b"create_time", "epoch_started", b"epoch_started", "execution_ended", b"execution_ended", "execution_started", b"execution_started", "forked", b"forked", "input_admitted", b"input_admitted", "input_armed", b"input_armed", "input_cancelled", b"input_cancelled", "input_promoted", b"input_promoted", "instructions_set", b"instructions_set", "interrupt_requested", b"interrupt_requested", "kind", b"kind", "model_switched", b"model_switched", "part_finished", b"part_finished", "quarantine_lifted", b"quarantine_lifted", "quarantined", b"quarantined", "recovered", b"recovered", "request_closed", b"request_closed", "request_opened", b"request_opened", "resumed", b"resumed", "seq", b"seq", "session_created", b"session_created", "step_ended", b"step_ended", "step_retried", b"step_retried", "step_started", b"step_started", "system_changed", b"system_changed", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started", "trace_parent", b"trace_parent", "turn_ended", b"turn_ended"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_switched", b"agent_switched", "answer_rejected", b"answer_rejected", "attempt_ended", b"attempt_ended", "author", b"author", "client_tools_set", b"client_tools_set", "compaction_ended", b"compaction_ended", "compaction_requested", b"compaction_requested", "compaction_started", b"compaction_started", "create_time", b"create_time", "epoch_started", b"epoch_started", "execution_ended", b"execution_ended", "execution_started", b"execution_started", "forked", b"forked", "idempotency_key", b"idempotency_key", "input_admitted", b"input_admitted", "input_armed", b"input_armed", "input_cancelled", b"input_cancelled", "input_promoted", b"input_promoted", "instructions_set", b"instructions_set", "interrupt_requested", b"interrupt_requested", "kind", b"kind", "model_switched", b"model_switched", "part_finished", b"part_finished", "quarantine_lifted", b"quarantine_lifted", "quarantined", b"quarantined", "recovered", b"recovered", "request_closed", b"request_closed", "request_opened", b"request_opened", "resumed", b"resumed", "seq", b"seq", "session_created", b"session_created", "step_ended", b"step_ended", "step_retried", b"step_retried", "step_started", b"step_started", "system_changed", b"system_changed", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started", "trace_parent", b"trace_parent", "turn_ended", b"turn_ended"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["session_created", "agent_switched", "model_switched", "resumed", "interrupt_requested", "instructions_set", "compaction_requested", "forked", "client_tools_set", "input_admitted", "input_armed", "input_cancelled", "input_promoted", "turn_ended", "step_started", "part_finished", "attempt_ended", "step_retried", "tool_call_started", "tool_call_finished", "step_ended", "answer_rejected", "request_opened", "request_closed", "epoch_started", "system_changed", "compaction_started", "compaction_ended", "execution_started", "execution_ended", "recovered", "quarantined", "quarantine_lifted"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
@@ -527,19 +531,19 @@ class ClientToolsSet(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    TOOLS_FIELD_NUMBER: _builtins.int
+    CLIENT_TOOLS_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def tools(self) -> _containers.RepeatedCompositeFieldContainer[_request_pb2.ClientTool]:
+    def client_tools(self) -> _containers.RepeatedCompositeFieldContainer[_request_pb2.ClientTool]:
         """They replace any earlier ones."""
 
     def __init__(
         self,
         *,
-        tools: _abc.Iterable[_request_pb2.ClientTool] | None = ...,
+        client_tools: _abc.Iterable[_request_pb2.ClientTool] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["client_tools", b"client_tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -993,12 +997,12 @@ class StepEnded(_message.Message):
     MESSAGE_ID_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
-    OUTPUT_JSON_FIELD_NUMBER: _builtins.int
+    STRUCTURED_OUTPUT_FIELD_NUMBER: _builtins.int
     message_id: _builtins.str
     """The assistant message."""
     state: _message_pb2.StepState.ValueType
     """Completed, failed or interrupted."""
-    output_json: _builtins.str
+    structured_output: _builtins.str
     """The answer as JSON text, if the turn has an output schema and this message matches it."""
     @_builtins.property
     def error(self) -> _error_pb2.Error:
@@ -1010,11 +1014,11 @@ class StepEnded(_message.Message):
         message_id: _builtins.str = ...,
         state: _message_pb2.StepState.ValueType = ...,
         error: _error_pb2.Error | None = ...,
-        output_json: _builtins.str = ...,
+        structured_output: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "message_id", b"message_id", "output_json", b"output_json", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "message_id", b"message_id", "state", b"state", "structured_output", b"structured_output"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1418,7 +1422,7 @@ class Delta(_message.Message):
     KIND_FIELD_NUMBER: _builtins.int
     OFFSET_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
-    TOOL_NAME_FIELD_NUMBER: _builtins.int
+    TOOL_FIELD_NUMBER: _builtins.int
     message_id: _builtins.str
     """The assistant message."""
     attempt: _builtins.int
@@ -1431,7 +1435,7 @@ class Delta(_message.Message):
     """How many UTF-8 bytes of the part come before `text`. On one stream a part starts at 0 and has no gap."""
     text: _builtins.str
     """The new text. It ends on a character boundary."""
-    tool_name: _builtins.str
+    tool: _builtins.str
     """The tool's name, for tool input."""
     def __init__(
         self,
@@ -1442,11 +1446,11 @@ class Delta(_message.Message):
         kind: Global___DeltaKind.ValueType = ...,
         offset: _builtins.int = ...,
         text: _builtins.str = ...,
-        tool_name: _builtins.str = ...,
+        tool: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "index", b"index", "kind", b"kind", "message_id", b"message_id", "offset", b"offset", "text", b"text", "tool_name", b"tool_name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "index", b"index", "kind", b"kind", "message_id", b"message_id", "offset", b"offset", "text", b"text", "tool", b"tool"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -377,7 +377,7 @@ class AssistantMessage(_message.Message):
     FINISH_REASON_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
     AGENT_REVISION_FIELD_NUMBER: _builtins.int
-    OUTPUT_JSON_FIELD_NUMBER: _builtins.int
+    STRUCTURED_OUTPUT_FIELD_NUMBER: _builtins.int
     FILES_WITHHELD_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     """The agent that ran the step."""
@@ -387,7 +387,7 @@ class AssistantMessage(_message.Message):
     """Why the model stopped. Unspecified if the reply did not reach its end."""
     agent_revision: _builtins.str
     """The revision of the agent that ran the step."""
-    output_json: _builtins.str
+    structured_output: _builtins.str
     """The answer as JSON text, if the turn has an output schema and this message matches it."""
     files_withheld: _builtins.bool
     """True if the provider refused the request with its files, so that it was sent again without them."""
@@ -418,12 +418,12 @@ class AssistantMessage(_message.Message):
         finish_reason: Global___FinishReason.ValueType = ...,
         usage: Global___Usage | None = ...,
         agent_revision: _builtins.str = ...,
-        output_json: _builtins.str = ...,
+        structured_output: _builtins.str = ...,
         files_withheld: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "model", b"model", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "agent_revision", b"agent_revision", "error", b"error", "files_withheld", b"files_withheld", "finish_reason", b"finish_reason", "model", b"model", "output_json", b"output_json", "parts", b"parts", "state", b"state", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "agent_revision", b"agent_revision", "error", b"error", "files_withheld", b"files_withheld", "finish_reason", b"finish_reason", "model", b"model", "parts", b"parts", "state", b"state", "structured_output", b"structured_output", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
