@@ -31,13 +31,13 @@ async fn an_operator_finds_retries_and_discards_quarantined_sessions() {
         session.prompt("go").await;
     }
     cluster.model.requests().nth(1).soon().await;
-    assert_eq!(objects(&operate(&cluster, &["status", "--json"]).await)[0]["running"], "2");
+    assert_eq!(objects(&operate(&cluster, &["status", "--json"]).await)[0]["running"], 2);
     cluster.db.execute(r"UPDATE executions SET phase = E'two\nlines', expires_at = '2001-01-01'").await;
     assert!(lines(&operate(&cluster, &["status"]).await).contains(&"expired 2".into()));
 
     let pass = lines(&operate(&cluster, &["recover"]).await);
     assert_eq!(pass[..3], ["continued 0", "cleared 0", "quarantined 2"]);
-    assert_eq!(objects(&operate(&cluster, &["status", "--json"]).await)[0]["quarantined"], "2");
+    assert_eq!(objects(&operate(&cluster, &["status", "--json"]).await)[0]["quarantined"], 2);
     let row = |id| format!("default {id} Invalid execution phase: two lines");
     let table = lines(&operate(&cluster, &["quarantine", "list"]).await);
     assert_eq!(table, ["TENANT SESSION REASON".into(), row("a"), row("b")]);

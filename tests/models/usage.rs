@@ -37,8 +37,9 @@ async fn each_attempt_leaves_a_record_without_content_that_sql_can_sum() {
         session.ask("private").await;
         compact(&session).await;
         let records = records(&cluster, &session).await;
-        let kinds: Vec<_> = records.iter().map(|it| (&*it.provider_request_id, it.summary)).collect();
-        assert_eq!(kinds, [("req_1", false), ("req_2", false), ("req_3", true), ("req_4", true)]);
+        let kinds: Vec<_> = records.iter().map(|it| (&*it.provider_request_id, it.purpose())).collect();
+        let (step, summary) = (v1::UsagePurpose::Step, v1::UsagePurpose::Summary);
+        assert_eq!(kinds, [("req_1", step), ("req_2", step), ("req_3", summary), ("req_4", summary)]);
         for (record, answered) in records.iter().zip([false, true, false, true]) {
             assert_eq!((&*record.subject, &*record.agent), ("ada", "default"));
             assert_eq!(record.model.as_ref().unwrap().to_string(), format!("{api}/m"));

@@ -141,13 +141,14 @@ impl Store {
                      FROM wakes WHERE due_at <= now()) AS waiting"#
         );
         let counts = self.database().run(async |db| Ok(counts.fetch_one(db).await?)).await?;
+        let capped = |count: i64| i32::try_from(count).unwrap_or(i32::MAX);
         Ok(v1::GetStatusResponse {
-            runners: counts.runners,
-            running: counts.running,
-            expired: counts.expired,
-            due: counts.due,
+            runners: capped(counts.runners),
+            running: capped(counts.running),
+            expired: capped(counts.expired),
+            due: capped(counts.due),
             oldest_due_time: counts.oldest_due.map(timestamp),
-            quarantined: counts.quarantined,
+            quarantined: capped(counts.quarantined),
         })
     }
 }

@@ -1,7 +1,7 @@
 //! The record of what each model request used.
 
 use prost_types::Timestamp;
-use rewake_api::v1::{self, Event, ModelRef, event::Kind};
+use rewake_api::v1::{self, Event, ModelRef, UsagePurpose, event::Kind};
 use rewake_session::{Seq, State, TenantId};
 use sqlx::PgConnection;
 
@@ -90,7 +90,7 @@ impl Store {
                 subject: row.subject,
                 agent: row.agent,
                 model: Some(ModelRef { provider: row.provider, model: row.model, variant: row.variant }),
-                summary: row.summary,
+                purpose: if row.summary { UsagePurpose::Summary } else { UsagePurpose::Step }.into(),
                 usage: Some(v1::Usage {
                     input_tokens: row.input_tokens,
                     output_tokens: row.output_tokens,

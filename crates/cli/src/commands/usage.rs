@@ -11,7 +11,7 @@ use rewake_api::{
 use serde_json::{Value, json};
 
 use crate::{
-    client::{Connection, Target, plain_time},
+    client::{Connection, Target, plain_name, plain_time},
     output::print_line,
 };
 
@@ -105,7 +105,7 @@ fn counts(record: &UsageRecord) -> [Option<i64>; 5] {
 }
 
 fn describe(record: &UsageRecord) -> String {
-    let kind = if record.summary { "summary" } else { "step" };
+    let kind = plain_name(record.purpose());
     let rest = format!("{kind:<7}  {}, {}", record.model.clone().unwrap_or_default(), record.session_id);
     row(&plain_time(record.create_time), counts(record).map(|count| Sum::default().plus(count)), &rest)
 }

@@ -168,6 +168,56 @@ OUTCOME_NEEDS_REPLY: Outcome.ValueType  # 7
 """Wait only: the session is parked until its requests have replies."""
 Global___Outcome: _TypeAlias = Outcome  # noqa: Y015
 
+class _UsagePurpose:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _UsagePurposeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_UsagePurpose.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    USAGE_PURPOSE_UNSPECIFIED: _UsagePurpose.ValueType  # 0
+    """Never sent."""
+    USAGE_PURPOSE_STEP: _UsagePurpose.ValueType  # 1
+    """A step of a turn."""
+    USAGE_PURPOSE_SUMMARY: _UsagePurpose.ValueType  # 2
+    """The summary of a compaction."""
+
+class UsagePurpose(_UsagePurpose, metaclass=_UsagePurposeEnumTypeWrapper):
+    """Why a model request was made."""
+
+USAGE_PURPOSE_UNSPECIFIED: UsagePurpose.ValueType  # 0
+"""Never sent."""
+USAGE_PURPOSE_STEP: UsagePurpose.ValueType  # 1
+"""A step of a turn."""
+USAGE_PURPOSE_SUMMARY: UsagePurpose.ValueType  # 2
+"""The summary of a compaction."""
+Global___UsagePurpose: _TypeAlias = UsagePurpose  # noqa: Y015
+
+@_typing.final
+class SessionRef(_message.Message):
+    """A session of any tenant."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TENANT_FIELD_NUMBER: _builtins.int
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    tenant: _builtins.str
+    """The tenant."""
+    session_id: _builtins.str
+    """The session's id within the tenant."""
+    def __init__(
+        self,
+        *,
+        tenant: _builtins.str = ...,
+        session_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["session_id", b"session_id", "tenant", b"tenant"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SessionRef: _TypeAlias = SessionRef  # noqa: Y015
+
 @_typing.final
 class Session(_message.Message):
     """A conversation with an agent."""
@@ -369,7 +419,7 @@ class UsageRecord(_message.Message):
     SUBJECT_FIELD_NUMBER: _builtins.int
     AGENT_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
-    SUMMARY_FIELD_NUMBER: _builtins.int
+    PURPOSE_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
     PROVIDER_REQUEST_ID_FIELD_NUMBER: _builtins.int
     TRACE_ID_FIELD_NUMBER: _builtins.int
@@ -382,8 +432,8 @@ class UsageRecord(_message.Message):
     """The session's subject."""
     agent: _builtins.str
     """The agent that made the request."""
-    summary: _builtins.bool
-    """True for a compaction's request, false for a step's."""
+    purpose: Global___UsagePurpose.ValueType
+    """Why the request was made."""
     provider_request_id: _builtins.str
     """The provider's id for the request, if it gave one."""
     trace_id: _builtins.str
@@ -408,7 +458,7 @@ class UsageRecord(_message.Message):
         subject: _builtins.str = ...,
         agent: _builtins.str = ...,
         model: _message_pb2.ModelRef | None = ...,
-        summary: _builtins.bool = ...,
+        purpose: Global___UsagePurpose.ValueType = ...,
         usage: _message_pb2.Usage | None = ...,
         provider_request_id: _builtins.str = ...,
         trace_id: _builtins.str = ...,
@@ -416,7 +466,7 @@ class UsageRecord(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "model", b"model", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "create_time", b"create_time", "model", b"model", "provider_request_id", b"provider_request_id", "seq", b"seq", "session_id", b"session_id", "subject", b"subject", "summary", b"summary", "trace_id", b"trace_id", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "create_time", b"create_time", "model", b"model", "provider_request_id", b"provider_request_id", "purpose", b"purpose", "seq", b"seq", "session_id", b"session_id", "subject", b"subject", "trace_id", b"trace_id", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

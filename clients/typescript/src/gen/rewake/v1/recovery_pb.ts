@@ -6,15 +6,15 @@ import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegen
 import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
 import type { Timestamp } from "@bufbuild/protobuf/wkt";
 import { file_google_protobuf_timestamp } from "@bufbuild/protobuf/wkt";
-import type { SessionRef } from "./runner_pb.js";
-import { file_rewake_v1_runner } from "./runner_pb.js";
+import type { SessionRef } from "./session_pb.js";
+import { file_rewake_v1_session } from "./session_pb.js";
 import type { Message } from "@bufbuild/protobuf";
 
 /**
  * Describes the file rewake/v1/recovery.proto.
  */
 export const file_rewake_v1_recovery: GenFile = /*@__PURE__*/
-  fileDesc("ChhyZXdha2UvdjEvcmVjb3ZlcnkucHJvdG8SCXJld2FrZS52MSIQCg5SZWNvdmVyUmVxdWVzdCKlAQoPUmVjb3ZlclJlc3BvbnNlEhEKCWNvbnRpbnVlZBgBIAEoBRIPCgdjbGVhcmVkGAIgASgFEhMKC3F1YXJhbnRpbmVkGAMgASgFEhYKDnJlY292ZXJ5X3dha2VzGAQgASgFEhYKDm9yZGluYXJ5X3dha2VzGAUgASgFEhkKEXVuZGVsaXZlcmVkX3dha2VzGAYgASgFEg4KBmZhaWxlZBgHIAEoBSISChBHZXRTdGF0dXNSZXF1ZXN0Ip0BChFHZXRTdGF0dXNSZXNwb25zZRIPCgdydW5uZXJzGAEgASgDEg8KB3J1bm5pbmcYAiABKAMSDwoHZXhwaXJlZBgDIAEoAxILCgNkdWUYBCABKAMSMwoPb2xkZXN0X2R1ZV90aW1lGAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBITCgtxdWFyYW50aW5lZBgGIAEoAyI/ChZMaXN0UXVhcmFudGluZWRSZXF1ZXN0EhEKCXBhZ2Vfc2l6ZRgBIAEoBRISCgpwYWdlX3Rva2VuGAIgASgJImMKF0xpc3RRdWFyYW50aW5lZFJlc3BvbnNlEi8KCHNlc3Npb25zGAEgAygLMh0ucmV3YWtlLnYxLlF1YXJhbnRpbmVkU2Vzc2lvbhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiYgoSUXVhcmFudGluZWRTZXNzaW9uEiYKB3Nlc3Npb24YASABKAsyFS5yZXdha2UudjEuU2Vzc2lvblJlZhIUCgxleGVjdXRpb25faWQYAiABKAkSDgoGcmVhc29uGAMgASgJIkEKF1JldHJ5UXVhcmFudGluZWRSZXF1ZXN0EiYKB3Nlc3Npb24YASABKAsyFS5yZXdha2UudjEuU2Vzc2lvblJlZiIaChhSZXRyeVF1YXJhbnRpbmVkUmVzcG9uc2UiQwoZRGlzY2FyZFF1YXJhbnRpbmVkUmVxdWVzdBImCgdzZXNzaW9uGAEgASgLMhUucmV3YWtlLnYxLlNlc3Npb25SZWYiHAoaRGlzY2FyZFF1YXJhbnRpbmVkUmVzcG9uc2UyrgMKCFJlY292ZXJ5EkAKB1JlY292ZXISGS5yZXdha2UudjEuUmVjb3ZlclJlcXVlc3QaGi5yZXdha2UudjEuUmVjb3ZlclJlc3BvbnNlEkYKCUdldFN0YXR1cxIbLnJld2FrZS52MS5HZXRTdGF0dXNSZXF1ZXN0GhwucmV3YWtlLnYxLkdldFN0YXR1c1Jlc3BvbnNlElgKD0xpc3RRdWFyYW50aW5lZBIhLnJld2FrZS52MS5MaXN0UXVhcmFudGluZWRSZXF1ZXN0GiIucmV3YWtlLnYxLkxpc3RRdWFyYW50aW5lZFJlc3BvbnNlElsKEFJldHJ5UXVhcmFudGluZWQSIi5yZXdha2UudjEuUmV0cnlRdWFyYW50aW5lZFJlcXVlc3QaIy5yZXdha2UudjEuUmV0cnlRdWFyYW50aW5lZFJlc3BvbnNlEmEKEkRpc2NhcmRRdWFyYW50aW5lZBIkLnJld2FrZS52MS5EaXNjYXJkUXVhcmFudGluZWRSZXF1ZXN0GiUucmV3YWtlLnYxLkRpc2NhcmRRdWFyYW50aW5lZFJlc3BvbnNlQjAKCXJld2FrZS52MUINUmVjb3ZlcnlQcm90b1ABWhJyZXdha2UvdjE7cmV3YWtldjFiBnByb3RvMw", [file_google_protobuf_timestamp, file_rewake_v1_runner]);
+  fileDesc("ChhyZXdha2UvdjEvcmVjb3ZlcnkucHJvdG8SCXJld2FrZS52MSIQCg5SZWNvdmVyUmVxdWVzdCKlAQoPUmVjb3ZlclJlc3BvbnNlEhEKCWNvbnRpbnVlZBgBIAEoBRIPCgdjbGVhcmVkGAIgASgFEhMKC3F1YXJhbnRpbmVkGAMgASgFEhYKDnJlY292ZXJ5X3dha2VzGAQgASgFEhYKDm9yZGluYXJ5X3dha2VzGAUgASgFEhkKEXVuZGVsaXZlcmVkX3dha2VzGAYgASgFEg4KBmZhaWxlZBgHIAEoBSISChBHZXRTdGF0dXNSZXF1ZXN0Ip0BChFHZXRTdGF0dXNSZXNwb25zZRIPCgdydW5uZXJzGAEgASgFEg8KB3J1bm5pbmcYAiABKAUSDwoHZXhwaXJlZBgDIAEoBRILCgNkdWUYBCABKAUSMwoPb2xkZXN0X2R1ZV90aW1lGAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBITCgtxdWFyYW50aW5lZBgGIAEoBSI/ChZMaXN0UXVhcmFudGluZWRSZXF1ZXN0EhEKCXBhZ2Vfc2l6ZRgBIAEoBRISCgpwYWdlX3Rva2VuGAIgASgJImMKF0xpc3RRdWFyYW50aW5lZFJlc3BvbnNlEi8KCHNlc3Npb25zGAEgAygLMh0ucmV3YWtlLnYxLlF1YXJhbnRpbmVkU2Vzc2lvbhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiYgoSUXVhcmFudGluZWRTZXNzaW9uEiYKB3Nlc3Npb24YASABKAsyFS5yZXdha2UudjEuU2Vzc2lvblJlZhIUCgxleGVjdXRpb25faWQYAiABKAkSDgoGcmVhc29uGAMgASgJIkEKF1JldHJ5UXVhcmFudGluZWRSZXF1ZXN0EiYKB3Nlc3Npb24YASABKAsyFS5yZXdha2UudjEuU2Vzc2lvblJlZiIaChhSZXRyeVF1YXJhbnRpbmVkUmVzcG9uc2UiQwoZRGlzY2FyZFF1YXJhbnRpbmVkUmVxdWVzdBImCgdzZXNzaW9uGAEgASgLMhUucmV3YWtlLnYxLlNlc3Npb25SZWYiHAoaRGlzY2FyZFF1YXJhbnRpbmVkUmVzcG9uc2UyrgMKCFJlY292ZXJ5EkAKB1JlY292ZXISGS5yZXdha2UudjEuUmVjb3ZlclJlcXVlc3QaGi5yZXdha2UudjEuUmVjb3ZlclJlc3BvbnNlEkYKCUdldFN0YXR1cxIbLnJld2FrZS52MS5HZXRTdGF0dXNSZXF1ZXN0GhwucmV3YWtlLnYxLkdldFN0YXR1c1Jlc3BvbnNlElgKD0xpc3RRdWFyYW50aW5lZBIhLnJld2FrZS52MS5MaXN0UXVhcmFudGluZWRSZXF1ZXN0GiIucmV3YWtlLnYxLkxpc3RRdWFyYW50aW5lZFJlc3BvbnNlElsKEFJldHJ5UXVhcmFudGluZWQSIi5yZXdha2UudjEuUmV0cnlRdWFyYW50aW5lZFJlcXVlc3QaIy5yZXdha2UudjEuUmV0cnlRdWFyYW50aW5lZFJlc3BvbnNlEmEKEkRpc2NhcmRRdWFyYW50aW5lZBIkLnJld2FrZS52MS5EaXNjYXJkUXVhcmFudGluZWRSZXF1ZXN0GiUucmV3YWtlLnYxLkRpc2NhcmRRdWFyYW50aW5lZFJlc3BvbnNlQjAKCXJld2FrZS52MUINUmVjb3ZlcnlQcm90b1ABWhJyZXdha2UvdjE7cmV3YWtldjFiBnByb3RvMw", [file_google_protobuf_timestamp, file_rewake_v1_session]);
 
 /**
  * @generated from message rewake.v1.RecoverRequest
@@ -112,30 +112,30 @@ export type GetStatusResponse = Message<"rewake.v1.GetStatusResponse"> & {
   /**
    * Runners whose registration is current.
    *
-   * @generated from field: int64 runners = 1;
+   * @generated from field: int32 runners = 1;
    */
-  runners: bigint;
+  runners: number;
 
   /**
    * Sessions under a live lease.
    *
-   * @generated from field: int64 running = 2;
+   * @generated from field: int32 running = 2;
    */
-  running: bigint;
+  running: number;
 
   /**
    * Sessions whose lease has expired and that wait for a pass.
    *
-   * @generated from field: int64 expired = 3;
+   * @generated from field: int32 expired = 3;
    */
-  expired: bigint;
+  expired: number;
 
   /**
    * Sessions that wait for a runner.
    *
-   * @generated from field: int64 due = 4;
+   * @generated from field: int32 due = 4;
    */
-  due: bigint;
+  due: number;
 
   /**
    * Since when the oldest of them has waited.
@@ -147,9 +147,9 @@ export type GetStatusResponse = Message<"rewake.v1.GetStatusResponse"> & {
   /**
    * Sessions that are set aside.
    *
-   * @generated from field: int64 quarantined = 6;
+   * @generated from field: int32 quarantined = 6;
    */
-  quarantined: bigint;
+  quarantined: number;
 };
 
 /**

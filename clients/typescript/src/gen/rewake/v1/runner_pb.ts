@@ -6,41 +6,15 @@ import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegen
 import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
 import type { Delta, Event } from "./event_pb.js";
 import { file_rewake_v1_event } from "./event_pb.js";
+import type { SessionRef } from "./session_pb.js";
+import { file_rewake_v1_session } from "./session_pb.js";
 import type { Message } from "@bufbuild/protobuf";
 
 /**
  * Describes the file rewake/v1/runner.proto.
  */
 export const file_rewake_v1_runner: GenFile = /*@__PURE__*/
-  fileDesc("ChZyZXdha2UvdjEvcnVubmVyLnByb3RvEglyZXdha2UudjEiMAoKU2Vzc2lvblJlZhIOCgZ0ZW5hbnQYASABKAkSEgoKc2Vzc2lvbl9pZBgCIAEoCSI2CgtXYWtlUmVxdWVzdBInCghzZXNzaW9ucxgBIAMoCzIVLnJld2FrZS52MS5TZXNzaW9uUmVmIjYKDFdha2VSZXNwb25zZRImCgdyZWZ1c2VkGAEgAygLMhUucmV3YWtlLnYxLlNlc3Npb25SZWYiPQoTSW50ZXJydXB0UnVuUmVxdWVzdBImCgdzZXNzaW9uGAEgASgLMhUucmV3YWtlLnYxLlNlc3Npb25SZWYiFgoUSW50ZXJydXB0UnVuUmVzcG9uc2UiNwoMV2F0Y2hSZXF1ZXN0EicKB2NoYW5nZXMYASADKAsyFi5yZXdha2UudjEuV2F0Y2hDaGFuZ2UiRAoLV2F0Y2hDaGFuZ2USJgoHc2Vzc2lvbhgBIAEoCzIVLnJld2FrZS52MS5TZXNzaW9uUmVmEg0KBXdhdGNoGAIgASgIIjgKDVdhdGNoUmVzcG9uc2USJwoHdXBkYXRlcxgBIAMoCzIWLnJld2FrZS52MS5XYXRjaFVwZGF0ZSKGAQoLV2F0Y2hVcGRhdGUSJgoHc2Vzc2lvbhgBIAEoCzIVLnJld2FrZS52MS5TZXNzaW9uUmVmEgsKA3NlcRgCIAEoAxIgCgZldmVudHMYAyADKAsyEC5yZXdha2UudjEuRXZlbnQSIAoGZGVsdGFzGAQgAygLMhAucmV3YWtlLnYxLkRlbHRhIjoKEUxpc3RBY3RpdmVSZXF1ZXN0EhEKCXBhZ2Vfc2l6ZRgBIAEoBRISCgpwYWdlX3Rva2VuGAIgASgJImkKEkxpc3RBY3RpdmVSZXNwb25zZRIRCglydW5uZXJfaWQYASABKAkSJwoIc2Vzc2lvbnMYAiADKAsyFS5yZXdha2UudjEuU2Vzc2lvblJlZhIXCg9uZXh0X3BhZ2VfdG9rZW4YAyABKAkymgIKBlJ1bm5lchI3CgRXYWtlEhYucmV3YWtlLnYxLldha2VSZXF1ZXN0GhcucmV3YWtlLnYxLldha2VSZXNwb25zZRJMCglJbnRlcnJ1cHQSHi5yZXdha2UudjEuSW50ZXJydXB0UnVuUmVxdWVzdBofLnJld2FrZS52MS5JbnRlcnJ1cHRSdW5SZXNwb25zZRI+CgVXYXRjaBIXLnJld2FrZS52MS5XYXRjaFJlcXVlc3QaGC5yZXdha2UudjEuV2F0Y2hSZXNwb25zZSgBMAESSQoKTGlzdEFjdGl2ZRIcLnJld2FrZS52MS5MaXN0QWN0aXZlUmVxdWVzdBodLnJld2FrZS52MS5MaXN0QWN0aXZlUmVzcG9uc2VCLgoJcmV3YWtlLnYxQgtSdW5uZXJQcm90b1ABWhJyZXdha2UvdjE7cmV3YWtldjFiBnByb3RvMw", [file_rewake_v1_event]);
-
-/**
- * A session of any tenant.
- *
- * @generated from message rewake.v1.SessionRef
- */
-export type SessionRef = Message<"rewake.v1.SessionRef"> & {
-  /**
-   * The tenant.
-   *
-   * @generated from field: string tenant = 1;
-   */
-  tenant: string;
-
-  /**
-   * The session's id within the tenant.
-   *
-   * @generated from field: string session_id = 2;
-   */
-  sessionId: string;
-};
-
-/**
- * Describes the message rewake.v1.SessionRef.
- * Use `create(SessionRefSchema)` to create a new message.
- */
-export const SessionRefSchema: GenMessage<SessionRef> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_runner, 0);
+  fileDesc("ChZyZXdha2UvdjEvcnVubmVyLnByb3RvEglyZXdha2UudjEiNgoLV2FrZVJlcXVlc3QSJwoIc2Vzc2lvbnMYASADKAsyFS5yZXdha2UudjEuU2Vzc2lvblJlZiI2CgxXYWtlUmVzcG9uc2USJgoHcmVmdXNlZBgBIAMoCzIVLnJld2FrZS52MS5TZXNzaW9uUmVmIj0KE0ludGVycnVwdFJ1blJlcXVlc3QSJgoHc2Vzc2lvbhgBIAEoCzIVLnJld2FrZS52MS5TZXNzaW9uUmVmIhYKFEludGVycnVwdFJ1blJlc3BvbnNlIjcKDFdhdGNoUmVxdWVzdBInCgdjaGFuZ2VzGAEgAygLMhYucmV3YWtlLnYxLldhdGNoQ2hhbmdlIkQKC1dhdGNoQ2hhbmdlEiYKB3Nlc3Npb24YASABKAsyFS5yZXdha2UudjEuU2Vzc2lvblJlZhINCgV3YXRjaBgCIAEoCCI4Cg1XYXRjaFJlc3BvbnNlEicKB3VwZGF0ZXMYASADKAsyFi5yZXdha2UudjEuV2F0Y2hVcGRhdGUihgEKC1dhdGNoVXBkYXRlEiYKB3Nlc3Npb24YASABKAsyFS5yZXdha2UudjEuU2Vzc2lvblJlZhILCgNzZXEYAiABKAMSIAoGZXZlbnRzGAMgAygLMhAucmV3YWtlLnYxLkV2ZW50EiAKBmRlbHRhcxgEIAMoCzIQLnJld2FrZS52MS5EZWx0YSI6ChFMaXN0QWN0aXZlUmVxdWVzdBIRCglwYWdlX3NpemUYASABKAUSEgoKcGFnZV90b2tlbhgCIAEoCSJpChJMaXN0QWN0aXZlUmVzcG9uc2USEQoJcnVubmVyX2lkGAEgASgJEicKCHNlc3Npb25zGAIgAygLMhUucmV3YWtlLnYxLlNlc3Npb25SZWYSFwoPbmV4dF9wYWdlX3Rva2VuGAMgASgJMpoCCgZSdW5uZXISNwoEV2FrZRIWLnJld2FrZS52MS5XYWtlUmVxdWVzdBoXLnJld2FrZS52MS5XYWtlUmVzcG9uc2USTAoJSW50ZXJydXB0Eh4ucmV3YWtlLnYxLkludGVycnVwdFJ1blJlcXVlc3QaHy5yZXdha2UudjEuSW50ZXJydXB0UnVuUmVzcG9uc2USPgoFV2F0Y2gSFy5yZXdha2UudjEuV2F0Y2hSZXF1ZXN0GhgucmV3YWtlLnYxLldhdGNoUmVzcG9uc2UoATABEkkKCkxpc3RBY3RpdmUSHC5yZXdha2UudjEuTGlzdEFjdGl2ZVJlcXVlc3QaHS5yZXdha2UudjEuTGlzdEFjdGl2ZVJlc3BvbnNlQi4KCXJld2FrZS52MUILUnVubmVyUHJvdG9QAVoScmV3YWtlL3YxO3Jld2FrZXYxYgZwcm90bzM", [file_rewake_v1_event, file_rewake_v1_session]);
 
 /**
  * @generated from message rewake.v1.WakeRequest
@@ -59,7 +33,7 @@ export type WakeRequest = Message<"rewake.v1.WakeRequest"> & {
  * Use `create(WakeRequestSchema)` to create a new message.
  */
 export const WakeRequestSchema: GenMessage<WakeRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_runner, 1);
+  messageDesc(file_rewake_v1_runner, 0);
 
 /**
  * @generated from message rewake.v1.WakeResponse
@@ -78,7 +52,7 @@ export type WakeResponse = Message<"rewake.v1.WakeResponse"> & {
  * Use `create(WakeResponseSchema)` to create a new message.
  */
 export const WakeResponseSchema: GenMessage<WakeResponse> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_runner, 2);
+  messageDesc(file_rewake_v1_runner, 1);
 
 /**
  * @generated from message rewake.v1.InterruptRunRequest
@@ -97,7 +71,7 @@ export type InterruptRunRequest = Message<"rewake.v1.InterruptRunRequest"> & {
  * Use `create(InterruptRunRequestSchema)` to create a new message.
  */
 export const InterruptRunRequestSchema: GenMessage<InterruptRunRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_runner, 3);
+  messageDesc(file_rewake_v1_runner, 2);
 
 /**
  * @generated from message rewake.v1.InterruptRunResponse
@@ -110,7 +84,7 @@ export type InterruptRunResponse = Message<"rewake.v1.InterruptRunResponse"> & {
  * Use `create(InterruptRunResponseSchema)` to create a new message.
  */
 export const InterruptRunResponseSchema: GenMessage<InterruptRunResponse> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_runner, 4);
+  messageDesc(file_rewake_v1_runner, 3);
 
 /**
  * @generated from message rewake.v1.WatchRequest
@@ -129,7 +103,7 @@ export type WatchRequest = Message<"rewake.v1.WatchRequest"> & {
  * Use `create(WatchRequestSchema)` to create a new message.
  */
 export const WatchRequestSchema: GenMessage<WatchRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_runner, 5);
+  messageDesc(file_rewake_v1_runner, 4);
 
 /**
  * Starts or stops watching a session.
@@ -157,7 +131,7 @@ export type WatchChange = Message<"rewake.v1.WatchChange"> & {
  * Use `create(WatchChangeSchema)` to create a new message.
  */
 export const WatchChangeSchema: GenMessage<WatchChange> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_runner, 6);
+  messageDesc(file_rewake_v1_runner, 5);
 
 /**
  * @generated from message rewake.v1.WatchResponse
@@ -176,7 +150,7 @@ export type WatchResponse = Message<"rewake.v1.WatchResponse"> & {
  * Use `create(WatchResponseSchema)` to create a new message.
  */
 export const WatchResponseSchema: GenMessage<WatchResponse> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_runner, 7);
+  messageDesc(file_rewake_v1_runner, 6);
 
 /**
  * News of one session.
@@ -218,7 +192,7 @@ export type WatchUpdate = Message<"rewake.v1.WatchUpdate"> & {
  * Use `create(WatchUpdateSchema)` to create a new message.
  */
 export const WatchUpdateSchema: GenMessage<WatchUpdate> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_runner, 8);
+  messageDesc(file_rewake_v1_runner, 7);
 
 /**
  * @generated from message rewake.v1.ListActiveRequest
@@ -244,7 +218,7 @@ export type ListActiveRequest = Message<"rewake.v1.ListActiveRequest"> & {
  * Use `create(ListActiveRequestSchema)` to create a new message.
  */
 export const ListActiveRequestSchema: GenMessage<ListActiveRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_runner, 9);
+  messageDesc(file_rewake_v1_runner, 8);
 
 /**
  * @generated from message rewake.v1.ListActiveResponse
@@ -277,10 +251,11 @@ export type ListActiveResponse = Message<"rewake.v1.ListActiveResponse"> & {
  * Use `create(ListActiveResponseSchema)` to create a new message.
  */
 export const ListActiveResponseSchema: GenMessage<ListActiveResponse> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_runner, 10);
+  messageDesc(file_rewake_v1_runner, 9);
 
 /**
- * The service that Admission and Recovery call. Applications do not.
+ * For Rewake's own services: Admission and Recovery call it. Applications must not depend on it, though it
+ * stays compatible across releases so that rolling upgrades work.
  *
  * Every call is a hint: what a session owes is in the database, so a lost call only delays it.
  * Where keys are required, a call needs the token that the runner has put in its registration.

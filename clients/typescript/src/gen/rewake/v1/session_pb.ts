@@ -16,7 +16,35 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file rewake/v1/session.proto.
  */
 export const file_rewake_v1_session: GenFile = /*@__PURE__*/
-  fileDesc("ChdyZXdha2UvdjEvc2Vzc2lvbi5wcm90bxIJcmV3YWtlLnYxIu4DCgdTZXNzaW9uEgoKAmlkGAEgASgJEg8KB3N1YmplY3QYAiABKAkSLgoGbGFiZWxzGAMgAygLMh4ucmV3YWtlLnYxLlNlc3Npb24uTGFiZWxzRW50cnkSMAoHY29udGV4dBgEIAMoCzIfLnJld2FrZS52MS5TZXNzaW9uLkNvbnRleHRFbnRyeRINCgVhZ2VudBgFIAEoCRIiCgVtb2RlbBgGIAEoCzITLnJld2FrZS52MS5Nb2RlbFJlZhIoCgZzdGF0dXMYByABKA4yGC5yZXdha2UudjEuU2Vzc2lvblN0YXR1cxIZChFxdWFyYW50aW5lX3JlYXNvbhgIIAEoCRIQCghsYXN0X3NlcRgJIAEoAxIvCgtjcmVhdGVfdGltZRgKIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLwoLdXBkYXRlX3RpbWUYCyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhkKEXBhcmVudF9zZXNzaW9uX2lkGAwgASgJGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEaLgoMQ29udGV4dEVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEi8wIKBUlucHV0EgoKAmlkGAEgASgJEhIKCnNlc3Npb25faWQYAiABKAkSIQoGcHJvbXB0GAMgASgLMhEucmV3YWtlLnYxLlByb21wdBIlCghkZWxpdmVyeRgEIAEoDjITLnJld2FrZS52MS5EZWxpdmVyeRIhCgZzb3VyY2UYBSABKA4yES5yZXdha2UudjEuU291cmNlEiQKBXN0YXRlGAYgASgOMhUucmV3YWtlLnYxLklucHV0U3RhdGUSFAoMYWRtaXR0ZWRfc2VxGAcgASgDEhQKDHByb21vdGVkX3NlcRgIIAEoAxIfCgVlcnJvchgJIAEoCzIQLnJld2FrZS52MS5FcnJvchIZChFhbnN3ZXJfbWVzc2FnZV9pZBgKIAEoCRIvCgtjcmVhdGVfdGltZRgLIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASHgoWd2FpdGluZ19vbl9yZXF1ZXN0X2lkcxgMIAMoCSKEAgoLVXNhZ2VSZWNvcmQSEgoKc2Vzc2lvbl9pZBgBIAEoCRILCgNzZXEYAiABKAMSDwoHc3ViamVjdBgDIAEoCRINCgVhZ2VudBgEIAEoCRIiCgVtb2RlbBgFIAEoCzITLnJld2FrZS52MS5Nb2RlbFJlZhIPCgdzdW1tYXJ5GAYgASgIEh8KBXVzYWdlGAcgASgLMhAucmV3YWtlLnYxLlVzYWdlEhsKE3Byb3ZpZGVyX3JlcXVlc3RfaWQYCCABKAkSEAoIdHJhY2VfaWQYCSABKAkSLwoLY3JlYXRlX3RpbWUYCiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wKrcBCg1TZXNzaW9uU3RhdHVzEh4KGlNFU1NJT05fU1RBVFVTX1VOU1BFQ0lGSUVEEAASFwoTU0VTU0lPTl9TVEFUVVNfSURMRRABEhYKElNFU1NJT05fU1RBVFVTX0RVRRACEhoKFlNFU1NJT05fU1RBVFVTX1JVTk5JTkcQAxIeChpTRVNTSU9OX1NUQVRVU19RVUFSQU5USU5FRBAEEhkKFVNFU1NJT05fU1RBVFVTX1BBUktFRBAFKkwKCERlbGl2ZXJ5EhgKFERFTElWRVJZX1VOU1BFQ0lGSUVEEAASEgoOREVMSVZFUllfU1RFRVIQARISCg5ERUxJVkVSWV9RVUVVRRACKvQBCgpJbnB1dFN0YXRlEhsKF0lOUFVUX1NUQVRFX1VOU1BFQ0lGSUVEEAASFAoQSU5QVVRfU1RBVEVfSEVMRBABEhUKEUlOUFVUX1NUQVRFX0FSTUVEEAISGAoUSU5QVVRfU1RBVEVfRElTQVJNRUQQAxIYChRJTlBVVF9TVEFURV9QUk9NT1RFRBAEEhgKFElOUFVUX1NUQVRFX0FOU1dFUkVEEAUSFgoSSU5QVVRfU1RBVEVfRkFJTEVEEAYSGwoXSU5QVVRfU1RBVEVfSU5URVJSVVBURUQQBxIZChVJTlBVVF9TVEFURV9DQU5DRUxMRUQQCCrAAQoHT3V0Y29tZRIXChNPVVRDT01FX1VOU1BFQ0lGSUVEEAASFAoQT1VUQ09NRV9BTlNXRVJFRBABEhIKDk9VVENPTUVfRkFJTEVEEAISFwoTT1VUQ09NRV9JTlRFUlJVUFRFRBADEhUKEU9VVENPTUVfQ0FOQ0VMTEVEEAQSFwoTT1VUQ09NRV9RVUFSQU5USU5FRBAFEhAKDE9VVENPTUVfSURMRRAGEhcKE09VVENPTUVfTkVFRFNfUkVQTFkQB0IvCglyZXdha2UudjFCDFNlc3Npb25Qcm90b1ABWhJyZXdha2UvdjE7cmV3YWtldjFiBnByb3RvMw", [file_google_protobuf_timestamp, file_rewake_v1_error, file_rewake_v1_message]);
+  fileDesc("ChdyZXdha2UvdjEvc2Vzc2lvbi5wcm90bxIJcmV3YWtlLnYxIjAKClNlc3Npb25SZWYSDgoGdGVuYW50GAEgASgJEhIKCnNlc3Npb25faWQYAiABKAki7gMKB1Nlc3Npb24SCgoCaWQYASABKAkSDwoHc3ViamVjdBgCIAEoCRIuCgZsYWJlbHMYAyADKAsyHi5yZXdha2UudjEuU2Vzc2lvbi5MYWJlbHNFbnRyeRIwCgdjb250ZXh0GAQgAygLMh8ucmV3YWtlLnYxLlNlc3Npb24uQ29udGV4dEVudHJ5Eg0KBWFnZW50GAUgASgJEiIKBW1vZGVsGAYgASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmEigKBnN0YXR1cxgHIAEoDjIYLnJld2FrZS52MS5TZXNzaW9uU3RhdHVzEhkKEXF1YXJhbnRpbmVfcmVhc29uGAggASgJEhAKCGxhc3Rfc2VxGAkgASgDEi8KC2NyZWF0ZV90aW1lGAogASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCgt1cGRhdGVfdGltZRgLIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASGQoRcGFyZW50X3Nlc3Npb25faWQYDCABKAkaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ARouCgxDb250ZXh0RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASLzAgoFSW5wdXQSCgoCaWQYASABKAkSEgoKc2Vzc2lvbl9pZBgCIAEoCRIhCgZwcm9tcHQYAyABKAsyES5yZXdha2UudjEuUHJvbXB0EiUKCGRlbGl2ZXJ5GAQgASgOMhMucmV3YWtlLnYxLkRlbGl2ZXJ5EiEKBnNvdXJjZRgFIAEoDjIRLnJld2FrZS52MS5Tb3VyY2USJAoFc3RhdGUYBiABKA4yFS5yZXdha2UudjEuSW5wdXRTdGF0ZRIUCgxhZG1pdHRlZF9zZXEYByABKAMSFAoMcHJvbW90ZWRfc2VxGAggASgDEh8KBWVycm9yGAkgASgLMhAucmV3YWtlLnYxLkVycm9yEhkKEWFuc3dlcl9tZXNzYWdlX2lkGAogASgJEi8KC2NyZWF0ZV90aW1lGAsgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIeChZ3YWl0aW5nX29uX3JlcXVlc3RfaWRzGAwgAygJIp0CCgtVc2FnZVJlY29yZBISCgpzZXNzaW9uX2lkGAEgASgJEgsKA3NlcRgCIAEoAxIPCgdzdWJqZWN0GAMgASgJEg0KBWFnZW50GAQgASgJEiIKBW1vZGVsGAUgASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmEigKB3B1cnBvc2UYBiABKA4yFy5yZXdha2UudjEuVXNhZ2VQdXJwb3NlEh8KBXVzYWdlGAcgASgLMhAucmV3YWtlLnYxLlVzYWdlEhsKE3Byb3ZpZGVyX3JlcXVlc3RfaWQYCCABKAkSEAoIdHJhY2VfaWQYCSABKAkSLwoLY3JlYXRlX3RpbWUYCiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wKrcBCg1TZXNzaW9uU3RhdHVzEh4KGlNFU1NJT05fU1RBVFVTX1VOU1BFQ0lGSUVEEAASFwoTU0VTU0lPTl9TVEFUVVNfSURMRRABEhYKElNFU1NJT05fU1RBVFVTX0RVRRACEhoKFlNFU1NJT05fU1RBVFVTX1JVTk5JTkcQAxIeChpTRVNTSU9OX1NUQVRVU19RVUFSQU5USU5FRBAEEhkKFVNFU1NJT05fU1RBVFVTX1BBUktFRBAFKkwKCERlbGl2ZXJ5EhgKFERFTElWRVJZX1VOU1BFQ0lGSUVEEAASEgoOREVMSVZFUllfU1RFRVIQARISCg5ERUxJVkVSWV9RVUVVRRACKvQBCgpJbnB1dFN0YXRlEhsKF0lOUFVUX1NUQVRFX1VOU1BFQ0lGSUVEEAASFAoQSU5QVVRfU1RBVEVfSEVMRBABEhUKEUlOUFVUX1NUQVRFX0FSTUVEEAISGAoUSU5QVVRfU1RBVEVfRElTQVJNRUQQAxIYChRJTlBVVF9TVEFURV9QUk9NT1RFRBAEEhgKFElOUFVUX1NUQVRFX0FOU1dFUkVEEAUSFgoSSU5QVVRfU1RBVEVfRkFJTEVEEAYSGwoXSU5QVVRfU1RBVEVfSU5URVJSVVBURUQQBxIZChVJTlBVVF9TVEFURV9DQU5DRUxMRUQQCCrAAQoHT3V0Y29tZRIXChNPVVRDT01FX1VOU1BFQ0lGSUVEEAASFAoQT1VUQ09NRV9BTlNXRVJFRBABEhIKDk9VVENPTUVfRkFJTEVEEAISFwoTT1VUQ09NRV9JTlRFUlJVUFRFRBADEhUKEU9VVENPTUVfQ0FOQ0VMTEVEEAQSFwoTT1VUQ09NRV9RVUFSQU5USU5FRBAFEhAKDE9VVENPTUVfSURMRRAGEhcKE09VVENPTUVfTkVFRFNfUkVQTFkQBypgCgxVc2FnZVB1cnBvc2USHQoZVVNBR0VfUFVSUE9TRV9VTlNQRUNJRklFRBAAEhYKElVTQUdFX1BVUlBPU0VfU1RFUBABEhkKFVVTQUdFX1BVUlBPU0VfU1VNTUFSWRACQi8KCXJld2FrZS52MUIMU2Vzc2lvblByb3RvUAFaEnJld2FrZS92MTtyZXdha2V2MWIGcHJvdG8z", [file_google_protobuf_timestamp, file_rewake_v1_error, file_rewake_v1_message]);
+
+/**
+ * A session of any tenant.
+ *
+ * @generated from message rewake.v1.SessionRef
+ */
+export type SessionRef = Message<"rewake.v1.SessionRef"> & {
+  /**
+   * The tenant.
+   *
+   * @generated from field: string tenant = 1;
+   */
+  tenant: string;
+
+  /**
+   * The session's id within the tenant.
+   *
+   * @generated from field: string session_id = 2;
+   */
+  sessionId: string;
+};
+
+/**
+ * Describes the message rewake.v1.SessionRef.
+ * Use `create(SessionRefSchema)` to create a new message.
+ */
+export const SessionRefSchema: GenMessage<SessionRef> = /*@__PURE__*/
+  messageDesc(file_rewake_v1_session, 0);
 
 /**
  * A conversation with an agent.
@@ -114,7 +142,7 @@ export type Session = Message<"rewake.v1.Session"> & {
  * Use `create(SessionSchema)` to create a new message.
  */
 export const SessionSchema: GenMessage<Session> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_session, 0);
+  messageDesc(file_rewake_v1_session, 1);
 
 /**
  * A prompt that was admitted, and what became of it.
@@ -212,7 +240,7 @@ export type Input = Message<"rewake.v1.Input"> & {
  * Use `create(InputSchema)` to create a new message.
  */
 export const InputSchema: GenMessage<Input> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_session, 1);
+  messageDesc(file_rewake_v1_session, 2);
 
 /**
  * What one model request used. It holds no content, and outlives its session.
@@ -256,11 +284,11 @@ export type UsageRecord = Message<"rewake.v1.UsageRecord"> & {
   model?: ModelRef | undefined;
 
   /**
-   * True for a compaction's request, false for a step's.
+   * Why the request was made.
    *
-   * @generated from field: bool summary = 6;
+   * @generated from field: rewake.v1.UsagePurpose purpose = 6;
    */
-  summary: boolean;
+  purpose: UsagePurpose;
 
   /**
    * The counts, as far as the provider gave them.
@@ -296,7 +324,7 @@ export type UsageRecord = Message<"rewake.v1.UsageRecord"> & {
  * Use `create(UsageRecordSchema)` to create a new message.
  */
 export const UsageRecordSchema: GenMessage<UsageRecord> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_session, 2);
+  messageDesc(file_rewake_v1_session, 3);
 
 /**
  * What a session is doing.
@@ -525,4 +553,38 @@ export enum Outcome {
  */
 export const OutcomeSchema: GenEnum<Outcome> = /*@__PURE__*/
   enumDesc(file_rewake_v1_session, 3);
+
+/**
+ * Why a model request was made.
+ *
+ * @generated from enum rewake.v1.UsagePurpose
+ */
+export enum UsagePurpose {
+  /**
+   * Never sent.
+   *
+   * @generated from enum value: USAGE_PURPOSE_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * A step of a turn.
+   *
+   * @generated from enum value: USAGE_PURPOSE_STEP = 1;
+   */
+  STEP = 1,
+
+  /**
+   * The summary of a compaction.
+   *
+   * @generated from enum value: USAGE_PURPOSE_SUMMARY = 2;
+   */
+  SUMMARY = 2,
+}
+
+/**
+ * Describes the enum rewake.v1.UsagePurpose.
+ */
+export const UsagePurposeSchema: GenEnum<UsagePurpose> = /*@__PURE__*/
+  enumDesc(file_rewake_v1_session, 4);
 
