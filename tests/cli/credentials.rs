@@ -22,7 +22,12 @@ fn spawn_with(cluster: &Cluster, key: &str, args: &[&str]) -> Process {
 
 #[track_caller]
 fn assert_fails_at_once(output: &Output, explanation: &str) {
-    assert_fails(output, explanation);
+    assert_exits_at_once(output, 1, explanation);
+}
+
+#[track_caller]
+fn assert_exits_at_once(output: &Output, code: i32, explanation: &str) {
+    assert_exits(output, code, explanation);
     assert!(!output.stderr.contains("trying again") && !output.stderr.contains("rwk_"), "{}", output.stderr);
 }
 
@@ -44,8 +49,8 @@ async fn keys_are_created_listed_without_their_secrets_and_revoked() {
 
     assert_fails_at_once(&keys(&db, &["revoke", &secret]).await, "no key has that id");
     assert_prints(&keys(&db, &["revoke", id]).await, "");
-    assert_fails(&keys(&db, &["create", "--tenant", "", "--name", "n"]).await, "--tenant");
-    assert_fails(&keys(&db, &["create", "--tenant", "t", "--name", "a\nb"]).await, "--name");
+    assert_exits(&keys(&db, &["create", "--tenant", "", "--name", "n"]).await, USAGE, "--tenant");
+    assert_exits(&keys(&db, &["create", "--tenant", "t", "--name", "a\nb"]).await, USAGE, "--name");
     let unknown = keys(&db, &["create", "--tenant", "t", "--name", "n", "--scope", "all"]).await;
     assert_eq!(unknown.status.code(), Some(2));
     let listed = json_lines(&keys(&db, &["list", "--json"]).await.stdout);
@@ -68,10 +73,10 @@ async fn commands_send_the_key_and_explain_a_refusal_without_retrying() {
         );
         assert_fails_at_once(&cli("rwk_wrong", command).await, "unknown or revoked (UNAUTHENTICATED)");
     }
-    assert_fails_at_once(&cli("rwk_\u{7}é", &["sessions"]).await, "a character that no key has");
+    assert_exits_at_once(&cli("rwk_\u{7}é", &["sessions"]).await, USAGE, "a character that no key has");
     assert_fails_at_once(&cli(&key, &["delete", "s"]).await, "scope manage (PERMISSION_DENIED)");
     assert_fails_at_once(&cli(&key, &["status"]).await, "scope operator (PERMISSION_DENIED)");
-    assert_fails_at_once(&cli(&key, &["sessions", "--actor", "a\nb"]).await, "--actor");
+    assert_exits_at_once(&cli(&key, &["sessions", "--actor", "a\nb"]).await, USAGE, "--actor");
     let help = cli(&key, &["prompt", "--help"]).await.stdout;
     assert!(help.contains("REWAKE_API_KEY") && !help.contains(&key), "{help}");
 
@@ -135,9 +140,18 @@ async fn commands_speak_mutual_tls_and_explain_its_faults() {
     let files = "--ca-file ours.pem --cert-file ours.pem --key-file ours.key";
     assert_prints(&cli(format!("prompt --url {url} {files} --session s hi")).await, "hello");
     assert!(cli(format!("status --recovery-url {recovery} {files}")).await.status.success());
+    for name in ["ours.pem", "ours.key"] {
+        let pem = fs::read_to_string(folder.path().join(name)).unwrap();
+        write(&folder, &format!("marked-{name}"), format!("\u{feff}{pem}"));
+    }
+    let marked = files.replace("ours", "marked-ours");
+    assert_prints(&cli(format!("wait s --url {url} {marked}")).await, "answered\n");
+    let anonymous = cli(format!("sessions --url {url} --ca-file ours.pem")).await;
+    // The service's alert may be lost when it closes the connection, which then looks like an outage.
+    let code = if anonymous.stderr.contains("no secure connection") { 1 } else { UNREACHABLE };
+    assert_exits(&anonymous, code, "check --cert-file");
     for (flags, explanation) in [
         ("--ca-file theirs.pem", "invalid peer certificate"),
-        ("--ca-file ours.pem", "check --cert-file"),
         ("--ca-file rewake.toml", "is not PEM"),
         ("--ca-file nothing.pem", "cannot read nothing.pem"),
         ("--ca-file ours.pem --cert-file ours.pem --key-file theirs.key", "cannot set up TLS"),
@@ -145,8 +159,8 @@ async fn commands_speak_mutual_tls_and_explain_its_faults() {
         assert_fails(&cli(format!("sessions --url {url} {flags}")).await, explanation);
     }
     let plain = url.replace("https", "http");
-    assert_fails(&cli(format!("sessions --url {plain} {files}")).await, "need an https:// URL");
-    assert_fails(&cli(format!("sessions --url {plain}")).await, "needs https://");
+    assert_exits(&cli(format!("sessions --url {plain} {files}")).await, USAGE, "need an https:// URL");
+    assert_exits(&cli(format!("sessions --url {plain}")).await, UNREACHABLE, "needs https://");
 
     let (_socket, address) = dead_address();
     let runner =

@@ -96,8 +96,12 @@ async fn dev_starts_no_postgres_when_it_is_given_a_database() {
 
 #[tokio::test]
 async fn dev_with_no_model_says_how_to_name_one() {
-    assert_fails(&run(&["dev"]).await, "rewake dev --base-url");
-    assert_fails(&run(&["dev", "--model", "m", "--base-url", "localhost:8080"]).await, "expect an http://");
+    assert_exits(&run(&["dev"]).await, USAGE, "rewake dev --base-url");
+    assert_exits(
+        &run(&["dev", "--model", "m", "--base-url", "localhost:8080"]).await,
+        USAGE,
+        "expect an http://",
+    );
 }
 
 /// Returns the path of the request that reached the model server, and the key in it.
@@ -117,7 +121,7 @@ async fn first_model_request(flags: &[&str], keys: &[&str], url_variable: &str) 
     command.envs(keys.iter().map(|vendor| (format!("{vendor}_API_KEY"), format!("{vendor}-key"))));
     let dev = Process::spawn("dev", &mut command);
     let url = dev.logged(READY).await.replace(READY, "");
-    assert_fails(&run(&["prompt", "--url", &url, "--session", "s", "hi"]).await, "MODEL_REJECTED");
+    assert_exits(&run(&["prompt", "--url", &url, "--session", "s", "hi"]).await, NO_ANSWER, "MODEL_REJECTED");
     requests.recv().soon().await.unwrap()
 }
 
@@ -132,4 +136,28 @@ async fn dev_speaks_the_chosen_api_with_that_vendors_key_alone() {
     ] {
         assert_eq!(first_model_request(flags, keys, url_variable).await, (path.into(), key.into()));
     }
+}
+
+#[tokio::test]
+async fn a_configuration_file_refuses_the_model_flags_and_overrides_their_variables() {
+    let (folder, db) = (tempfile::tempdir().unwrap(), Database::new().await);
+    let model = ScriptedModel::start(|request| Reply::say(request.model.clone())).await.unwrap();
+    let (_socket, dead) = dead_address();
+    let (url, dead) = (model.base_url(), format!("http://{dead}"));
+    let config = format!(
+        "providers.local = {{ api = 'openai-chat', base_url = '{url}' }}\nagents.default.model = 'local/filed'"
+    );
+    let config = write(&folder, "rewake.toml", config);
+    let dev = |flags: &[&str]| {
+        let mut command = rewake();
+        command.args(["dev", "--listen", "127.0.0.1:0", "--config", &config]).args(flags);
+        command.env("DATABASE_URL", &db.url).env("OPENAI_MODEL", "other").env("OPENAI_BASE_URL", &dead);
+        Process::spawn("dev", &mut command)
+    };
+    for flag in [["--model", "other"], ["--api", "anthropic"], ["--base-url", &dead]] {
+        assert_exits(&dev(&flag).output().await, USAGE, &format!("cannot be used with '{}", flag[0]));
+    }
+    let dev = dev(&[]);
+    let url = dev.logged(READY).await.replace(READY, "");
+    assert_prints(&run(&["prompt", "--url", &url, "--session", "s", "hi"]).await, "filed");
 }

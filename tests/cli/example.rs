@@ -47,7 +47,11 @@ async fn the_support_agent_refunds_what_was_approved_after_a_restart() {
     customer.logged(r#"  {"number":1042,"cents":3500}"#).await;
     let declined = cli(&url, &["decline", "--feedback", "Offer half.", "ticket-1", &request]);
     assert_prints(&declined.output().await, "declined\n");
-    assert_fails(&cli(&url, &["wait", "ticket-1"]).output().await, r#"{"number":1042,"cents":1750}"#);
+    assert_exits(
+        &cli(&url, &["wait", "ticket-1"]).output().await,
+        NEEDS_REPLY,
+        r#"{"number":1042,"cents":1750}"#,
+    );
     customer.kill().await;
     dev.kill().await;
 

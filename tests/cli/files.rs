@@ -69,6 +69,14 @@ async fn with_a_schema_stdout_gets_only_the_validated_json() {
     assert!(cluster.cli(&["events", "s"]).await.stdout.contains(" answerRejected "));
 
     let output = prompt(&cluster, &["--schema", &schema, "And now?"]).await;
-    assert_fails(&output, "INVALID_OUTPUT");
+    assert_exits(&output, NO_ANSWER, "INVALID_OUTPUT");
     assert_eq!(output.stdout, "");
+}
+
+#[tokio::test]
+async fn a_schema_may_begin_with_a_byte_order_mark() {
+    let (cluster, folder) =
+        (Cluster::with_replies([Reply::say("{}")]).start().await, tempfile::tempdir().unwrap());
+    let schema = write(&folder, "schema.json", "\u{feff}{\"type\":\"object\"}");
+    assert_prints(&prompt(&cluster, &["--schema", &schema, "Anything?"]).await, "{}\n");
 }

@@ -71,7 +71,7 @@ async fn compact_waits_for_the_summary_and_context_shows_it() {
     ];
     let cluster = Cluster::with_replies(replies).config(CONFIG).start().await;
     assert_prints(&cli(&cluster, "prompt --session s --agent poet --model local/big hi").await, "hello");
-    assert_fails(&cli(&cluster, "compact s").await, "no way");
+    assert_exits(&cli(&cluster, "compact s").await, NO_ANSWER, "no way");
     assert_prints(&cli(&cluster, "compact s").await, "They met.\n");
     let again = cli(&cluster, "compact s").await;
     assert_prints(&again, "");
@@ -79,8 +79,8 @@ async fn compact_waits_for_the_summary_and_context_shows_it() {
 
     let context = cli(&cluster, "context s").await.stdout;
     assert!(context.contains(" of 9000\nsystem     Rhyme.\nsummary    They met.\n"), "{context}");
-    let context = json_lines(&cli(&cluster, "context s --json").await.stdout);
-    assert_eq!([&context[0]["system"], &context[1]["summary"]["text"]], ["Rhyme.", "They met."]);
+    let context = &json_lines(&cli(&cluster, "context s --json").await.stdout)[0];
+    assert_eq!([&context["system"], &context["messages"][0]["summary"]["text"]], ["Rhyme.", "They met."]);
     assert_eq!(labels(&cli(&cluster, "transcript s").await.stdout), ["user", "assistant", "summary"]);
 }
 
@@ -93,7 +93,7 @@ async fn an_interrupt_fails_a_compaction_that_is_waited_for() {
     let compact = cluster.spawn_cli(&["compact", "s"]);
     gate.reached().soon().await;
     session.interrupt().await;
-    assert_fails(&compact.output().await, "INTERRUPTED");
+    assert_exits(&compact.output().await, NO_ANSWER, "INTERRUPTED");
 }
 
 #[tokio::test]

@@ -12,6 +12,7 @@ mod prompt;
 mod reading;
 mod readme;
 mod requests;
+mod scripting;
 mod services;
 mod shell;
 mod terminal;
@@ -19,6 +20,11 @@ mod terminal;
 use std::{fs, path::Path};
 
 use crate::harness::*;
+
+const USAGE: i32 = 2;
+const NO_ANSWER: i32 = 3;
+const NEEDS_REPLY: i32 = 4;
+const UNREACHABLE: i32 = 5;
 
 /// An address that refuses connections, and that nothing else can take while the socket lives.
 fn dead_address() -> (tokio::net::TcpSocket, String) {
@@ -56,7 +62,12 @@ fn assert_prints(output: &Output, stdout: &str) {
 
 #[track_caller]
 fn assert_fails(output: &Output, explanation: &str) {
-    assert_eq!(output.status.code(), Some(1), "{}", output.stderr);
+    assert_exits(output, 1, explanation);
+}
+
+#[track_caller]
+fn assert_exits(output: &Output, code: i32, explanation: &str) {
+    assert_eq!(output.status.code(), Some(code), "{}", output.stderr);
     assert!(output.stderr.contains(explanation), "{}", output.stderr);
 }
 

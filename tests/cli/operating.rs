@@ -38,6 +38,7 @@ async fn an_operator_finds_retries_and_discards_quarantined_sessions() {
     let pass = lines(&operate(&cluster, &["recover"]).await);
     assert_eq!(pass[..3], ["continued 0", "cleared 0", "quarantined 2"]);
     assert_eq!(objects(&operate(&cluster, &["status", "--json"]).await)[0]["quarantined"], 2);
+    assert_exits(&cluster.cli(&["wait", "a"]).await, NO_ANSWER, "Invalid execution phase");
     let row = |id| format!("default {id} Invalid execution phase: two lines");
     let table = lines(&operate(&cluster, &["quarantine", "list"]).await);
     assert_eq!(table, ["TENANT SESSION REASON".into(), row("a"), row("b")]);
@@ -49,7 +50,12 @@ async fn an_operator_finds_retries_and_discards_quarantined_sessions() {
     cluster.restart(&cluster.runner(0)).await;
     assert_prints(&operate(&cluster, &["quarantine", "retry", "a"]).await, "");
     assert_eq!(sessions[0].wait().await.outcome(), Outcome::Answered);
-    assert_eq!(objects(&operate(&cluster, &["recover", "--json"]).await), [json!({})]);
+    let nothing = json!({
+        "continued": 0, "cleared": 0, "quarantined": 0, "recoveryWakes": 0, "ordinaryWakes": 0,
+        "undeliveredWakes": 0, "failed": 0,
+    });
+    assert_eq!(objects(&operate(&cluster, &["recover", "--json"]).await), [nothing]);
+    assert_eq!(objects(&operate(&cluster, &["status", "--json"]).await)[0]["quarantined"], 0);
 }
 
 #[tokio::test]
@@ -72,8 +78,12 @@ async fn a_wrong_recovery_url_is_explained_with_its_own_flag() {
     let status = async |url: &str| run(&["status", "--recovery-url", url]).await;
 
     assert_fails(&status(&cluster.admission(0).url()).await, "REWAKE_RECOVERY_URL names Recovery");
-    assert_fails(&status(&format!("ftp://{dead}")).await, "--recovery-url and REWAKE_RECOVERY_URL expect");
-    assert_fails(&status(&dead).await, "`rewake recovery` is running");
+    assert_exits(
+        &status(&format!("ftp://{dead}")).await,
+        USAGE,
+        "--recovery-url and REWAKE_RECOVERY_URL expect",
+    );
+    assert_exits(&status(&dead).await, UNREACHABLE, "`rewake recovery` is running");
 }
 
 /// Returns Recovery's URL, or `None` if `dev` ended first.

@@ -39,10 +39,18 @@ async fn control_characters_split_emoji_and_a_mebibyte_come_back_unchanged() {
 #[tokio::test]
 async fn a_prompt_that_cannot_be_sent_leaves_no_session() {
     let cluster = Cluster::builder().runners(0).recoveries(0).start().await;
-    assert_fails(&prompt_from_stdin(&cluster, "").await, "the prompt is empty");
-    assert_fails(&prompt_from_stdin(&cluster, [0xff]).await, "not UTF-8");
-    assert_fails(&prompt_from_stdin(&cluster, "x".repeat(5 << 20)).await, "larger than the limit");
+    assert_exits(&prompt_from_stdin(&cluster, "").await, USAGE, "the prompt is empty");
+    assert_exits(&prompt_from_stdin(&cluster, [0xff]).await, USAGE, "not UTF-8");
+    assert_exits(&prompt_from_stdin(&cluster, "x".repeat(5 << 20)).await, USAGE, "larger than the limit");
+    let over_by_one = format!("\u{feff}{}", "x".repeat(rewake_api::limits::PROMPT_BYTES + 1));
+    assert_exits(&prompt_from_stdin(&cluster, over_by_one).await, USAGE, "larger than the limit");
     assert_prints(&cluster.cli(&["sessions", "--json"]).await, "");
+}
+
+#[tokio::test]
+async fn a_byte_order_mark_on_stdin_is_not_part_of_the_text() {
+    let cluster = Cluster::builder().start().await;
+    assert_prints(&prompt_from_stdin(&cluster, "\u{feff}hi").await, "re: hi");
 }
 
 #[tokio::test]
@@ -130,12 +138,12 @@ async fn an_interrupt_fails_the_running_prompt_and_the_queued_one() {
 
     assert_prints(&cluster.cli(&["interrupt", "s"]).await, "");
     let running = running.output().await;
-    assert_fails(&running, "interrupted");
+    assert_exits(&running, NO_ANSWER, "interrupted");
     assert_eq!(running.stdout, "so far");
     assert!(!running.stderr.contains("withdrawn"), "{}", running.stderr);
-    assert_fails(&queued.output().await, "interrupted before the input ran");
+    assert_exits(&queued.output().await, NO_ANSWER, "interrupted before the input ran");
     let waited = cluster.cli(&["wait", "s"]).await;
-    assert_eq!((waited.status.code(), waited.stdout.as_str()), (Some(1), "interrupted\n"));
+    assert_eq!((waited.status.code(), waited.stdout.as_str()), (Some(NO_ANSWER), "interrupted\n"));
 
     session.resume().await;
     assert_prints(&cluster.cli(&second).await, "later");
@@ -156,8 +164,8 @@ async fn an_unreachable_model_fails_the_prompt_and_says_what_to_check() {
     let config = format!("providers.local.base_url = 'http://{address}/v1'");
     let cluster = Cluster::builder().config(&config).start().await;
     let output = cluster.cli(&prompt("hi")).await;
-    assert_fails(&output, "MODEL_UNAVAILABLE");
-    assert_fails(&output, "check that the model server is running");
+    assert_exits(&output, NO_ANSWER, "MODEL_UNAVAILABLE");
+    assert_exits(&output, NO_ANSWER, "check that the model server is running");
     assert_eq!(output.stdout, "");
 }
 
@@ -165,9 +173,10 @@ async fn an_unreachable_model_fails_the_prompt_and_says_what_to_check() {
 async fn an_unreachable_service_gets_a_message_that_says_what_to_check() {
     let (_socket, address) = dead_address();
     let output = run(&["prompt", "--url", &address, "--session", "s", "hi"]).await;
-    assert_fails(&output, &format!("cannot reach Rewake at http://{address}"));
-    assert_fails(&output, "Check that `rewake dev` or `rewake admission` is running");
-    assert_fails(&run(&["sessions", "--url", "ftp://x y"]).await, "expect http://HOST:PORT");
+    assert_exits(&output, UNREACHABLE, &format!("cannot reach Rewake at http://{address}"));
+    assert_exits(&output, UNREACHABLE, "Check that `rewake dev` or `rewake admission` is running");
+    assert_exits(&output, UNREACHABLE, "safe to repeat this command with --id msg_");
+    assert_exits(&run(&["sessions", "--url", "ftp://x y"]).await, USAGE, "expect http://HOST:PORT");
 }
 
 #[tokio::test]

@@ -13,6 +13,7 @@ async fn events_are_printed_one_a_line_from_the_cursor() {
 
     let events = json_lines(&cluster.cli(&["events", "s", "--json"]).await.stdout);
     assert_eq!(events[1]["inputAdmitted"]["prompt"]["text"], "two\nlines\0");
+    assert_eq!(events[1]["inputAdmitted"]["prompt"]["files"], json!([]));
     assert_eq!(seqs(&cluster.cli(&["events", "s", "--json", "--after", "1"]).await.stdout), [2, 3]);
     let plain = cluster.cli(&["events", "s"]).await.stdout;
     let kinds: Vec<_> = plain.lines().map(|line| line.split_whitespace().nth(2).unwrap()).collect();
@@ -38,7 +39,7 @@ async fn following_events_has_no_gap_or_repeat_across_a_restart() {
 #[tokio::test]
 async fn an_unknown_session_or_the_wrong_service_is_named() {
     let cluster = Cluster::builder().recoveries(0).start().await;
-    for command in ["events", "transcript", "wait", "interrupt", "compact", "fork", "context"] {
+    for command in ["events", "transcript", "wait", "interrupt", "resume", "compact", "fork", "context"] {
         assert_fails(&cluster.cli(&[command, "nothing"]).await, "SESSION_NOT_FOUND");
     }
     assert_fails(&cluster.cli(&["sessions", "--url", &cluster.runner(0).url()]).await, "names Admission");

@@ -66,8 +66,11 @@ async fn a_parked_session_shows_in_wait_sessions_events_and_later_prompts() {
     let id = &park(&cluster, &session).await[0];
     let command = format!("rewake approve s {id}");
     let wait = cluster.cli(&["wait", "s"]).await;
-    assert_fails(&wait, &command);
+    assert_exits(&wait, NEEDS_REPLY, &command);
     assert_eq!(wait.stdout, "needs-reply\n");
+    let wait = cluster.cli(&["wait", "s", "--json"]).await;
+    assert_exits(&wait, NEEDS_REPLY, &command);
+    assert_eq!(json_lines(&wait.stdout)[0]["requests"][0]["state"], "REQUEST_STATE_OPEN");
     assert_eq!(labels(&cluster.cli(&["sessions", "--status", "parked"]).await.stdout), ["STATUS", "parked"]);
     let detached = cluster.cli(&["prompt", "--session", "s", "--detach", "and"]).await;
     assert!(detached.stderr.contains("is parked"), "{}", detached.stderr);
@@ -75,7 +78,7 @@ async fn a_parked_session_shows_in_wait_sessions_events_and_later_prompts() {
     later.logged(&command).await;
 
     assert_prints(&cluster.cli(&["decline", "s", id, "--actor", "Zoë 100%+"]).await, "declined\n");
-    assert_fails(&later.output().await, "interrupted");
+    assert_exits(&later.output().await, NO_ANSWER, "interrupted");
     let events = cluster.cli(&["events", "s"]).await.stdout;
     let line = |kind| events.lines().find(|line| line.contains(kind)).unwrap();
     assert!(line("requestOpened").contains(id));
@@ -103,7 +106,11 @@ async fn requests_are_filtered_and_each_kind_takes_its_own_reply() {
     assert_fails(&cluster.cli(&["approve", "s", "nothing"]).await, "REQUEST_NOT_FOUND");
     assert_fails(&cluster.cli(&["approve", "s", question]).await, "must be answer");
     assert_fails(&cluster.cli(&["answer", "s", question, "green"]).await, "one of the choices");
-    assert_fails(&cluster.cli(&["decline", "s", approval, "--feedback", " "]).await, "feedback is empty");
+    assert_exits(
+        &cluster.cli(&["decline", "s", approval, "--feedback", " "]).await,
+        USAGE,
+        "feedback is empty",
+    );
     let mut answer = cluster.command(&["answer", "s", question, "-"]);
     assert_prints(
         &Process::spawn_with_input("cli", &mut answer, "blue\n".into()).output().await,

@@ -34,7 +34,7 @@ async fn an_unreachable_database_says_what_to_check_and_hides_the_password() {
 #[tokio::test]
 async fn an_address_that_is_taken_or_malformed_is_refused() {
     let (config, taken) = (config_file(""), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
-    assert_fails(&serve("runner", &config, "7400").await, "expects HOST:PORT");
+    assert_exits(&serve("runner", &config, "7400").await, USAGE, "expects HOST:PORT");
     assert_fails(&serve("runner", &config, &taken.local_addr().unwrap().to_string()).await, "another port");
 }
 
@@ -69,7 +69,7 @@ async fn no_service_listens_beyond_loopback_without_keys() {
 async fn dev_refuses_to_require_keys_that_nobody_could_make() {
     let config = config_file("auth.required = true");
     let output = run(&["dev", "--listen", "127.0.0.1:0", "--config", config.path().to_str().unwrap()]).await;
-    assert_fails(&output, "needs --database-url");
+    assert_exits(&output, USAGE, "needs --database-url");
 }
 
 #[cfg(target_os = "linux")]

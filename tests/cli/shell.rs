@@ -19,3 +19,18 @@ async fn completions_complete_a_command_in_bash_and_exist_for_other_shells() {
     }
     assert_eq!(run(&["completions", "other"]).await.status.code(), Some(2));
 }
+
+#[tokio::test]
+async fn completions_offer_the_values_of_a_status_state_and_kind() {
+    let script = r#"eval "$("$0" completions bash)"
+        COMP_WORDS=(rewake "$1" "$2" "") COMP_CWORD=3; _rewake rewake "" "$2"; echo "${COMPREPLY[@]}""#;
+    for (command, flag, values) in [
+        ("sessions", "--status", "idle due running quarantined parked\n"),
+        ("requests", "--state", "open approved declined answered timed-out cancelled\n"),
+        ("requests", "--kind", "approval question client-tool\n"),
+    ] {
+        let mut bash = Command::new("bash");
+        bash.args(["-c", script]).arg(rewake().get_program()).args([command, flag]);
+        assert_prints(&Process::spawn("bash", &mut bash).output().await, values);
+    }
+}

@@ -13,7 +13,7 @@ pub mod truncate;
 
 pub use error::reason_of;
 pub use id::{check_id, is_portable_name};
-pub use json::to_json;
+pub use json::{to_brief_json, to_json};
 pub use message::reply_text;
 pub use model::ParseModelError;
 pub use question::QUESTION_TOOL;

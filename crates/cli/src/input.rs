@@ -13,18 +13,24 @@ use rewake_api::{
 };
 use url::Url;
 
+use crate::exit::Exit;
+
+/// Some editors begin a UTF-8 file with it.
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
 /// The argument, or stdin if it is `-`.
 pub fn text(argument: String, what: &str, limit_bytes: usize) -> Result<String> {
     let bytes = match argument.as_str() {
-        "-" => read_bounded(io::stdin(), limit_bytes).context("cannot read stdin")?,
+        "-" => read_text(io::stdin(), limit_bytes).context("cannot read stdin")?,
         _ => argument.into_bytes(),
     };
-    ensure!(bytes.len() <= limit_bytes, "{what} is larger than the limit of {limit_bytes} bytes");
-    String::from_utf8(bytes).with_context(|| format!("{what} is not UTF-8"))
+    let too_large = format!("{what} is larger than the limit of {limit_bytes} bytes");
+    Exit::Usage.unless(bytes.len() <= limit_bytes, too_large)?;
+    String::from_utf8(bytes).map_err(|error| Exit::Usage.because(format!("{what} is not UTF-8: {error}")))
 }
 
 pub fn schema(path: &Path) -> Result<String> {
-    let bytes = read_file(path, SCHEMA_BYTES)?;
+    let bytes = read_file(path, |file| read_text(file, SCHEMA_BYTES))?;
     ensure!(bytes.len() <= SCHEMA_BYTES, "the schema is larger than the limit of {SCHEMA_BYTES} bytes");
     let parsed = serde_json::from_slice::<serde_json::Value>(&bytes);
     parsed.with_context(|| format!("{} is not JSON", path.display()))?;
@@ -33,7 +39,8 @@ pub fn schema(path: &Path) -> Result<String> {
 
 pub fn pem(flag: &str, path: &Path) -> Result<Vec<u8>> {
     const LIMIT_BYTES: usize = 4 << 20;
-    let bytes = read_file(path, LIMIT_BYTES).with_context(|| format!("cannot use {flag}"))?;
+    let bytes = read_file(path, |file| read_text(file, LIMIT_BYTES));
+    let bytes = bytes.with_context(|| format!("cannot use {flag}"))?;
     let is_pem = bytes.len() <= LIMIT_BYTES && String::from_utf8_lossy(&bytes).contains("-----BEGIN");
     ensure!(is_pem, "cannot use {flag}: {} is not PEM", path.display());
     Ok(bytes)
@@ -46,7 +53,7 @@ pub fn attach(files: &mut Vec<File>, path: &Path) -> Result<()> {
         return Ok(());
     }
     let room = ATTACHMENT_BYTES.saturating_sub(files.iter().map(|file| file.data.len()).sum());
-    let data = read_file(path, room)?;
+    let data = read_file(path, |file| read_bounded(file, room))?;
     ensure!(!data.is_empty(), "{} is empty", path.display());
     ensure!(
         data.len() <= room,
@@ -64,9 +71,17 @@ fn is_url(text: &str) -> bool {
     Url::parse(text).is_ok_and(|url| url.has_authority() || url.scheme() == "data")
 }
 
-fn read_file(path: &Path, limit_bytes: usize) -> Result<Vec<u8>> {
-    let bytes = fs::File::open(path).and_then(|file| read_bounded(file, limit_bytes));
-    bytes.with_context(|| format!("cannot read {}", path.display()))
+fn read_file(path: &Path, read: impl FnOnce(fs::File) -> io::Result<Vec<u8>>) -> Result<Vec<u8>> {
+    fs::File::open(path).and_then(read).with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Like [`read_bounded`], but a byte order mark is dropped and does not count.
+fn read_text(reader: impl Read, limit_bytes: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = read_bounded(reader, limit_bytes + BYTE_ORDER_MARK.len())?;
+    if bytes.starts_with(BYTE_ORDER_MARK) {
+        bytes.drain(..BYTE_ORDER_MARK.len());
+    }
+    Ok(bytes)
 }
 
 /// Reads one byte more than the limit, so that the caller can tell that there is more.

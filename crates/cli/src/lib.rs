@@ -2,6 +2,7 @@
 
 mod client;
 mod commands;
+mod exit;
 mod input;
 mod output;
 mod server;
@@ -12,13 +13,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::Parser;
 
-use crate::{
-    commands::Command,
-    output::{StdoutClosed, note},
-};
-
-/// What a shell reports for a process that SIGPIPE ended.
-const EXIT_STDOUT_CLOSED: u8 = 141;
+use crate::{commands::Command, exit::Exit, output::note};
 
 /// Runs LLM agent conversations durably on Postgres alone.
 #[derive(Parser)]
@@ -30,14 +25,12 @@ struct Cli {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    match run(Cli::parse().command) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) if error.is::<StdoutClosed>() => ExitCode::from(EXIT_STDOUT_CLOSED),
-        Err(error) => {
-            note(format_args!("error: {}", output::with_causes(error.as_ref())));
-            ExitCode::FAILURE
-        }
+    let Err(error) = run(Cli::parse().command) else { return ExitCode::SUCCESS };
+    let exit = Exit::of(&error);
+    if exit != Exit::StdoutClosed {
+        note(format_args!("error: {}", output::with_causes(error.as_ref())));
     }
+    exit.into()
 }
 
 fn run(command: Command) -> Result<()> {

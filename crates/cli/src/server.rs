@@ -8,6 +8,8 @@ use rewake_config::Config;
 use rewake_store::Store;
 use tokio::net::{TcpListener, TcpSocket, lookup_host};
 
+use crate::exit::Exit;
+
 pub const ADMISSION_ADDRESS: &str = "127.0.0.1:7400";
 pub const RUNNER_ADDRESS: &str = "127.0.0.1:7401";
 pub const RECOVERY_ADDRESS: &str = "127.0.0.1:7402";
@@ -24,9 +26,15 @@ pub struct Exposure {
 
 impl Exposure {
     pub async fn listen(&self, address: &str, config: &Config) -> Result<TcpListener> {
-        let resolved = lookup_host(address).await;
-        let resolved: Vec<_> =
-            resolved.with_context(|| format!("--listen expects HOST:PORT, found {address:?}"))?.collect();
+        let resolved: Vec<_> = match lookup_host(address).await {
+            Ok(resolved) => resolved.collect(),
+            Err(error) => {
+                // A name that is not found may be found later.
+                let exit =
+                    if error.kind() == io::ErrorKind::InvalidInput { Exit::Usage } else { Exit::Other };
+                return Err(exit.because(format!("--listen expects HOST:PORT, found {address:?}: {error}")));
+            }
+        };
         ensure!(
             self.allows(&resolved, config),
             "refusing to listen on {address}: with no credentials, services listen on loopback only, such as \

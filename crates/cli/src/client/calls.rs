@@ -7,10 +7,18 @@ use rewake_api::v1::{
 };
 
 use super::Connection;
+use crate::{exit::Exit, output::note, visible::shell_word};
 
 /// Ids are made here, so that a request that is sent twice is recorded once.
 pub fn new_id(prefix: &str) -> String {
     format!("{prefix}_{:032x}", rand::random::<u128>())
+}
+
+/// A call that got no answer may have been recorded, and the id may be one that the user has never seen.
+pub fn suggest_repeating(error: &anyhow::Error, id: &str) {
+    if Exit::of(error) == Exit::Unreachable {
+        note(format_args!("it is safe to repeat this command with --id {}", shell_word(id)));
+    }
 }
 
 impl Connection {

@@ -18,7 +18,7 @@ pub struct Choice {
     #[arg(long, value_name = "PROVIDER/MODEL")]
     model: Option<ModelRef>,
     /// A named set of the model's settings
-    #[arg(long, value_name = "NAME", requires = "model")]
+    #[arg(long, value_name = "NAME", requires = "model", value_parser = NonEmptyStringValueParser::new())]
     variant: Option<String>,
 }
 

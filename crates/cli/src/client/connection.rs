@@ -8,10 +8,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use rewake_api::{
     reason_of,
-    v1::{admission_client::AdmissionClient, recovery_client::RecoveryClient},
+    v1::{ErrorReason, admission_client::AdmissionClient, recovery_client::RecoveryClient},
 };
 use tonic::{
     Code, Response, Status,
@@ -20,10 +20,12 @@ use tonic::{
 };
 
 use super::credentials::{Credentials, KEY_VARIABLE, Metadata};
-use crate::{output::note, visible::shell_word};
+use crate::{exit::Exit, output::note, visible::shell_word};
 
 /// A service that has never answered is more likely a wrong URL than a restart.
 const FIRST_PATIENCE: Duration = Duration::from_secs(5);
+/// Likewise for a rate limit that has let no call through yet.
+const FIRST_RATE_PATIENCE: Duration = Duration::from_secs(15);
 const PATIENCE: Duration = Duration::from_secs(5 * 60);
 const FIRST_DELAY: Duration = Duration::from_millis(50);
 const MAX_DELAY: Duration = Duration::from_secs(1);
@@ -116,7 +118,9 @@ impl Connection {
             matches!(uri.scheme_str(), Some("http" | "https")) && uri.path() == "/" && !url.contains('@')
         };
         let Some(endpoint) = Endpoint::from_shared(url.clone()).ok().filter(is_plain) else {
-            bail!("{} and {} expect http://HOST:PORT or https://HOST:PORT", peer.flag, peer.variable);
+            let Peer { flag, variable, .. } = peer;
+            let expected = format!("{flag} and {variable} expect http://HOST:PORT or https://HOST:PORT");
+            return Err(Exit::Usage.because(expected));
         };
         let channel = credentials
             .protect(endpoint)?
@@ -152,7 +156,7 @@ impl Connection {
         RecoveryClient::with_interceptor(self.channel(), self.metadata.clone())
     }
 
-    /// Makes a call, and makes it again while the service is away. So the call must be safe to repeat.
+    /// Makes a call, and makes it again while the service is away or busy. So it must be safe to repeat.
     pub async fn call<T>(&self, call: impl AsyncFn() -> Result<Response<T>, Status>) -> Result<T> {
         loop {
             let sent = Instant::now();
@@ -198,6 +202,11 @@ impl Connection {
             Code::PermissionDenied => {
                 bail!("{}: `rewake keys list` shows the scopes of each key", Refusal(status))
             }
+            Code::ResourceExhausted if reason_of(&status) == Some(ErrorReason::RateLimited) => {
+                let refusal = Refusal(status);
+                let has_time = self.back_off(FIRST_RATE_PATIENCE, format!("is busy: {refusal}")).await;
+                return Exit::Unreachable.unless(has_time, format!("{} kept refusing: {refusal}", self.url));
+            }
             Code::Unavailable => {}
             Code::Unknown | Code::Cancelled | Code::Internal | Code::DeadlineExceeded if !is_from_rewake => {}
             Code::Unimplemented => {
@@ -206,27 +215,35 @@ impl Connection {
             _ => return Err(Refusal(status).into()),
         }
         self.has_answered.set(self.has_answered.get() || is_from_rewake);
+        let cause = root_cause(&status);
+        if self.back_off(FIRST_PATIENCE, format!("is unavailable ({cause})")).await {
+            return Ok(());
+        }
+        Err(Exit::Unreachable.because(format!(
+            "cannot reach Rewake at {}: {cause}. Check that `rewake dev` or `rewake {}` is running, \
+             and the address in {flag} or {variable}. {}",
+            self.url,
+            name.to_lowercase(),
+            if self.url.starts_with("https://") {
+                CLIENT_CERTIFICATE
+            } else {
+                "One with [tls] needs https://"
+            }
+        )))
+    }
+
+    /// Waits before the next try. False if the outage has lasted too long for one.
+    async fn back_off(&self, first_patience: Duration, trouble: String) -> bool {
         let outage = self.outage.get().unwrap_or_else(|| {
-            note(format_args!("{} is unavailable ({}); trying again", self.url, root_cause(&status)));
+            note(format_args!("{} {trouble}; trying again", self.url));
             Outage { start: Instant::now(), delay: FIRST_DELAY }
         });
-        if outage.start.elapsed() > if self.has_answered.get() { PATIENCE } else { FIRST_PATIENCE } {
-            return Err(anyhow!(
-                "cannot reach Rewake at {}: {}. Check that `rewake dev` or `rewake {}` is running, \
-                 and the address in {flag} or {variable}. {}",
-                self.url,
-                root_cause(&status),
-                name.to_lowercase(),
-                if self.url.starts_with("https://") {
-                    CLIENT_CERTIFICATE
-                } else {
-                    "One with [tls] needs https://"
-                }
-            ));
+        if outage.start.elapsed() > if self.has_answered.get() { PATIENCE } else { first_patience } {
+            return false;
         }
         self.outage.set(Some(Outage { delay: MAX_DELAY.min(outage.delay * 2), ..outage }));
         tokio::time::sleep(outage.delay.mul_f64(rand::random_range(0.5..1.0))).await;
-        Ok(())
+        true
     }
 }
 

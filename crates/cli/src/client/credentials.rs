@@ -2,7 +2,7 @@
 
 use std::{env, path::PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use rewake_api::check_id;
 use tonic::{
@@ -12,7 +12,7 @@ use tonic::{
     transport::{Certificate, ClientTlsConfig, Endpoint, Identity},
 };
 
-use crate::input;
+use crate::{exit::Exit, input};
 
 /// There is no flag for the key, since other users can read a command line.
 pub const KEY_VARIABLE: &str = "REWAKE_API_KEY";
@@ -37,7 +37,8 @@ pub struct Credentials {
 impl Credentials {
     pub fn metadata(&self) -> Result<Metadata> {
         let actor = self.actor.as_deref().filter(|actor| !actor.is_empty()).map(|actor| {
-            let actor = utf8_percent_encode(check_id("--actor", actor)?, NON_ALPHANUMERIC);
+            let actor = check_id("--actor", actor).map_err(|error| Exit::Usage.because(error))?;
+            let actor = utf8_percent_encode(actor, NON_ALPHANUMERIC);
             anyhow::Ok(actor.to_string().parse()?)
         });
         Ok(Metadata { authorization: authorization()?, actor: actor.transpose()? })
@@ -47,10 +48,10 @@ impl Credentials {
     pub fn protect(&self, endpoint: Endpoint) -> Result<Endpoint> {
         if endpoint.uri().scheme_str() != Some("https") {
             // Whoever names a certificate does not expect the key to travel in the clear.
-            ensure!(
+            Exit::Usage.unless(
                 self.ca_file.is_none() && self.cert_file.is_none(),
-                "--ca-file, --cert-file and --key-file need an https:// URL"
-            );
+                "--ca-file, --cert-file and --key-file need an https:// URL",
+            )?;
             return Ok(endpoint);
         }
         let host = endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']']);
@@ -86,10 +87,10 @@ fn authorization() -> Result<Option<AsciiMetadataValue>> {
     if key.is_empty() {
         return Ok(None);
     }
-    ensure!(
+    Exit::Usage.unless(
         key.bytes().all(|byte| byte.is_ascii_graphic()),
-        "{KEY_VARIABLE} has a character that no key has"
-    );
+        format!("{KEY_VARIABLE} has a character that no key has"),
+    )?;
     let mut value: AsciiMetadataValue = format!("Bearer {key}").parse()?;
     value.set_sensitive(true);
     Ok(Some(value))

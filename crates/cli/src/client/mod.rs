@@ -12,10 +12,10 @@ mod requests;
 
 use std::fmt::Debug;
 
-use anyhow::{Context, Result};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 pub use activity::Activity;
-pub use calls::new_id;
+pub use calls::{new_id, suggest_repeating};
 pub use choice::{Choice, NewSession, describe_choice};
 pub use connection::{Connection, RecoveryTarget, Refusal, Target};
 pub use follower::{Follower, Update};
@@ -35,12 +35,15 @@ pub fn plain_name(value: impl Debug) -> String {
     name
 }
 
-/// The value of a protobuf enum that has this plain name.
-pub fn from_plain_name<T: TryFrom<i32> + Debug>(name: &str) -> Result<T> {
+/// Parses a protobuf enum by its plain names, which help and completions then offer.
+pub fn by_plain_name<T>() -> impl TypedValueParser<Value = T>
+where
+    T: TryFrom<i32> + Debug + Clone + Send + Sync + 'static,
+{
     let all = || (1..).map_while(|number| T::try_from(number).ok());
-    all()
-        .find(|value| plain_name(value) == name)
-        .with_context(|| format!("expected one of {}", all().map(plain_name).collect::<Vec<_>>().join(", ")))
+    // Clap takes only names that live as long as the process.
+    PossibleValuesParser::new(all().map(|value| &*plain_name(value).leak()))
+        .try_map(move |name| all().find(|value| plain_name(value) == name).ok_or("unknown name"))
 }
 
 /// RFC 3339, to the second.

@@ -7,18 +7,22 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use clap::builder::NonEmptyStringValueParser;
 use rewake_api::{limits::ATTACHMENT_BYTES, v1::ReadAttachmentRequest};
 
 use crate::{
     client::{Connection, Target},
+    exit::Exit,
     output::write_bytes,
 };
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The session's id
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
     session: String,
     /// The attachment's id, from `transcript`
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
     id: String,
     /// The file to write [default: stdout, unless that is a terminal]
     #[arg(long, value_name = "FILE")]
@@ -28,10 +32,10 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    ensure!(
+    Exit::Usage.unless(
         args.output.is_some() || !io::stdout().is_terminal(),
-        "an attachment is not written to a terminal: give --output FILE, or redirect stdout"
-    );
+        "an attachment is not written to a terminal: give --output FILE, or redirect stdout",
+    )?;
     let request = ReadAttachmentRequest { session_id: args.session, attachment_id: args.id, offset: 0 };
     // Read whole first, so that a failed call leaves the file as it was.
     let content = read(&args.target.connection()?, request).await?;

@@ -1,10 +1,12 @@
 //! `rewake compact`.
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
+use clap::builder::NonEmptyStringValueParser;
 use rewake_api::v1::event::Kind;
 
 use crate::{
     client::{Activity, Follower, OpenRequests, Target, Update},
+    exit::Exit,
     output::{note, print_line},
 };
 
@@ -13,6 +15,7 @@ pub const NOTHING_TO_COMPACT: &str = "nothing to compact: there is no reply that
 #[derive(clap::Args)]
 pub struct Args {
     /// The session's id
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
     session: String,
     #[command(flatten)]
     target: Target,
@@ -40,11 +43,11 @@ pub async fn run(args: Args) -> Result<()> {
         failure = match event.kind {
             Some(Kind::CompactionEnded(ended)) => match (ended.summary, ended.error.unwrap_or_default()) {
                 (Some(summary), _) => return print_line(summary.text),
-                (None, error) => Some(anyhow!("there is no summary: {error} ({})", error.reason().name())),
+                (None, error) => Some(format!("there is no summary: {error} ({})", error.reason().name())),
             },
-            Some(Kind::InterruptRequested(_)) => Some(anyhow!("the session was interrupted")),
+            Some(Kind::InterruptRequested(_)) => Some("the session was interrupted".into()),
             Some(Kind::Quarantined(quarantine)) => {
-                Some(anyhow!("the session was quarantined: {}", quarantine.reason))
+                Some(format!("the session was quarantined: {}", quarantine.reason))
             }
             _ => failure,
         };
@@ -52,5 +55,5 @@ pub async fn run(args: Args) -> Result<()> {
     if failure.is_none() {
         note(NOTHING_TO_COMPACT);
     }
-    failure.map_or(Ok(()), Err)
+    failure.map_or(Ok(()), |failure| Err(Exit::NoAnswer.because(failure)))
 }

@@ -1,6 +1,7 @@
 //! `rewake context`.
 
 use anyhow::Result;
+use clap::builder::NonEmptyStringValueParser;
 use rewake_api::{
     to_json,
     v1::{GetContextRequest, GetContextResponse},
@@ -15,8 +16,9 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Args {
     /// The session's id
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
     session: String,
-    /// The system prompt and the size on the first line, then one message a line, in protobuf's JSON form
+    /// One object with the system prompt, the size and the messages, in protobuf's JSON form
     #[arg(long)]
     json: bool,
     #[command(flatten)]
@@ -28,23 +30,27 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 pub async fn show(connection: &Connection, session_id: &str, json: bool) -> Result<()> {
-    let mut request = GetContextRequest { session_id: session_id.into(), ..Default::default() };
-    loop {
-        let mut page =
-            connection.call(async || connection.admission().get_context(request.clone()).await).await?;
-        let messages = std::mem::take(&mut page.messages);
-        let next_page_token = std::mem::take(&mut page.next_page_token);
-        if request.page_token.is_empty() {
-            if json { print_line(to_json(&page)?)? } else { print(&heading(&page))? }
-        }
-        for message in &messages {
-            if json { print_line(to_json(message)?)? } else { print(&describe(message))? }
-        }
-        if next_page_token.is_empty() {
-            return Ok(());
-        }
-        request.page_token = next_page_token;
+    let context = read(connection, session_id).await?;
+    if json {
+        return print_line(to_json(&context)?);
     }
+    print(&heading(&context))?;
+    context.messages.iter().try_for_each(|message| print(&describe(message)))
+}
+
+/// The first page, with the messages of all pages.
+async fn read(connection: &Connection, session_id: &str) -> Result<GetContextResponse> {
+    let page = async |page_token| {
+        let request = GetContextRequest { session_id: session_id.into(), page_token, ..Default::default() };
+        connection.call(async || connection.admission().get_context(request.clone()).await).await
+    };
+    let mut context = page(String::new()).await?;
+    while !context.next_page_token.is_empty() {
+        let next = page(context.next_page_token).await?;
+        context.messages.extend(next.messages);
+        context.next_page_token = next.next_page_token;
+    }
+    Ok(context)
 }
 
 fn heading(context: &GetContextResponse) -> String {

@@ -1,6 +1,7 @@
 //! `rewake delete`.
 
 use anyhow::Result;
+use clap::builder::NonEmptyStringValueParser;
 use rewake_api::v1::DeleteSessionRequest;
 
 use crate::client::Target;
@@ -8,6 +9,7 @@ use crate::client::Target;
 #[derive(clap::Args)]
 pub struct Args {
     /// The session's id, which cannot be used again
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
     session: String,
     #[command(flatten)]
     target: Target,

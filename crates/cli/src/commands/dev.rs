@@ -2,7 +2,7 @@
 
 use std::{env, path::PathBuf, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
 use rewake_config::{Api, Config};
 use rewake_postgres::Postgres;
 use rewake_service::{ServeError, Setup, init_logging, on_termination, telemetry};
@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use url::Url;
 
 use crate::{
+    exit::Exit,
     output::note,
     server::{ADMISSION_ADDRESS, ANY_PORT, Exposure, RECOVERY_ADDRESS, open_store, raise_open_file_limit},
 };
@@ -53,8 +54,8 @@ enum ApiName {
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The configuration file. It takes the place of --api, --model and --base-url
-    #[arg(long, value_name = "FILE")]
+    /// The configuration file. It takes the place of --api, --model, --base-url and their variables
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["api", "model", "base_url"])]
     config: Option<PathBuf>,
     /// The server's wire format [default: openai-chat, or anthropic if only its key is set]
     #[arg(long)]
@@ -83,10 +84,10 @@ pub async fn run(args: Args) -> Result<()> {
     init_logging();
     raise_open_file_limit();
     let config = Arc::new(args.config()?);
-    ensure!(
+    Exit::Usage.unless(
         !config.auth.required || given(&args.database_url).is_some(),
-        "[auth] required = true needs --database-url, since `rewake keys` cannot reach a private Postgres"
-    );
+        "[auth] required = true needs --database-url, since `rewake keys` cannot reach a private Postgres",
+    )?;
     let shutdown = on_termination().context("cannot listen for signals")?;
     let listener = args.exposure.listen(&args.listen, &config).await?;
     let Some(opened) = shutdown.run_until_cancelled(args.open_database(&config)).await else {
@@ -121,11 +122,14 @@ impl Args {
         let base_url = setting(&self.base_url, vendor.url_variable);
         let base_url = base_url.or(key_variable.is_some().then(|| vendor.url.into()));
         let (Some(base_url), Some(model)) = (base_url, setting(&self.model, vendor.model_variable)) else {
-            bail!(NO_MODEL)
+            return Err(Exit::Usage.because(NO_MODEL));
         };
-        let expected = || format!("--base-url and {} expect an http:// or https:// URL", vendor.url_variable);
-        let mut base_url = Url::parse(&base_url).with_context(expected)?;
-        ensure!(matches!(base_url.scheme(), "http" | "https"), expected());
+        let is_http = |url: &Url| matches!(url.scheme(), "http" | "https");
+        let Some(mut base_url) = Url::parse(&base_url).ok().filter(is_http) else {
+            let expected =
+                format!("--base-url and {} expect an http:// or https:// URL", vendor.url_variable);
+            return Err(Exit::Usage.because(expected));
+        };
         // Anthropic's own tools take the URL without the version.
         if api == Api::Anthropic && base_url.path() == "/" {
             base_url.set_path("/v1");

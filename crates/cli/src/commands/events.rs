@@ -1,7 +1,8 @@
 //! `rewake events`.
 
 use anyhow::Result;
-use rewake_api::{to_json, v1::Event};
+use clap::builder::NonEmptyStringValueParser;
+use rewake_api::{to_brief_json, to_json, v1::Event};
 use serde_json::{Map, Value};
 
 use crate::{
@@ -13,6 +14,7 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Args {
     /// The session's id
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
     session: String,
     /// Only events with a greater sequence number
     #[arg(long, value_name = "SEQ", default_value_t = 0, value_parser = clap::value_parser!(i64).range(0..))]
@@ -42,11 +44,11 @@ pub async fn run(args: Args) -> Result<()> {
 /// Goes by the JSON form, so that a new kind of event needs no code here.
 fn describe(event: Event) -> Result<String> {
     let kind: Map<String, Value> =
-        serde_json::from_str(&to_json(&Event { kind: event.kind, ..Event::default() })?)?;
+        serde_json::from_str(&to_brief_json(&Event { kind: event.kind, ..Event::default() })?)?;
     let kind = kind.iter().next().map_or("(unknown kind)".into(), |(name, fields)| {
         format!("{name} {}", visible::json(&fields.to_string()))
     });
-    let author = event.author.map(|author| to_json(&author)).transpose()?;
+    let author = event.author.map(|author| to_brief_json(&author)).transpose()?;
     let author = author.map(|author| format!(" by {}", visible::json(&author))).unwrap_or_default();
     Ok(format!("{:>4}  {}  {kind}{author}", event.seq, plain_time(event.create_time)))
 }

@@ -1,7 +1,7 @@
 //! `rewake keys`, which works on the database, so that the first key needs no other.
 
 use anyhow::{Result, ensure};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
 use rewake_api::{Scope, check_id};
 use rewake_config::Config;
 use rewake_session::TenantId;
@@ -10,6 +10,7 @@ use serde_json::json;
 
 use crate::{
     client::plain_time,
+    exit::Exit,
     output::{note, print_line},
     server::open_store,
 };
@@ -50,7 +51,7 @@ pub struct Create {
 #[derive(clap::Args)]
 pub struct List {
     /// Only this tenant's keys
-    #[arg(long)]
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     tenant: Option<String>,
     /// One object a line
     #[arg(long)]
@@ -62,6 +63,7 @@ pub struct List {
 #[derive(clap::Args)]
 pub struct Revoke {
     /// The key's id, which `rewake keys list` shows
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
     id: String,
     #[command(flatten)]
     database: Database,
@@ -87,8 +89,8 @@ pub async fn run(command: Keys) -> Result<()> {
 }
 
 async fn create(mut args: Create) -> Result<()> {
-    let (tenant, name) =
-        (TenantId::new(check_id("--tenant", &args.tenant)?), check_id("--name", &args.name)?);
+    let checked = |flag, id| check_id(flag, id).map_err(|error| Exit::Usage.because(error));
+    let (tenant, name) = (TenantId::new(checked("--tenant", &args.tenant)?), checked("--name", &args.name)?);
     args.scope.sort();
     args.scope.dedup();
     let (id, secret) = args.database.open().await?.create_key(&tenant, name, &args.scope).await?;

@@ -2,6 +2,7 @@
 
 mod agents;
 mod attachment;
+mod cancel;
 mod chat;
 mod compact;
 mod completions;
@@ -17,6 +18,7 @@ mod migrate;
 mod operate;
 mod prompt;
 mod requests;
+mod resume;
 mod serve;
 mod sessions;
 mod set;
@@ -56,6 +58,10 @@ pub enum Command {
     Result(requests::ToolResult),
     /// Stop what a session is doing
     Interrupt(interrupt::Args),
+    /// Start a session's pending inputs, or with none, one more turn on its history
+    Resume(resume::Args),
+    /// Withdraw an input that the model has not seen yet
+    Cancel(cancel::Args),
     /// Change a session's agent, model or instructions, from its next step on
     Set(set::Args),
     /// Have a session's older history summarised, and print the summary
@@ -110,6 +116,8 @@ impl Command {
             Self::Result(args) => requests::result(args).await,
             Self::Delete(args) => delete::run(args).await,
             Self::Interrupt(args) => interrupt::run(args).await,
+            Self::Resume(args) => resume::run(args).await,
+            Self::Cancel(args) => cancel::run(args).await,
             Self::Events(args) => events::run(args).await,
             Self::Sessions(args) => sessions::run(args).await,
             Self::Transcript(args) => transcript::run(args).await,

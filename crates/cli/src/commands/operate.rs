@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use anyhow::Result;
+use clap::builder::NonEmptyStringValueParser;
 use rewake_api::{to_json, v1};
 
 use crate::{
@@ -32,9 +33,10 @@ pub enum Quarantine {
 #[derive(clap::Args)]
 pub struct Lift {
     /// The session's id
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
     session: String,
     /// The session's tenant
-    #[arg(long, default_value = "default")]
+    #[arg(long, default_value = "default", value_parser = NonEmptyStringValueParser::new())]
     tenant: String,
     #[command(flatten)]
     target: RecoveryTarget,

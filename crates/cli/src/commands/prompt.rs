@@ -2,22 +2,25 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use rewake_api::{
     limits::PROMPT_BYTES,
+    to_json,
     v1::{Delivery, Outcome, Prompt, PromptRequest, WaitRequest, event::Kind},
 };
 
 use crate::{
     client::{
         Connection, Follower, NewSession, OpenRequests, ReplyPrinter, Target, Update, new_id, plain_name,
-        report,
+        report, suggest_repeating,
     },
+    exit::Exit,
     input,
     output::{close_line, note, print_line},
 };
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("at_once").multiple(true).args(["detach", "no_resume"]))]
 pub struct Args {
     /// The session, which is created if need be
     #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
@@ -34,6 +37,9 @@ pub struct Args {
     /// Return as soon as the input is durable
     #[arg(long)]
     detach: bool,
+    /// With --detach or --no-resume: print the receipt, in protobuf's JSON form
+    #[arg(long, requires = "at_once")]
+    json: bool,
     /// A file to attach, or a URL, which is named to the model and never fetched. May be repeated
     #[arg(long, value_name = "PATH")]
     file: Vec<PathBuf>,
@@ -50,11 +56,16 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
+    let input_id = args.id.clone().unwrap_or_else(|| new_id("msg"));
+    send(args, &input_id).await.inspect_err(|error| suggest_repeating(error, &input_id))
+}
+
+async fn send(args: Args, input_id: &str) -> Result<()> {
     let connection = args.target.connection()?;
     let request = PromptRequest {
         prompt: Some(args.read_prompt()?),
         session_id: args.session,
-        input_id: args.id.unwrap_or_else(|| new_id("msg")),
+        input_id: input_id.into(),
         delivery: if args.queue { Delivery::Queue } else { Delivery::Steer }.into(),
         resume: Some(!args.no_resume),
     };
@@ -65,7 +76,7 @@ pub async fn run(args: Args) -> Result<()> {
         if !receipt.waiting_on_request_ids.is_empty() {
             note("the session is parked until its requests have replies: `rewake requests` lists them");
         }
-        return Ok(());
+        return if args.json { print_line(to_json(&receipt)?) } else { Ok(()) };
     }
     let follower = Follower::new(&connection, &request.session_id, receipt.admitted_seq);
     let answer = Answer { input_id: receipt.input_id, ..Answer::default() };
@@ -81,7 +92,7 @@ pub async fn run(args: Args) -> Result<()> {
 impl Args {
     fn read_prompt(&self) -> Result<Prompt> {
         let text = input::text(self.text.clone().unwrap_or_default(), "the prompt", PROMPT_BYTES)?;
-        ensure!(!text.is_empty() || !self.file.is_empty(), "the prompt is empty");
+        Exit::Usage.unless(!text.is_empty() || !self.file.is_empty(), "the prompt is empty")?;
         let mut files = Vec::new();
         self.file.iter().try_for_each(|path| input::attach(&mut files, path))?;
         let output_schema = self.schema.as_deref().map(input::schema).transpose()?.unwrap_or_default();
@@ -137,7 +148,7 @@ impl Answer {
                 Update::CaughtUp => {}
             }
             if let Some(obstacle) = self.obstacle.as_ref().filter(|_| follower.is_caught_up()) {
-                bail!("{obstacle}");
+                return Err(Exit::NoAnswer.because(obstacle));
             }
             if follower.is_caught_up() {
                 requests.announce(connection).await?;
@@ -147,15 +158,20 @@ impl Answer {
 
     fn is_answered_by(&mut self, event: Kind) -> Result<bool> {
         let id = &self.input_id;
+        let no_answer = |why: &str| Err(Exit::NoAnswer.because(why));
         match event {
             Kind::TurnEnded(end) if end.input_ids.contains(id) => match (end.outcome(), end.error) {
                 (Outcome::Answered, _) => return Ok(true),
                 (Outcome::Failed, Some(error)) => {
-                    bail!("the turn failed: {error} ({})", error.reason().name())
+                    return no_answer(&format!("the turn failed: {error} ({})", error.reason().name()));
                 }
-                (outcome, _) => bail!("the turn ended with no answer: {}", plain_name(outcome)),
+                (outcome, _) => {
+                    return no_answer(&format!("the turn ended with no answer: {}", plain_name(outcome)));
+                }
             },
-            Kind::InputCancelled(input) if input.input_id == *id => bail!("the input was cancelled"),
+            Kind::InputCancelled(input) if input.input_id == *id => {
+                return no_answer("the input was cancelled");
+            }
             Kind::InputPromoted(input) if input.input_id == *id => {
                 (self.is_promoted, self.obstacle) = (true, None)
             }

@@ -1,6 +1,6 @@
 //! `rewake requests`, and the commands that reply: `approve`, `decline`, `answer` and `result`.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::builder::NonEmptyStringValueParser;
 use prost_types::Timestamp;
 use rewake_api::{
@@ -10,7 +10,8 @@ use rewake_api::{
 };
 
 use crate::{
-    client::{Target, from_plain_name, plain_name, plain_time, request_content},
+    client::{Target, by_plain_name, plain_name, plain_time, request_content},
+    exit::Exit,
     input,
     output::{note, print_line},
     visible::{self, shell_word},
@@ -21,14 +22,14 @@ pub struct List {
     /// Only this session's requests
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     session: Option<String>,
-    /// Only requests in this state: open, approved, declined, answered, timed-out or cancelled
-    #[arg(long, default_value = "open", value_parser = from_plain_name::<RequestState>)]
+    /// Only requests in this state
+    #[arg(long, default_value = "open", value_parser = by_plain_name::<RequestState>())]
     state: RequestState,
     /// Requests in any state
     #[arg(long, conflicts_with = "state")]
     all: bool,
-    /// Only requests of this kind: approval, question or client-tool
-    #[arg(long, value_parser = from_plain_name::<RequestKind>)]
+    /// Only requests of this kind
+    #[arg(long, value_parser = by_plain_name::<RequestKind>())]
     kind: Option<RequestKind>,
     /// Only requests for this tool
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
@@ -49,8 +50,10 @@ pub struct List {
 #[derive(clap::Args)]
 struct Addressee {
     /// The session's id
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
     session: String,
     /// The request's id, which `rewake requests` shows
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
     request: String,
     #[command(flatten)]
     target: Target,
@@ -136,10 +139,10 @@ pub async fn approve(args: Approve) -> Result<()> {
 
 pub async fn decline(args: Decline) -> Result<()> {
     let feedback = args.feedback.map(|text| input::text(text, "the feedback", PROMPT_BYTES)).transpose()?;
-    ensure!(
+    Exit::Usage.unless(
         feedback.as_ref().is_none_or(|text| !text.trim().is_empty()),
-        "the feedback is empty: leave --feedback out to stop the turn"
-    );
+        "the feedback is empty: leave --feedback out to stop the turn",
+    )?;
     args.to.send(Kind::Decline(v1::Decline { feedback: feedback.unwrap_or_default() })).await
 }
 
@@ -147,7 +150,7 @@ pub async fn answer(args: Answer) -> Result<()> {
     let text = input::text(args.text, "the answer", PROMPT_BYTES)?;
     // The newline that `echo` adds would make a choice into another text.
     let text = text.strip_suffix('\n').unwrap_or(&text);
-    ensure!(!text.is_empty(), "the answer is empty");
+    Exit::Usage.unless(!text.is_empty(), "the answer is empty")?;
     args.to.send(Kind::Answer(text.into())).await
 }
 

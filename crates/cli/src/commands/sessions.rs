@@ -7,14 +7,14 @@ use rewake_api::{
 };
 
 use crate::{
-    client::{Target, from_plain_name, plain_name, plain_time},
+    client::{Target, by_plain_name, plain_name, plain_time},
     output::print_line,
 };
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only sessions with this status: idle, due, running, parked or quarantined
-    #[arg(long, value_parser = from_plain_name::<SessionStatus>)]
+    /// Only sessions with this status
+    #[arg(long, value_parser = by_plain_name::<SessionStatus>())]
     status: Option<SessionStatus>,
     /// Only sessions for this end user
     #[arg(long)]

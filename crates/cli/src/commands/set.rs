@@ -1,7 +1,7 @@
 //! `rewake set`.
 
 use anyhow::Result;
-use clap::ArgGroup;
+use clap::{ArgGroup, builder::NonEmptyStringValueParser};
 use rewake_api::limits::SYSTEM_BYTES;
 
 use crate::{
@@ -14,6 +14,7 @@ use crate::{
     .args(["agent", "model", "agent_model", "instructions"]))]
 pub struct Args {
     /// The session's id
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
     session: String,
     #[command(flatten)]
     choice: Choice,

@@ -1,6 +1,7 @@
 //! `rewake transcript`.
 
 use anyhow::Result;
+use clap::builder::NonEmptyStringValueParser;
 use rewake_api::{
     to_json,
     v1::{
@@ -16,6 +17,7 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Args {
     /// The session's id
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
     session: String,
     /// Print each message's id before it
     #[arg(long, conflicts_with = "json")]

@@ -1,20 +1,30 @@
 //! `rewake wait`.
 
-use anyhow::{Result, bail};
-use rewake_api::v1::{Outcome, WaitRequest};
+use anyhow::Result;
+use clap::builder::NonEmptyStringValueParser;
+use rewake_api::{
+    to_json,
+    v1::{Outcome, WaitRequest},
+};
 
 use crate::{
     client::{Target, announce, plain_name},
+    exit::Exit,
     output::print_line,
+    visible,
 };
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The session's id
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
     session: String,
     /// Wait for this input alone
-    #[arg(long)]
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     id: Option<String>,
+    /// Print the outcome with its message, error and requests, in protobuf's JSON form
+    #[arg(long)]
+    json: bool,
     #[command(flatten)]
     target: Target,
 }
@@ -26,11 +36,14 @@ pub async fn run(args: Args) -> Result<()> {
 
     let request = WaitRequest { session_id: args.session, input_id: args.id.unwrap_or_default() };
     let end = connection.call(async || connection.admission().wait(request.clone()).await).await?;
-    print_line(plain_name(end.outcome()))?;
+    print_line(if args.json { visible::json(&to_json(&end)?) } else { plain_name(end.outcome()) })?;
     end.requests.iter().for_each(|request| announce(&connection, request));
     match (end.outcome(), end.error) {
         (Outcome::Answered | Outcome::Idle, _) => Ok(()),
-        (_, Some(error)) => bail!("{error} ({})", error.reason().name()),
-        (outcome, None) => bail!("there is no answer: {}", plain_name(outcome)),
+        (Outcome::NeedsReply, _) => Err(Exit::NeedsReply.because("the session needs a reply")),
+        (_, Some(error)) => Err(Exit::NoAnswer.because(format!("{error} ({})", error.reason().name()))),
+        (outcome, None) => {
+            Err(Exit::NoAnswer.because(format!("there is no answer: {}", plain_name(outcome))))
+        }
     }
 }

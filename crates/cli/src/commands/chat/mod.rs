@@ -6,7 +6,7 @@ mod line;
 
 use std::{ops::ControlFlow, path::Path};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use rewake_api::v1::{
     Event, File, ListUsageRequest, Outcome, Prompt, PromptRequest, Request, event::Kind, reply,
 };
@@ -22,6 +22,7 @@ use crate::{
         Activity, Connection, Follower, NewSession, OpenRequests, ReplyPrinter, Target, Update, announce,
         describe_choice, describe_request, new_id, plain_name,
     },
+    exit::Exit,
     input,
     output::{self, StdoutClosed, note},
 };
@@ -71,7 +72,7 @@ pub async fn run(args: Args) -> Result<()> {
 /// A call sits out an outage for minutes, and the loop reads no key meanwhile.
 async fn leave_in_outage(connection: &Connection, mut ctrl_c: Signal) -> Result<()> {
     while ctrl_c.recv().await.is_some() && !connection.is_down() {}
-    bail!("left while Rewake is unavailable: a reply under way may go on")
+    Err(Exit::Unreachable.because("left while Rewake is unavailable: a reply under way may go on"))
 }
 
 /// What the chat is waiting for. It decides the prompt, and what a line and Ctrl-C mean.
