@@ -2,12 +2,16 @@
 
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
-use rewake_api::v1::{self, Outcome, admission_client::AdmissionClient, event, subscribe_response::Kind};
-use tonic::{Streaming, transport::Channel};
+use rewake_api::v1::{self, Outcome, admission_client::AdmissionClient};
+use tonic::transport::Channel;
 
-use crate::stack::Service;
+use crate::{
+    stack::Service,
+    subscriber::{Received, Subscriber},
+    system::Turn,
+};
 
 /// How many users act at the same time.
 pub const USERS: usize = 64;
@@ -32,9 +36,33 @@ impl Client {
         Ok(())
     }
 
-    pub async fn subscribe(&mut self, session: &str) -> Result<Subscriber> {
-        let request = v1::SubscribeRequest { session_id: session.into(), after_seq: 0, deltas: true };
-        Ok(Subscriber { stream: self.0.subscribe(request).await?.into_inner(), seq: 0 })
+    pub async fn subscribe(&mut self, session: &str, after_seq: i64) -> Result<Subscriber> {
+        let request = v1::SubscribeRequest { session_id: session.into(), after_seq, deltas: true };
+        Ok(Subscriber { stream: self.0.subscribe(request).await?.into_inner(), seq: after_seq })
+    }
+
+    /// Subscribes after `seq`, prompts, and moves `seq` to the end of the turn.
+    pub async fn standard_turn(&mut self, session: &str, seq: &mut i64) -> Result<Turn> {
+        let started = Instant::now();
+        let mut subscriber = self.subscribe(session, *seq).await?;
+        let prompted = Instant::now();
+        // Together, since a token may come before the prompt's receipt.
+        let ((), received) = tokio::try_join!(self.prompt(session), subscriber.read_turn())?;
+        let time = started.elapsed();
+        received.check_standard()?;
+        *seq = subscriber.seq;
+        let first_token = received.first_delta.map(|at| at - prompted);
+        Ok(Turn { time, first_token, missed_deltas: received.missed_deltas })
+    }
+
+    /// The stored events of a session that has had one turn.
+    pub async fn read_back(&mut self, session: &str) -> Result<Received> {
+        let request = v1::ListEventsRequest { session_id: session.into(), ..Default::default() };
+        let mut stored = Received::default();
+        for event in self.0.list_events(request).await?.into_inner().events {
+            stored.event(event)?;
+        }
+        Ok(stored)
     }
 
     pub async fn await_answer(&mut self, session: &str) -> Result<()> {
@@ -51,42 +79,5 @@ impl Client {
             client.prompt(&session).await
         });
         starting.await
-    }
-}
-
-pub struct Subscriber {
-    stream: Streaming<v1::SubscribeResponse>,
-    /// The last event received.
-    pub seq: i64,
-}
-
-/// What a subscriber received of one turn.
-#[derive(Default)]
-pub struct Received {
-    pub delta_bytes: usize,
-    pub first_delta: Option<Instant>,
-}
-
-impl Subscriber {
-    /// Reads to the end of a turn, and checks that it was answered and that no event is missing.
-    pub async fn read_turn(&mut self) -> Result<Received> {
-        let mut received = Received::default();
-        loop {
-            match self.stream.message().await?.context("the stream ended")?.kind {
-                Some(Kind::Delta(delta)) if delta.kind() == v1::DeltaKind::Text => {
-                    received.delta_bytes += delta.text.len();
-                    received.first_delta.get_or_insert_with(Instant::now);
-                }
-                Some(Kind::Event(event)) => {
-                    self.seq += 1;
-                    ensure!(event.seq == self.seq, "event {} came in place of {}", event.seq, self.seq);
-                    if let Some(event::Kind::TurnEnded(ended)) = event.kind {
-                        ensure!(ended.outcome() == Outcome::Answered, "the turn was not answered: {ended:?}");
-                        return Ok(received);
-                    }
-                }
-                _ => {}
-            }
-        }
     }
 }

@@ -1,24 +1,59 @@
 //! Benchmarks. Each starts its own Postgres, scripted model and Rewake processes, all on loopback.
 
 mod client;
+mod floor;
 mod measure;
 mod memory;
 mod model;
+mod peer;
+mod process;
 mod recovery;
+mod report;
+mod rewake;
 mod stack;
+mod subscriber;
+mod system;
 mod turns;
 
-use anyhow::Result;
-use clap::Parser;
+use std::{num::NonZero, thread::available_parallelism, time::Duration};
 
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+
+use crate::{client::USERS, system::Load, turns::Contender};
+
+/// With no benchmark named, runs standard turns on Rewake, its peers and bare SQL.
 #[derive(Parser)]
-#[command(name = "bench/run")]
+#[command(name = "bench/run", bin_name = "bench/run", args_conflicts_with_subcommands = true)]
+struct Arguments {
+    #[command(subcommand)]
+    benchmark: Option<Benchmark>,
+    #[command(flatten)]
+    load: LoadArguments,
+    /// Runs these systems alone.
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<Contender>,
+    /// The processes of each peer. By default, one for each core.
+    #[arg(long)]
+    peer_processes: Option<NonZero<usize>>,
+}
+
+#[derive(Args)]
+struct LoadArguments {
+    #[arg(long, default_value_t = USERS as u16, value_parser = value_parser!(u16).range(1..=1024))]
+    users: u16,
+    /// How long all users run. The warm-up takes a fifth of this more, and one user alone a third.
+    #[arg(long, default_value_t = 20, value_parser = value_parser!(u64).range(1..=86_400))]
+    seconds: u64,
+    /// Runs for 3 seconds, and leaves out dbos_streaming.
+    #[arg(long, conflicts_with = "seconds")]
+    quick: bool,
+}
+
+#[derive(Subcommand)]
 enum Benchmark {
-    /// Runs standard turns: for many users at once, then for one alone.
-    Turns {
-        #[arg(long, default_value_t = 20)]
-        seconds: u64,
-    },
+    /// Runs standard turns on Rewake alone: for many users at once, then for one.
+    Turns(LoadArguments),
     /// Parks sessions on an approval, and watches the runner's memory.
     Parked {
         #[arg(long, default_value_t = 100_000)]
@@ -38,10 +73,30 @@ enum Benchmark {
     },
 }
 
-#[tokio::main]
-async fn main() -> Result<()> {
-    match Benchmark::parse() {
-        Benchmark::Turns { seconds } => turns::run(std::time::Duration::from_secs(seconds)).await,
+impl LoadArguments {
+    fn load(&self) -> Load {
+        let seconds = if self.quick { 3 } else { self.seconds };
+        Load { users: self.users.into(), duration: Duration::from_secs(seconds) }
+    }
+}
+
+fn main() -> Result<()> {
+    // Few threads, since waking each other would take time from what is measured.
+    let threads = available_parallelism()?.get().div_ceil(4);
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    runtime.block_on(run(Arguments::parse()))
+}
+
+async fn run(Arguments { benchmark, load, mut only, peer_processes }: Arguments) -> Result<()> {
+    let Some(benchmark) = benchmark else {
+        if only.is_empty() {
+            only.extend(Contender::value_variants());
+            only.retain(|&contender| !load.quick || contender != Contender::DbosStreaming);
+        }
+        return turns::run(&only, load.load(), peer_processes).await;
+    };
+    match benchmark {
+        Benchmark::Turns(load) => turns::run(&[Contender::Rewake], load.load(), None).await,
         Benchmark::Parked { sessions } => memory::parked(sessions).await,
         Benchmark::StuckSubscriber => memory::stuck_subscriber().await,
         Benchmark::Takeover { sessions } => recovery::takeover(sessions).await,

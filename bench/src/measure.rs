@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
-const PATIENCE: Duration = Duration::from_secs(300);
+pub const PATIENCE: Duration = Duration::from_secs(300);
 
 pub async fn until(what: &str, mut condition: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
     let started = Instant::now();
@@ -13,6 +13,10 @@ pub async fn until(what: &str, mut condition: impl AsyncFnMut() -> Result<bool>)
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
     Ok(())
+}
+
+pub async fn patiently<T>(what: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(PATIENCE, work).await.with_context(|| format!("gave up waiting for {what}"))?
 }
 
 /// The time that `percent` of the samples do not exceed, in milliseconds.

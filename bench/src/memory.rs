@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use crate::{client::Client, measure::until, model::FLOODS, stack::Stack};
+use crate::{client::Client, measure::until, model::FLOODS, process::Memory, stack::Stack};
 
 pub async fn parked(sessions: usize) -> Result<()> {
     let stack =
@@ -23,7 +23,8 @@ pub async fn parked(sessions: usize) -> Result<()> {
         }
         let parked = count("SELECT count(*) FROM sessions WHERE status = 'parked'").await?;
         ensure!(parked == target as i64, "only {parked} of {target} sessions are parked");
-        let (leases, (resident, _)) = (count("SELECT count(*) FROM executions").await?, runner.memory_mib()?);
+        let leases = count("SELECT count(*) FROM executions").await?;
+        let resident = runner.pid.memory()?.resident_mib;
         println!("{parked:>7} parked sessions: {leases} leases, and the runner has {resident:.1} MiB");
     }
     Ok(())
@@ -34,15 +35,15 @@ pub async fn stuck_subscriber() -> Result<()> {
     let (admission, _runner) = (stack.launch("admission").await?, stack.launch("runner").await?);
     let mut client = Client::connect(&admission).await?;
     let session = client.create("flooding").await?;
-    let mut reading = client.subscribe(&session).await?;
+    let mut reading = client.subscribe(&session, 0).await?;
     // On a connection of its own, whose window it fills.
-    let mut stuck = Client::connect(&admission).await?.subscribe(&session).await?;
+    let mut stuck = Client::connect(&admission).await?.subscribe(&session, 0).await?;
     client.prompt(&session).await?;
 
     let sampling = async {
         for tenths in [1, 5, 10] {
             until("the model's replies", async || Ok(stack.model.requests() > FLOODS * tenths / 10)).await?;
-            let (resident, peak) = admission.memory_mib()?;
+            let Memory { resident_mib: resident, peak_mib: peak } = admission.pid.memory()?;
             println!(
                 "after {:>4} MB of deltas, Admission has {resident:.1} MiB (peak {peak:.1})",
                 100 * tenths

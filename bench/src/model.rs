@@ -25,11 +25,14 @@ use tokio::net::TcpSocket;
 
 /// The text of each of a reply's deltas.
 pub const WORD: &str = "word ";
-pub const DELTAS_PER_REPLY: usize = 20;
+const DELTAS_PER_REPLY: usize = 20;
 pub const CALLS_PER_TURN: usize = 2;
+pub const TOOL_RESULT: &str = "ok";
 /// How many replies of the flooding model break off. Each has 2 MB, so together they have 1 GB.
 pub const FLOODS: usize = 500;
 
+/// The text of each standard reply.
+pub static ANSWER: LazyLock<String> = LazyLock::new(|| WORD.repeat(DELTAS_PER_REPLY));
 static TEXT: LazyLock<Bytes> = LazyLock::new(|| frame(json!({ "content": WORD }), None));
 static STOP: LazyLock<Bytes> = LazyLock::new(|| frame(json!({}), Some("stop")));
 static CALLS: LazyLock<Vec<Bytes>> = LazyLock::new(|| {
@@ -112,5 +115,5 @@ async fn flooding(State(counts): State<Arc<Counts>>, _: Bytes) -> Response {
 
 async fn effect(State(counts): State<Arc<Counts>>, _: Bytes) -> &'static str {
     counts.calls.fetch_add(1, Relaxed);
-    "ok"
+    TOOL_RESULT
 }

@@ -2,23 +2,29 @@
 
 use std::{env, fs, process::Stdio};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rewake_postgres::Postgres;
-use sqlx::{Connection, PgConnection};
+use sqlx::{Connection, Executor, PgConnection};
 use tempfile::TempDir;
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::{Child, Command},
+    sync::Mutex,
 };
 use tonic::transport::{Channel, Endpoint};
 
-use crate::model::Model;
+use crate::{model::Model, process::Pid};
+
+const DATABASE: &str = "bench";
 
 /// The scripted model's ways of replying. Each is the name of an agent.
 const AGENTS: [&str; 3] = ["standard", "stalled", "flooding"];
 
 pub struct Stack {
     pub model: Model,
+    /// A connection to another database than the one that is measured.
+    server: Mutex<PgConnection>,
+    postmaster: Pid,
     postgres: Postgres,
     folder: TempDir,
 }
@@ -26,6 +32,7 @@ pub struct Stack {
 /// Killed when dropped.
 pub struct Service {
     pub process: Child,
+    pub pid: Pid,
     url: String,
 }
 
@@ -34,6 +41,11 @@ impl Stack {
     pub async fn start(extra_config: &str) -> Result<Self> {
         let folder = tempfile::tempdir()?;
         let postgres = Postgres::start(&folder.path().join("postgres")).await?;
+        let mut server = PgConnection::connect(&postgres.url("postgres")).await?;
+        check_durable(&mut server).await?;
+        server.execute("CREATE DATABASE bench").await?;
+        let backend: i32 = sqlx::query_scalar("SELECT pg_backend_pid()").fetch_one(&mut server).await?;
+        let postmaster = Pid(backend.try_into()?).parent()?;
         let model = Model::start()?;
         let address = model.address;
         let mut config = format!("[tools.effect]\nurl = 'http://{address}/effect'\npermission = 'allow'\n");
@@ -44,29 +56,51 @@ impl Stack {
             );
         }
         fs::write(folder.path().join("rewake.toml"), config + extra_config)?;
-        Ok(Self { model, postgres, folder })
+        Ok(Self { model, server: Mutex::new(server), postmaster, postgres, folder })
     }
 
-    pub fn database_url(&self) -> String {
-        self.postgres.url("postgres")
+    pub fn database_url(&self, application: &str) -> String {
+        format!("{}?application_name={application}", self.postgres.url(DATABASE))
     }
 
     pub async fn connect(&self) -> Result<PgConnection> {
-        Ok(PgConnection::connect(&self.database_url()).await?)
+        Ok(PgConnection::connect(&self.database_url("bench")).await?)
+    }
+
+    /// Empties the database, so that no system pays for the vacuum or the checkpoint of the one before.
+    pub async fn renew_database(&self) -> Result<()> {
+        let mut server = self.server.lock().await;
+        server.execute("DROP DATABASE bench WITH (FORCE)").await?;
+        server.execute("CREATE DATABASE bench").await?;
+        server.execute("CHECKPOINT").await?;
+        Ok(())
+    }
+
+    /// Only a transaction that writes takes an id.
+    pub async fn next_transaction_id(&self) -> Result<i64> {
+        let next = sqlx::query_scalar("SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint");
+        Ok(next.fetch_one(&mut *self.server.lock().await).await?)
+    }
+
+    pub fn postgres_cpu_ms(&self) -> Result<f64> {
+        self.postmaster.family_cpu_ms()
     }
 
     /// Starts an "admission", a "runner" or a "recovery", and waits until it listens.
     pub async fn launch(&self, role: &str) -> Result<Service> {
-        let mut command = Command::new(env::current_exe()?.with_file_name("../rewake"));
+        let beside = env::current_exe()?.with_file_name("../rewake");
+        let program = env::var_os("REWAKE_BIN").filter(|path| !path.is_empty()).map_or(beside, Into::into);
+        let mut command = Command::new(&program);
         command
             .args([role, "--listen", "127.0.0.1:0", "--config"])
             .arg(self.folder.path().join("rewake.toml"));
         command
-            .env("DATABASE_URL", self.database_url())
+            .env("DATABASE_URL", self.database_url(role))
             .env("NO_PROXY", "127.0.0.1")
-            .env_remove("REWAKE_LOG");
-        let mut process =
-            command.stderr(Stdio::piped()).kill_on_drop(true).spawn().context("cannot start rewake")?;
+            .env_remove("REWAKE_LOG")
+            .stderr(Stdio::piped())
+            .kill_on_drop(true);
+        let mut process = command.spawn().with_context(|| format!("cannot start {}", program.display()))?;
         let mut log = BufReader::new(process.stderr.take().context("no stderr")?).lines();
         let url = loop {
             let line = log.next_line().await?.with_context(|| format!("{role} ended before it listened"))?;
@@ -82,24 +116,20 @@ impl Stack {
                 }
             }
         });
-        Ok(Service { process, url })
+        Ok(Service { pid: Pid(process.id().context("it has exited")?), process, url })
     }
 }
 
-impl Service {
-    /// Its resident memory now, and at its peak, in MiB. This needs Linux.
-    pub fn memory_mib(&self) -> Result<(f64, f64)> {
-        let status =
-            fs::read_to_string(format!("/proc/{}/status", self.process.id().context("it has exited")?))?;
-        let mib = |name: &str| {
-            let kib = status
-                .lines()
-                .find_map(|line| line.strip_prefix(name)?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
-            kib.map(|kib| kib / 1024.0).with_context(|| format!("no {name} in the process's status"))
-        };
-        Ok((mib("VmRSS:")?, mib("VmHWM:")?))
+async fn check_durable(db: &mut PgConnection) -> Result<()> {
+    for name in ["fsync", "synchronous_commit", "full_page_writes"] {
+        let value: String =
+            sqlx::query_scalar("SELECT current_setting($1)").bind(name).fetch_one(&mut *db).await?;
+        ensure!(value == "on", "Postgres has {name} = {value}");
     }
+    Ok(())
+}
 
+impl Service {
     pub async fn channel(&self) -> Result<Channel> {
         Ok(Endpoint::from_shared(self.url.clone())?.connect().await?)
     }

@@ -1,0 +1,104 @@
+//! Follows a session, and checks what arrives.
+
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use rewake_api::v1::{self, Outcome, event, part, subscribe_response::Kind};
+use tonic::Streaming;
+
+use crate::model::{ANSWER, CALLS_PER_TURN, TOOL_RESULT};
+
+pub struct Subscriber {
+    pub stream: Streaming<v1::SubscribeResponse>,
+    /// The last event received.
+    pub seq: i64,
+}
+
+/// What a subscriber received of one turn.
+#[derive(Default)]
+pub struct Received {
+    pub delta_bytes: usize,
+    pub first_delta: Option<Instant>,
+    /// Whether the deltas of some part did not add up to its text.
+    pub missed_deltas: bool,
+    pub executions: usize,
+    texts: Vec<String>,
+    tool_results: usize,
+    is_answered: bool,
+    /// The deltas of the open part.
+    live_text: String,
+}
+
+impl Subscriber {
+    /// Reads to the last event of a turn, and checks that it was answered and that no event is missing.
+    pub async fn read_turn(&mut self) -> Result<Received> {
+        let mut received = Received::default();
+        loop {
+            match self.next().await? {
+                Some(Kind::Delta(delta)) if delta.kind() == v1::DeltaKind::Text => received.delta(&delta),
+                Some(Kind::Event(event)) => {
+                    let is_last = matches!(event.kind, Some(event::Kind::ExecutionEnded(_)));
+                    received.event(event)?;
+                    if is_last && received.is_answered {
+                        return Ok(received);
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    async fn next(&mut self) -> Result<Option<Kind>> {
+        let kind = self.stream.message().await?.context("the stream ended")?.kind;
+        if let Some(Kind::Event(event)) = &kind {
+            self.seq += 1;
+            ensure!(event.seq == self.seq, "event {} came in place of {}", event.seq, self.seq);
+        }
+        Ok(kind)
+    }
+}
+
+impl Received {
+    fn delta(&mut self, delta: &v1::Delta) {
+        self.delta_bytes += delta.text.len();
+        self.first_delta.get_or_insert_with(Instant::now);
+        self.missed_deltas |= delta.offset != self.live_text.len() as i64;
+        self.live_text += &delta.text;
+    }
+
+    pub fn event(&mut self, event: v1::Event) -> Result<()> {
+        match event.kind {
+            Some(event::Kind::ExecutionStarted(_)) => self.executions += 1,
+            Some(event::Kind::StepRetried(_)) => self.live_text.clear(),
+            Some(event::Kind::PartFinished(finished)) => {
+                if let Some(part::Kind::Text(text)) = finished.part.and_then(|part| part.kind) {
+                    self.missed_deltas |= text != self.live_text;
+                    self.live_text.clear();
+                    self.texts.push(text);
+                }
+            }
+            Some(event::Kind::ToolCallFinished(finished)) => {
+                let is_right = finished.result.as_ref().is_some_and(|result| result.output == TOOL_RESULT);
+                ensure!(is_right, "the tool's result is not the one that it gave: {finished:?}");
+                self.tool_results += 1;
+            }
+            Some(event::Kind::TurnEnded(ended)) => {
+                ensure!(ended.outcome() == Outcome::Answered, "the turn was not answered: {ended:?}");
+                self.is_answered = true;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub fn check_standard(&self) -> Result<()> {
+        let Self { texts, tool_results, is_answered, .. } = self;
+        ensure!(
+            *is_answered
+                && *texts == [ANSWER.as_str(); CALLS_PER_TURN + 1]
+                && *tool_results == CALLS_PER_TURN,
+            "not a standard turn: answered is {is_answered}, with {tool_results} tool results and the texts {texts:?}"
+        );
+        Ok(())
+    }
+}

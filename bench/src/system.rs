@@ -1,0 +1,145 @@
+//! Measures any system that can run standard turns, and checks that it did.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use futures::future::try_join_all;
+use tokio::{spawn, time::timeout};
+
+use crate::{
+    measure::{PATIENCE, percentile_ms},
+    model::CALLS_PER_TURN,
+    process::Pid,
+    stack::Stack,
+};
+
+pub trait System {
+    const CALLS_MODEL: bool = true;
+
+    /// Its processes, apart from Postgres. Those with the same name are added up.
+    fn processes(&self) -> Vec<(&'static str, Pid)>;
+
+    /// Each user starts one turn after another for `duration`, and finishes the last.
+    async fn load(&mut self, users: usize, duration: Duration) -> Result<Vec<Turn>>;
+
+    /// How many whole turns the database holds.
+    async fn count_stored(&mut self) -> Result<usize>;
+}
+
+#[derive(Default)]
+pub struct Turn {
+    pub time: Duration,
+    /// From the prompt being sent.
+    pub first_token: Option<Duration>,
+    pub missed_deltas: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Load {
+    pub users: usize,
+    /// The warm-up takes a fifth of this more, and the user alone a third.
+    pub duration: Duration,
+}
+
+pub struct Figures {
+    pub together: Phase,
+    pub alone: Phase,
+}
+
+pub struct Phase {
+    pub turns: Vec<Turn>,
+    elapsed: Duration,
+    write_commits: i64,
+    /// By process, for each turn.
+    pub cpu_ms: Vec<(&'static str, f64)>,
+}
+
+pub async fn measure(stack: &Stack, system: &mut impl System, load: Load) -> Result<Figures> {
+    let stored = system.count_stored().await?;
+    let warm_up = phase(stack, system, load.users, load.duration / 5).await?;
+    let together = phase(stack, system, load.users, load.duration).await?;
+    let alone = phase(stack, system, 1, load.duration / 3).await?;
+    let turns = warm_up.turns.len() + together.turns.len() + alone.turns.len();
+    let stored = system.count_stored().await? - stored;
+    ensure!(stored == turns, "{turns} turns were run, and {stored} are stored whole");
+    Ok(Figures { together, alone })
+}
+
+pub async fn phase<S: System>(
+    stack: &Stack,
+    system: &mut S,
+    users: usize,
+    duration: Duration,
+) -> Result<Phase> {
+    let (requests, calls) = (stack.model.requests(), stack.model.calls());
+    let processes = system.processes();
+    let measuring = Phase::of(stack, &processes, system.load(users, duration));
+    let phase = timeout(duration + PATIENCE, measuring).await.context("a turn did not end")??;
+    let turns = if S::CALLS_MODEL { phase.turns.len() } else { 0 };
+    let seen = (stack.model.requests() - requests, stack.model.calls() - calls);
+    let expected = (turns * (CALLS_PER_TURN + 1), turns * CALLS_PER_TURN);
+    ensure!(seen == expected, "expected {expected:?} model requests and tool calls, and saw {seen:?}");
+    Ok(phase)
+}
+
+/// Runs each user as a task of its own.
+pub async fn all_users<T: Send + 'static>(
+    users: impl Iterator<Item = impl Future<Output = Result<T>> + Send + 'static>,
+) -> Result<Vec<T>> {
+    try_join_all(users.map(spawn).map(async |task| task.await?)).await
+}
+
+impl Phase {
+    pub async fn of(
+        stack: &Stack,
+        processes: &[(&'static str, Pid)],
+        work: impl Future<Output = Result<Vec<Turn>>>,
+    ) -> Result<Self> {
+        let first_transaction = stack.next_transaction_id().await?;
+        let (cpu_before, started) = (cpu_ms(stack, processes)?, Instant::now());
+        let turns = work.await?;
+        let (elapsed, mut cpu_ms) = (started.elapsed(), cpu_ms(stack, processes)?);
+        ensure!(!turns.is_empty(), "no turn was run");
+        for ((_, after), (_, before)) in cpu_ms.iter_mut().zip(cpu_before) {
+            *after = (*after - before) / turns.len() as f64;
+        }
+        let write_commits = stack.next_transaction_id().await? - first_transaction;
+        Ok(Self { turns, elapsed, write_commits, cpu_ms })
+    }
+
+    /// A turn whose subscriber missed a delta is not a standard turn, and does not count.
+    pub fn turns_per_second(&self) -> f64 {
+        (self.turns.len() - self.turns_missing_deltas()) as f64 / self.elapsed.as_secs_f64()
+    }
+
+    pub fn turns_missing_deltas(&self) -> usize {
+        self.turns.iter().filter(|turn| turn.missed_deltas).count()
+    }
+
+    pub fn commits_per_turn(&self) -> f64 {
+        self.write_commits as f64 / self.turns.len() as f64
+    }
+
+    pub fn time_ms(&self, percent: usize) -> f64 {
+        percentile_ms(&mut self.turns.iter().map(|turn| turn.time).collect::<Vec<_>>(), percent)
+    }
+
+    pub fn first_token_ms(&self, percent: usize) -> Option<f64> {
+        let mut times: Vec<_> = self.turns.iter().filter_map(|turn| turn.first_token).collect();
+        (!times.is_empty()).then(|| percentile_ms(&mut times, percent))
+    }
+
+    pub fn describe_cpu(&self) -> String {
+        let parts: Vec<_> = self.cpu_ms.iter().map(|(name, ms)| format!("{name} {ms:.2}")).collect();
+        format!("{:.2} ({})", self.cpu_ms.iter().map(|(_, ms)| ms).sum::<f64>(), parts.join(", "))
+    }
+}
+
+fn cpu_ms(stack: &Stack, processes: &[(&'static str, Pid)]) -> Result<Vec<(&'static str, f64)>> {
+    let mut used = vec![("postgres", stack.postgres_cpu_ms()?)];
+    for group in processes.chunk_by(|(one, _), (other, _)| one == other) {
+        used.push((group[0].0, group.iter().map(|(_, pid)| pid.cpu_ms()).sum::<Result<f64>>()?));
+    }
+    used.push(("generator", Pid::own().cpu_ms()?));
+    Ok(used)
+}
