@@ -38,7 +38,7 @@ class Dbos:
                 "executor_id": name,
                 "log_level": "WARNING",
                 "sys_db_pool_size": 32,
-                "db_engine_kwargs": {"pool_pre_ping": False},
+                "db_engine_kwargs": {"pool_pre_ping": False, "pool_use_lifo": True},
             }
         )
         DBOS.launch()

@@ -6,15 +6,14 @@ import os
 import sys
 import time
 import uuid
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import lru_cache, partial
 from types import TracebackType
 from typing import Protocol
 
 from agent import Message
-
-MOST_USERS = 1024
 
 
 class Peer(Protocol):
@@ -36,30 +35,48 @@ def import_peer(name: str, database_url: str) -> Callable[[], Peer]:
 
 
 class Users:
+    """They take their turns on a number of threads, and wait in line when all are busy."""
+
     def __init__(self, peer: Peer, answer: str) -> None:
         self.peer, self.answer = peer, answer
-        self.sessions: list[str] = []
-        self.threads = ThreadPoolExecutor(MOST_USERS)
+        self.unchecked: list[str] = []
+        self.stored = 0
 
-    def run(self, users: int, seconds: float) -> list[float]:
-        """Returns the seconds that each turn took."""
-        end = time.perf_counter() + seconds
-        return [turn for turns in self.threads.map(self.take_turns, [end] * users) for turn in turns]
+    def run(self, users: int, threads: int, seconds: float) -> list[float]:
+        """Returns the seconds that each turn took, with its time in line."""
+        now = time.perf_counter()
+        line = deque([now] * users)
+        serving = [thread_pool(threads).submit(self.serve, line, now + seconds) for _ in range(min(threads, users))]
+        return [turn for thread in serving for turn in thread.result()]
 
-    def take_turns(self, end: float) -> list[float]:
-        times = []
-        while (started := time.perf_counter()) < end:
+    def serve(self, line: deque[float], end: float) -> list[float]:
+        times: list[float] = []
+        while True:
+            try:
+                asked = line.popleft()
+            except IndexError:
+                return times
             session = str(uuid.uuid4())
             answer = self.peer.turn(session)
-            times.append(time.perf_counter() - started)
+            now = time.perf_counter()
             if answer != self.answer:
                 raise RuntimeError(f"session {session} answered {answer!r}")
-            self.sessions.append(session)
-        return times
+            times.append(now - asked)
+            self.unchecked.append(session)
+            if now < end:
+                line.append(now)
 
     def count_stored(self) -> int:
         expected = [self.answer, "ok", self.answer, "ok", self.answer]
-        return sum([message["content"] for message in self.peer.stored(each)] == expected for each in self.sessions)
+        while self.unchecked:
+            self.stored += [message["content"] for message in self.peer.stored(self.unchecked.pop())] == expected
+        return self.stored
+
+
+@lru_cache(maxsize=1)
+def thread_pool(threads: int) -> ThreadPoolExecutor:
+    """Kept from run to run, with the connections of its threads."""
+    return ThreadPoolExecutor(threads)
 
 
 def reply(value: object) -> None:

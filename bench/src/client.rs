@@ -2,9 +2,9 @@
 
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
-use rewake_api::v1::{self, Outcome, admission_client::AdmissionClient};
+use rewake_api::v1::{self, admission_client::AdmissionClient};
 use tonic::transport::Channel;
 
 use crate::{
@@ -63,12 +63,6 @@ impl Client {
             stored.event(event)?;
         }
         Ok(stored)
-    }
-
-    pub async fn await_answer(&mut self, session: &str) -> Result<()> {
-        let end = self.0.wait(v1::WaitRequest { session_id: session.into(), ..Default::default() }).await?;
-        ensure!(end.get_ref().outcome() == Outcome::Answered, "the turn was not answered: {end:?}");
-        Ok(())
     }
 
     /// Creates and prompts this many sessions.

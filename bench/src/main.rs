@@ -1,7 +1,11 @@
 //! Benchmarks. Each starts its own Postgres, scripted model and Rewake processes, all on loopback.
 
 mod client;
+mod copies;
+mod crowd;
+mod fanout;
 mod floor;
+mod growth;
 mod measure;
 mod memory;
 mod model;
@@ -10,7 +14,10 @@ mod process;
 mod recovery;
 mod report;
 mod rewake;
+mod soak;
 mod stack;
+mod storage;
+mod streams;
 mod subscriber;
 mod system;
 mod turns;
@@ -20,7 +27,11 @@ use std::{num::NonZero, thread::available_parallelism, time::Duration};
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
-use crate::{client::USERS, system::Load, turns::Contender};
+use crate::{
+    client::USERS,
+    system::Load,
+    turns::{Contender, PeerSetup},
+};
 
 /// With no benchmark named, runs standard turns on Rewake, its peers and bare SQL.
 #[derive(Parser)]
@@ -33,9 +44,8 @@ struct Arguments {
     /// Runs these systems alone.
     #[arg(long, value_delimiter = ',')]
     only: Vec<Contender>,
-    /// The processes of each peer. By default, one for each core.
-    #[arg(long)]
-    peer_processes: Option<NonZero<usize>>,
+    #[command(flatten)]
+    peers: PeerSetup,
 }
 
 #[derive(Args)]
@@ -45,7 +55,7 @@ struct LoadArguments {
     /// How long all users run. The warm-up takes a fifth of this more, and one user alone a third.
     #[arg(long, default_value_t = 20, value_parser = value_parser!(u64).range(1..=86_400))]
     seconds: u64,
-    /// Runs for 3 seconds, and leaves out dbos_streaming.
+    /// Runs for 3 seconds. The comparison then leaves out dbos_streaming.
     #[arg(long, conflicts_with = "seconds")]
     quick: bool,
 }
@@ -54,6 +64,42 @@ struct LoadArguments {
 enum Benchmark {
     /// Runs standard turns on Rewake alone: for many users at once, then for one.
     Turns(LoadArguments),
+    /// Keeps many sessions streaming from a slow model, each with a subscriber.
+    Streams {
+        #[arg(long, default_value = "10000")]
+        sessions: NonZero<usize>,
+        /// How long all of them stream together. A lease lasts 10.
+        #[arg(long, default_value = "40")]
+        seconds: NonZero<u32>,
+    },
+    /// Counts what one subscriber to a session costs the database, and what many do.
+    Fanout {
+        #[arg(long, default_value = "1000")]
+        subscribers: NonZero<usize>,
+        #[arg(long, default_value = "100")]
+        turns: NonZero<usize>,
+        /// From the start of one turn to the next. All subscribers should be served within it.
+        #[arg(long, default_value = "250")]
+        pace_ms: NonZero<u32>,
+    },
+    /// Measures the storage of one long session, and the cost of its early and late turns.
+    Growth(growth::Sizes),
+    /// Runs standard turns before and after adding idle sessions.
+    Crowd {
+        #[arg(long, default_value = "1000000")]
+        sessions: NonZero<u32>,
+        #[command(flatten)]
+        load: LoadArguments,
+    },
+    /// Runs standard turns without a pause, and prints speed, memory and bloat for each period.
+    Soak {
+        #[arg(long, default_value = "64")]
+        users: NonZero<usize>,
+        #[arg(long, default_value = "15")]
+        periods: NonZero<u16>,
+        #[arg(long, default_value = "60")]
+        period_seconds: NonZero<u32>,
+    },
     /// Parks sessions on an approval, and watches the runner's memory.
     Parked {
         #[arg(long, default_value_t = 100_000)]
@@ -80,6 +126,10 @@ impl LoadArguments {
     }
 }
 
+fn seconds(count: NonZero<u32>) -> Duration {
+    Duration::from_secs(count.get().into())
+}
+
 fn main() -> Result<()> {
     // Few threads, since waking each other would take time from what is measured.
     let threads = available_parallelism()?.get().div_ceil(4);
@@ -87,16 +137,27 @@ fn main() -> Result<()> {
     runtime.block_on(run(Arguments::parse()))
 }
 
-async fn run(Arguments { benchmark, load, mut only, peer_processes }: Arguments) -> Result<()> {
+async fn run(Arguments { benchmark, load, mut only, peers }: Arguments) -> Result<()> {
     let Some(benchmark) = benchmark else {
         if only.is_empty() {
             only.extend(Contender::value_variants());
             only.retain(|&contender| !load.quick || contender != Contender::DbosStreaming);
         }
-        return turns::run(&only, load.load(), peer_processes).await;
+        return turns::run(&only, load.load(), peers).await;
     };
     match benchmark {
-        Benchmark::Turns(load) => turns::run(&[Contender::Rewake], load.load(), None).await,
+        Benchmark::Turns(load) => turns::run(&[Contender::Rewake], load.load(), PeerSetup::default()).await,
+        Benchmark::Streams { sessions, seconds: length } => {
+            streams::run(sessions.get(), seconds(length)).await
+        }
+        Benchmark::Fanout { subscribers, turns, pace_ms } => {
+            fanout::run(subscribers.get(), turns.get(), Duration::from_millis(pace_ms.get().into())).await
+        }
+        Benchmark::Growth(sizes) => growth::run(&sizes).await,
+        Benchmark::Crowd { sessions, load } => crowd::run(sessions.get().into(), load.load()).await,
+        Benchmark::Soak { users, periods, period_seconds } => {
+            soak::run(users.get(), periods.get().into(), seconds(period_seconds)).await
+        }
         Benchmark::Parked { sessions } => memory::parked(sessions).await,
         Benchmark::StuckSubscriber => memory::stuck_subscriber().await,
         Benchmark::Takeover { sessions } => recovery::takeover(sessions).await,

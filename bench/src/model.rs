@@ -5,11 +5,12 @@ use std::{
     net::{Ipv4Addr, SocketAddr},
     sync::{
         Arc, LazyLock,
-        atomic::{AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
+    time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use axum::{
     Router,
     body::Body,
@@ -21,13 +22,14 @@ use axum::{
 use bytes::Bytes;
 use futures::{Stream, StreamExt, stream};
 use serde_json::{Value, json};
-use tokio::net::TcpSocket;
+use tokio::{net::TcpSocket, time::sleep};
 
 /// The text of each of a reply's deltas.
 pub const WORD: &str = "word ";
 const DELTAS_PER_REPLY: usize = 20;
 pub const CALLS_PER_TURN: usize = 2;
 pub const TOOL_RESULT: &str = "ok";
+const SLOW_DELTA_INTERVAL: Duration = Duration::from_secs(1);
 /// How many replies of the flooding model break off. Each has 2 MB, so together they have 1 GB.
 pub const FLOODS: usize = 500;
 
@@ -46,6 +48,9 @@ const DONE: Bytes = Bytes::from_static(b"data: [DONE]\n\n");
 pub struct Counts {
     requests: AtomicUsize,
     calls: AtomicUsize,
+    summaries: AtomicUsize,
+    slow_deltas: AtomicUsize,
+    slow_replies_end: AtomicBool,
 }
 
 pub struct Model {
@@ -61,6 +66,7 @@ impl Model {
         let (address, counts) = (listener.local_addr()?, Arc::<Counts>::default());
         let router = Router::new()
             .route("/standard/chat/completions", post(standard))
+            .route("/slow/chat/completions", post(slow))
             .route("/stalled/chat/completions", post(stalled))
             .route("/flooding/chat/completions", post(flooding))
             .route("/effect", post(effect))
@@ -71,12 +77,42 @@ impl Model {
         Ok(Self { address, counts })
     }
 
+    /// Without those for summaries.
     pub fn requests(&self) -> usize {
         self.counts.requests.load(Relaxed)
     }
 
     pub fn calls(&self) -> usize {
         self.counts.calls.load(Relaxed)
+    }
+
+    pub fn summaries(&self) -> usize {
+        self.counts.summaries.load(Relaxed)
+    }
+
+    pub fn slow_deltas(&self) -> usize {
+        self.counts.slow_deltas.load(Relaxed)
+    }
+
+    pub fn end_slow_replies(&self) {
+        self.counts.slow_replies_end.store(true, Relaxed);
+    }
+
+    /// Its requests and its tool calls.
+    pub fn standard_counts(&self) -> (usize, usize) {
+        (self.requests(), self.calls())
+    }
+
+    /// Checks that the model and the tool saw exactly what this many standard turns send.
+    pub fn check_turns(&self, turns: usize) -> Result<()> {
+        self.check_turns_since((0, 0), turns)
+    }
+
+    pub fn check_turns_since(&self, (requests, calls): (usize, usize), turns: usize) -> Result<()> {
+        let seen = (self.requests() - requests, self.calls() - calls);
+        let expected = (turns * (CALLS_PER_TURN + 1), turns * CALLS_PER_TURN);
+        ensure!(seen == expected, "expected {expected:?} model requests and tool calls, and saw {seen:?}");
+        Ok(())
     }
 }
 
@@ -91,12 +127,33 @@ fn events(frames: impl Stream<Item = Bytes> + Send + 'static) -> Response {
         .into_response()
 }
 
-/// The standard turn: three replies, the first two of which end in a call.
+/// The standard turn: three replies, the first two of which end in a call. A request that offers no tool is
+/// one for a summary.
 async fn standard(State(counts): State<Arc<Counts>>, request: String) -> Response {
+    let reply = |ending| {
+        events(stream::iter(std::iter::repeat_n(TEXT.clone(), DELTAS_PER_REPLY).chain([ending, DONE])))
+    };
+    if !request.contains(r#""tools""#) {
+        counts.summaries.fetch_add(1, Relaxed);
+        return reply(STOP.clone());
+    }
     counts.requests.fetch_add(1, Relaxed);
     let this_turn = &request[request.rfind(r#""user""#).unwrap_or_default()..];
-    let ending = CALLS.get(this_turn.matches("tool_call_id").count()).unwrap_or(&STOP).clone();
-    events(stream::iter(std::iter::repeat_n(TEXT.clone(), DELTAS_PER_REPLY).chain([ending, DONE])))
+    reply(CALLS.get(this_turn.matches("tool_call_id").count()).unwrap_or(&STOP).clone())
+}
+
+/// A delta each second, until it is told to finish.
+async fn slow(State(counts): State<Arc<Counts>>, _: Bytes) -> Response {
+    counts.requests.fetch_add(1, Relaxed);
+    let deltas = stream::unfold((counts, Duration::ZERO), async |(counts, pause)| {
+        sleep(pause).await;
+        if counts.slow_replies_end.load(Relaxed) {
+            return None;
+        }
+        counts.slow_deltas.fetch_add(1, Relaxed);
+        Some((TEXT.clone(), (counts, SLOW_DELTA_INTERVAL)))
+    });
+    events(deltas.chain(stream::iter([STOP.clone(), DONE])))
 }
 
 /// One delta, then silence.

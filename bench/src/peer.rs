@@ -19,12 +19,18 @@ use crate::{
     model::ANSWER,
     process::Pid,
     stack::Stack,
-    system::{System, Turn},
+    system::{Load, System, Turn, phase},
 };
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/peers");
 
-pub struct Peer(Vec<Worker>);
+const THREAD_CHOICES: [usize; 5] = [1, 2, 4, 8, 32];
+
+pub struct Peer {
+    workers: Vec<Worker>,
+    /// How many turns each process runs at once.
+    pub threads: usize,
+}
 
 struct Worker {
     _process: Child,
@@ -48,20 +54,37 @@ impl Peer {
         for worker in &mut workers {
             patiently("the peer to start", worker.ask(json!({ "answer": *ANSWER }))).await?;
         }
-        Ok(Self(workers))
+        Ok(Self { workers, threads: 1 })
+    }
+
+    /// Tries some numbers of threads, and keeps the fastest.
+    pub async fn tune(&mut self, stack: &Stack, load: Load) -> Result<()> {
+        let mut best = (0.0, self.threads);
+        for threads in THREAD_CHOICES {
+            self.threads = threads;
+            phase(stack, self, load.users, Duration::ZERO).await?;
+            let rate = phase(stack, self, load.users, load.duration / 10).await?.turns_per_second();
+            eprintln!("  {rate:.1} turns/s with {threads} at once in each process");
+            if rate > best.0 {
+                best = (rate, threads);
+            }
+        }
+        self.threads = best.1;
+        Ok(())
     }
 }
 
 impl System for Peer {
     fn processes(&self) -> Vec<(&'static str, Pid)> {
-        self.0.iter().map(|worker| ("python", worker.pid)).collect()
+        self.workers.iter().map(|worker| ("python", worker.pid)).collect()
     }
 
     async fn load(&mut self, users: usize, duration: Duration) -> Result<Vec<Turn>> {
-        let processes = self.0.len();
-        let runs = self.0.iter_mut().enumerate().map(|(index, worker)| {
+        let (processes, threads) = (self.workers.len(), self.threads);
+        let runs = self.workers.iter_mut().enumerate().map(|(index, worker)| {
             let share = (users + index) / processes;
-            worker.ask(json!({ "run": { "users": share, "seconds": duration.as_secs_f64() } }))
+            let run = json!({ "users": share, "threads": threads, "seconds": duration.as_secs_f64() });
+            worker.ask(json!({ "run": run }))
         });
         let seconds: Vec<Vec<f64>> = from_value(try_join_all(runs).await?.into())?;
         let times = seconds.into_iter().flatten().map(Duration::from_secs_f64);
@@ -69,7 +92,8 @@ impl System for Peer {
     }
 
     async fn count_stored(&mut self) -> Result<usize> {
-        let counts = try_join_all(self.0.iter_mut().map(|worker| worker.ask(json!({ "count_stored": {} }))));
+        let counts =
+            try_join_all(self.workers.iter_mut().map(|worker| worker.ask(json!({ "count_stored": {} }))));
         let counts: Vec<usize> = from_value(patiently("the peer's count", counts).await?.into())?;
         Ok(counts.iter().sum())
     }

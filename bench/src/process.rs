@@ -1,6 +1,6 @@
 //! What Linux says that processes use.
 
-use std::fs;
+use std::{fmt, fs};
 
 use anyhow::{Context, Result};
 
@@ -15,10 +15,30 @@ pub struct Memory {
     pub peak_mib: f64,
 }
 
+/// Milliseconds of CPU time, by the name of who used them.
+pub struct Cpu(pub Vec<(&'static str, f64)>);
+
 struct Stat {
     parent: Pid,
     own_ticks: u64,
     ended_children_ticks: u64,
+}
+
+impl Cpu {
+    pub fn since(self, before: &Self) -> Self {
+        Self(self.0.iter().zip(&before.0).map(|(&(name, now), (_, then))| (name, now - then)).collect())
+    }
+
+    pub fn per(self, units: f64) -> Self {
+        Self(self.0.iter().map(|&(name, ms)| (name, ms / units)).collect())
+    }
+}
+
+impl fmt::Display for Cpu {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parts: Vec<_> = self.0.iter().map(|(name, ms)| format!("{name} {ms:.2}")).collect();
+        write!(formatter, "{:.2} ({})", self.0.iter().map(|(_, ms)| ms).sum::<f64>(), parts.join(", "))
+    }
 }
 
 impl Pid {

@@ -1,16 +1,13 @@
 //! How fast recovery is, and what it costs when there is nothing to do.
 
-use std::{
-    ops::Range,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use rewake_api::v1::{RecoverRequest, RecoverResponse, recovery_client::RecoveryClient};
-use sqlx::{Executor, PgConnection};
 
 use crate::{
     client::Client,
+    copies::Original,
     measure::{percentile_ms, until},
     stack::Stack,
 };
@@ -54,14 +51,11 @@ pub async fn idle_pass(sessions: i64) -> Result<()> {
     let (admission, _runner) = (stack.launch("admission").await?, stack.launch("runner").await?);
     let recovery = stack.launch("recovery").await?;
     let mut client = Client::connect(&admission).await?;
-    let original = client.create("standard").await?;
-    client.prompt(&original).await?;
-    client.await_answer(&original).await?;
+    let mut original = Original::run(&mut client).await?;
 
     let (mut db, mut recovery) = (stack.connect().await?, RecoveryClient::new(recovery.channel().await?));
-    for copies in [1..1000, 1000..sessions] {
-        let idle = copies.end;
-        copy_session(&mut db, &original, copies).await?;
+    for idle in [sessions.min(1000), sessions] {
+        original.copy(&mut db, idle).await?;
         let mut times = Vec::new();
         for _ in 0..PASSES {
             let started = Instant::now();
@@ -72,27 +66,5 @@ pub async fn idle_pass(sessions: i64) -> Result<()> {
         let (p50, p99) = (percentile_ms(&mut times, 50), percentile_ms(&mut times, 99));
         println!("{idle:>9} idle sessions: a pass takes {p50:.2} ms (p50), {p99:.2} ms (p99)");
     }
-    Ok(())
-}
-
-/// Makes idle sessions quickly, from the session row, the input and the first commit of one that has run.
-/// The copies are only there to fill the tables, and cannot be prompted.
-pub async fn copy_session(db: &mut PgConnection, original: &str, copies: Range<i64>) -> Result<()> {
-    let copy = sqlx::query(
-        "WITH copies AS (SELECT md5(n::text) AS name FROM generate_series($2, $3 - 1) AS n),
-         copied_sessions AS (
-             INSERT INTO sessions (tenant, id, subject, labels, context, seq, status, state)
-             SELECT tenant, name, subject, labels, context, seq, status, state FROM copies, sessions WHERE id = $1
-         ), copied_inputs AS (
-             INSERT INTO inputs (tenant, id, session_id, admitted_seq, promoted_seq, state, wake_pending)
-             SELECT tenant, name, name, admitted_seq, promoted_seq, state, wake_pending
-             FROM copies, inputs WHERE session_id = $1
-         )
-         INSERT INTO log (tenant, session_id, last_seq, commit_id, events)
-         SELECT tenant, name, last_seq, commit_id, events FROM copies, log WHERE session_id = $1 AND last_seq = 1",
-    );
-    copy.bind(original).bind(copies.start).bind(copies.end).execute(&mut *db).await?;
-    db.execute("VACUUM ANALYZE").await?;
-    db.execute("CHECKPOINT").await?;
     Ok(())
 }

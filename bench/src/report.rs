@@ -22,7 +22,7 @@ pub fn print_table(load: Load, rows: &[(&str, &Figures)]) {
             phase.time_ms(50),
             phase.time_ms(99),
             phase.commits_per_turn(),
-            phase.describe_cpu(),
+            phase.cpu,
         );
     }
     for (name, users, phase) in phases {
@@ -63,7 +63,7 @@ pub fn to_json(load: Load, results: &[(Contender, Figures)]) -> Value {
 }
 
 fn phase_json(phase: &Phase) -> Value {
-    let cpu_ms: Map<_, _> = phase.cpu_ms.iter().map(|&(name, ms)| (name.into(), rounded(ms))).collect();
+    let cpu_ms: Map<_, _> = phase.cpu.0.iter().map(|&(name, ms)| (name.into(), rounded(ms))).collect();
     let mut figures = json!({
         "turns": phase.turns.len(),
         "turns_per_second": rounded(phase.turns_per_second()),

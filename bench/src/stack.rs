@@ -3,6 +3,7 @@
 use std::{env, fs, process::Stdio};
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::signal::{Signal, kill};
 use rewake_postgres::Postgres;
 use sqlx::{Connection, Executor, PgConnection};
 use tempfile::TempDir;
@@ -13,12 +14,16 @@ use tokio::{
 };
 use tonic::transport::{Channel, Endpoint};
 
-use crate::{model::Model, process::Pid};
+use crate::{
+    measure::patiently,
+    model::Model,
+    process::{Cpu, Pid},
+};
 
 const DATABASE: &str = "bench";
 
 /// The scripted model's ways of replying. Each is the name of an agent.
-const AGENTS: [&str; 3] = ["standard", "stalled", "flooding"];
+const AGENTS: [&str; 4] = ["standard", "slow", "stalled", "flooding"];
 
 pub struct Stack {
     pub model: Model,
@@ -41,11 +46,8 @@ impl Stack {
     pub async fn start(extra_config: &str) -> Result<Self> {
         let folder = tempfile::tempdir()?;
         let postgres = Postgres::start(&folder.path().join("postgres")).await?;
-        let mut server = PgConnection::connect(&postgres.url("postgres")).await?;
-        check_durable(&mut server).await?;
+        let (mut server, postmaster) = attach(&postgres).await?;
         server.execute("CREATE DATABASE bench").await?;
-        let backend: i32 = sqlx::query_scalar("SELECT pg_backend_pid()").fetch_one(&mut server).await?;
-        let postmaster = Pid(backend.try_into()?).parent()?;
         let model = Model::start()?;
         let address = model.address;
         let mut config = format!("[tools.effect]\nurl = 'http://{address}/effect'\npermission = 'allow'\n");
@@ -82,8 +84,27 @@ impl Stack {
         Ok(next.fetch_one(&mut *self.server.lock().await).await?)
     }
 
-    pub fn postgres_cpu_ms(&self) -> Result<f64> {
-        self.postmaster.family_cpu_ms()
+    /// So far, by Postgres, by these processes and by this one. Neighbours with the same name are added up.
+    pub fn cpu(&self, processes: &[(&'static str, Pid)]) -> Result<Cpu> {
+        let mut used = vec![("postgres", self.postmaster.family_cpu_ms()?)];
+        for group in processes.chunk_by(|(one, _), (other, _)| one == other) {
+            used.push((group[0].0, group.iter().map(|(_, pid)| pid.cpu_ms()).sum::<Result<f64>>()?));
+        }
+        used.push(("generator", Pid::own().cpu_ms()?));
+        Ok(Cpu(used))
+    }
+
+    /// Restarts Postgres with `pg_stat_statements`.
+    pub async fn count_statements(&mut self) -> Result<()> {
+        let create = self.connect().await?.execute("CREATE EXTENSION pg_stat_statements").await;
+        create.context("this needs the extension pg_stat_statements, from Postgres's contrib")?;
+        self.server
+            .get_mut()
+            .execute("ALTER SYSTEM SET shared_preload_libraries = pg_stat_statements")
+            .await?;
+        self.postgres.crash_and_restart().await?;
+        (*self.server.get_mut(), self.postmaster) = attach(&self.postgres).await?;
+        Ok(())
     }
 
     /// Starts an "admission", a "runner" or a "recovery", and waits until it listens.
@@ -120,16 +141,26 @@ impl Stack {
     }
 }
 
-async fn check_durable(db: &mut PgConnection) -> Result<()> {
+/// Checks that the server is durable, and finds its first process.
+async fn attach(postgres: &Postgres) -> Result<(PgConnection, Pid)> {
+    let mut server = PgConnection::connect(&postgres.url("postgres")).await?;
     for name in ["fsync", "synchronous_commit", "full_page_writes"] {
         let value: String =
-            sqlx::query_scalar("SELECT current_setting($1)").bind(name).fetch_one(&mut *db).await?;
+            sqlx::query_scalar("SELECT current_setting($1)").bind(name).fetch_one(&mut server).await?;
         ensure!(value == "on", "Postgres has {name} = {value}");
     }
-    Ok(())
+    let backend: i32 = sqlx::query_scalar("SELECT pg_backend_pid()").fetch_one(&mut server).await?;
+    Ok((server, Pid(backend.try_into()?).parent()?))
 }
 
 impl Service {
+    pub async fn stop(&mut self) -> Result<()> {
+        kill(nix::unistd::Pid::from_raw(self.pid.0.try_into()?), Signal::SIGTERM)?;
+        let status = patiently("a service to stop", async { Ok(self.process.wait().await?) }).await?;
+        ensure!(status.success(), "a service ended with {status}");
+        Ok(())
+    }
+
     pub async fn channel(&self) -> Result<Channel> {
         Ok(Endpoint::from_shared(self.url.clone())?.connect().await?)
     }

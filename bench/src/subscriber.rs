@@ -48,6 +48,12 @@ impl Subscriber {
         }
     }
 
+    /// Reads to the end of the replay.
+    pub async fn catch_up(&mut self) -> Result<()> {
+        while !matches!(self.next().await?, Some(Kind::CaughtUp(_))) {}
+        Ok(())
+    }
+
     async fn next(&mut self) -> Result<Option<Kind>> {
         let kind = self.stream.message().await?.context("the stream ended")?.kind;
         if let Some(Kind::Event(event)) = &kind {

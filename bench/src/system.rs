@@ -8,15 +8,14 @@ use tokio::{spawn, time::timeout};
 
 use crate::{
     measure::{PATIENCE, percentile_ms},
-    model::CALLS_PER_TURN,
-    process::Pid,
+    process::{Cpu, Pid},
     stack::Stack,
 };
 
 pub trait System {
     const CALLS_MODEL: bool = true;
 
-    /// Its processes, apart from Postgres. Those with the same name are added up.
+    /// Its processes, apart from Postgres.
     fn processes(&self) -> Vec<(&'static str, Pid)>;
 
     /// Each user starts one turn after another for `duration`, and finishes the last.
@@ -50,8 +49,8 @@ pub struct Phase {
     pub turns: Vec<Turn>,
     elapsed: Duration,
     write_commits: i64,
-    /// By process, for each turn.
-    pub cpu_ms: Vec<(&'static str, f64)>,
+    /// For each turn.
+    pub cpu: Cpu,
 }
 
 pub async fn measure(stack: &Stack, system: &mut impl System, load: Load) -> Result<Figures> {
@@ -71,14 +70,12 @@ pub async fn phase<S: System>(
     users: usize,
     duration: Duration,
 ) -> Result<Phase> {
-    let (requests, calls) = (stack.model.requests(), stack.model.calls());
+    let before = stack.model.standard_counts();
     let processes = system.processes();
     let measuring = Phase::of(stack, &processes, system.load(users, duration));
     let phase = timeout(duration + PATIENCE, measuring).await.context("a turn did not end")??;
     let turns = if S::CALLS_MODEL { phase.turns.len() } else { 0 };
-    let seen = (stack.model.requests() - requests, stack.model.calls() - calls);
-    let expected = (turns * (CALLS_PER_TURN + 1), turns * CALLS_PER_TURN);
-    ensure!(seen == expected, "expected {expected:?} model requests and tool calls, and saw {seen:?}");
+    stack.model.check_turns_since(before, turns)?;
     Ok(phase)
 }
 
@@ -96,15 +93,13 @@ impl Phase {
         work: impl Future<Output = Result<Vec<Turn>>>,
     ) -> Result<Self> {
         let first_transaction = stack.next_transaction_id().await?;
-        let (cpu_before, started) = (cpu_ms(stack, processes)?, Instant::now());
+        let (cpu_before, started) = (stack.cpu(processes)?, Instant::now());
         let turns = work.await?;
-        let (elapsed, mut cpu_ms) = (started.elapsed(), cpu_ms(stack, processes)?);
+        let elapsed = started.elapsed();
         ensure!(!turns.is_empty(), "no turn was run");
-        for ((_, after), (_, before)) in cpu_ms.iter_mut().zip(cpu_before) {
-            *after = (*after - before) / turns.len() as f64;
-        }
+        let cpu = stack.cpu(processes)?.since(&cpu_before).per(turns.len() as f64);
         let write_commits = stack.next_transaction_id().await? - first_transaction;
-        Ok(Self { turns, elapsed, write_commits, cpu_ms })
+        Ok(Self { turns, elapsed, write_commits, cpu })
     }
 
     /// A turn whose subscriber missed a delta is not a standard turn, and does not count.
@@ -128,18 +123,4 @@ impl Phase {
         let mut times: Vec<_> = self.turns.iter().filter_map(|turn| turn.first_token).collect();
         (!times.is_empty()).then(|| percentile_ms(&mut times, percent))
     }
-
-    pub fn describe_cpu(&self) -> String {
-        let parts: Vec<_> = self.cpu_ms.iter().map(|(name, ms)| format!("{name} {ms:.2}")).collect();
-        format!("{:.2} ({})", self.cpu_ms.iter().map(|(_, ms)| ms).sum::<f64>(), parts.join(", "))
-    }
-}
-
-fn cpu_ms(stack: &Stack, processes: &[(&'static str, Pid)]) -> Result<Vec<(&'static str, f64)>> {
-    let mut used = vec![("postgres", stack.postgres_cpu_ms()?)];
-    for group in processes.chunk_by(|(one, _), (other, _)| one == other) {
-        used.push((group[0].0, group.iter().map(|(_, pid)| pid.cpu_ms()).sum::<Result<f64>>()?));
-    }
-    used.push(("generator", Pid::own().cpu_ms()?));
-    Ok(used)
 }

@@ -40,10 +40,20 @@ impl Contender {
     }
 }
 
-pub async fn run(contenders: &[Contender], load: Load, peer_processes: Option<NonZero<usize>>) -> Result<()> {
+#[derive(clap::Args, Default)]
+pub struct PeerSetup {
+    /// The processes of each peer. By default, one for each core.
+    #[arg(long)]
+    peer_processes: Option<NonZero<usize>>,
+    /// The turns that each of those runs at once. By default the fastest of several, or 4 with --quick.
+    #[arg(long, default_value_if("quick", "true", "4"))]
+    peer_threads: Option<NonZero<usize>>,
+}
+
+pub async fn run(contenders: &[Contender], load: Load, setup: PeerSetup) -> Result<()> {
     let has_peers = contenders.iter().any(|contender| contender.is_peer());
     let python = if has_peers { peer::install().await? } else { PathBuf::new() };
-    let processes = peer_processes.map_or_else(available_parallelism, Ok)?.get().min(load.users);
+    let processes = setup.peer_processes.map_or_else(available_parallelism, Ok)?.get().min(load.users);
     let stack = Stack::start("").await?;
     let mut results = Vec::new();
     for &contender in contenders {
@@ -54,6 +64,10 @@ pub async fn run(contenders: &[Contender], load: Load, peer_processes: Option<No
             Contender::BareSql => measure(&stack, &mut Floor::start(&stack, load.users).await?, load).await?,
             peer => {
                 let mut peer = Peer::start(&stack, &python, peer.name(), processes).await?;
+                match setup.peer_threads {
+                    Some(threads) => peer.threads = threads.get(),
+                    None => peer.tune(&stack, load).await?,
+                }
                 measure(&stack, &mut peer, load).await?
             }
         };
