@@ -11,11 +11,12 @@ const BATCH: i64 = 20_000;
 /// number from `$2` to `$3`.
 ///
 /// A generated id has its time in the 12 digits after its prefix. A copy's ids have its number there, so they
-/// sort as older ones would.
+/// sort as older ones would. `OFFSET 0` keeps the rows of each copy together.
 const STATEMENTS: &str = "
     SELECT attrelid::regclass::text, format(
-        'INSERT INTO %1$s (%2$s)
-         SELECT %3$s FROM generate_series($2, $3) AS numbers (copy), %1$s WHERE %4$I = $1 ORDER BY copy',
+        'WITH original AS MATERIALIZED (SELECT * FROM %1$s WHERE tenant = ''default'' AND %4$I = $1)
+         INSERT INTO %1$s (%2$s) SELECT copied.*
+         FROM generate_series($2, $3) AS numbers (copy), LATERAL (SELECT %3$s FROM original OFFSET 0) AS copied',
         attrelid::regclass,
         string_agg(quote_ident(attname), ', ' ORDER BY attnum),
         string_agg(format(

@@ -55,7 +55,7 @@ struct LoadArguments {
     /// How long all users run. The warm-up takes a fifth of this more, and one user alone a third.
     #[arg(long, default_value_t = 20, value_parser = value_parser!(u64).range(1..=86_400))]
     seconds: u64,
-    /// Runs for 3 seconds. The comparison then leaves out dbos_streaming.
+    /// Runs for 2 seconds. The comparison then leaves out dbos_streaming.
     #[arg(long, conflicts_with = "seconds")]
     quick: bool,
 }
@@ -84,7 +84,7 @@ enum Benchmark {
     },
     /// Measures the storage of one long session, and the cost of its early and late turns.
     Growth(growth::Sizes),
-    /// Runs standard turns before and after adding idle sessions.
+    /// Runs standard turns before and after adding idle sessions. A million take about 10 GB of disk.
     Crowd {
         #[arg(long, default_value = "1000000")]
         sessions: NonZero<u32>,
@@ -121,7 +121,7 @@ enum Benchmark {
 
 impl LoadArguments {
     fn load(&self) -> Load {
-        let seconds = if self.quick { 3 } else { self.seconds };
+        let seconds = if self.quick { 2 } else { self.seconds };
         Load { users: self.users.into(), duration: Duration::from_secs(seconds) }
     }
 }
