@@ -1,6 +1,6 @@
 //! What a benchmark's users do.
 
-use std::time::Instant;
+use std::time::{Instant, UNIX_EPOCH};
 
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -15,6 +15,17 @@ use crate::{
 
 /// How many users act at the same time.
 pub const USERS: usize = 64;
+
+/// Ids are made before sending, so that a retry would be safe.
+fn new_id(prefix: &str) -> String {
+    let millis = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
+    format!("{prefix}_{millis:012x}{:020x}", rand::random::<u128>() >> 48)
+}
+
+fn prompt_request(session: &str) -> v1::PromptRequest {
+    let prompt = Some(v1::Prompt { text: "Please do the two things.".into(), ..Default::default() });
+    v1::PromptRequest { session_id: session.into(), input_id: new_id("msg"), prompt, ..Default::default() }
+}
 
 #[derive(Clone)]
 pub struct Client(AdmissionClient<Channel>);
@@ -31,8 +42,7 @@ impl Client {
     }
 
     pub async fn prompt(&mut self, session: &str) -> Result<()> {
-        let prompt = Some(v1::Prompt { text: "Please do the two things.".into(), ..Default::default() });
-        self.0.prompt(v1::PromptRequest { session_id: session.into(), prompt, ..Default::default() }).await?;
+        self.0.prompt(prompt_request(session)).await?;
         Ok(())
     }
 
@@ -41,17 +51,44 @@ impl Client {
         Ok(Subscriber { stream: self.0.subscribe(request).await?.into_inner(), seq: after_seq })
     }
 
+    /// Runs a standard turn in a new session, with one call. Returns the session too, and its number of events.
+    pub async fn first_turn(&mut self) -> Result<(Turn, (String, i64))> {
+        let (started, session) = (Instant::now(), new_id("ses"));
+        let request = v1::PromptAndSubscribeRequest {
+            prompt: Some(prompt_request(&session)),
+            create: Some(v1::CreateSessionRequest { agent: "standard".into(), ..Default::default() }),
+            after_seq: Some(0),
+            deltas: true,
+        };
+        let mut subscriber =
+            Subscriber { stream: self.0.prompt_and_subscribe(request).await?.into_inner(), seq: 0 };
+        let received = subscriber.read_turn().await?;
+        let time = started.elapsed();
+        received.check_standard()?;
+        let first_token = received.first_delta.map(|at| at - started);
+        Ok((Turn { time, first_token, missed_deltas: received.missed_deltas }, (session, subscriber.seq)))
+    }
+
+    /// The same with CreateSession, Subscribe and Prompt.
+    pub async fn first_turn_in_three_calls(&mut self) -> Result<(Turn, (String, i64))> {
+        let started = Instant::now();
+        let (session, mut seq) = (self.create("standard").await?, 0);
+        let turn = self.standard_turn(&session, &mut seq).await?;
+        let creating = started.elapsed() - turn.time;
+        let first_token = turn.first_token.map(|time| creating + time);
+        Ok((Turn { time: creating + turn.time, first_token, ..turn }, (session, seq)))
+    }
+
     /// Subscribes after `seq`, prompts, and moves `seq` to the end of the turn.
     pub async fn standard_turn(&mut self, session: &str, seq: &mut i64) -> Result<Turn> {
         let started = Instant::now();
         let mut subscriber = self.subscribe(session, *seq).await?;
-        let prompted = Instant::now();
         // Together, since a token may come before the prompt's receipt.
         let ((), received) = tokio::try_join!(self.prompt(session), subscriber.read_turn())?;
         let time = started.elapsed();
         received.check_standard()?;
         *seq = subscriber.seq;
-        let first_token = received.first_delta.map(|at| at - prompted);
+        let first_token = received.first_delta.map(|at| at - started);
         Ok(Turn { time, first_token, missed_deltas: received.missed_deltas })
     }
 

@@ -21,7 +21,7 @@ const STATEMENTS: &str = "
         string_agg(quote_ident(attname), ', ' ORDER BY attnum),
         string_agg(format(
             CASE WHEN atttypid = 'text'::regtype AND attname ~ '(^|_)id$'
-            THEN 'CASE WHEN length(%1$I) < 32 THEN %1$I ELSE
+            THEN 'CASE WHEN %1$I !~ ''^[a-z]+_[0-9a-f]{12}'' THEN %1$I ELSE
                   overlay(%1$I PLACING lpad(to_hex(copy), 12, ''0'') FROM strpos(%1$I, ''_'') + 1) END'
             ELSE '%I' END, attname), ', ' ORDER BY attnum),
         CASE WHEN relname = 'sessions' THEN 'id' ELSE 'session_id' END)

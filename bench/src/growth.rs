@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use sqlx::Executor;
 
 use crate::{
     client::Client,
@@ -49,14 +48,12 @@ async fn storage(marks: &[usize]) -> Result<()> {
     let stack = Stack::start("").await?;
     let (rewake, mut db) = (Rewake::start(&stack).await?, stack.connect().await?);
     let (empty, first_wal) = (stored_bytes(&mut db).await?, wal_bytes(&mut db).await?);
-    let (mut conversation, mut vacuum_wal) = (Conversation::start(&rewake).await?, 0);
+    let mut conversation = Conversation::start(&rewake).await?;
     for &mark in marks {
         conversation.run_to(mark).await?;
         let wal = wal_bytes(&mut db).await?;
-        db.execute("VACUUM").await?;
         let stored_mb = (stored_bytes(&mut db).await? - empty) as f64 / 1e6;
-        let wal_mb = (wal - first_wal - vacuum_wal) as f64 / 1e6;
-        vacuum_wal += wal_bytes(&mut db).await? - wal;
+        let wal_mb = (wal - first_wal) as f64 / 1e6;
         println!("after {mark:>4} turns: {stored_mb:.2} MB stored, {wal_mb:.2} MB of WAL written");
     }
     stack.model.check_turns(conversation.turns)

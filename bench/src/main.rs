@@ -55,7 +55,7 @@ struct LoadArguments {
     /// How long all users run. The warm-up takes a fifth of this more, and one user alone a third.
     #[arg(long, default_value_t = 20, value_parser = value_parser!(u64).range(1..=86_400))]
     seconds: u64,
-    /// Runs for 2 seconds. The comparison then leaves out dbos_streaming.
+    /// Runs for 3 seconds. The comparison then leaves out rewake_three_calls and dbos_streaming.
     #[arg(long, conflicts_with = "seconds")]
     quick: bool,
 }
@@ -121,7 +121,7 @@ enum Benchmark {
 
 impl LoadArguments {
     fn load(&self) -> Load {
-        let seconds = if self.quick { 2 } else { self.seconds };
+        let seconds = if self.quick { 3 } else { self.seconds };
         Load { users: self.users.into(), duration: Duration::from_secs(seconds) }
     }
 }
@@ -129,6 +129,9 @@ impl LoadArguments {
 fn seconds(count: NonZero<u32>) -> Duration {
     Duration::from_secs(count.get().into())
 }
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> Result<()> {
     // Few threads, since waking each other would take time from what is measured.
@@ -141,7 +144,9 @@ async fn run(Arguments { benchmark, load, mut only, peers }: Arguments) -> Resul
     let Some(benchmark) = benchmark else {
         if only.is_empty() {
             only.extend(Contender::value_variants());
-            only.retain(|&contender| !load.quick || contender != Contender::DbosStreaming);
+            only.retain(|it| {
+                !load.quick || !matches!(it, Contender::RewakeThreeCalls | Contender::DbosStreaming)
+            });
         }
         return turns::run(&only, load.load(), peers).await;
     };

@@ -10,19 +10,22 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Result, ensure};
-use axum::{
-    Router,
-    body::Body,
-    extract::{DefaultBodyLimit, State},
-    response::{IntoResponse, Response},
-    routing::post,
-    serve::ListenerExt,
-};
+use anyhow::{Result, bail, ensure};
 use bytes::Bytes;
 use futures::{Stream, StreamExt, stream};
+use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
+use hyper::{
+    Request,
+    body::{Frame, Incoming},
+    server::conn::http1,
+    service::service_fn,
+};
+use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
-use tokio::{net::TcpSocket, time::sleep};
+use tokio::{
+    net::{TcpListener, TcpSocket},
+    time::sleep,
+};
 
 /// The text of each of a reply's deltas.
 pub const WORD: &str = "word ";
@@ -44,6 +47,8 @@ static CALLS: LazyLock<Vec<Bytes>> = LazyLock::new(|| {
 });
 const DONE: Bytes = Bytes::from_static(b"data: [DONE]\n\n");
 
+type Response = hyper::Response<UnsyncBoxBody<Bytes, Infallible>>;
+
 #[derive(Default)]
 pub struct Counts {
     requests: AtomicUsize,
@@ -64,16 +69,7 @@ impl Model {
         socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
         let listener = socket.listen(4096)?;
         let (address, counts) = (listener.local_addr()?, Arc::<Counts>::default());
-        let router = Router::new()
-            .route("/standard/chat/completions", post(standard))
-            .route("/slow/chat/completions", post(slow))
-            .route("/stalled/chat/completions", post(stalled))
-            .route("/flooding/chat/completions", post(flooding))
-            .route("/effect", post(effect))
-            .layer(DefaultBodyLimit::disable())
-            .with_state(counts.clone());
-        let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-        tokio::spawn(axum::serve(listener, router).into_future());
+        tokio::spawn(serve(listener, counts.clone()));
         Ok(Self { address, counts })
     }
 
@@ -116,6 +112,29 @@ impl Model {
     }
 }
 
+async fn serve(listener: TcpListener, counts: Arc<Counts>) -> Result<()> {
+    loop {
+        let ((stream, _), counts) = (listener.accept().await?, counts.clone());
+        stream.set_nodelay(true)?;
+        let service = service_fn(move |request| answer(counts.clone(), request));
+        // Chunks that are ready together then leave in one write.
+        tokio::spawn(http1::Builder::new().writev(false).serve_connection(TokioIo::new(stream), service));
+    }
+}
+
+async fn answer(counts: Arc<Counts>, request: Request<Incoming>) -> Result<Response> {
+    let (head, body) = request.into_parts();
+    let body = body.collect().await?.to_bytes();
+    Ok(match head.uri.path() {
+        "/standard/chat/completions" => standard(&counts, str::from_utf8(&body)?),
+        "/slow/chat/completions" => slow(counts),
+        "/stalled/chat/completions" => stalled(&counts),
+        "/flooding/chat/completions" => flooding(&counts),
+        "/effect" => effect(&counts),
+        other => bail!("nothing is served at {other}"),
+    })
+}
+
 fn frame(delta: Value, finish_reason: Option<&str>) -> Bytes {
     let choice = json!({ "index": 0, "delta": delta, "finish_reason": finish_reason });
     let chunk = json!({ "id": "c", "object": "chat.completion.chunk", "created": 0, "model": "m", "choices": [choice] });
@@ -123,13 +142,17 @@ fn frame(delta: Value, finish_reason: Option<&str>) -> Bytes {
 }
 
 fn events(frames: impl Stream<Item = Bytes> + Send + 'static) -> Response {
-    ([("content-type", "text/event-stream")], Body::from_stream(frames.map(Ok::<_, Infallible>)))
-        .into_response()
+    let mut response =
+        Response::new(StreamBody::new(frames.map(|frame| Ok(Frame::data(frame)))).boxed_unsync());
+    response
+        .headers_mut()
+        .insert("content-type", hyper::header::HeaderValue::from_static("text/event-stream"));
+    response
 }
 
 /// The standard turn: three replies, the first two of which end in a call. A request that offers no tool is
 /// one for a summary.
-async fn standard(State(counts): State<Arc<Counts>>, request: String) -> Response {
+fn standard(counts: &Counts, request: &str) -> Response {
     let reply = |ending| {
         events(stream::iter(std::iter::repeat_n(TEXT.clone(), DELTAS_PER_REPLY).chain([ending, DONE])))
     };
@@ -143,7 +166,7 @@ async fn standard(State(counts): State<Arc<Counts>>, request: String) -> Respons
 }
 
 /// A delta each second, until it is told to finish.
-async fn slow(State(counts): State<Arc<Counts>>, _: Bytes) -> Response {
+fn slow(counts: Arc<Counts>) -> Response {
     counts.requests.fetch_add(1, Relaxed);
     let deltas = stream::unfold((counts, Duration::ZERO), async |(counts, pause)| {
         sleep(pause).await;
@@ -157,20 +180,20 @@ async fn slow(State(counts): State<Arc<Counts>>, _: Bytes) -> Response {
 }
 
 /// One delta, then silence.
-async fn stalled(State(counts): State<Arc<Counts>>, _: Bytes) -> Response {
+fn stalled(counts: &Counts) -> Response {
     counts.requests.fetch_add(1, Relaxed);
     events(stream::iter([TEXT.clone()]).chain(stream::pending()))
 }
 
 /// Large replies that break off, so that their text is streamed and never stored, and then a short whole one.
-async fn flooding(State(counts): State<Arc<Counts>>, _: Bytes) -> Response {
+fn flooding(counts: &Counts) -> Response {
     if counts.requests.fetch_add(1, Relaxed) < FLOODS {
         return events(stream::repeat(frame(json!({ "content": "x".repeat(4000) }), None)).take(500));
     }
     events(stream::iter([TEXT.clone(), STOP.clone(), DONE]))
 }
 
-async fn effect(State(counts): State<Arc<Counts>>, _: Bytes) -> &'static str {
+fn effect(counts: &Counts) -> Response {
     counts.calls.fetch_add(1, Relaxed);
-    TOOL_RESULT
+    Response::new(Full::from(TOOL_RESULT).boxed_unsync())
 }

@@ -9,7 +9,7 @@ use crate::{
 
 pub fn print_table(load: Load, rows: &[(&str, &Figures)]) {
     println!(
-        "{:<15} {:>5} {:>8} {:>8} {:>8} {:>8}  CPU ms a turn",
+        "{:<18} {:>5} {:>8} {:>8} {:>8} {:>8}  CPU ms a turn",
         "", "users", "turns/s", "p50 ms", "p99 ms", "commits"
     );
     let together = rows.iter().map(|(name, figures)| (name, load.users, &figures.together));
@@ -17,7 +17,7 @@ pub fn print_table(load: Load, rows: &[(&str, &Figures)]) {
     let phases: Vec<_> = together.chain(alone).collect();
     for (name, users, phase) in &phases {
         println!(
-            "{name:<15} {users:>5} {:>8.1} {:>8.1} {:>8.1} {:>8.2}  {}",
+            "{name:<18} {users:>5} {:>8.1} {:>8.1} {:>8.1} {:>8.2}  {}",
             phase.turns_per_second(),
             phase.time_ms(50),
             phase.time_ms(99),

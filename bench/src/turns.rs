@@ -18,6 +18,7 @@ use crate::{
 #[value(rename_all = "snake_case")]
 pub enum Contender {
     Rewake,
+    RewakeThreeCalls,
     Dbos,
     DbosStreaming,
     Langgraph,
@@ -28,6 +29,7 @@ impl Contender {
     pub fn name(self) -> &'static str {
         match self {
             Self::Rewake => "rewake",
+            Self::RewakeThreeCalls => "rewake_three_calls",
             Self::Dbos => "dbos",
             Self::DbosStreaming => "dbos_streaming",
             Self::Langgraph => "langgraph",
@@ -36,7 +38,7 @@ impl Contender {
     }
 
     fn is_peer(self) -> bool {
-        !matches!(self, Self::Rewake | Self::BareSql)
+        !matches!(self, Self::Rewake | Self::RewakeThreeCalls | Self::BareSql)
     }
 }
 
@@ -60,7 +62,11 @@ pub async fn run(contenders: &[Contender], load: Load, setup: PeerSetup) -> Resu
         eprintln!("Measuring {}", contender.name());
         stack.renew_database().await?;
         let figures = match contender {
-            Contender::Rewake => measure(&stack, &mut Rewake::start(&stack).await?, load).await?,
+            Contender::Rewake | Contender::RewakeThreeCalls => {
+                let mut rewake = Rewake::start(&stack).await?;
+                rewake.makes_three_calls = contender == Contender::RewakeThreeCalls;
+                measure(&stack, &mut rewake, load).await?
+            }
             Contender::BareSql => measure(&stack, &mut Floor::start(&stack, load.users).await?, load).await?,
             peer => {
                 let mut peer = Peer::start(&stack, &python, peer.name(), processes).await?;

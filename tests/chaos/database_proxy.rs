@@ -22,7 +22,7 @@ use tokio::{
 };
 
 /// What marks the statement that changes sessions. It returns a row for each commit that it takes.
-const WRITE_MARK: &[u8] = b"advance_session";
+const WRITE_MARK: &[u8] = b"commit_sessions";
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Link {

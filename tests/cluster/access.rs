@@ -104,7 +104,9 @@ async fn every_admission_rpc_needs_its_scope_and_its_tenant_and_every_change_nam
     let (owner, stranger) =
         (Client::tenant(&cluster, "owner").await, Client::tenant(&cluster, "other").await);
     let calls = admission_calls(&owner).await;
-    assert_eq!(calls.iter().map(|call| call.0.to_owned()).collect::<BTreeSet<_>>(), rpcs_of("Admission"));
+    // The last one needs two scopes, and has a test of its own.
+    let covered = calls.iter().map(|call| call.0).chain(["PromptAndSubscribe"]);
+    assert_eq!(covered.map(String::from).collect::<BTreeSet<_>>(), rpcs_of("Admission"));
 
     let log = owner.events("s").await;
     for (rpc, scope, request) in &calls {
@@ -196,4 +198,27 @@ async fn the_prompt_scope_gives_a_client_side_result_and_approves_nothing() {
         request["reply"] = reply;
         assert_eq!(code(&application, "Reply", &request).await, expected);
     }
+}
+
+#[tokio::test]
+async fn prompt_and_subscribe_needs_both_scopes_and_its_tenant_and_names_its_author() {
+    const RPC: &str = "PromptAndSubscribe";
+    let cluster = Cluster::builder().config(REQUIRE_KEYS).start().await;
+    let (anyone, keys) = (Client::of(&cluster.admission(0)), Keyring::new(&cluster).await);
+    let prompt = json!({ "sessionId": "s", "prompt": { "text": MARK } });
+    let creating = json!({ "prompt": prompt, "create": {} });
+
+    for scope in [Scope::Prompt, Scope::Read] {
+        keys.assert_guarded(&anyone, RPC, scope, &creating).await;
+    }
+    assert_eq!(cluster.db.count("sessions").await, 0);
+
+    let key = Key::new(&cluster, "owner", &[Scope::Prompt, Scope::Read]).await;
+    let owner = anyone.showing(&key.secret);
+    owner.call(RPC, creating).await;
+    let authors: Vec<_> =
+        owner.events("s").await[..2].iter().map(|event| event["author"]["keyId"].clone()).collect();
+    assert_eq!(authors, [key.id.as_str(); 2]);
+    let stranger = Client::tenant(&cluster, "other").await;
+    assert_eq!(code(&stranger, RPC, &json!({ "prompt": prompt })).await, Code::NotFound);
 }

@@ -97,3 +97,21 @@ async fn an_owner_fenced_out_in_mid_summary_records_nothing_and_leaves_its_succe
     assert_eq!(outline(&session.messages().await), ["user: one", "assistant: ok", "summary: fresh"]);
     assert_eq!(cluster.model.requests().count(), 3);
 }
+
+#[tokio::test]
+async fn no_summary_is_asked_for_when_the_only_reply_was_lost() {
+    let replies = [Reply::new().wait(&Gate::new()), Reply::say("ok")];
+    let cluster = Cluster::with_replies(replies).manual_recovery().start().await;
+    let session = cluster.session("s").await;
+    let input = session.prompt("go").await;
+    cluster.model.requests().nth(0).soon().await;
+    cluster.runner(0).kill().await;
+    request_compaction(&session).await;
+
+    assert_eq!(take_over(&cluster).await, 1);
+    cluster.restart(&cluster.runner(0)).await;
+
+    assert_eq!(session.answer(&input).await, "ok");
+    assert_eq!(summary_requests(&cluster).len(), 0);
+    assert_eq!(last_request(&cluster).user_texts(), ["go", "continue"]);
+}

@@ -62,7 +62,12 @@ async fn start_cluster() -> Cluster {
 fn prompt_of(request: &ModelRequest) -> &str {
     let is_prompt =
         |line: &&str| line.contains(" for s") && line.ends_with(|last: char| last.is_ascii_digit());
-    request.user_texts()[0].lines().find(is_prompt).unwrap().trim_start_matches("User: ")
+    let first = request.user_texts()[0];
+    first
+        .lines()
+        .find(is_prompt)
+        .unwrap_or_else(|| panic!("no prompt in {first:?}"))
+        .trim_start_matches("User: ")
 }
 
 #[tokio::test]

@@ -11,6 +11,7 @@ use crate::harness::*;
 #[derive(Clone, Copy, Debug)]
 pub enum Scene {
     Create,
+    CreateAndPrompt,
     Prompt,
     ArmHeld,
     ResumeHeld,
@@ -106,6 +107,12 @@ impl<'a> Trial<'a> {
         let session = Some(self.session.reference());
         match self.scene {
             Scene::Create => admission!(self, create_session, CreateSessionRequest {}),
+            Scene::CreateAndPrompt => {
+                let (prompt, create) = (Some(self.request()), Some(Default::default()));
+                let call = v1::PromptAndSubscribeRequest { prompt, create, ..Default::default() };
+                self.unanswered(self.serve("admission").await.admission_client().prompt_and_subscribe(call))
+                    .await
+            }
             Scene::Prompt | Scene::ArmHeld => {
                 admission!(
                     self,
@@ -176,7 +183,7 @@ impl<'a> Trial<'a> {
     /// Brings the session to where the scene begins, with healthy processes.
     async fn prepare(&self) {
         use Scene::*;
-        if let Create | Fork = self.scene {
+        if let Create | CreateAndPrompt | Fork = self.scene {
             return;
         }
         self.cluster.session(&self.session.id).await;

@@ -1,5 +1,6 @@
 //! How runners take sessions through steps, tool calls and interrupts.
 
+mod commits;
 mod content;
 mod exclusivity;
 mod handoff;

@@ -81,7 +81,7 @@ impl Service {
 
     /// Asks this runner to run the session.
     pub async fn wake(&self, session: &Session) {
-        let request = v1::WakeRequest { sessions: vec![session.reference()] };
+        let request = v1::WakeRequest { sessions: vec![session.reference()], commits: Vec::new() };
         let response = within("a wake", self.runner_client().wake(request)).await.unwrap();
         assert_eq!(response.into_inner().refused, []);
     }

@@ -18,9 +18,10 @@ use super::{cleanup, eventually, waiting::within};
 
 const ECHO_CHARS: usize = 600;
 
-/// The binary under test, free of the settings in the developer's environment.
+/// The binary under test, free of the settings in the developer's environment. `REWAKE_TEST_BIN` names another.
 pub fn rewake() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_rewake"));
+    let mut command =
+        Command::new(std::env::var_os("REWAKE_TEST_BIN").unwrap_or(env!("CARGO_BIN_EXE_rewake").into()));
     for (name, _) in std::env::vars_os() {
         let is_setting = |prefix| name.to_string_lossy().starts_with(prefix);
         if ["REWAKE_", "DATABASE_URL", "OPENAI_", "ANTHROPIC_", "OTEL_"].into_iter().any(is_setting) {

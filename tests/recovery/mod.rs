@@ -28,6 +28,16 @@ async fn step_start<'a>(cluster: &'a Cluster, phase: &str) -> Barrier<'a> {
     cluster.db.barrier("UPDATE ON executions", &condition).await
 }
 
+/// Holds the commit that promotes an input, apart from the claim. A runner claims first if it has more of the
+/// log to read than comes with the session's state, so this lengthens the log.
+async fn promotion<'a>(cluster: &'a Cluster, session: &Session) -> Barrier<'a> {
+    for _ in 0..20 {
+        let switch = v1::SwitchAgentRequest { session_id: session.id.clone(), agent: "default".into() };
+        session.client().switch_agent(switch).soon().await.unwrap();
+    }
+    step_start(cluster, "ready").await
+}
+
 /// Kills the runner just before the held write commits, and lets its leases expire.
 async fn crash_at(cluster: &Cluster, barrier: Barrier<'_>) {
     barrier.reached().await;

@@ -5,7 +5,7 @@ use super::*;
 async fn crash_in_ready() -> (Cluster, Session) {
     let cluster = Cluster::builder().manual_recovery().start().await;
     let session = cluster.session("s").await;
-    let promotion = step_start(&cluster, "ready").await;
+    let promotion = promotion(&cluster, &session).await;
     session.prompt("first").await;
     crash_at(&cluster, promotion).await;
     assert_eq!(phases(&cluster).await, ["ready"]);

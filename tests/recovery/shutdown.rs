@@ -24,7 +24,7 @@ async fn a_runner_that_shuts_down_takes_no_new_work_and_hands_on_a_settled_step(
     eventually("the runner to drain", async || registered("draining").await).await;
     let new = cluster.session("new").await;
     new.prompt("hello").await;
-    let wake = v1::WakeRequest { sessions: vec![new.reference()] };
+    let wake = v1::WakeRequest { sessions: vec![new.reference()], commits: Vec::new() };
     assert_eq!(leaving.runner_client().wake(wake).await.unwrap().into_inner().refused.len(), 1);
     assert_eq!(new.status().await, SessionStatus::Due);
     cluster.add("runner").await;

@@ -71,7 +71,7 @@ async fn a_lost_recovery_wake_is_sent_again_and_its_record_is_pending_until_prom
     for _ in 0..3 {
         assert_eq!(wakes_sent(&cluster).await, [0, 1, 1]);
     }
-    let promotion = step_start(&cluster, "ready").await;
+    let promotion = promotion(&cluster, &session).await;
     replace_runner(&cluster).await;
     eventually("a wake to arrive", async || wakes_sent(&cluster).await[2] == 0).await;
     promotion.reached().await;
@@ -92,7 +92,7 @@ async fn a_replacement_that_dies_before_promotion_redrives_the_same_record() {
     let records = async || cluster.db.column::<String>("SELECT recoveries::text FROM recoveries").await;
     let record = records().await;
 
-    let promotion = step_start(&cluster, "ready").await;
+    let promotion = promotion(&cluster, &session).await;
     replace_runner(&cluster).await;
     crash_at(&cluster, promotion).await;
     assert_eq!(settle(&cluster).await, (0, 1));

@@ -2,3 +2,4 @@
 
 mod deltas;
 mod events;
+mod prompting;

@@ -16,11 +16,16 @@ use tonic::{
 };
 use tonic_prost::ProstEncoder;
 
-use crate::v1::{ErrorReason, PromptRequest};
+use crate::v1::{ErrorReason, PromptAndSubscribeRequest, PromptRequest};
 
 const MAX_FIELDS: usize = 65_536;
-/// `PromptRequest.prompt` is the one message within a client's request that has repeated fields.
-const PROMPT_TAG: u32 = 3;
+
+/// The messages within a request that have repeated fields, by tag.
+struct Nested(&'static [(u32, Nested)]);
+
+const FLAT: Nested = Nested(&[]);
+const PROMPT: Nested = Nested(&[(3, FLAT)]);
+const PROMPT_AND_SUBSCRIBE: Nested = Nested(&[(1, PROMPT), (2, FLAT)]);
 
 pub struct Bounded<T, U>(PhantomData<fn(T) -> U>);
 
@@ -52,9 +57,13 @@ impl<T, U: Message + Default + 'static> Decoder for Bounded<T, U> {
     fn decode(&mut self, wire: &mut DecodeBuf<'_>) -> Result<Option<U>, Status> {
         let malformed =
             |error| ErrorReason::InvalidArgument.because(format!("the message is malformed: {error}"));
-        let inner = (TypeId::of::<U>() == TypeId::of::<PromptRequest>()).then_some(PROMPT_TAG);
+        let nested = match TypeId::of::<U>() {
+            id if id == TypeId::of::<PromptRequest>() => &PROMPT,
+            id if id == TypeId::of::<PromptAndSubscribeRequest>() => &PROMPT_AND_SUBSCRIBE,
+            _ => &FLAT,
+        };
         // The buffer is in one piece.
-        if count_fields(wire.chunk(), inner).map_err(malformed)? > MAX_FIELDS {
+        if count_fields(wire.chunk(), nested).map_err(malformed)? > MAX_FIELDS {
             return Err(ErrorReason::TooLarge
                 .because(format!("the message has more than {MAX_FIELDS} fields"))
                 .into());
@@ -63,16 +72,18 @@ impl<T, U: Message + Default + 'static> Decoder for Bounded<T, U> {
     }
 }
 
-/// Counts to just past the limit, with the fields of the message that has the tag `inner`.
-fn count_fields(mut wire: &[u8], inner: Option<u32>) -> Result<usize, DecodeError> {
+/// Counts to just past the limit, with the fields of the nested messages.
+fn count_fields(mut wire: &[u8], nested: &Nested) -> Result<usize, DecodeError> {
     let mut count = 0;
     while !wire.is_empty() && count <= MAX_FIELDS {
         let (tag, wire_type) = decode_key(&mut wire)?;
         let mut content = wire;
         skip_field(wire_type, tag, &mut wire, DecodeContext::default())?;
-        if Some(tag) == inner && wire_type == WireType::LengthDelimited {
+        if wire_type == WireType::LengthDelimited
+            && let Some((_, inner)) = nested.0.iter().find(|(it, _)| *it == tag)
+        {
             let length = decode_varint(&mut content)? as usize;
-            count += count_fields(&content[..length], None)?;
+            count += count_fields(&content[..length], inner)?;
         }
         count += 1;
     }

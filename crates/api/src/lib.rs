@@ -2,6 +2,7 @@
 
 mod codec;
 mod error;
+mod file;
 mod id;
 mod json;
 pub mod limits;
@@ -9,15 +10,20 @@ mod message;
 mod model;
 mod question;
 mod scope;
+mod tls;
+mod tool;
 pub mod truncate;
 
 pub use error::reason_of;
+pub use file::Media;
 pub use id::{check_id, is_portable_name};
 pub use json::{to_brief_json, to_json};
 pub use message::reply_text;
 pub use model::ParseModelError;
 pub use question::QUESTION_TOOL;
 pub use scope::Scope;
+pub use tls::install_tls_provider;
+pub use tool::ToolDefinition;
 
 /// The generated messages, clients and servers.
 #[allow(clippy::large_enum_variant)]

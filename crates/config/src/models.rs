@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+pub use rewake_api::Media;
 use rewake_api::limits::ID_BYTES;
 use serde_json::{Map, Value};
 
@@ -53,12 +54,6 @@ pub struct ModelSettings {
     pub headers: BTreeMap<String, Header>,
     /// Fields that are laid over the request's JSON body.
     pub body: Map<String, Value>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Media {
-    Image,
-    Pdf,
 }
 
 /// The value of a request header.

@@ -24,7 +24,7 @@ pub struct AdmissionSettings {
     pub max_json_depth: usize,
     /// Calls of one tenant to one process.
     pub max_requests_per_second: u32,
-    /// Subscribe and Wait calls of one tenant that are open in one process.
+    /// Subscriptions and Wait calls of one tenant that are open in one process.
     pub max_subscriptions: usize,
     /// The web pages that may call, as browsers write their origins.
     pub allowed_origins: Vec<String>,

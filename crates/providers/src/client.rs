@@ -1,11 +1,11 @@
 //! Sends a request over HTTP and follows its response.
 
-use std::{collections::BTreeMap, env, error::Error, iter, time::Duration};
+use std::{collections::BTreeMap, env, error::Error, iter, pin::pin, time::Duration};
 
 use reqwest::{Client, Response, redirect};
 use rewake_api::v1::ErrorReason;
 use rewake_config::{Config, ModelSettings};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
     Failure, Fragment, Reply, Request, Retry,
@@ -48,12 +48,7 @@ impl Providers {
         config: &Config,
         key_in: impl Fn(&str) -> Option<String>,
     ) -> Result<Self, SetupError> {
-        // This fails only when the process already has a provider, which serves as well.
-        #[expect(
-            deprecated,
-            reason = "ring lacks post-quantum key exchange, but builds with only a C compiler"
-        )]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        rewake_api::install_tls_provider();
         let endpoints: BTreeMap<_, _> = config
             .providers
             .iter()
@@ -132,12 +127,20 @@ impl Providers {
 /// Feeds the body to the reader. Only a growing reply holds off the idle timeout: keep-alives do not.
 async fn follow(endpoint: &Endpoint, response: &mut Response, reader: &mut Reader<'_>) -> Result<(), Fault> {
     let mut last_progress = Instant::now();
+    // One timer, moved only when it fires, costs less than one for each piece.
+    let mut idle = pin!(sleep(endpoint.idle_timeout));
     loop {
-        let patience = endpoint.idle_timeout.checked_sub(last_progress.elapsed());
-        let piece = timeout(patience.ok_or_else(|| stalled(endpoint))?, response.chunk())
-            .await
-            .map_err(|_| stalled(endpoint))?
-            .map_err(|error| Fault::broken(format!("the reply broke off: {}", root_cause(error))))?;
+        let piece = tokio::select! {
+            biased;
+            () = &mut idle => {
+                let patience = endpoint.idle_timeout.checked_sub(last_progress.elapsed());
+                idle.as_mut().reset(Instant::now() + patience.ok_or_else(|| stalled(endpoint))?);
+                continue;
+            }
+            piece = response.chunk() => piece,
+        };
+        let piece =
+            piece.map_err(|error| Fault::broken(format!("the reply broke off: {}", root_cause(error))))?;
         let Some(piece) = piece else { return Ok(()) };
         let before = reader.reply.progress();
         if reader.feed(&piece)? == Flow::Done {

@@ -25,7 +25,7 @@ mod text;
 use std::{collections::HashMap, sync::Arc};
 
 use bytes::Bytes;
-use rewake_api::v1;
+use rewake_api::{ToolDefinition, v1};
 
 pub use client::{Providers, SetupError};
 pub use failure::{Failure, Retry};
@@ -37,7 +37,7 @@ pub struct Request<'a> {
     pub system: &'a str,
     /// The transcript as it stands. Whatever a provider would refuse is repaired or left out.
     pub messages: &'a [Arc<v1::Message>],
-    pub tools: &'a [ToolSpec],
+    pub tools: &'a [ToolDefinition],
     /// When false, the model sees the tools but is told not to call them.
     pub tool_use: bool,
     /// The content of files, by attachment id. The model is told of a file that is missing here.
@@ -46,14 +46,6 @@ pub struct Request<'a> {
     pub max_output_tokens: Option<u32>,
     /// The same for requests that share their start, and no secret.
     pub cache_key: &'a str,
-}
-
-/// A tool as the model sees it.
-#[derive(Clone, Debug)]
-pub struct ToolSpec {
-    pub name: String,
-    pub description: String,
-    pub input_schema: Arc<serde_json::Value>,
 }
 
 /// More text for one part of the reply.

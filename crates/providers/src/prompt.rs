@@ -129,7 +129,7 @@ pub(crate) fn add_files<'a>(
             said.add("\n", &note(file, remark));
             continue;
         };
-        let essence = file.mime_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
+        let essence = file.essence();
         if content.is_empty() {
             said.add("\n", &note(file, "empty"));
         } else if let Some((kind, mime_type)) = media(&essence, content).filter(|it| accepts.contains(&it.0))

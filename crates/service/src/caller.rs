@@ -46,15 +46,18 @@ impl Caller {
         other: Option<Scope>,
     ) -> Result<Self, v1::Error> {
         let caller = request.extensions_mut().remove::<Self>();
-        let allowed = |caller: &Self| {
-            caller
-                .credential
-                .as_ref()
-                .is_none_or(|it| it.key.scopes.iter().any(|held| *held == scope || Some(*held) == other))
-        };
-        let denied =
-            || ErrorReason::PermissionDenied.because(format!("this call needs a key with the scope {scope}"));
-        caller.filter(allowed).ok_or_else(denied)
+        caller
+            .filter(|it| it.has(scope) || other.is_some_and(|other| it.has(other)))
+            .ok_or_else(|| lacks(scope))
+    }
+
+    /// For a request that needs a second scope.
+    pub fn require(&self, scope: Scope) -> Result<(), v1::Error> {
+        if self.has(scope) { Ok(()) } else { Err(lacks(scope)) }
+    }
+
+    fn has(&self, scope: Scope) -> bool {
+        self.credential.as_ref().is_none_or(|credential| credential.key.scopes.contains(&scope))
     }
 
     /// For a long call: returns once the caller's key is revoked, with the status that ends the call.
@@ -81,6 +84,10 @@ impl Caller {
     pub fn session(&self, id: &str) -> Result<SessionKey, v1::Error> {
         Ok(SessionKey::new(self.tenant.as_str(), check_id("session_id", id)?))
     }
+}
+
+fn lacks(scope: Scope) -> v1::Error {
+    ErrorReason::PermissionDenied.because(format!("this call needs a key with the scope {scope}"))
 }
 
 fn actor(headers: &HeaderMap) -> Result<String, v1::Error> {

@@ -8,6 +8,7 @@ pub mod paging;
 mod process;
 mod runners;
 mod server;
+mod socket;
 pub mod telemetry;
 mod tls;
 mod web;
@@ -52,10 +53,14 @@ pub enum ServeError {
     Setup(String),
 }
 
-/// An id that no other process will make: the time, which keeps index inserts together, then 80 random bits.
+/// An id that no other process will make: the millisecond, which keeps index inserts together, then 60 random
+/// bits. It is short because every row and most events hold one.
 pub fn new_id(prefix: &str) -> String {
+    const DIGITS: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
     let millis = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
-    format!("{prefix}{millis:012x}{:020x}", rand::random::<u128>() >> 48)
+    let mut id = format!("{prefix}{millis:012x}");
+    id.extend(rand::random::<[u8; 12]>().map(|byte| char::from(DIGITS[usize::from(byte) % DIGITS.len()])));
+    id
 }
 
 /// When [`new_id`] made this id.

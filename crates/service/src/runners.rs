@@ -8,7 +8,7 @@ use std::{
 
 use futures::future::join_all;
 use parking_lot::Mutex;
-use rewake_api::v1::{InterruptRunRequest, WakeRequest, runner_client::RunnerClient};
+use rewake_api::v1::{Event, InterruptRunRequest, WakeRequest, WatchUpdate, runner_client::RunnerClient};
 use rewake_config::Config;
 use rewake_session::{RunnerId, SessionKey};
 use rewake_store::{Registration, Store};
@@ -36,6 +36,14 @@ pub struct Wake {
     pub key: SessionKey,
     /// The runner that holds the session or ran it last.
     pub preferred: Option<RunnerId>,
+    /// The commit that made the session due, if it is at hand and small.
+    pub events: Vec<Event>,
+}
+
+impl From<SessionKey> for Wake {
+    fn from(key: SessionKey) -> Self {
+        Self { key, preferred: None, events: Vec::new() }
+    }
 }
 
 /// A registered runner.
@@ -183,7 +191,12 @@ impl Peer {
 
     /// Returns the wakes that this runner did not take.
     pub async fn offer(&self, mut wakes: Vec<Wake>) -> Vec<Wake> {
-        let request = WakeRequest { sessions: wakes.iter().map(|wake| (&wake.key).into()).collect() };
+        let sessions = wakes.iter().map(|wake| (&wake.key).into()).collect();
+        let commits = wakes.iter_mut().filter_map(|wake| {
+            let (session, seq) = (Some((&wake.key).into()), wake.events.last()?.seq);
+            Some(WatchUpdate { session, seq, events: std::mem::take(&mut wake.events), deltas: Vec::new() })
+        });
+        let request = WakeRequest { sessions, commits: commits.collect() };
         if let Some(response) = self.call(self.client.clone().wake(request)).await {
             let refused: HashSet<SessionKey> = response.refused.iter().map(SessionKey::from).collect();
             wakes.retain(|wake| refused.contains(&wake.key));

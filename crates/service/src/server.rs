@@ -2,6 +2,7 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
+use futures::TryStreamExt;
 use rewake_config::Config;
 use rewake_store::Store;
 use tokio::net::TcpListener;
@@ -15,7 +16,7 @@ use tonic::{
 };
 use tonic_web::GrpcWebLayer;
 
-use crate::{Gate, ServeError, gate::Guarded, health::Readiness, tls, web::Origins};
+use crate::{Gate, ServeError, gate::Guarded, health::Readiness, socket::Gathering, tls, web::Origins};
 
 /// How long open calls have to end once the server closes. A client that never reads must not hold it up.
 const CLOSING_TIME: Duration = Duration::from_secs(3);
@@ -70,7 +71,7 @@ impl Server {
             .add_service(reflection().build_v1alpha().map_err(unreadable)?);
 
         tracing::info!("{} is listening on {scheme}://{}", short_name(S::NAME), self.listener.local_addr()?);
-        let incoming = TcpIncoming::from(self.listener).with_nodelay(Some(true));
+        let incoming = TcpIncoming::from(self.listener).with_nodelay(Some(true)).map_ok(Gathering);
         let wind_down = async {
             readiness.follow(self.store.probe(), &self.draining).await;
             self.closing.cancelled().await;

@@ -13,7 +13,7 @@ fn read(key: &str, path: &Path) -> Result<Vec<u8>, ServeError> {
     };
     let pem = std::fs::read(path).map_err(|error| unusable(&error))?;
     if pem.windows(10).any(|window| window == b"-----BEGIN") {
-        Ok(pem)
+        Ok(pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem).to_vec())
     } else {
         Err(unusable(&"it is not PEM"))
     }

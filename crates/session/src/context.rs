@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use prost::Message as _;
-use rewake_api::v1::{self, Message, message::Kind, part};
+use rewake_api::{
+    Media,
+    v1::{self, Message, message::Kind, part},
+};
 
 use crate::Transcript;
 
@@ -20,9 +23,9 @@ fn text_tokens(text: &str) -> usize {
 
 fn file_tokens(file: &v1::File) -> usize {
     let size = usize::try_from(file.size_bytes).unwrap_or_default();
-    let content = match file.mime_type.as_str() {
-        image if image.starts_with("image/") && size > 0 => IMAGE_TOKENS,
-        "application/pdf" => size / PDF_BYTES_PER_TOKEN,
+    let content = match file.media() {
+        Some(Media::Image) if size > 0 => IMAGE_TOKENS,
+        Some(Media::Pdf) => size / PDF_BYTES_PER_TOKEN,
         _ => size / BYTES_PER_TOKEN,
     };
     FRAMING_TOKENS + text_tokens(&file.name) + text_tokens(&file.uri) + content

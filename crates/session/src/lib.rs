@@ -30,7 +30,7 @@ pub use draft::{Draft, DraftCursor};
 pub use ids::{
     CallId, ExecutionId, InputId, MessageId, RequestId, RunnerId, Seq, SessionId, SessionKey, TenantId,
 };
-pub use recover::{CONTINUATION_TEXT, RECOVERY_PREFIX, Verdict, continuation_id};
+pub use recover::{RECOVERY_PREFIX, Verdict, continuation_id};
 pub use request::{Ask, reply_digest};
 pub use run::{AttemptFailure, AttemptReport, Output, Policy, Remedy, Reply, ReplyPart, StepPlan};
 pub use state::{

@@ -9,7 +9,7 @@ use crate::{AttemptReport, Change, Execution, ExecutionId, InputId, NewInput, Ph
 /// Input ids that begin with this are reserved for recovery.
 pub const RECOVERY_PREFIX: &str = "msg_recovery_";
 /// What recovery tells the model.
-pub const CONTINUATION_TEXT: &str = "continue";
+const CONTINUATION_TEXT: &str = "continue";
 
 /// The id of the one input that may continue a lost execution.
 pub fn continuation_id(execution: &ExecutionId) -> InputId {

@@ -1,20 +1,24 @@
 //! Decisions of the runner that holds the session.
 
-use std::time::Duration;
+use std::{borrow::Cow, time::Duration};
 
 use rewake_api::v1::{
     self, CompactionCause, Delivery, Error, ErrorReason, ExecutionEnd, FinishReason, ModelRef, Outcome,
     StepState, event::Kind, part,
 };
 
-use crate::{Arming, Ask, CallId, CallState, Change, ExecutionId, PendingInput, RunnerId, Seq, State};
+use crate::{
+    Arming, Ask, CallId, CallState, Change, ExecutionId, PendingInput, RunnerId, Seq, State, Transcript,
+};
 
 /// How the next step would run with these inputs promoted, or why it cannot.
-type Planner<'a> = dyn Fn(&State, &[PendingInput]) -> Result<StepPlan, Error> + 'a;
+type Planner<'a> = dyn Fn(&State, &Transcript, &[PendingInput]) -> Result<StepPlan, Error> + 'a;
 
 /// What the runner knows beyond the log.
 pub struct Policy<'a> {
     pub plan: &'a Planner<'a>,
+    /// The history as far as the runner has read it.
+    pub context: &'a Transcript,
     /// The instructions that `plan` goes by. No step starts while the session has newer ones.
     pub instructions: Option<Seq>,
     /// The reply that has streamed so far.
@@ -195,8 +199,6 @@ impl Change {
     }
 
     /// Takes the session as far as it can go without waiting for a model or a tool.
-    ///
-    /// The next step is planned only on a durable history, so it never starts in the commit that adds to it.
     pub fn advance(&mut self, policy: &Policy<'_>) {
         if self.state.execution.is_none() {
             return;
@@ -212,10 +214,13 @@ impl Change {
                 return self.start_calls(policy.max_parallel_tools);
             }
             Some(_) => self.complete_step(),
-            None if self.state.owes_work() && !policy.draining && self.events.is_empty() => {
-                self.start_next(policy)
-            }
             None => {}
+        }
+        if self.state.owes_work()
+            && !policy.draining
+            && let Some(context) = self.context_to_plan_on(policy)
+        {
+            self.start_next(policy, &context);
         }
         if !self.state.owes_work() {
             self.end_execution(ExecutionEnd::Done);
@@ -224,14 +229,31 @@ impl Change {
         }
     }
 
+    /// The history with this commit's events, or `None` if the next step must wait for a commit of its own.
+    ///
+    /// To save a commit, a step starts along with the claim or the tool results that it follows. That takes
+    /// a history which lacks nothing else.
+    fn context_to_plan_on<'a>(&self, policy: &Policy<'a>) -> Option<Cow<'a, Transcript>> {
+        let mut context = Cow::Borrowed(policy.context);
+        for event in &self.events {
+            match event.kind {
+                Some(Kind::ExecutionStarted(_) | Kind::ToolCallFinished(_) | Kind::StepEnded(_)) => {
+                    context.to_mut().apply(event).ok()?;
+                }
+                _ => return None,
+            }
+        }
+        Some(context)
+    }
+
     /// Starts a step, or the compaction that comes before it.
-    fn start_next(&mut self, policy: &Policy<'_>) {
+    fn start_next(&mut self, policy: &Policy<'_>, context: &Transcript) {
         if self.state.instructions != policy.instructions {
             return;
         }
         let owes_step = self.state.owes_step();
         let inputs = if owes_step { self.state.next_inputs() } else { Vec::new() };
-        let mut plan = (policy.plan)(&self.state, &inputs);
+        let mut plan = (policy.plan)(&self.state, context, &inputs);
         if let Some(system) = plan.as_mut().ok().and_then(|plan| plan.new_system.take()) {
             self.tell_system(system);
         }

@@ -17,6 +17,7 @@ use crate::{CallId, ExecutionId, InputId, MessageId, RequestId, RunnerId, Seq};
 #[serde(deny_unknown_fields)]
 pub struct State {
     pub seq: Seq,
+    pub subject: String,
     pub agent: String,
     /// The session's own choice, which overrides the agent's.
     pub model: Option<ModelRef>,

@@ -16,7 +16,8 @@ CREATE TABLE sessions (
     parent_id  text COLLATE "C",
     created_at timestamptz NOT NULL DEFAULT now(),
     -- The columns below change with every commit. No index covers them, so those updates stay in the heap.
-    seq        bigint NOT NULL CONSTRAINT log_is_not_empty CHECK (seq >= 1),
+    -- `seq` is 0 only inside the transaction that creates the session.
+    seq        bigint NOT NULL,
     status     text NOT NULL,
     -- A cache of the log's fold. A process that cannot read it folds the log again.
     state      bytea NOT NULL,
@@ -25,7 +26,8 @@ CREATE TABLE sessions (
     deleted_by jsonb,
     PRIMARY KEY (tenant, id)
 ) WITH (fillfactor = 80);
-CREATE INDEX sessions_by_age ON sessions (tenant, ordinal);
+-- The condition always holds. It keeps a lookup by id from choosing this index while the table is small.
+CREATE INDEX sessions_by_age ON sessions (tenant, ordinal) WHERE ordinal IS NOT NULL;
 CREATE INDEX sessions_by_subject ON sessions (tenant, subject, ordinal) WHERE subject <> '';
 CREATE INDEX sessions_by_label ON sessions USING gin (labels jsonb_path_ops) WHERE labels <> '{}';
 
@@ -36,7 +38,7 @@ CREATE TABLE log (
     last_seq   bigint NOT NULL,
     -- Random. It tells a writer whose acknowledgement was lost whether this commit is its own.
     commit_id  bigint NOT NULL,
-    -- Length-delimited `rewake.v1.Event` messages that end at `last_seq`.
+    -- The `rewake.v1.Event` messages that end at `last_seq`, in the form that src/encoding.rs describes.
     events     bytea NOT NULL,
     PRIMARY KEY (tenant, session_id, last_seq)
 );
@@ -112,7 +114,8 @@ CREATE TABLE usage (
     provider            text NOT NULL,
     model               text NOT NULL,
     variant             text NOT NULL,
-    summary             boolean NOT NULL,
+    -- 'step' or 'summary'.
+    purpose             text NOT NULL,
     input_tokens        bigint,
     output_tokens       bigint,
     cache_read_tokens   bigint,
@@ -140,8 +143,9 @@ CREATE TABLE executions (
     expires_at        timestamptz NOT NULL,
     -- Not constrained: recovery quarantines a phase that it does not know.
     phase             text NOT NULL,
+    -- The open assistant message, for whoever looks into a claim.
     message_id        text COLLATE "C",
-    -- Where the owner's own last commit ended.
+    -- Where the owner last changed `phase` or `message_id`. It has begun no message since.
     last_seq          bigint NOT NULL,
     quarantine_reason text,
     created_at        timestamptz NOT NULL DEFAULT now(),
@@ -164,7 +168,8 @@ CREATE TABLE wakes (
     PRIMARY KEY (tenant, session_id)
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000, vacuum_truncate = false);
 CREATE INDEX wakes_by_retry ON wakes (kind, retry_at);
-CREATE INDEX wakes_by_tenant ON wakes (tenant, due_at);
+-- Partial for the same reason as `sessions_by_age`.
+CREATE INDEX wakes_by_tenant ON wakes (tenant, due_at) WHERE due_at IS NOT NULL;
 
 -- A record for each lost execution whose turn was continued.
 CREATE TABLE recoveries (
@@ -207,78 +212,3 @@ CREATE TABLE api_keys (
     created_at  timestamptz NOT NULL DEFAULT now(),
     revoked_at  timestamptz
 );
-
--- Moves one session forward, with its lease, its wake and its recovery record.
---
--- Returns the session's fence, or 0 if it has none. Returns NULL and changes nothing if the session is
--- locked, has moved past `base_seq`, or no longer has the fence `held`.
---
--- This is a function because each of its statements sees what was committed before the lock was taken,
--- which the parts of a single statement do not.
-CREATE FUNCTION advance_session(
-    the_tenant text, the_session text, base_seq bigint, new_seq bigint, new_status text, new_state bytea,
-    -- The writer's fence, or NULL for a writer that holds no lease.
-    held bigint,
-    -- 'take', 'update', 'release', or NULL to leave the lease alone.
-    claim text, execution text, new_owner text, lease interval, new_phase text, new_message text,
-    -- 'ordinary', 'recovery', 'clear', or NULL to leave the wake alone.
-    wake text,
-    -- When the wake falls due, or NULL for now.
-    due timestamptz,
-    -- 'settle', 'replace' (which drops quarantined rows), or NULL to leave the records alone.
-    records text
-) RETURNS bigint LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
-DECLARE
-    new_fence bigint := held;
-    -- A client's commit is followed by a direct call to a runner. Give that call a head start.
-    head_start interval := CASE WHEN held IS NULL THEN interval '1 second' ELSE interval '0' END;
-BEGIN
-    PERFORM FROM sessions WHERE tenant = the_tenant AND id = the_session AND seq = base_seq
-        FOR NO KEY UPDATE SKIP LOCKED;
-    IF NOT FOUND THEN
-        RETURN NULL;
-    END IF;
-
-    IF claim = 'take' THEN
-        INSERT INTO executions (tenant, session_id, id, owner, expires_at, phase, message_id, last_seq)
-        VALUES (the_tenant, the_session, execution, new_owner, clock_timestamp() + lease, new_phase,
-                new_message, new_seq)
-        RETURNING fence INTO new_fence;
-    ELSIF claim = 'update' THEN
-        UPDATE executions
-        SET phase = new_phase, message_id = new_message,
-            last_seq = CASE WHEN held IS NULL THEN last_seq ELSE new_seq END
-        WHERE tenant = the_tenant AND session_id = the_session AND (held IS NULL OR fence = held);
-    ELSIF claim = 'release' THEN
-        DELETE FROM executions
-        WHERE tenant = the_tenant AND session_id = the_session AND (held IS NULL OR fence = held);
-    END IF;
-    IF held IS NOT NULL AND (claim IS NULL OR NOT FOUND) THEN
-        RETURN NULL;
-    END IF;
-
-    UPDATE sessions SET seq = new_seq, status = new_status, state = new_state, updated_at = now()
-    WHERE tenant = the_tenant AND id = the_session;
-
-    IF wake = 'clear' THEN
-        DELETE FROM wakes WHERE tenant = the_tenant AND session_id = the_session;
-    ELSIF wake IS NOT NULL THEN
-        INSERT INTO wakes (tenant, session_id, kind, due_at, retry_at, pull_at)
-        VALUES (the_tenant, the_session, wake, coalesce(due, now()), coalesce(due, now() + head_start),
-                coalesce(due, now()))
-        ON CONFLICT (tenant, session_id) DO UPDATE
-        SET kind = excluded.kind, due_at = excluded.due_at, retry_at = excluded.retry_at, pull_at = excluded.pull_at;
-    END IF;
-
-    IF records = 'replace' THEN
-        DELETE FROM executions
-        WHERE tenant = the_tenant AND session_id = the_session AND quarantine_reason IS NOT NULL;
-        DELETE FROM recoveries WHERE tenant = the_tenant AND session_id = the_session AND wake_pending;
-    ELSIF records = 'settle' THEN
-        UPDATE recoveries SET wake_pending = false
-        WHERE tenant = the_tenant AND session_id = the_session AND wake_pending;
-    END IF;
-
-    RETURN coalesce(new_fence, 0);
-END
-$$;

@@ -51,7 +51,8 @@ impl Database {
 
     /// Runs one operation. If the server goes silent, the connection is dropped rather than reused.
     pub async fn run<T>(&self, operation: impl AsyncFnOnce(&mut PgConnection) -> Result<T>) -> Result<T> {
-        self.pool.run(operation).await
+        // Boxed, or every session's task would have room for a query while it waits for a model.
+        Box::pin(self.pool.run(operation)).await
     }
 
     pub async fn close(&self) {

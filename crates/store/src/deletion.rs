@@ -4,11 +4,7 @@ use rewake_session::{Change, Origin, RunnerId, SessionKey};
 use serde_json::json;
 use sqlx::PgConnection;
 
-use crate::{
-    Error, Result, Store, Writer,
-    commit::{Rows, stamp, write_one},
-    snapshot,
-};
+use crate::{Error, Result, Store, snapshot};
 
 impl Store {
     /// Erases all but the session's id and its usage. Returns the runner that had it last.
@@ -25,17 +21,7 @@ impl Store {
                 Err(Error::Damaged(_)) => Default::default(),
                 state => state?,
             };
-            let mut change = Change::new(&state, stamp());
-            change.terminate();
-            let decision = change.finish();
-            if !decision.events.is_empty() {
-                write_one(
-                    &mut transaction,
-                    &Rows::new(key, &state, &decision, Writer::Unleased),
-                    self.0.lease,
-                )
-                .await?;
-            }
+            self.change_locked(&mut transaction, key, &state, Change::terminate).await?;
             let author = origin.author.clone().unwrap_or_default();
             erase(&mut transaction, key, json!({ "key_id": author.key_id, "actor": author.actor })).await?;
             transaction.commit().await?;

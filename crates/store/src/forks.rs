@@ -4,7 +4,7 @@ use rewake_api::v1::{self, ErrorReason, event::Kind};
 use rewake_session::{Change, Decision, MessageId, Origin, Seq, SessionKey, State};
 use sqlx::PgConnection;
 
-use crate::{Error, Result, Snapshot, Store, commit::stamp, log, sessions, snapshot};
+use crate::{Error, Result, Snapshot, Store, commit::stamp, encoding, log, sessions, snapshot};
 
 /// How much of a log is copied.
 struct Cut {
@@ -146,7 +146,7 @@ async fn copy(
         key.tenant.as_str(),
         key.id.as_str(),
         fork.state.seq.0,
-        log::encode(&events),
+        encoding::encode(&events),
     );
     Ok(append.execute(db).await.map(drop)?)
 }

@@ -25,7 +25,7 @@ fn state_named(name: &str) -> InputState {
     STATE_NAMES.iter().find(|(_, known)| *known == name).map_or(InputState::Unspecified, |(state, _)| *state)
 }
 
-struct InputRow {
+struct StoredInput {
     id: String,
     session_id: String,
     admitted_seq: i64,
@@ -39,7 +39,7 @@ impl Store {
     /// The input with this id, whichever of the tenant's sessions has it.
     pub async fn find_input(&self, tenant: &TenantId, id: &InputId) -> Result<Option<v1::Input>> {
         let row = sqlx::query_as!(
-            InputRow,
+            StoredInput,
             "SELECT id, session_id, admitted_seq, promoted_seq, state, error, answer_id
              FROM inputs WHERE tenant = $1 AND id = $2",
             tenant.as_str(),
@@ -59,7 +59,7 @@ impl Store {
         request: &PageRequest,
     ) -> Result<Page<v1::Input>> {
         let rows = sqlx::query_as!(
-            InputRow,
+            StoredInput,
             "SELECT id, session_id, admitted_seq, promoted_seq, state, error, answer_id
              FROM inputs
              WHERE tenant = $1 AND session_id = $2 AND admitted_seq > $3
@@ -81,7 +81,7 @@ impl Store {
         Ok(page.finish())
     }
 
-    async fn with_prompt(&self, tenant: &TenantId, row: InputRow) -> Result<v1::Input> {
+    async fn with_prompt(&self, tenant: &TenantId, row: StoredInput) -> Result<v1::Input> {
         let key = SessionKey::new(tenant.as_str(), &row.session_id);
         let event = self.event_at(&key, Seq(row.admitted_seq)).await?;
         let admitted = match event.kind {

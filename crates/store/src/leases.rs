@@ -34,7 +34,7 @@ pub struct ExpiredClaim {
     pub fence: Fence,
     /// As stored, so it may be no phase at all.
     pub phase: String,
-    /// Whether an assistant message was written after the claim's own last commit.
+    /// Whether an assistant message was written after the last one that the claim's owner began.
     pub superseded: bool,
     pub row: Suspect,
 }

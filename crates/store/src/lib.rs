@@ -1,6 +1,7 @@
 //! All of Rewake's SQL and migrations.
 //!
-//! [`Store::commit`] is the one way to change a session. The rest reads, or handles leases and wakes.
+//! [`Store::commit`] is the way to change a session that exists. The rest creates, forks and erases sessions,
+//! reads, or handles leases and wakes.
 
 /// Marks a crash point of `faults`: a commit's events, or a named write. A release build keeps nothing of it.
 macro_rules! crash_point {
@@ -17,9 +18,11 @@ macro_rules! crash_point {
 }
 
 mod attachments;
+mod batch;
 mod commit;
 mod database;
 mod deletion;
+mod encoding;
 mod error;
 #[cfg(debug_assertions)]
 pub mod faults;
@@ -54,12 +57,12 @@ pub use quarantine::{PendingRecord, Suspect};
 pub use requests::{RequestFilter, StoredRequest};
 use rewake_config::Config;
 pub use runners::{Registration, Waiting};
-pub use sessions::{NewSession, SessionFilter};
+pub use sessions::SessionFilter;
 pub use snapshot::Snapshot;
 pub use usage::UsageFilter;
 pub use wakes::{Backoff, Shares, WakeKind};
 
-use crate::{commit::Batcher, database::Database};
+use crate::{batch::Batcher, commit::Write, database::Database, snapshot::Load};
 
 /// A handle on the database. Clones share their connections.
 #[derive(Clone)]
@@ -67,7 +70,8 @@ pub struct Store(Arc<Shared>);
 
 struct Shared {
     database: Database,
-    batcher: Batcher,
+    loads: Batcher<Load>,
+    writes: Batcher<Write>,
     lease: Duration,
 }
 
@@ -78,8 +82,12 @@ impl Store {
         faults::check()?;
         let lease = config.recovery.lease;
         let database = Database::connect(url, config.database.max_connections, lease).await?;
-        let batcher = Batcher::start(database.clone(), lease);
-        Ok(Self(Arc::new(Shared { database, batcher, lease })))
+        Ok(Self(Arc::new(Shared {
+            loads: Batcher::start(&database, Load),
+            writes: Batcher::start(&database, Write { lease }),
+            database,
+            lease,
+        })))
     }
 
     /// Ends the idle connections of every clone, and refuses further work.

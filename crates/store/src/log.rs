@@ -1,11 +1,10 @@
 //! Reading a session's log.
 
-use prost::Message;
 use rewake_api::{limits::PAGE_BYTES, v1::Event};
 use rewake_session::{Seq, SessionKey, Transcript};
 use sqlx::PgConnection;
 
-use crate::{Error, Page, PageRequest, Result, Snapshot, Store, page::PageBuilder};
+use crate::{Error, Page, PageRequest, Result, Snapshot, Store, encoding::decode, page::PageBuilder};
 
 /// The most commits that one read fetches.
 const COMMITS_PER_READ: i64 = 500;
@@ -15,21 +14,6 @@ const COMMITS_PER_READ: i64 = 500;
 pub enum Position {
     At(Seq),
     Deleted,
-}
-
-pub(crate) fn encode(events: &[Event]) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    for event in events {
-        event.encode_length_delimited(&mut bytes).expect("a vector grows as needed");
-    }
-    bytes
-}
-
-fn decode(mut bytes: &[u8], events: &mut Vec<Event>) -> Result<()> {
-    while !bytes.is_empty() {
-        events.push(Event::decode_length_delimited(&mut bytes)?);
-    }
-    Ok(())
 }
 
 /// Reads the next events in `(after, through]`, which the log is known to reach: at least one, and about a
@@ -127,7 +111,12 @@ impl Store {
         through: Seq,
     ) -> Result<()> {
         let events = self.read_events(key, transcript.seq(), through).await?;
-        for seq in transcript.missing(&events) {
+        self.fold(key, transcript, &events).await
+    }
+
+    /// Folds in the transcript's next events, with any earlier content that they refer to.
+    pub async fn fold(&self, key: &SessionKey, transcript: &mut Transcript, events: &[Event]) -> Result<()> {
+        for seq in transcript.missing(events) {
             transcript.recall(&self.event_at(key, seq).await?);
         }
         Ok(events.iter().try_for_each(|event| transcript.apply(event))?)

@@ -33,6 +33,10 @@ fn explain(error: MigrateError) -> Error {
             "the database schema is too new: it has migration {version}, which this release does not know. \
              Run a newer release of Rewake"
         ),
+        MigrateError::VersionMismatch(version) => format!(
+            "the database was set up by a build whose migration {version} differs from this release's. \
+             Use that build, or an empty database"
+        ),
         error => format!(
             "cannot migrate the database: {error}. Check that the user may create tables, and that no other \
              application's tables are in the same schema"

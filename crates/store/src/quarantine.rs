@@ -1,15 +1,10 @@
 //! Inspecting recovery records, and setting broken rows aside.
 
 use rewake_api::v1;
-use rewake_session::{Change, ExecutionId, InputId, SessionKey, State};
+use rewake_session::{ExecutionId, InputId, SessionKey, State};
 use sqlx::PgConnection;
 
-use crate::{
-    Error, Page, PageRequest, Result, Snapshot, Store, Writer,
-    commit::{Rows, stamp, write_one},
-    sessions::key_columns,
-    snapshot,
-};
+use crate::{Error, Page, PageRequest, Result, Snapshot, Store, sessions::key_columns, snapshot};
 
 /// A row as it was when it was judged. The version is its `xmin`, which any update changes.
 #[derive(Clone, Debug)]
@@ -78,10 +73,7 @@ impl Store {
                 return Ok(false);
             }
             if let Some(state) = state {
-                let mut change = Change::new(&state, stamp());
-                change.quarantine(reason);
-                let rows = Rows::new(key, &state, &change.finish(), Writer::Unleased);
-                write_one(&mut transaction, &rows, self.0.lease).await?;
+                self.change_locked(&mut transaction, key, &state, |change| change.quarantine(reason)).await?;
             }
             let (tenant, id) = (key.tenant.as_str(), key.id.as_str());
             let clear = sqlx::query!("DELETE FROM wakes WHERE tenant = $1 AND session_id = $2", tenant, id);
@@ -104,12 +96,9 @@ impl Store {
             if state.quarantine.is_none()
                 && let Some(reason) = marked_reason(&mut transaction, key).await?
             {
-                let mut change = Change::new(&state, stamp());
-                change.quarantine(&reason);
-                let decision = change.finish();
-                let rows = Rows::new(key, &state, &decision, Writer::Unleased);
-                write_one(&mut transaction, &rows, self.0.lease).await?;
-                state = decision.state;
+                state = self
+                    .change_locked(&mut transaction, key, &state, |change| change.quarantine(&reason))
+                    .await?;
             }
             if state.quarantine.is_some() {
                 rebuild_continuation(&mut transaction, key, &state).await?;

@@ -25,18 +25,6 @@ pub struct StoredRequest {
     pub reply_digest: Vec<u8>,
 }
 
-/// What a commit writes for one request. Of one that exists, only the state and the digest are taken.
-#[derive(Default)]
-pub(crate) struct RequestRow {
-    pub id: String,
-    pub seq: i64,
-    pub call_seq: i64,
-    pub kind: String,
-    pub tool: String,
-    pub state: String,
-    pub reply_digest: Vec<u8>,
-}
-
 struct Found {
     ordinal: i64,
     session_id: String,
@@ -46,40 +34,12 @@ struct Found {
     reply_digest: Vec<u8>,
 }
 
-fn state_name(state: RequestState) -> String {
+pub(crate) fn state_name(state: RequestState) -> String {
     state.as_str_name().trim_start_matches(STATE_PREFIX).to_ascii_lowercase()
 }
 
-fn kind_name(kind: RequestKind) -> String {
+pub(crate) fn kind_name(kind: RequestKind) -> String {
     kind.as_str_name().trim_start_matches("REQUEST_KIND_").to_ascii_lowercase()
-}
-
-impl RequestRow {
-    /// One row for each request that these events open or close.
-    pub fn all(events: &[Event]) -> Vec<Self> {
-        let mut rows: Vec<Self> = Vec::new();
-        for event in events {
-            match &event.kind {
-                Some(Kind::RequestOpened(opened)) => rows.push(Self {
-                    id: opened.request_id.clone(),
-                    seq: event.seq,
-                    call_seq: opened.call_seq,
-                    kind: kind_name(opened.kind()),
-                    tool: opened.tool.clone(),
-                    state: state_name(RequestState::Open),
-                    reply_digest: Vec::new(),
-                }),
-                Some(Kind::RequestClosed(closed)) => {
-                    let opened =
-                        rows.extract_if(.., |row| row.id == closed.request_id).next().unwrap_or_default();
-                    let (state, reply_digest) = (state_name(closed.state()), closed.reply_digest.clone());
-                    rows.push(Self { id: closed.request_id.clone(), state, reply_digest, ..opened });
-                }
-                _ => {}
-            }
-        }
-        rows
-    }
 }
 
 impl Store {

@@ -1,4 +1,4 @@
-//! Creating, describing and listing sessions.
+//! Describing and listing sessions.
 
 use std::{
     collections::BTreeMap,
@@ -7,10 +7,10 @@ use std::{
 
 use prost_types::Timestamp;
 use rewake_api::v1::{self, SessionStatus};
-use rewake_session::{Change, Origin, Seq, SessionKey, State, TenantId};
+use rewake_session::{Seq, SessionKey, TenantId};
 use sqlx::{PgConnection, types::Json};
 
-use crate::{Error, Page, PageRequest, Result, Store, commit::stamp, deletion, log, snapshot};
+use crate::{Error, Page, PageRequest, Result, Store, deletion, snapshot};
 
 type TextMap = BTreeMap<String, String>;
 
@@ -21,16 +21,7 @@ pub struct SessionFilter {
     pub labels: TextMap,
 }
 
-/// What a session is created with.
-#[derive(Clone, Debug, Default)]
-pub struct NewSession {
-    pub created: v1::SessionCreated,
-    pub instructions: String,
-    pub client_tools: Vec<v1::ClientTool>,
-    pub origin: Origin,
-}
-
-struct SessionRow {
+struct StoredSession {
     id: String,
     ordinal: i64,
     subject: String,
@@ -66,7 +57,7 @@ pub(crate) fn epoch_seconds(time: Timestamp) -> f64 {
     time.seconds as f64 + f64::from(time.nanos) / 1e9
 }
 
-impl SessionRow {
+impl StoredSession {
     async fn describe(self, db: &mut PgConnection, tenant: &TenantId) -> Result<v1::Session> {
         let key = SessionKey::new(tenant.as_str(), &self.id);
         let state = snapshot::decode(db, &key, Seq(self.seq), &self.state).await?;
@@ -88,50 +79,13 @@ impl SessionRow {
 }
 
 impl Store {
-    /// Creates the session unless it exists, and returns it as it is.
-    pub async fn create_session(&self, key: &SessionKey, new: &NewSession) -> Result<v1::Session> {
-        let mut change = Change::new(&State::default(), stamp());
-        let created = &new.created;
-        change.attribute_to(&new.origin);
-        change.create(created.clone(), &new.instructions);
-        change.set_client_tools(&new.client_tools);
-        let decision = change.finish();
-        let insert = async |db: &mut PgConnection| {
-            let row = sqlx::query_as!(
-                SessionRow,
-                r#"WITH created AS (
-                       INSERT INTO sessions (tenant, id, subject, labels, context, seq, status, state)
-                       VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING RETURNING *
-                   ), appended AS (
-                       INSERT INTO log (tenant, session_id, last_seq, commit_id, events)
-                       SELECT tenant, id, seq, 0, $9 FROM created
-                   )
-                   SELECT id, ordinal, subject, labels AS "labels: _", context AS "context: _", parent_id, seq, state,
-                          date_part('epoch', created_at) AS "created!", date_part('epoch', updated_at) AS "updated!"
-                   FROM created"#,
-                key.tenant.as_str(),
-                key.id.as_str(),
-                created.subject,
-                Json(&created.labels) as _,
-                Json(&created.context) as _,
-                decision.state.seq.0,
-                status_name(decision.state.status()),
-                snapshot::encode(&decision.state),
-                log::encode(&decision.events),
-            );
-            match row.fetch_optional(&mut *db).await? {
-                Some(row) => row.describe(db, &key.tenant).await,
-                None => get_taken(db, key).await,
-            }
-        };
-        crash_point!(Before, "SessionCreated");
-        let session = self.database().run(insert).await?;
-        crash_point!(After, "SessionCreated");
-        Ok(session)
-    }
-
     pub async fn get_session(&self, key: &SessionKey) -> Result<v1::Session> {
         self.database().run(async |db| get(db, key).await).await
+    }
+
+    /// The session that has an id which could not be created.
+    pub async fn get_taken(&self, key: &SessionKey) -> Result<v1::Session> {
+        self.database().run(async |db| get_taken(db, key).await).await
     }
 
     /// Newest first.
@@ -142,7 +96,7 @@ impl Store {
         request: &PageRequest,
     ) -> Result<Page<v1::Session>> {
         let rows = sqlx::query_as!(
-            SessionRow,
+            StoredSession,
             r#"SELECT id, ordinal, subject, labels AS "labels: _", context AS "context: _", parent_id, seq, state,
                           date_part('epoch', created_at) AS "created!", date_part('epoch', updated_at) AS "updated!"
                    FROM sessions
@@ -171,7 +125,6 @@ impl Store {
     }
 }
 
-/// The session that has an id which could not be created.
 pub(crate) async fn get_taken(db: &mut PgConnection, key: &SessionKey) -> Result<v1::Session> {
     match get(db, key).await {
         Err(_) if deletion::is_deleted(db, key).await? => {
@@ -184,7 +137,7 @@ pub(crate) async fn get_taken(db: &mut PgConnection, key: &SessionKey) -> Result
 
 async fn get(db: &mut PgConnection, key: &SessionKey) -> Result<v1::Session> {
     let row = sqlx::query_as!(
-        SessionRow,
+        StoredSession,
         r#"SELECT id, ordinal, subject, labels AS "labels: _", context AS "context: _", parent_id, seq, state,
                   date_part('epoch', created_at) AS "created!", date_part('epoch', updated_at) AS "updated!"
            FROM sessions WHERE tenant = $1 AND id = $2 AND status <> 'deleted'"#,

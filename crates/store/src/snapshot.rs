@@ -1,9 +1,15 @@
 //! A session's state, read from its cached copy or folded from the log.
 
+use rewake_api::v1::Event;
 use rewake_session::{InputId, Seq, SessionKey, State};
 use sqlx::PgConnection;
 
-use crate::{Error, Result, Store, log};
+use crate::{Error, Result, Store, batch::Statement, encoding, log};
+
+/// A load brings the end of the log along only if that has this many events at most,
+const TAIL_EVENTS: i64 = 16;
+/// and no commit larger than this.
+const TAIL_COMMIT_BYTES: i32 = 8 * 1024;
 
 /// A session as it was when it was read. [`Store::commit`] moves it forward.
 #[derive(Clone, Debug)]
@@ -12,26 +18,106 @@ pub struct Snapshot {
     pub state: State,
 }
 
+/// A session to load, and what else to look up in the same round trip.
+pub(crate) struct Wanted {
+    key: SessionKey,
+    input: Option<InputId>,
+    events_after: Option<Seq>,
+}
+
+pub(crate) struct Loaded {
+    seq: Option<i64>,
+    state: Option<Vec<u8>>,
+    input_exists: bool,
+    tail: Option<Vec<Vec<u8>>>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Load;
+
+impl Statement for Load {
+    type Item = Wanted;
+    type Answer = Loaded;
+
+    fn bytes(wanted: &Wanted) -> usize {
+        wanted.events_after.map_or(0, |_| TAIL_COMMIT_BYTES as usize)
+    }
+
+    async fn run(&self, db: &mut PgConnection, batch: &[Wanted]) -> Result<Vec<Loaded>> {
+        let (tenants, ids, inputs, afters): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) = batch
+            .iter()
+            .map(|Wanted { key, input, events_after }| {
+                (
+                    key.tenant.as_str(),
+                    key.id.as_str(),
+                    input.as_ref().map(InputId::as_str),
+                    events_after.map(|seq| seq.0),
+                )
+            })
+            .collect();
+        let load = sqlx::query_as!(
+            Loaded,
+            r#"SELECT seq AS "seq?", state AS "state?",
+                      input IS NOT NULL AND EXISTS (SELECT FROM inputs WHERE tenant = k.tenant AND id = input OFFSET 0)
+                          AS "input_exists!",
+                      CASE WHEN seq - after BETWEEN 1 AND $5::bigint THEN ARRAY (
+                          SELECT events FROM log
+                          WHERE tenant = k.tenant AND session_id = k.id AND last_seq > after AND octet_length(events) <= $6
+                          ORDER BY last_seq)
+                      END AS tail
+               FROM unnest($1::text[], $2::text[], $3::text[], $4::bigint[]) WITH ORDINALITY AS k(tenant, id, input, after, n)
+               LEFT JOIN LATERAL (SELECT seq, state FROM sessions
+                                  WHERE tenant = k.tenant AND id = k.id AND status <> 'deleted' OFFSET 0) AS s ON true
+               ORDER BY n"#,
+            tenants as _,
+            ids as _,
+            inputs as _,
+            afters as _,
+            TAIL_EVENTS,
+            TAIL_COMMIT_BYTES,
+        );
+        Ok(load.fetch_all(db).await?)
+    }
+}
+
 impl Store {
     pub async fn load(&self, key: &SessionKey) -> Result<Snapshot> {
-        Ok(self.load_for_input(key, None).await?.0)
+        Ok(self.load_with(Wanted { key: key.clone(), input: None, events_after: None }).await?.0)
     }
 
     /// Loads a session and says whether any of the tenant's sessions has the input `id`.
-    pub async fn load_for_input(&self, key: &SessionKey, id: Option<&InputId>) -> Result<(Snapshot, bool)> {
-        let load = async |db: &mut PgConnection| {
-            let row = sqlx::query!(
-                r#"SELECT seq, state, EXISTS (SELECT FROM inputs WHERE tenant = $1 AND id = $3) AS "taken!"
-                   FROM sessions WHERE tenant = $1 AND id = $2 AND status <> 'deleted'"#,
-                key.tenant.as_str(),
-                key.id.as_str(),
-                id.map(InputId::as_str),
-            );
-            let row = row.fetch_optional(&mut *db).await?.ok_or_else(|| Error::no_session(key))?;
-            let state = decode(db, key, Seq(row.seq), &row.state).await?;
-            Ok((Snapshot { key: key.clone(), state }, row.taken))
+    pub async fn load_for_input(&self, key: &SessionKey, id: &InputId) -> Result<(Snapshot, bool)> {
+        let wanted = Wanted { key: key.clone(), input: Some(id.clone()), events_after: None };
+        self.load_with(wanted).await.map(|(session, loaded)| (session, loaded.input_exists))
+    }
+
+    /// Loads a session with its events after `after` if they are few and small, and else with none.
+    pub async fn load_with_tail(&self, key: &SessionKey, after: Seq) -> Result<(Snapshot, Vec<Event>)> {
+        let wanted = Wanted { key: key.clone(), input: None, events_after: Some(after) };
+        let (session, loaded) = self.load_with(wanted).await?;
+        let mut tail = Vec::new();
+        // Whoever finds the tail missing reads the log, and is told there if it is damaged.
+        let is_readable =
+            loaded.tail.iter().flatten().all(|commit| encoding::decode(commit, &mut tail).is_ok());
+        tail.retain(|event| event.seq > after.0);
+        if !is_readable
+            || !tail.iter().map(|event| event.seq).eq((after.0..session.state.seq.0).map(|seq| seq + 1))
+        {
+            tail.clear();
+        }
+        Ok((session, tail))
+    }
+
+    async fn load_with(&self, wanted: Wanted) -> Result<(Snapshot, Loaded)> {
+        let key = wanted.key.clone();
+        let loaded = self.0.loads.submit(wanted).await?;
+        let (seq, cached) =
+            loaded.seq.map(Seq).zip(loaded.state.as_deref()).ok_or_else(|| Error::no_session(&key))?;
+        let state = match from_cache(cached, seq) {
+            Some(state) => state,
+            None => self.database().run(async |db| fold(db, &key, seq).await).await?,
         };
-        self.database().run(load).await
+        Ok((Snapshot { key, state }, loaded))
     }
 }
 
@@ -56,14 +142,32 @@ pub(crate) async fn decode(
     seq: Seq,
     cached: &[u8],
 ) -> Result<State> {
-    if let Some(state) = serde_json::from_slice::<State>(cached).ok().filter(|state| state.seq == seq) {
-        return Ok(state);
+    match from_cache(cached, seq) {
+        Some(state) => Ok(state),
+        None => fold(db, key, seq).await,
     }
+}
+
+fn from_cache(cached: &[u8], seq: Seq) -> Option<State> {
+    serde_json::from_slice::<State>(cached).ok().filter(|state| state.seq == seq)
+}
+
+/// Also mends the cache, since an idle session may have no further commit.
+async fn fold(db: &mut PgConnection, key: &SessionKey, seq: Seq) -> Result<State> {
     let mut state = State::default();
     while state.seq < seq {
         for event in log::read_known(db, key, state.seq, seq).await? {
             state.apply(&event)?;
         }
     }
+    let mend = sqlx::query!(
+        "UPDATE sessions SET state = $4 WHERE ctid = (
+             SELECT ctid FROM sessions WHERE tenant = $1 AND id = $2 AND seq = $3 FOR NO KEY UPDATE SKIP LOCKED)",
+        key.tenant.as_str(),
+        key.id.as_str(),
+        seq.0,
+        encode(&state),
+    );
+    mend.execute(db).await?;
     Ok(state)
 }

@@ -1,8 +1,8 @@
-//! The record of what each model request used.
+//! Reading the record of what each model request used.
 
 use prost_types::Timestamp;
-use rewake_api::v1::{self, Event, ModelRef, UsagePurpose, event::Kind};
-use rewake_session::{Seq, State, TenantId};
+use rewake_api::v1::{self, ModelRef, UsagePurpose};
+use rewake_session::TenantId;
 use sqlx::PgConnection;
 
 use crate::{
@@ -18,42 +18,6 @@ pub struct UsageFilter {
     pub end: Option<Timestamp>,
 }
 
-pub(crate) struct UsageRow {
-    pub seq: Seq,
-    pub agent: String,
-    pub model: ModelRef,
-    pub summary: bool,
-    pub tokens: v1::Usage,
-    pub request_id: String,
-    pub trace_id: String,
-}
-
-impl UsageRow {
-    /// The row for an event that ends a request. A request starts in an earlier commit, so `before` has it.
-    pub fn of(event: &Event, before: &State) -> Option<Self> {
-        let (agent, model, tokens, request_id) = match event.kind.as_ref()? {
-            Kind::AttemptEnded(ended) => {
-                let step = before.step()?;
-                (&step.agent, &step.model, ended.usage, &ended.provider_request_id)
-            }
-            Kind::CompactionEnded(ended) => {
-                let compaction = before.context.compaction.as_ref()?;
-                (&compaction.agent, &compaction.model, ended.usage, &ended.provider_request_id)
-            }
-            _ => return None,
-        };
-        Some(Self {
-            seq: Seq(event.seq),
-            agent: agent.clone(),
-            model: model.clone(),
-            summary: matches!(event.kind, Some(Kind::CompactionEnded(_))),
-            tokens: tokens.unwrap_or_default(),
-            request_id: request_id.clone(),
-            trace_id: before.trace_parent.split('-').nth(1).unwrap_or_default().into(),
-        })
-    }
-}
-
 impl Store {
     /// Oldest first.
     pub async fn list_usage(
@@ -63,7 +27,7 @@ impl Store {
         request: &PageRequest,
     ) -> Result<Page<v1::UsageRecord>> {
         let rows = sqlx::query!(
-            r#"SELECT ordinal, session_id, seq, subject, agent, provider, model, variant, summary, input_tokens,
+            r#"SELECT ordinal, session_id, seq, subject, agent, provider, model, variant, purpose, input_tokens,
                       output_tokens, cache_read_tokens, cache_write_tokens, reasoning_tokens, provider_request_id,
                       trace_id, date_part('epoch', created_at) AS "created!"
                FROM usage
@@ -90,7 +54,8 @@ impl Store {
                 subject: row.subject,
                 agent: row.agent,
                 model: Some(ModelRef { provider: row.provider, model: row.model, variant: row.variant }),
-                purpose: if row.summary { UsagePurpose::Summary } else { UsagePurpose::Step }.into(),
+                purpose: if row.purpose == "summary" { UsagePurpose::Summary } else { UsagePurpose::Step }
+                    .into(),
                 usage: Some(v1::Usage {
                     input_tokens: row.input_tokens,
                     output_tokens: row.output_tokens,

@@ -34,9 +34,7 @@ impl Clients {
 }
 
 fn build(route: Route) -> reqwest::Result<Client> {
-    // This fails only if a provider is installed already, which serves as well.
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with only a C compiler")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    rewake_api::install_tls_provider();
     let builder = Client::builder()
         .user_agent(concat!("rewake/", env!("CARGO_PKG_VERSION")))
         .redirect(redirect::Policy::none())

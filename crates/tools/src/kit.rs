@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rewake_api::{
-    QUESTION_TOOL,
+    QUESTION_TOOL, ToolDefinition,
     limits::ID_BYTES,
     truncate,
     v1::{ClientTool, Error, ErrorReason, RequestKind},
@@ -12,14 +12,6 @@ use rewake_config::{Agent, McpServer, Permission, Schema, Tool};
 use serde_json::{Value, json};
 
 use crate::arguments;
-
-/// What a model is told about a tool.
-#[derive(Clone, Debug)]
-pub struct Definition {
-    pub name: String,
-    pub description: String,
-    pub input_schema: Arc<Value>,
-}
 
 /// A call that may go ahead.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,7 +25,7 @@ pub struct Checked {
 }
 
 pub(crate) struct Entry {
-    definition: Definition,
+    definition: ToolDefinition,
     /// `None` for a client's, which is compiled only for a call: a session may have many, and costly ones.
     schema: Option<Schema>,
     /// An MCP tool's name without the digest that makes a changed name unique. Rules match this too.
@@ -55,7 +47,7 @@ impl Entry {
     ) -> Self {
         Self {
             bytes: name.len() + description.len() + input_schema.to_string().len(),
-            definition: Definition {
+            definition: ToolDefinition {
                 name: name.into(),
                 description: description.into(),
                 input_schema: Arc::new(input_schema),
@@ -137,7 +129,7 @@ impl Kit {
     }
 
     /// All but the denied ones.
-    pub fn offered(&self) -> impl Iterator<Item = &Definition> {
+    pub fn offered(&self) -> impl Iterator<Item = &ToolDefinition> {
         self.0
             .iter()
             .filter(|(_, permission)| *permission != Permission::Deny)

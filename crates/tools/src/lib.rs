@@ -13,7 +13,7 @@ mod tests;
 use std::{collections::HashMap, sync::Arc};
 
 pub use call::Call;
-pub use kit::{Checked, Definition, Kit};
+pub use kit::{Checked, Kit};
 use rewake_api::v1::{self, ToolResult};
 use rewake_config::{Agent, Config, MCP_SEPARATOR, Permission};
 
@@ -95,7 +95,8 @@ impl Tools {
             && agent.mcp.iter().any(|listed| listed == name)
             && server.permission(agent, call.name) != Permission::Deny
         {
-            return server.send(call).await;
+            // Boxed, or every call would have room for the far larger future of an MCP call.
+            return Box::pin(server.send(call)).await;
         }
         call.no_longer_available()
     }

@@ -8,7 +8,7 @@ use std::{
 
 use parking_lot::Mutex;
 use rewake_api::v1::WatchChange;
-use rewake_session::SessionKey;
+use rewake_session::{Seq, SessionKey};
 use rewake_store::{Position, Result, Snapshot, Store};
 use tokio::sync::broadcast;
 
@@ -37,14 +37,22 @@ impl Feeds {
     }
 
     /// Opens the session's feed and then loads the session, so that the feed misses nothing after that.
-    pub async fn follow(self: &Arc<Self>, key: &SessionKey) -> Result<(Arc<Feed>, Snapshot)> {
+    /// `cursor` is where the caller will read from, if not from the end.
+    pub async fn follow(
+        self: &Arc<Self>,
+        key: &SessionKey,
+        cursor: Option<Seq>,
+    ) -> Result<(Arc<Feed>, Snapshot)> {
         let feed = self.open(key);
-        let session = self.store.load(key).await?;
-        feed.publish(session.state.seq, Vec::new(), &[]);
+        let (session, tail) = match cursor {
+            Some(cursor) => self.store.load_with_tail(key, cursor).await?,
+            None => (self.store.load(key).await?, Vec::new()),
+        };
+        feed.publish(session.state.seq, tail, &[]);
         Ok((feed, session))
     }
 
-    fn open(self: &Arc<Self>, key: &SessionKey) -> Arc<Feed> {
+    pub fn open(self: &Arc<Self>, key: &SessionKey) -> Arc<Feed> {
         let mut open = self.open.lock();
         if let Some(feed) = open.get(key).and_then(Weak::upgrade) {
             return feed;

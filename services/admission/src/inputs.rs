@@ -14,7 +14,7 @@ use crate::{Admission, files, validate};
 
 const INPUTS: List = List("inputs");
 
-fn new_input(request: v1::PromptRequest, limits: &AdmissionSettings) -> Result<NewInput, v1::Error> {
+pub fn new_input(request: v1::PromptRequest, limits: &AdmissionSettings) -> Result<NewInput, v1::Error> {
     let v1::PromptRequest { input_id, prompt, delivery, resume, .. } = request;
     validate::optional_id("input_id", &input_id)?;
     if input_id.starts_with(RECOVERY_PREFIX) {
@@ -43,9 +43,18 @@ impl Admission {
     ) -> Result<v1::PromptResponse, Status> {
         let key = caller.session(&request.session_id)?;
         let input = new_input(request, &self.config.admission)?;
-        match self.admit(caller, &key, &input).await? {
+        Ok(self.admit_or_recognise(caller, &key, &input).await?)
+    }
+
+    pub async fn admit_or_recognise(
+        &self,
+        caller: &Caller,
+        key: &SessionKey,
+        input: &NewInput,
+    ) -> Result<v1::PromptResponse, Error> {
+        match self.admit(caller, key, input).await? {
             Some(receipt) => Ok(receipt),
-            None => Ok(self.admit_again(caller, &key, &input).await?),
+            None => self.admit_again(caller, key, input).await,
         }
     }
 
@@ -56,7 +65,7 @@ impl Admission {
         key: &SessionKey,
         input: &NewInput,
     ) -> Result<Option<v1::PromptResponse>, Error> {
-        let (mut session, taken) = self.store.load_for_input(key, Some(&input.id)).await?;
+        let (mut session, taken) = self.store.load_for_input(key, &input.id).await?;
         if taken {
             return Ok(None);
         }

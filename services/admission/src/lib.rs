@@ -1,6 +1,7 @@
 //! The Admission service: records what users say, and serves reads and subscriptions. It never calls a model.
 
 mod control;
+mod creation;
 mod feed;
 mod feeds;
 mod files;
@@ -13,12 +14,14 @@ mod requests;
 mod rpc;
 mod sessions;
 mod subscribe;
+mod subscriber;
 mod validate;
 mod wait;
 
 use std::sync::Arc;
 
 use futures::StreamExt;
+use prost::Message;
 use rewake_api::v1::{self, admission_server::AdmissionServer, event::Kind};
 use rewake_config::Config;
 use rewake_service::{Caller, Gate, Runners, ServeError, Server, Setup, Wake};
@@ -34,6 +37,8 @@ use crate::{feeds::Feeds, quotas::Quotas};
 const REQUEST_BYTES: usize = 48 * 1024 * 1024;
 const WAKE_QUEUE_LENGTH: usize = 16 * 1024;
 const WAKE_BATCH: usize = 512;
+/// A full batch of wakes with this much each stays within a gRPC message.
+const WAKE_EVENT_BYTES: usize = 4 * 1024;
 const WAKE_BATCHES_IN_FLIGHT: usize = 4;
 
 struct Admission {
@@ -74,7 +79,7 @@ pub async fn serve(setup: Setup) -> Result<(), ServeError> {
 }
 
 impl Admission {
-    /// Commits a user's change, shows it to this process's subscribers, and only then calls a runner.
+    /// Commits a user's change, and makes it known.
     async fn commit<T: Send>(
         &self,
         caller: &Caller,
@@ -86,13 +91,19 @@ impl Admission {
             decide(change)
         });
         let Committed { value, events, .. } = committed.await?;
-        if events.is_empty() {
-            return Ok(value);
+        if !events.is_empty() {
+            self.announce(session, events).await;
         }
-        let Snapshot { key, state } = &*session;
+        Ok(value)
+    }
+
+    /// Shows a commit to this process's subscribers, and only then calls a runner.
+    async fn announce(&self, Snapshot { key, state }: &Snapshot, events: Vec<v1::Event>) {
         // A held input asks for no work, whatever else the session owes.
         let only_holds =
             matches!(&events[..], [v1::Event { kind: Some(Kind::InputAdmitted(input)), .. }] if !input.armed);
+        let is_small = events.iter().map(Message::encoded_len).sum::<usize>() <= WAKE_EVENT_BYTES;
+        let for_runner = if is_small && state.is_due() { events.clone() } else { Vec::new() };
         if let Some(feed) = self.feeds.get(key) {
             feed.publish(state.seq, events, &[]);
         }
@@ -101,11 +112,14 @@ impl Admission {
             Some(holder) if state.is_cancelled() => self.runners.interrupt(key, holder).await,
             preferred if state.is_due() || state.execution.is_some() => {
                 // The session is marked as due in the database, so a wake that finds the queue full can go.
-                let _ = self.wakes.try_send(Wake { key: key.clone(), preferred: preferred.clone() });
+                let _ = self.wakes.try_send(Wake {
+                    key: key.clone(),
+                    preferred: preferred.clone(),
+                    events: for_runner,
+                });
             }
             _ => {}
         }
-        Ok(value)
     }
 
     async fn send_wakes(self: Arc<Self>, queue: mpsc::Receiver<Wake>) {

@@ -43,7 +43,7 @@ impl Quotas {
         allowed.ok_or_else(|| ErrorReason::RateLimited.because(reached("max_requests_per_second", rate)))
     }
 
-    /// Counts a Subscribe or a Wait until the permit is dropped.
+    /// Counts a subscription or a Wait until the permit is dropped.
     pub fn open_subscription(&self, tenant: &TenantId) -> Result<OwnedSemaphorePermit, Error> {
         let permit = self.with(tenant, |quota| quota.subscriptions.clone().try_acquire_owned());
         permit

@@ -9,7 +9,7 @@ use rewake_api::{
 use rewake_service::Caller;
 use tonic::{Request, Response, Status};
 
-use crate::{Admission, subscribe::Subscription};
+use crate::{Admission, subscriber::Subscription};
 
 pub struct Service(pub(crate) Arc<Admission>);
 
@@ -18,6 +18,7 @@ macro_rules! rpcs {
         #[tonic::async_trait]
         impl admission_server::Admission for Service {
             type SubscribeStream = Subscription;
+            type PromptAndSubscribeStream = Subscription;
 
             $(async fn $name(&self, mut request: Request<v1::$request>) -> Result<Response<$response>, Status> {
                 let other_scope = None$(.or($other(request.get_ref())))?;
@@ -62,4 +63,5 @@ rpcs! {
     Manage  list_usage(ListUsageRequest) => v1::ListUsageResponse;
     Read    list_events(ListEventsRequest) => v1::ListEventsResponse;
     Read    subscribe(SubscribeRequest) => Subscription;
+    Prompt  prompt_and_subscribe(PromptAndSubscribeRequest) => Subscription;
 }

@@ -1,70 +1,20 @@
-//! Creating, forking, reading, listing and deleting sessions.
+//! Forking, reading, listing and deleting sessions.
 
-use rewake_api::{
-    check_id,
-    v1::{self, ErrorReason},
-};
+use rewake_api::v1::{self, ErrorReason};
 use rewake_service::{Caller, new_id, paging::List};
 use rewake_session::MessageId;
-use rewake_store::{NewSession, SessionFilter};
+use rewake_store::SessionFilter;
 use tonic::Status;
 
 use crate::{Admission, validate};
 
 const SESSIONS: List = List("sessions");
-const DEFAULT_AGENT: &str = "default";
 
-fn or_new_id(session_id: String) -> String {
+pub fn or_new_id(session_id: String) -> String {
     if session_id.is_empty() { new_id("ses_") } else { session_id }
 }
 
 impl Admission {
-    pub async fn create_session(
-        &self,
-        caller: &Caller,
-        request: v1::CreateSessionRequest,
-    ) -> Result<v1::Session, Status> {
-        let v1::CreateSessionRequest {
-            session_id,
-            subject,
-            labels,
-            context,
-            agent,
-            model,
-            instructions,
-            client_tools,
-        } = request;
-        validate::instructions(&instructions)?;
-        let key = caller.session(&or_new_id(session_id))?;
-        validate::optional_id("subject", &subject)?;
-        validate::text_map("labels", &labels)?;
-        validate::text_map("context", &context)?;
-        let agent = if agent.is_empty() { DEFAULT_AGENT.into() } else { agent };
-        let known_agent = self.config.agent(check_id("agent", &agent)?);
-        let session = match known_agent.and(validate::model(&self.config, model)) {
-            Ok(model) => {
-                let client_tools = validate::client_tools(&self.config, client_tools)?;
-                let created = v1::SessionCreated { subject: subject.clone(), labels, context, agent, model };
-                self.store
-                    .create_session(
-                        &key,
-                        &NewSession { created, instructions, client_tools, origin: caller.origin.clone() },
-                    )
-                    .await?
-            }
-            // A session that exists is returned as it is, even if it could not be created this way now.
-            Err(refusal) => match self.store.get_session(&key).await {
-                Err(error) if error.reason() == ErrorReason::SessionNotFound => return Err(refusal.into()),
-                found => found?,
-            },
-        };
-        if session.subject != subject {
-            let message = format!("the session {:?} exists with another subject", key.id);
-            return Err(ErrorReason::SessionConflict.because(message).into());
-        }
-        Ok(session)
-    }
-
     pub async fn fork_session(
         &self,
         caller: &Caller,

@@ -1,38 +1,16 @@
-//! One subscriber: replays the log, marks the end of the replay, then follows the session's feed.
+//! The calls that open a subscription.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
-
-use futures::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
-use rewake_api::v1::{self, Event, event::Kind, subscribe_response::Kind as Item};
-use rewake_service::{Caller, shutting_down};
-use rewake_session::{DraftCursor, Seq};
-use tokio::{
-    sync::{OwnedSemaphorePermit, watch},
-    time::Instant,
-};
-use tokio_util::sync::CancellationToken;
+use rewake_api::{Scope, v1};
+use rewake_service::Caller;
+use rewake_session::{Seq, SessionKey};
 use tonic::Status;
 
-use crate::{Admission, feed::Feed, validate};
-
-pub type Subscription = BoxStream<'static, Result<v1::SubscribeResponse, Status>>;
-
-struct Subscriber {
-    feed: Arc<Feed>,
-    changes: watch::Receiver<()>,
-    shutdown: CancellationToken,
-    revoked: BoxFuture<'static, Status>,
-    _counted: OwnedSemaphorePermit,
-    heartbeat: Duration,
-    wants_deltas: bool,
-    cursor: Seq,
-    /// Where the replay ends, until it has.
-    replay_end: Option<Seq>,
-    /// The attempt that is open at the cursor, or at the end of the replay. No other's deltas are sent.
-    attempt: Option<(Seq, DraftCursor)>,
-    /// At most a page of events, with their deltas.
-    ready: VecDeque<Item>,
-}
+use crate::{
+    Admission,
+    inputs::new_input,
+    subscriber::{Subscriber, Subscription, Ticket},
+    validate,
+};
 
 impl Admission {
     pub async fn subscribe(
@@ -40,94 +18,62 @@ impl Admission {
         caller: &Caller,
         request: v1::SubscribeRequest,
     ) -> Result<Subscription, Status> {
-        let counted = self.quotas.open_subscription(&caller.tenant)?;
-        let (feed, session) = self.feeds.follow(&caller.session(&request.session_id)?).await?;
-        let subscriber = Subscriber {
-            cursor: validate::cursor(request.after_seq, session.state.seq)?,
-            changes: feed.changes(),
-            shutdown: self.shutdown.child_token(),
-            revoked: caller.revoked().boxed(),
-            _counted: counted,
-            heartbeat: self.config.admission.heartbeat_interval,
-            wants_deltas: request.deltas,
-            replay_end: Some(session.state.seq),
-            attempt: session.state.attempt().map(|attempt| (attempt.opened, DraftCursor::default())),
-            ready: VecDeque::new(),
-            feed,
+        let ticket = self.ticket(caller, request.deltas)?;
+        let key = caller.session(&request.session_id)?;
+        Ok(self.subscribe_after(ticket, &key, request.after_seq).await?.into_stream())
+    }
+
+    pub async fn prompt_and_subscribe(
+        &self,
+        caller: &Caller,
+        request: v1::PromptAndSubscribeRequest,
+    ) -> Result<Subscription, Status> {
+        caller.require(Scope::Read)?;
+        let v1::PromptAndSubscribeRequest { prompt, create, after_seq, deltas } = request;
+        let (ticket, prompt) = (self.ticket(caller, deltas)?, prompt.unwrap_or_default());
+        let key = caller.session(&prompt.session_id)?;
+        let input = new_input(prompt, &self.config.admission)?;
+        // Open before a runner is woken, so that it misses no delta.
+        let feed = self.feeds.open(&key);
+        if let Some(create) = create {
+            if !create.session_id.is_empty() && key.id != create.session_id {
+                return Err(
+                    validate::invalid("create.session_id must be empty or equal prompt.session_id").into()
+                );
+            }
+            let new = self.new_session(create)?;
+            if matches!(after_seq, None | Some(0))
+                && let Some((session, receipt)) = self.create_with_input(caller, &key, &new, &input).await?
+            {
+                let cursor = Seq(after_seq.unwrap_or(receipt.admitted_seq - 1));
+                let subscriber = Subscriber::new(self, ticket, feed, &session.state, cursor);
+                return Ok(subscriber.with_receipt(receipt).into_stream());
+            }
+            self.ensure_session(caller, &key, new).await?;
+        }
+        let subscriber = if let Some(after_seq) = after_seq {
+            // A bad cursor must be refused before the input is recorded.
+            let subscriber = self.subscribe_after(ticket, &key, after_seq).await?;
+            subscriber.with_receipt(self.admit_or_recognise(caller, &key, &input).await?)
+        } else {
+            let receipt = self.admit_or_recognise(caller, &key, &input).await?;
+            self.subscribe_after(ticket, &key, receipt.admitted_seq - 1).await?.with_receipt(receipt)
         };
-        let responses = futures::stream::try_unfold(subscriber, async |mut subscriber| {
-            let kind = Some(subscriber.next().await?);
-            Ok(Some((v1::SubscribeResponse { kind }, subscriber)))
-        });
-        Ok(responses.boxed())
-    }
-}
-
-impl Subscriber {
-    async fn next(&mut self) -> Result<Item, Status> {
-        if let Some(item) = self.ready.pop_front() {
-            return Ok(item);
-        }
-        let silence_ends = Instant::now() + self.heartbeat;
-        while !self.shutdown.is_cancelled() {
-            if let Some(status) = (&mut self.revoked).now_or_never() {
-                return Err(status);
-            }
-            self.changes.mark_unchanged();
-            self.gather().await?;
-            if let Some(item) = self.ready.pop_front() {
-                return Ok(item);
-            }
-            tokio::select! {
-                biased;
-                _ = self.changes.changed() => {}
-                () = self.shutdown.cancelled() => {}
-                status = &mut self.revoked => return Err(status),
-                () = tokio::time::sleep_until(silence_ends) => return Ok(Item::Heartbeat(v1::Heartbeat {})),
-            }
-        }
-        Err(shutting_down())
+        Ok(subscriber.into_stream())
     }
 
-    async fn gather(&mut self) -> Result<(), Status> {
-        self.end_replay_if_due();
-        for event in self.feed.events_after(self.cursor).await? {
-            if self.replay_end.is_none() {
-                self.track_attempt(&event);
-            }
-            self.cursor = Seq(event.seq);
-            self.ready.push_back(Item::Event(Arc::unwrap_or_clone(event)));
-            self.end_replay_if_due();
-        }
-        if self.replay_end.is_none() {
-            self.gather_deltas();
-        }
-        Ok(())
+    fn ticket<'a>(&self, caller: &'a Caller, wants_deltas: bool) -> Result<Ticket<'a>, v1::Error> {
+        Ok(Ticket { counted: self.quotas.open_subscription(&caller.tenant)?, caller, wants_deltas })
     }
 
-    fn end_replay_if_due(&mut self) {
-        if self.replay_end.take_if(|end| *end == self.cursor).is_some() {
-            let heartbeat_interval = self.heartbeat.try_into().ok();
-            self.ready.push_back(Item::CaughtUp(v1::CaughtUp { seq: self.cursor.0, heartbeat_interval }));
-        }
-    }
-
-    fn track_attempt(&mut self, event: &Event) {
-        match event.kind {
-            Some(Kind::StepStarted(_) | Kind::StepRetried(_)) => {
-                self.attempt = Some((Seq(event.seq), DraftCursor::default()));
-            }
-            Some(Kind::PartFinished(_) | Kind::AttemptEnded(_)) => {
-                self.gather_deltas();
-                self.attempt = None;
-            }
-            _ => {}
-        }
-    }
-
-    fn gather_deltas(&mut self) {
-        if let Some((opened, cursor)) = self.attempt.as_mut().filter(|_| self.wants_deltas) {
-            self.ready.extend(self.feed.deltas(*opened, cursor).into_iter().map(Item::Delta));
-        }
+    async fn subscribe_after(
+        &self,
+        ticket: Ticket<'_>,
+        key: &SessionKey,
+        after_seq: i64,
+    ) -> Result<Subscriber, Status> {
+        let (feed, session) = self.feeds.follow(key, Some(Seq(after_seq.max(0)))).await?;
+        let cursor = validate::cursor(after_seq, session.state.seq)?;
+        Ok(Subscriber::new(self, ticket, feed, &session.state, cursor))
     }
 }

@@ -18,7 +18,7 @@ impl Admission {
         validate::optional_id("input_id", &request.input_id)?;
         let input = (!request.input_id.is_empty()).then(|| InputId::new(&request.input_id));
         let _counted = self.quotas.open_subscription(&caller.tenant)?;
-        let (feed, mut session) = self.feeds.follow(&caller.session(&request.session_id)?).await?;
+        let (feed, mut session) = self.feeds.follow(&caller.session(&request.session_id)?, None).await?;
         let TurnEnd { outcome, error, message } = tokio::select! {
             end = self.await_end(&feed, &mut session, input.as_ref()) => end?,
             () = self.shutdown.cancelled() => return Err(shutting_down()),

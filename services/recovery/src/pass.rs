@@ -63,7 +63,7 @@ impl Recovery {
 
         pass.counts.recovery_wakes = recovering.len() as i32;
         pass.counts.ordinary_wakes = ordinary.len() as i32;
-        let wakes = recovering.into_iter().chain(ordinary).map(|key| Wake { key, preferred: None });
+        let wakes = recovering.into_iter().chain(ordinary).map(Wake::from);
         pass.counts.undelivered_wakes = self.runners.wake(wakes.collect()).await as i32;
         Ok(pass)
     }

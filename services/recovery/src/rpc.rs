@@ -86,7 +86,7 @@ impl Service {
         lifted.await?;
         tracing::info!(tenant = ?key.tenant, session = ?key.id, ?execution, "an operator ended the quarantine");
         if session.state.is_due() {
-            self.0.runners.wake(vec![Wake { key, preferred: None }]).await;
+            self.0.runners.wake(vec![Wake::from(key)]).await;
         }
         Ok(())
     }

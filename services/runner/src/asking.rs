@@ -1,11 +1,10 @@
 //! Asks a model for a step's reply, and judges what comes back.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use prost::bytes::Bytes;
-use rewake_api::v1::{self, Error, ErrorReason, StepState, event::Kind, part};
-use rewake_config::{Agent, Media};
-use rewake_providers::{Failure, Request, ToolSpec};
+use rewake_api::v1::{self, Error, ErrorReason, event::Kind, part};
+use rewake_config::Agent;
+use rewake_providers::{Failure, Request};
 use rewake_session::{Ask, AttemptFailure, AttemptReport, Remedy, Reply, ReplyPart, Seq, SessionKey, Step};
 use rewake_tools::Kit;
 
@@ -47,23 +46,9 @@ pub fn own_failure(error: Error) -> AttemptFailure {
     AttemptFailure { error, remedy: Remedy::None, report: AttemptReport::default() }
 }
 
-fn unreadable(error: rewake_store::Error) -> AttemptFailure {
+pub fn unreadable(error: rewake_store::Error) -> AttemptFailure {
     tracing::error!(%error, "cannot read what a request needs");
     own_failure(ErrorReason::Internal.because("The runner cannot read the session; its log has the detail"))
-}
-
-fn media(file: &v1::File) -> Option<Media> {
-    match file.mime_type.split(';').next()?.trim().to_ascii_lowercase().as_str() {
-        "application/pdf" => Some(Media::Pdf),
-        other => other.starts_with("image/").then_some(Media::Image),
-    }
-}
-
-/// Has a file only named, even if the request carries the same content for another.
-fn leave_out(message: &mut Arc<v1::Message>, index: usize) {
-    if let Some(file) = Arc::make_mut(message).files_mut().nth(index) {
-        file.attachment_id.clear();
-    }
 }
 
 impl Runner {
@@ -78,12 +63,7 @@ impl Runner {
         let client_tools =
             outlast(|| self.store.client_tools(&asking.key, client_tools)).await.map_err(unreadable)?;
         let kit = self.tools.kit(agent, &client_tools).await;
-        let tools = kit.offered().map(|tool| ToolSpec {
-            name: tool.name.clone(),
-            description: tool.description.clone(),
-            input_schema: tool.input_schema.clone(),
-        });
-        let tools: Vec<ToolSpec> = tools.collect();
+        let tools: Vec<_> = kit.offered().cloned().collect();
         let schema = self.output_schema(&mut asking, schema).await?;
         asking.ready().await;
         let request = Request {
@@ -132,44 +112,6 @@ impl Runner {
         tracing::warn!(attempt, error = error.message, retry_after = ?delay, "a model request failed");
         let report = AttemptReport { usage, request_id, ..Default::default() };
         AttemptFailure { error, remedy: delay.map_or(Remedy::None, Remedy::Wait), report }
-    }
-
-    /// Reads the content that the request carries, and says whether any of it is an image or a document.
-    ///
-    /// Once a model has answered only without those, the ones that it refused stay out of its requests.
-    async fn load_files(
-        &self,
-        asking: &mut Asking,
-        model: &v1::ModelRef,
-    ) -> Result<(HashMap<String, Bytes>, bool), AttemptFailure> {
-        let accepted = &self.config.model(model).map_err(own_failure)?.accepts;
-        let (mut ids, mut bytes, mut withheld, mut has_media) = (Vec::new(), 0, false, false);
-        for message in asking.messages.iter_mut().rev() {
-            withheld |= message.as_assistant().is_some_and(|step| {
-                let went_through =
-                    matches!(step.state(), StepState::Open | StepState::Completed) || !step.parts.is_empty();
-                step.files_withheld && went_through && step.model.as_ref() == Some(model)
-            });
-            let mut left_out = Vec::new();
-            for (index, file) in
-                message.files().enumerate().filter(|(_, file)| !file.attachment_id.is_empty())
-            {
-                let wanted = media(file).is_none_or(|media| !withheld && accepted.contains(&media));
-                if wanted && bytes + file.size_bytes <= rewake_api::limits::ATTACHMENT_BYTES as i64 {
-                    bytes += file.size_bytes;
-                    has_media |= media(file).is_some();
-                    ids.push(file.attachment_id.clone());
-                } else {
-                    left_out.push(index);
-                }
-            }
-            left_out.into_iter().for_each(|index| leave_out(message, index));
-        }
-        if ids.is_empty() {
-            return Ok(Default::default());
-        }
-        let ids: Vec<&str> = ids.iter().map(String::as_str).collect();
-        Ok((outlast(|| self.store.attachments(&asking.key, &ids)).await.map_err(unreadable)?, has_media))
     }
 
     /// Reads the turn's output schema. If a summary has replaced its prompt, the request repeats it after that.

@@ -2,6 +2,7 @@
 
 mod activities;
 mod asking;
+mod files;
 mod leases;
 mod live;
 mod outage;
@@ -30,7 +31,7 @@ use tokio_util::{
     task::{AbortOnDropHandle, TaskTracker},
 };
 
-use crate::{leases::Leases, live::Topics, slots::Slots, warm::WarmTranscripts};
+use crate::{leases::Leases, live::Topics, slots::Slots, warm::WarmSessions};
 
 /// What all the tasks of one runner share.
 struct Runner {
@@ -44,7 +45,7 @@ struct Runner {
     leases: Leases,
     slots: Slots,
     topics: Arc<Topics>,
-    warm: WarmTranscripts,
+    warm: WarmSessions,
     /// One task for each occupied slot.
     tasks: TaskTracker,
     /// Shutdown has begun: no session is taken and no step is started.
@@ -83,7 +84,7 @@ pub async fn serve(setup: Setup, advertise: Option<String>) -> Result<(), ServeE
         leases: Leases::new(&store, &config.recovery, registration),
         slots: Slots::new(&config.runner),
         topics: Arc::default(),
-        warm: WarmTranscripts::default(),
+        warm: WarmSessions::default(),
         tasks: TaskTracker::new(),
         draining: shutdown.child_token(),
         aborting: CancellationToken::new(),

@@ -38,6 +38,8 @@ struct LiveReply {
     opened: Seq,
     draft: Draft,
     sent: DraftCursor,
+    /// It has text to send, and the watchers' outboxes know.
+    is_announced: bool,
 }
 
 impl Topics {
@@ -64,6 +66,8 @@ impl Topic {
     /// Sends how far the log is known to reach and the reply so far, and from then on what happens.
     pub fn watch(&self, outbox: &Arc<Outbox>, last_run_ended: Option<Seq>) {
         let mut news = self.news.lock();
+        // Text is announced only to those who watch at the time.
+        self.send_text(&mut news);
         if !news.watchers.iter().any(|watcher| Arc::ptr_eq(watcher, outbox)) {
             news.watchers.push(outbox.clone());
         }
@@ -77,43 +81,59 @@ impl Topic {
     }
 
     pub fn unwatch(&self, outbox: &Arc<Outbox>) {
-        self.news.lock().watchers.retain(|watcher| !Arc::ptr_eq(watcher, outbox));
+        let mut news = self.news.lock();
+        news.watchers.retain(|watcher| !Arc::ptr_eq(watcher, outbox));
+        self.send_text(&mut news);
     }
 
     /// Announces that the log reaches `position`, where `events` end.
     pub fn committed(&self, position: Seq, events: &[Event]) {
         let mut news = self.news.lock();
+        self.send_text(&mut news);
         if position > news.position {
             news.position = position;
-            let fit = events.iter().map(Message::encoded_len).sum::<usize>() <= PAGE_BYTES;
-            for watcher in &news.watchers {
-                watcher.push(self.update(
-                    position,
-                    if fit { events.to_vec() } else { Vec::new() },
-                    Vec::new(),
-                ));
-            }
+            let is_wanted = !news.watchers.is_empty()
+                && events.iter().map(Message::encoded_len).sum::<usize>() <= PAGE_BYTES;
+            let events = if is_wanted { events.to_vec() } else { Vec::new() };
+            Self::send(&news.watchers, self.update(position, events, Vec::new()));
         }
     }
 
     pub fn open_reply(&self, opened: Seq, draft: Draft) {
-        self.news.lock().reply = Some(LiveReply { opened, draft, sent: DraftCursor::default() });
+        self.news.lock().reply =
+            Some(LiveReply { opened, draft, sent: DraftCursor::default(), is_announced: false });
     }
 
     pub fn close_reply(&self) {
         self.news.lock().reply = None;
     }
 
-    /// Adds to the reply of the attempt that event `opened` announced. Text that is not sent now goes with
-    /// the next that is.
-    pub fn streamed(&self, opened: Seq, fragment: Fragment<'_>, send: bool) {
+    /// Adds to the reply of the attempt that event `opened` announced. The text is read from the draft when
+    /// a watcher is ready for it, so fragments that come close together travel as one.
+    pub fn streamed(self: &Arc<Self>, opened: Seq, fragment: Fragment<'_>, may_send: bool) {
         let News { watchers, reply, .. } = &mut *self.news.lock();
         let Some(reply) = reply.as_mut().filter(|reply| reply.opened == opened) else { return };
         reply.draft.append(fragment.index, fragment.kind, fragment.text, fragment.tool_name);
-        if send && let Some((last, others)) = watchers.split_last() {
-            let update = self.update(opened, Vec::new(), reply.draft.read(&mut reply.sent));
-            others.iter().for_each(|watcher| watcher.push(update.clone()));
-            last.push(update);
+        if may_send && !reply.is_announced {
+            watchers.iter().for_each(|watcher| watcher.announce(self));
+        }
+        reply.is_announced = may_send && !watchers.is_empty();
+    }
+
+    /// Sends the text that was announced.
+    pub fn flush(&self) {
+        self.send_text(&mut self.news.lock());
+    }
+
+    fn send_text(&self, News { watchers, reply, .. }: &mut News) {
+        let Some(reply) = reply.as_mut().filter(|reply| reply.is_announced) else { return };
+        reply.is_announced = false;
+        Self::send(watchers, self.update(reply.opened, Vec::new(), reply.draft.read(&mut reply.sent)));
+    }
+
+    fn send(watchers: &[Arc<Outbox>], update: WatchUpdate) {
+        for (watcher, update) in watchers.iter().zip(std::iter::repeat_n(update, watchers.len())) {
+            watcher.push(update);
         }
     }
 

@@ -1,6 +1,9 @@
 //! What waits to be sent to one watcher. A watcher that falls too far behind is cut off, and starts afresh.
 
-use std::collections::VecDeque;
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Weak},
+};
 
 use parking_lot::Mutex;
 use prost::Message;
@@ -11,7 +14,10 @@ use rewake_api::{
 use tokio::sync::Notify;
 use tonic::Status;
 
+use crate::live::Topic;
+
 const MAX_BYTES: usize = 32 * 1024 * 1024;
+const MAX_ANNOUNCED: usize = 1024 * 1024;
 
 #[derive(Default)]
 pub struct Outbox {
@@ -24,6 +30,8 @@ struct Queue {
     /// Each with its encoded size.
     updates: VecDeque<(WatchUpdate, usize)>,
     bytes: usize,
+    /// Topics that have text to send.
+    announced: VecDeque<Weak<Topic>>,
     overflowed: bool,
 }
 
@@ -41,6 +49,18 @@ impl Outbox {
         self.filled.notify_one();
     }
 
+    /// Has the topic flushed before the next page is taken.
+    pub fn announce(&self, topic: &Arc<Topic>) {
+        let mut queue = self.queue.lock();
+        if queue.overflowed || queue.announced.len() >= MAX_ANNOUNCED {
+            *queue = Queue { overflowed: true, ..Queue::default() };
+        } else {
+            queue.announced.push_back(Arc::downgrade(topic));
+        }
+        drop(queue);
+        self.filled.notify_one();
+    }
+
     pub fn has_full_page(&self) -> bool {
         self.queue.lock().bytes >= PAGE_BYTES
     }
@@ -48,17 +68,27 @@ impl Outbox {
     /// Waits for updates, and takes about a page of them.
     pub async fn next(&self) -> Result<WatchResponse, Status> {
         loop {
-            if let Some(response) = self.take_page() {
-                return response;
+            while !self.has_full_page()
+                && let Some(topic) = self.next_announced()
+            {
+                topic.upgrade().inspect(|topic| topic.flush());
+            }
+            let updates = self.take_page()?;
+            if !updates.is_empty() {
+                return Ok(WatchResponse { updates });
             }
             self.filled.notified().await;
         }
     }
 
-    fn take_page(&self) -> Option<Result<WatchResponse, Status>> {
+    fn next_announced(&self) -> Option<Weak<Topic>> {
+        self.queue.lock().announced.pop_front()
+    }
+
+    fn take_page(&self) -> Result<Vec<WatchUpdate>, Status> {
         let mut queue = self.queue.lock();
         if queue.overflowed {
-            return Some(Err(ErrorReason::LimitReached.because("the watcher fell too far behind").into()));
+            return Err(ErrorReason::LimitReached.because("the watcher fell too far behind").into());
         }
         let (mut updates, mut bytes) = (Vec::new(), 0);
         while bytes < PAGE_BYTES
@@ -68,6 +98,6 @@ impl Outbox {
             updates.push(update);
         }
         queue.bytes -= bytes;
-        (!updates.is_empty()).then_some(Ok(WatchResponse { updates }))
+        Ok(updates)
     }
 }

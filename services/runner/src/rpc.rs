@@ -24,8 +24,12 @@ type Reply<T> = Result<Response<T>, Status>;
 #[tonic::async_trait]
 impl runner_server::Runner for Service {
     async fn wake(&self, request: Request<v1::WakeRequest>) -> Reply<v1::WakeResponse> {
-        let mut refused = request.into_inner().sessions;
-        refused.retain(|session| !self.0.wake(&session.into(), Via::Call));
+        let v1::WakeRequest { sessions: mut refused, commits } = request.into_inner();
+        let mut commits: HashMap<_, _> =
+            commits.into_iter().filter_map(|commit| Some((commit.session?, commit.events))).collect();
+        refused.retain(|session| {
+            !self.0.wake(&session.into(), Via::Call, commits.remove(session).unwrap_or_default())
+        });
         Ok(Response::new(v1::WakeResponse { refused }))
     }
 
@@ -46,6 +50,7 @@ impl runner_server::Runner for Service {
             runner: self.0.clone(),
             requests: request.into_inner(),
             outbox: Arc::default(),
+
             changes: VecDeque::new(),
             watched: HashMap::new(),
         };
@@ -75,6 +80,7 @@ struct Watcher {
     runner: Arc<Runner>,
     requests: Streaming<v1::WatchRequest>,
     outbox: Arc<Outbox>,
+
     /// What is left of the last request.
     changes: VecDeque<v1::WatchChange>,
     watched: HashMap<SessionKey, Arc<Topic>>,

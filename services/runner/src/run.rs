@@ -7,7 +7,7 @@ use rewake_api::{
     v1::{Event, event::Kind},
 };
 use rewake_service::{new_id, telemetry::AgentTrace};
-use rewake_session::{CallId, Draft, ExecutionId, Policy, Seq, Transcript};
+use rewake_session::{CallId, Change, Draft, ExecutionId, Policy, Seq, Transcript};
 use rewake_store::{Error, Result, Snapshot, Writer};
 use tokio::task::{JoinError, JoinSet};
 use tracing::Instrument;
@@ -18,7 +18,7 @@ use crate::{
     asking::{Asking, StepRequest},
     leases::Lease,
     live::Topic,
-    outage::{outlast, sit_out},
+    outage::sit_out,
     slots::Nudge,
 };
 
@@ -29,7 +29,7 @@ pub struct Run<'a> {
     execution: ExecutionId,
     lease: Lease<'a>,
     topic: Arc<Topic>,
-    transcript: Transcript,
+    transcript: &'a mut Transcript,
     has_had_turn: bool,
     trace: AgentTrace,
     /// The model request or the tool calls under way. They stop when the run is dropped.
@@ -37,76 +37,77 @@ pub struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    /// Does nothing if the session is no longer due.
+    /// Does nothing if the session is no longer due. `transcript` may be behind the session, or empty.
     pub async fn claim_and_finish(
         runner: &'a Arc<Runner>,
         session: &'a mut Snapshot,
+        transcript: &'a mut Transcript,
         nudge: &'a Arc<Nudge>,
     ) -> Result<()> {
         let execution = ExecutionId::new(new_id(ExecutionId::PREFIX));
         let (asked, generation) = (Instant::now(), session.state.generation.max(runner.config_generation));
-        let claim = runner.store.commit(session, Writer::Unleased, |change| {
+        let (topic, mut trace) =
+            (runner.topics.open(&session.key), AgentTrace::new(&session.key, &execution, &session.state));
+        let claim = runner.store.commit(session, Writer::Claimant, |change| {
+            let (seq, is_free) = (change.state().seq, change.state().execution.is_none());
             // If a newer runner had the session meanwhile, the caller must look again.
-            if change.state().generation <= generation {
+            if is_free && change.state().generation <= generation {
                 change.claim(&execution, &runner.id, runner.config_generation);
+                if transcript.seq() == seq {
+                    runner.advance(change, transcript, &topic, false);
+                }
             }
             Ok(())
         });
         let claim = claim.await?;
-        let Some(fence) = claim.claimed else { return Ok(()) };
-        let warm = runner.warm.take(&session.key).filter(|warm| warm.seq() < session.state.seq);
+        let Some(fence) = claim.claimed else {
+            // A run can end in the commit that claims it.
+            trace.follow(&session.state, &claim.events);
+            topic.committed(session.state.seq, &claim.events);
+            return Ok(());
+        };
         let mut run = Run {
             lease: runner.leases.hold(fence, asked, nudge.clone()),
-            topic: runner.topics.open(&session.key),
-            transcript: warm.unwrap_or_default(),
-            trace: AgentTrace::new(&session.key, &execution, &session.state),
             activities: JoinSet::new(),
             has_had_turn: false,
             runner,
             session,
+            transcript,
             nudge,
             execution,
+            topic,
+            trace,
         };
-        run.absorb(&claim.events).await?;
-        run.finish().await
+        run.finish(claim.events).await
     }
 
-    async fn finish(&mut self) -> Result<()> {
-        let mut finished = Vec::new();
+    async fn finish(&mut self, mut events: Vec<Event>) -> Result<()> {
         loop {
-            let events = self.commit(&finished).await?;
-            if self.transcript.seq() == self.session.state.seq && self.activities.is_empty() {
-                return Err(Error::Damaged("the run has nothing to record and nothing to wait for".into()));
-            }
             self.trace.follow(&self.session.state, &events);
             self.absorb(&events).await?;
             if self.session.state.execution.is_none() {
-                self.runner.warm.put(self.session.key.clone(), std::mem::take(&mut self.transcript));
                 return Ok(());
             }
             for event in &events {
                 self.start_activity(event)?;
             }
-            finished = self.wait().await?;
+            let finished = self.wait().await?;
+            events = self.commit(&finished).await?;
+            if self.transcript.seq() == self.session.state.seq && self.activities.is_empty() {
+                return Err(Error::Damaged("the run has nothing to record and nothing to wait for".into()));
+            }
         }
     }
 
     /// Records how activities ended, and all that follows from that without waiting.
     async fn commit(&mut self, finished: &[Finished]) -> Result<Vec<Event>> {
-        let (runner, topic, context) = (self.runner, &self.topic, &self.transcript);
+        let (runner, topic, context) = (self.runner, &self.topic, &*self.transcript);
         // A session with a long queue must not keep its slot from others for longer than a turn.
         self.has_had_turn |= self.session.state.turn.is_some();
         let gives_way = self.has_had_turn && runner.slots.has_backlog();
         let committed = runner.store.commit(self.session, Writer::Holder(self.lease.fence), |change| {
             finished.iter().for_each(|activity| activity.record(change));
-            let agent = change.state().step().and_then(|step| runner.config.agents.get(&step.agent));
-            change.advance(&Policy {
-                plan: &|state, inputs| runner.plan(state, context, inputs),
-                instructions: change.state().instructions.filter(|seq| context.instructions(*seq).is_some()),
-                partial_reply: &|| topic.partial_reply(),
-                max_parallel_tools: agent.map_or(1, |agent| agent.max_parallel_tools),
-                draining: runner.draining.is_cancelled() || (gives_way && change.state().turn.is_none()),
-            });
+            runner.advance(change, context, topic, gives_way);
             Ok(())
         });
         Ok(committed.await?.events)
@@ -119,15 +120,14 @@ impl<'a> Run<'a> {
         if state.attempt().is_none() {
             self.topic.close_reply();
         }
+        let store = &self.runner.store;
         let before = events.first().map_or(state.seq, |event| Seq(event.seq).previous());
-        while let Err(error) = self.runner.store.catch_up(self.session, &mut self.transcript, before).await {
+        while let Err(error) = store.catch_up(self.session, self.transcript, before).await {
             sit_out(error).await?;
         }
-        for seq in self.transcript.missing(events) {
-            let (store, key) = (&self.runner.store, &self.session.key);
-            self.transcript.recall(&outlast(|| store.event_at(key, seq)).await?);
+        while let Err(error) = store.fold(&self.session.key, self.transcript, events).await {
+            sit_out(error).await?;
         }
-        events.iter().try_for_each(|event| self.transcript.apply(event))?;
         self.transcript.drop_summarised();
         Ok(())
     }
@@ -207,6 +207,21 @@ impl<'a> Run<'a> {
         // The nudge may have been a wake for the session's next execution.
         self.nudge.send();
         Err(Error::Fenced)
+    }
+}
+
+impl Runner {
+    fn advance(&self, change: &mut Change, context: &Transcript, topic: &Topic, gives_way: bool) {
+        let state = change.state();
+        let agent = state.step().and_then(|step| self.config.agents.get(&step.agent));
+        change.advance(&Policy {
+            plan: &|state, context, inputs| self.plan(state, context, inputs),
+            instructions: state.instructions.filter(|seq| context.instructions(*seq).is_some()),
+            partial_reply: &|| topic.partial_reply(),
+            max_parallel_tools: agent.map_or(1, |agent| agent.max_parallel_tools),
+            draining: self.draining.is_cancelled() || (gives_way && state.turn.is_none()),
+            context,
+        });
     }
 }
 

@@ -8,23 +8,26 @@ use std::{
 
 use futures::FutureExt;
 use rand::seq::IteratorRandom;
+use rewake_api::v1::Event;
 use rewake_service::{Peer, Wake, new_id};
-use rewake_session::{ExecutionId, SessionKey, State};
-use rewake_store::Error;
+use rewake_session::{ExecutionId, Seq, SessionKey, State, Transcript};
+use rewake_store::{Error, Snapshot};
 use tracing::Instrument;
 
 use crate::{
     Runner,
     run::Run,
     slots::{Nudge, Seating, Via},
+    warm::Memory,
 };
 
 /// The most sessions that one query pulls.
 const PULL_BATCH: usize = 256;
 
 impl Runner {
-    /// Returns false if the session has no task here and cannot have one.
-    pub(crate) fn wake(self: &Arc<Self>, key: &SessionKey, via: Via) -> bool {
+    /// Returns false if the session has no task here and cannot have one. `news` is what the caller knows
+    /// of the end of its log.
+    pub(crate) fn wake(self: &Arc<Self>, key: &SessionKey, via: Via, news: Vec<Event>) -> bool {
         if self.draining.is_cancelled() {
             return self.slots.nudge(key);
         }
@@ -32,7 +35,7 @@ impl Runner {
             Seating::New(nudge) => {
                 let span =
                     tracing::error_span!("run", tenant = key.tenant.as_str(), session = key.id.as_str());
-                self.tasks.spawn(self.clone().attend(key.clone(), nudge).instrument(span));
+                self.tasks.spawn(self.clone().attend(key.clone(), nudge, news).instrument(span));
                 true
             }
             Seating::Present => true,
@@ -41,10 +44,11 @@ impl Runner {
     }
 
     /// Runs the session for as long as it has work, then frees its slot.
-    async fn attend(self: Arc<Self>, key: SessionKey, nudge: Arc<Nudge>) {
+    async fn attend(self: Arc<Self>, key: SessionKey, nudge: Arc<Nudge>, mut news: Vec<Event>) {
         loop {
+            let running = Box::pin(self.load_and_run(&key, &nudge, std::mem::take(&mut news)));
             // A panic drops the lease with the run, so that recovery takes the session over.
-            let running = AssertUnwindSafe(self.run_while_due(&key, &nudge)).catch_unwind();
+            let running = AssertUnwindSafe(running).catch_unwind();
             match self.aborting.run_until_cancelled(running).await {
                 Some(Ok(Ok(()))) | None => {}
                 Some(Ok(Err(Error::Fenced))) => tracing::warn!("the lease was lost; this run is over"),
@@ -58,27 +62,60 @@ impl Runner {
         }
     }
 
-    async fn run_while_due(self: &Arc<Self>, key: &SessionKey, nudge: &Arc<Nudge>) -> Result<(), Error> {
-        let loaded = self.store.load(key).await;
-        if let Err(Error::Damaged(_)) = loaded {
-            self.store
-                .report_unreadable(key, &ExecutionId::new(new_id(ExecutionId::PREFIX)), &self.id)
-                .await?;
+    async fn load_and_run(
+        self: &Arc<Self>,
+        key: &SessionKey,
+        nudge: &Arc<Nudge>,
+        news: Vec<Event>,
+    ) -> Result<(), Error> {
+        // A new watcher looks for the log's position in the topic and in the cache, so one must always have it.
+        let topic = self.topics.open(key);
+        topic.committed(self.warm.position(key).unwrap_or_default(), &[]);
+        let Memory { state, mut transcript } = self.warm.take(key).unwrap_or_default();
+        let (mut session, tail) = match due_after(state, &news) {
+            // The claim is taken only if the log still ends there.
+            Some(state) => (Snapshot { key: key.clone(), state }, news),
+            None => self.load(key, transcript.seq()).await?,
+        };
+        // A database that was restored can be behind what this runner remembers.
+        if transcript.seq() > session.state.seq || !tail.iter().all(|event| transcript.apply(event).is_ok()) {
+            transcript = Transcript::default();
         }
-        let mut session = loaded?;
+        transcript.drop_summarised();
+        self.run_while_due(&mut session, &mut transcript, nudge).await?;
+        self.warm.put(session.key, Memory { state: session.state, transcript });
+        Ok(())
+    }
+
+    async fn load(&self, key: &SessionKey, known: Seq) -> Result<(Snapshot, Vec<Event>), Error> {
+        let loaded = self.store.load_with_tail(key, known).await;
+        if let Err(Error::Damaged(_)) = loaded {
+            let execution = ExecutionId::new(new_id(ExecutionId::PREFIX));
+            self.store.report_unreadable(key, &execution, &self.id).await?;
+        }
+        loaded
+    }
+
+    async fn run_while_due(
+        self: &Arc<Self>,
+        session: &mut Snapshot,
+        transcript: &mut Transcript,
+        nudge: &Arc<Nudge>,
+    ) -> Result<(), Error> {
+        let key = &session.key.clone();
         while wants_runner(&session.state) && !self.draining.is_cancelled() {
             if let Some(newer) = self.newer_runner(&session.state).await {
-                newer.offer(vec![Wake { key: key.clone(), preferred: None }]).await;
+                newer.offer(vec![Wake::from(key.clone())]).await;
                 return Ok(());
             }
-            Run::claim_and_finish(self, &mut session, nudge).await?;
+            Run::claim_and_finish(self, session, transcript, nudge).await?;
             // Others wait for a slot, so what this session still owes takes its turn with them.
             if self.slots.has_backlog() && !self.draining.is_cancelled() {
                 return Ok(());
             }
         }
         if session.state.is_due() {
-            self.peers.wake(vec![Wake { key: key.clone(), preferred: None }]).await;
+            self.peers.wake(vec![Wake::from(key.clone())]).await;
         }
         Ok(())
     }
@@ -107,7 +144,8 @@ impl Runner {
                 self.store.pull_due(room, &self.slots.shares()).await
             };
             let pulled = pulled.inspect_err(|error| tracing::debug!(%error, "cannot look for due work"));
-            let started = pulled.unwrap_or_default().iter().filter(|key| self.wake(key, Via::Pull)).count();
+            let started =
+                pulled.unwrap_or_default().iter().filter(|key| self.wake(key, Via::Pull, Vec::new())).count();
             if started < room {
                 self.slots.backlog_cleared();
             }
@@ -117,6 +155,12 @@ impl Runner {
             }
         }
     }
+}
+
+/// The state after `news`, if that follows on `state` and leaves the session due.
+fn due_after(mut state: State, news: &[Event]) -> Option<State> {
+    (!news.is_empty() && news.iter().all(|event| state.apply(event).is_ok()) && state.is_due())
+        .then_some(state)
 }
 
 fn wants_runner(state: &State) -> bool {

@@ -66,6 +66,9 @@ impl Runner {
             false => configured,
         };
         let (older, kept) = split(&asking.messages, window.map_or(MOST_KEPT_TOKENS, kept_tokens));
+        if older.is_empty() {
+            return Err(own_failure(ErrorReason::EmptySummary.because("There is nothing to summarise yet")));
+        }
         // A provider refuses a cap that is above the model's own.
         let most = settings
             .max_output_tokens

@@ -1,43 +1,51 @@
-//! The transcripts of sessions that ran here lately, so that their next turn reads only what is new.
+//! The sessions that ran here lately, so that their next turn reads only what is new.
 
 use std::time::{Duration, Instant};
 
 use lru::LruCache;
 use parking_lot::Mutex;
-use rewake_session::{Seq, SessionKey, Transcript};
+use rewake_session::{Seq, SessionKey, State, Transcript};
 
 /// This also bounds how long a deleted session's content can stay in a runner that was not told.
 const MAX_AGE: Duration = Duration::from_secs(5 * 60);
 const MAX_BYTES: usize = 64 * 1024 * 1024;
 /// What an entry is charged beyond its content, which also keeps their number under 4,096.
 const ENTRY_BYTES: usize = 16 * 1024;
+const PENDING_INPUT_BYTES: usize = 256;
 
-pub struct WarmTranscripts(Mutex<Cache>);
+/// A session as this runner last saw it. The transcript may be behind the state.
+#[derive(Default)]
+pub struct Memory {
+    pub state: State,
+    pub transcript: Transcript,
+}
+
+pub struct WarmSessions(Mutex<Cache>);
 
 struct Cache {
-    transcripts: LruCache<SessionKey, (Transcript, Instant)>,
+    sessions: LruCache<SessionKey, (Memory, Instant)>,
     bytes: usize,
 }
 
-fn cost(transcript: &Transcript) -> usize {
-    transcript.bytes() + ENTRY_BYTES
+fn cost(Memory { state, transcript }: &Memory) -> usize {
+    transcript.bytes() + state.pending.len() * PENDING_INPUT_BYTES + ENTRY_BYTES
 }
 
-impl Default for WarmTranscripts {
+impl Default for WarmSessions {
     fn default() -> Self {
-        Self(Mutex::new(Cache { transcripts: LruCache::unbounded(), bytes: 0 }))
+        Self(Mutex::new(Cache { sessions: LruCache::unbounded(), bytes: 0 }))
     }
 }
 
 impl Cache {
-    fn take(&mut self, key: &SessionKey) -> Option<Transcript> {
-        let (transcript, _) = self.transcripts.pop(key)?;
-        self.bytes -= cost(&transcript);
-        Some(transcript)
+    fn take(&mut self, key: &SessionKey) -> Option<Memory> {
+        let (memory, _) = self.sessions.pop(key)?;
+        self.bytes -= cost(&memory);
+        Some(memory)
     }
 
     fn trim(&mut self) {
-        while let Some((key, (_, since))) = self.transcripts.peek_lru()
+        while let Some((key, (_, since))) = self.sessions.peek_lru()
             && (self.bytes > MAX_BYTES || since.elapsed() > MAX_AGE)
         {
             self.take(&key.clone());
@@ -45,16 +53,16 @@ impl Cache {
     }
 }
 
-impl WarmTranscripts {
-    pub fn take(&self, key: &SessionKey) -> Option<Transcript> {
+impl WarmSessions {
+    pub fn take(&self, key: &SessionKey) -> Option<Memory> {
         self.0.lock().take(key)
     }
 
-    pub fn put(&self, key: SessionKey, transcript: Transcript) {
+    pub fn put(&self, key: SessionKey, memory: Memory) {
         let mut cache = self.0.lock();
         cache.take(&key);
-        cache.bytes += cost(&transcript);
-        cache.transcripts.put(key, (transcript, Instant::now()));
+        cache.bytes += cost(&memory);
+        cache.sessions.put(key, (memory, Instant::now()));
         cache.trim();
     }
 
@@ -64,6 +72,6 @@ impl WarmTranscripts {
 
     /// Where the session's last run here ended.
     pub fn position(&self, key: &SessionKey) -> Option<Seq> {
-        self.0.lock().transcripts.peek(key).map(|(transcript, _)| transcript.seq())
+        self.0.lock().sessions.peek(key).map(|(memory, _)| memory.state.seq)
     }
 }

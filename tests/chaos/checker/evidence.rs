@@ -41,6 +41,10 @@ impl Evidence {
         let commits: Vec<(String, Vec<u8>)> = commits.fetch_all(&cluster.db.pool).await.unwrap();
         let mut logs = HashMap::<_, Vec<_>>::new();
         for (session, bytes) in commits {
+            let bytes = match bytes.as_slice() {
+                [0, block @ ..] => lz4_flex::block::decompress(block, 2048).unwrap(),
+                _ => bytes,
+            };
             let (log, mut rest) = (logs.entry(session).or_default(), bytes.as_slice());
             while !rest.is_empty() {
                 log.push(Event::decode_length_delimited(&mut rest).unwrap());

@@ -61,7 +61,7 @@ impl<'a> Follower<'a> {
                     self.is_caught_up = true;
                     return Ok(Update::CaughtUp);
                 }
-                Some(Kind::Heartbeat(_)) | None => {}
+                Some(Kind::Heartbeat(_) | Kind::Receipt(_)) | None => {}
             }
         }
     }

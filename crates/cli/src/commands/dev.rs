@@ -7,7 +7,11 @@ use rewake_config::{Api, Config};
 use rewake_postgres::Postgres;
 use rewake_service::{ServeError, Setup, init_logging, on_termination, telemetry};
 use rewake_store::Store;
-use tokio::{net::TcpListener, signal::ctrl_c, time::timeout};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+    time::timeout,
+};
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
@@ -216,6 +220,9 @@ async fn then_cancel(
 
 async fn second_ctrl_c(shutdown: &CancellationToken) -> Result<()> {
     shutdown.cancelled().await;
+    // Before the note, or a Ctrl-C that answers it at once would be missed.
+    let mut interrupts = signal(SignalKind::interrupt())?;
     note("Stopping once the steps under way have settled. Ctrl-C stops at once");
-    Ok(ctrl_c().await?)
+    interrupts.recv().await;
+    Ok(())
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json, value::RawValue};
 
 use super::replay::{CallData, ReasoningData};
 use crate::{
-    Request, ToolSpec,
+    Request, ToolDefinition,
     history::{self, Call, CallId, Entry, Step},
     options::{CacheControl, Options, Vendor},
     prompt::{Attached, Encoded, Said},
@@ -262,7 +262,7 @@ fn tool_call<'a>(call: &'a Call<'_>, model: &ModelRef) -> ToolCall<'a> {
     }
 }
 
-fn tool(spec: &ToolSpec) -> Tool<'_> {
+fn tool(spec: &ToolDefinition) -> Tool<'_> {
     Tool {
         function: Declaration {
             name: &spec.name,

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::ItemData;
 use crate::{
-    Request, ToolSpec,
+    Request, ToolDefinition,
     history::{self, CallId, Entry, Piece, Step},
     options::{Options, Vendor},
     prompt::{Attached, Encoded},
@@ -187,6 +187,6 @@ fn assistant<'a>(step: &'a Step<'_>, model: &ModelRef, input: &mut Vec<Item<'a>>
     input.extend(results.map(|call| Item::FunctionCallOutput { call_id: call.id, output: &call.result }));
 }
 
-fn tool(spec: &ToolSpec) -> Tool<'_> {
+fn tool(spec: &ToolDefinition) -> Tool<'_> {
     Tool { name: &spec.name, description: &spec.description, parameters: &spec.input_schema, strict: false }
 }

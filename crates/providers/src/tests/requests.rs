@@ -6,7 +6,7 @@ use rewake_config::{Config, ModelSettings};
 
 use super::*;
 use crate::{
-    Request, ToolSpec,
+    Request, ToolDefinition,
     options::{Options, Vendor},
 };
 
@@ -19,7 +19,7 @@ pub(super) struct Asking {
     pub vendor: Vendor,
     pub model: ModelRef,
     pub cap: Option<u32>,
-    pub tools: Vec<ToolSpec>,
+    pub tools: Vec<ToolDefinition>,
     pub tool_use: bool,
     pub attachments: HashMap<String, Bytes>,
 }
@@ -102,8 +102,11 @@ fn sent(model: &str, messages: &[Arc<v1::Message>]) -> Value {
 
 #[test]
 fn a_request_has_the_system_prompt_and_tools() {
-    let tools =
-        [ToolSpec { name: "f".into(), description: "Does f.".into(), input_schema: Arc::new(json!({})) }];
+    let tools = [ToolDefinition {
+        name: "f".into(),
+        description: "Does f.".into(),
+        input_schema: Arc::new(json!({})),
+    }];
     let request = Request {
         model: &model(),
         system: "Be brief.",

@@ -3,7 +3,7 @@
 use rewake_api::v1;
 
 use super::{requests::*, *};
-use crate::{ToolSpec, options::Vendor};
+use crate::{ToolDefinition, options::Vendor};
 
 #[test]
 fn the_lower_cap_and_sampling_are_sent() {
@@ -57,8 +57,11 @@ fn body_fields_are_laid_over_the_request() {
 #[test]
 fn tools_stay_declared_when_their_use_is_off() {
     let schema = json!({"type": "object"});
-    let tools =
-        vec![ToolSpec { name: "f".into(), description: "d".into(), input_schema: schema.clone().into() }];
+    let tools = vec![ToolDefinition {
+        name: "f".into(),
+        description: "d".into(),
+        input_schema: schema.clone().into(),
+    }];
     let body = |api, tool_use| Asking { tools: tools.clone(), tool_use, ..Asking::new(api, "") }.body(&[]);
     assert!(APIS.iter().all(|api| body(*api, true).get("tool_choice").is_none()));
     let [_, responses, anthropic] = APIS.map(|api| body(api, false));

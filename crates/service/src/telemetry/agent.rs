@@ -17,7 +17,7 @@ use sha2::{Digest, Sha256};
 use super::{
     export::TRACER,
     metrics::METRICS,
-    span::{self, Span, reason_name},
+    span::{self, Span},
 };
 
 /// Follows one execution from turn to turn. Dropping it exports nothing.
@@ -97,7 +97,7 @@ impl AgentTrace {
                 ])
         });
         if let Some(reason) = error {
-            span.fail(reason_name(reason));
+            span.fail(reason.name());
         }
     }
 }

@@ -12,7 +12,7 @@ use rewake_session::SessionKey;
 
 use super::{
     metrics::{METRICS, OTHER},
-    span::{CANCELLED, Span, reason_name},
+    span::{CANCELLED, Span},
 };
 
 /// One request to a model. Dropped before it has ended, it counts as cancelled.
@@ -67,7 +67,7 @@ impl ModelCall {
     }
 
     pub fn failed(mut self, error: &v1::Error, usage: Option<v1::Usage>) {
-        let reason = reason_name(error.reason());
+        let reason = error.reason().name();
         METRICS.model_failures.get_or_create(&self.labels(Some(("reason", reason)))).inc();
         self.failure = Some(reason);
         self.used(usage.unwrap_or_default());
@@ -127,7 +127,7 @@ impl ToolRun {
     }
 
     pub fn ended(mut self, result: &v1::ToolResult) {
-        self.failure = result.error.as_ref().map(|error| reason_name(error.reason()));
+        self.failure = result.error.as_ref().map(|error| error.reason().name());
     }
 }
 

@@ -61,9 +61,7 @@ fn is_switched_off() -> bool {
 }
 
 fn exporter(endpoint: &str) -> Result<Otlp, ServeError> {
-    // This fails only if a provider is installed already, which serves as well.
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with only a C compiler")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    rewake_api::install_tls_provider();
     let built = match otlp_setting("PROTOCOL").map(|it| it.to_ascii_lowercase()).as_deref() {
         None | Some("http/protobuf") => Otlp::builder().with_http().build(),
         Some("grpc") if endpoint.starts_with("http://") => Otlp::builder().with_tonic().build(),

@@ -7,7 +7,6 @@ use opentelemetry::{
     trace::{Span as _, SpanBuilder, SpanContext, Status, TraceContextExt, TraceState, Tracer},
 };
 use opentelemetry_sdk::trace::{IdGenerator, RandomIdGenerator};
-use rewake_api::v1::ErrorReason;
 
 use super::export::TRACER;
 
@@ -70,10 +69,6 @@ impl Span {
             span.set_status(Status::error(error_type));
         }
     }
-}
-
-pub(super) fn reason_name(reason: ErrorReason) -> &'static str {
-    reason.as_str_name().trim_start_matches("ERROR_REASON_")
 }
 
 pub(super) fn parse(trace_parent: &str) -> Option<SpanContext> {

@@ -1,11 +1,13 @@
-//! The one way to change a session.
+//! Appending to a session's log.
 //!
 //! A decision is made on a snapshot and sent with those of other sessions in one statement, which takes it
 //! only if the log has not moved. If it was not taken, or nobody can tell, the writer takes the session's
 //! lock, looks for its commit in the log, and decides again if it is not there.
 
-mod batch;
+mod requests;
 mod rows;
+mod types;
+mod usage;
 mod write;
 
 use std::{
@@ -13,14 +15,15 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-pub(crate) use batch::Batcher;
+use prost_types::Timestamp;
 use rewake_api::v1::{self, Event};
 use rewake_session::{Change, Decision, SessionKey, Stamp, State};
-pub(crate) use rows::Rows;
+use rows::Rows;
 use sqlx::PgConnection;
-use write::write;
+use write::Fate;
+pub(crate) use write::Write;
 
-use crate::{Error, Fence, Result, Snapshot, Store, snapshot};
+use crate::{Error, Fence, Result, Snapshot, Store, batch::Statement, sessions::timestamp, snapshot};
 
 /// How long a writer without a lease keeps trying while the database is unavailable.
 const CLIENT_PATIENCE: Duration = Duration::from_secs(2);
@@ -29,8 +32,10 @@ const RETRY_PAUSE: Duration = Duration::from_millis(200);
 /// Who commits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Writer {
-    /// A writer that holds no lease: a user, an operator, or a runner that is about to claim the session.
+    /// A writer that holds no lease: a user or an operator.
     Unleased,
+    /// A runner that is about to take the lease. It outlasts an outage, since its claim may have begun a step.
+    Claimant,
     /// The owner of the session's lease. It outlasts an outage, since only it knows what it has done.
     Holder(Fence),
 }
@@ -72,10 +77,9 @@ impl<T> Proposal<T> {
         Ok(Self { value, decision, rows })
     }
 
-    fn accept(self, session: &mut Snapshot, fence: Option<Fence>) -> Committed<T> {
+    fn accept(self, session: &mut Snapshot, claimed: Option<Fence>) -> Committed<T> {
         crash_point!(After, &self.decision.events);
         session.state = self.decision.state;
-        let claimed = fence.filter(|_| self.rows.is_some_and(|rows| rows.takes_claim()));
         Committed { value: self.value, events: self.decision.events, claimed }
     }
 }
@@ -93,10 +97,10 @@ impl Store {
         let started = Instant::now();
         let proposal = Proposal::new(&session.key, &session.state, writer, &mut decide)?;
         let Some(rows) = proposal.rows.clone() else { return Ok(proposal.accept(session, None)) };
-        let mut in_doubt = match self.0.batcher.submit(rows).await {
-            batch::Fate::Written(fence) => return Ok(proposal.accept(session, fence)),
-            batch::Fate::NotWritten => None,
-            batch::Fate::Unknown => Some(proposal),
+        let mut in_doubt = match self.0.writes.submit(rows).await {
+            Ok(Fate::Written { claimed, .. }) => return Ok(proposal.accept(session, claimed)),
+            Err(Error::Unavailable(_)) => Some(proposal),
+            Ok(Fate::NotWritten) | Err(_) => None,
         };
         loop {
             let key = &session.key;
@@ -113,6 +117,21 @@ impl Store {
                 Err(error) => return Err(error),
             }
         }
+    }
+
+    /// Commits a session's first events, and returns the session with the time of the commit. Returns `None`,
+    /// having changed nothing, if the session's id is taken.
+    pub async fn create<T: Send>(
+        &self,
+        key: &SessionKey,
+        mut decide: impl FnMut(&mut Change) -> Result<T, v1::Error> + Send,
+    ) -> Result<Option<(Snapshot, Committed<T>, Timestamp)>> {
+        let mut session = Snapshot { key: key.clone(), state: State::default() };
+        let proposal = Proposal::new(key, &session.state, Writer::Unleased, &mut decide)?;
+        let rows = proposal.rows.clone().expect("a session begins with an event");
+        let Fate::Written { time, .. } = self.0.writes.submit(rows).await? else { return Ok(None) };
+        let committed = proposal.accept(&mut session, None);
+        Ok(Some((session, committed, timestamp(time))))
     }
 
     /// One try under the session's lock. `in_doubt` is a proposal that was sent and got no answer.
@@ -135,12 +154,12 @@ impl Store {
                 }
                 // While the log has not moved, the first copy may still arrive. Sending the same rows again
                 // keeps a single commit id to look for.
-                let rows = match sent.filter(|rows| rows.base == state.seq) {
+                let rows = match sent.filter(|rows| rows.commit.base_seq == state.seq.0) {
                     Some(rows) => Some(rows),
                     None => in_doubt.insert(Proposal::new(key, &state, writer, decide)?).rows.clone(),
                 };
                 match rows {
-                    Some(rows) => write_one(&mut transaction, &rows, self.0.lease).await?,
+                    Some(rows) => self.write_locked(&mut transaction, rows).await?,
                     None => None,
                 }
             }
@@ -148,13 +167,31 @@ impl Store {
         transaction.commit().await?;
         Ok((in_doubt.take().expect("every path above leaves a proposal"), fence))
     }
-}
 
-/// Writes under the session's lock, where only the fence can stand in the way.
-pub(crate) async fn write_one(db: &mut PgConnection, rows: &Rows, lease: Duration) -> Result<Option<Fence>> {
-    match write(db, &[rows], lease).await?.pop() {
-        Some(batch::Fate::Written(fence)) => Ok(fence),
-        _ => Err(Error::Fenced),
+    /// Commits what `decide` records, in a transaction that has the session's lock and no lease. Returns the
+    /// state after it.
+    pub(crate) async fn change_locked(
+        &self,
+        db: &mut PgConnection,
+        key: &SessionKey,
+        state: &State,
+        decide: impl FnOnce(&mut Change),
+    ) -> Result<State> {
+        let mut change = Change::new(state, stamp());
+        decide(&mut change);
+        let decision = change.finish();
+        if !decision.events.is_empty() {
+            self.write_locked(db, Rows::new(key, state, &decision, Writer::Unleased).into()).await?;
+        }
+        Ok(decision.state)
+    }
+
+    /// Writes under the session's lock, where only the fence can stand in the way.
+    async fn write_locked(&self, db: &mut PgConnection, rows: Arc<Rows>) -> Result<Option<Fence>> {
+        match (Write { lease: self.0.lease }).run(db, &[rows]).await?[0] {
+            Fate::Written { claimed, .. } => Ok(claimed),
+            Fate::NotWritten => Err(Error::Fenced),
+        }
     }
 }
 
@@ -166,10 +203,10 @@ async fn find_commit(db: &mut PgConnection, rows: &Rows) -> Result<Option<Option
          FROM log WHERE tenant = $1 AND session_id = $2 AND last_seq = $3 AND commit_id = $4",
         rows.key.tenant.as_str(),
         rows.key.id.as_str(),
-        rows.seq.0,
-        rows.commit_id,
-        rows.claim.execution.as_deref(),
-        rows.claim.owner.as_deref(),
+        rows.commit.seq,
+        rows.commit.commit_id,
+        rows.new_claim().map(|claim| claim.id.as_str()),
+        rows.new_claim().and_then(|claim| claim.owner.as_deref()),
     );
     Ok(found.fetch_optional(db).await?.map(|fence| fence.map(Fence)))
 }

@@ -4,113 +4,97 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use prost::Message;
 use rewake_api::v1::{Event, InputState, Outcome, event::Kind};
-use rewake_session::{Attachment, Continuation, Decision, Seq, SessionKey, State};
+use rewake_session::{Attachment, Decision, SessionKey, State};
+use serde_json::json;
 
-use crate::{
-    Fence, WakeKind, Writer, inputs, log, requests::RequestRow, sessions::status_name, snapshot,
-    usage::UsageRow,
-};
+use super::types::*;
+use crate::{WakeKind, Writer, encoding, inputs, sessions::status_name, snapshot};
 
-/// Everything that one commit writes. The words in it are those of `advance_session` in the schema.
+/// A commit with no lease is followed by a direct call to a runner, which gets this long before recovery repeats it.
+const HEAD_START_SECONDS: f64 = 1.0;
+
+/// Everything that one commit writes.
 pub(crate) struct Rows {
     pub key: SessionKey,
-    pub base: Seq,
-    pub seq: Seq,
-    pub status: &'static str,
-    pub state: Vec<u8>,
-    pub commit_id: i64,
-    pub events: Vec<u8>,
-    pub held: Option<Fence>,
-    pub claim: ClaimRow,
-    pub wake: Option<&'static str>,
-    /// When the wake falls due, in seconds since 1970, unless that is now.
-    pub due: Option<f64>,
-    pub records: Option<&'static str>,
-    pub new_record: Option<Continuation>,
+    pub commit: CommitRow,
+    /// Set in a session's first commit.
+    pub session: Option<SessionRow>,
+    pub claim: Option<(ClaimChange, ClaimRow)>,
+    /// One with no kind clears the session's wake.
+    pub wake: Option<WakeRow>,
+    pub recovery: Option<RecoveryRow>,
     pub inputs: Vec<InputRow>,
     pub messages: Vec<MessageRow>,
-    pub attachments: Vec<Attachment>,
+    pub attachments: Vec<AttachmentRow>,
     pub usage: Vec<UsageRow>,
     pub requests: Vec<RequestRow>,
 }
 
-#[derive(Default)]
-pub(crate) struct ClaimRow {
-    pub action: Option<&'static str>,
-    pub execution: Option<String>,
-    pub owner: Option<String>,
-    pub phase: Option<&'static str>,
-    pub message: Option<String>,
-}
-
-#[derive(Default)]
-pub(crate) struct InputRow {
-    pub is_new: bool,
-    pub id: String,
-    pub admitted: Seq,
-    pub promoted: Option<Seq>,
-    pub state: &'static str,
-    pub error: Option<Vec<u8>>,
-    pub answer: Option<String>,
-}
-
-pub(crate) struct MessageRow {
-    pub seq: Seq,
-    pub id: String,
-    pub role: &'static str,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ClaimChange {
+    Take,
+    Update,
+    Release,
 }
 
 impl Rows {
     pub fn new(key: &SessionKey, before: &State, decision: &Decision, writer: Writer) -> Self {
         let Decision { events, attachments, state: after } = decision;
-        let held = match writer {
-            Writer::Holder(fence) => Some(fence),
-            Writer::Unleased => None,
-        };
-        let lifted = before.quarantine.is_some() && after.quarantine.is_none();
-        let continuation_changed = before.continuation != after.continuation;
-        let settled = continuation_changed && before.continuation.is_some();
-        let mut rows = Self {
-            key: key.clone(),
-            base: before.seq,
-            seq: after.seq,
+        let commit = CommitRow {
+            commit_id: rand::random(),
+            tenant: key.tenant.to_string(),
+            session_id: key.id.to_string(),
+            base_seq: before.seq.0,
+            seq: after.seq.0,
             status: status_name(after.status()),
             state: snapshot::encode(after),
-            commit_id: rand::random(),
-            events: log::encode(events),
-            held,
-            claim: ClaimRow::new(before, after, held.is_some()),
-            wake: (wake(before) != wake(after)).then(|| wake(after).map_or("clear", |(kind, _)| kind.name())),
-            due: after
-                .parked_until()
-                .map(|due| due.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()),
-            requests: RequestRow::all(events),
-            records: if lifted { Some("replace") } else { settled.then_some("settle") },
-            new_record: after.continuation.clone().filter(|_| continuation_changed || lifted),
+            events: encoding::encode(events),
+            held: match writer {
+                Writer::Holder(fence) => Some(fence.0),
+                Writer::Unleased | Writer::Claimant => None,
+            },
+        };
+        let attachment = |Attachment { id, data }: &Attachment| AttachmentRow {
+            id: id.clone(),
+            seq: before.seq.next().0,
+            data: data.to_vec(),
+            ..(&commit).into()
+        };
+        let mut rows = Self {
+            key: key.clone(),
+            claim: claim(&commit, before, after),
+            wake: wake(&commit, before, after),
+            recovery: recovery(&commit, before, after),
+            requests: RequestRow::all(&commit, events),
+            attachments: attachments.iter().map(attachment).collect(),
+            usage: events.iter().filter_map(|event| UsageRow::of(&commit, event, before)).collect(),
+            session: None,
             inputs: Vec::new(),
             messages: Vec::new(),
-            attachments: attachments.clone(),
-            usage: events.iter().filter_map(|event| UsageRow::of(event, before)).collect(),
+            commit,
         };
         events.iter().for_each(|event| rows.index(event, before));
         rows
     }
 
-    pub fn bytes(&self) -> usize {
-        self.events.len() + self.attachments.iter().map(|attachment| attachment.data.len()).sum::<usize>()
-    }
-
-    pub fn takes_claim(&self) -> bool {
-        self.claim.action == Some("take")
+    pub fn new_claim(&self) -> Option<&ClaimRow> {
+        self.claim.as_ref().filter(|(change, _)| *change == ClaimChange::Take).map(|(_, claim)| claim)
     }
 
     fn index(&mut self, event: &Event, before: &State) {
-        let seq = Seq(event.seq);
+        let seq = event.seq;
         match &event.kind {
+            Some(Kind::SessionCreated(created)) => {
+                self.session = Some(SessionRow {
+                    subject: created.subject.clone(),
+                    labels: json!(created.labels).to_string(),
+                    context: json!(created.context).to_string(),
+                    ..(&self.commit).into()
+                });
+            }
             Some(Kind::InputAdmitted(admitted)) => {
                 let state = if admitted.armed { InputState::Armed } else { InputState::Held };
-                let row = self.input(&admitted.input_id, state, before);
-                (row.is_new, row.admitted) = (true, seq);
+                self.input(&admitted.input_id, state, before).admitted_seq = seq;
             }
             Some(Kind::InputArmed(armed)) => {
                 self.set_all(std::slice::from_ref(&armed.input_id), InputState::Armed, before)
@@ -123,7 +107,7 @@ impl Rows {
                 self.input(&cancelled.input_id, InputState::Cancelled, before);
             }
             Some(Kind::InputPromoted(promoted)) => {
-                self.input(&promoted.input_id, InputState::Promoted, before).promoted = Some(seq);
+                self.input(&promoted.input_id, InputState::Promoted, before).promoted_seq = Some(seq);
                 self.message(seq, &promoted.input_id, "user");
             }
             Some(Kind::StepStarted(started)) => self.message(seq, &started.message_id, "assistant"),
@@ -141,15 +125,15 @@ impl Rows {
                 for id in &ended.input_ids {
                     let row = self.input(id, state, before);
                     row.error = ended.error.as_ref().map(Message::encode_to_vec);
-                    row.answer = Some(ended.message_id.clone()).filter(|id| !id.is_empty());
+                    row.answer_id = Some(ended.message_id.clone()).filter(|id| !id.is_empty());
                 }
             }
             _ => {}
         }
     }
 
-    fn message(&mut self, seq: Seq, id: &str, role: &'static str) {
-        self.messages.push(MessageRow { seq, id: id.into(), role });
+    fn message(&mut self, seq: i64, id: &str, role: &'static str) {
+        self.messages.push(MessageRow { seq, id: id.into(), role, ..(&self.commit).into() });
     }
 
     fn set_all(&mut self, ids: &[String], state: InputState, before: &State) {
@@ -161,8 +145,8 @@ impl Rows {
     /// One row for each input, however many events of the commit touch it.
     fn input(&mut self, id: &str, state: InputState, before: &State) -> &mut InputRow {
         let index = self.inputs.iter().position(|row| row.id == id).unwrap_or_else(|| {
-            let admitted = before.admitted_seq(id).unwrap_or_default();
-            self.inputs.push(InputRow { id: id.into(), admitted, ..InputRow::default() });
+            let admitted_seq = before.admitted_seq(id).unwrap_or_default().0;
+            self.inputs.push(InputRow { id: id.into(), admitted_seq, ..(&self.commit).into() });
             self.inputs.len() - 1
         });
         let row = &mut self.inputs[index];
@@ -171,27 +155,51 @@ impl Rows {
     }
 }
 
-fn wake(state: &State) -> Option<(WakeKind, Option<SystemTime>)> {
-    let kind = if state.continuation.is_some() { WakeKind::Recovery } else { WakeKind::Ordinary };
-    let later = state.parked_until();
-    (state.is_due() || later.is_some()).then_some((kind, later))
+fn claim(commit: &CommitRow, before: &State, after: &State) -> Option<(ClaimChange, ClaimRow)> {
+    let message = |state: &State| state.step().map(|step| step.message.clone());
+    let (change, execution) = match (&before.execution, &after.execution) {
+        (None, Some(is)) => (ClaimChange::Take, is),
+        (Some(was), None) => (ClaimChange::Release, was),
+        (Some(was), Some(is)) if was.phase != is.phase || message(before) != message(after) => {
+            (ClaimChange::Update, is)
+        }
+        _ => return None,
+    };
+    let row = ClaimRow {
+        id: execution.id.to_string(),
+        owner: after.last_runner.as_ref().map(ToString::to_string),
+        phase: execution.phase.name(),
+        message_id: message(after).map(|id| id.to_string()),
+        last_seq: (change == ClaimChange::Take || commit.held.is_some()).then_some(commit.seq),
+        ..commit.into()
+    };
+    Some((change, row))
 }
 
-impl ClaimRow {
-    fn new(before: &State, after: &State, fenced: bool) -> Self {
-        let action = match (&before.execution, &after.execution) {
-            (None, Some(_)) => "take",
-            (Some(_), None) => "release",
-            // The update is what checks a holder's fence, so it happens even if it changes nothing.
-            (Some(was), Some(is)) if fenced || was.phase != is.phase => "update",
-            _ => return Self::default(),
-        };
-        Self {
-            action: Some(action),
-            execution: after.execution.as_ref().map(|execution| execution.id.to_string()),
-            owner: after.last_runner.as_ref().map(ToString::to_string),
-            phase: after.phase().map(|phase| phase.name()),
-            message: after.step().map(|step| step.message.to_string()),
-        }
-    }
+fn wake(commit: &CommitRow, before: &State, after: &State) -> Option<WakeRow> {
+    let owed = |state: &State| {
+        let kind = if state.continuation.is_some() { WakeKind::Recovery } else { WakeKind::Ordinary };
+        let later = state.parked_until();
+        (state.is_due() || later.is_some()).then_some((kind, later))
+    };
+    let seconds = |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
+    (owed(before) != owed(after)).then(|| WakeRow {
+        kind: owed(after).map(|(kind, _)| kind.name()),
+        due: after.parked_until().map(seconds),
+        head_start: if commit.held.is_none() { HEAD_START_SECONDS } else { 0.0 },
+        ..commit.into()
+    })
+}
+
+fn recovery(commit: &CommitRow, before: &State, after: &State) -> Option<RecoveryRow> {
+    let lifted = before.quarantine.is_some() && after.quarantine.is_none();
+    let new = after.continuation.as_ref();
+    (lifted || before.continuation != after.continuation).then(|| RecoveryRow {
+        earlier: if lifted { Some("replace") } else { before.continuation.is_some().then_some("settle") },
+        execution_id: new.map(|record| record.execution.to_string()),
+        input_id: new.map(|record| record.input.to_string()),
+        message_id: new.and_then(|record| record.message.as_ref()).map(ToString::to_string),
+        seq: commit.seq,
+        ..commit.into()
+    })
 }

@@ -1,105 +1,86 @@
-//! Binds a batch of commits, column by column, to the statement in `write.sql`.
+//! Sends commits to `commit_sessions`, the function in the schema that writes them.
 
-use std::time::Duration;
+use std::{cmp::Reverse, sync::Arc, time::Duration};
 
 use sqlx::PgConnection;
 
-use super::{Rows, batch::Fate};
-use crate::{Fence, Result};
+use super::rows::{ClaimChange, Rows};
+use crate::{Fence, Result, batch::Statement};
 
-/// The rows of one table, each with the position of its commit in the batch.
-struct Numbered<'a, R>(Vec<(i64, &'a R)>);
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Fate {
+    Written {
+        /// The fence of the lease that it took, if it took one.
+        claimed: Option<Fence>,
+        /// By the database's clock, in seconds since 1970.
+        time: f64,
+    },
+    NotWritten,
+}
 
-impl<'a, R> Numbered<'a, R> {
-    fn of<I: IntoIterator<Item = &'a R>>(batch: &[&'a Rows], rows: impl Fn(&'a Rows) -> I) -> Self {
-        let numbered =
-            batch.iter().zip(1..).flat_map(|(commit, n)| rows(commit).into_iter().map(move |row| (n, row)));
-        Self(numbered.collect())
+#[derive(Clone)]
+pub(crate) struct Write {
+    pub lease: Duration,
+}
+
+impl Statement for Write {
+    type Item = Arc<Rows>;
+    type Answer = Fate;
+
+    fn bytes(rows: &Arc<Rows>) -> usize {
+        rows.commit.events.len() + rows.attachments.iter().map(|row| row.data.len()).sum::<usize>()
     }
 
-    fn numbers(&self) -> Vec<i64> {
-        self.0.iter().map(|(n, _)| *n).collect()
-    }
-
-    fn column<T>(&self, value: impl Fn(&'a R) -> T) -> Vec<T> {
-        self.0.iter().map(|(_, row)| value(row)).collect()
+    async fn run(&self, db: &mut PgConnection, batch: &[Arc<Rows>]) -> Result<Vec<Fate>> {
+        let mut sent: Vec<&Rows> = batch.iter().map(Arc::as_ref).collect();
+        sent.sort_by_key(|rows| (&rows.key, Reverse(rows.commit.base_seq)));
+        // Of two commits to one session, only the one on the newer state can be taken.
+        sent.dedup_by_key(|rows| &rows.key);
+        let claims = |change| {
+            all(&sent, |rows| rows.claim.iter().filter(move |(it, _)| *it == change).map(|(_, row)| row))
+        };
+        let mut new_inputs =
+            all(&sent, |rows| rows.inputs.iter().filter(|input| input.admitted_seq > rows.commit.base_seq));
+        // In one order everywhere, or two writers that admit the same ids could deadlock.
+        new_inputs.sort_by_key(|input| (&input.tenant, &input.id));
+        let statement = sqlx::query!(
+            r#"SELECT *, date_part('epoch', now()) AS "time!" FROM commit_sessions(
+                   make_interval(secs => $1), $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)"#,
+            self.lease.as_secs_f64(),
+            all(&sent, |rows| [&rows.commit]) as _,
+            all(&sent, |rows| &rows.session) as _,
+            claims(ClaimChange::Take) as _,
+            claims(ClaimChange::Update) as _,
+            claims(ClaimChange::Release) as _,
+            all(&sent, |rows| rows.wake.iter().filter(|wake| wake.kind.is_some())) as _,
+            all(&sent, |rows| rows.wake.iter().filter(|wake| wake.kind.is_none())) as _,
+            new_inputs as _,
+            all(&sent, |rows| rows.inputs.iter().filter(|input| input.admitted_seq <= rows.commit.base_seq))
+                as _,
+            all(&sent, |rows| &rows.messages) as _,
+            all(&sent, |rows| &rows.usage) as _,
+            all(&sent, |rows| &rows.requests) as _,
+            all(&sent, |rows| &rows.attachments) as _,
+            all(&sent, |rows| &rows.recovery) as _,
+        );
+        let result = statement.fetch_one(db).await?;
+        let taken = result.taken.unwrap_or_default();
+        let (claimed, fences) = (result.claimed.unwrap_or_default(), result.fences.unwrap_or_default());
+        let fate = |rows: &Arc<Rows>| {
+            if !taken.contains(&rows.commit.commit_id) {
+                return Fate::NotWritten;
+            }
+            let place = rows.new_claim().and_then(|claim| claimed.iter().position(|id| *id == claim.id));
+            Fate::Written { claimed: place.map(|place| Fence(fences[place])), time: result.time }
+        };
+        Ok(batch.iter().map(fate).collect())
     }
 }
 
-/// Returns the fate of each commit, in order.
-pub(super) async fn write(db: &mut PgConnection, batch: &[&Rows], lease: Duration) -> Result<Vec<Fate>> {
-    let commits = Numbered::of(batch, |commit| [commit]);
-    let inputs = Numbered::of(batch, |commit| &commit.inputs);
-    let messages = Numbered::of(batch, |commit| &commit.messages);
-    let records = Numbered::of(batch, |commit| &commit.new_record);
-    let attachments = Numbered::of(batch, |commit| &commit.attachments);
-    let usage = Numbered::of(batch, |commit| &commit.usage);
-    let requests = Numbered::of(batch, |commit| &commit.requests);
-    let statement = sqlx::query_file!(
-        "src/commit/write.sql",
-        lease.as_secs_f64(),
-        commits.column(|commit| commit.key.tenant.as_str()) as _,
-        commits.column(|commit| commit.key.id.as_str()) as _,
-        commits.column(|commit| commit.base.0) as _,
-        commits.column(|commit| commit.seq.0) as _,
-        commits.column(|commit| commit.status) as _,
-        commits.column(|commit| commit.state.as_slice()) as _,
-        commits.column(|commit| commit.commit_id) as _,
-        commits.column(|commit| commit.events.as_slice()) as _,
-        commits.column(|commit| commit.held.map(|fence| fence.0)) as _,
-        commits.column(|commit| commit.claim.action) as _,
-        commits.column(|commit| commit.claim.execution.as_deref()) as _,
-        commits.column(|commit| commit.claim.owner.as_deref()) as _,
-        commits.column(|commit| commit.claim.phase) as _,
-        commits.column(|commit| commit.claim.message.as_deref()) as _,
-        commits.column(|commit| commit.wake) as _,
-        commits.column(|commit| commit.records) as _,
-        inputs.numbers() as _,
-        inputs.column(|input| input.is_new) as _,
-        inputs.column(|input| input.id.as_str()) as _,
-        inputs.column(|input| input.admitted.0) as _,
-        inputs.column(|input| input.promoted.map(|seq| seq.0)) as _,
-        inputs.column(|input| input.state) as _,
-        inputs.column(|input| input.error.as_deref()) as _,
-        inputs.column(|input| input.answer.as_deref()) as _,
-        messages.numbers() as _,
-        messages.column(|message| message.seq.0) as _,
-        messages.column(|message| message.id.as_str()) as _,
-        messages.column(|message| message.role) as _,
-        records.numbers() as _,
-        records.column(|record| record.execution.as_str()) as _,
-        records.column(|record| record.input.as_str()) as _,
-        records.column(|record| record.message.as_ref().map(|id| id.as_str())) as _,
-        attachments.numbers() as _,
-        attachments.column(|attachment| attachment.id.as_str()) as _,
-        attachments.column(|attachment| &attachment.data[..]) as _,
-        usage.numbers() as _,
-        usage.column(|used| used.seq.0) as _,
-        usage.column(|used| used.agent.as_str()) as _,
-        usage.column(|used| used.model.provider.as_str()) as _,
-        usage.column(|used| used.model.model.as_str()) as _,
-        usage.column(|used| used.model.variant.as_str()) as _,
-        usage.column(|used| used.summary) as _,
-        usage.column(|used| used.tokens.input_tokens) as _,
-        usage.column(|used| used.tokens.output_tokens) as _,
-        usage.column(|used| used.tokens.cache_read_tokens) as _,
-        usage.column(|used| used.tokens.cache_write_tokens) as _,
-        usage.column(|used| used.tokens.reasoning_tokens) as _,
-        usage.column(|used| used.request_id.as_str()) as _,
-        usage.column(|used| used.trace_id.as_str()) as _,
-        commits.column(|commit| commit.due) as _,
-        requests.numbers() as _,
-        requests.column(|request| request.id.as_str()) as _,
-        requests.column(|request| request.seq) as _,
-        requests.column(|request| request.call_seq) as _,
-        requests.column(|request| request.kind.as_str()) as _,
-        requests.column(|request| request.tool.as_str()) as _,
-        requests.column(|request| request.state.as_str()) as _,
-        requests.column(|request| request.reply_digest.as_slice()) as _,
-    );
-    let mut fates = vec![Fate::NotWritten; batch.len()];
-    for accepted in statement.fetch_all(db).await? {
-        fates[accepted.n as usize - 1] = Fate::Written((accepted.fence > 0).then_some(Fence(accepted.fence)));
-    }
-    Ok(fates)
+/// The rows of one kind, from every commit.
+fn all<'a, R: 'a, I: IntoIterator<Item = &'a R>>(
+    batch: &[&'a Rows],
+    rows: impl Fn(&'a Rows) -> I,
+) -> Vec<&'a R> {
+    batch.iter().flat_map(|commit| rows(commit)).collect()
 }

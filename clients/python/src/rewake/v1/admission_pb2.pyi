@@ -1290,6 +1290,44 @@ class SubscribeRequest(_message.Message):
 Global___SubscribeRequest: _TypeAlias = SubscribeRequest  # noqa: Y015
 
 @_typing.final
+class PromptAndSubscribeRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROMPT_FIELD_NUMBER: _builtins.int
+    CREATE_FIELD_NUMBER: _builtins.int
+    AFTER_SEQ_FIELD_NUMBER: _builtins.int
+    DELTAS_FIELD_NUMBER: _builtins.int
+    after_seq: _builtins.int
+    """Only events with a greater `seq`. When unset, the stream starts with the input's `InputAdmitted` event."""
+    deltas: _builtins.bool
+    """Also send live text."""
+    @_builtins.property
+    def prompt(self) -> Global___PromptRequest:
+        """The input, and its session."""
+
+    @_builtins.property
+    def create(self) -> Global___CreateSessionRequest:
+        """Creates the session unless it exists. Its `session_id` may be left out. When unset, the session must exist."""
+
+    def __init__(
+        self,
+        *,
+        prompt: Global___PromptRequest | None = ...,
+        create: Global___CreateSessionRequest | None = ...,
+        after_seq: _builtins.int | None = ...,
+        deltas: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_after_seq", b"_after_seq", "after_seq", b"after_seq", "create", b"create", "prompt", b"prompt"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after_seq", b"_after_seq", "after_seq", b"after_seq", "create", b"create", "deltas", b"deltas", "prompt", b"prompt"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__after_seq: _TypeAlias = _typing.Literal["after_seq"]  # noqa: Y015
+    _WhichOneofArgType__after_seq: _TypeAlias = _typing.Literal["_after_seq", b"_after_seq"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__after_seq) -> _WhichOneofReturnType__after_seq | None: ...
+
+Global___PromptAndSubscribeRequest: _TypeAlias = PromptAndSubscribeRequest  # noqa: Y015
+
+@_typing.final
 class SubscribeResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1297,6 +1335,7 @@ class SubscribeResponse(_message.Message):
     DELTA_FIELD_NUMBER: _builtins.int
     CAUGHT_UP_FIELD_NUMBER: _builtins.int
     HEARTBEAT_FIELD_NUMBER: _builtins.int
+    RECEIPT_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def event(self) -> _event_pb2.Event:
         """The next durable event. Its `seq` is the new cursor."""
@@ -1313,6 +1352,10 @@ class SubscribeResponse(_message.Message):
     def heartbeat(self) -> Global___Heartbeat:
         """Sent on a stream that has been silent for a while."""
 
+    @_builtins.property
+    def receipt(self) -> Global___PromptResponse:
+        """The first message of a PromptAndSubscribe stream. Subscribe never sends it."""
+
     def __init__(
         self,
         *,
@@ -1320,12 +1363,13 @@ class SubscribeResponse(_message.Message):
         delta: _event_pb2.Delta | None = ...,
         caught_up: Global___CaughtUp | None = ...,
         heartbeat: Global___Heartbeat | None = ...,
+        receipt: Global___PromptResponse | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["caught_up", b"caught_up", "delta", b"delta", "event", b"event", "heartbeat", b"heartbeat", "kind", b"kind"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["caught_up", b"caught_up", "delta", b"delta", "event", b"event", "heartbeat", b"heartbeat", "kind", b"kind", "receipt", b"receipt"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caught_up", b"caught_up", "delta", b"delta", "event", b"event", "heartbeat", b"heartbeat", "kind", b"kind"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caught_up", b"caught_up", "delta", b"delta", "event", b"event", "heartbeat", b"heartbeat", "kind", b"kind", "receipt", b"receipt"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["event", "delta", "caught_up", "heartbeat"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["event", "delta", "caught_up", "heartbeat", "receipt"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 

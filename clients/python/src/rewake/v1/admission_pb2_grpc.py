@@ -186,6 +186,11 @@ class AdmissionStub:
                 request_serializer=rewake_dot_v1_dot_admission__pb2.SubscribeRequest.SerializeToString,
                 response_deserializer=rewake_dot_v1_dot_admission__pb2.SubscribeResponse.FromString,
                 _registered_method=True)
+        self.PromptAndSubscribe = channel.unary_stream(
+                '/rewake.v1.Admission/PromptAndSubscribe',
+                request_serializer=rewake_dot_v1_dot_admission__pb2.PromptAndSubscribeRequest.SerializeToString,
+                response_deserializer=rewake_dot_v1_dot_admission__pb2.SubscribeResponse.FromString,
+                _registered_method=True)
 
 
 class AdmissionServicer:
@@ -417,6 +422,17 @@ class AdmissionServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def PromptAndSubscribe(self, request, context):
+        """Does what CreateSession, Prompt and Subscribe do, in one call, and needs the scopes of all three. It is the
+        quickest way to a first token: a new session and its prompt take one commit, if `after_seq` is unset or 0.
+
+        The first message is the input's receipt. Until it comes, retry as you would a Prompt. Afterwards, go on
+        with Subscribe. The stream does not end with the turn. A call that fails may have created the session.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AdmissionServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -558,6 +574,11 @@ def add_AdmissionServicer_to_server(servicer, server):
             'Subscribe': grpc.unary_stream_rpc_method_handler(
                     servicer.Subscribe,
                     request_deserializer=rewake_dot_v1_dot_admission__pb2.SubscribeRequest.FromString,
+                    response_serializer=rewake_dot_v1_dot_admission__pb2.SubscribeResponse.SerializeToString,
+            ),
+            'PromptAndSubscribe': grpc.unary_stream_rpc_method_handler(
+                    servicer.PromptAndSubscribe,
+                    request_deserializer=rewake_dot_v1_dot_admission__pb2.PromptAndSubscribeRequest.FromString,
                     response_serializer=rewake_dot_v1_dot_admission__pb2.SubscribeResponse.SerializeToString,
             ),
     }
@@ -1325,6 +1346,33 @@ class Admission:
             target,
             '/rewake.v1.Admission/Subscribe',
             rewake_dot_v1_dot_admission__pb2.SubscribeRequest.SerializeToString,
+            rewake_dot_v1_dot_admission__pb2.SubscribeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PromptAndSubscribe(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/rewake.v1.Admission/PromptAndSubscribe',
+            rewake_dot_v1_dot_admission__pb2.PromptAndSubscribeRequest.SerializeToString,
             rewake_dot_v1_dot_admission__pb2.SubscribeResponse.FromString,
             options,
             channel_credentials,

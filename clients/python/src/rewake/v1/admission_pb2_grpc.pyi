@@ -133,6 +133,13 @@ class AdmissionStub:
     error, subscribe again with the `seq` of the last event received. A process that shuts down ends the
     stream with UNAVAILABLE.
     """
+    PromptAndSubscribe: _grpc.UnaryStreamMultiCallable[_admission_pb2.PromptAndSubscribeRequest, _admission_pb2.SubscribeResponse]
+    """Does what CreateSession, Prompt and Subscribe do, in one call, and needs the scopes of all three. It is the
+    quickest way to a first token: a new session and its prompt take one commit, if `after_seq` is unset or 0.
+
+    The first message is the input's receipt. Until it comes, retry as you would a Prompt. Afterwards, go on
+    with Subscribe. The stream does not end with the turn. A call that fails may have created the session.
+    """
 
 @_typing.type_check_only
 class AdmissionAsyncStub(AdmissionStub):
@@ -235,6 +242,13 @@ class AdmissionAsyncStub(AdmissionStub):
     Every event comes once and in order. A reader that falls behind loses deltas, never events. After any
     error, subscribe again with the `seq` of the last event received. A process that shuts down ends the
     stream with UNAVAILABLE.
+    """
+    PromptAndSubscribe: _aio.UnaryStreamMultiCallable[_admission_pb2.PromptAndSubscribeRequest, _admission_pb2.SubscribeResponse]  # type: ignore[assignment]
+    """Does what CreateSession, Prompt and Subscribe do, in one call, and needs the scopes of all three. It is the
+    quickest way to a first token: a new session and its prompt take one commit, if `after_seq` is unset or 0.
+
+    The first message is the input's receipt. Until it comes, retry as you would a Prompt. Afterwards, go on
+    with Subscribe. The stream does not end with the turn. A call that fails may have created the session.
     """
 
 class AdmissionServicer(metaclass=_abc_1.ABCMeta):
@@ -503,6 +517,19 @@ class AdmissionServicer(metaclass=_abc_1.ABCMeta):
         Every event comes once and in order. A reader that falls behind loses deltas, never events. After any
         error, subscribe again with the `seq` of the last event received. A process that shuts down ends the
         stream with UNAVAILABLE.
+        """
+
+    @_abc_1.abstractmethod
+    def PromptAndSubscribe(
+        self,
+        request: _admission_pb2.PromptAndSubscribeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_admission_pb2.SubscribeResponse], _abc.AsyncIterator[_admission_pb2.SubscribeResponse]]:
+        """Does what CreateSession, Prompt and Subscribe do, in one call, and needs the scopes of all three. It is the
+        quickest way to a first token: a new session and its prompt take one commit, if `after_seq` is unset or 0.
+
+        The first message is the input's receipt. Until it comes, retry as you would a Prompt. Afterwards, go on
+        with Subscribe. The stream does not end with the turn. A call that fails may have created the session.
         """
 
 def add_AdmissionServicer_to_server(servicer: AdmissionServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

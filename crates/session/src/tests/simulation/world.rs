@@ -171,11 +171,22 @@ impl World {
 
     fn claim(&mut self, lag: usize) {
         let execution = ExecutionId::new(format!("exe_{}", self.last_fence + 1));
-        let events =
-            self.commit_unleased(lag, |change| change.claim(&execution, &RunnerId::new("runner"), 1));
-        if events.iter().any(|event| matches!(event.kind, Some(Kind::ExecutionStarted(_)))) {
+        let (context, instructions) = (self.audit.context().clone(), self.state().instructions);
+        let events = self.commit_unleased(lag, |change| {
+            let was_free = change.state().execution.is_none();
+            change.claim(&execution, &RunnerId::new("runner"), 1);
+            // As a runner that has the whole history does.
+            if was_free && lag == 0 {
+                change.advance(&policy(&context, instructions, false));
+            }
+        });
+        if events.iter().any(|event| matches!(event.kind, Some(Kind::ExecutionStarted(_))))
+            && self.state().execution.is_some()
+        {
             let (fence, view) = (self.new_fence(), self.state().clone());
-            self.runs.push(Run { fence, view, asking: false, calling: Vec::new(), draining: false });
+            let mut run = Run { fence, view, asking: false, calling: Vec::new(), draining: false };
+            run.start_activities(events);
+            self.runs.push(run);
         }
     }
 
@@ -193,26 +204,14 @@ impl World {
             }
         }
         let context = self.audit.context().clone();
-        let policy = Policy {
-            plan: &|state, _| plan(state, &context),
-            instructions: run.view.instructions,
-            partial_reply: &|| vec![text_part(), call_part(Tool::Effect)],
-            max_parallel_tools: MAX_PARALLEL_TOOLS,
-            draining: run.draining,
-        };
+        let policy = policy(&context, run.view.instructions, run.draining);
         let decide = |change: &mut Change| {
             answer.into_iter().for_each(|answer| record_answer(change, answer, &context));
             finished.iter().for_each(|call| change.finish_call(call, v1::ToolResult::default()));
             change.advance(&policy);
         };
         let Ok(events) = self.commit(&mut run.view, Some(run.fence), decide) else { return };
-        for event in events {
-            let summarising = run.view.context.compaction.as_ref().map(|compaction| compaction.attempt);
-            run.asking |= run.view.attempt().or(summarising).is_some_and(|it| it.opened.0 == event.seq);
-            if let Some(Kind::ToolCallStarted(started)) = event.kind {
-                run.calling.push(CallId::new(started.call_id));
-            }
-        }
+        run.start_activities(events);
         if run.view.execution.is_some() {
             self.runs.insert(index, run);
         }
@@ -279,6 +278,29 @@ impl World {
     fn new_fence(&mut self) -> Fence {
         self.last_fence += 1;
         *self.fence.insert(self.last_fence)
+    }
+}
+
+impl Run {
+    fn start_activities(&mut self, events: Vec<Event>) {
+        for event in events {
+            let summarising = self.view.context.compaction.as_ref().map(|compaction| compaction.attempt);
+            self.asking |= self.view.attempt().or(summarising).is_some_and(|it| it.opened.0 == event.seq);
+            if let Some(Kind::ToolCallStarted(started)) = event.kind {
+                self.calling.push(CallId::new(started.call_id));
+            }
+        }
+    }
+}
+
+fn policy(context: &crate::Transcript, instructions: Option<crate::Seq>, draining: bool) -> Policy<'_> {
+    Policy {
+        plan: &|state, context, _| plan(state, context),
+        partial_reply: &|| vec![text_part(), call_part(Tool::Effect)],
+        max_parallel_tools: MAX_PARALLEL_TOOLS,
+        context,
+        instructions,
+        draining,
     }
 }
 

@@ -1,10 +1,12 @@
 //! The fold: how each event changes a state, and which events a state allows.
 
-use rewake_api::v1::{self, ErrorReason, Event, ExecutionEnd, Outcome, Source, StepState, event::Kind, part};
+mod steps;
+
+use rewake_api::v1::{self, ErrorReason, Event, ExecutionEnd, Outcome, Source, event::Kind};
 
 use crate::{
-    Arming, Attempt, Call, CallId, CallState, Compaction, ContextState, Continuation, Execution, ExecutionId,
-    InputId, MessageId, OpenRequest, PendingInput, Phase, RequestId, RunnerId, Seq, State, Step, TurnEnd,
+    Arming, Attempt, CallState, Compaction, ContextState, Continuation, Execution, ExecutionId, InputId,
+    MessageId, PendingInput, Phase, RunnerId, Seq, State, TurnEnd,
 };
 
 /// An event that cannot follow the ones before it. The log is damaged, or from a newer release.
@@ -60,6 +62,7 @@ impl State {
         match kind {
             Kind::SessionCreated(created) => {
                 require(self.seq == Seq(1), "the session exists")?;
+                self.subject.clone_from(&created.subject);
                 self.agent.clone_from(&created.agent);
                 self.model.clone_from(&created.model);
             }
@@ -93,21 +96,10 @@ impl State {
 
             Kind::StepStarted(started) => self.step_started(started)?,
             Kind::PartFinished(finished) => self.part_finished(finished)?,
-            Kind::AttemptEnded(ended) => {
-                self.open_step(&ended.message_id)?.attempt.take().ok_or("no attempt is open")?;
-            }
+            Kind::AttemptEnded(ended) => self.attempt_ended(ended)?,
             Kind::StepRetried(retried) => self.step_retried(retried)?,
-            Kind::ToolCallStarted(started) => {
-                let call = self.open_call(&started.message_id, &started.call_id)?;
-                require(call.state.is_ready(), "the call cannot start now")?;
-                call.state = CallState::Running;
-                self.enter(Phase::Unknown);
-            }
-            Kind::ToolCallFinished(finished) => {
-                let call = self.open_call(&finished.message_id, &finished.call_id)?;
-                require(call.request.is_none(), "its request is open")?;
-                call.state = CallState::Finished;
-            }
+            Kind::ToolCallStarted(started) => self.call_started(started)?,
+            Kind::ToolCallFinished(finished) => self.call_finished(finished)?,
             Kind::StepEnded(ended) => self.step_ended(ended)?,
             Kind::RequestOpened(opened) => self.request_opened(opened)?,
             Kind::RequestClosed(closed) => self.request_closed(closed)?,
@@ -130,10 +122,18 @@ impl State {
     }
 
     fn forked(seq: Seq, forked: &v1::Forked) -> Self {
-        let v1::SessionCreated { agent, model, .. } = forked.session.clone().unwrap_or_default();
+        let v1::SessionCreated { subject, agent, model, .. } = forked.session.clone().unwrap_or_default();
         let (after, has_epoch) = (Seq((forked.first_kept_seq - 1).max(0)), forked.has_epoch);
         let context = ContextState { after, has_epoch, has_grown: has_epoch, ..ContextState::default() };
-        Self { seq, agent, model, context, has_history: !forked.message_id.is_empty(), ..Self::default() }
+        Self {
+            seq,
+            subject,
+            agent,
+            model,
+            context,
+            has_history: !forked.message_id.is_empty(),
+            ..Self::default()
+        }
     }
 
     /// A turn stays in the trace that started it.
@@ -201,38 +201,6 @@ impl State {
         Ok(())
     }
 
-    fn step_started(&mut self, started: &v1::StepStarted) -> Applied {
-        require(self.execution.is_some() && self.step().is_none(), "no step can start now")?;
-        let message = MessageId::new(&started.message_id);
-        let turn = self.turn.get_or_insert_default();
-        turn.steps += 1;
-        turn.last_message = Some(message.clone());
-        turn.step = Some(Step {
-            message,
-            agent: started.agent.clone(),
-            model: started.model.clone().unwrap_or_default(),
-            last_allowed: started.last_allowed,
-            halt_after_crash: started.halt_after_crash,
-            attempt: Some(Attempt { number: 1, opened: self.seq }),
-            attempts: 1,
-            compacted: false,
-            files_withheld: false,
-            calls: Vec::new(),
-        });
-        self.resume_owed = false;
-        self.context.has_epoch = true;
-        self.enter(Phase::Unknown);
-        Ok(())
-    }
-
-    fn step_retried(&mut self, retried: &v1::StepRetried) -> Applied {
-        let attempt = Attempt { number: retried.attempt, opened: self.seq };
-        let step = self.open_step(&retried.message_id)?;
-        step.attempts = attempt.number;
-        step.files_withheld |= retried.withholds_files;
-        require(step.attempt.replace(attempt).is_none(), "an attempt is open")
-    }
-
     fn compaction_started(&mut self, started: &v1::CompactionStarted) -> Applied {
         require(self.execution.is_some() && self.attempt().is_none(), "no compaction can start now")?;
         if let Some(step) = self.turn.as_mut().and_then(|turn| turn.step.as_mut()) {
@@ -275,62 +243,6 @@ impl State {
         self.execution = Some(Execution { id: ExecutionId::new(&started.execution_id), phase: Phase::Ready });
         self.last_runner = Some(RunnerId::new(&started.runner_id));
         self.generation = started.config_generation;
-        Ok(())
-    }
-
-    fn part_finished(&mut self, finished: &v1::PartFinished) -> Applied {
-        let step = self.open_step(&finished.message_id)?;
-        require(step.attempt.is_some(), "no attempt is open")?;
-        if let Some(v1::Part { kind: Some(part::Kind::ToolCall(call)), .. }) = &finished.part {
-            let id = CallId::new(&call.id);
-            step.calls.push(Call {
-                id,
-                idempotent: call.idempotent,
-                state: CallState::Waiting,
-                request: None,
-            });
-        }
-        Ok(())
-    }
-
-    fn request_opened(&mut self, opened: &v1::RequestOpened) -> Applied {
-        let call = self.open_call(&opened.message_id, &opened.call_id)?;
-        require(call.state == CallState::Waiting, "the call is under way")?;
-        call.state = CallState::Asking;
-        call.request = Some(OpenRequest {
-            id: RequestId::new(&opened.request_id),
-            kind: opened.kind(),
-            tool: opened.tool.clone(),
-            allows_always: opened.allows_always,
-            expires: opened.expire_time.and_then(|time| time.try_into().ok()),
-        });
-        Ok(())
-    }
-
-    fn request_closed(&mut self, closed: &v1::RequestClosed) -> Applied {
-        let calls = self.turn.iter_mut().flat_map(|turn| &mut turn.step).flat_map(|step| &mut step.calls);
-        for call in calls {
-            if let Some(request) = call.request.take_if(|request| request.id == closed.request_id) {
-                let approved = closed.state() == v1::RequestState::Approved;
-                call.state = if approved { CallState::Approved } else { CallState::Waiting };
-                if closed.always && !self.always_allowed.contains(&request.tool) {
-                    self.always_allowed.push(request.tool);
-                }
-                return Ok(());
-            }
-        }
-        Err("the request is not open")
-    }
-
-    fn step_ended(&mut self, ended: &v1::StepEnded) -> Applied {
-        let step = self.open_step(&ended.message_id)?;
-        require(step.attempt.is_none() && step.open_calls().next().is_none(), "the step is not settled")?;
-        self.turn.get_or_insert_default().step = None;
-        (self.context.has_grown, self.context.was_tried) = (true, false);
-        if ended.state() != StepState::Interrupted {
-            self.crashes = 0;
-        }
-        self.enter(Phase::Continue);
         Ok(())
     }
 
@@ -382,15 +294,5 @@ impl State {
             self.pending.iter().position(|input| input.id == *id).ok_or("the input is not pending")?;
         self.continuation.take_if(|continuation| continuation.input == *id);
         Ok(self.pending.remove(index))
-    }
-
-    fn open_step(&mut self, message_id: &String) -> Applied<&mut Step> {
-        let step = self.turn.as_mut().and_then(|turn| turn.step.as_mut());
-        step.filter(|step| step.message == *message_id).ok_or("the step is not open")
-    }
-
-    fn open_call(&mut self, message_id: &String, call_id: &String) -> Applied<&mut Call> {
-        let call = self.open_step(message_id)?.calls.iter_mut().find(|call| call.id == *call_id);
-        call.filter(|call| call.state != CallState::Finished).ok_or("the call is not open")
     }
 }

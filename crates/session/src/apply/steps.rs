@@ -1,0 +1,125 @@
+//! The part of the fold that concerns one step: its attempts, calls and requests.
+
+use rewake_api::v1::{self, StepState, part};
+
+use super::{Applied, require};
+use crate::{Attempt, Call, CallId, CallState, MessageId, OpenRequest, Phase, RequestId, State, Step};
+
+impl State {
+    pub(super) fn step_started(&mut self, started: &v1::StepStarted) -> Applied {
+        require(self.execution.is_some() && self.step().is_none(), "no step can start now")?;
+        let message = MessageId::new(&started.message_id);
+        let turn = self.turn.get_or_insert_default();
+        turn.steps += 1;
+        turn.last_message = Some(message.clone());
+        turn.step = Some(Step {
+            message,
+            agent: started.agent.clone(),
+            model: started.model.clone().unwrap_or_default(),
+            last_allowed: started.last_allowed,
+            halt_after_crash: started.halt_after_crash,
+            attempt: Some(Attempt { number: 1, opened: self.seq }),
+            attempts: 1,
+            compacted: false,
+            files_withheld: false,
+            calls: Vec::new(),
+        });
+        self.resume_owed = false;
+        self.context.has_epoch = true;
+        self.enter(Phase::Unknown);
+        Ok(())
+    }
+
+    pub(super) fn step_retried(&mut self, retried: &v1::StepRetried) -> Applied {
+        let attempt = Attempt { number: retried.attempt, opened: self.seq };
+        let step = self.open_step(&retried.message_id)?;
+        step.attempts = attempt.number;
+        step.files_withheld |= retried.withholds_files;
+        require(step.attempt.replace(attempt).is_none(), "an attempt is open")
+    }
+
+    pub(super) fn part_finished(&mut self, finished: &v1::PartFinished) -> Applied {
+        let step = self.open_step(&finished.message_id)?;
+        require(step.attempt.is_some(), "no attempt is open")?;
+        if let Some(v1::Part { kind: Some(part::Kind::ToolCall(call)), .. }) = &finished.part {
+            let id = CallId::new(&call.id);
+            step.calls.push(Call {
+                id,
+                idempotent: call.idempotent,
+                state: CallState::Waiting,
+                request: None,
+            });
+        }
+        Ok(())
+    }
+
+    pub(super) fn attempt_ended(&mut self, ended: &v1::AttemptEnded) -> Applied {
+        self.open_step(&ended.message_id)?.attempt.take().map(drop).ok_or("no attempt is open")
+    }
+
+    pub(super) fn call_started(&mut self, started: &v1::ToolCallStarted) -> Applied {
+        let call = self.open_call(&started.message_id, &started.call_id)?;
+        require(call.state.is_ready(), "the call cannot start now")?;
+        call.state = CallState::Running;
+        self.enter(Phase::Unknown);
+        Ok(())
+    }
+
+    pub(super) fn call_finished(&mut self, finished: &v1::ToolCallFinished) -> Applied {
+        let call = self.open_call(&finished.message_id, &finished.call_id)?;
+        require(call.request.is_none(), "its request is open")?;
+        call.state = CallState::Finished;
+        Ok(())
+    }
+
+    pub(super) fn request_opened(&mut self, opened: &v1::RequestOpened) -> Applied {
+        let call = self.open_call(&opened.message_id, &opened.call_id)?;
+        require(call.state == CallState::Waiting, "the call is under way")?;
+        call.state = CallState::Asking;
+        call.request = Some(OpenRequest {
+            id: RequestId::new(&opened.request_id),
+            kind: opened.kind(),
+            tool: opened.tool.clone(),
+            allows_always: opened.allows_always,
+            expires: opened.expire_time.and_then(|time| time.try_into().ok()),
+        });
+        Ok(())
+    }
+
+    pub(super) fn request_closed(&mut self, closed: &v1::RequestClosed) -> Applied {
+        let calls = self.turn.iter_mut().flat_map(|turn| &mut turn.step).flat_map(|step| &mut step.calls);
+        for call in calls {
+            if let Some(request) = call.request.take_if(|request| request.id == closed.request_id) {
+                let approved = closed.state() == v1::RequestState::Approved;
+                call.state = if approved { CallState::Approved } else { CallState::Waiting };
+                if closed.always && !self.always_allowed.contains(&request.tool) {
+                    self.always_allowed.push(request.tool);
+                }
+                return Ok(());
+            }
+        }
+        Err("the request is not open")
+    }
+
+    pub(super) fn step_ended(&mut self, ended: &v1::StepEnded) -> Applied {
+        let step = self.open_step(&ended.message_id)?;
+        require(step.attempt.is_none() && step.open_calls().next().is_none(), "the step is not settled")?;
+        self.turn.get_or_insert_default().step = None;
+        (self.context.has_grown, self.context.was_tried) = (true, false);
+        if ended.state() != StepState::Interrupted {
+            self.crashes = 0;
+        }
+        self.enter(Phase::Continue);
+        Ok(())
+    }
+
+    fn open_step(&mut self, message_id: &String) -> Applied<&mut Step> {
+        let step = self.turn.as_mut().and_then(|turn| turn.step.as_mut());
+        step.filter(|step| step.message == *message_id).ok_or("the step is not open")
+    }
+
+    fn open_call(&mut self, message_id: &String, call_id: &String) -> Applied<&mut Call> {
+        let call = self.open_step(message_id)?.calls.iter_mut().find(|call| call.id == *call_id);
+        call.filter(|call| call.state != CallState::Finished).ok_or("the call is not open")
+    }
+}

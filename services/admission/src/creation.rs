@@ -1,0 +1,132 @@
+//! Creating a session, alone or with its first prompt.
+
+use rewake_api::{
+    check_id,
+    v1::{self, ErrorReason},
+};
+use rewake_service::Caller;
+use rewake_session::{Change, NewInput, SessionKey};
+use rewake_store::{Error, Snapshot};
+use tonic::Status;
+
+use crate::{Admission, sessions::or_new_id, validate};
+
+const DEFAULT_AGENT: &str = "default";
+
+/// What a session is created with.
+pub struct NewSession {
+    created: v1::SessionCreated,
+    instructions: String,
+    client_tools: Vec<v1::ClientTool>,
+    /// Why no session can be created this way now. One that exists is returned all the same.
+    refusal: Option<v1::Error>,
+}
+
+impl NewSession {
+    fn record(&self, caller: &Caller, change: &mut Change) -> Result<(), v1::Error> {
+        if let Some(refusal) = &self.refusal {
+            return Err(refusal.clone());
+        }
+        change.attribute_to(&caller.origin);
+        change.create(self.created.clone(), &self.instructions);
+        change.set_client_tools(&self.client_tools);
+        Ok(())
+    }
+}
+
+impl Admission {
+    pub fn new_session(&self, request: v1::CreateSessionRequest) -> Result<NewSession, v1::Error> {
+        let v1::CreateSessionRequest {
+            subject,
+            labels,
+            context,
+            agent,
+            model,
+            instructions,
+            client_tools,
+            ..
+        } = request;
+        validate::instructions(&instructions)?;
+        validate::optional_id("subject", &subject)?;
+        validate::text_map("labels", &labels)?;
+        validate::text_map("context", &context)?;
+        let agent = if agent.is_empty() { DEFAULT_AGENT.into() } else { agent };
+        let known_agent = self.config.agent(check_id("agent", &agent)?);
+        let (model, client_tools, refusal) = match known_agent.and(validate::model(&self.config, model)) {
+            Ok(model) => (model, validate::client_tools(&self.config, client_tools)?, None),
+            Err(refusal) => (None, Vec::new(), Some(refusal)),
+        };
+        let created = v1::SessionCreated { subject, labels, context, agent, model };
+        Ok(NewSession { created, instructions, client_tools, refusal })
+    }
+
+    pub async fn create_session(
+        &self,
+        caller: &Caller,
+        mut request: v1::CreateSessionRequest,
+    ) -> Result<v1::Session, Status> {
+        let key = caller.session(&or_new_id(std::mem::take(&mut request.session_id)))?;
+        Ok(self.ensure_session(caller, &key, self.new_session(request)?).await?)
+    }
+
+    /// Creates the session unless it exists, and returns it as it is.
+    pub async fn ensure_session(
+        &self,
+        caller: &Caller,
+        key: &SessionKey,
+        new: NewSession,
+    ) -> Result<v1::Session, Error> {
+        let existing = match self.store.create(key, |change| new.record(caller, change)).await {
+            Ok(Some((Snapshot { state, .. }, _, time))) => {
+                let v1::SessionCreated { subject, labels, context, agent, model } = new.created;
+                return Ok(v1::Session {
+                    id: key.id.to_string(),
+                    status: state.status().into(),
+                    last_seq: state.seq.0,
+                    create_time: Some(time),
+                    update_time: Some(time),
+                    subject,
+                    labels,
+                    context,
+                    agent,
+                    model,
+                    ..Default::default()
+                });
+            }
+            Ok(None) => self.store.get_taken(key).await?,
+            Err(refusal @ Error::Refused(_)) => match self.store.get_session(key).await {
+                Err(error) if error.reason() == ErrorReason::SessionNotFound => return Err(refusal),
+                found => found?,
+            },
+            Err(error) => return Err(error),
+        };
+        if existing.subject != new.created.subject {
+            let message = format!("the session {:?} exists with another subject", key.id);
+            return Err(ErrorReason::SessionConflict.because(message).into());
+        }
+        Ok(existing)
+    }
+
+    /// Creates a session and admits its first input in one commit. Returns `None`, having changed nothing, if
+    /// that is not possible: the separate steps then find out why.
+    pub async fn create_with_input(
+        &self,
+        caller: &Caller,
+        key: &SessionKey,
+        new: &NewSession,
+        input: &NewInput,
+    ) -> Result<Option<(Snapshot, v1::PromptResponse)>, Error> {
+        let created = self.store.create(key, |change| {
+            new.record(caller, change)?;
+            change.admit(input, self.config.admission.max_pending_inputs)
+        });
+        match created.await {
+            Ok(Some((session, committed, _))) => {
+                self.announce(&session, committed.events).await;
+                Ok(Some((session, committed.value)))
+            }
+            Ok(None) | Err(Error::Refused(_) | Error::InputExists) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+}

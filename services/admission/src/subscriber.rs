@@ -1,0 +1,148 @@
+//! One subscriber: replays the log, marks the end of the replay, then follows the session's feed.
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
+use rewake_api::v1::{self, Event, event::Kind, subscribe_response::Kind as Item};
+use rewake_service::{Caller, shutting_down};
+use rewake_session::{DraftCursor, Seq, State};
+use tokio::{
+    sync::{OwnedSemaphorePermit, watch},
+    time::Instant,
+};
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
+
+use crate::{Admission, feed::Feed};
+
+pub type Subscription = BoxStream<'static, Result<v1::SubscribeResponse, Status>>;
+
+/// Leave to subscribe, within the tenant's quota.
+pub struct Ticket<'a> {
+    pub caller: &'a Caller,
+    pub counted: OwnedSemaphorePermit,
+    pub wants_deltas: bool,
+}
+
+pub struct Subscriber {
+    feed: Arc<Feed>,
+    changes: watch::Receiver<()>,
+    shutdown: CancellationToken,
+    revoked: BoxFuture<'static, Status>,
+    _counted: OwnedSemaphorePermit,
+    heartbeat: Duration,
+    wants_deltas: bool,
+    cursor: Seq,
+    /// Where the replay ends, until it has.
+    replay_end: Option<Seq>,
+    /// The attempt that is open at the cursor, or at the end of the replay. No other's deltas are sent.
+    attempt: Option<(Seq, DraftCursor)>,
+    /// At most a page of events, with their deltas.
+    ready: VecDeque<Item>,
+}
+
+impl Subscriber {
+    /// Reads `feed` after `cursor`. `state` is the session as it was once the feed was open.
+    pub fn new(
+        admission: &Admission,
+        ticket: Ticket<'_>,
+        feed: Arc<Feed>,
+        state: &State,
+        cursor: Seq,
+    ) -> Self {
+        Self {
+            changes: feed.changes(),
+            shutdown: admission.shutdown.child_token(),
+            revoked: ticket.caller.revoked().boxed(),
+            _counted: ticket.counted,
+            heartbeat: admission.config.admission.heartbeat_interval,
+            wants_deltas: ticket.wants_deltas,
+            replay_end: Some(state.seq),
+            attempt: state.attempt().map(|attempt| (attempt.opened, DraftCursor::default())),
+            ready: VecDeque::new(),
+            cursor,
+            feed,
+        }
+    }
+
+    /// Sends the receipt before anything else.
+    pub fn with_receipt(mut self, receipt: v1::PromptResponse) -> Self {
+        self.ready.push_front(Item::Receipt(receipt));
+        self
+    }
+
+    pub fn into_stream(self) -> Subscription {
+        let responses = futures::stream::try_unfold(Box::new(self), async |mut subscriber| {
+            let kind = Some(subscriber.next().await?);
+            Ok(Some((v1::SubscribeResponse { kind }, subscriber)))
+        });
+        responses.boxed()
+    }
+
+    async fn next(&mut self) -> Result<Item, Status> {
+        if let Some(item) = self.ready.pop_front() {
+            return Ok(item);
+        }
+        let silence_ends = Instant::now() + self.heartbeat;
+        while !self.shutdown.is_cancelled() {
+            if let Some(status) = (&mut self.revoked).now_or_never() {
+                return Err(status);
+            }
+            self.changes.mark_unchanged();
+            self.gather().await?;
+            if let Some(item) = self.ready.pop_front() {
+                return Ok(item);
+            }
+            tokio::select! {
+                biased;
+                _ = self.changes.changed() => {}
+                () = self.shutdown.cancelled() => {}
+                status = &mut self.revoked => return Err(status),
+                () = tokio::time::sleep_until(silence_ends) => return Ok(Item::Heartbeat(v1::Heartbeat {})),
+            }
+        }
+        Err(shutting_down())
+    }
+
+    async fn gather(&mut self) -> Result<(), Status> {
+        self.end_replay_if_due();
+        for event in self.feed.events_after(self.cursor).await? {
+            if self.replay_end.is_none() {
+                self.track_attempt(&event);
+            }
+            self.cursor = Seq(event.seq);
+            self.ready.push_back(Item::Event(Arc::unwrap_or_clone(event)));
+            self.end_replay_if_due();
+        }
+        if self.replay_end.is_none() {
+            self.gather_deltas();
+        }
+        Ok(())
+    }
+
+    fn end_replay_if_due(&mut self) {
+        if self.replay_end.take_if(|end| *end == self.cursor).is_some() {
+            let heartbeat_interval = self.heartbeat.try_into().ok();
+            self.ready.push_back(Item::CaughtUp(v1::CaughtUp { seq: self.cursor.0, heartbeat_interval }));
+        }
+    }
+
+    fn track_attempt(&mut self, event: &Event) {
+        match event.kind {
+            Some(Kind::StepStarted(_) | Kind::StepRetried(_)) => {
+                self.attempt = Some((Seq(event.seq), DraftCursor::default()));
+            }
+            Some(Kind::PartFinished(_) | Kind::AttemptEnded(_)) => {
+                self.gather_deltas();
+                self.attempt = None;
+            }
+            _ => {}
+        }
+    }
+
+    fn gather_deltas(&mut self) {
+        if let Some((opened, cursor)) = self.attempt.as_mut().filter(|_| self.wants_deltas) {
+            self.ready.extend(self.feed.deltas(*opened, cursor).into_iter().map(Item::Delta));
+        }
+    }
+}

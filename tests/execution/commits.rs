@@ -1,0 +1,80 @@
+//! What shares a commit or a statement, and that sharing harms nobody.
+
+use futures::future::join_all;
+use tonic::Code;
+
+use crate::{admission::support::*, harness::*};
+
+#[tokio::test]
+async fn a_step_starts_in_the_commit_of_the_claim_or_the_tool_result_before_it() {
+    let call = || Reply::new().call("effect", "{}");
+    let cluster = Cluster::with_replies([call(), call(), Reply::say("done")]);
+    let cluster = cluster.fixed_tool("effect", ToolReply::ok("ok")).start().await;
+    let session = cluster.session("s").await;
+
+    session.ask("go").await;
+
+    // The session, the prompt, and the start and the reply of each step.
+    assert_eq!(cluster.db.count("log").await, 2 + 3 * 2);
+}
+
+#[tokio::test]
+async fn a_wake_whose_commit_is_no_longer_the_last_starts_nothing() {
+    let cluster = Cluster::builder().runners(0).start().await;
+    let session = cluster.session("s").await;
+    session.prompt("stopped").await;
+    let events = session.events().await;
+    let end = session.interrupt().await.last_seq;
+    let runner = cluster.add("runner").await;
+    let commit = v1::WatchUpdate { session: Some(session.reference()), seq: 2, events, deltas: Vec::new() };
+
+    let wake = v1::WakeRequest { sessions: vec![session.reference()], commits: vec![commit] };
+    runner.runner_client().wake(wake).soon().await.unwrap();
+
+    runner.until_idle().await;
+    assert_eq!((session.get().await.last_seq, cluster.model.requests().count()), (end, 0));
+}
+
+#[tokio::test]
+async fn a_statement_that_is_stuck_does_not_hold_up_other_sessions() {
+    let cluster = admission_only().start().await;
+    let (stuck, other) = (cluster.session("stuck").await, cluster.session("other").await);
+    let barrier = cluster.db.barrier("INSERT ON inputs", "NEW.session_id = 'stuck'").await;
+
+    tokio::join!(stuck.prompt("slow"), async {
+        barrier.reached().await;
+        other.prompt("quick").await;
+        assert_eq!(cluster.db.column::<String>("SELECT session_id FROM inputs").await, ["other"]);
+        barrier.release().await;
+    });
+}
+
+#[tokio::test]
+async fn a_commit_that_spoils_its_batch_fails_alone() {
+    let cluster = admission_only().start().await;
+    let sessions = join_all((0..40).map(async |n| cluster.session(&format!("s{n}")).await)).await;
+    cluster.db.execute("ALTER TABLE inputs ADD CHECK (session_id <> 's20')").await;
+
+    let prompts =
+        sessions.iter().map(async |session| session.client().prompt(session.request("hello")).await);
+    let results = join_all(prompts).await;
+
+    let failures =
+        results.iter().enumerate().filter_map(|(n, result)| Some((n, result.as_ref().err()?.code())));
+    assert_eq!(failures.collect::<Vec<_>>(), [(20, Code::Internal)]);
+    assert_eq!(cluster.db.count("inputs").await, 39);
+}
+
+#[tokio::test]
+async fn a_cached_state_that_cannot_be_read_is_renewed_by_the_next_read() {
+    let cluster = Cluster::builder().start().await;
+    let session = cluster.session("s").await;
+    session.ask("hello").await;
+    let cached = async || cluster.db.column::<Vec<u8>>("SELECT state FROM sessions").await;
+    let before = cached().await;
+    cluster.db.execute("UPDATE sessions SET state = 'from another release'").await;
+
+    session.get().await;
+
+    assert_eq!(cached().await, before);
+}
