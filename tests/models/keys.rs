@@ -9,6 +9,7 @@ const HEADER_SECRET: &str = "gateway-made-up-9876";
 #[tokio::test]
 async fn a_key_that_the_provider_echoes_reaches_no_log_and_no_event() {
     let echo = format!("Is {KEY} or {HEADER_SECRET} yours?");
+    let hidden = format!("Is {} or {} yours?", "*".repeat(KEY.len()), "*".repeat(HEADER_SECRET.len()));
     let replies =
         [Reply::error(500, &echo), Reply::say("a").fail(&echo), Reply::say("fine"), Reply::error(401, &echo)];
     let cluster = replying_in_each_format(replies)
@@ -24,7 +25,7 @@ async fn a_key_that_the_provider_echoes_reaches_no_log_and_no_event() {
         assert_eq!(session.ask("go").await, "fine");
         compact(&session).await;
         let error = failure(&session, "go").await;
-        assert!(error.message.contains("Is [redacted] or [redacted] yours?"), "{error}");
+        assert!(error.message.contains(&hidden), "{error}");
         written += &format!("{:?}{:?}", session.events().await, session.inputs().await);
 
         let request = last_request(&cluster);
@@ -33,7 +34,7 @@ async fn a_key_that_the_provider_echoes_reaches_no_log_and_no_event() {
         assert_eq!(request.header(name), Some(format!("{prefix}{KEY}").as_str()));
         assert_eq!(request.header("x-gateway"), Some(HEADER_SECRET));
     }
-    cluster.runner(0).logged("[redacted]").await;
+    cluster.runner(0).logged(&hidden).await;
     written
         .extend([cluster.admission(0), cluster.runner(0), cluster.recovery(0)].map(|service| service.log()));
     assert!(!written.contains(KEY) && !written.contains(HEADER_SECRET));

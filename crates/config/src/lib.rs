@@ -3,7 +3,6 @@
 mod field;
 mod file;
 mod lookup;
-mod loopback;
 mod mcp;
 mod models;
 mod revision;
@@ -16,7 +15,6 @@ mod settings;
 mod tests;
 
 pub use file::ConfigError;
-pub use loopback::is_loopback;
 pub use mcp::{MCP_SEPARATOR, McpProgram, McpServer, McpTransport};
 pub use models::{Header, Media, Model, ModelSettings};
 pub use schema::Schema;

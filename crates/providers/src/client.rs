@@ -2,9 +2,10 @@
 
 use std::{collections::BTreeMap, env, error::Error, iter, pin::pin, time::Duration};
 
-use reqwest::{Client, Response, redirect};
+use reqwest::Response;
 use rewake_api::v1::ErrorReason;
 use rewake_config::{Config, ModelSettings};
+use rewake_outbound::{Clients, Requests};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
@@ -18,7 +19,6 @@ use crate::{
     reader::{ERROR_BODY_BYTES, Reader},
 };
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const ERROR_BODY_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a finished reply waits for the end of its body, without which the connection cannot be reused.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(50);
@@ -27,16 +27,16 @@ const REQUEST_ID_HEADERS: [&str; 2] = ["x-request-id", "request-id"];
 /// The configured providers, with their pools of connections.
 pub struct Providers {
     config: Config,
-    /// Goes through the proxy that the environment names, if any.
-    remote: Client,
-    loopback: Client,
     endpoints: BTreeMap<String, Endpoint>,
 }
 
 /// The HTTP client could not be built.
 #[derive(Debug, thiserror::Error)]
-#[error("cannot set up connections to model providers: {0} (check that CA certificates are installed)")]
-pub struct SetupError(String);
+#[error("the provider {name:?} {problem}")]
+pub struct SetupError {
+    name: String,
+    problem: String,
+}
 
 impl Providers {
     /// Reads keys from the environment. A missing key fails only its own provider's requests.
@@ -48,28 +48,13 @@ impl Providers {
         config: &Config,
         key_in: impl Fn(&str) -> Option<String>,
     ) -> Result<Self, SetupError> {
-        rewake_api::install_tls_provider();
-        let endpoints: BTreeMap<_, _> = config
-            .providers
-            .iter()
-            .map(|(name, provider)| (name.clone(), Endpoint::new(name, provider, &key_in)))
-            .collect();
-        let client = |loopback: bool| {
-            let mut builder = Client::builder()
-                .user_agent(concat!("rewake/", env!("CARGO_PKG_VERSION")))
-                .redirect(redirect::Policy::none())
-                .tcp_nodelay(true)
-                .connect_timeout(CONNECT_TIMEOUT);
-            if loopback {
-                builder = builder.no_proxy();
-            }
-            if endpoints.values().all(|it| it.is_loopback() != loopback || it.url.scheme() == "http") {
-                // Loading the system's certificates is slow, and fails where there are none.
-                builder = builder.tls_certs_only([]);
-            }
-            builder.build().map_err(|error| SetupError(root_cause(error)))
-        };
-        Ok(Self { config: config.clone(), remote: client(false)?, loopback: client(true)?, endpoints })
+        let (mut clients, mut endpoints) = (Clients::new(Requests::Repeatable), BTreeMap::new());
+        for (name, provider) in &config.providers {
+            let endpoint = Endpoint::new(name, provider, &mut clients, &key_in)
+                .map_err(|problem| SetupError { name: name.clone(), problem })?;
+            endpoints.insert(name.clone(), endpoint);
+        }
+        Ok(Self { config: config.clone(), endpoints })
     }
 
     /// Makes one attempt, with no retry. Dropping the future stops the request.
@@ -87,7 +72,7 @@ impl Providers {
         let endpoint = &self.endpoints[&request.model.provider];
         let mut reader = Reader::new(endpoint.format.decoder(), Assembly::new(request.model, on_delta));
         match self.exchange(endpoint, settings, request, &mut reader).await {
-            Ok(reply) => Ok(Reply { request_id: endpoint.redact(reply.request_id), ..reply }),
+            Ok(reply) => Ok(Reply { request_id: endpoint.secrets.hide(reply.request_id), ..reply }),
             Err(fault) => Err(endpoint.failure(fault, &reader.reply)),
         }
     }
@@ -104,8 +89,7 @@ impl Providers {
         let body = endpoint.format.body(request, &options).map_err(|error| {
             Fault::new(ErrorReason::Internal, format!("the request cannot be encoded: {error}"))
         })?;
-        let client = if endpoint.is_loopback() { &self.loopback } else { &self.remote };
-        let sending = client.post(endpoint.url.clone()).headers(headers).body(body).send();
+        let sending = endpoint.client.post(endpoint.url.clone()).headers(headers).body(body).send();
         let mut response = timeout(endpoint.idle_timeout, sending)
             .await
             .map_err(|_| stalled(endpoint))?

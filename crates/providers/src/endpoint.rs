@@ -1,13 +1,14 @@
 //! One configured provider: where it is, its secrets, and how its failures are worded.
 
-use std::{cmp::Reverse, collections::HashMap, iter, time::Duration};
+use std::{collections::HashMap, iter, time::Duration};
 
 use reqwest::{
-    Url,
+    Client, Url,
     header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue},
 };
 use rewake_api::v1::ErrorReason;
 use rewake_config::{Header, ModelSettings, Provider};
+use rewake_outbound::{Clients, Secrets};
 
 use crate::{
     Failure,
@@ -17,24 +18,27 @@ use crate::{
     options::Vendor,
 };
 
-/// Shorter values are placeholders, and removing them would garble ordinary words.
-const MIN_SECRET_BYTES: usize = 4;
-
 pub(crate) struct Endpoint {
     pub format: &'static dyn Format,
     pub vendor: Vendor,
     pub url: Url,
+    pub client: Client,
     pub idle_timeout: Duration,
+    pub secrets: Secrets,
     name: String,
     key_variable: Option<String>,
     /// The values of the variables that the provider's settings name, where they have one.
     environment: HashMap<String, String>,
-    /// Longest first, as one may hold another.
-    secrets: Vec<String>,
 }
 
 impl Endpoint {
-    pub fn new(name: &str, provider: &Provider, value_of: impl Fn(&str) -> Option<String>) -> Self {
+    /// The error completes a sentence that begins with the provider's name.
+    pub fn new(
+        name: &str,
+        provider: &Provider,
+        clients: &mut Clients,
+        value_of: impl Fn(&str) -> Option<String>,
+    ) -> Result<Self, String> {
         let format = format::of(provider.api);
         let mut url = provider.base_url.clone();
         url.set_path(&format.path(provider.base_url.path().trim_end_matches('/')));
@@ -49,19 +53,19 @@ impl Endpoint {
             .collect();
         let in_url =
             url.query_pairs().map(|(_, value)| value.into_owned()).chain(url.password().map(String::from));
-        let mut secrets: Vec<_> = environment.values().cloned().chain(in_url).collect();
-        secrets.retain(|secret| secret.len() >= MIN_SECRET_BYTES);
-        secrets.sort_by_key(|secret| Reverse(secret.len()));
-        Self {
+        let mut secrets = Secrets::default();
+        environment.values().cloned().chain(in_url).for_each(|secret| secrets.add(&secret));
+        Ok(Self {
             format,
             vendor: Vendor::at(&url),
+            client: clients.get(&url)?,
             url,
             idle_timeout: provider.idle_timeout,
             name: name.into(),
             key_variable: provider.api_key_env.clone(),
             environment,
             secrets,
-        }
+        })
     }
 
     pub fn headers(&self, settings: &ModelSettings) -> Result<HeaderMap, Fault> {
@@ -94,18 +98,9 @@ impl Endpoint {
         self.environment.get(variable).map(String::as_str).ok_or_else(|| unusable(variable))
     }
 
-    /// A proxy's loopback is not ours, so these requests go direct.
-    pub fn is_loopback(&self) -> bool {
-        rewake_config::is_loopback(&self.url)
-    }
-
     /// The URL without the places where credentials can be.
     pub fn public_url(&self) -> String {
         format!("{}{}", self.url.origin().ascii_serialization(), self.url.path())
-    }
-
-    pub fn redact(&self, text: String) -> String {
-        self.secrets.iter().fold(text, |text, secret| text.replace(secret, "[redacted]"))
     }
 
     /// Tells where the key came from that the provider refused.
@@ -124,10 +119,14 @@ impl Endpoint {
 
     pub fn failure(&self, fault: Fault, reply: &Assembly<'_>) -> Failure {
         Failure {
-            error: fault.reason.because(format!("provider {:?}: {}", self.name, self.redact(fault.detail))),
+            error: fault.reason.because(format!(
+                "provider {:?}: {}",
+                self.name,
+                self.secrets.hide(fault.detail)
+            )),
             retry: fault.retry,
             usage: reply.usage,
-            request_id: self.redact(reply.request_id().into()),
+            request_id: self.secrets.hide(reply.request_id().into()),
         }
     }
 }

@@ -12,13 +12,12 @@ use rewake_api::{
     v1::{ErrorReason, ToolResult},
 };
 use rewake_config::Tool;
+use rewake_outbound::{Clients, Secrets};
 
 use crate::{
     Call, arguments,
     call::{BROKEN, UNREACHABLE, failure},
-    client::Clients,
     kit::Entry,
-    secrets::Secrets,
 };
 
 pub struct HttpTool {

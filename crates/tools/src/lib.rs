@@ -2,11 +2,9 @@
 
 mod arguments;
 mod call;
-mod client;
 mod http;
 mod kit;
 mod mcp;
-mod secrets;
 #[cfg(test)]
 mod tests;
 
@@ -16,8 +14,9 @@ pub use call::Call;
 pub use kit::{Checked, Kit};
 use rewake_api::v1::{self, ToolResult};
 use rewake_config::{Agent, Config, MCP_SEPARATOR, Permission};
+use rewake_outbound::{Clients, Requests};
 
-use crate::{client::Clients, http::HttpTool, kit::Entry};
+use crate::{http::HttpTool, kit::Entry};
 
 /// Every configured tool, ready to be called.
 pub struct Tools {
@@ -38,7 +37,8 @@ pub enum SetupError {
 impl Tools {
     /// Begins to connect to the MCP servers that some agent lists. Dropping it ends the connections.
     pub fn new(config: &Config) -> Result<Self, SetupError> {
-        let (mut http, mut mcp, mut clients) = (HashMap::new(), HashMap::new(), Clients::default());
+        let (mut http, mut mcp) = (HashMap::new(), HashMap::new());
+        let mut clients = Clients::new(Requests::AtMostOnce);
         for (name, tool) in &config.tools {
             let tool = HttpTool::new(name, tool, &mut clients)
                 .map_err(|problem| SetupError::Tool { name: name.clone(), problem })?;

@@ -137,7 +137,17 @@ async fn a_broken_connection_keeps_the_usage_and_request_id() {
 async fn an_echoed_key_is_scrubbed() {
     let error = answered_with(&format!("HTTP/1.1 401 No\r\n\r\n{KEY} is wrong")).await.unwrap_err().error;
     assert_eq!(error.reason(), ErrorReason::ModelUnauthorized);
-    assert!(error.message.contains("[redacted] is wrong") && !error.message.contains(KEY), "{error}");
+    assert!(error.message.contains("*** is wrong") && !error.message.contains(KEY), "{error}");
+}
+
+#[tokio::test]
+async fn a_key_that_is_echoed_inside_json_is_scrubbed() {
+    let (listener, url) = listen().await;
+    let providers = providers(&url, Some(r#"odd"key"#), PATIENT);
+    let response = format!("HTTP/1.1 401 No\r\n\r\n{}", r#"{"sent": "odd\"key"}"#);
+    let server = async { Connection::accept(&listener).await.answer(&response).await };
+    let error = tokio::join!(ask(&providers), server).0.unwrap_err().error;
+    assert!(error.message.contains(r#""********""#) && !error.message.contains("odd"), "{error}");
 }
 
 #[tokio::test]
@@ -214,7 +224,7 @@ async fn configured_headers_are_sent_and_their_secrets_scrubbed() {
     let (outcome, head) = tokio::join!(ask(&providers), server);
     assert!(head.contains("x-team: a") && head.contains(&format!("x-gate: Token {KEY}-gate")), "{head}");
     let failure = format!("{:?}", outcome.unwrap_err());
-    assert!(failure.contains("[redacted] is wrong") && !failure.contains(KEY), "{failure}");
+    assert!(failure.contains("*** is wrong") && !failure.contains(KEY), "{failure}");
 
     let error = ask(&configured("anthropic", &url, "headers.x.env = 'UNSET'")).await.unwrap_err().error;
     assert!(error.reason() == ErrorReason::ModelUnauthorized && error.message.contains("UNSET"), "{error}");

@@ -9,6 +9,7 @@ use std::{
 
 use reqwest::{Client, Url, header::HeaderMap};
 use rewake_config::McpTransport;
+use rewake_outbound::{Clients, Secrets};
 use rmcp::{
     ClientHandler, RoleClient, ServiceError, ServiceExt,
     model::{
@@ -33,7 +34,6 @@ use super::{
     program::{Program, Running},
     refusals::{Noticing, Refusals},
 };
-use crate::{client::Clients, secrets::Secrets};
 
 const MAX_CONCURRENT_REQUESTS: usize = 1024;
 /// How often a broken event stream is picked up again, which sends no call again.

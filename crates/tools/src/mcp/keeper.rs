@@ -4,6 +4,7 @@ use std::{error::Error, iter, sync::Arc, time::Duration};
 
 use rewake_api::{limits::ERROR_MESSAGE_BYTES, truncate};
 use rewake_config::McpServer;
+use rewake_outbound::{Clients, Secrets};
 use tokio::{
     sync::{Notify, watch},
     time::{Instant, sleep, timeout},
@@ -13,7 +14,6 @@ use super::{
     connection::{Connection, Failure, Target},
     listing::{self, Listing},
 };
-use crate::{client::Clients, secrets::Secrets};
 
 /// The least pause between attempts to connect, and between listings.
 const MIN_PAUSE: Duration = Duration::from_millis(200);

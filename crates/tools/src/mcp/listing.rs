@@ -4,12 +4,13 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use rewake_api::{is_portable_name, limits::NAME_BYTES};
 use rewake_config::{MCP_SEPARATOR, McpServer};
+use rewake_outbound::Secrets;
 use rmcp::model::Tool;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::connection::{Connection, Failure};
-use crate::{kit::Entry, secrets::Secrets};
+use crate::kit::Entry;
 
 const MAX_PAGES: usize = 100;
 const MAX_TOOLS: usize = 1000;

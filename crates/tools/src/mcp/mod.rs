@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use rewake_api::v1::{ErrorReason, ToolResult};
 use rewake_config::{McpServer, Permission};
+use rewake_outbound::Clients;
 use rmcp::{
     ServiceError,
     model::{CallToolRequestParams, ErrorCode, ServerResult},
@@ -25,7 +26,6 @@ use self::{connection::Connection, keeper::Keeper};
 use crate::{
     Call, arguments,
     call::{BROKEN, UNREACHABLE, failure},
-    client::Clients,
     kit::Entry,
 };
 

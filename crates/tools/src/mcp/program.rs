@@ -3,12 +3,11 @@
 use std::{collections::BTreeMap, env, ffi::OsString, io, path::PathBuf, process::Stdio};
 
 use rewake_config::McpProgram;
+use rewake_outbound::Secrets;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, BufReader},
     process::{Child, ChildStderr, ChildStdin, ChildStdout, Command},
 };
-
-use crate::secrets::Secrets;
 
 /// Leads the server's process group, and ends it when its own input closes, as it does however the runner dies.
 const GUARD: &str = "trap '' TERM; read _; kill -s TERM 0; sleep 2; kill -s KILL 0";

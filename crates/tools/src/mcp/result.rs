@@ -6,9 +6,10 @@ use rewake_api::{
     truncate,
     v1::{ErrorReason, File, ToolResult},
 };
+use rewake_outbound::Secrets;
 use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
 
-use crate::{call::failure, secrets::Secrets};
+use crate::call::failure;
 
 const MAX_FILES: usize = 16;
 /// The most that a file's name, type and id take of the step's results. Its content is stored apart.

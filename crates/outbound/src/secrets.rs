@@ -1,4 +1,4 @@
-//! Reads one tool source's secrets from the environment, and keeps them out of what the source says.
+//! One server's secrets, which are kept out of what that server says.
 
 use std::{cmp::Reverse, collections::BTreeMap, env};
 
@@ -13,7 +13,18 @@ const MIN_SECRET_BYTES: usize = 4;
 pub struct Secrets(Vec<String>);
 
 impl Secrets {
-    /// The error completes a sentence that begins with the source's name.
+    /// Adds the secret as it is, and as a JSON string would hold it.
+    pub fn add(&mut self, secret: &str) {
+        if secret.len() >= MIN_SECRET_BYTES {
+            let quoted = serde_json::Value::from(secret).to_string();
+            self.0.extend([secret.into(), quoted[1..quoted.len() - 1].into()]);
+            self.0.sort_by_key(|secret| Reverse(secret.len()));
+            self.0.dedup();
+        }
+    }
+
+    /// Reads a value from the environment, if it is a secret. The error completes a sentence that begins with
+    /// the server's name.
     pub fn resolve(&mut self, value: &Header) -> Result<String, String> {
         let (variable, prefix) = match value {
             Header::Text(text) => return Ok(text.clone()),
@@ -24,12 +35,7 @@ impl Secrets {
         if secret.is_empty() {
             return Err(format!("needs the environment variable {variable}, which is unset or empty"));
         }
-        if secret.len() >= MIN_SECRET_BYTES {
-            let quoted = serde_json::Value::from(secret).to_string();
-            self.0.extend([secret.into(), quoted[1..quoted.len() - 1].into()]);
-            self.0.sort_by_key(|secret| Reverse(secret.len()));
-            self.0.dedup();
-        }
+        self.add(secret);
         Ok(format!("{prefix}{secret}"))
     }
 
