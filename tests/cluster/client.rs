@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use futures::{StreamExt, stream};
 use prost::Message;
 use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor};
 use rewake_config::Config;
@@ -73,11 +74,22 @@ impl Client {
 
     /// `rpc` is "Service/Method", or just the method for Admission.
     pub async fn open(&self, rpc: &str, request: Value) -> Result<Responses, Status> {
+        self.open_slowly(rpc, request, async {}).await
+    }
+
+    /// Sends the message, but ends the request only after `pause`.
+    pub async fn open_slowly(
+        &self,
+        rpc: &str,
+        request: Value,
+        pause: impl Future<Output = ()> + Send + 'static,
+    ) -> Result<Responses, Status> {
         let (service, name) = rpc.split_once('/').unwrap_or(("Admission", rpc));
         let service = PROTOCOL.get_service_by_name(&format!("rewake.v1.{service}")).unwrap();
         let method = service.methods().find(|method| method.name() == name).unwrap();
         let message = DynamicMessage::deserialize(method.input(), request).unwrap();
-        let mut request = Request::new(futures::stream::iter([message]));
+        let mut request =
+            Request::new(stream::iter([message]).chain(stream::once(pause).filter_map(async |()| None)));
         for (name, value) in &self.metadata {
             request.metadata_mut().insert(*name, value.parse().unwrap());
         }

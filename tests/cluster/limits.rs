@@ -96,3 +96,26 @@ async fn subscriptions_are_limited_for_each_tenant_until_one_is_closed() {
     drop(closing);
     eventually("room for a subscription", async || busy.try_call("Subscribe", session()).await.is_ok()).await;
 }
+
+#[tokio::test]
+async fn bytes_in_flight_are_limited_for_each_tenant_until_their_call_is_answered() {
+    let (_cluster, busy, quiet) = limited("max_bytes_in_flight = 1048576").await;
+    let large =
+        |id: &str| json!({ "sessionId": "s", "inputId": id, "prompt": { "text": "x".repeat(2 << 20) } });
+    let (finish, finished) = tokio::sync::oneshot::channel::<()>();
+    let slow = busy.open_slowly("Prompt", large("slow"), async { finished.await.unwrap() });
+    let others = async {
+        let get = async || busy.try_call("GetSession", json!({ "sessionId": "s" })).await;
+        eventually("the limit to be reached", async || get().await.is_err()).await;
+        let refusal = busy.try_call("Prompt", large("refused")).await;
+        assert_eq!(rewake_api::reason_of(refusal.as_ref().unwrap_err()), Some(v1::ErrorReason::RateLimited));
+        assert_refused(refusal, Code::ResourceExhausted, "max_bytes_in_flight");
+        quiet.prompt("s", "hello").await;
+        finish.send(()).unwrap();
+    };
+
+    let (slow, ()) = tokio::join!(slow, others);
+
+    assert_eq!(slow.unwrap().next().await.unwrap()["admittedSeq"], "2");
+    assert_eq!(busy.call("Prompt", large("refused")).await["admittedSeq"], "3");
+}

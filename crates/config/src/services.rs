@@ -26,6 +26,8 @@ pub struct AdmissionSettings {
     pub max_requests_per_second: u32,
     /// Subscriptions and Wait calls of one tenant that are open in one process.
     pub max_subscriptions: usize,
+    /// The size of one tenant's requests that one process has yet to answer.
+    pub max_bytes_in_flight: usize,
     /// The web pages that may call, as browsers write their origins.
     pub allowed_origins: Vec<String>,
 }
@@ -41,6 +43,7 @@ impl Default for AdmissionSettings {
             max_json_depth: 64,
             max_requests_per_second: 10_000,
             max_subscriptions: 50_000,
+            max_bytes_in_flight: 256 * 1024 * 1024,
             allowed_origins: Vec::new(),
         }
     }
@@ -121,6 +124,7 @@ pub fn admission(field: Field) -> Read<AdmissionSettings> {
         "max_json_depth",
         "max_requests_per_second",
         "max_subscriptions",
+        "max_bytes_in_flight",
         "allowed_origins",
     ])?;
     let default = AdmissionSettings::default();
@@ -156,6 +160,11 @@ pub fn admission(field: Field) -> Read<AdmissionSettings> {
             "max_subscriptions",
             default.max_subscriptions,
             integer(1..=1_000_000),
+        )?,
+        max_bytes_in_flight: table.or(
+            "max_bytes_in_flight",
+            default.max_bytes_in_flight,
+            integer(1 << 20..=1 << 36),
         )?,
         allowed_origins: table.or("allowed_origins", default.allowed_origins, security::origins)?,
     })

@@ -6,6 +6,7 @@ mod feed;
 mod feeds;
 mod files;
 mod inputs;
+mod intake;
 mod links;
 mod mime;
 mod quotas;
@@ -31,7 +32,7 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 
-use crate::{feeds::Feeds, quotas::Quotas};
+use crate::{feeds::Feeds, intake::Intake, quotas::Quotas};
 
 /// Above every limit on a field, base64 included, so that an oversized field is refused by name.
 const REQUEST_BYTES: usize = 48 * 1024 * 1024;
@@ -71,10 +72,11 @@ pub async fn serve(setup: Setup) -> Result<(), ServeError> {
     background.spawn(admission.clone().keep_links());
     background.spawn(admission.feeds.clone().poll(admission.config.admission.poll_interval));
 
-    let service = AdmissionServer::new(rpc::Service(admission)).max_decoding_message_size(REQUEST_BYTES);
+    let service =
+        AdmissionServer::new(rpc::Service(admission.clone())).max_decoding_message_size(REQUEST_BYTES);
     let (gate, origins) = (Gate::api_keys(&config, &store), config.admission.allowed_origins.clone());
     Server { listener, config, store, gate, origins, draining: shutdown.clone(), closing: shutdown }
-        .serve(service)
+        .serve(Intake { admission, service })
         .await
 }
 

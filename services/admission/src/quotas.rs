@@ -1,6 +1,13 @@
 //! What one tenant may use of one process.
 
-use std::{collections::HashMap, sync::Arc, time::Instant};
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Instant,
+};
 
 use parking_lot::Mutex;
 use rewake_api::v1::{Error, ErrorReason};
@@ -11,6 +18,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 pub struct Quotas {
     requests_per_second: u32,
     subscriptions: usize,
+    bytes_in_flight: usize,
     /// Only tenants that have shown a key get an entry, so the operator bounds this.
     tenants: Mutex<HashMap<TenantId, Quota>>,
 }
@@ -20,6 +28,31 @@ struct Quota {
     allowance: f64,
     refilled: Instant,
     subscriptions: Arc<Semaphore>,
+    bytes_in_flight: Arc<AtomicUsize>,
+}
+
+/// One request's part of its tenant's bytes in flight, until this is dropped.
+pub struct HeldBytes {
+    own: AtomicUsize,
+    total: Arc<AtomicUsize>,
+    limit: usize,
+}
+
+impl HeldBytes {
+    /// Only the other requests count against the limit, so that a large one can always go through alone.
+    pub fn add(&self, bytes: usize) -> Result<(), Error> {
+        let others = self.total.fetch_add(bytes, Relaxed) - self.own.fetch_add(bytes, Relaxed);
+        if others > self.limit {
+            return Err(ErrorReason::RateLimited.because(reached("max_bytes_in_flight", self.limit)));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for HeldBytes {
+    fn drop(&mut self) {
+        self.total.fetch_sub(*self.own.get_mut(), Relaxed);
+    }
 }
 
 fn reached(limit: &str, value: impl std::fmt::Display) -> String {
@@ -28,9 +61,12 @@ fn reached(limit: &str, value: impl std::fmt::Display) -> String {
 
 impl Quotas {
     pub fn new(settings: &AdmissionSettings) -> Self {
-        let (requests_per_second, subscriptions) =
-            (settings.max_requests_per_second, settings.max_subscriptions);
-        Self { requests_per_second, subscriptions, tenants: Mutex::default() }
+        Self {
+            requests_per_second: settings.max_requests_per_second,
+            subscriptions: settings.max_subscriptions,
+            bytes_in_flight: settings.max_bytes_in_flight,
+            tenants: Mutex::default(),
+        }
     }
 
     pub fn count_request(&self, tenant: &TenantId) -> Result<(), Error> {
@@ -50,11 +86,17 @@ impl Quotas {
             .map_err(|_| ErrorReason::LimitReached.because(reached("max_subscriptions", self.subscriptions)))
     }
 
+    pub fn hold_bytes(&self, tenant: &TenantId) -> HeldBytes {
+        let total = self.with(tenant, |quota| quota.bytes_in_flight.clone());
+        HeldBytes { own: AtomicUsize::new(0), total, limit: self.bytes_in_flight }
+    }
+
     fn with<T>(&self, tenant: &TenantId, update: impl FnOnce(&mut Quota) -> T) -> T {
         update(self.tenants.lock().entry(tenant.clone()).or_insert_with(|| Quota {
             allowance: self.requests_per_second.into(),
             refilled: Instant::now(),
             subscriptions: Arc::new(Semaphore::new(self.subscriptions)),
+            bytes_in_flight: Arc::default(),
         }))
     }
 }

@@ -75,7 +75,9 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     ERROR_REASON_PERMISSION_DENIED: _ErrorReason.ValueType  # 24
     """PERMISSION_DENIED: the key lacks the scope that the message names, or the page's origin is not allowed."""
     ERROR_REASON_RATE_LIMITED: _ErrorReason.ValueType  # 25
-    """RESOURCE_EXHAUSTED: calls come too fast. Nothing was recorded: send it again with backoff."""
+    """RESOURCE_EXHAUSTED: calls come too fast, or too many large ones at once. Nothing was recorded: send it
+    again with backoff.
+    """
     ERROR_REASON_MODEL_UNAVAILABLE: _ErrorReason.ValueType  # 100
     """The provider could not be reached, is overloaded or answered 5xx."""
     ERROR_REASON_MODEL_RATE_LIMITED: _ErrorReason.ValueType  # 101
@@ -180,7 +182,9 @@ ERROR_REASON_UNAUTHENTICATED: ErrorReason.ValueType  # 23
 ERROR_REASON_PERMISSION_DENIED: ErrorReason.ValueType  # 24
 """PERMISSION_DENIED: the key lacks the scope that the message names, or the page's origin is not allowed."""
 ERROR_REASON_RATE_LIMITED: ErrorReason.ValueType  # 25
-"""RESOURCE_EXHAUSTED: calls come too fast. Nothing was recorded: send it again with backoff."""
+"""RESOURCE_EXHAUSTED: calls come too fast, or too many large ones at once. Nothing was recorded: send it
+again with backoff.
+"""
 ERROR_REASON_MODEL_UNAVAILABLE: ErrorReason.ValueType  # 100
 """The provider could not be reached, is overloaded or answered 5xx."""
 ERROR_REASON_MODEL_RATE_LIMITED: ErrorReason.ValueType  # 101

@@ -224,7 +224,8 @@ export enum ErrorReason {
   PERMISSION_DENIED = 24,
 
   /**
-   * RESOURCE_EXHAUSTED: calls come too fast. Nothing was recorded: send it again with backoff.
+   * RESOURCE_EXHAUSTED: calls come too fast, or too many large ones at once. Nothing was recorded: send it
+   * again with backoff.
    *
    * @generated from enum value: ERROR_REASON_RATE_LIMITED = 25;
    */
