@@ -7,7 +7,7 @@ use std::{pin::pin, sync::Arc, time::Duration};
 use futures::future::BoxFuture;
 use sqlx::PgConnection;
 use tokio::{
-    sync::{Mutex, mpsc, oneshot},
+    sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc, oneshot},
     time::timeout,
 };
 
@@ -18,6 +18,8 @@ const PATIENCE: Duration = Duration::from_millis(25);
 /// and how many may then be in flight.
 const LANES: usize = 3;
 const QUEUE_LENGTH: usize = 1024;
+/// An item stays in the queue when its caller gives up, so the callers' own limits do not bound this.
+const QUEUE_BYTES: usize = 64 * 1024 * 1024;
 const BATCH_ITEMS: usize = 256;
 const BATCH_BYTES: usize = 4 * 1024 * 1024;
 
@@ -38,25 +40,36 @@ pub(crate) trait Statement: Clone + Send + Sync + 'static {
 }
 
 type Waiter<S> = oneshot::Sender<Result<<S as Statement>::Answer>>;
-type Queue<S> = mpsc::Receiver<(<S as Statement>::Item, Waiter<S>)>;
+type Entry<S> = (<S as Statement>::Item, Waiter<S>, OwnedSemaphorePermit);
+type Queue<S> = mpsc::Receiver<Entry<S>>;
 
 /// Its lanes end when it is dropped.
-pub(crate) struct Batcher<S: Statement>(mpsc::Sender<(S::Item, Waiter<S>)>);
+pub(crate) struct Batcher<S: Statement> {
+    sender: mpsc::Sender<Entry<S>>,
+    room: Arc<Semaphore>,
+}
 
 impl<S: Statement> Batcher<S> {
     pub fn start(database: &Database, statement: S) -> Self {
-        let (sender, queue) = mpsc::channel(QUEUE_LENGTH);
+        let (batcher, queue) = Self::with_queue();
         let queue = Arc::new(Mutex::new(queue));
         for _ in 0..LANES {
             tokio::spawn(run_lane(database.clone(), statement.clone(), queue.clone()));
         }
-        Self(sender)
+        batcher
+    }
+
+    fn with_queue() -> (Self, Queue<S>) {
+        let (sender, queue) = mpsc::channel(QUEUE_LENGTH);
+        (Self { sender, room: Arc::new(Semaphore::new(QUEUE_BYTES)) }, queue)
     }
 
     pub async fn submit(&self, item: S::Item) -> Result<S::Answer> {
         let (waiter, answer) = oneshot::channel();
+        let bytes = S::bytes(&item).min(QUEUE_BYTES) as u32;
+        let room = self.room.clone().acquire_many_owned(bytes).await.expect("nothing closes the semaphore");
         // If the lanes are gone, so is the waiter.
-        let _ = self.0.send((item, waiter)).await;
+        let _ = self.sender.send((item, waiter, room)).await;
         answer.await.unwrap_or_else(|_| Err(Error::Unavailable("the store is closed".into())))
     }
 }
@@ -79,12 +92,12 @@ async fn run_lane<S: Statement>(database: Database, statement: S, queue: Arc<Mut
 }
 
 async fn next_batch<S: Statement>(queue: &mut Queue<S>) -> Option<(Vec<S::Item>, Vec<Waiter<S>>)> {
-    let (first, waiter) = queue.recv().await?;
+    let (first, waiter, _) = queue.recv().await?;
     let mut bytes = S::bytes(&first);
     let (mut items, mut waiters) = (vec![first], vec![waiter]);
     while items.len() < BATCH_ITEMS
         && bytes < BATCH_BYTES
-        && let Ok((item, waiter)) = queue.try_recv()
+        && let Ok((item, waiter, _)) = queue.try_recv()
     {
         bytes += S::bytes(&item);
         items.push(item);
@@ -119,4 +132,43 @@ fn answer_boxed<'a, S: Statement>(
     items: &'a [S::Item],
 ) -> BoxFuture<'a, Vec<Result<S::Answer>>> {
     Box::pin(answer(database, statement, items))
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    /// Each item is its own size.
+    #[derive(Clone)]
+    struct Sizes;
+
+    impl Statement for Sizes {
+        type Item = usize;
+        type Answer = ();
+
+        fn bytes(item: &usize) -> usize {
+            *item
+        }
+
+        async fn run(&self, _: &mut PgConnection, _: &[usize]) -> Result<Vec<()>> {
+            unreachable!("no lane is started")
+        }
+    }
+
+    #[tokio::test]
+    async fn abandoned_items_fill_the_queue_only_up_to_its_bytes() {
+        let (batcher, mut queue) = Batcher::<Sizes>::with_queue();
+        let abandon = |bytes| assert!(batcher.submit(bytes).now_or_never().is_none());
+
+        (0..10).for_each(|_| abandon(QUEUE_BYTES / 2));
+        assert_eq!(queue.len(), 2);
+
+        while !queue.is_empty() {
+            next_batch::<Sizes>(&mut queue).await;
+        }
+        abandon(QUEUE_BYTES * 2);
+        assert_eq!(queue.len(), 1, "an item of any size gets into an empty queue");
+    }
 }

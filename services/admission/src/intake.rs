@@ -5,11 +5,13 @@ use std::{
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use futures::future::BoxFuture;
 use http_body::Frame;
 use rewake_service::Caller;
+use tokio::time::{Instant, Sleep, sleep_until};
 use tonic::{
     Status,
     body::Body,
@@ -18,6 +20,11 @@ use tonic::{
 };
 
 use crate::{Admission, quotas::HeldBytes};
+
+/// Enough for the largest request at 1.4 Mbit/s. One that stalls must not hold its bytes for ever.
+const ARRIVAL_TIME: Duration = Duration::from_secs(300);
+/// It may last for days, and counts as a subscription instead.
+const WAIT_PATH: &str = "/rewake.v1.Admission/Wait";
 
 #[derive(Clone)]
 pub struct Intake<S> {
@@ -28,6 +35,9 @@ pub struct Intake<S> {
 struct CountedBody {
     body: Body,
     held: Arc<HeldBytes>,
+    due: Instant,
+    /// Most requests arrive whole, and need none.
+    timer: Option<Pin<Box<Sleep>>>,
 }
 
 impl<S: NamedService> NamedService for Intake<S> {
@@ -50,11 +60,13 @@ where
     fn call(&mut self, request: http::Request<Body>) -> Self::Future {
         let caller = request.extensions().get::<Caller>().expect("the gate names each caller");
         let held = Arc::new(self.admission.quotas.hold_bytes(&caller.tenant));
+        // The decoded message outlives the body.
+        let until_answered = (request.uri().path() != WAIT_PATH).then(|| held.clone());
+        let due = Instant::now() + ARRIVAL_TIME;
         let answering =
-            self.service.call(request.map(|body| Body::new(CountedBody { body, held: held.clone() })));
+            self.service.call(request.map(|body| Body::new(CountedBody { body, held, due, timer: None })));
         Box::pin(async move {
-            // The decoded message outlives the body.
-            let _held = held;
+            let _held = until_answered;
             answering.await
         })
     }
@@ -68,10 +80,48 @@ impl http_body::Body for CountedBody {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        let frame = ready!(Pin::new(&mut self.body).poll_frame(context)?);
+        let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(context)? else {
+            let due = self.due;
+            ready!(self.timer.get_or_insert_with(|| Box::pin(sleep_until(due))).as_mut().poll(context));
+            let complaint = format!("the request did not arrive whole within {ARRIVAL_TIME:?}");
+            return Poll::Ready(Some(Err(Status::deadline_exceeded(complaint))));
+        };
         if let Some(data) = frame.as_ref().and_then(Frame::data_ref) {
             self.held.add(data.len())?;
         }
         Poll::Ready(frame.map(Ok))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::poll_fn;
+
+    use http_body::Body as _;
+    use rewake_config::AdmissionSettings;
+    use rewake_session::TenantId;
+
+    use super::*;
+    use crate::quotas::Quotas;
+
+    struct Stalled;
+
+    impl http_body::Body for Stalled {
+        type Data = Bytes;
+        type Error = Status;
+
+        fn poll_frame(self: Pin<&mut Self>, _: &mut Context) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+            Poll::Pending
+        }
+    }
+
+    #[tokio::test]
+    async fn a_request_that_stalls_is_ended_when_it_is_due() {
+        let held = Arc::new(Quotas::new(&AdmissionSettings::default()).hold_bytes(&TenantId::new("acme")));
+        let mut body = CountedBody { body: Body::new(Stalled), held, due: Instant::now(), timer: None };
+
+        let frame = poll_fn(|context| Pin::new(&mut body).poll_frame(context)).await;
+
+        assert_eq!(frame.unwrap().unwrap_err().code(), tonic::Code::DeadlineExceeded);
     }
 }
