@@ -1,8 +1,8 @@
 //! HTTP clients, one for each way to a server. None follows a redirect.
 
-use std::{collections::HashMap, net::IpAddr, time::Duration};
+use std::{collections::HashMap, error::Error, iter, net::IpAddr, time::Duration};
 
-use reqwest::{Client, Url, redirect, retry};
+use reqwest::{Client, ClientBuilder, Url, redirect, retry};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Shorter than common servers' keep-alive, so that no request meets a connection as it closes.
@@ -39,7 +39,7 @@ impl Clients {
             return Ok(client.clone());
         }
         let client = self.build(route).map_err(|error| {
-            format!("has no HTTP client ({error}); https:// needs the system's CA certificates")
+            format!("has no HTTP client ({}); https:// needs the system's CA certificates", root_cause(error))
         })?;
         self.by_route.insert(route, client.clone());
         Ok(client)
@@ -47,6 +47,17 @@ impl Clients {
 
     fn build(&self, route: Route) -> reqwest::Result<Client> {
         rewake_api::install_tls_provider();
+        // Loading the system's certificates is slow, and fails on a machine that has none.
+        let without_certificates = || self.builder(route).tls_certs_only([]).build();
+        match route {
+            Route { uses_tls: true, .. } => self.builder(route).build(),
+            Route { is_loopback: true, .. } => without_certificates(),
+            // The proxy, if there is one, may use TLS.
+            _ => self.builder(route).build().or_else(|_| without_certificates()),
+        }
+    }
+
+    fn builder(&self, route: Route) -> ClientBuilder {
         let builder = Client::builder()
             .user_agent(concat!("rewake/", env!("CARGO_PKG_VERSION")))
             .redirect(redirect::Policy::none())
@@ -56,10 +67,15 @@ impl Clients {
             Requests::Repeatable => builder,
             Requests::AtMostOnce => builder.retry(retry::never()).pool_idle_timeout(SAFE_IDLE_TIME),
         };
-        let builder = if route.is_loopback { builder.no_proxy() } else { builder };
-        // Loading the system's certificates is slow, and fails on a machine that has none.
-        if route.uses_tls { builder.build() } else { builder.tls_certs_only([]).build() }
+        if route.is_loopback { builder.no_proxy() } else { builder }
     }
+}
+
+/// The innermost error says what happened, such as "Connection refused".
+pub fn root_cause(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let outermost: &dyn Error = &error;
+    iter::successors(Some(outermost), |&error| error.source()).last().unwrap_or(outermost).to_string()
 }
 
 fn is_loopback(url: &Url) -> bool {

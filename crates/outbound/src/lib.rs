@@ -3,5 +3,5 @@
 mod clients;
 mod secrets;
 
-pub use clients::{Clients, Requests};
+pub use clients::{Clients, Requests, root_cause};
 pub use secrets::Secrets;

@@ -1,11 +1,11 @@
 //! Sends a request over HTTP and follows its response.
 
-use std::{collections::BTreeMap, env, error::Error, iter, pin::pin, time::Duration};
+use std::{collections::BTreeMap, env, pin::pin, time::Duration};
 
 use reqwest::Response;
 use rewake_api::v1::ErrorReason;
 use rewake_config::{Config, ModelSettings};
-use rewake_outbound::{Clients, Requests};
+use rewake_outbound::{Clients, Requests, root_cause};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
@@ -167,11 +167,4 @@ fn unreachable(endpoint: &Endpoint, error: reqwest::Error) -> Fault {
         root_cause(error)
     );
     Fault::new(ErrorReason::ModelUnavailable, detail)
-}
-
-/// The innermost error says what happened, such as "Connection refused".
-fn root_cause(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let outermost: &dyn Error = &error;
-    iter::successors(Some(outermost), |&error| error.source()).last().unwrap_or(outermost).to_string()
 }
