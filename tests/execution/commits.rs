@@ -78,3 +78,26 @@ async fn a_cached_state_that_cannot_be_read_is_renewed_by_the_next_read() {
 
     assert_eq!(cached().await, before);
 }
+
+#[tokio::test]
+async fn a_commit_reads_no_claim_or_wake_of_another_session() {
+    let cluster = Cluster::builder().start().await;
+    let session = cluster.session("s").await;
+    session.ask("make the plans while the tables are empty").await;
+    let others = "
+        CREATE TEMP TABLE others AS SELECT 'other' || n AS id, now() + '1 day' AS later FROM generate_series(1, 1000) n;
+        INSERT INTO executions (tenant, session_id, id, owner, expires_at, phase, last_seq)
+            SELECT 'default', id, id, 'nobody', later, 'ready', 1 FROM others;
+        INSERT INTO wakes (tenant, session_id, kind, due_at, retry_at, pull_at)
+            SELECT 'default', id, 'ordinary', later, later, later FROM others";
+    cluster.db.execute(others).await;
+
+    session.ask("use them").await;
+
+    // A connection reports its counts as it closes.
+    cluster.runner(0).kill().await;
+    let reported = "pg_stat_user_tables WHERE relname IN ('executions', 'wakes') AND n_tup_del = 2";
+    eventually("both turns to be counted", async || cluster.db.count(reported).await == 2).await;
+    let read_widely = "SELECT indexrelname::text FROM pg_stat_user_indexes WHERE idx_tup_read >= 1000";
+    assert_eq!(cluster.db.column::<String>(read_widely).await, [""; 0]);
+}
