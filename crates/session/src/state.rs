@@ -11,10 +11,9 @@ use crate::{CallId, ExecutionId, InputId, MessageId, RequestId, RunnerId, Seq};
 
 /// The fold of a session's log.
 ///
-/// The store keeps a serialised copy as a cache. A copy of another shape fails to load, and the log is
-/// folded again, so these types may change freely.
+/// The store keeps a serialised copy as a cache. It passes over a copy of another shape and folds the log
+/// again, so these types may change freely.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct State {
     pub seq: Seq,
     pub subject: String,
@@ -54,7 +53,6 @@ pub struct State {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct PendingInput {
     pub id: InputId,
     pub admitted: Seq,
@@ -67,7 +65,6 @@ pub struct PendingInput {
 
 /// What the model sees of the transcript, and its compaction.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct ContextState {
     /// The context is the fold of the events after this one.
     pub after: Seq,
@@ -84,7 +81,6 @@ pub struct ContextState {
 
 /// A request for a summary that may be under way.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct Compaction {
     pub cause: CompactionCause,
     pub agent: String,
@@ -114,7 +110,6 @@ impl From<Arming> for InputState {
 
 /// A turn under way. With no open step, it owes one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct Turn {
     /// Each promoted input, and where it was admitted.
     pub inputs: Vec<(InputId, Seq)>,
@@ -132,7 +127,6 @@ pub struct Turn {
 
 /// An open assistant message.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct Step {
     pub message: MessageId,
     /// The agent whose tools were offered, even if the session has switched since.
@@ -151,7 +145,6 @@ pub struct Step {
 
 /// A model request that may be under way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct Attempt {
     pub number: i32,
     /// The event that announced it.
@@ -159,7 +152,6 @@ pub struct Attempt {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct Call {
     pub id: CallId,
     pub idempotent: bool,
@@ -169,7 +161,6 @@ pub struct Call {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct OpenRequest {
     pub id: RequestId,
     pub kind: RequestKind,
@@ -193,7 +184,6 @@ pub enum CallState {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct TurnEnd {
     pub outcome: Outcome,
     pub error: Option<Error>,
@@ -201,7 +191,6 @@ pub struct TurnEnd {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct Execution {
     pub id: ExecutionId,
     pub phase: Phase,
@@ -239,7 +228,6 @@ impl Phase {
 
 /// The input that continues the turn of a lost execution.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct Continuation {
     pub execution: ExecutionId,
     pub input: InputId,

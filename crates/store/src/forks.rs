@@ -4,7 +4,7 @@ use rewake_api::v1::{self, ErrorReason, event::Kind};
 use rewake_session::{Change, Decision, MessageId, Origin, Seq, SessionKey, State};
 use sqlx::PgConnection;
 
-use crate::{Error, Result, Snapshot, Store, commit::stamp, encoding, log, sessions, snapshot};
+use crate::{Error, Result, Snapshot, Store, commit::stamp, encoding, log, sessions, state_cache};
 
 /// How much of a log is copied.
 struct Cut {
@@ -136,7 +136,7 @@ async fn copy(
         cut.0,
         fork.state.seq.0,
         sessions::status_name(fork.state.status()),
-        snapshot::encode(&fork.state),
+        state_cache::encode(&fork.state),
     );
     let Some(copied) = whole_commits_end.fetch_optional(&mut *db).await?.map(Seq) else { return Ok(()) };
     let mut events = if copied < cut { log::read_known(db, parent, copied, cut).await? } else { Vec::new() };

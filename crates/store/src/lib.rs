@@ -41,6 +41,7 @@ mod requests;
 mod runners;
 mod sessions;
 mod snapshot;
+mod state_cache;
 mod usage;
 mod wakes;
 

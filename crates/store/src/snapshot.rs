@@ -4,7 +4,7 @@ use rewake_api::v1::Event;
 use rewake_session::{InputId, Seq, SessionKey, State};
 use sqlx::PgConnection;
 
-use crate::{Error, Result, Store, batch::Statement, encoding, log};
+use crate::{Error, Result, Store, batch::Statement, encoding, log, state_cache};
 
 /// A load brings the end of the log along only if that has this many events at most,
 const TAIL_EVENTS: i64 = 16;
@@ -113,7 +113,7 @@ impl Store {
         let loaded = self.0.loads.submit(wanted).await?;
         let (seq, cached) =
             loaded.seq.map(Seq).zip(loaded.state.as_deref()).ok_or_else(|| Error::no_session(&key))?;
-        let state = match from_cache(cached, seq) {
+        let state = match state_cache::decode(cached, seq) {
             Some(state) => state,
             None => self.database().run(async |db| fold(db, &key, seq).await).await?,
         };
@@ -132,24 +132,16 @@ pub(crate) async fn lock(db: &mut PgConnection, key: &SessionKey) -> Result<Stat
     decode(db, key, Seq(row.seq), &row.state).await
 }
 
-pub(crate) fn encode(state: &State) -> Vec<u8> {
-    serde_json::to_vec(state).expect("a state has only string keys")
-}
-
 pub(crate) async fn decode(
     db: &mut PgConnection,
     key: &SessionKey,
     seq: Seq,
     cached: &[u8],
 ) -> Result<State> {
-    match from_cache(cached, seq) {
+    match state_cache::decode(cached, seq) {
         Some(state) => Ok(state),
         None => fold(db, key, seq).await,
     }
-}
-
-fn from_cache(cached: &[u8], seq: Seq) -> Option<State> {
-    serde_json::from_slice::<State>(cached).ok().filter(|state| state.seq == seq)
 }
 
 /// Also mends the cache, since an idle session may have no further commit.
@@ -166,7 +158,7 @@ async fn fold(db: &mut PgConnection, key: &SessionKey, seq: Seq) -> Result<State
         key.tenant.as_str(),
         key.id.as_str(),
         seq.0,
-        encode(&state),
+        state_cache::encode(&state),
     );
     mend.execute(db).await?;
     Ok(state)

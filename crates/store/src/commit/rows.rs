@@ -8,7 +8,7 @@ use rewake_session::{Attachment, Decision, SessionKey, State};
 use serde_json::json;
 
 use super::types::*;
-use crate::{WakeKind, Writer, encoding, inputs, sessions::status_name, snapshot};
+use crate::{WakeKind, Writer, encoding, inputs, sessions::status_name, state_cache};
 
 /// A commit with no lease is followed by a direct call to a runner, which gets this long before recovery repeats it.
 const HEAD_START_SECONDS: f64 = 1.0;
@@ -47,7 +47,7 @@ impl Rows {
             base_seq: before.seq.0,
             seq: after.seq.0,
             status: status_name(after.status()),
-            state: snapshot::encode(after),
+            state: state_cache::encode(after),
             events: encoding::encode(events),
             held: match writer {
                 Writer::Holder(fence) => Some(fence.0),
