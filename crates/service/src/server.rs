@@ -73,7 +73,7 @@ impl Server {
         tracing::info!("{} is listening on {scheme}://{}", short_name(S::NAME), self.listener.local_addr()?);
         // HTTP/1.1 has no pings, and a caller that vanished must not hold its request's bytes for ever.
         let incoming = TcpIncoming::from(self.listener).with_keepalive(Some(KEEPALIVE));
-        let incoming = incoming.with_nodelay(Some(true)).map_ok(Gathering);
+        let incoming = incoming.with_nodelay(Some(true)).map_ok(Gathering::new);
         let wind_down = async {
             readiness.follow(self.store.probe(), &self.draining).await;
             self.closing.cancelled().await;

@@ -8,6 +8,7 @@ use futures::future::BoxFuture;
 use sqlx::PgConnection;
 use tokio::{
     sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc, oneshot},
+    task::yield_now,
     time::timeout,
 };
 
@@ -93,6 +94,8 @@ async fn run_lane<S: Statement>(database: Database, statement: S, queue: Arc<Mut
 
 async fn next_batch<S: Statement>(queue: &mut Queue<S>) -> Option<(Vec<S::Item>, Vec<Waiter<S>>)> {
     let (first, waiter, _) = queue.recv().await?;
+    // Tasks that are ready now get into this batch. With none, this waits for nothing.
+    yield_now().await;
     let mut bytes = S::bytes(&first);
     let (mut items, mut waiters) = (vec![first], vec![waiter]);
     while items.len() < BATCH_ITEMS

@@ -19,17 +19,16 @@ mod subscriber;
 mod validate;
 mod wait;
 
-use std::sync::Arc;
+use std::{iter, sync::Arc};
 
-use futures::StreamExt;
+use futures::{StreamExt, stream};
 use prost::Message;
 use rewake_api::v1::{self, admission_server::AdmissionServer, event::Kind};
 use rewake_config::Config;
 use rewake_service::{Caller, Gate, Runners, ServeError, Server, Setup, Wake};
 use rewake_session::Change;
 use rewake_store::{Committed, Snapshot, Store, Writer};
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
+use tokio::{sync::mpsc, task::yield_now};
 use tokio_util::sync::CancellationToken;
 
 use crate::{feeds::Feeds, intake::Intake, quotas::Quotas};
@@ -125,7 +124,13 @@ impl Admission {
     }
 
     async fn send_wakes(self: Arc<Self>, queue: mpsc::Receiver<Wake>) {
-        let batches = ReceiverStream::new(queue).ready_chunks(WAKE_BATCH);
+        let batches = stream::unfold(queue, async |mut queue| {
+            let mut batch = vec![queue.recv().await?];
+            // The other prompts of the same commit are about to add theirs.
+            yield_now().await;
+            batch.extend(iter::from_fn(|| queue.try_recv().ok()).take(WAKE_BATCH - 1));
+            Some((batch, queue))
+        });
         let runners = &self.runners;
         let sending = batches.for_each_concurrent(WAKE_BATCHES_IN_FLIGHT, |batch| async move {
             runners.wake(batch).await;

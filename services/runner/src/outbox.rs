@@ -11,7 +11,7 @@ use rewake_api::{
     limits::PAGE_BYTES,
     v1::{ErrorReason, WatchResponse, WatchUpdate},
 };
-use tokio::sync::Notify;
+use tokio::{sync::Notify, task::yield_now};
 use tonic::Status;
 
 use crate::live::Topic;
@@ -78,6 +78,8 @@ impl Outbox {
                 return Ok(WatchResponse { updates });
             }
             self.filled.notified().await;
+            // The other sessions of the same commit are about to add theirs.
+            yield_now().await;
         }
     }
 

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use futures::{StreamExt, stream::BoxStream};
+use futures::{FutureExt, StreamExt, stream::BoxStream};
 use rewake_api::v1::{self, ErrorReason, runner_server};
 use rewake_service::{paging::List, shutting_down};
 use rewake_session::SessionKey;
@@ -50,7 +50,6 @@ impl runner_server::Runner for Service {
             runner: self.0.clone(),
             requests: request.into_inner(),
             outbox: Arc::default(),
-
             changes: VecDeque::new(),
             watched: HashMap::new(),
         };
@@ -80,7 +79,6 @@ struct Watcher {
     runner: Arc<Runner>,
     requests: Streaming<v1::WatchRequest>,
     outbox: Arc<Outbox>,
-
     /// What is left of the last request.
     changes: VecDeque<v1::WatchChange>,
     watched: HashMap<SessionKey, Arc<Topic>>,
@@ -96,7 +94,6 @@ impl Watcher {
                     return self.outbox.next().await.map(Some);
                 }
             }
-            // A closing runner first sends what it has.
             tokio::select! {
                 biased;
                 request = self.requests.message() => match request? {
@@ -104,7 +101,10 @@ impl Watcher {
                     None => return Ok(None),
                 },
                 response = self.outbox.next() => return response.map(Some),
-                () = self.runner.closing.cancelled() => return Err(shutting_down()),
+                () = self.runner.closing.cancelled() => {
+                    // A closing runner first sends what it has.
+                    return self.outbox.next().now_or_never().unwrap_or_else(|| Err(shutting_down())).map(Some);
+                }
             }
         }
     }
