@@ -81,7 +81,15 @@ async fn a_cached_state_that_cannot_be_read_is_renewed_by_the_next_read() {
 
 #[tokio::test]
 async fn a_commit_reads_no_claim_or_wake_of_another_session() {
+    // The planner takes a new table for ten pages, and knows that an analysed one is empty.
+    for preparation in ["", "VACUUM ANALYZE executions, wakes"] {
+        assert_eq!(indexes_read_widely(preparation).await, [""; 0], "after {preparation:?}");
+    }
+}
+
+async fn indexes_read_widely(preparation: &str) -> Vec<String> {
     let cluster = Cluster::builder().start().await;
+    cluster.db.execute(preparation).await;
     let session = cluster.session("s").await;
     session.ask("make the plans while the tables are empty").await;
     let others = "
@@ -98,6 +106,5 @@ async fn a_commit_reads_no_claim_or_wake_of_another_session() {
     cluster.runner(0).kill().await;
     let reported = "pg_stat_user_tables WHERE relname IN ('executions', 'wakes') AND n_tup_del = 2";
     eventually("both turns to be counted", async || cluster.db.count(reported).await == 2).await;
-    let read_widely = "SELECT indexrelname::text FROM pg_stat_user_indexes WHERE idx_tup_read >= 1000";
-    assert_eq!(cluster.db.column::<String>(read_widely).await, [""; 0]);
+    cluster.db.column("SELECT indexrelname::text FROM pg_stat_user_indexes WHERE idx_tup_read >= 1000").await
 }

@@ -26,7 +26,8 @@ CREATE TABLE sessions (
     deleted_by jsonb,
     PRIMARY KEY (tenant, id)
 ) WITH (fillfactor = 80);
--- The condition always holds. It keeps a lookup by id from choosing this index while the table is small.
+-- The condition always holds. It keeps a lookup by id from choosing this index while the table is small. So does
+-- each `IS NOT NULL` on a column below that cannot be null.
 CREATE INDEX sessions_by_age ON sessions (tenant, ordinal) WHERE ordinal IS NOT NULL;
 CREATE INDEX sessions_by_subject ON sessions (tenant, subject, ordinal) WHERE subject <> '';
 CREATE INDEX sessions_by_label ON sessions USING gin (labels jsonb_path_ops) WHERE labels <> '{}';
@@ -57,7 +58,7 @@ CREATE TABLE inputs (
     CONSTRAINT input_id_is_unique PRIMARY KEY (tenant, id),
     CONSTRAINT wake_is_pending_while_armed CHECK (wake_pending = (state = 'armed'))
 ) WITH (fillfactor = 90);
-CREATE INDEX inputs_by_session ON inputs (tenant, session_id, admitted_seq);
+CREATE INDEX inputs_by_session ON inputs (tenant, session_id, admitted_seq) WHERE session_id IS NOT NULL;
 
 -- Where in the log each message of the transcript begins.
 CREATE TABLE messages (
@@ -86,8 +87,8 @@ CREATE TABLE requests (
     created_at   timestamptz NOT NULL DEFAULT now(),
     PRIMARY KEY (tenant, id)
 );
-CREATE INDEX requests_by_age ON requests (tenant, ordinal);
-CREATE INDEX requests_by_session ON requests (tenant, session_id, ordinal);
+CREATE INDEX requests_by_age ON requests (tenant, ordinal) WHERE ordinal IS NOT NULL;
+CREATE INDEX requests_by_session ON requests (tenant, session_id, ordinal) WHERE session_id IS NOT NULL;
 CREATE INDEX requests_still_open ON requests (tenant, ordinal) WHERE state = 'open';
 
 -- The content of files. The log names each by its SHA-256.
@@ -168,7 +169,6 @@ CREATE TABLE wakes (
     PRIMARY KEY (tenant, session_id)
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000, vacuum_truncate = false);
 CREATE INDEX wakes_by_retry ON wakes (kind, retry_at);
--- Partial for the same reason as `sessions_by_age`.
 CREATE INDEX wakes_by_tenant ON wakes (tenant, due_at) WHERE due_at IS NOT NULL;
 
 -- A record for each lost execution whose turn was continued.

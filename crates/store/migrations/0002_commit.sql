@@ -53,8 +53,9 @@ CREATE TYPE recovery_row AS (
 -- sessions must come in order, or two writers that create the same ones could deadlock.
 --
 -- A function runs only the statements that a batch needs, and starting a statement costs more than a row does.
--- Its plans must not depend on how large a table was when they were made. So whatever reads a whole table or
--- index is off, which leaves one index probe for each row.
+-- Its plans must not depend on how large a table was when they were made. So scans are off, and a join matches
+-- the tenant with `= ANY (ARRAY[x])`. With `=`, the planner may read the whole index. With `ANY` on the session too,
+-- it may read all of the tenant's rows.
 CREATE FUNCTION commit_sessions(
     lease interval, commits commit_row[], new_sessions session_row[],
     new_claims claim_row[], changed_claims claim_row[], ended_claims claim_row[],
@@ -63,8 +64,7 @@ CREATE FUNCTION commit_sessions(
     new_attachments attachment_row[], changed_recoveries recovery_row[],
     OUT taken bigint[], OUT claimed text[], OUT fences bigint[]
 ) LANGUAGE plpgsql
-SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
-SET enable_mergejoin = off SET enable_hashjoin = off SET jit = off AS $$
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
     recovery recovery_row;
 BEGIN
@@ -109,11 +109,11 @@ BEGIN
         UPDATE executions AS e
         SET phase = c.phase, message_id = c.message_id, last_seq = coalesce(c.last_seq, e.last_seq)
         FROM unnest(changed_claims) AS c
-        WHERE commit_id = ANY (taken) AND e.tenant = c.tenant AND e.session_id = c.session_id;
+        WHERE commit_id = ANY (taken) AND e.tenant = ANY (ARRAY[c.tenant]) AND e.session_id = c.session_id;
     END IF;
     IF cardinality(ended_claims) > 0 THEN
         DELETE FROM executions AS e USING unnest(ended_claims) AS c
-        WHERE commit_id = ANY (taken) AND e.tenant = c.tenant AND e.session_id = c.session_id;
+        WHERE commit_id = ANY (taken) AND e.tenant = ANY (ARRAY[c.tenant]) AND e.session_id = c.session_id;
     END IF;
 
     IF cardinality(new_wakes) > 0 THEN
@@ -126,7 +126,7 @@ BEGIN
     END IF;
     IF cardinality(ended_wakes) > 0 THEN
         DELETE FROM wakes AS w USING unnest(ended_wakes) AS c
-        WHERE commit_id = ANY (taken) AND w.tenant = c.tenant AND w.session_id = c.session_id;
+        WHERE commit_id = ANY (taken) AND w.tenant = ANY (ARRAY[c.tenant]) AND w.session_id = c.session_id;
     END IF;
 
     IF cardinality(new_inputs) > 0 THEN
