@@ -10,7 +10,7 @@ use crate::{
     process::Pid,
     rewake::Rewake,
     stack::Stack,
-    storage::{bloat, stored_bytes},
+    storage::{bloat, stored_bytes, wal_bytes},
     system::{System, phase},
 };
 
@@ -48,8 +48,9 @@ async fn print_periods(
     let (started, mut db) = (Instant::now(), stack.connect().await?);
     let memories: String = processes.iter().map(|(name, _)| format!(" {name:>9} MiB")).collect();
     let tables: String = CHURNING_TABLES.iter().map(|name| format!(" {name:>10} KiB   dead")).collect();
-    println!("second  turns/s{memories}{tables}  bytes/turn");
+    println!("second  turns/s{memories}{tables}  bytes/turn  WAL/turn");
     let (mut last_time, mut last_turns, mut last_bytes) = (started, 0, stored_bytes(&mut db).await?);
+    let mut last_wal = wal_bytes(&mut db).await?;
     for elapsed in (1..=periods).map(|count| period * count) {
         sleep_until(started + elapsed).await;
         let (time, turns) = (Instant::now(), stack.model.calls() / CALLS_PER_TURN);
@@ -63,8 +64,10 @@ async fn print_periods(
             let (bytes, dead_rows) = bloat(&mut db, table).await?;
             line += &format!(" {:>14} {dead_rows:>6}", bytes / 1024);
         }
-        println!("{line} {:>11.0}", (bytes - last_bytes) as f64 / new_turns);
-        (last_time, last_turns, last_bytes) = (time, turns, bytes);
+        let wal = wal_bytes(&mut db).await?;
+        let (stored, logged) = ((bytes - last_bytes) as f64 / new_turns, (wal - last_wal) as f64 / new_turns);
+        println!("{line} {stored:>11.0} {logged:>9.0}");
+        (last_time, last_turns, last_bytes, last_wal) = (time, turns, bytes, wal);
     }
     Ok(())
 }

@@ -132,7 +132,8 @@ impl Stack {
         };
         tokio::spawn(async move {
             while let Ok(Some(line)) = log.next_line().await {
-                if !line.contains(" INFO ") {
+                // The flooding model's replies are meant to fail.
+                if !line.contains(" INFO ") && !line.contains("flooding") {
                     eprintln!("{line}");
                 }
             }
