@@ -37,14 +37,16 @@ async fn a_pgbouncer_with_prepared_statements_switched_off_is_refused() {
 
 #[tokio::test]
 async fn planner_settings_apply_only_to_connections_that_are_not_shared() {
-    let cluster = Cluster::builder().start().await;
-    let spy = "ALTER TABLE sessions ADD COLUMN seqscan text DEFAULT current_setting('enable_seqscan')";
+    let cluster = Cluster::builder().runners(0).start().await;
+    // Not on `sessions`, whose rows are written by a function with settings of its own.
+    let spy = "ALTER TABLE runners ADD COLUMN seqscan text DEFAULT current_setting('enable_seqscan')";
     cluster.db.execute(spy).await;
+    cluster.add("runner").await;
 
     assert_eq!(cluster.session("s").await.ask("hello").await, "re: hello");
 
     let is_pooled = cluster.db.url != cluster.db.direct_url;
-    let seen: Vec<String> = cluster.db.column("SELECT seqscan FROM sessions").await;
+    let seen: Vec<String> = cluster.db.column("SELECT seqscan FROM runners").await;
     assert_eq!(seen, [if is_pooled { "on" } else { "off" }]);
     let options: sqlx::postgres::PgConnectOptions = cluster.db.url.parse().unwrap();
     let mut other = PgConnection::connect_with(&options.extra_float_digits(None)).await.unwrap();
