@@ -92,12 +92,13 @@ async fn indexes_read_widely(preparation: &str) -> Vec<String> {
     cluster.db.execute(preparation).await;
     let session = cluster.session("s").await;
     session.ask("make the plans while the tables are empty").await;
+    // With no temporary table, whose schema would make every connection plan again.
     let others = "
-        CREATE TEMP TABLE others AS SELECT 'other' || n AS id, now() + '1 day' AS later FROM generate_series(1, 1000) n;
-        INSERT INTO executions (tenant, session_id, id, owner, expires_at, phase, last_seq)
-            SELECT 'default', id, id, 'nobody', later, 'ready', 1 FROM others;
+        WITH others AS (SELECT 'other' || n AS id, now() + '1 day' AS later FROM generate_series(1, 1000) n),
+        claims AS (INSERT INTO executions (tenant, session_id, id, owner, expires_at, phase, last_seq)
+                   SELECT 'default', id, id, 'nobody', later, 'ready', 1 FROM others)
         INSERT INTO wakes (tenant, session_id, kind, due_at, retry_at, pull_at)
-            SELECT 'default', id, 'ordinary', later, later, later FROM others";
+        SELECT 'default', id, 'ordinary', later, later, later FROM others";
     cluster.db.execute(others).await;
 
     session.ask("use them").await;
