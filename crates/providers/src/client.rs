@@ -9,7 +9,7 @@ use rewake_outbound::{Clients, Requests, root_cause};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
-    Failure, Fragment, Reply, Request, Retry,
+    Blame, Failure, Fragment, Reply, Request, Retry,
     assembly::Assembly,
     classify,
     endpoint::Endpoint,
@@ -66,6 +66,7 @@ impl Providers {
         let settings = self.config.model(request.model).map_err(|error| Failure {
             error,
             retry: Retry::Never,
+            blame: Blame::Setting,
             usage: None,
             request_id: String::new(),
         })?;

@@ -125,6 +125,7 @@ impl Endpoint {
                 self.secrets.hide(fault.detail)
             )),
             retry: fault.retry,
+            blame: fault.blame,
             usage: reply.usage,
             request_id: self.secrets.hide(reply.request_id().into()),
         }

@@ -12,6 +12,7 @@ const MAX_RETRY_AFTER: Duration = Duration::from_secs(120);
 pub struct Failure {
     pub error: v1::Error,
     pub retry: Retry,
+    pub blame: Blame,
     /// What the attempt used, if the provider said so before it failed.
     pub usage: Option<v1::Usage>,
     /// The provider's id for the request, or empty.
@@ -25,6 +26,22 @@ pub enum Retry {
     Backoff,
     /// The provider named the wait.
     After(Duration),
+}
+
+/// The part of the request that a refusal points at.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Blame {
+    /// Its words point at nothing that we know.
+    #[default]
+    Unclear,
+    /// Signed or encrypted reasoning from an earlier reply.
+    Reasoning,
+    /// An image or a document.
+    File,
+    /// The size of the request in bytes, which files or text may be behind.
+    Bytes,
+    /// The model's name, a setting or a tool's definition. No change to the history can help.
+    Setting,
 }
 
 impl Failure {
@@ -55,6 +72,7 @@ pub(crate) struct Fault {
     pub reason: ErrorReason,
     pub detail: String,
     pub retry: Retry,
+    pub blame: Blame,
 }
 
 impl Fault {
@@ -66,7 +84,7 @@ impl Fault {
             | ErrorReason::ModelTimeout => Retry::Backoff,
             _ => Retry::Never,
         };
-        Self { reason, detail: detail.into(), retry }
+        Self { reason, detail: detail.into(), retry, blame: Blame::Unclear }
     }
 
     pub fn broken(detail: impl Into<String>) -> Self {

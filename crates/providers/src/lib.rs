@@ -28,7 +28,7 @@ use bytes::Bytes;
 use rewake_api::{ToolDefinition, v1};
 
 pub use client::{Providers, SetupError};
-pub use failure::{Failure, Retry};
+pub use failure::{Blame, Failure, Retry};
 
 /// What a model is asked in one step.
 #[derive(Clone, Copy, Debug)]
@@ -44,6 +44,8 @@ pub struct Request<'a> {
     pub attachments: &'a HashMap<String, Bytes>,
     /// A cap for this request, where it is lower than the model's own.
     pub max_output_tokens: Option<u32>,
+    /// The JSON Schema that the turn's answer must match, as JSON text.
+    pub output_schema: Option<&'a str>,
     /// The same for requests that share their start, and no secret.
     pub cache_key: &'a str,
 }

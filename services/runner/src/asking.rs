@@ -74,6 +74,7 @@ impl Runner {
             tool_use: !step.last_allowed,
             attachments: &attachments,
             max_output_tokens: None,
+            output_schema: schema.as_deref(),
             cache_key: &asking.key.to_string(),
         };
         let mut has_output = false;

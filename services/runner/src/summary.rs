@@ -89,6 +89,7 @@ impl Runner {
             attachments: &HashMap::new(),
             // A model may spend all of a small cap on reasoning, so only the first attempt has one.
             max_output_tokens: cap.filter(|_| compaction.attempt.number == 1).map(|cap| cap as u32),
+            output_schema: None,
             cache_key: "",
         };
         asking.ready().await;

@@ -78,8 +78,13 @@ fn the_providers_advice_on_retrying_is_read() {
 #[test]
 fn delays_double_with_jitter_within_their_bounds() {
     let seconds = Duration::from_secs;
-    let failure =
-        |retry| Failure { error: Default::default(), retry, usage: None, request_id: String::new() };
+    let failure = |retry| Failure {
+        error: Default::default(),
+        retry,
+        blame: Default::default(),
+        usage: None,
+        request_id: String::new(),
+    };
     let policy = rewake_config::Retry { max_attempts: 100, first_delay: seconds(2), max_delay: seconds(30) };
     for (retry, attempt, least, most) in [
         (Retry::Backoff, 1, 1, 2),

@@ -37,6 +37,7 @@ async fn ask(providers: &Providers) -> Result<Reply, Failure> {
         tool_use: true,
         attachments: &Default::default(),
         max_output_tokens: None,
+        output_schema: None,
         cache_key: "",
     };
     providers.reply(&request, &mut |_| {}).await

@@ -49,6 +49,7 @@ impl Asking {
             tool_use: self.tool_use,
             attachments: &self.attachments,
             max_output_tokens: self.cap,
+            output_schema: None,
             cache_key: "tenant/session",
         };
         let options = Options::new(&request, &self.settings, self.vendor);
@@ -95,6 +96,7 @@ fn sent(model: &str, messages: &[Arc<v1::Message>]) -> Value {
         tool_use: true,
         attachments: &Default::default(),
         max_output_tokens: None,
+        output_schema: None,
         cache_key: "",
     })["messages"]
         .take()
@@ -115,6 +117,7 @@ fn a_request_has_the_system_prompt_and_tools() {
         tool_use: false,
         attachments: &Default::default(),
         max_output_tokens: None,
+        output_schema: None,
         cache_key: "",
     };
     let expected = json!({
