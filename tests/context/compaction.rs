@@ -141,7 +141,7 @@ async fn compact_on_an_agent_that_the_runner_lacks_ends_with_that_error() {
 async fn a_cold_runner_sends_the_same_bytes_and_reads_only_the_tail_of_the_log() {
     // The last prompt is refused, which adds nothing to the history, so that Resume repeats its request.
     let script = |request: &ModelRequest| match request.last_user_text() {
-        "again" => Reply::error(400, "no"),
+        "again" => Reply::error(401, "no"),
         _ => small_model(request).reasoning("hm"),
     };
     let cluster = Cluster::with_model(script).fixed_tool("work", ToolReply::ok("paid")).config(WINDOW);

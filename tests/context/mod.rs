@@ -7,6 +7,7 @@ mod crashes;
 mod epochs;
 mod forks;
 mod overflow;
+mod requests;
 #[cfg(debug_assertions)]
 mod revisions;
 

@@ -165,7 +165,7 @@ async fn a_summary_whose_cap_went_on_reasoning_is_asked_for_again_without_one() 
 }
 
 #[tokio::test]
-async fn an_output_schema_is_repeated_when_a_summary_replaces_its_prompt() {
+async fn an_output_schema_stays_with_its_prompt_after_a_summary() {
     const SCHEMA: &str = r#"{"type":"integer"}"#;
     let replies =
         [Reply::new().call("effect", "{}"), Reply::error(400, TOO_LONG), Reply::say("gist"), Reply::say("7")];
@@ -176,5 +176,5 @@ async fn an_output_schema_is_repeated_when_a_summary_replaces_its_prompt() {
 
     assert_eq!(session.wait().await.structured_output, "7");
     let told = last_request(&cluster).user_texts().concat();
-    assert!(told.contains(SCHEMA) && !told.contains("count"), "{told}");
+    assert!(told.contains(SCHEMA) && told.contains("count"), "{told}");
 }

@@ -28,7 +28,8 @@ async fn a_reply_cut_off_inside_a_calls_arguments_leaves_a_valid_history() {
 
 #[tokio::test]
 async fn a_reply_with_only_reasoning_is_left_out_of_the_history() {
-    let (_cluster, request) = request_after(Reply::new().reasoning("hmm").finish(Finish::Length)).await;
+    let (_cluster, request) =
+        request_after(Reply::new().reasoning("hmm").finish(Finish::ContentFilter)).await;
 
     assert!(request.assistant_turns().is_empty(), "{:?}", request.turns);
 }

@@ -114,12 +114,13 @@ async fn bad_keys_spent_quota_and_other_refusals_fail_at_once_in_the_providers_w
     let cluster =
         replying_in_each_format(cases.map(|(status, words, _)| Reply::error(status, words))).start().await;
     for api in APIS {
-        let session = session_on(&cluster, api).await;
-        for (_, words, reason) in cases {
+        for (status, words, reason) in cases {
+            let session = cluster.session(&format!("{api}-{status}")).await;
+            switch(&session, api, "m").await;
             let error = failure(&session, "go").await;
             assert!(error.reason() == reason && error.message.contains(words), "{api}: {error:?}");
+            assert_eq!(retries(&session).await, []);
         }
-        assert_eq!(retries(&session).await, []);
     }
     assert_eq!(cluster.model.requests().count(), APIS.len() * cases.len());
 }

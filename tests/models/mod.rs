@@ -5,6 +5,8 @@ mod failures;
 mod files;
 mod keys;
 mod output;
+mod refusals;
 mod replay;
 pub mod support;
+mod unfinished;
 mod usage;

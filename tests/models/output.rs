@@ -54,7 +54,8 @@ async fn a_code_fence_is_taken_off() {
 
 #[tokio::test]
 async fn the_model_is_told_what_is_wrong_and_mends_it() {
-    let cluster = replying_in_each_format(["", r#"{"age":"seven"}"#, VALID].map(Reply::say)).start().await;
+    let cluster =
+        replying_in_each_format(["Seven.", r#"{"age":"seven"}"#, VALID].map(Reply::say)).start().await;
     for api in APIS {
         let session = session_on(&cluster, api).await;
         assert_eq!(ask(&session).await.structured_output, VALID);

@@ -108,15 +108,15 @@ async fn a_step_that_overflowed_keeps_the_signature_that_it_got_after_the_summar
 async fn unsigned_reasoning_and_reasoning_without_an_answer_are_not_replayed_as_signed() {
     let replies = [
         Reply::new().reasoning("unsigned").text("one"),
-        Reply::new().signed_reasoning("cut short").finish(Finish::Length),
+        Reply::new().signed_reasoning("cut short").finish(Finish::ContentFilter),
         Reply::say("three"),
     ];
     let cluster = replying_in_each_format(replies).start().await;
     for api in APIS {
         let session = session_on(&cluster, api).await;
-        for answer in ["one", "", "three"] {
-            assert_eq!(session.ask("go").await, answer, "{api}");
-        }
+        assert_eq!(session.ask("go").await, "one", "{api}");
+        failure(&session, "go").await;
+        assert_eq!(session.ask("go").await, "three", "{api}");
         assert!(signed(&cluster).is_empty(), "{api}");
     }
 }

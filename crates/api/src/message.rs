@@ -1,6 +1,8 @@
 //! Questions that are often asked of a message.
 
-use crate::v1::{AssistantMessage, File, Message, Prompt, StepState, message::Kind, part};
+use crate::v1::{
+    AssistantMessage, ErrorReason, File, Message, Prompt, Source, StepState, message::Kind, part,
+};
 
 impl Message {
     pub fn as_assistant(&self) -> Option<&AssistantMessage> {
@@ -41,9 +43,20 @@ impl Message {
         prompt.map(|prompt| &mut prompt.files).into_iter().chain(returned).flatten()
     }
 
+    /// Whether a client sent it, and not Rewake in a user's place.
+    pub fn is_from_user(&self) -> bool {
+        matches!(&self.kind, Some(Kind::User(user)) if user.source() == Source::User)
+    }
+
     /// Whether it is a step that has not ended.
     pub fn is_open(&self) -> bool {
         self.as_assistant().is_some_and(|assistant| assistant.state() == StepState::Open)
+    }
+}
+
+impl AssistantMessage {
+    pub fn failed_with(&self, reason: ErrorReason) -> bool {
+        self.error.as_ref().is_some_and(|error| error.reason() == reason)
     }
 }
 

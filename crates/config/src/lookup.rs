@@ -20,6 +20,14 @@ impl Config {
     }
 }
 
+impl ModelSettings {
+    /// Whether the operator set a cap on a reply's tokens, by its key or in the request's body.
+    pub fn caps_output(&self) -> bool {
+        let fields = ["max_tokens", "max_completion_tokens", "max_output_tokens"];
+        self.max_output_tokens.is_some() || fields.iter().any(|field| self.body.contains_key(*field))
+    }
+}
+
 pub fn model_settings<'a>(
     providers: &'a BTreeMap<String, Provider>,
     model: &ModelRef,

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+pub use rewake_api::Blame;
 use rewake_api::v1::{self, ErrorReason};
 
 /// The longest wait that a provider can ask for.
@@ -26,22 +27,6 @@ pub enum Retry {
     Backoff,
     /// The provider named the wait.
     After(Duration),
-}
-
-/// The part of the request that a refusal points at.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Blame {
-    /// Its words point at nothing that we know.
-    #[default]
-    Unclear,
-    /// Signed or encrypted reasoning from an earlier reply.
-    Reasoning,
-    /// An image or a document.
-    File,
-    /// The size of the request in bytes, which files or text may be behind.
-    Bytes,
-    /// The model's name, a setting or a tool's definition. No change to the history can help.
-    Setting,
 }
 
 impl Failure {

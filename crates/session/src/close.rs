@@ -16,7 +16,7 @@ pub(crate) fn interrupted_call(outcome_unknown: bool) -> v1::ToolResult {
 impl Change {
     /// Carries out an interrupt, keeping `partial` as the reply so far.
     pub(crate) fn stop(&mut self, partial: Vec<v1::Part>) {
-        for (index, part) in partial.into_iter().enumerate() {
+        for (index, part) in (self.state.step().map_or(0, |step| step.parts)..).zip(partial) {
             // An unfinished call is dropped: nothing may run from a reply that did not end.
             if !matches!(part.kind, Some(v1::part::Kind::ToolCall(_)) | None) {
                 self.record_part(index, part);

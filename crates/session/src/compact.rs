@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rewake_api::v1::{self, CompactionCause, Error, ModelRef, event::Kind};
+use rewake_api::v1::{self, CompactionCause, Error, ErrorReason, ModelRef, event::Kind};
 
 use crate::{AttemptFailure, AttemptReport, Change, Compaction, Remedy, Seq};
 
@@ -12,6 +12,8 @@ pub struct Summary {
     pub text: String,
     /// The oldest message that stays whole, if any does.
     pub first_kept: Option<Seq>,
+    /// Older user messages that stay whole too.
+    pub kept_requests: Vec<Seq>,
     /// The new epoch's system prompt.
     pub system: String,
     pub report: AttemptReport,
@@ -51,26 +53,30 @@ impl Change {
         let first_kept_seq = summary.first_kept.unwrap_or(self.state.seq.next()).0;
         self.record(Kind::CompactionEnded(v1::CompactionEnded {
             message_id: self.next_message_id(),
-            summary: Some(v1::SummaryMessage { text: summary.text.clone(), first_kept_seq }),
+            summary: Some(v1::SummaryMessage {
+                text: summary.text.clone(),
+                first_kept_seq,
+                kept_request_seqs: summary.kept_requests.iter().map(|seq| seq.0).collect(),
+            }),
             system: summary.system.clone(),
             error: None,
             usage: summary.report.usage,
             provider_request_id: summary.report.request_id.clone(),
         }));
         if let Some(overflow) = compaction.overflow {
-            self.retry_step(overflow, Duration::ZERO, false);
+            self.retry_step(overflow, Duration::ZERO, None);
         }
     }
 
     /// Asks again, or goes on without a summary. A step that overflowed then fails with its overflow.
     pub fn summary_failed(&mut self, failure: &AttemptFailure) {
-        let Some(Compaction { cause, agent, model, attempt, overflow }) =
+        let Some(Compaction { cause, agent, model, attempt, overflow, .. }) =
             self.live_compaction(&failure.report)
         else {
             return;
         };
         self.end_compaction(failure.error.clone(), &failure.report);
-        if let Remedy::Wait(delay) = failure.remedy {
+        if let Some(&Remedy::Wait(delay)) = failure.remedies.first() {
             self.record(Kind::CompactionStarted(v1::CompactionStarted {
                 cause: cause.into(),
                 agent,
@@ -80,7 +86,11 @@ impl Change {
                 overflow,
             }));
         } else if let Some(overflow) = overflow {
-            self.fail_step(overflow);
+            match overflow.reason() {
+                ErrorReason::ModelContextOverflow => self.fail_step(overflow),
+                // The overflow was a guess, and the step has other remedies to try.
+                _ => self.retry_step(overflow, Duration::ZERO, None),
+            }
         }
     }
 

@@ -21,14 +21,17 @@ fn text_tokens(text: &str) -> usize {
     text.len().div_ceil(BYTES_PER_TOKEN)
 }
 
-fn file_tokens(file: &v1::File) -> usize {
+pub(crate) fn content_tokens(file: &v1::File) -> usize {
     let size = usize::try_from(file.size_bytes).unwrap_or_default();
-    let content = match file.media() {
+    match file.media() {
         Some(Media::Image) if size > 0 => IMAGE_TOKENS,
         Some(Media::Pdf) => size / PDF_BYTES_PER_TOKEN,
         _ => size / BYTES_PER_TOKEN,
-    };
-    FRAMING_TOKENS + text_tokens(&file.name) + text_tokens(&file.uri) + content
+    }
+}
+
+fn file_tokens(file: &v1::File) -> usize {
+    FRAMING_TOKENS + text_tokens(&file.name) + text_tokens(&file.uri) + content_tokens(file)
 }
 
 pub fn prompt_tokens(prompt: &v1::Prompt) -> usize {
@@ -63,22 +66,25 @@ pub fn message_tokens(message: &Message) -> usize {
 }
 
 impl Transcript {
-    /// Leaves the newest summary, then the messages that it kept and those after it.
+    /// Leaves the newest summary, then the requests and messages that it kept, and those after it.
     pub fn drop_summarised(&mut self) {
         if !std::mem::take(&mut self.has_new_summary) {
             return;
         }
         let newest = self.messages.iter().rev().find_map(|message| match &message.kind {
-            Some(Kind::Summary(summary)) => Some((message.clone(), summary.first_kept_seq)),
+            Some(Kind::Summary(summary)) => {
+                Some((message.clone(), summary.first_kept_seq, summary.kept_request_seqs.clone()))
+            }
             _ => None,
         });
-        let Some((summary, first_kept)) = newest else { return };
+        let Some((summary, first_kept, requests)) = newest else { return };
+        self.messages.splice(..0, std::mem::take(&mut self.recalled_requests).into_values());
         // A step that overflowed is older than its summary, and replies after it.
         let overflowed = self.overflowed_step;
         self.messages.retain(|message| match message.kind {
             Some(Kind::Summary(_)) => false,
             Some(Kind::System(_)) => message.seq > summary.seq,
-            _ => message.seq >= first_kept,
+            _ => message.seq >= first_kept || requests.contains(&message.seq),
         });
         let of_last_epoch =
             |message: &&mut Arc<Message>| message.seq < summary.seq && Some(message.seq) != overflowed;

@@ -10,6 +10,8 @@ use rewake_api::{
 pub struct Draft {
     message_id: String,
     attempt: i32,
+    /// How many parts the message has from earlier attempts.
+    first_index: usize,
     parts: Vec<DraftPart>,
     bytes: usize,
 }
@@ -26,15 +28,15 @@ struct DraftPart {
 pub struct DraftCursor(Vec<usize>);
 
 impl Draft {
-    pub fn new(message_id: impl Into<String>, attempt: i32) -> Self {
-        Self { message_id: message_id.into(), attempt, ..Self::default() }
+    pub fn new(message_id: impl Into<String>, attempt: i32, first_index: usize) -> Self {
+        Self { message_id: message_id.into(), attempt, first_index, ..Self::default() }
     }
 
     pub fn bytes(&self) -> usize {
         self.bytes
     }
 
-    /// Adds text to a part, which must be open or the next one.
+    /// Adds text to a part of this attempt, which must be open or the next one.
     pub fn append(&mut self, index: usize, kind: DeltaKind, text: &str, tool: &str) {
         if index == self.parts.len() && index < REPLY_PARTS {
             self.parts.push(DraftPart { kind, text: String::new(), tool: String::new() });
@@ -54,6 +56,7 @@ impl Draft {
         let (Ok(index), Ok(offset)) = (usize::try_from(delta.index), usize::try_from(delta.offset)) else {
             return;
         };
+        let Some(index) = index.checked_sub(self.first_index) else { return };
         let known = self.parts.get(index).map_or(0, |part| part.text.len());
         if let Some(new) = known.checked_sub(offset).and_then(|repeated| delta.text.get(repeated..)) {
             self.append(index, delta.kind(), new, &delta.tool);
@@ -74,7 +77,7 @@ impl Draft {
                 deltas.push(Delta {
                     message_id: self.message_id.clone(),
                     attempt: self.attempt,
-                    index: index as i32,
+                    index: (self.first_index + index) as i32,
                     kind: part.kind.into(),
                     offset: offset as i64,
                     text: part.text.get(offset..).unwrap_or_default().into(),

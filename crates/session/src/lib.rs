@@ -6,35 +6,43 @@
 //! asks the model after `StepStarted` or `StepRetried`, and sends a call after `ToolCallStarted`.
 
 mod admit;
+mod answer;
 mod apply;
+mod attempt;
 mod change;
 mod close;
 mod compact;
 mod context;
 mod draft;
+mod history;
 mod ids;
 mod recover;
 mod request;
 mod run;
 mod state;
+mod summary;
 #[cfg(test)]
 mod tests;
 mod transcript;
 
 pub use admit::{Attachment, NewInput};
+pub use answer::{MAX_CORRECTIONS, Output, Reply, ReplyPart};
 pub use apply::IllegalEvent;
+pub use attempt::{AttemptFailure, AttemptReport, Remedy};
 pub use change::{Change, Decision, Origin, Stamp};
 pub use compact::Summary;
 pub use context::{BYTES_PER_TOKEN, message_tokens, prompt_tokens};
 pub use draft::{Draft, DraftCursor};
+pub use history::{History, Refusal};
 pub use ids::{
     CallId, ExecutionId, InputId, MessageId, RequestId, RunnerId, Seq, SessionId, SessionKey, TenantId,
 };
 pub use recover::{RECOVERY_PREFIX, Verdict, continuation_id};
 pub use request::{Ask, reply_digest};
-pub use run::{AttemptFailure, AttemptReport, Output, Policy, Remedy, Reply, ReplyPart, StepPlan};
+pub use run::{Policy, StepPlan};
 pub use state::{
     Arming, Attempt, Call, CallState, Compaction, ContextState, Continuation, Execution, OpenRequest,
     PendingInput, Phase, State, Step, Turn, TurnEnd,
 };
+pub use summary::{ModelLimits, SUMMARY_SYSTEM, SummaryRequest, summary_would_shrink};
 pub use transcript::Transcript;

@@ -1,14 +1,14 @@
 //! Decisions of the runner that holds the session.
 
-use std::{borrow::Cow, time::Duration};
+use std::borrow::Cow;
 
 use rewake_api::v1::{
-    self, CompactionCause, Delivery, Error, ErrorReason, ExecutionEnd, FinishReason, ModelRef, Outcome,
-    StepState, event::Kind, part,
+    self, CompactionCause, Delivery, Error, ErrorReason, ExecutionEnd, ModelRef, Outcome, StepState,
+    event::Kind,
 };
 
 use crate::{
-    Arming, Ask, CallId, CallState, Change, ExecutionId, PendingInput, RunnerId, Seq, State, Transcript,
+    Arming, AttemptReport, CallState, Change, ExecutionId, PendingInput, RunnerId, Seq, State, Transcript,
 };
 
 /// How the next step would run with these inputs promoted, or why it cannot.
@@ -40,56 +40,7 @@ pub struct StepPlan {
     pub overfull: bool,
 }
 
-/// What the provider said about a model request.
-#[derive(Clone, Debug, Default)]
-pub struct AttemptReport {
-    pub finish_reason: FinishReason,
-    pub usage: Option<v1::Usage>,
-    pub request_id: String,
-}
-
-/// A whole reply.
-#[derive(Clone, Debug, Default)]
-pub struct Reply {
-    pub parts: Vec<ReplyPart>,
-    pub report: AttemptReport,
-    /// Set if the turn has an output schema and the reply has no call.
-    pub output: Option<Output>,
-}
-
-/// How an answer compares with the turn's output schema.
-#[derive(Clone, Debug)]
-pub enum Output {
-    Valid { json: String },
-    Invalid { error: Error, feedback: String, max_retries: u32 },
-}
-
-#[derive(Clone, Debug)]
-pub struct ReplyPart {
-    pub part: v1::Part,
-    /// Why this call must not run.
-    pub refusal: Option<Error>,
-    /// The request that this call makes.
-    pub ask: Option<Ask>,
-}
-
-#[derive(Clone, Debug)]
-pub struct AttemptFailure {
-    pub error: Error,
-    pub remedy: Remedy,
-    pub report: AttemptReport,
-}
-
-/// What might let a failed model request succeed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Remedy {
-    None,
-    Wait(Duration),
-    WithholdFiles,
-    Compact,
-}
-
-fn step_limit() -> Error {
+pub(crate) fn step_limit() -> Error {
     ErrorReason::StepLimit
         .because("The model called tools in the last step that the agent's max_steps allows")
 }
@@ -105,97 +56,6 @@ impl Change {
                 config_generation,
             }));
         }
-    }
-
-    /// Records a reply, gives its calls their ids and fails those that must not run.
-    pub fn replied(&mut self, reply: &Reply) {
-        let (Some(execution), Some(step)) = (self.state.execution.clone(), self.state.step()) else { return };
-        let over_limit = step.last_allowed.then(step_limit);
-        let (mut refused, mut asking) = (Vec::new(), Vec::new());
-        for (index, ReplyPart { mut part, refusal, ask }) in reply.parts.iter().cloned().enumerate() {
-            if let Some(part::Kind::ToolCall(call)) = &mut part.kind {
-                call.id = execution.id.derive("call_", self.state.seq.next());
-                match over_limit.clone().or(refusal) {
-                    Some(error) => refused.push((CallId::new(&call.id), error)),
-                    None => {
-                        asking.extend(ask.map(|ask| {
-                            (CallId::new(&call.id), call.name.clone(), self.state.seq.next(), ask)
-                        }))
-                    }
-                }
-            }
-            self.record_part(index, part);
-        }
-        self.end_attempt(&reply.report);
-        for (call, error) in refused {
-            self.finish_call(&call, v1::ToolResult { error: Some(error), ..Default::default() });
-        }
-        for (call, tool, call_seq, ask) in asking {
-            self.open_request(&call, tool, call_seq, ask);
-        }
-        if let Some(output) = reply.output.clone().filter(|_| !self.state.is_cancelled()) {
-            self.judge_answer(output);
-        }
-    }
-
-    fn judge_answer(&mut self, output: Output) {
-        let (Some(turn), Some(step)) = (&self.state.turn, self.state.step()) else { return };
-        let (rejected, last_allowed, message_id) =
-            (turn.rejected_answers, step.last_allowed, step.message.to_string());
-        match output {
-            Output::Valid { json } => {
-                let state = StepState::Completed.into();
-                self.record(Kind::StepEnded(v1::StepEnded {
-                    message_id,
-                    state,
-                    error: None,
-                    structured_output: json,
-                }));
-                self.end_turn(Outcome::Answered, None);
-            }
-            Output::Invalid { error, feedback, max_retries } => {
-                self.end_step(StepState::Completed, None);
-                if last_allowed || rejected >= max_retries {
-                    return self.end_turn(Outcome::Failed, Some(error));
-                }
-                let message_id = self.next_message_id();
-                self.record(Kind::AnswerRejected(v1::AnswerRejected { message_id, text: feedback }));
-            }
-        }
-    }
-
-    /// Applies the remedy or fails the turn. After an interrupt, [`Self::advance`] closes it instead.
-    pub fn attempt_failed(&mut self, failure: &AttemptFailure) {
-        let Some(step) = self.state.step().filter(|step| step.attempt.is_some()).cloned() else { return };
-        if self.state.is_cancelled() {
-            return;
-        }
-        let error = failure.error.clone();
-        self.end_attempt(&failure.report);
-        match failure.remedy {
-            Remedy::Wait(delay) => self.retry_step(error, delay, false),
-            Remedy::WithholdFiles if !step.files_withheld => self.retry_step(error, Duration::ZERO, true),
-            Remedy::Compact if !step.compacted && self.state.context.has_grown => {
-                self.start_compaction(CompactionCause::Overflow, step.agent, step.model, Some(error));
-            }
-            _ => self.fail_step(error),
-        }
-    }
-
-    pub(crate) fn retry_step(&mut self, error: Error, delay: Duration, withholds_files: bool) {
-        let Some(step) = self.state.step() else { return };
-        self.record(Kind::StepRetried(v1::StepRetried {
-            message_id: step.message.to_string(),
-            attempt: step.attempts + 1,
-            error: Some(error),
-            delay: delay.try_into().ok(),
-            withholds_files,
-        }));
-    }
-
-    pub(crate) fn fail_step(&mut self, error: Error) {
-        self.end_step(StepState::Failed, Some(error.clone()));
-        self.end_turn(Outcome::Failed, Some(error));
     }
 
     /// Takes the session as far as it can go without waiting for a model or a tool.

@@ -2,8 +2,11 @@
 
 use std::time::SystemTime;
 
-use rewake_api::v1::{
-    CompactionCause, Delivery, Error, InputState, ModelRef, Outcome, RequestKind, SessionStatus, Source,
+use rewake_api::{
+    Omission,
+    v1::{
+        CompactionCause, Delivery, Error, InputState, ModelRef, Outcome, RequestKind, SessionStatus, Source,
+    },
 };
 use serde::{Deserialize, Serialize};
 
@@ -77,6 +80,8 @@ pub struct ContextState {
     /// A user asked for a compaction.
     pub owed: bool,
     pub compaction: Option<Compaction>,
+    /// How many attempts of the last compaction were cut by the output cap.
+    pub summary_cuts: u32,
 }
 
 /// A request for a summary that may be under way.
@@ -86,6 +91,8 @@ pub struct Compaction {
     pub agent: String,
     pub model: ModelRef,
     pub attempt: Attempt,
+    /// How many of its attempts were cut by the output cap.
+    pub cuts: u32,
     /// The failure of the open step, unless the summary succeeds.
     pub overflow: Option<Error>,
 }
@@ -121,6 +128,8 @@ pub struct Turn {
     pub schema: Option<Seq>,
     /// Answers that did not match that schema.
     pub rejected_answers: u32,
+    /// Steps in a row whose calls did not run because their reply did not reach its end.
+    pub unfinished_steps: u32,
     /// It is being stopped because a request was declined.
     pub declined: bool,
 }
@@ -139,7 +148,13 @@ pub struct Step {
     pub attempts: i32,
     /// Each remedy for a refused request is tried once.
     pub compacted: bool,
-    pub files_withheld: bool,
+    pub omissions: Vec<Omission>,
+    /// How often the model was asked again because its reply was no answer, and why it last was.
+    pub corrections: u32,
+    pub correction: Option<Error>,
+    /// The parts that are recorded, and their size. A reply that goes on adds to them.
+    pub parts: usize,
+    pub part_bytes: usize,
     pub calls: Vec<Call>,
 }
 
@@ -311,6 +326,12 @@ impl State {
 }
 
 impl Step {
+    /// The attempts so far that ended in a fault of the provider's, and not in a change to the request.
+    pub fn failures(&self) -> i32 {
+        let changes = self.corrections as usize + self.omissions.len() + usize::from(self.compacted);
+        (self.attempts - 1 - changes as i32).max(0)
+    }
+
     pub(crate) fn open_calls(&self) -> impl Iterator<Item = &Call> {
         self.calls.iter().filter(|call| call.state != CallState::Finished)
     }

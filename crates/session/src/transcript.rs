@@ -1,6 +1,9 @@
 //! The fold of a log's content into messages.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use prost::Message as _;
 use rewake_api::v1::{
@@ -28,6 +31,10 @@ pub struct Transcript {
     pub(crate) overflowed_step: Option<i64>,
     /// Prompts that are admitted and not promoted, by the position of their event.
     prompts: HashMap<Seq, v1::InputAdmitted>,
+    /// Promotions from before this transcript began, which a summary keeps and whose prompts are still missing.
+    recalled_promotions: HashMap<Seq, Event>,
+    /// The messages that they became.
+    pub(crate) recalled_requests: BTreeMap<Seq, Arc<Message>>,
     pub(crate) bytes: usize,
 }
 
@@ -82,20 +89,38 @@ impl Transcript {
         })
     }
 
-    /// Events from before this transcript began that must be [recalled](Self::recall) before `events`.
-    pub fn missing(&self, events: &[Event]) -> Vec<Seq> {
-        let admissions = events.iter().filter_map(|event| match &event.kind {
-            Some(Kind::InputPromoted(promoted)) => Some(Seq(promoted.admitted_seq)),
-            _ => None,
-        });
-        admissions.filter(|seq| *seq <= self.seq && !self.prompts.contains_key(seq)).collect()
+    /// An event from before this transcript began that must be [recalled](Self::recall) before `events`.
+    pub fn missing(&self, events: &[Event]) -> Option<Seq> {
+        let has_request = |seq: &Seq| {
+            self.recalled_requests.contains_key(seq)
+                || self.messages.iter().any(|message| message.seq == seq.0)
+        };
+        let admitted = self.recalled_promotions.keys().next().copied();
+        admitted.or_else(|| {
+            events.iter().find_map(|event| match &event.kind {
+                Some(Kind::InputPromoted(promoted)) => Some(Seq(promoted.admitted_seq))
+                    .filter(|seq| *seq <= self.seq && !self.prompts.contains_key(seq)),
+                Some(Kind::CompactionEnded(v1::CompactionEnded { summary: Some(summary), .. })) => {
+                    let mut requests = summary.kept_request_seqs.iter().copied().map(Seq);
+                    requests.find(|seq| *seq <= self.seq && !has_request(seq))
+                }
+                _ => None,
+            })
+        })
     }
 
     /// Takes note of an earlier event's content, without moving on.
     pub fn recall(&mut self, event: &Event) {
         match &event.kind {
-            Some(Kind::InputAdmitted(admitted)) => {
-                drop(self.prompts.insert(Seq(event.seq), admitted.clone()))
+            Some(Kind::InputAdmitted(admitted)) => match self.recalled_promotions.remove(&Seq(event.seq)) {
+                Some(promotion) => {
+                    let request = message(&promotion, &admitted.input_id, user_message(admitted.clone()));
+                    self.recalled_requests.insert(Seq(promotion.seq), request);
+                }
+                None => drop(self.prompts.insert(Seq(event.seq), admitted.clone())),
+            },
+            Some(Kind::InputPromoted(promoted)) => {
+                self.recalled_promotions.insert(Seq(promoted.admitted_seq), event.clone());
             }
             Some(Kind::SessionCreated(created)) => self.created = Some(Arc::new(created.clone())),
             Some(Kind::InstructionsSet(set)) => {
@@ -115,8 +140,7 @@ impl Transcript {
             Some(Kind::InputPromoted(promoted)) => {
                 let admitted = self.prompts.remove(&Seq(promoted.admitted_seq));
                 let admitted = admitted.ok_or(IllegalEvent { seq, why: "its prompt is missing" })?;
-                let user = UserMessage { prompt: admitted.prompt, source: admitted.source };
-                self.push(event, &promoted.input_id, message::Kind::User(user));
+                self.push(event, &promoted.input_id, user_message(admitted));
             }
             Some(Kind::StepStarted(started)) => {
                 let assistant = AssistantMessage {
@@ -171,9 +195,7 @@ impl Transcript {
     }
 
     fn push(&mut self, event: &Event, id: &str, kind: message::Kind) {
-        let message =
-            Message { id: id.into(), seq: event.seq, create_time: event.create_time, kind: Some(kind) };
-        self.messages.push(Arc::new(message));
+        self.messages.push(message(event, id, kind));
     }
 
     /// Only the newest assistant message can be open, so only it is ever amended.
@@ -198,7 +220,10 @@ impl Transcript {
                 assistant.error.clone_from(&ended.error);
                 assistant.structured_output.clone_from(&ended.structured_output);
             }
-            Kind::StepRetried(retried) => self.open_message()?.files_withheld |= retried.withholds_files,
+            Kind::StepRetried(retried) => {
+                let assistant = self.open_message()?;
+                retried.omissions().for_each(|omission| assistant.omit(omission));
+            }
             Kind::Forked(_) => close_at_fork(self.open_message()?),
             _ => {}
         }
@@ -212,6 +237,14 @@ impl Transcript {
             _ => None,
         }
     }
+}
+
+fn message(event: &Event, id: &str, kind: message::Kind) -> Arc<Message> {
+    Arc::new(Message { id: id.into(), seq: event.seq, create_time: event.create_time, kind: Some(kind) })
+}
+
+fn user_message(admitted: v1::InputAdmitted) -> message::Kind {
+    message::Kind::User(UserMessage { prompt: admitted.prompt, source: admitted.source })
 }
 
 /// The step goes on in the parent alone, so the fork never learns what its open calls did.

@@ -116,7 +116,13 @@ impl Store {
 
     /// Folds in the transcript's next events, with any earlier content that they refer to.
     pub async fn fold(&self, key: &SessionKey, transcript: &mut Transcript, events: &[Event]) -> Result<()> {
-        for seq in transcript.missing(events) {
+        let mut recalled = None;
+        while let Some(seq) = transcript.missing(events) {
+            if recalled.replace(seq) == Some(seq) {
+                return Err(Error::Damaged(format!(
+                    "event {seq} of {key} is not what a later one refers to"
+                )));
+            }
             transcript.recall(&self.event_at(key, seq).await?);
         }
         Ok(events.iter().try_for_each(|event| transcript.apply(event))?)

@@ -6,7 +6,7 @@
 use rewake_session::{Seq, State};
 
 /// A digest of the shape of [`State`]. The test below gives the new value when that changes.
-const SHAPE: [u8; 4] = [255, 186, 42, 183];
+const SHAPE: [u8; 4] = [52, 80, 107, 136];
 const USUAL_BYTES: usize = 512;
 
 pub(crate) fn encode(state: &State) -> Vec<u8> {
@@ -39,6 +39,7 @@ mod tests {
         tracer.trace_simple_type::<CallState>().unwrap();
         tracer.trace_simple_type::<CompactionCause>().unwrap();
         tracer.trace_simple_type::<Delivery>().unwrap();
+        tracer.trace_simple_type::<rewake_api::Omission>().unwrap();
         tracer.trace_simple_type::<Outcome>().unwrap();
         tracer.trace_simple_type::<Phase>().unwrap();
         tracer.trace_simple_type::<RequestKind>().unwrap();

@@ -155,7 +155,11 @@ impl Recent {
                 self.drafts.pop_first();
             }
         }
-        let draft = self.drafts.entry(opened).or_insert_with(|| Draft::new(&first.message_id, first.attempt));
+        let first_index = first.index.unsigned_abs() as usize;
+        let draft = self
+            .drafts
+            .entry(opened)
+            .or_insert_with(|| Draft::new(&first.message_id, first.attempt, first_index));
         deltas.iter().for_each(|delta| draft.absorb(delta));
     }
 }

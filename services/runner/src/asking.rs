@@ -2,10 +2,15 @@
 
 use std::{sync::Arc, time::Duration};
 
-use rewake_api::v1::{self, Error, ErrorReason, event::Kind, part};
+use rewake_api::{
+    Blame,
+    v1::{self, ErrorReason, event::Kind, part},
+};
 use rewake_config::Agent;
 use rewake_providers::{Failure, Request};
-use rewake_session::{Ask, AttemptFailure, AttemptReport, Remedy, Reply, ReplyPart, Seq, SessionKey, Step};
+use rewake_session::{
+    Ask, AttemptFailure, AttemptReport, History, Refusal, Remedy, Reply, ReplyPart, Seq, SessionKey, Step,
+};
 use rewake_tools::Kit;
 
 use crate::{Runner, activities::Finished, leases::Permit, live::Topic, outage::outlast, output};
@@ -41,14 +46,17 @@ pub struct StepRequest {
     pub topic: Arc<Topic>,
 }
 
-/// A failure that no provider had a part in.
-pub fn own_failure(error: Error) -> AttemptFailure {
-    AttemptFailure { error, remedy: Remedy::None, report: AttemptReport::default() }
+pub fn report_of(reply: &rewake_providers::Reply) -> AttemptReport {
+    AttemptReport {
+        finish_reason: reply.finish_reason,
+        usage: reply.usage,
+        request_id: reply.request_id.clone(),
+    }
 }
 
 pub fn unreadable(error: rewake_store::Error) -> AttemptFailure {
     tracing::error!(%error, "cannot read what a request needs");
-    own_failure(ErrorReason::Internal.because("The runner cannot read the session; its log has the detail"))
+    ErrorReason::Internal.because("The runner cannot read the session; its log has the detail").into()
 }
 
 impl Runner {
@@ -58,50 +66,57 @@ impl Runner {
 
     async fn reply(&self, mut asking: Asking, request: StepRequest) -> Result<Reply, AttemptFailure> {
         let StepRequest { step, opened, system, schema, client_tools, topic } = request;
-        let agent = self.config.agent(&step.agent).map_err(own_failure)?;
-        let (attachments, has_media) = self.load_files(&mut asking, &step.model).await?;
+        let (agent, settings) = (self.config.agent(&step.agent)?, self.config.model(&step.model)?);
+        let mut history = History::for_step(std::mem::take(&mut asking.messages), &step.model);
+        let so_far = history.reply_so_far();
+        if let Some(note) = step.note_to_model() {
+            history.add_note(note);
+        }
+        let attachments = self.load_files(&asking.key, &mut history, &step.model).await?;
         let client_tools =
             outlast(|| self.store.client_tools(&asking.key, client_tools)).await.map_err(unreadable)?;
         let kit = self.tools.kit(agent, &client_tools).await;
         let tools: Vec<_> = kit.offered().cloned().collect();
-        let schema = self.output_schema(&mut asking, schema).await?;
+        let schema = self.output_schema(&asking.key, schema).await?;
         asking.ready().await;
         let request = Request {
             model: &step.model,
             system: &system,
-            messages: &asking.messages,
+            messages: &history.messages,
             tools: &tools,
             tool_use: !step.last_allowed,
             attachments: &attachments,
             max_output_tokens: None,
-            output_schema: schema.as_deref(),
+            // The provider's own mode would have the model start its value again.
+            output_schema: schema.as_deref().filter(|_| so_far.is_empty()),
             cache_key: &asking.key.to_string(),
         };
-        let mut has_output = false;
+        let mut after_output = false;
         let on_fragment = |fragment: rewake_providers::Fragment<'_>| {
-            has_output = true;
+            after_output = true;
             topic.streamed(opened, fragment, asking.permit.is_valid());
         };
         let streamed = self.measured_reply(&asking, &request, on_fragment).await;
+        let remedies =
+            |reason, blame| history.remedies(Refusal { reason, blame, after_output }, agent.auto_compact);
         let reply = streamed.map_err(|failure| {
-            let mut failure = self.classify(failure, &step.model, step.attempts);
-            match failure.error.reason() {
-                ErrorReason::ModelContextOverflow if agent.auto_compact && !has_output => {
-                    failure.remedy = Remedy::Compact
-                }
-                ErrorReason::ModelRejected if has_media => failure.remedy = Remedy::WithholdFiles,
-                _ => {}
-            }
+            let changes = remedies(failure.error.reason(), failure.blame);
+            let mut failure = self.classify(failure, &step.model, step.failures() + 1);
+            failure.remedies.extend(changes);
             failure
         })?;
+        let is_filtered = reply.finish_reason == v1::FinishReason::ContentFilter;
         Ok(Reply {
-            output: schema.and_then(|schema| output::judge(&schema, &reply.parts, agent.max_output_retries)),
-            parts: reply.parts.into_iter().map(|part| vet(&kit, agent, part)).collect(),
-            report: AttemptReport {
-                finish_reason: reply.finish_reason,
-                usage: reply.usage,
-                request_id: reply.request_id,
+            output: schema
+                .and_then(|schema| output::judge(&schema, so_far, &reply.parts, agent.max_output_retries)),
+            is_capped: settings.caps_output(),
+            remedies: if is_filtered {
+                remedies(ErrorReason::ModelFiltered, Blame::Unclear)
+            } else {
+                Vec::new()
             },
+            report: report_of(&reply),
+            parts: reply.parts.into_iter().map(|part| vet(&kit, agent, part)).collect(),
         })
     }
 
@@ -112,27 +127,18 @@ impl Runner {
         let Failure { error, usage, request_id, .. } = failure;
         tracing::warn!(attempt, error = error.message, retry_after = ?delay, "a model request failed");
         let report = AttemptReport { usage, request_id, ..Default::default() };
-        AttemptFailure { error, remedy: delay.map_or(Remedy::None, Remedy::Wait), report }
+        AttemptFailure { error, remedies: delay.map(Remedy::Wait).into_iter().collect(), report }
     }
 
-    /// Reads the turn's output schema. If a summary has replaced its prompt, the request repeats it after that.
     async fn output_schema(
         &self,
-        asking: &mut Asking,
+        key: &SessionKey,
         admitted: Option<Seq>,
     ) -> Result<Option<String>, AttemptFailure> {
         let Some(seq) = admitted else { return Ok(None) };
-        let event = outlast(|| self.store.event_at(&asking.key, seq)).await.map_err(unreadable)?;
+        let event = outlast(|| self.store.event_at(key, seq)).await.map_err(unreadable)?;
         let Some(Kind::InputAdmitted(admitted)) = event.kind else { return Ok(None) };
-        let output_schema = admitted.prompt.unwrap_or_default().output_schema;
-        if !asking.messages.iter().any(|message| message.id == admitted.input_id) {
-            let prompt = Some(v1::Prompt { output_schema: output_schema.clone(), ..Default::default() });
-            let kind = Some(v1::message::Kind::User(v1::UserMessage { prompt, ..Default::default() }));
-            asking
-                .messages
-                .insert(asking.messages.len().min(1), Arc::new(v1::Message { kind, ..Default::default() }));
-        }
-        Ok(Some(output_schema))
+        Ok(admitted.prompt.map(|prompt| prompt.output_schema))
     }
 }
 
@@ -141,13 +147,6 @@ fn vet(kit: &Kit, agent: &Agent, mut part: v1::Part) -> ReplyPart {
     let (mut refusal, mut ask) = (None, None);
     if let Some(part::Kind::ToolCall(call)) = &mut part.kind {
         match kit.check(&call.name, &call.arguments) {
-            // Providers give `{}` for a call without arguments, so nothing at all means a cut reply.
-            Ok(_) if call.arguments.is_empty() => {
-                refusal = Some(
-                    ErrorReason::ToolInvalidArguments
-                        .because("The reply was cut off before this call's arguments."),
-                );
-            }
             Ok(checked) => {
                 call.idempotent = checked.idempotent;
                 ask = checked.asks.map(|kind| Ask {

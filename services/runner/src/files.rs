@@ -3,40 +3,36 @@
 use std::{collections::HashMap, sync::Arc};
 
 use prost::bytes::Bytes;
-use rewake_api::v1::{self, StepState};
-use rewake_session::AttemptFailure;
+use rewake_api::{limits::ATTACHMENT_BYTES, v1};
+use rewake_config::Api;
+use rewake_session::{AttemptFailure, History, SessionKey};
 
-use crate::{
-    Runner,
-    asking::{Asking, own_failure, unreadable},
-    outage::outlast,
-};
+use crate::{Runner, asking::unreadable, outage::outlast};
+
+/// Anthropic takes 32 MB in a request. Base64 makes this much content 30 MB, which leaves room for text.
+const ANTHROPIC_FILE_BYTES: usize = 22_500_000;
 
 impl Runner {
-    /// Reads the content that the request carries, and says whether any of it is an image or a document.
-    ///
-    /// Once a model has answered only without those, the ones that it refused stay out of its requests.
+    /// Reads the content of the newest files that the model takes and the request has room for.
     pub(crate) async fn load_files(
         &self,
-        asking: &mut Asking,
+        key: &SessionKey,
+        history: &mut History,
         model: &v1::ModelRef,
-    ) -> Result<(HashMap<String, Bytes>, bool), AttemptFailure> {
-        let accepted = &self.config.model(model).map_err(own_failure)?.accepts;
-        let (mut ids, mut bytes, mut withheld, mut has_media) = (Vec::new(), 0, false, false);
-        for message in asking.messages.iter_mut().rev() {
-            withheld |= message.as_assistant().is_some_and(|step| {
-                let went_through =
-                    matches!(step.state(), StepState::Open | StepState::Completed) || !step.parts.is_empty();
-                step.files_withheld && went_through && step.model.as_ref() == Some(model)
-            });
+    ) -> Result<HashMap<String, Bytes>, AttemptFailure> {
+        let accepted = &self.config.model(model)?.accepts;
+        let mut room = match self.config.providers[&model.provider].api {
+            Api::Anthropic => ANTHROPIC_FILE_BYTES,
+            Api::OpenAiChat | Api::OpenAiResponses => ATTACHMENT_BYTES,
+        } as i64;
+        let mut ids = Vec::new();
+        for message in history.messages.iter_mut().rev() {
             let mut left_out = Vec::new();
             for (index, file) in
                 message.files().enumerate().filter(|(_, file)| !file.attachment_id.is_empty())
             {
-                let wanted = file.media().is_none_or(|media| !withheld && accepted.contains(&media));
-                if wanted && bytes + file.size_bytes <= rewake_api::limits::ATTACHMENT_BYTES as i64 {
-                    bytes += file.size_bytes;
-                    has_media |= file.media().is_some();
+                if file.media().is_none_or(|media| accepted.contains(&media)) && file.size_bytes <= room {
+                    room -= file.size_bytes;
                     ids.push(file.attachment_id.clone());
                 } else {
                     left_out.push(index);
@@ -45,10 +41,10 @@ impl Runner {
             left_out.into_iter().for_each(|index| leave_out(message, index));
         }
         if ids.is_empty() {
-            return Ok(Default::default());
+            return Ok(HashMap::new());
         }
         let ids: Vec<&str> = ids.iter().map(String::as_str).collect();
-        Ok((outlast(|| self.store.attachments(&asking.key, &ids)).await.map_err(unreadable)?, has_media))
+        outlast(|| self.store.attachments(key, &ids)).await.map_err(unreadable)
     }
 }
 

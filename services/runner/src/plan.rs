@@ -2,9 +2,11 @@
 
 use rewake_api::v1::Error;
 use rewake_config::{Agent, ModelSettings};
-use rewake_session::{BYTES_PER_TOKEN, PendingInput, State, StepPlan, Transcript, prompt_tokens};
+use rewake_session::{
+    BYTES_PER_TOKEN, PendingInput, State, StepPlan, Transcript, prompt_tokens, summary_would_shrink,
+};
 
-use crate::{Runner, summary};
+use crate::Runner;
 
 /// The reserve for a reply where no output cap is set, unless the window is small.
 const USUAL_RESERVE: u32 = 16_384;
@@ -32,7 +34,7 @@ impl Runner {
             max_steps: agent.max_steps,
             halt_after_crash: agent.halt_after_crash,
             agent_revision: agent.revision.clone(),
-            overfull: self.is_overfull(agent, settings, context, added),
+            overfull: self.is_overfull(agent, settings, state, context, added),
             new_system,
         })
     }
@@ -41,6 +43,7 @@ impl Runner {
         &self,
         agent: &Agent,
         settings: &ModelSettings,
+        state: &State,
         context: &Transcript,
         added_tokens: usize,
     ) -> bool {
@@ -49,6 +52,10 @@ impl Runner {
         let room = (window - for_reply.clamp(window / 10, window / 2)) as usize;
         let tool_bytes = self.tools.offered_bytes(agent);
         context.estimated_tokens(tool_bytes / BYTES_PER_TOKEN).saturating_add(added_tokens) > room
-            && summary::would_shrink(context.messages(), window as usize)
+            && summary_would_shrink(
+                context.messages(),
+                &state.current_requests(context.messages()),
+                window as usize,
+            )
     }
 }

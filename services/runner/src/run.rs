@@ -20,6 +20,7 @@ use crate::{
     live::Topic,
     outage::sit_out,
     slots::Nudge,
+    summary::SummaryOrder,
 };
 
 pub struct Run<'a> {
@@ -143,13 +144,18 @@ impl<'a> Run<'a> {
         };
         match (&event.kind, state.step(), &state.context.compaction) {
             (Some(Kind::CompactionStarted(started)), _, Some(compaction)) => {
-                let system = self.transcript.told().clone();
-                let summarising = runner.summarise(asking(started.delay), compaction.clone(), system);
+                let order = SummaryOrder {
+                    compaction: compaction.clone(),
+                    system: self.transcript.told().clone(),
+                    requests: state.current_requests(self.transcript.messages()),
+                };
+                let summarising = runner.summarise(asking(started.delay), order);
                 self.activities.spawn(summarising.in_current_span());
             }
             (Some(kind @ (Kind::StepStarted(_) | Kind::StepRetried(_))), Some(step), _) => {
                 let delay = if let Kind::StepRetried(retried) = kind { retried.delay } else { None };
-                self.topic.open_reply(Seq(event.seq), Draft::new(step.message.as_str(), step.attempts));
+                self.topic
+                    .open_reply(Seq(event.seq), Draft::new(step.message.as_str(), step.attempts, step.parts));
                 let request = StepRequest {
                     step: step.clone(),
                     opened: Seq(event.seq),

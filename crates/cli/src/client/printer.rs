@@ -64,8 +64,9 @@ pub fn report(event: &Kind) {
         }
         Kind::StepRetried(retry) => {
             let error = retry.error.clone().unwrap_or_default();
-            let files = if retry.withholds_files { " without the files" } else { "" };
-            note(format_args!("[retrying{files}, attempt {}: {error}]", retry.attempt));
+            let without: String =
+                retry.omissions().map(|it| format!(" without {}", it.description())).collect();
+            note(format_args!("[retrying{without}, attempt {}: {error}]", retry.attempt));
         }
         Kind::RequestClosed(closed) => {
             note(format_args!("[request {}: {}]", closed.request_id, plain_name(closed.state())));

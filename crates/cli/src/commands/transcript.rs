@@ -86,8 +86,8 @@ fn describe_file(file: &File) -> String {
 
 fn describe_reply(reply: &AssistantMessage) -> String {
     let mut entries = String::new();
-    if reply.files_withheld {
-        entries += &entry("step", "sent without the files, which the provider refused");
+    for omission in reply.omissions() {
+        entries += &entry("step", &format!("sent without {}, after a refusal", omission.description()));
     }
     for part in reply.parts.iter().filter_map(|part| part.kind.as_ref()) {
         entries += &match part {

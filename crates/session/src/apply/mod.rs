@@ -213,14 +213,16 @@ impl State {
             agent: started.agent.clone(),
             model: started.model.clone().unwrap_or_default(),
             attempt: Attempt { number: started.attempt, opened: self.seq },
+            cuts: if started.attempt > 1 { self.context.summary_cuts } else { 0 },
             overflow: started.overflow.clone(),
         });
         require(earlier.is_none(), "a compaction is open")
     }
 
     fn compaction_ended(&mut self, ended: &v1::CompactionEnded) {
-        self.context.compaction = None;
         let reason = ended.error.as_ref().map(v1::Error::reason);
+        let cuts = self.context.compaction.take().map_or(0, |compaction| compaction.cuts);
+        self.context.summary_cuts = cuts + u32::from(reason == Some(ErrorReason::ModelReplyCut));
         if matches!(reason, Some(ErrorReason::RunnerLost | ErrorReason::Interrupted)) {
             return;
         }

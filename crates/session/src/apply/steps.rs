@@ -1,9 +1,13 @@
 //! The part of the fold that concerns one step: its attempts, calls and requests.
 
-use rewake_api::v1::{self, StepState, part};
+use prost::Message;
+use rewake_api::v1::{self, FinishReason, StepState, part};
 
 use super::{Applied, require};
-use crate::{Attempt, Call, CallId, CallState, MessageId, OpenRequest, Phase, RequestId, State, Step};
+use crate::{
+    Attempt, Call, CallId, CallState, MessageId, OpenRequest, Phase, RequestId, State, Step,
+    answer::calls_for_correction,
+};
 
 impl State {
     pub(super) fn step_started(&mut self, started: &v1::StepStarted) -> Applied {
@@ -21,7 +25,11 @@ impl State {
             attempt: Some(Attempt { number: 1, opened: self.seq }),
             attempts: 1,
             compacted: false,
-            files_withheld: false,
+            omissions: Vec::new(),
+            corrections: 0,
+            correction: None,
+            parts: 0,
+            part_bytes: 0,
             calls: Vec::new(),
         });
         self.resume_owed = false;
@@ -34,13 +42,19 @@ impl State {
         let attempt = Attempt { number: retried.attempt, opened: self.seq };
         let step = self.open_step(&retried.message_id)?;
         step.attempts = attempt.number;
-        step.files_withheld |= retried.withholds_files;
+        step.omissions.extend(retried.omissions());
+        if let Some(error) = retried.error.as_ref().filter(|error| calls_for_correction(error)) {
+            step.corrections += 1;
+            step.correction = Some(error.clone());
+        }
         require(step.attempt.replace(attempt).is_none(), "an attempt is open")
     }
 
     pub(super) fn part_finished(&mut self, finished: &v1::PartFinished) -> Applied {
         let step = self.open_step(&finished.message_id)?;
         require(step.attempt.is_some(), "no attempt is open")?;
+        step.parts += 1;
+        step.part_bytes += finished.part.as_ref().map_or(0, Message::encoded_len);
         if let Some(v1::Part { kind: Some(part::Kind::ToolCall(call)), .. }) = &finished.part {
             let id = CallId::new(&call.id);
             step.calls.push(Call {
@@ -54,7 +68,14 @@ impl State {
     }
 
     pub(super) fn attempt_ended(&mut self, ended: &v1::AttemptEnded) -> Applied {
-        self.open_step(&ended.message_id)?.attempt.take().map(drop).ok_or("no attempt is open")
+        let step = self.open_step(&ended.message_id)?;
+        step.attempt.take().ok_or("no attempt is open")?;
+        if !step.calls.is_empty() {
+            let turn = self.turn.get_or_insert_default();
+            let is_unfinished = matches!(ended.finish_reason(), FinishReason::Length | FinishReason::Paused);
+            turn.unfinished_steps = if is_unfinished { turn.unfinished_steps + 1 } else { 0 };
+        }
+        Ok(())
     }
 
     pub(super) fn call_started(&mut self, started: &v1::ToolCallStarted) -> Applied {

@@ -4,6 +4,11 @@ use std::time::Duration;
 
 use proptest::{collection::vec, prelude::*};
 
+use rewake_api::{
+    Omission,
+    v1::{ErrorReason, FinishReason},
+};
+
 use crate::Remedy;
 
 #[derive(Clone, Debug)]
@@ -87,8 +92,9 @@ pub enum Answer {
     Reply {
         calls: Vec<Tool>,
         valid: bool,
+        finish: FinishReason,
     },
-    Failure(Remedy),
+    Failure(ErrorReason, Vec<Remedy>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -167,10 +173,24 @@ fn any_request() -> impl Strategy<Value = Request> {
 fn any_news() -> impl Strategy<Value = News> {
     let asking = prop::sample::select(vec![Tool::Gated, Tool::Trusted, Tool::Question, Tool::Client]);
     let tool = prop_oneof![3 => Just(Tool::Effect), 2 => Just(Tool::Idempotent), 1 => Just(Tool::Refused), 4 => asking];
-    let remedies = vec![Remedy::None, Remedy::Wait(Duration::ZERO), Remedy::WithholdFiles, Remedy::Compact];
+    let remedy = prop::sample::select(vec![
+        Remedy::Wait(Duration::ZERO),
+        Remedy::Omit(Omission::Files),
+        Remedy::Omit(Omission::Reasoning),
+        Remedy::Compact,
+    ]);
+    let reason = prop::sample::select(vec![
+        ErrorReason::ModelContextOverflow,
+        ErrorReason::ModelRejected,
+        ErrorReason::ModelMalformedCall,
+    ]);
+    let unfinished =
+        prop::sample::select(vec![FinishReason::Length, FinishReason::Paused, FinishReason::ContentFilter]);
+    let finish = prop_oneof![4 => Just(FinishReason::Stop), 1 => unfinished];
     let answer = prop_oneof![
-        5 => (vec(tool, 0..4), any::<bool>()).prop_map(|(calls, valid)| Answer::Reply { calls, valid }),
-        3 => prop::sample::select(remedies).prop_map(Answer::Failure),
+        5 => (vec(tool, 0..4), any::<bool>(), finish)
+            .prop_map(|(calls, valid, finish)| Answer::Reply { calls, valid, finish }),
+        3 => (reason, vec(remedy, 0..3)).prop_map(|(reason, remedies)| Answer::Failure(reason, remedies)),
     ];
     prop_oneof![
         1 => Just(News::Nudge),

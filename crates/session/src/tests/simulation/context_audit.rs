@@ -19,6 +19,9 @@ pub struct ContextAudit {
     /// Each is tried at most once for a step, unless it is cut short.
     remedies: BTreeSet<&'static str>,
     rejections: u32,
+    corrections: u32,
+    /// How the newest attempt ended.
+    finish: v1::FinishReason,
     pub reached: BTreeSet<&'static str>,
 }
 
@@ -31,6 +34,13 @@ impl ContextAudit {
             self.check_steps(kind, after);
         }
         self.warm.drop_summarised();
+        let prompts = after.turn.iter().flat_map(|turn| &turn.inputs);
+        for (id, _) in prompts.filter(|(id, _)| !id.as_str().starts_with(crate::RECOVERY_PREFIX)) {
+            let request = self.warm.messages().iter().find(|message| *id == message.id);
+            let request = request.expect("a summary took the current request");
+            self.reached
+                .extend((request.seq <= after.context.after.0).then_some("a request kept past a summary"));
+        }
     }
 
     /// Also checks that the log's tail alone gives the same context.
@@ -38,7 +48,9 @@ impl ContextAudit {
         assert!(self.summarising.is_none() && !self.requested, "a compaction is stranded");
         let (mut cold, tail) =
             (Transcript::after(state.context.after), &log[state.context.after.0 as usize..]);
-        cold.missing(tail).iter().for_each(|seq| cold.recall(&log[seq.0 as usize - 1]));
+        while let Some(seq) = cold.missing(tail) {
+            cold.recall(&log[seq.0 as usize - 1]);
+        }
         tail.iter().for_each(|event| cold.apply(event).expect("the tail folds"));
         cold.drop_summarised();
         assert_eq!(cold.messages(), self.warm.messages());
@@ -91,12 +103,28 @@ impl ContextAudit {
                 assert_eq!(**self.warm.told(), system_prompt(after), "the model was not told of a change");
             }
             Kind::SystemChanged(_) => _ = self.reached.insert("a system message"),
-            Kind::StepRetried(retried) if retried.withholds_files => {
-                self.try_remedy("files withheld");
-                self.reached.insert("files withheld");
+            Kind::StepRetried(retried) => {
+                for omission in retried.omissions() {
+                    self.try_remedy(omission.description());
+                    self.reached.insert("something withheld");
+                }
+                if retried.error.as_ref().is_some_and(crate::answer::calls_for_correction) {
+                    self.corrections += 1;
+                    assert!(self.corrections <= crate::MAX_CORRECTIONS, "the model was corrected too often");
+                    self.reached.insert("a correction");
+                }
+            }
+            Kind::AttemptEnded(ended) => self.finish = ended.finish_reason(),
+            Kind::ToolCallStarted(_) | Kind::RequestOpened(_) => {
+                assert_eq!(
+                    self.finish,
+                    v1::FinishReason::Stop,
+                    "a call came from a reply that did not end well"
+                );
             }
             Kind::StepEnded(ended) => {
                 self.remedies.clear();
+                self.corrections = 0;
                 self.reached.extend((!ended.structured_output.is_empty()).then_some("a valid output"));
             }
             Kind::AnswerRejected(_) => {
@@ -104,7 +132,14 @@ impl ContextAudit {
                 assert!(self.rejections <= MAX_OUTPUT_RETRIES, "an answer got too many tries");
                 self.reached.insert("a rejected answer");
             }
-            Kind::TurnEnded(_) => self.rejections = 0,
+            Kind::TurnEnded(ended) => {
+                self.rejections = 0;
+                let is_whole = self.finish == v1::FinishReason::Stop;
+                assert!(
+                    is_whole || ended.outcome() != v1::Outcome::Answered,
+                    "half a reply counts as an answer"
+                );
+            }
             Kind::InputPromoted(_) if self.newest_prompt_has_schema() => self.rejections = 0,
             _ => {}
         }

@@ -38,8 +38,10 @@ pub fn record_answer(change: &mut Change, answer: &Answer, context: &Transcript)
     let error = ErrorReason::Internal.because("it went wrong");
     let summarising = change.state().context.compaction.is_some();
     match answer {
-        Answer::Reply { calls, .. } if summarising => change.summarised(&summary(context, calls.len())),
-        Answer::Reply { calls, valid } => {
+        Answer::Reply { calls, .. } if summarising => {
+            change.summarised(&summary(change.state(), context, calls.len()))
+        }
+        Answer::Reply { calls, valid, finish } => {
             let has_schema = change.state().turn.as_ref().is_some_and(|turn| turn.schema.is_some());
             let output = (has_schema && calls.is_empty()).then(|| verdict(*valid));
             let refusal = |tool| (tool == Tool::Refused).then(|| error.clone());
@@ -52,10 +54,11 @@ pub fn record_answer(change: &mut Change, answer: &Answer, context: &Transcript)
                 .into_iter()
                 .chain(calls)
                 .collect();
-            change.replied(&Reply { parts, output, ..Reply::default() });
+            let report = AttemptReport { finish_reason: *finish, ..AttemptReport::default() };
+            change.replied(&Reply { parts, output, report, ..Reply::default() });
         }
-        Answer::Failure(remedy) => {
-            let failure = AttemptFailure { error, remedy: *remedy, report: AttemptReport::default() };
+        Answer::Failure(reason, remedies) => {
+            let failure = AttemptFailure { remedies: remedies.clone(), ..reason.because("it failed").into() };
             if summarising { change.summary_failed(&failure) } else { change.attempt_failed(&failure) }
         }
     }
@@ -94,14 +97,20 @@ fn verdict(valid: bool) -> Output {
     }
 }
 
-/// Keeps an open step, and `kept` messages before it.
-fn summary(context: &Transcript, kept: usize) -> Summary {
-    let open = usize::from(context.messages().last().is_some_and(|message| message.is_open()));
-    let newest = context.messages().iter().rev().take(open + kept);
-    let first_kept = newest.filter(|message| !matches!(message.kind, Some(message::Kind::Summary(_))));
+/// Keeps an open step, and about `kept` messages before it.
+fn summary(state: &State, context: &Transcript, kept: usize) -> Summary {
+    let messages = context.messages();
+    let open = usize::from(messages.last().is_some_and(|message| message.is_open()));
+    let newest = messages.iter().rev().take(open + kept).filter(|message| {
+        !matches!(message.kind, Some(message::Kind::Summary(_))) && message.seq > state.context.after.0
+    });
+    let first_kept = newest.map(|message| Seq(message.seq)).min();
+    let mut kept_requests = state.current_requests(messages);
+    kept_requests.retain(|seq| first_kept.is_none_or(|first| *seq < first));
     Summary {
         text: "summary".into(),
-        first_kept: first_kept.map(|message| Seq(message.seq)).min(),
+        first_kept,
+        kept_requests,
         system: context.told().to_string(),
         report: AttemptReport::default(),
     }

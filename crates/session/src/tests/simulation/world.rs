@@ -108,7 +108,7 @@ impl World {
             Action::Run {
                 run,
                 news: News::Progress {
-                    answer: Answer::Reply { calls: Vec::new(), valid: true },
+                    answer: Answer::Reply { calls: Vec::new(), valid: true, finish: v1::FinishReason::Stop },
                     first: 0,
                     calls: 1,
                 },

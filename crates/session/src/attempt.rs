@@ -1,0 +1,91 @@
+//! What follows when a model request fails.
+
+use std::time::Duration;
+
+use rewake_api::{
+    Omission,
+    v1::{self, CompactionCause, Error, FinishReason, Outcome, StepState, event::Kind},
+};
+
+use crate::{Change, Step, answer::calls_for_correction};
+
+/// What the provider said about a model request.
+#[derive(Clone, Debug, Default)]
+pub struct AttemptReport {
+    pub finish_reason: FinishReason,
+    pub usage: Option<v1::Usage>,
+    pub request_id: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct AttemptFailure {
+    pub error: Error,
+    /// The likeliest first.
+    pub remedies: Vec<Remedy>,
+    pub report: AttemptReport,
+}
+
+/// What might let a failed model request succeed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Remedy {
+    Wait(Duration),
+    Omit(Omission),
+    Compact,
+}
+
+impl From<Error> for AttemptFailure {
+    /// A failure that no provider had a part in.
+    fn from(error: Error) -> Self {
+        Self { error, remedies: Vec::new(), report: AttemptReport::default() }
+    }
+}
+
+impl Change {
+    /// Applies a remedy or fails the turn. After an interrupt, [`Self::advance`] closes it instead.
+    pub fn attempt_failed(&mut self, failure: &AttemptFailure) {
+        let Some(step) = self.state.step().filter(|step| step.attempt.is_some()).cloned() else { return };
+        if self.state.is_cancelled() {
+            return;
+        }
+        let error = failure.error.clone();
+        self.end_attempt(&failure.report);
+        match self.untried(&step, &failure.remedies) {
+            _ if calls_for_correction(&error) => self.correct(error),
+            Some(Remedy::Wait(delay)) => self.retry_step(error, delay, None),
+            Some(Remedy::Omit(omission)) => self.retry_step(error, Duration::ZERO, Some(omission)),
+            Some(Remedy::Compact) => {
+                self.start_compaction(CompactionCause::Overflow, step.agent, step.model, Some(error));
+            }
+            None => self.fail_step(error),
+        }
+    }
+
+    /// A step tries each change to its request once, so that a refusal ends.
+    pub(crate) fn untried(&self, step: &Step, remedies: &[Remedy]) -> Option<Remedy> {
+        remedies.iter().copied().find(|remedy| match remedy {
+            Remedy::Wait(_) => true,
+            Remedy::Omit(omission) => !step.omissions.contains(omission),
+            Remedy::Compact => !step.compacted && self.state.context.has_grown,
+        })
+    }
+
+    pub(crate) fn retry_step(&mut self, error: Error, delay: Duration, omission: Option<Omission>) {
+        let Some(step) = self.state.step() else { return };
+        let mut retried = v1::StepRetried {
+            message_id: step.message.to_string(),
+            attempt: step.attempts + 1,
+            error: Some(error),
+            delay: delay.try_into().ok(),
+            ..Default::default()
+        };
+        if let Some(omission) = omission {
+            retried.omit(omission);
+        }
+        self.record(Kind::StepRetried(retried));
+    }
+
+    pub(crate) fn fail_step(&mut self, error: Error) {
+        self.end_step(StepState::Failed, Some(error.clone()));
+        self.end_turn(Outcome::Failed, Some(error));
+    }
+}
