@@ -3,12 +3,16 @@
 use rewake_api::v1::DeltaKind;
 use rewake_config::Api;
 use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
 
-use super::{chunk::CallDelta, replay::CallData};
+use super::{
+    chunk::CallDelta,
+    replay::{CallData, Details},
+};
 use crate::{
     assembly::Assembly,
     failure::Fault,
-    text::{Text, bytes_of},
+    text::{self, Text, bytes_of},
 };
 
 #[derive(Default)]
@@ -19,7 +23,7 @@ struct OpenCall {
     id: Vec<u8>,
     /// A label, not a position: gateways start at 1, or always say 0.
     index: Option<i64>,
-    has_extra_content: bool,
+    extra_content: Option<Box<RawValue>>,
 }
 
 struct Piece<'a> {
@@ -52,18 +56,24 @@ impl Calls {
             None => {
                 reply.count(id.len())?;
                 let part = reply.open(DeltaKind::ToolInput, piece.name, piece.arguments)?;
-                self.0.push_mut(OpenCall {
-                    part,
-                    id: id.to_vec(),
-                    index: piece.index,
-                    has_extra_content: false,
-                })
+                self.0.push_mut(OpenCall { part, id: id.to_vec(), index: piece.index, extra_content: None })
             }
         };
-        if let Some(extra_content) = delta.extra_content.filter(|_| !call.has_extra_content) {
-            call.has_extra_content = true;
+        if let Some(extra_content) = delta.extra_content.filter(|_| call.extra_content.is_none()) {
             reply.count(extra_content.get().len())?;
-            reply.attach(call.part, Api::OpenAiChat, &CallData { extra_content })?;
+            call.extra_content = Some(extra_content.to_owned());
+        }
+        Ok(())
+    }
+
+    /// Keeps with each call what the provider wants back.
+    pub fn attach(&self, details: &Details, reply: &mut Assembly<'_>) -> Result<(), Fault> {
+        for call in &self.0 {
+            let id = details.names(&call.id).then(|| text::decode(&call.id));
+            if id.is_some() || call.extra_content.is_some() {
+                let data = CallData { id, extra_content: call.extra_content.as_deref() };
+                reply.attach(call.part, Api::OpenAiChat, &data)?;
+            }
         }
         Ok(())
     }

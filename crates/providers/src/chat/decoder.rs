@@ -74,6 +74,7 @@ impl Decoder for ChatDecoder {
                 &ReasoningData { reasoning_content: self.used_reasoning_content, reasoning_details },
             )?;
         }
+        self.calls.attach(&self.details, reply)?;
         let cut_short = self.finish.filter(|finish| *finish != FinishReason::Stop);
         self.calls.fill_empty_arguments(cut_short.is_some(), reply)?;
         Ok(match cut_short {

@@ -1,13 +1,21 @@
 //! What chat providers want back in later requests, as it is kept in `Part.provider_data`.
 
-use rewake_api::limits::REPLY_PARTS;
+use std::borrow::Cow;
+
+use rewake_api::{limits::REPLY_PARTS, v1::ModelRef};
+use rewake_config::Api;
 use serde::{Deserialize, Serialize, Serializer};
-use serde_json::value::RawValue;
+use serde_json::{
+    Value, json,
+    value::{RawValue, to_raw_value},
+};
 
 use super::chunk::DetailDelta;
 use crate::{
     assembly::Assembly,
     failure::Fault,
+    history::Call,
+    provider_data,
     text::{self, bytes_of},
 };
 
@@ -24,8 +32,35 @@ pub(super) struct ReasoningData<D> {
 /// Kept with a tool call.
 #[derive(Serialize, Deserialize)]
 pub(super) struct CallData<'a> {
-    #[serde(borrow)]
-    pub extra_content: &'a RawValue,
+    /// The provider's id for the call, if `reasoning_details` names it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
+    pub extra_content: Option<&'a RawValue>,
+}
+
+/// Stored `reasoning_details`, with each call named by the id that it is sent under. OpenRouter finds the
+/// signature of a Gemini call by that id.
+pub(super) fn with_call_ids<'a>(
+    details: &'a RawValue,
+    calls: &[Call<'_>],
+    model: &ModelRef,
+) -> Cow<'a, RawValue> {
+    let renamed = |call: &Call<'_>| {
+        let data: CallData<'_> = provider_data::decode(call.provider_data, model, Api::OpenAiChat)?;
+        Some((data.id?, call.id))
+    };
+    let ids: Vec<_> = calls.iter().filter_map(renamed).collect();
+    let rewritten = || {
+        let mut details: Vec<Value> = serde_json::from_str(details.get()).ok()?;
+        for id in details.iter_mut().filter_map(|detail| detail.get_mut("id")) {
+            if let Some((_, ours)) = ids.iter().find(|(theirs, _)| id == theirs) {
+                *id = json!(ours);
+            }
+        }
+        to_raw_value(&details).ok()
+    };
+    (!ids.is_empty()).then(rewritten).flatten().map_or(Cow::Borrowed(details), Cow::Owned)
 }
 
 /// OpenRouter's `reasoning_details`, merged from their pieces.
@@ -67,6 +102,11 @@ impl Details {
         self.0.is_empty()
     }
 
+    /// Whether a block has this id.
+    pub fn names(&self, id: &[u8]) -> bool {
+        self.0.iter().any(|detail| detail.id.as_ref().is_some_and(|own| own.0 == id))
+    }
+
     pub fn merge(&mut self, delta: &DetailDelta<'_>, reply: &mut Assembly<'_>) -> Result<(), Fault> {
         let detail = match self.0.iter().rposition(|detail| detail.is_continued_by(delta)) {
             Some(position) => &mut self.0[position],
@@ -102,6 +142,7 @@ impl Detail {
         };
         self.index == delta.index
             && agrees(&self.r#type, bytes_of(&delta.r#type))
+            && (self.data.is_none() || agrees(&self.id, bytes_of(&delta.id)))
             && agrees(&self.data, bytes_of(&delta.data))
     }
 }

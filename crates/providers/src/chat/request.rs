@@ -1,11 +1,13 @@
 //! Writes the request body, borrowing its text from the history.
 
+use std::borrow::Cow;
+
 use rewake_api::v1::{ModelRef, part::Kind};
 use rewake_config::{Api, Media};
 use serde::Serialize;
 use serde_json::{Value, json, value::RawValue};
 
-use super::replay::{CallData, ReasoningData};
+use super::replay::{CallData, ReasoningData, with_call_ids};
 use crate::{
     Request, ToolDefinition,
     history::{self, Call, CallId, Entry, Step},
@@ -62,7 +64,7 @@ enum Message<'a> {
         #[serde(skip_serializing_if = "Option::is_none")]
         reasoning_content: Option<&'a str>,
         #[serde(skip_serializing_if = "Option::is_none")]
-        reasoning_details: Option<&'a RawValue>,
+        reasoning_details: Option<Cow<'a, RawValue>>,
         #[serde(skip_serializing_if = "Vec::is_empty")]
         tool_calls: Vec<ToolCall<'a>>,
     },
@@ -235,7 +237,7 @@ fn assistant<'a>(step: &'a Step<'_>, model: &ModelRef, turn_has_calls: bool) -> 
                 provider_data::decode::<ReasoningData<&RawValue>>(&part.provider_data, model, Api::OpenAiChat)
         {
             reasoning_content = data.reasoning_content.then_some(text.as_str()).or(reasoning_content);
-            reasoning_details = data.reasoning_details;
+            reasoning_details = data.reasoning_details.map(|it| with_call_ids(it, &step.calls, model));
         }
     }
     let mut tool_calls: Vec<_> = step.calls.iter().map(|call| tool_call(call, model)).collect();
@@ -258,7 +260,7 @@ fn tool_call<'a>(call: &'a Call<'_>, model: &ModelRef) -> ToolCall<'a> {
     ToolCall {
         id: call.id,
         function: Invocation { name: &call.name, arguments: call.arguments },
-        extra_content: data.map(|data| data.extra_content),
+        extra_content: data.and_then(|data| data.extra_content),
     }
 }
 

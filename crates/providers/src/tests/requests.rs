@@ -243,3 +243,19 @@ fn stored_provider_data_may_have_unknown_fields() {
     let history = [user("go"), assistant(vec![thought, part(Kind::Text("a".into()))])];
     assert_eq!(sent("local/small", &history)[1]["reasoning_details"], json!([7]));
 }
+
+#[test]
+fn reasoning_details_name_calls_by_the_ids_that_are_sent() {
+    let details = json!([{"id": "tool_f", "data": "sealed"}, {"id": "rs_1", "data": "other"}]);
+    let reply = reply(&[
+        delta(json!({"tool_calls": [{"id": "tool_f", "function": {"name": "f"}}]})),
+        delta(json!({"reasoning_details": details})),
+    ]);
+    let own = &sent("local/small", &[user("go"), assistant(reply.parts)])[1];
+    let id = &own["tool_calls"][0]["id"];
+    assert_ne!(id, "tool_f");
+    assert_eq!(
+        own["reasoning_details"],
+        json!([{"id": id, "data": "sealed"}, {"id": "rs_1", "data": "other"}])
+    );
+}
