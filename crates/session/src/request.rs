@@ -101,8 +101,8 @@ impl Change {
         let calls = self.state.step().map_or(1, |step| step.calls.len());
         let fit =
             |text: &String| truncate::fit(text.clone(), CLIENT_RESULT_BYTES.min(STEP_RESULT_BYTES / calls));
-        let failure = |reason: ErrorReason, text| ToolResult {
-            error: Some(reason.because(fit(text))),
+        let failure = |reason: ErrorReason, text: &String| ToolResult {
+            error: Some(reason.because(text)),
             ..Default::default()
         };
         match kind {

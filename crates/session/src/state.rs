@@ -170,6 +170,8 @@ pub struct Attempt {
 pub struct Call {
     pub id: CallId,
     pub idempotent: bool,
+    /// A runner that was lost had started it, so it may have taken effect whatever becomes of it now.
+    pub maybe_sent: bool,
     pub state: CallState,
     /// Set exactly while it is `Asking`.
     pub request: Option<OpenRequest>,

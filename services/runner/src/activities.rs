@@ -31,6 +31,7 @@ impl Finished {
 pub struct ToolCall {
     pub call: v1::ToolCall,
     pub max_output_bytes: usize,
+    pub maybe_sent: bool,
     pub agent: String,
     pub key: SessionKey,
     pub session: Arc<v1::SessionCreated>,
@@ -46,8 +47,7 @@ impl Runner {
             name: &asked.call.name,
             arguments: &asked.call.arguments,
             max_output_bytes: asked.max_output_bytes,
-            // No other call is sent twice.
-            maybe_sent: asked.call.idempotent,
+            maybe_sent: asked.maybe_sent,
             agent: self.config.agents.get(&asked.agent),
             tenant: asked.key.tenant.as_str(),
             session_id: asked.key.id.as_str(),

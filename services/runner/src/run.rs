@@ -173,6 +173,7 @@ impl<'a> Run<'a> {
                 let call = ToolCall {
                     call: call.clone(),
                     max_output_bytes: STEP_RESULT_BYTES / step.calls.len(),
+                    maybe_sent: step.calls.iter().any(|open| open.id == started.call_id && open.maybe_sent),
                     agent: step.agent.clone(),
                     key: self.session.key.clone(),
                     session: self.transcript.created().cloned().unwrap_or_default(),

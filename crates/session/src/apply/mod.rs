@@ -255,6 +255,7 @@ impl State {
             for call in step.calls.iter_mut().filter(|call| call.state == CallState::Running) {
                 require(call.idempotent, "a call that cannot be sent again is running")?;
                 call.state = CallState::Orphaned;
+                call.maybe_sent = true;
             }
         }
         require(self.context.compaction.is_none(), "a compaction is open")?;

@@ -60,6 +60,7 @@ impl State {
             step.calls.push(Call {
                 id,
                 idempotent: call.idempotent,
+                maybe_sent: false,
                 state: CallState::Waiting,
                 request: None,
             });
