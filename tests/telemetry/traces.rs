@@ -61,11 +61,13 @@ async fn a_turn_is_one_trace(protocol: &'static str) {
         "    rewake-runner: chat scripted",
     ];
     assert_eq!(tree(&spans, CLIENT_SPAN), expected);
-    let [_, agent, chat, tool, _] = &spans[..] else { panic!("{spans:?}") };
+    let [rpc, agent, chat, tool, _] = &spans[..] else { panic!("{spans:?}") };
+    assert_eq!(rpc.get("rpc.status_code"), "OK");
     for (span, key, value) in [
         (agent, "operation.name", "invoke_agent"),
         (agent, "conversation.id", "s"),
         (chat, "operation.name", "chat"),
+        (chat, "provider.name", "openai"),
         (chat, "request.model", "scripted"),
         (chat, "usage.input_tokens", "11"),
         (chat, "usage.output_tokens", "7"),

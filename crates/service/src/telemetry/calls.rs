@@ -7,7 +7,7 @@ use opentelemetry::{
     trace::{SpanBuilder, SpanKind},
 };
 use rewake_api::v1::{self, FinishReason};
-use rewake_config::{Api, Config};
+use rewake_config::Config;
 use rewake_session::SessionKey;
 
 use super::{
@@ -29,12 +29,11 @@ impl ModelCall {
     pub fn start(config: &Config, parent: &str, key: &SessionKey, model: &v1::ModelRef) -> Self {
         let provider = config.providers.get(&model.provider);
         let span = Span::start(parent, || {
-            let is_anthropic = provider.is_some_and(|provider| provider.api == Api::Anthropic);
             SpanBuilder::from_name(format!("chat {}", model.model))
                 .with_kind(SpanKind::Client)
                 .with_attributes([
                     KeyValue::new("gen_ai.operation.name", "chat"),
-                    KeyValue::new("gen_ai.provider.name", if is_anthropic { "anthropic" } else { "openai" }),
+                    KeyValue::new("gen_ai.provider.name", provider.map_or(OTHER, super::provider::name)),
                     KeyValue::new("gen_ai.request.model", model.model.clone()),
                     KeyValue::new("gen_ai.conversation.id", key.id.to_string()),
                     KeyValue::new("rewake.provider", model.provider.clone()),

@@ -5,6 +5,7 @@ mod calls;
 mod endpoints;
 mod export;
 mod metrics;
+mod provider;
 mod rpc;
 mod span;
 

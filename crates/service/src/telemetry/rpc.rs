@@ -91,7 +91,7 @@ impl Drop for Rpc {
         use Code::{DataLoss, DeadlineExceeded, Internal, Unavailable, Unimplemented, Unknown};
         let code = CODES[self.code as usize];
         METRICS.rpcs.get_or_create(&[("method", self.method), ("code", code)]).inc();
-        self.span.set("rpc.response.status_code", code);
+        self.span.set("rpc.status_code", code);
         if matches!(self.code, Unknown | DeadlineExceeded | Unimplemented | Internal | Unavailable | DataLoss)
         {
             self.span.fail(code);
