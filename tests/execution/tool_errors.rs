@@ -84,6 +84,6 @@ async fn oversized_output_is_cut_with_a_visible_marker() {
 
     let output = session.calls().await[0].outcome().output.clone();
     assert!((900..=1001).contains(&output.len()), "{} bytes", output.len());
-    assert_eq!(output.trim_start_matches('🦀'), "\n[truncated from 40000 bytes]");
+    assert_eq!(output.trim_matches('🦀'), "\n[truncated from 40000 bytes]\n");
     assert_eq!(cluster.model.requests().all()[1].tool_results(), [output]);
 }

@@ -85,8 +85,10 @@ async fn oversized_replies_are_cut_with_a_marker() {
     assert!(
         (CLIENT_RESULT_BYTES - 4..=CLIENT_RESULT_BYTES).contains(&output.len())
             && output.contains("[truncated")
+            && output.ends_with('é')
     );
     for error in [calls[1].error(), calls[2].error()] {
-        assert!(error.message.len() <= ERROR_MESSAGE_BYTES && error.message.ends_with("é…"));
+        assert!(error.message.len() <= ERROR_MESSAGE_BYTES && error.message.ends_with('é'));
+        assert!(error.message.contains(&format!("é\n[truncated from {} bytes]\né", long.len())));
     }
 }

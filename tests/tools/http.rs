@@ -86,7 +86,7 @@ async fn five_megabytes_and_bytes_that_are_not_text_leave_the_session_usable() {
     let session = cluster.session("s").await;
 
     let large = output(&session, "large", json!({})).await;
-    assert!(large.len() == 1_572_864 && large.ends_with("x\n[truncated from 5000000 bytes]"));
+    assert!(large.len() == 1_572_864 && large.contains("x\n[truncated from 5000000 bytes]\nx"));
     assert_eq!(output(&session, "binary", json!({})).await, "a\0\u{fffd}b");
     assert!(last_request(&cluster).tool_results() == [&large, "a\0\u{fffd}b"]);
 }

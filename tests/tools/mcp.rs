@@ -55,7 +55,7 @@ async fn structured_large_and_failed_results_are_recorded() {
     let structured = json!({ "content": [], "structuredContent": { "n": 1 } });
     assert_eq!(output(&session, "m__return", structured).await, r#"{"n":1}"#);
     let large = output(&session, "m__large", json!({})).await;
-    assert!(large.len() == 1000 && large.ends_with("[truncated from 5000000 bytes]"), "{large}");
+    assert!(large.len() == 1000 && large.contains("x\n[truncated from 5000000 bytes]\nx"), "{large}");
     let error = json!({ "isError": true, "content": [{ "type": "text", "text": "no such order" }] });
     for (name, arguments) in [("m__return", error), ("m__refuse", json!({}))] {
         let call = call(&session, name, arguments).await;

@@ -5,5 +5,6 @@ mod mcp;
 mod mock;
 mod outages;
 mod permissions;
+mod quirks;
 mod reference;
 mod support;

@@ -107,6 +107,29 @@ async fn only_a_tool_that_the_operator_calls_idempotent_is_sent_again_after_a_cr
 }
 
 #[tokio::test]
+async fn a_call_that_cannot_be_sent_again_after_a_crash_has_an_unknown_outcome() {
+    let mock = Mock::start(&["hang"]).await;
+    let cluster = obedient().config(&mock.config("idempotent = ['hang']")).manual_recovery().start().await;
+    let session = cluster.session("s").await;
+    session.prompt("call m__hang {}").await;
+    mock.nth("tools/call", 0).await;
+
+    cluster.restart(&cluster.runner(0)).await;
+    assert_eq!(offered(&cluster, &cluster.session("beside").await).await, ["m__hang"]);
+    mock.set().health = Health::Down;
+    cluster.db.expire_leases().await;
+    cluster.recover().await;
+
+    eventually("the call to end", async || session.calls().await[0].result.is_some()).await;
+    let again = session.calls().await.remove(0);
+    assert_eq!(failed(&again), (ErrorReason::ToolFailed, true));
+    assert!(!again.error().message.contains("not sent"), "{again:?}");
+    let first = call(&cluster.session("other").await, "m__hang", json!({})).await;
+    assert_eq!(failed(&first), (ErrorReason::ToolFailed, false));
+    assert!(first.idempotent && first.error().message.ends_with("The call was not sent."), "{first:?}");
+}
+
+#[tokio::test]
 async fn a_program_that_ignores_its_input_and_sigterm_still_dies_with_the_runner() {
     let script = "trap '' TERM; sleep 100 & echo child=$!. >&2; wait";
     let server =

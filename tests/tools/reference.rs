@@ -122,6 +122,6 @@ async fn the_filesystem_server_writes_and_reads_files_of_any_size_and_content() 
     assert_eq!(fs::read_to_string(at("note")).unwrap(), "hello");
     assert_eq!(read("note").await.outcome().output, "hello");
     assert_eq!(read("binary").await.outcome().output, "a\0\u{fffd}b");
-    assert!(read("large").await.outcome().output.ends_with("x\n[truncated from 5000000 bytes]"));
+    assert!(read("large").await.outcome().output.contains("x\n[truncated from 5000000 bytes]\nx"));
     assert_eq!(failed(&read("absent").await), (ErrorReason::ToolFailed, false));
 }

@@ -7,6 +7,7 @@ use tonic_types::{ErrorDetails, StatusExt};
 
 use crate::{
     limits::ERROR_MESSAGE_BYTES,
+    truncate,
     v1::{Error, ErrorReason},
 };
 
@@ -18,17 +19,8 @@ const STATUS_MESSAGE_BYTES: usize = 1024;
 impl Error {
     /// Cuts an overlong message, since providers and tools may say anything.
     pub fn new(reason: ErrorReason, message: impl Into<String>) -> Self {
-        Self { reason: reason.into(), message: shorten(message.into(), ERROR_MESSAGE_BYTES) }
+        Self { reason: reason.into(), message: truncate::fit(message.into(), ERROR_MESSAGE_BYTES) }
     }
-}
-
-fn shorten(mut text: String, max_bytes: usize) -> String {
-    const ELLIPSIS: char = '…';
-    if text.len() > max_bytes {
-        text.truncate(text.floor_char_boundary(max_bytes - ELLIPSIS.len_utf8()));
-        text.push(ELLIPSIS);
-    }
-    text
 }
 
 impl fmt::Display for Error {
@@ -81,7 +73,7 @@ impl From<Error> for Status {
     fn from(error: Error) -> Self {
         let reason = error.reason();
         let details = ErrorDetails::with_error_info(reason.name(), DOMAIN, HashMap::new());
-        Status::with_error_details(reason.code(), shorten(error.message, STATUS_MESSAGE_BYTES), details)
+        Status::with_error_details(reason.code(), truncate::fit(error.message, STATUS_MESSAGE_BYTES), details)
     }
 }
 

@@ -66,11 +66,21 @@ impl Call<'_> {
 
     pub(crate) fn no_longer_available(&self) -> ToolResult {
         let message = format!("The tool {:?} is no longer available.", self.name);
-        failure(ErrorReason::ToolUnknown, message, self.max_output_bytes, self.maybe_sent)
+        failure(ErrorReason::ToolUnknown, message, self.max_output_bytes, false)
+    }
+
+    /// For a call that did not leave this runner. `why` is a sentence.
+    pub(crate) fn unsent(&self, reason: ErrorReason, why: &str, limit: usize) -> ToolResult {
+        let fate = if self.maybe_sent {
+            "An earlier attempt may have reached it."
+        } else {
+            "The call was not sent."
+        };
+        failure(reason, format!("{why} {fate}"), limit, false)
     }
 }
 
-pub(crate) const UNREACHABLE: &str = "The tool could not be reached. The call was not sent.";
+pub(crate) const UNREACHABLE: &str = "The tool could not be reached.";
 pub(crate) const BROKEN: &str = "The connection broke before the tool's answer was complete.";
 
 pub(crate) fn failure(

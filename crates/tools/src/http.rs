@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use reqwest::{
-    Client, Response, StatusCode,
+    Client, StatusCode,
     header::{CONTENT_TYPE, HeaderMap},
 };
 use rewake_api::{
@@ -13,10 +13,12 @@ use rewake_api::{
 };
 use rewake_config::Tool;
 use rewake_outbound::{Clients, Secrets};
+use tokio::time::timeout;
 
 use crate::{
     Call, arguments,
     call::{BROKEN, UNREACHABLE, failure},
+    ends::Ends,
     kit::Entry,
 };
 
@@ -26,13 +28,6 @@ pub struct HttpTool {
     client: Client,
     headers: HeaderMap,
     secrets: Secrets,
-}
-
-/// A response, read to its end or to just past the limit.
-struct Answer {
-    status: StatusCode,
-    text: String,
-    total_bytes: Option<u64>,
 }
 
 impl HttpTool {
@@ -46,54 +41,62 @@ impl HttpTool {
     }
 
     pub async fn send(&self, call: Call<'_>) -> ToolResult {
-        let Tool { url, timeout, max_output_bytes, .. } = &self.settings;
+        let Tool { url, timeout: patience, max_output_bytes, .. } = &self.settings;
         let limit = call.max_output_bytes.min(*max_output_bytes);
         let request = self.client.post(url.clone()).headers(self.headers.clone());
         let request = (call.headers().fold(request, |request, (name, value)| request.header(name, value)))
             .header(CONTENT_TYPE, "application/json")
             .body(arguments::body(call.arguments).to_owned());
-        match tokio::time::timeout(*timeout, async { self.read(request.send().await?, limit).await }).await {
-            Ok(Ok(Answer { status, text, total_bytes })) if status.is_success() => {
-                ToolResult { output: truncate::fit_start(text, limit, total_bytes), ..ToolResult::default() }
+        // With more than is shown, so that a secret that lies across a cut is recognised.
+        let (mut status, mut body) = (StatusCode::OK, Ends::new(limit + self.secrets.longest()));
+        let exchange = async {
+            let mut response = request.send().await?;
+            status = response.status();
+            while let Some(chunk) = response.chunk().await? {
+                body.push(&chunk);
             }
-            Ok(Ok(Answer { status, text, total_bytes })) => {
-                let limit = limit.min(ERROR_MESSAGE_BYTES);
-                let message = truncate::fit_start(format!("HTTP {status}: {text}"), limit, total_bytes);
-                // These come from a gateway that lost the tool's own answer.
-                let outcome_unknown = matches!(status, StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT);
-                failure(ErrorReason::ToolFailed, message, limit, outcome_unknown)
-            }
+            reqwest::Result::Ok(())
+        };
+        match timeout(*patience, exchange).await {
+            Ok(Ok(())) => self.result(status, body, "", limit),
             Ok(Err(error)) => {
                 let unsent = error.is_connect() || error.is_builder();
                 // The cause may name the tool's host, so it goes to the operator and not to the model.
                 tracing::warn!(tool = call.name, call = call.id, error = ?error.without_url(), "tool call failed");
-                failure(
-                    ErrorReason::ToolFailed,
-                    if unsent { UNREACHABLE } else { BROKEN }.into(),
-                    limit,
-                    !unsent,
-                )
+                if unsent {
+                    return call.unsent(ErrorReason::ToolFailed, UNREACHABLE, limit);
+                }
+                failure(ErrorReason::ToolFailed, BROKEN.into(), limit, true)
+            }
+            // The tool has answered, with more than can be shown.
+            Err(_) if body.total_bytes > (limit + self.secrets.longest()) as u64 => {
+                self.result(status, body, &format!("\n[still unfinished after {patience:?}]"), limit)
             }
             Err(_) => {
-                let message = format!("The tool did not answer within {timeout:?}.");
+                let message = format!("The tool did not answer within {patience:?}.");
                 failure(ErrorReason::ToolTimeout, message, limit, true)
             }
         }
     }
 
-    async fn read(&self, mut response: Response, limit: usize) -> reqwest::Result<Answer> {
-        let (status, total_bytes) = (response.status(), response.content_length());
-        let limit = limit + self.secrets.longest();
-        let mut body = Vec::new();
-        while body.len() <= limit
-            && let Some(chunk) = response.chunk().await?
-        {
-            body.extend_from_slice(&chunk[..chunk.len().min(limit + 1 - body.len())]);
+    fn result(&self, status: StatusCode, body: Ends, unfinished: &str, limit: usize) -> ToolResult {
+        let total_bytes = body.total_bytes;
+        let mut text = self.secrets.hide(body.into_text());
+        if !unfinished.is_empty() {
+            // It may break off within a secret.
+            text.truncate(text.floor_char_boundary(text.len() - self.secrets.longest()));
+            text += unfinished;
         }
-        Ok(Answer {
-            status,
-            text: self.secrets.hide(String::from_utf8_lossy(&body).into_owned()),
-            total_bytes,
-        })
+        if status.is_success() {
+            return ToolResult {
+                output: truncate::fit_ends(text, limit, total_bytes),
+                ..ToolResult::default()
+            };
+        }
+        let limit = limit.min(ERROR_MESSAGE_BYTES);
+        let message = truncate::fit_ends(format!("HTTP {status}: {text}"), limit, total_bytes);
+        // These come from a gateway that lost the tool's own answer.
+        let outcome_unknown = matches!(status, StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT);
+        failure(ErrorReason::ToolFailed, message, limit, outcome_unknown)
     }
 }

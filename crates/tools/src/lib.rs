@@ -2,6 +2,7 @@
 
 mod arguments;
 mod call;
+mod ends;
 mod http;
 mod kit;
 mod mcp;
@@ -82,6 +83,13 @@ impl Tools {
 
     /// Sends the call once. Dropping the future stops it. A returned file has its content in `data`.
     pub async fn call(&self, call: Call<'_>) -> ToolResult {
+        let mut result = self.send(call).await;
+        // However this sending failed, the one before the crash may have taken effect.
+        result.outcome_unknown |= call.maybe_sent && result.error.is_some();
+        result
+    }
+
+    async fn send(&self, call: Call<'_>) -> ToolResult {
         // A call that waited for an approval, or is sent again after a crash, may meet a newer configuration.
         let Some(agent) = call.agent else { return call.no_longer_available() };
         if let Some(tool) = self.http.get(call.name)

@@ -167,11 +167,36 @@ async fn a_missing_or_partial_answer_leaves_the_outcome_unknown() {
 }
 
 #[tokio::test]
-async fn a_refused_connection_is_known_to_have_had_no_effect() {
+async fn a_refused_connection_is_known_to_have_had_no_effect_on_a_first_sending() {
     let not_listening = TcpSocket::new_v4().unwrap();
     not_listening.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let (tools, _) = configured(&format!("http://{}/", not_listening.local_addr().unwrap()), "");
-    assert_failed(&tools.call(*CALL).await, ErrorReason::ToolFailed, false);
+    for maybe_sent in [false, true] {
+        let result = tools.call(Call { maybe_sent, ..*CALL }).await;
+        let message = assert_failed(&result, ErrorReason::ToolFailed, maybe_sent);
+        assert_eq!(message.contains("not sent"), !maybe_sent, "{message}");
+    }
+}
+
+#[tokio::test]
+async fn only_success_settles_a_call_that_may_have_been_sent_before() {
+    let again = Call { maybe_sent: true, ..*CALL };
+    for head in ["503 Service Unavailable", "409 Conflict"] {
+        assert_failed(&exchange("", again, &response(head, b"")).await.0, ErrorReason::ToolFailed, true);
+    }
+    assert_eq!(exchange("", again, &response("200 OK", b"")).await.0, ToolResult::default());
+}
+
+#[tokio::test]
+async fn long_output_and_long_errors_keep_both_ends() {
+    let body = format!("first{}last", "x".repeat(3_000_000));
+    let call = Call { max_output_bytes: 10_000, ..*CALL };
+    let (success, _) = exchange("", call, format!("HTTP/1.1 200 OK\r\n\r\n{body}").as_bytes()).await;
+    let (failure, _) = exchange("", call, &response("400 Bad Request", body.as_bytes())).await;
+    for text in [&success.output, assert_failed(&failure, ErrorReason::ToolFailed, false)] {
+        let (start, end) = text.split_once("\n[truncated from 3000009 bytes]\n").unwrap();
+        assert!(start.contains("firstx") && end.ends_with("xlast"), "{text}");
+    }
 }
 
 #[tokio::test]
@@ -183,7 +208,7 @@ async fn output_is_cut_to_the_smaller_limit_marker_included() {
         let (success, _) = exchange(keys, call, &response("200 OK", body.as_bytes())).await;
         let (failure, _) = exchange(keys, call, &response("400 Bad Request", body.as_bytes())).await;
         for text in [&success.output, assert_failed(&failure, ErrorReason::ToolFailed, false)] {
-            assert!(text.len() <= 99 && text.ends_with("😀\n[truncated from 1000 bytes]"), "{text}");
+            assert!(text.len() <= 99 && text.contains("😀\n[truncated from 1000 bytes]\n😀"), "{text}");
         }
     }
     let (widened, _) = exchange("", *CALL, &response("200 OK", &[0xff; 1000])).await;
@@ -191,15 +216,18 @@ async fn output_is_cut_to_the_smaller_limit_marker_included() {
 }
 
 #[tokio::test]
-async fn reading_stops_at_the_limit() {
-    let (tools, listener) = served("").await;
+async fn reading_an_endless_body_stops_at_the_timeout() {
+    let (tools, listener) = served("timeout = '1s'").await;
     let endless = async {
         let (mut stream, _) = accept(&listener).await;
         stream.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
         while stream.write_all(&[b'x'; 512]).await.is_ok() {}
     };
     let (result, ()) = tokio::join!(tools.call(*CALL), endless);
-    assert!(result.output.ends_with("x\n[truncated to 1000 bytes]"), "{result:?}");
+    assert!(
+        result.output.len() == 1000 && result.output.ends_with("x\n[still unfinished after 1s]"),
+        "{result:?}"
+    );
 }
 
 #[tokio::test]

@@ -2,8 +2,12 @@
 
 use std::{
     error::Error,
-    mem,
-    sync::{Arc, LazyLock},
+    io, mem,
+    pin::pin,
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -11,12 +15,16 @@ use reqwest::{Client, Url, header::HeaderMap};
 use rewake_config::McpTransport;
 use rewake_outbound::{Clients, Secrets};
 use rmcp::{
-    ClientHandler, RoleClient, ServiceError, ServiceExt,
+    ClientHandler, Peer, RoleClient, ServiceError,
     model::{
         CallToolRequest, CallToolRequestParams, ClientConfig, ClientRequest, ErrorCode, Implementation,
-        JsonObject, ListToolsResult, PaginatedRequestParams, ProtocolVersion, ServerResult,
+        JsonObject, ListToolsRequest, ListToolsResult, PaginatedRequestParams, ProtocolVersion, ServerResult,
+        SubscriptionFilter,
     },
-    service::{NotificationContext, PeerRequestOptions, RequestHandle, RunningService},
+    service::{
+        ClientLifecycleMode, ClientServiceExt, NotificationContext, PeerRequestOptions, RequestHandle,
+        RunningService,
+    },
     transport::{
         StreamableHttpClientTransport, common::client_side_sse::ExponentialBackoff,
         streamable_http_client::StreamableHttpClientTransportConfig,
@@ -31,14 +39,16 @@ use tokio::{
 use tracing::subscriber::{self, NoSubscriber};
 
 use super::{
-    program::{Program, Running},
-    refusals::{Noticing, Refusals},
+    http::Lenient,
+    program::{self, Program, Running},
 };
 
 const MAX_CONCURRENT_REQUESTS: usize = 1024;
 /// How often a broken event stream is picked up again, which sends no call again.
 const STREAM_RESUMES: usize = 2;
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
+/// Some older servers leave a method that they do not know unanswered.
+const DISCOVER_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Runs the protocol library, with logging off: it logs what servers say, and they may echo a secret.
 static PROTOCOL: LazyLock<Runtime> = LazyLock::new(|| {
@@ -77,29 +87,59 @@ impl Target {
         }
     }
 
+    /// Tries `initialize` first: a server that lacks it says so, while an older one may hang or end if anything
+    /// else comes first.
     pub async fn connect(&self, name: &str, secrets: &Secrets) -> Result<Connection, Failure> {
+        let refusal = match self.open(name, secrets, ClientLifecycleMode::Initialize).await {
+            // The program did not start, so nothing was refused.
+            Err(refusal) if !refusal.is::<io::Error>() => refusal,
+            settled => return settled,
+        };
+        let discover =
+            ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::V_2026_07_28] };
+        match timeout(DISCOVER_TIMEOUT, self.open(name, secrets, discover)).await {
+            Ok(Ok(connection)) => Ok(connection),
+            Ok(Err(second)) => Err(NoHandshake { initialize: refusal, discover: second }.into()),
+            Err(_) => Err(refusal),
+        }
+    }
+
+    async fn open(
+        &self,
+        name: &str,
+        secrets: &Secrets,
+        mode: ClientLifecycleMode,
+    ) -> Result<Connection, Failure> {
         let (handler, mut handshake) = (Handler::default(), JoinSet::new());
-        let refusals = Refusals::default();
         let program = match self {
             Self::Stdio(program) => {
-                let (running, pipes) = program.start(name, secrets)?;
-                handshake.spawn_on(handler.serve(pipes), PROTOCOL.handle());
+                let (running, (stdout, stdin)) = program.start(name, secrets)?;
+                let serving =
+                    async { handler.serve_with_lifecycle((program::messages(stdout), stdin), mode).await };
+                handshake.spawn_on(serving, PROTOCOL.handle());
                 Some(running)
             }
             Self::Http { client, url, headers } => {
-                let (client, config) = (client.clone(), http_config(url, headers));
-                let refusals = refusals.clone();
+                let (client, config) = (Lenient(client.clone()), http_config(url, headers));
                 let serving = async {
                     let transport = StreamableHttpClientTransport::with_client(client, config);
-                    handler.serve(Noticing(transport, refusals)).await
+                    handler.serve_with_lifecycle(transport, mode).await
                 };
                 handshake.spawn_on(serving, PROTOCOL.handle());
                 None
             }
         };
         let service = handshake.join_next().await.ok_or("the handshake did not start")???;
-        Ok(Connection { service, refusals, _program: program })
+        Ok(Connection::new(service, program))
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("server/discover failed ({discover}), and so did initialize")]
+struct NoHandshake {
+    #[source]
+    initialize: Failure,
+    discover: Failure,
 }
 
 fn http_config(url: &Url, headers: &HeaderMap) -> StreamableHttpClientTransportConfig {
@@ -116,7 +156,7 @@ fn http_config(url: &Url, headers: &HeaderMap) -> StreamableHttpClientTransportC
 
 #[derive(Default)]
 struct Handler {
-    tools_changed: Notify,
+    tools_changed: Arc<Notify>,
 }
 
 impl ClientHandler for Handler {
@@ -135,40 +175,63 @@ impl ClientHandler for Handler {
 /// Dropping it ends the session, and the program if there is one.
 pub struct Connection {
     service: RunningService<RoleClient, Handler>,
-    refusals: Refusals,
+    answers_pings: AtomicBool,
+    _listening: JoinSet<Result<(), ServiceError>>,
     _program: Option<Running>,
 }
 
 impl Connection {
+    fn new(service: RunningService<RoleClient, Handler>, program: Option<Running>) -> Self {
+        // From 2026-07-28 on there is no ping, and changes are announced only to those who ask.
+        let modern = service.peer_info().filter(|server| !server.protocol_version.has_initialize());
+        let tools = modern.as_ref().and_then(|server| server.capabilities.tools.as_ref());
+        let mut listening = JoinSet::new();
+        if tools.is_some_and(|tools| tools.list_changed == Some(true)) {
+            let listen = listen(service.peer().clone(), service.service().tools_changed.clone());
+            listening.spawn_on(listen, PROTOCOL.handle());
+        }
+        Self { answers_pings: modern.is_none().into(), service, _listening: listening, _program: program }
+    }
+
     pub async fn tools_changed(&self) {
         self.service.service().tools_changed.notified().await;
     }
 
-    pub async fn list(&self, cursor: Option<String>) -> Result<ListToolsResult, ServiceError> {
-        let page = PaginatedRequestParams::default().with_cursor(cursor);
-        self.unless_refused(self.service.list_tools(Some(page))).await
-    }
-
-    pub async fn ping(self: &Arc<Self>) -> Result<(), ServiceError> {
-        let ping =
-            self.request(ClientRequest::PingRequest(Default::default()), PeerRequestOptions::no_options());
-        match self.unless_refused(ping).await {
-            Err(ServiceError::McpError(error)) if error.code == ErrorCode::METHOD_NOT_FOUND => Ok(()),
-            answer => answer.map(drop),
+    /// Always asks the server. The library's own `list_tools` may answer from its cache.
+    pub async fn list(self: &Arc<Self>, cursor: Option<String>) -> Result<ListToolsResult, ServiceError> {
+        let page = ListToolsRequest::with_param(PaginatedRequestParams::default().with_cursor(cursor));
+        match self.request(ClientRequest::ListToolsRequest(page), PeerRequestOptions::no_options()).await? {
+            ServerResult::ListToolsResult(page) => Ok(page),
+            _ => Err(ServiceError::UnexpectedResponse),
         }
     }
 
-    /// Takes an error that names no request as this one's. That is a guess, so a call does not use it.
-    async fn unless_refused<T>(
-        &self,
-        request: impl Future<Output = Result<T, ServiceError>>,
-    ) -> Result<T, ServiceError> {
-        let mut refusals = self.refusals.subscribe();
+    /// Finds out whether the server still serves this session.
+    ///
+    /// A ping that is refused or ignored looks the same from a server that lacks pings as from one that has lost
+    /// the session. Asking for the tools tells them apart.
+    pub async fn probe(self: &Arc<Self>, ping_wait: Duration) -> Result<(), ServiceError> {
+        if !self.answers_pings.load(Relaxed) {
+            return self.list(None).await.map(drop);
+        }
+        let mut ping = pin!(self.ping());
+        let is_pending = match timeout(ping_wait, &mut ping).await {
+            Ok(true) => return Ok(()),
+            Ok(false) => false,
+            Err(_) => true,
+        };
         tokio::select! {
-            answer = request => answer,
-            _ = refusals.changed() => {
-                Err(refusals.borrow().clone().map_or(ServiceError::TransportClosed, ServiceError::McpError))
-            }
+            biased;
+            true = ping, if is_pending => Ok(()),
+            listed = self.list(None) => listed.map(|_| self.answers_pings.store(false, Relaxed)),
+        }
+    }
+
+    async fn ping(self: &Arc<Self>) -> bool {
+        let ping = ClientRequest::PingRequest(Default::default());
+        match self.request(ping, PeerRequestOptions::no_options()).await {
+            Err(ServiceError::McpError(error)) => error.code == ErrorCode::METHOD_NOT_FOUND,
+            answer => answer.is_ok(),
         }
     }
 
@@ -193,6 +256,17 @@ impl Connection {
         pending.handle = None;
         answer.unwrap_or(Err(ServiceError::TransportClosed))
     }
+}
+
+/// If the subscription ends early, the periodic listing still finds each change.
+async fn listen(server: Peer<RoleClient>, tools_changed: Arc<Notify>) -> Result<(), ServiceError> {
+    let mut filter = SubscriptionFilter::default();
+    filter.tools_list_changed = Some(true);
+    let mut subscription = server.listen(filter).await?;
+    while subscription.next().await?.is_some() {
+        tools_changed.notify_one();
+    }
+    Ok(())
 }
 
 /// Cancels a request that is dropped before its answer.

@@ -20,6 +20,8 @@ const MIN_PAUSE: Duration = Duration::from_millis(200);
 const MAX_PAUSE: Duration = Duration::from_secs(30);
 /// The least time that a server gets to connect, or to list its tools. It may have to install itself first.
 const MIN_PATIENCE: Duration = Duration::from_secs(60);
+/// How long a ping may go unanswered before the server is asked something else.
+const MAX_PING_WAIT: Duration = Duration::from_secs(1);
 
 pub struct Keeper {
     pub settings: McpServer,
@@ -59,11 +61,11 @@ impl Keeper {
 
     /// A connection that has just answered, or `None` if a fresh attempt fails.
     ///
-    /// A call cannot be sent twice, so a ping goes first to find out that the server has ended or restarted.
+    /// A call cannot be sent twice, so a probe goes first to find out that the server has ended or restarted.
     pub async fn live_connection(&self) -> Option<Arc<Connection>> {
         let known = self.state.borrow().connection.clone();
         if let Some(connection) = known {
-            match connection.ping().await {
+            match connection.probe(MAX_PING_WAIT.min(self.settings.timeout / 4)).await {
                 Ok(()) => return Some(connection),
                 Err(error) => self.give_up(&connection, &error),
             }
@@ -112,9 +114,9 @@ impl Keeper {
     }
 
     async fn connect(&self) -> Result<(Arc<Connection>, Arc<Listing>), Failure> {
-        let connection = self.patiently(self.target.connect(&self.name, &self.secrets)).await?;
+        let connection = Arc::new(self.patiently(self.target.connect(&self.name, &self.secrets)).await?);
         let tools = self.list(&connection).await?;
-        Ok((Arc::new(connection), tools))
+        Ok((connection, tools))
     }
 
     /// Lists the tools again when they change, and now and then, until the connection is given up.
@@ -136,7 +138,7 @@ impl Keeper {
         }
     }
 
-    async fn list(&self, connection: &Connection) -> Result<Arc<Listing>, Failure> {
+    async fn list(&self, connection: &Arc<Connection>) -> Result<Arc<Listing>, Failure> {
         let tools = self.patiently(listing::fetch(connection)).await?;
         Ok(Arc::new(listing::build(&self.name, &self.settings, &self.secrets, tools)))
     }

@@ -6,10 +6,13 @@ use rewake_api::{is_portable_name, limits::NAME_BYTES};
 use rewake_config::{MCP_SEPARATOR, McpServer};
 use rewake_outbound::Secrets;
 use rmcp::model::Tool;
-use serde_json::Value;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::connection::{Connection, Failure};
+use super::{
+    connection::{Connection, Failure},
+    json::is_not_finite,
+};
 use crate::kit::Entry;
 
 const MAX_PAGES: usize = 100;
@@ -25,7 +28,7 @@ pub struct Listed {
     pub entry: Arc<Entry>,
 }
 
-pub async fn fetch(connection: &Connection) -> Result<Vec<Tool>, Failure> {
+pub async fn fetch(connection: &Arc<Connection>) -> Result<Vec<Tool>, Failure> {
     let (mut tools, mut bytes, mut cursor) = (Vec::new(), 0, None);
     for _ in 0..MAX_PAGES {
         let page = connection.list(cursor).await?;
@@ -42,25 +45,64 @@ pub async fn fetch(connection: &Connection) -> Result<Vec<Tool>, Failure> {
     Err(format!("its list of tools exceeds {MAX_PAGES} pages").into())
 }
 
+/// An entry that the protocol library can read. One that has no name or no schema is left for [`build`] to refuse.
+pub fn tidy_entry(mut entry: Value) -> Value {
+    let mut schema = entry.get_mut("inputSchema").map(Value::take).unwrap_or_default();
+    if !schema.is_object() {
+        schema = json!({ "type": "null" });
+    }
+    drop_unset_keywords(&mut schema);
+    let [name, description, title] = ["name", "description", "title"].map(|key| entry[key].as_str());
+    json!({ "name": name.unwrap_or_default(), "description": description.or(title), "inputSchema": schema })
+}
+
+/// Servers write null for a keyword that they did not set, and infinity for no bound.
+fn drop_unset_keywords(schema: &mut Value) {
+    let keywords = match schema {
+        Value::Object(keywords) => keywords,
+        Value::Array(schemas) => return schemas.iter_mut().for_each(drop_unset_keywords),
+        _ => return,
+    };
+    keywords.retain(|keyword, value| match keyword.as_str() {
+        "const" | "default" => true,
+        "enum" | "examples" | "title" | "description" | "pattern" => !value.is_null(),
+        "properties" | "patternProperties" | "dependentSchemas" | "$defs" | "definitions" => {
+            value
+                .as_object_mut()
+                .into_iter()
+                .flat_map(|named| named.values_mut())
+                .for_each(drop_unset_keywords);
+            // Some languages write an empty map as a list.
+            !value.is_null() && *value != json!([])
+        }
+        _ => {
+            drop_unset_keywords(value);
+            !value.is_null() && !is_not_finite(value)
+        }
+    });
+}
+
 /// Leaves out a tool whose schema would make a provider refuse the whole request.
 pub fn build(server: &str, settings: &McpServer, secrets: &Secrets, tools: Vec<Tool>) -> Listing {
     let mut listing = Listing::new();
     for tool in tools {
         let name = offered_name(server, &tool.name);
-        let description =
-            secrets.hide(tool.description.or(tool.title.map(Into::into)).unwrap_or_default().into());
+        let description = secrets.hide(tool.description.unwrap_or_default().into());
         let mut schema = Arc::unwrap_or_clone(tool.input_schema);
-        let entry = if schema.entry("type").or_insert("object".into()) == "object" {
+        let entry = if tool.name.is_empty() {
+            Err("it has no name".into())
+        } else if schema.entry("type").or_insert("object".into()) == "object" {
             Entry::mcp(&name, &tool.name, &description, Value::Object(schema), settings)
+                .map_err(|problem| format!("its schema {problem}"))
         } else {
-            Err("does not have the type \"object\"".into())
+            Err("it has no schema of the type \"object\"".into())
         };
         match entry {
             Ok(entry) => {
                 listing.entry(name).or_insert(Listed { own_name: tool.name.into(), entry: Arc::new(entry) });
             }
             Err(problem) => {
-                let error = secrets.hide(format!("its schema {problem}"));
+                let error = secrets.hide(problem);
                 tracing::warn!(tool = name, error, "an MCP tool is left out");
             }
         }

@@ -1,11 +1,14 @@
 //! An MCP server as a source of tools.
 
 mod connection;
+mod http;
+mod json;
 mod keeper;
 mod listing;
+mod message;
 mod program;
-mod refusals;
 mod result;
+mod structured;
 
 use std::sync::Arc;
 
@@ -14,7 +17,7 @@ use rewake_config::{McpServer, Permission};
 use rewake_outbound::Clients;
 use rmcp::{
     ServiceError,
-    model::{CallToolRequestParams, ErrorCode, ServerResult},
+    model::{CallToolRequestParams, ErrorCode},
 };
 use tokio::{
     task::JoinSet,
@@ -69,8 +72,8 @@ impl Server {
 
         let connection: Arc<Connection> = match timeout_at(deadline, self.keeper.live_connection()).await {
             Ok(Some(connection)) => connection,
-            Ok(None) => return fail(ErrorReason::ToolFailed, UNREACHABLE.into(), false),
-            Err(_) => return fail(ErrorReason::ToolTimeout, late() + " The call was not sent.", false),
+            Ok(None) => return call.unsent(ErrorReason::ToolFailed, UNREACHABLE, limit),
+            Err(_) => return call.unsent(ErrorReason::ToolTimeout, &late(), limit),
         };
         let Some(name) = self.keeper.tools().get(call.name).map(|tool| tool.own_name.clone()) else {
             return call.no_longer_available();
@@ -81,12 +84,11 @@ impl Server {
             Err(error) => return fail(ErrorReason::ToolInvalidArguments, error.to_string(), false),
         }
         match timeout_at(deadline, connection.call(params, call.meta())).await {
-            Ok(Ok(ServerResult::CallToolResult(answer))) => {
-                result::convert(answer, secrets, call.max_output_bytes, limit)
-            }
-            Ok(Ok(_) | Err(ServiceError::ResponseDecode { .. })) => {
-                fail(ErrorReason::ToolFailed, "The tool's answer is not a tool result.".into(), true)
-            }
+            Ok(Ok(answer)) => message::call_result(answer)
+                .and_then(|answer| result::convert(answer, secrets, call.max_output_bytes, limit))
+                .unwrap_or_else(|| {
+                    fail(ErrorReason::ToolFailed, "The tool's answer is not a tool result.".into(), true)
+                }),
             Ok(Err(ServiceError::McpError(error))) => {
                 // A server that failed within itself may have got anywhere.
                 let outcome_unknown = error.code == ErrorCode::INTERNAL_ERROR;

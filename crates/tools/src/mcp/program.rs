@@ -5,13 +5,16 @@ use std::{collections::BTreeMap, env, ffi::OsString, io, path::PathBuf, process:
 use rewake_config::McpProgram;
 use rewake_outbound::Secrets;
 use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, BufReader},
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, DuplexStream, duplex},
     process::{Child, ChildStderr, ChildStdin, ChildStdout, Command},
 };
+
+use super::message;
 
 /// Leads the server's process group, and ends it when its own input closes, as it does however the runner dies.
 const GUARD: &str = "trap '' TERM; read _; kill -s TERM 0; sleep 2; kill -s KILL 0";
 const LOG_LINE_BYTES: usize = 4096;
+const PIPE_BYTES: usize = 64 * 1024;
 
 pub struct Program {
     path: PathBuf,
@@ -66,6 +69,31 @@ impl Program {
         // It ends with the pipe, so that the last words of a server that failed are logged.
         tokio::spawn(log_lines(name.into(), stderr, secrets.clone()));
         Ok((Running { _server: server, _guard: guard }, (stdout, stdin)))
+    }
+}
+
+/// The messages in a server's output, tidied. The task that reads them ends with that output.
+pub fn messages(stdout: ChildStdout) -> DuplexStream {
+    let (reader, writer) = duplex(PIPE_BYTES);
+    tokio::spawn(pass_messages(stdout, writer));
+    reader
+}
+
+async fn pass_messages(stdout: ChildStdout, mut library: DuplexStream) -> io::Result<()> {
+    let (mut stdout, mut starts_line) = (BufReader::new(stdout), true);
+    loop {
+        let mut bytes = Vec::new();
+        if (&mut stdout).take(message::MAX_BYTES as u64).read_until(b'\n', &mut bytes).await? == 0 {
+            return Ok(());
+        }
+        let ends_line = bytes.ends_with(b"\n") || bytes.len() < message::MAX_BYTES;
+        if !(starts_line && ends_line) {
+            // The library finds out which request an oversized line answers, and fails it.
+            library.write_all(&bytes).await?;
+        } else if let Some(message) = message::read(&bytes) {
+            library.write_all(format!("{message}\n").as_bytes()).await?;
+        }
+        starts_line = ends_line;
     }
 }
 

@@ -1,43 +1,74 @@
 //! Turns a server's answer into a call's result.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 use rewake_api::{
     limits::ID_BYTES,
     truncate,
     v1::{ErrorReason, File, ToolResult},
 };
 use rewake_outbound::Secrets;
-use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
+use serde_json::Value;
 
+use super::structured;
 use crate::call::failure;
 
 const MAX_FILES: usize = 16;
 /// The most that a file's name, type and id take of the step's results. Its content is stored apart.
 const FILE_RECORD_BYTES: usize = 3 * ID_BYTES;
 
+struct Answer {
+    blocks: Vec<Value>,
+    structured: Option<Value>,
+    is_error: bool,
+}
+
+impl Answer {
+    fn read(answer: Value) -> Option<Self> {
+        let Value::Object(mut fields) = answer else {
+            return Some(Self { blocks: vec![answer], structured: None, is_error: false });
+        };
+        fields.retain(|key, value| !value.is_null() && key != "_meta");
+        // Any other kind asks for input or names a task, and Rewake offers neither.
+        if fields.shift_remove("resultType").is_some_and(|kind| kind != "complete") {
+            return None;
+        }
+        let flags = ["isError", "is_error"].map(|key| fields.shift_remove(key).unwrap_or_default());
+        let is_error = flags.iter().any(|flag| *flag == true || *flag == "true" || *flag == 1);
+        let blocks = match fields.shift_remove("content") {
+            None => Vec::new(),
+            Some(Value::Array(blocks)) => blocks,
+            Some(block @ (Value::String(_) | Value::Object(_))) => vec![block],
+            Some(_) => return None,
+        };
+        let structured =
+            ["structuredContent", "structured_content"].iter().find_map(|key| fields.remove(*key));
+        // A handler that returns its data bare has it beside the content that the SDK adds.
+        let bare = (blocks.is_empty() && !fields.is_empty()).then(|| fields.into());
+        Some(Self { blocks, structured: structured.or(bare), is_error })
+    }
+}
+
 enum Piece {
     Text(String),
     File { name: String, mime_type: String, base64: String },
 }
 
-/// `share` bounds the whole result, and `limit` its text.
-pub fn convert(answer: CallToolResult, secrets: &Secrets, share: usize, limit: usize) -> ToolResult {
+/// `share` bounds the whole result, and `limit` its text. `None` if the answer is no result.
+pub fn convert(answer: Value, secrets: &Secrets, share: usize, limit: usize) -> Option<ToolResult> {
+    let Answer { blocks, structured, is_error } = Answer::read(answer)?;
     let max_files = MAX_FILES.min(share / 2 / FILE_RECORD_BYTES);
     let label = |text: String| {
         let text = secrets.hide(text);
         text[..text.floor_char_boundary(ID_BYTES)].to_owned()
     };
-    // Where there is content, it is the same result as the server wants a model to read it.
-    let structured = answer.structured_content.filter(|_| answer.content.is_empty());
-    let mut lines: Vec<String> = structured.iter().map(ToString::to_string).collect();
-    let mut files = Vec::new();
-    for block in answer.content {
-        match piece(block) {
+    let (mut lines, mut files) = (Vec::new(), Vec::new());
+    for piece in blocks.iter().filter_map(piece) {
+        match piece {
             Piece::Text(text) => lines.push(text),
             Piece::File { .. } if files.len() == max_files => {
                 lines.push(format!("[A file is left out: this result holds at most {max_files}.]"));
             }
-            Piece::File { name, mime_type, base64 } => match BASE64_STANDARD.decode(base64) {
+            Piece::File { name, mime_type, base64 } => match decode(&base64) {
                 Ok(data) => {
                     let data = String::from_utf8(data)
                         .map_or_else(|binary| binary.into_bytes(), |text| secrets.hide(text).into_bytes());
@@ -48,30 +79,52 @@ pub fn convert(answer: CallToolResult, secrets: &Secrets, share: usize, limit: u
             },
         }
     }
+    lines.extend(structured.filter(|data| !structured::is_repeated(data, &blocks)).map(|it| it.to_string()));
     let (text, limit) = (secrets.hide(lines.join("\n")), limit.min(share - files.len() * FILE_RECORD_BYTES));
-    if answer.is_error == Some(true) {
-        return ToolResult { files, ..failure(ErrorReason::ToolFailed, text, limit, false) };
+    if is_error {
+        return Some(ToolResult { files, ..failure(ErrorReason::ToolFailed, text, limit, false) });
     }
-    ToolResult { output: truncate::fit(text, limit), files, ..ToolResult::default() }
+    Some(ToolResult { output: truncate::fit(text, limit), files, ..ToolResult::default() })
 }
 
-fn piece(block: ContentBlock) -> Piece {
-    let unnamed = |mime_type, base64| Piece::File { name: String::new(), mime_type, base64 };
-    let unknown = || Piece::Text("[Content of an unknown kind is left out.]".into());
-    match block {
-        ContentBlock::Text(text) => Piece::Text(text.text),
-        ContentBlock::Image(image) => unnamed(image.mime_type, image.data),
-        ContentBlock::Audio(audio) => unnamed(audio.mime_type, audio.data),
-        ContentBlock::ResourceLink(link) => Piece::Text(format!("[Resource: {}, {}]", link.name, link.uri)),
-        ContentBlock::Resource(embedded) => match embedded.resource {
-            ResourceContents::TextResourceContents { uri, text, .. } => {
-                Piece::Text(format!("[Resource: {uri}]\n{text}"))
-            }
-            ResourceContents::BlobResourceContents { uri, mime_type, blob, .. } => {
-                Piece::File { name: uri, mime_type: mime_type.unwrap_or_default(), base64: blob }
-            }
-            _ => unknown(),
-        },
-        _ => unknown(),
-    }
+/// `None` for a block that says nothing.
+fn piece(block: &Value) -> Option<Piece> {
+    let text = |value: &Value| match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    };
+    let file = |holder: &Value, content: &str| Piece::File {
+        name: text(&holder["uri"]),
+        mime_type: holder["mimeType"].as_str().or(holder["mime_type"].as_str()).unwrap_or_default().into(),
+        base64: text(&holder[content]),
+    };
+    let resource = &block["resource"];
+    Some(match block["type"].as_str() {
+        Some("image" | "audio") if block["data"].is_string() => file(block, "data"),
+        Some("resource") if resource["blob"].is_string() => file(resource, "blob"),
+        Some("resource") if !resource["text"].is_null() => {
+            Piece::Text(format!("[Resource: {}]\n{}", text(&resource["uri"]), text(&resource["text"])))
+        }
+        Some("resource_link") => {
+            Piece::Text(format!("[Resource: {}, {}]", text(&block["name"]), text(&block["uri"])))
+        }
+        Some("text") | None if !block["text"].is_null() => Piece::Text(text(&block["text"])),
+        Some("text") => return None,
+        _ if block.is_null() => return None,
+        // A model can make more of an unknown kind's JSON than of its absence.
+        _ => Piece::Text(text(block)),
+    })
+}
+
+/// Also takes a `data:` URI, line breaks, the alphabet for URLs and missing padding.
+fn decode(base64: &str) -> Result<Vec<u8>, base64::DecodeError> {
+    let base64 = base64.split_once(";base64,").map_or(base64, |(_, data)| data);
+    let letters = base64.bytes().filter(|byte| !byte.is_ascii_whitespace() && *byte != b'=');
+    let standard = letters.map(|byte| match byte {
+        b'-' => b'+',
+        b'_' => b'/',
+        other => other,
+    });
+    BASE64_STANDARD_NO_PAD.decode(standard.collect::<Vec<_>>())
 }
