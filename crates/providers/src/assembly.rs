@@ -8,13 +8,19 @@ use rewake_api::{
 };
 use rewake_config::Api;
 use serde::Serialize;
+use serde_json::value::RawValue;
 
 use crate::{
     Fragment,
+    arguments::are_alike,
     failure::Fault,
     provider_data,
     text::{self, Joiner},
+    usage::{self, Tally},
 };
+
+/// How often a stream may begin its message again.
+const RESTARTS: usize = 3;
 
 pub(crate) type OnDelta<'a> = &'a mut (dyn FnMut(Fragment<'_>) + Send);
 
@@ -23,6 +29,12 @@ pub(crate) struct Assembly<'a> {
     on_delta: OnDelta<'a>,
     drafts: Vec<Draft>,
     bytes: usize,
+    /// The parts that were reported before the stream began its message again.
+    shown: Vec<Draft>,
+    restarts: usize,
+    progress: usize,
+    reported: Tally,
+    measured: Tally,
     pub usage: Option<v1::Usage>,
     request_id: String,
 }
@@ -38,7 +50,19 @@ struct Draft {
 
 impl<'a> Assembly<'a> {
     pub fn new(model: &'a ModelRef, on_delta: OnDelta<'a>) -> Self {
-        Self { model, on_delta, drafts: Vec::new(), bytes: 0, usage: None, request_id: String::new() }
+        Self {
+            model,
+            on_delta,
+            drafts: Vec::new(),
+            bytes: 0,
+            shown: Vec::new(),
+            restarts: 0,
+            progress: 0,
+            reported: Tally::default(),
+            measured: Tally::default(),
+            usage: None,
+            request_id: String::new(),
+        }
     }
 
     /// Starts a part and returns its index.
@@ -50,6 +74,7 @@ impl<'a> Assembly<'a> {
         let mut draft = Draft { kind, ..Draft::default() };
         let first = draft.joiner.push(first);
         self.drafts.push(draft);
+        self.progress += 1;
         self.name(index, tool_name)?;
         self.emit(index, &first)?;
         Ok(index)
@@ -106,20 +131,53 @@ impl<'a> Assembly<'a> {
     /// Counts bytes against the reply's limit. A decoder calls this for whatever it keeps to itself.
     pub fn count(&mut self, bytes: usize) -> Result<(), Fault> {
         self.bytes += bytes;
+        self.progress += bytes;
         check_size(self.bytes)
+    }
+
+    /// Takes back what was counted for bytes that a decoder no longer keeps.
+    pub fn release(&mut self, bytes: usize) {
+        self.bytes = self.bytes.saturating_sub(bytes);
+    }
+
+    /// Starts afresh, for a stream that begins its message again. Nothing more is reported until the end,
+    /// when the new message must turn out to hold all of the old one.
+    pub fn restart(&mut self) -> Result<(), Fault> {
+        self.restarts += 1;
+        if self.restarts > RESTARTS {
+            return Err(Fault::broken("the stream keeps beginning again"));
+        }
+        let drafts = mem::take(&mut self.drafts);
+        if self.restarts == 1 {
+            self.shown = drafts;
+        }
+        self.bytes = 0;
+        Ok(())
+    }
+
+    /// Takes in the provider's counts of tokens.
+    pub fn report_usage<'r>(&mut self, reports: impl IntoIterator<Item = Option<&'r RawValue>>) {
+        for report in reports.into_iter().flatten() {
+            self.reported.add(report);
+            self.usage = usage::combine(&self.reported, &self.measured);
+        }
+    }
+
+    /// Takes in a server's own measurements, which stand in for counts that it does not report.
+    pub fn report_measures<'r>(&mut self, reports: impl IntoIterator<Item = Option<&'r RawValue>>) {
+        for report in reports.into_iter().flatten() {
+            self.measured.add(report);
+            self.usage = usage::combine(&self.reported, &self.measured);
+        }
     }
 
     /// A number that grows exactly when the reply does.
     pub fn progress(&self) -> usize {
-        self.bytes + self.drafts.len()
+        self.progress
     }
 
-    pub fn text(&self, index: usize) -> &str {
-        &self.drafts[index].text
-    }
-
-    pub fn tool_name(&self, index: usize) -> &str {
-        &self.drafts[index].tool_name
+    pub fn has_text(&self) -> bool {
+        self.drafts.iter().any(|draft| draft.kind == DeltaKind::Text && !draft.text.trim().is_empty())
     }
 
     /// Keeps the first id that the provider gives, in a form that is safe to log.
@@ -140,14 +198,37 @@ impl<'a> Assembly<'a> {
             self.append(index, rest.as_bytes())?;
         }
         check_size(self.drafts.iter().map(Draft::bytes).sum())?;
+        if self.restarts > 0 {
+            self.catch_up()?;
+        }
         Ok(mem::take(&mut self.drafts).into_iter().map(Draft::into_part).collect())
+    }
+
+    /// Reports what the last message adds to the one that was shown.
+    fn catch_up(&mut self) -> Result<(), Fault> {
+        let goes_on = |(shown, draft): (&Draft, &Draft)| draft.goes_on_from(shown);
+        if self.drafts.len() < self.shown.len() || !self.shown.iter().zip(&self.drafts).all(goes_on) {
+            return Err(Fault::broken("the stream holds two messages that differ"));
+        }
+        for (index, draft) in self.drafts.iter().enumerate() {
+            let text = self
+                .shown
+                .get(index)
+                .map_or(Some(&*draft.text), |shown| draft.text.strip_prefix(&shown.text));
+            if let Some(text) = text {
+                (self.on_delta)(Fragment { index, kind: draft.kind, text, tool_name: &draft.tool_name });
+            }
+        }
+        Ok(())
     }
 
     fn emit(&mut self, index: usize, text: &str) -> Result<(), Fault> {
         self.count(text.len())?;
         let draft = &mut self.drafts[index];
         draft.text.push_str(text);
-        (self.on_delta)(Fragment { index, kind: draft.kind, text, tool_name: &draft.tool_name });
+        if self.restarts == 0 {
+            (self.on_delta)(Fragment { index, kind: draft.kind, text, tool_name: &draft.tool_name });
+        }
         Ok(())
     }
 }
@@ -159,6 +240,12 @@ fn check_size(bytes: usize) -> Result<(), Fault> {
 impl Draft {
     fn bytes(&self) -> usize {
         self.text.len() + self.tool_name.len() + self.provider_data.len()
+    }
+
+    fn goes_on_from(&self, shown: &Self) -> bool {
+        let starts_alike = self.text.starts_with(&shown.text)
+            || (self.kind == DeltaKind::ToolInput && are_alike(self.text.as_bytes(), shown.text.as_bytes()));
+        self.kind == shown.kind && self.tool_name == shown.tool_name && starts_alike
     }
 
     fn into_part(self) -> v1::Part {

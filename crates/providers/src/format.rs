@@ -75,11 +75,3 @@ pub(crate) fn parse<'a, T: Deserialize<'a>>(data: &'a [u8]) -> Result<T, Fault> 
     serde_json::from_slice(data)
         .map_err(|error| Fault::broken(format!("a chunk of the reply cannot be read: {error}")))
 }
-
-/// The breakdown of a token count, which chat and Responses write alike.
-#[derive(Default, serde::Deserialize)]
-pub(crate) struct UsageDetails {
-    pub cached_tokens: Option<u32>,
-    pub cache_write_tokens: Option<u32>,
-    pub reasoning_tokens: Option<u32>,
-}

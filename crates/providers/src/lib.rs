@@ -4,16 +4,20 @@
 //! server-sent events, history repair, reply assembly and the classes of failure.
 
 mod anthropic;
+mod arguments;
 mod assembly;
+mod calls;
 mod chat;
 mod classify;
 mod client;
+mod ending;
 mod endpoint;
 mod failure;
 mod format;
 mod history;
 mod options;
 mod prompt;
+mod prose;
 mod provider_data;
 mod reader;
 mod responses;
@@ -21,6 +25,8 @@ mod sse;
 #[cfg(test)]
 mod tests;
 mod text;
+mod usage;
+mod words;
 
 use std::{collections::HashMap, sync::Arc};
 

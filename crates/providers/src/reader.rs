@@ -3,7 +3,7 @@
 use rewake_api::v1::ErrorReason;
 
 use crate::{
-    Reply,
+    Blame, Reply,
     assembly::Assembly,
     classify,
     failure::Fault,
@@ -70,5 +70,5 @@ fn not_a_stream(body: &[u8]) -> Option<Fault> {
         return Some(classify::in_stream(body));
     }
     let detail = "the answer is not an event stream (check base_url, and that the server can stream)";
-    Some(Fault::new(ErrorReason::ModelRejected, detail))
+    Some(Fault { blame: Blame::Setting, ..Fault::new(ErrorReason::ModelRejected, detail) })
 }

@@ -8,13 +8,16 @@ use rewake_config::Api;
 
 use super::{
     ThinkingData,
-    event::{Content, Event, Usage},
+    event::{Content, Event},
 };
 use crate::{
     assembly::Assembly,
+    calls::{Calls, Link},
     classify,
+    ending::Ending,
     failure::Fault,
     format::{Decoder, Flow, event_type, parse},
+    prose::Prose,
     sse::Frame,
     text::{self, Text, bytes_of},
 };
@@ -22,8 +25,10 @@ use crate::{
 #[derive(Default)]
 pub(super) struct MessagesDecoder {
     blocks: Vec<Block>,
-    usage: Usage,
-    finish: Option<FinishReason>,
+    calls: Calls,
+    /// A `message_start` has come after content.
+    started_again: bool,
+    ending: Ending,
     done: bool,
 }
 
@@ -33,20 +38,14 @@ struct Block {
 }
 
 enum BlockKind {
-    /// The part opens with the first text, so that an empty block leaves none.
-    Text {
-        part: Option<usize>,
-    },
+    Text(Prose),
     Thinking {
         part: usize,
         signature: Vec<u8>,
         redacted: bool,
     },
-    /// Some gateways give the whole `input` at the start, and no delta.
-    Call {
-        part: usize,
-        input: Vec<u8>,
-    },
+    /// With its number among the calls.
+    Call(usize),
     /// Such as the provider's own tools, whose deltas are not for us.
     Unknown,
 }
@@ -57,13 +56,20 @@ impl Decoder for MessagesDecoder {
         match &*event_type(frame)? {
             b"error" => return Err(classify::in_stream(frame.data)),
             b"message_start" => {
-                if let Some(message) = event()?.message {
-                    reply.identify(&message.id.map(Text::of).unwrap_or_default());
-                    reply.usage = message.usage.and_then(|usage| self.usage.update(usage)).or(reply.usage);
-                }
+                let event = event()?;
+                event.report_usage(reply);
+                reply.identify(
+                    &event.message.and_then(|message| message.id).map(Text::of).unwrap_or_default(),
+                );
+                self.started_again = !self.blocks.is_empty();
             }
             b"content_block_start" => {
                 let event = event()?;
+                if self.started_again && self.blocks.iter().any(|block| block.index == event.index) {
+                    self.ending.check()?;
+                    reply.restart()?;
+                    *self = Self::default();
+                }
                 self.start(event.index, &event.content_block.unwrap_or_default(), reply)?;
             }
             b"content_block_delta" => {
@@ -72,15 +78,13 @@ impl Decoder for MessagesDecoder {
             }
             b"message_delta" => {
                 let event = event()?;
-                reply.usage = event.usage.and_then(|usage| self.usage.update(usage)).or(reply.usage);
-                self.finish = match bytes_of(&event.delta.unwrap_or_default().stop_reason) {
-                    b"" => self.finish,
-                    b"max_tokens" | b"model_context_window_exceeded" => Some(FinishReason::Length),
-                    b"refusal" => Some(FinishReason::ContentFilter),
-                    _ => Some(FinishReason::Stop),
-                };
+                event.report_usage(reply);
+                self.ending.note(bytes_of(&event.delta.unwrap_or_default().stop_reason));
             }
             b"message_stop" => {
+                if let Ok(event) = event() {
+                    event.report_usage(reply);
+                }
                 self.done = true;
                 return Ok(Flow::Done);
             }
@@ -90,29 +94,23 @@ impl Decoder for MessagesDecoder {
     }
 
     fn finish(&mut self, reply: &mut Assembly<'_>) -> Result<FinishReason, Fault> {
-        if !self.done || (self.finish.is_none() && reply.progress() == 0) {
+        self.ending.check()?;
+        if !self.done || (!self.ending.has_come() && reply.progress() == 0) {
             return Err(Fault::broken("the stream ended before the reply did"));
         }
-        let cut_short = self.finish.filter(|finish| *finish != FinishReason::Stop);
-        let mut finish = FinishReason::Stop;
-        for (position, block) in self.blocks.iter().enumerate() {
-            match &block.kind {
+        for block in &mut self.blocks {
+            match &mut block.kind {
+                BlockKind::Text(prose) => prose.finish(reply)?,
                 BlockKind::Thinking { part, signature, redacted } if !signature.is_empty() => {
                     let data = ThinkingData { signature: text::decode(signature), redacted: *redacted };
                     reply.attach(*part, Api::Anthropic, &data)?;
                 }
-                BlockKind::Call { part, input } => {
-                    finish = FinishReason::ToolCalls;
-                    // A call that was cut short may have lost its arguments, and must not run without.
-                    let whole = cut_short.is_none() || position + 1 < self.blocks.len();
-                    if whole && reply.text(*part).trim().is_empty() {
-                        reply.append(*part, if input.is_empty() { b"{}" } else { input })?;
-                    }
-                }
                 _ => {}
             }
         }
-        Ok(cut_short.unwrap_or(finish))
+        let ends_in_call = matches!(self.blocks.last(), Some(Block { kind: BlockKind::Call(_), .. }));
+        self.calls.finish(ends_in_call && self.ending.cut_short().is_some(), reply)?;
+        Ok(self.ending.reason(!self.calls.is_empty(), false))
     }
 }
 
@@ -126,8 +124,23 @@ impl MessagesDecoder {
         if self.blocks.len() == REPLY_PARTS {
             return Err(Fault::too_large(REPLY_PARTS, "parts"));
         }
+        let is_text = matches!(bytes_of(&start.r#type), b"text" | b"text_delta");
+        let in_its_place = self.blocks.iter_mut().rfind(|block| index.is_some() && block.index == index);
+        let link = match in_its_place.map(|block| &mut block.kind) {
+            Some(BlockKind::Text(prose)) if is_text => {
+                prose.expect_repeat();
+                return prose.write(bytes_of(&start.text), reply);
+            }
+            Some(BlockKind::Call(number)) if start.id.is_none() => Link::Unsure(*number),
+            _ => Link::None,
+        };
+        if let Some(Block { kind: BlockKind::Text(prose), .. }) = self.blocks.last_mut()
+            && !prose.said().is_empty()
+        {
+            prose.finish(reply)?;
+        }
         let kind = match bytes_of(&start.r#type) {
-            b"text" | b"text_delta" => BlockKind::Text { part: None },
+            _ if is_text => BlockKind::Text(Prose::new(DeltaKind::Text, !reply.has_text())),
             name @ (b"thinking" | b"thinking_delta" | b"redacted_thinking") => {
                 let signature = start.data.map(Text::of).unwrap_or_default().to_vec();
                 reply.count(signature.len())?;
@@ -135,13 +148,15 @@ impl MessagesDecoder {
                 BlockKind::Thinking { part, signature, redacted: name == b"redacted_thinking" }
             }
             b"tool_use" => {
-                let input = start.input.map(Text::of).unwrap_or_default().to_vec();
-                reply.count(input.len())?;
-                BlockKind::Call { part: reply.open(DeltaKind::ToolInput, bytes_of(&start.name), b"")?, input }
+                let id = start.id.map(Text::of).unwrap_or_default();
+                let number = self.calls.open(&id, bytes_of(&start.name), link, reply)?;
+                // Some gateways give the whole `input` at the start, and no delta.
+                self.calls.offer(number, &start.input.map(Text::of).unwrap_or_default(), reply)?;
+                BlockKind::Call(number)
             }
             _ => BlockKind::Unknown,
         };
-        self.blocks.push_mut(Block { index, kind }).kind.grow(start, reply)
+        self.blocks.push_mut(Block { index, kind }).kind.grow(start, &mut self.calls, reply)
     }
 
     fn delta(
@@ -151,22 +166,26 @@ impl MessagesDecoder {
         reply: &mut Assembly<'_>,
     ) -> Result<(), Fault> {
         match self.blocks.iter_mut().rfind(|block| index.is_none() || block.index == index) {
-            Some(block) => block.kind.grow(delta, reply),
+            Some(block) => block.kind.grow(delta, &mut self.calls, reply),
+            // Without them, some call would run with no arguments.
+            None if !bytes_of(&delta.partial_json).is_empty() => {
+                Err(Fault::broken("the stream has arguments for a tool call that it did not start"))
+            }
             None => self.start(index, delta, reply),
         }
     }
 }
 
 impl BlockKind {
-    fn grow(&mut self, more: &Content<'_>, reply: &mut Assembly<'_>) -> Result<(), Fault> {
+    fn grow(&mut self, more: &Content<'_>, calls: &mut Calls, reply: &mut Assembly<'_>) -> Result<(), Fault> {
         match self {
-            Self::Text { part } => reply.write(part, DeltaKind::Text, bytes_of(&more.text)),
+            Self::Text(prose) => prose.write(bytes_of(&more.text), reply),
             Self::Thinking { part, signature, .. } => {
                 reply.count(bytes_of(&more.signature).len())?;
                 signature.extend_from_slice(bytes_of(&more.signature));
                 reply.append(*part, bytes_of(&more.thinking))
             }
-            Self::Call { part, .. } => reply.append(*part, bytes_of(&more.partial_json)),
+            Self::Call(number) => calls.append(*number, bytes_of(&more.partial_json), reply),
             Self::Unknown => Ok(()),
         }
     }

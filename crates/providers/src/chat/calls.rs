@@ -1,8 +1,6 @@
 //! Decides which tool call each streamed piece belongs to.
 
-use rewake_api::v1::DeltaKind;
 use rewake_config::Api;
-use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use super::{
@@ -10,113 +8,222 @@ use super::{
     replay::{CallData, Details},
 };
 use crate::{
+    arguments::{ambiguous, are_alike, is_json, is_placeholder, is_start_of, opens_object},
     assembly::Assembly,
+    calls::{Calls, Link},
     failure::Fault,
-    text::{self, Text, bytes_of},
+    text::{self, Text},
 };
 
-#[derive(Default)]
-pub(super) struct Calls(Vec<OpenCall>);
+/// How many ids of one call are remembered. Some servers make one up for each piece.
+const IDS: usize = 4;
 
-struct OpenCall {
-    part: usize,
-    id: Vec<u8>,
-    /// A label, not a position: gateways start at 1, or always say 0.
+#[derive(Default)]
+pub(super) struct ChatCalls {
+    calls: Calls,
+    /// One for each call, under the same number.
+    labels: Vec<Label>,
+}
+
+#[derive(Default)]
+struct Label {
+    ids: Vec<Vec<u8>>,
+    /// Not a position: gateways start at 1, or always say 0.
     index: Option<i64>,
     extra_content: Option<Box<RawValue>>,
 }
 
-struct Piece<'a> {
-    id: &'a [u8],
-    index: Option<i64>,
-    name: &'a [u8],
-    arguments: &'a [u8],
+/// Where a chunk stands to the first finish reason.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stage {
+    Before,
+    With,
+    After,
 }
 
-impl Calls {
+struct Piece<'a> {
+    id: Text<'a>,
+    index: Option<i64>,
+    name: Text<'a>,
+    arguments: Text<'a>,
+    extra_content: Option<&'a RawValue>,
+}
+
+enum Place {
+    Continues(usize),
+    Starts(Link),
+}
+
+impl ChatCalls {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.calls.is_empty()
     }
 
-    pub fn add(&mut self, delta: CallDelta<'_>, reply: &mut Assembly<'_>) -> Result<(), Fault> {
-        let function = delta.function.unwrap_or_default();
-        let id = delta.id.map(Text::of).unwrap_or_default();
-        let arguments = function.arguments.map(Text::of).unwrap_or_default();
-        let piece =
-            Piece { id: &id, index: delta.index, name: bytes_of(&function.name), arguments: &arguments };
+    /// Takes the calls of one chunk.
+    pub fn add(
+        &mut self,
+        deltas: Vec<CallDelta<'_>>,
+        stage: Stage,
+        reply: &mut Assembly<'_>,
+    ) -> Result<(), Fault> {
+        let known = self.calls.len();
+        for piece in deltas.into_iter().map(Piece::from) {
+            let place = self.place(&piece, |number| if number < known { stage } else { Stage::Before });
+            self.put(place, &piece, reply)?;
+        }
+        Ok(())
+    }
 
-        let call = match self.continued_by(&piece, reply) {
-            Some(position) => {
-                let call = &mut self.0[position];
-                reply.name(call.part, piece.name)?;
-                reply.append(call.part, piece.arguments)?;
-                call
+    /// Takes the calls of a whole `message`, which must agree with those that were streamed. Its ids may be new.
+    pub fn restate(&mut self, deltas: Vec<CallDelta<'_>>, reply: &mut Assembly<'_>) -> Result<(), Fault> {
+        let mut unmatched: Vec<_> = (0..self.calls.len()).collect();
+        let mut others = Vec::new();
+        for piece in deltas.into_iter().map(Piece::from) {
+            let agrees = |&number: &usize| {
+                let call = self.calls.get(number);
+                let agrees = |known: Vec<u8>| {
+                    are_alike(&known, &piece.arguments) || is_start_of(&known, &piece.arguments)
+                };
+                call.may_be_named(&piece.name) && call.read().is_ok_and(agrees)
+            };
+            match unmatched.iter().position(agrees).map(|position| unmatched.remove(position)) {
+                Some(number) => {
+                    self.calls.name(number, &piece.name, reply)?;
+                    self.calls.settle(number, &piece.arguments, reply)?;
+                    self.label(number, &piece, reply)?;
+                }
+                None => others.push(piece),
             }
-            None if id.is_empty() && piece.name.is_empty() && arguments.is_empty() => return Ok(()),
-            None => {
-                reply.count(id.len())?;
-                let part = reply.open(DeltaKind::ToolInput, piece.name, piece.arguments)?;
-                self.0.push_mut(OpenCall { part, id: id.to_vec(), index: piece.index, extra_content: None })
+        }
+        if !others.is_empty() && !unmatched.is_empty() {
+            return Err(ambiguous());
+        }
+        others.iter().try_for_each(|piece| self.put(Place::Starts(Link::None), piece, reply))
+    }
+
+    /// Settles the calls, and keeps with each what the provider wants back.
+    pub fn finish(&mut self, cut: bool, details: &Details, reply: &mut Assembly<'_>) -> Result<(), Fault> {
+        self.calls.finish(cut, reply)?;
+        for (number, label) in self.labels.iter().enumerate() {
+            let id = label.ids.iter().find(|id| details.names(id)).map(|id| text::decode(id));
+            if let Some(part) = self.calls.get(number).part
+                && (id.is_some() || label.extra_content.is_some())
+            {
+                let data = CallData { id, extra_content: label.extra_content.as_deref() };
+                reply.attach(part, Api::OpenAiChat, &data)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn put(&mut self, place: Place, piece: &Piece<'_>, reply: &mut Assembly<'_>) -> Result<(), Fault> {
+        let number = match place {
+            Place::Continues(number) => number,
+            _ if piece.id.is_empty() && piece.name.is_empty() && piece.arguments.is_empty() => return Ok(()),
+            Place::Starts(link) => {
+                let number = self.calls.open(&piece.id, &piece.name, link, reply)?;
+                self.labels.push(Label { index: piece.index, ..Label::default() });
+                number
             }
         };
-        if let Some(extra_content) = delta.extra_content.filter(|_| call.extra_content.is_none()) {
+        self.calls.name(number, &piece.name, reply)?;
+        self.calls.append(number, &piece.arguments, reply)?;
+        self.label(number, piece, reply)
+    }
+
+    fn label(&mut self, number: usize, piece: &Piece<'_>, reply: &mut Assembly<'_>) -> Result<(), Fault> {
+        let label = &mut self.labels[number];
+        if !piece.id.is_empty() && !label.has(&piece.id) && label.ids.len() < IDS {
+            reply.count(piece.id.len())?;
+            label.ids.push(piece.id.to_vec());
+        }
+        if let Some(extra_content) = piece.extra_content.filter(|_| label.extra_content.is_none()) {
             reply.count(extra_content.get().len())?;
-            call.extra_content = Some(extra_content.to_owned());
+            label.extra_content = Some(extra_content.to_owned());
         }
         Ok(())
     }
 
-    /// Keeps with each call what the provider wants back.
-    pub fn attach(&self, details: &Details, reply: &mut Assembly<'_>) -> Result<(), Fault> {
-        for call in &self.0 {
-            let id = details.names(&call.id).then(|| text::decode(&call.id));
-            if id.is_some() || call.extra_content.is_some() {
-                let data = CallData { id, extra_content: call.extra_content.as_deref() };
-                reply.attach(call.part, Api::OpenAiChat, &data)?;
-            }
-        }
-        Ok(())
-    }
+    fn place(&self, piece: &Piece<'_>, stage: impl Fn(usize) -> Stage) -> Place {
+        let latest = |matches: &dyn Fn(&Label) -> bool| self.labels.iter().rposition(matches);
+        let exact = latest(&|label| label.has(&piece.id) && label.index == piece.index);
+        let by_id = latest(&|label| label.has(&piece.id));
+        let by_index = latest(&|label| label.index == piece.index);
+        let last = self.labels.len().checked_sub(1);
+        let is_middle = !piece.arguments.is_empty() && !opens_object(&piece.arguments);
+        let unfinished = |number: &usize| is_middle && !self.calls.get(*number).arguments.is_closed();
 
-    /// Gives `{}` to calls that came with no arguments.
-    pub fn fill_empty_arguments(&self, cut_short: bool, reply: &mut Assembly<'_>) -> Result<(), Fault> {
-        // The last call of a reply that was cut short may have lost its arguments, and must not run without.
-        let whole = self.0.len().saturating_sub(cut_short.into());
-        for call in &self.0[..whole] {
-            if reply.text(call.part).trim().is_empty() {
-                reply.append(call.part, b"{}")?;
-            }
-        }
-        Ok(())
-    }
-
-    /// The call that the piece continues, or `None` if it starts one.
-    fn continued_by(&self, piece: &Piece<'_>, reply: &Assembly<'_>) -> Option<usize> {
-        let named = !piece.name.is_empty();
-        let latest = |matches: &dyn Fn(&OpenCall) -> bool| self.0.iter().rposition(matches);
-        if !piece.id.is_empty() {
-            // Some servers give all calls one id, so a name under a new index is a new call.
-            let exact = latest(&|call| call.id == piece.id && call.index == piece.index);
-            let new_index = |call: &OpenCall| named && piece.index.is_some() && call.index.is_some();
-            return exact.or_else(|| latest(&|call| call.id == piece.id && !new_index(call)));
-        }
-        let by_index = piece.index.and_then(|index| latest(&|call| call.index == Some(index)));
-        if named {
-            by_index.filter(|&position| !piece.supersedes(self.0[position].part, reply))
+        // Only a name starts a call, or a new id under a new index.
+        let found = if piece.name.is_empty() {
+            let goes_on = |number: &usize| piece.id.is_empty() || piece.index.is_none() || unfinished(number);
+            let by_index = by_index.filter(|_| piece.index.is_some());
+            exact.or(by_id).or(by_index).or(last.filter(goes_on))
         } else {
-            by_index.or(self.0.len().checked_sub(1))
+            let same_tool = |number: &usize| self.calls.get(*number).may_be_named(&piece.name);
+            let unindexed =
+                by_id.filter(|&number| piece.index.is_none() || self.labels[number].index.is_none());
+            if let Some(number) = exact.or(unindexed).or(by_index).filter(same_tool) {
+                return self.place_after(number, piece, stage(number));
+            }
+            by_id.or(last).filter(same_tool).filter(unfinished)
+        };
+        found.map_or(Place::Starts(Link::None), Place::Continues)
+    }
+
+    /// Places a piece that has the name of the call `number`, and its id or its index.
+    fn place_after(&self, number: usize, piece: &Piece<'_>, stage: Stage) -> Place {
+        let (label, so_far) = (&self.labels[number], &self.calls.get(number).arguments);
+        let arguments = &*piece.arguments;
+        if !arguments.is_empty() && !opens_object(arguments) {
+            return Place::Continues(number);
         }
+        // Servers that send no id for a call's later pieces still send its index.
+        let same_id = label.has(&piece.id) || (piece.id.is_empty() && !label.ids.is_empty());
+        let no_ids = piece.id.is_empty() && label.ids.is_empty();
+        let ids_change = label.ids.len() > 1;
+        let whole = is_json(arguments);
+
+        if !so_far.is_closed() {
+            let indexed = piece.index.is_some();
+            return if same_id || ids_change || (no_ids && indexed) || so_far.is_restated_by(arguments) {
+                Place::Continues(number)
+            } else if !so_far.is_blank() {
+                Place::Starts(Link::Unsure(number))
+            } else if arguments.is_empty() || (whole && !indexed) {
+                Place::Starts(Link::None)
+            } else {
+                Place::Continues(number)
+            };
+        }
+        let after_placeholder = so_far.is_placeholder() && !is_placeholder(arguments);
+        let sums_up = so_far.is_fragmented() && whole;
+        Place::Starts(match stage {
+            _ if same_id && so_far.is_placeholder() => return Place::Continues(number),
+            _ if same_id || (no_ids && sums_up) => Link::Same(number),
+            Stage::After => Link::Unsure(number),
+            Stage::With if no_ids => Link::Unsure(number),
+            _ if no_ids && (after_placeholder || !whole) => Link::Unsure(number),
+            _ if ids_change || (sums_up && piece.index.is_some()) => Link::Unsure(number),
+            _ => Link::None,
+        })
     }
 }
 
-impl Piece<'_> {
-    /// Whether this named piece is another call than the one in `part`, though they share an index.
-    fn supersedes(&self, part: usize, reply: &Assembly<'_>) -> bool {
-        let (name, arguments) = (reply.tool_name(part), reply.text(part).trim_end());
-        let other_tool = !name.is_empty() && name.as_bytes() != self.name;
-        other_tool
-            || (self.arguments.starts_with(b"{")
-                && arguments.ends_with('}')
-                && serde_json::from_str::<IgnoredAny>(arguments).is_ok())
+impl Label {
+    fn has(&self, id: &[u8]) -> bool {
+        self.ids.iter().any(|own| own == id)
+    }
+}
+
+impl<'a> From<CallDelta<'a>> for Piece<'a> {
+    fn from(delta: CallDelta<'a>) -> Self {
+        let function = delta.function.unwrap_or_default();
+        Self {
+            id: delta.id.map(Text::of).unwrap_or_default(),
+            index: delta.index,
+            name: function.name.unwrap_or_default(),
+            arguments: function.arguments.map(Text::of).unwrap_or_default(),
+            extra_content: delta.extra_content,
+        }
     }
 }

@@ -2,23 +2,28 @@
 
 use std::fmt;
 
-use rewake_api::v1;
 use serde::{
     Deserialize, Deserializer,
     de::{IgnoredAny, SeqAccess, Visitor, value::SeqAccessDeserializer},
 };
 use serde_json::value::RawValue;
 
-use crate::format::UsageDetails;
-use crate::text::Text;
+use crate::{assembly::Assembly, text::Text};
 
 #[derive(Deserialize)]
 #[serde(bound = "'de: 'a")]
 pub(super) struct Chunk<'a> {
     pub id: Option<&'a RawValue>,
     pub choices: Option<Vec<Choice<'a>>>,
-    /// Parsed apart, so that odd counts do not cost the reply.
-    pub usage: Option<&'a RawValue>,
+    usage: Option<&'a RawValue>,
+    x_groq: Option<&'a RawValue>,
+    /// From gateways that pass on Gemini's own counts.
+    #[serde(rename = "usageMetadata")]
+    usage_metadata: Option<&'a RawValue>,
+    /// From llama.cpp.
+    timings: Option<&'a RawValue>,
+    /// Ollama's own counts are fields of the chunk.
+    eval_count: Option<IgnoredAny>,
     pub error: Option<&'a RawValue>,
     /// Older vLLM sends an error's fields with no wrapper.
     pub message: Option<IgnoredAny>,
@@ -28,13 +33,20 @@ pub(super) struct Chunk<'a> {
 #[serde(bound = "'de: 'a")]
 pub(super) struct Choice<'a> {
     pub delta: Option<Delta<'a>>,
+    /// The whole reply so far, shaped like a delta.
+    pub message: Option<&'a RawValue>,
     pub finish_reason: Option<Text<'a>>,
+    /// What the provider behind OpenRouter said.
+    pub native_finish_reason: Option<&'a RawValue>,
+    usage: Option<&'a RawValue>,
     pub error: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
 #[serde(bound = "'de: 'a")]
 pub(super) struct Delta<'a> {
+    pub role: Option<IgnoredAny>,
+    usage: Option<&'a RawValue>,
     pub content: Option<Content<'a>>,
     pub refusal: Option<Text<'a>>,
     pub reasoning_content: Option<Text<'a>>,
@@ -118,32 +130,23 @@ impl<'de> Visitor<'de> for ContentVisitor {
 }
 
 #[derive(Deserialize)]
-struct Usage {
-    prompt_tokens: Option<u32>,
-    completion_tokens: Option<u32>,
-    total_tokens: Option<u32>,
-    prompt_cache_hit_tokens: Option<u32>,
-    prompt_tokens_details: Option<UsageDetails>,
-    completion_tokens_details: Option<UsageDetails>,
+#[serde(bound = "'de: 'a")]
+struct Groq<'a> {
+    usage: Option<&'a RawValue>,
 }
 
-/// The counts in a chunk's `usage`, if it has any.
-pub(super) fn usage(json: &RawValue) -> Option<v1::Usage> {
-    let wire: Usage = serde_json::from_str(json.get()).ok()?;
-    let cache = wire.prompt_tokens_details.unwrap_or_default();
-    let mut usage = v1::Usage {
-        input_tokens: wire.prompt_tokens.map(i64::from),
-        output_tokens: wire.completion_tokens.map(i64::from),
-        cache_read_tokens: cache.cached_tokens.or(wire.prompt_cache_hit_tokens).map(i64::from),
-        cache_write_tokens: cache.cache_write_tokens.map(i64::from),
-        reasoning_tokens: wire.completion_tokens_details.unwrap_or_default().reasoning_tokens.map(i64::from),
-    };
-    // xAI counts reasoning beside the output instead of within it, which shows in the total.
-    if let (Some(input), Some(output), Some(reasoning)) =
-        (usage.input_tokens, usage.output_tokens, usage.reasoning_tokens)
-        && wire.total_tokens.map(i64::from) == Some(input + output + reasoning)
-    {
-        usage.output_tokens = Some(output + reasoning);
+impl Chunk<'_> {
+    /// Reports the counts wherever they are. The standard place comes last, and so has the last word.
+    pub fn report_usage(&self, whole: &[u8], reply: &mut Assembly<'_>) {
+        let groq = self.x_groq.and_then(|json| serde_json::from_str::<Groq<'_>>(json.get()).ok()?.usage);
+        let choices = self.choices.iter().flatten();
+        reply.report_usage(
+            choices.flat_map(|choice| [choice.delta.as_ref().and_then(|it| it.usage), choice.usage]),
+        );
+        reply.report_usage([groq, self.usage_metadata, self.usage]);
+        reply.report_measures([
+            self.timings,
+            self.eval_count.and_then(|_| serde_json::from_slice(whole).ok()),
+        ]);
     }
-    (usage != v1::Usage::default()).then_some(usage)
 }

@@ -1,32 +1,55 @@
-//! Turns chunks into parts: at most one of reasoning, one of text, and one for each call.
+//! Turns chunks into parts: the reasoning, the text, and one for each call.
 
-use rewake_api::v1::{DeltaKind, ErrorReason, FinishReason};
+use rewake_api::v1::{DeltaKind, FinishReason};
 use rewake_config::Api;
+use serde_json::value::RawValue;
 
 use super::{
-    calls::Calls,
-    chunk::{self, Choice, Chunk, Content, Delta},
+    calls::{ChatCalls, Stage},
+    chunk::{Choice, Chunk, Content, Delta},
     replay::{Details, ReasoningData},
 };
 use crate::{
     assembly::Assembly,
     classify,
+    ending::Ending,
     failure::Fault,
     format::{Decoder, Flow, parse},
+    prose::Prose,
     sse::Frame,
     text::{Text, bytes_of},
 };
 
-#[derive(Default)]
 pub(super) struct ChatDecoder {
-    text_part: Option<usize>,
-    reasoning_part: Option<usize>,
+    text: Prose,
+    reasoning: Prose,
     used_reasoning_content: bool,
     details: Details,
-    calls: Calls,
+    calls: ChatCalls,
+    /// The longest `message`, in which some servers give the whole reply so far.
+    message: Option<Box<RawValue>>,
+    /// Whether the last delta named its role. Most servers do that only at a message's start.
+    had_role: bool,
     refused: bool,
-    finish: Option<FinishReason>,
+    ending: Ending,
     done: bool,
+}
+
+impl Default for ChatDecoder {
+    fn default() -> Self {
+        Self {
+            text: Prose::new(DeltaKind::Text, true),
+            reasoning: Prose::new(DeltaKind::Reasoning, false),
+            used_reasoning_content: false,
+            details: Details::default(),
+            calls: ChatCalls::default(),
+            message: None,
+            had_role: false,
+            refused: false,
+            ending: Ending::default(),
+            done: false,
+        }
+    }
 }
 
 impl Decoder for ChatDecoder {
@@ -49,7 +72,7 @@ impl Decoder for ChatDecoder {
         if let Some(id) = chunk.id.filter(|_| reply.request_id().is_empty()) {
             reply.identify(&Text::of(id));
         }
-        reply.usage = chunk.usage.and_then(chunk::usage).or(reply.usage);
+        chunk.report_usage(frame.data, reply);
         if chunk.error.is_some() || (chunk.choices.is_none() && chunk.message.is_some()) {
             return Err(classify::in_stream(frame.data));
         }
@@ -60,12 +83,19 @@ impl Decoder for ChatDecoder {
     }
 
     fn finish(&mut self, reply: &mut Assembly<'_>) -> Result<FinishReason, Fault> {
+        self.ending.check()?;
         // Either end marker will do, but a bare `[DONE]` is no reply.
-        if self.finish.is_none() && (!self.done || reply.progress() == 0) {
+        if !self.ending.has_come() && (!self.done || reply.progress() == 0) {
             return Err(Fault::broken("the stream ended before the reply did"));
         }
+        if let Some(message) = self.message.take() {
+            reply.release(message.get().len());
+            self.restate(parse(message.get().as_bytes())?, reply)?;
+        }
+        self.reasoning.finish(reply)?;
+        self.text.finish(reply)?;
         let reasoning_details = (!self.details.is_empty()).then_some(&self.details);
-        if let Some(part) = self.reasoning_part
+        if let Some(part) = self.reasoning.part
             && (self.used_reasoning_content || reasoning_details.is_some())
         {
             reply.attach(
@@ -74,15 +104,8 @@ impl Decoder for ChatDecoder {
                 &ReasoningData { reasoning_content: self.used_reasoning_content, reasoning_details },
             )?;
         }
-        self.calls.attach(&self.details, reply)?;
-        let cut_short = self.finish.filter(|finish| *finish != FinishReason::Stop);
-        self.calls.fill_empty_arguments(cut_short.is_some(), reply)?;
-        Ok(match cut_short {
-            Some(reason) => reason,
-            None if !self.calls.is_empty() => FinishReason::ToolCalls,
-            None if self.refused => FinishReason::ContentFilter,
-            None => FinishReason::Stop,
-        })
+        self.calls.finish(self.ending.cut_short().is_some(), &self.details, reply)?;
+        Ok(self.ending.reason(!self.calls.is_empty(), self.refused))
     }
 }
 
@@ -91,24 +114,82 @@ impl ChatDecoder {
         if let Some(error) = choice.error {
             return Err(classify::in_stream(error.get().as_bytes()));
         }
-        if let Some(delta) = choice.delta {
-            self.delta(delta, reply)?;
+        let had_ended = self.ending.has_come();
+        self.ending.note(bytes_of(&choice.finish_reason));
+        if self.ending.has_come() {
+            self.ending.note(&choice.native_finish_reason.map(Text::of).unwrap_or_default());
         }
-        match bytes_of(&choice.finish_reason) {
-            b"" => {}
-            b"length" | b"model_length" => self.finish = Some(FinishReason::Length),
-            b"content_filter" => self.finish = Some(FinishReason::ContentFilter),
-            reason @ (b"insufficient_system_resource" | b"error") => {
-                let detail = format!("the reply ended with \"{}\"", reason.escape_ascii());
-                return Err(Fault::new(ErrorReason::ModelUnavailable, detail));
+        let stage = match (had_ended, self.ending.has_come()) {
+            (true, _) => Stage::After,
+            (_, true) => Stage::With,
+            _ => Stage::Before,
+        };
+        if let Some(delta) = choice.delta {
+            self.watch_for_repeat(&delta, stage);
+            self.delta(delta, stage, reply)?;
+        }
+        if stage == Stage::With {
+            // A server that ends every chunk with a finish reason has written little at its first.
+            self.expect_repeat(false);
+        }
+        if let Some(message) = choice.message.filter(|message| message.get().starts_with('{')) {
+            let (before, size) = (self.message.as_ref().map_or(0, |it| it.get().len()), message.get().len());
+            if size >= before {
+                self.message = Some(message.to_owned());
+                reply.count(size - before)?;
             }
-            // Whether the model wants tools is read from the calls: Gemini says `stop` either way.
-            _ => self.finish = self.finish.or(Some(FinishReason::Stop)),
         }
         Ok(())
     }
 
-    fn delta(&mut self, delta: Delta<'_>, reply: &mut Assembly<'_>) -> Result<(), Fault> {
+    /// A message may come again after its finish reason, in the chunk that has it, or after naming its role anew.
+    fn watch_for_repeat(&mut self, delta: &Delta<'_>, stage: Stage) {
+        let has_role = delta.role.is_some();
+        let begins = has_role && !self.had_role;
+        self.had_role = has_role;
+        let is_all = matches!(&delta.content, Some(Content::Plain(text)) if **text == *self.text.said());
+        if begins || (stage != Stage::Before && is_all) {
+            let has_calls = delta.tool_calls.as_ref().is_some_and(|calls| !calls.is_empty());
+            self.expect_repeat((begins && stage == Stage::After) || (is_all && has_calls));
+        }
+    }
+
+    fn expect_repeat(&mut self, surely: bool) {
+        for prose in [&mut self.reasoning, &mut self.text] {
+            if surely || prose.is_telling() {
+                prose.expect_repeat();
+            }
+        }
+    }
+
+    /// Takes from a whole message what the deltas lacked.
+    fn restate(&mut self, message: Delta<'_>, reply: &mut Assembly<'_>) -> Result<(), Fault> {
+        self.text.finish(reply)?;
+        if self.reasoning.part.is_none() {
+            self.reason(&message, reply)?;
+        }
+        match &message.content {
+            Some(Content::Plain(text)) if text.starts_with(self.text.said()) => {
+                self.text.settle(text, reply)?
+            }
+            Some(content) if self.text.said().is_empty() => self.content(DeltaKind::Text, content, reply)?,
+            _ => {}
+        }
+        self.calls.restate(message.tool_calls.unwrap_or_default(), reply)
+    }
+
+    fn delta(&mut self, delta: Delta<'_>, stage: Stage, reply: &mut Assembly<'_>) -> Result<(), Fault> {
+        self.reason(&delta, reply)?;
+        if let Some(content) = &delta.content {
+            self.content(DeltaKind::Text, content, reply)?;
+        }
+        let refusal = bytes_of(&delta.refusal);
+        self.refused |= !refusal.is_empty();
+        self.text.write(refusal, reply)?;
+        self.calls.add(delta.tool_calls.unwrap_or_default(), stage, reply)
+    }
+
+    fn reason(&mut self, delta: &Delta<'_>, reply: &mut Assembly<'_>) -> Result<(), Fault> {
         // A server that fills both fields puts the same text in each.
         let mut reasoning = bytes_of(&delta.reasoning_content);
         if reasoning.is_empty() {
@@ -116,26 +197,20 @@ impl ChatDecoder {
         } else {
             self.used_reasoning_content = true;
         }
-        self.write(DeltaKind::Reasoning, reasoning, reply)?;
+        self.reasoning.write(reasoning, reply)?;
 
         for detail in delta.reasoning_details.iter().flatten() {
             self.details.merge(detail, reply)?;
             if reasoning.is_empty() {
-                self.write(DeltaKind::Reasoning, bytes_of(&detail.text), reply)?;
-                self.write(DeltaKind::Reasoning, bytes_of(&detail.summary), reply)?;
+                self.reasoning.write(bytes_of(&detail.text), reply)?;
+                self.reasoning.write(bytes_of(&detail.summary), reply)?;
             }
             // Hidden reasoning still needs a part, to carry its signature.
-            if self.reasoning_part.is_none() {
-                self.reasoning_part = Some(reply.open(DeltaKind::Reasoning, b"", b"")?);
+            if self.reasoning.part.is_none() {
+                self.reasoning.part = Some(reply.open(DeltaKind::Reasoning, b"", b"")?);
             }
         }
-        if let Some(content) = &delta.content {
-            self.content(DeltaKind::Text, content, reply)?;
-        }
-        let refusal = bytes_of(&delta.refusal);
-        self.refused |= !refusal.is_empty();
-        self.write(DeltaKind::Text, refusal, reply)?;
-        delta.tool_calls.into_iter().flatten().try_for_each(|call| self.calls.add(call, reply))
+        Ok(())
     }
 
     /// The depth is bounded by the JSON parser's own limit.
@@ -155,7 +230,7 @@ impl ChatDecoder {
     }
 
     fn write(&mut self, kind: DeltaKind, text: &[u8], reply: &mut Assembly<'_>) -> Result<(), Fault> {
-        let part = if kind == DeltaKind::Reasoning { &mut self.reasoning_part } else { &mut self.text_part };
-        reply.write(part, kind, text)
+        let prose = if kind == DeltaKind::Reasoning { &mut self.reasoning } else { &mut self.text };
+        prose.write(text, reply)
     }
 }

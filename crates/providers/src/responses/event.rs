@@ -1,11 +1,10 @@
 //! The shape of streamed events. Any field may be absent or null.
 
-use rewake_api::v1::{self, DeltaKind};
+use rewake_api::v1::DeltaKind;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::ItemData;
-use crate::format::UsageDetails;
 use crate::text::{self, Text, bytes_of};
 
 #[derive(Deserialize)]
@@ -16,6 +15,8 @@ pub(super) struct Event<'a> {
     pub item_id: Option<Text<'a>>,
     pub item: Option<Item<'a>>,
     pub delta: Option<Text<'a>>,
+    pub arguments: Option<&'a RawValue>,
+    pub usage: Option<&'a RawValue>,
     pub response: Option<Response<'a>>,
 }
 
@@ -24,7 +25,7 @@ pub(super) struct Event<'a> {
 pub(super) struct Response<'a> {
     pub id: Option<Text<'a>>,
     pub output: Option<Vec<Item<'a>>>,
-    /// Parsed apart, so that odd counts do not cost the reply.
+    pub status: Option<Text<'a>>,
     pub usage: Option<&'a RawValue>,
     pub error: Option<&'a RawValue>,
     pub incomplete_details: Option<Incomplete<'a>>,
@@ -43,6 +44,7 @@ pub(super) struct Item<'a> {
     pub id: Option<Text<'a>>,
     pub call_id: Option<Text<'a>>,
     pub name: Option<Text<'a>>,
+    pub status: Option<Text<'a>>,
     arguments: Option<&'a RawValue>,
     phase: Option<Text<'a>>,
     content: Option<Vec<Content<'a>>>,
@@ -97,25 +99,4 @@ impl Item<'_> {
     fn summaries(&self) -> impl Iterator<Item = &[u8]> {
         self.summary.iter().flatten().map(|summary| bytes_of(&summary.text))
     }
-}
-
-#[derive(Deserialize)]
-struct Usage {
-    input_tokens: Option<u32>,
-    output_tokens: Option<u32>,
-    input_tokens_details: Option<UsageDetails>,
-    output_tokens_details: Option<UsageDetails>,
-}
-
-pub(super) fn usage(json: &RawValue) -> Option<v1::Usage> {
-    let wire: Usage = serde_json::from_str(json.get()).ok()?;
-    let cache = wire.input_tokens_details.unwrap_or_default();
-    let usage = v1::Usage {
-        input_tokens: wire.input_tokens.map(i64::from),
-        output_tokens: wire.output_tokens.map(i64::from),
-        cache_read_tokens: cache.cached_tokens.map(i64::from),
-        cache_write_tokens: cache.cache_write_tokens.map(i64::from),
-        reasoning_tokens: wire.output_tokens_details.unwrap_or_default().reasoning_tokens.map(i64::from),
-    };
-    (usage != v1::Usage::default()).then_some(usage)
 }

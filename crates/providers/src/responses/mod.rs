@@ -2,6 +2,7 @@
 
 mod decoder;
 mod event;
+mod outputs;
 mod request;
 
 use serde::{Deserialize, Serialize};

@@ -1,14 +1,19 @@
 //! Tests of each format and of what they share.
 
 mod anthropic;
+mod endings;
 mod failures;
 mod http;
 mod properties;
 mod recordings;
+mod refusals;
+mod repeats;
 mod requests;
 mod responses;
+mod scripts;
 mod settings;
 mod streams;
+mod usage;
 
 use rewake_api::v1::{DeltaKind, ModelRef, part::Kind};
 use rewake_config::Api;
@@ -16,6 +21,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Fragment, Reply,
+    arguments::is_json,
     assembly::Assembly,
     failure::Fault,
     format::{self, Flow},
@@ -69,9 +75,13 @@ fn read_as<'a>(api: Api, pieces: impl IntoIterator<Item = &'a [u8]>) -> Result<R
     });
     let finished: Vec<_> = finished.collect();
     assert_eq!(live.len(), finished.len());
-    // In Responses, a finished item may correct what was streamed.
-    if api != Api::OpenAiResponses {
-        assert_eq!(live, finished);
+    for (live, finished) in live.iter().zip(&finished) {
+        // In Responses, a finished item may correct what was streamed. So may the repair of broken arguments.
+        let repaired =
+            live.0 == DeltaKind::ToolInput && !is_json(live.1.as_bytes()) && is_json(finished.1.as_bytes());
+        if api != Api::OpenAiResponses && !repaired {
+            assert_eq!(live, finished);
+        }
     }
     Ok(reply)
 }

@@ -1,0 +1,302 @@
+//! Follows the output items of one response.
+
+use rewake_api::{
+    limits::{ID_BYTES, REPLY_PARTS},
+    v1::DeltaKind,
+};
+use rewake_config::Api;
+
+use super::{
+    ItemData,
+    event::{Event, Item},
+};
+use crate::{
+    assembly::Assembly,
+    calls::{Calls, Link},
+    failure::Fault,
+    prose::Prose,
+    text::{Text, bytes_of},
+};
+
+#[derive(Default)]
+pub(super) struct Outputs {
+    outputs: Vec<Output>,
+    calls: Calls,
+}
+
+struct Output {
+    kind: DeltaKind,
+    index: Option<i64>,
+    /// The item's id and a call's, for llama.cpp, which sends no index. Copilot changes ids between events.
+    ids: Ids,
+    content: Content,
+    summary_index: Option<i64>,
+    status: Vec<u8>,
+    done: bool,
+}
+
+#[derive(Default)]
+struct Ids {
+    item: Vec<u8>,
+    call: Vec<u8>,
+}
+
+enum Content {
+    Prose(Prose),
+    /// It has the id or the index of this earlier output, so it waits until its whole text is known.
+    Repeat(usize),
+    Call {
+        number: usize,
+        data: Option<ItemData>,
+    },
+}
+
+impl Outputs {
+    pub fn is_empty(&self) -> bool {
+        self.outputs.is_empty()
+    }
+
+    pub fn has_calls(&self) -> bool {
+        !self.calls.is_empty()
+    }
+
+    /// Whether the item at this index has already begun, or ended if `done`.
+    pub fn has_passed(&self, index: Option<i64>, done: bool) -> bool {
+        self.outputs.iter().any(|output| output.index == index && (output.done || !done))
+    }
+
+    /// Some servers say only of the last item that it was cut.
+    pub fn last_status(&self) -> &[u8] {
+        self.outputs.last().map_or(b"", |output| &output.status)
+    }
+
+    pub fn added(
+        &mut self,
+        index: Option<i64>,
+        item: &Item<'_>,
+        reply: &mut Assembly<'_>,
+    ) -> Result<(), Fault> {
+        let Some(kind) = item.kind() else { return Ok(()) };
+        let ids = Ids::of(item);
+        let known = index.and_then(|_| self.find(kind, index, &ids)).map(|position| &self.outputs[position]);
+        if known.is_none_or(|output| output.done || output.ids.name_other_calls(&ids)) {
+            let position = self.open(kind, index, ids, bytes_of(&item.name), reply)?;
+            if let Content::Call { number, .. } = self.outputs[position].content {
+                self.calls.offer(number, &item.text(), reply)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn delta(
+        &mut self,
+        kind: DeltaKind,
+        event: &Event<'_>,
+        reply: &mut Assembly<'_>,
+    ) -> Result<(), Fault> {
+        let (index, ids, text) = (event.output_index, Ids::named_by(event), bytes_of(&event.delta));
+        if text.is_empty() {
+            return Ok(());
+        }
+        let position =
+            self.find(kind, index, &ids).map_or_else(|| self.open(kind, index, ids, b"", reply), Ok)?;
+        let output = &mut self.outputs[position];
+        match &mut output.content {
+            _ if output.done => Ok(()),
+            Content::Prose(prose) => {
+                if output.summary_index.is_some() && output.summary_index != event.summary_index {
+                    prose.write(b"\n\n", reply)?;
+                }
+                output.summary_index = event.summary_index;
+                prose.write(text, reply)
+            }
+            Content::Repeat(_) => reply.count(text.len()),
+            Content::Call { number, .. } => self.calls.append(*number, text, reply),
+        }
+    }
+
+    pub fn arguments_done(&mut self, event: &Event<'_>, reply: &mut Assembly<'_>) -> Result<(), Fault> {
+        let found = self.find(DeltaKind::ToolInput, event.output_index, &Ids::named_by(event));
+        match found.map(|position| &self.outputs[position]) {
+            Some(Output { content: Content::Call { number, .. }, done: false, .. }) => {
+                self.calls.settle(*number, &event.arguments.map(Text::of).unwrap_or_default(), reply)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn done(
+        &mut self,
+        index: Option<i64>,
+        item: &Item<'_>,
+        reply: &mut Assembly<'_>,
+    ) -> Result<(), Fault> {
+        let Some(kind) = item.kind() else { return Ok(()) };
+        let ids = Ids::of(item);
+        // A second call may end under the index of the first. If it is the first again, `Calls` finds that.
+        let is_open = |position: &usize| !self.outputs[*position].done || kind != DeltaKind::ToolInput;
+        let found = self.find(kind, index, &ids).filter(is_open);
+        let position = found.map_or_else(|| self.open(kind, index, ids, bytes_of(&item.name), reply), Ok)?;
+        self.close(position, item, reply)
+    }
+
+    /// Takes the whole output, which the last event repeats. It makes up for what the stream left out. Its
+    /// positions need not be the stream's indexes, and its ids may be new.
+    pub fn restate(&mut self, items: &[Item<'_>], reply: &mut Assembly<'_>) -> Result<(), Fault> {
+        let nothing_streamed = self.outputs.is_empty();
+        let items = items.iter().filter_map(|item| Some((item, item.kind()?, Ids::of(item))));
+        let items: Vec<_> = items.take(REPLY_PARTS + 1).collect();
+        let mut unclaimed: Vec<_> = (0..self.outputs.len()).collect();
+        let mut claim = |matches: &dyn Fn(&Output) -> bool| {
+            let place = unclaimed.iter().position(|&position| matches(&self.outputs[position]))?;
+            Some(unclaimed.remove(place))
+        };
+        let mut places: Vec<_> =
+            items.iter().map(|(_, kind, ids)| claim(&|it| it.kind == *kind && it.ids.meet(ids))).collect();
+        for (place, (_, kind, _)) in places.iter_mut().zip(&items) {
+            *place = place.or_else(|| claim(&|output| output.kind == *kind));
+        }
+        for (place, (item, kind, ids)) in places.into_iter().zip(items) {
+            let is_known = |output: &Output| matches!(&output.content, Content::Prose(prose) if prose.said() == item.text());
+            let position = match (place, kind) {
+                (Some(position), _) => position,
+                // Reasoning must come before what it led to.
+                (None, DeltaKind::Reasoning) if !nothing_streamed => continue,
+                (None, DeltaKind::Text) if self.outputs.iter().any(is_known) => continue,
+                (None, _) => self.open(kind, None, ids, bytes_of(&item.name), reply)?,
+            };
+            self.close(position, item, reply)?;
+        }
+        Ok(())
+    }
+
+    pub fn finish(&mut self, cut_short: bool, reply: &mut Assembly<'_>) -> Result<(), Fault> {
+        for output in &mut self.outputs {
+            if let Content::Prose(prose) = &mut output.content {
+                prose.finish(reply)?;
+            }
+        }
+        let ends_in_call = self.outputs.last().is_some_and(|output| output.kind == DeltaKind::ToolInput);
+        self.calls.finish(cut_short && ends_in_call, reply)?;
+        for output in &self.outputs {
+            if let Content::Call { number, data: Some(data) } = &output.content
+                && let Some(part) = self.calls.get(*number).part
+            {
+                reply.attach(part, Api::OpenAiResponses, data)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn close(&mut self, position: usize, item: &Item<'_>, reply: &mut Assembly<'_>) -> Result<(), Fault> {
+        if self.outputs[position].done {
+            return Ok(());
+        }
+        let (kind, text) = (self.outputs[position].kind, item.text());
+        if let Content::Repeat(earlier) = self.outputs[position].content
+            && !matches!(&self.outputs[earlier].content, Content::Prose(prose) if prose.said() == text)
+        {
+            self.outputs[position].content = prose(kind, reply)?;
+        }
+        let output = &mut self.outputs[position];
+        output.done = true;
+        output.status = bytes_of(&item.status).iter().copied().take(ID_BYTES).collect();
+        match &mut output.content {
+            Content::Prose(prose) => {
+                prose.settle(&text, reply)?;
+                let Some(part) = prose.part else { return Ok(()) };
+                let attached = reply.attach(part, Api::OpenAiResponses, &item.data())?;
+                reply.count(attached)
+            }
+            Content::Repeat(_) => Ok(()),
+            Content::Call { number, data } => {
+                reply.count(bytes_of(&item.id).len())?;
+                *data = Some(ItemData { id: item.data().id, ..ItemData::default() });
+                self.calls.name(*number, bytes_of(&item.name), reply)?;
+                self.calls.settle(*number, &text, reply)
+            }
+        }
+    }
+
+    fn find(&self, kind: DeltaKind, index: Option<i64>, ids: &Ids) -> Option<usize> {
+        let latest = |matches: &dyn Fn(&Output) -> bool| {
+            self.outputs.iter().rposition(|output| output.kind == kind && matches(output))
+        };
+        if index.is_none() {
+            return latest(&|output| output.ids.meet(ids)).or_else(|| latest(&|output| !output.done));
+        }
+        latest(&|output| output.index == index && output.ids.meet(ids))
+            .or_else(|| latest(&|output| output.index == index))
+    }
+
+    fn open(
+        &mut self,
+        kind: DeltaKind,
+        index: Option<i64>,
+        ids: Ids,
+        name: &[u8],
+        reply: &mut Assembly<'_>,
+    ) -> Result<usize, Fault> {
+        if self.outputs.len() == REPLY_PARTS {
+            return Err(Fault::too_large(REPLY_PARTS, "parts"));
+        }
+        let twin = self.outputs.iter().rposition(|output| {
+            let same_place = index.is_some() && output.index == index;
+            let is_first = !matches!(output.content, Content::Repeat(_));
+            let alike = (same_place || output.ids.meet(&ids)) && !output.ids.name_other_calls(&ids);
+            output.kind == kind && is_first && alike
+        });
+        let content = match twin.map(|position| (position, &self.outputs[position].content)) {
+            twin if kind == DeltaKind::ToolInput => {
+                let link = match twin {
+                    Some((_, Content::Call { number, .. })) if ids.call.is_empty() => Link::Same(*number),
+                    _ => Link::None,
+                };
+                let id = if ids.call.is_empty() { &ids.item } else { &ids.call };
+                Content::Call { number: self.calls.open(id, name, link, reply)?, data: None }
+            }
+            Some((position, _)) => Content::Repeat(position),
+            None => prose(kind, reply)?,
+        };
+        self.outputs.push(Output {
+            kind,
+            index,
+            ids,
+            content,
+            summary_index: None,
+            status: Vec::new(),
+            done: false,
+        });
+        Ok(self.outputs.len() - 1)
+    }
+}
+
+/// Hidden reasoning needs a part too, to carry its encrypted content.
+fn prose(kind: DeltaKind, reply: &mut Assembly<'_>) -> Result<Content, Fault> {
+    let mut prose = Prose::new(kind, !reply.has_text());
+    prose.part = (kind == DeltaKind::Reasoning).then(|| reply.open(kind, b"", b"")).transpose()?;
+    Ok(Content::Prose(prose))
+}
+
+impl Ids {
+    fn of(item: &Item<'_>) -> Self {
+        Self { item: Self::short(&item.id), call: Self::short(&item.call_id) }
+    }
+
+    fn named_by(event: &Event<'_>) -> Self {
+        Self { item: Self::short(&event.item_id), ..Self::default() }
+    }
+
+    fn short(id: &Option<Text<'_>>) -> Vec<u8> {
+        id.as_deref().filter(|id| id.len() <= ID_BYTES).unwrap_or_default().to_vec()
+    }
+
+    fn meet(&self, other: &Self) -> bool {
+        let shared = |id: &Vec<u8>| !id.is_empty() && (*id == other.item || *id == other.call);
+        (shared(&self.item) || shared(&self.call)) && !self.name_other_calls(other)
+    }
+
+    fn name_other_calls(&self, other: &Self) -> bool {
+        !self.call.is_empty() && !other.call.is_empty() && self.call != other.call
+    }
+}

@@ -1,0 +1,62 @@
+//! The words with which replies end.
+
+use rewake_api::v1::{
+    ErrorReason::{self, ModelMalformedCall, ModelUnavailable},
+    FinishReason::{self, *},
+};
+
+use super::{scripts::*, *};
+
+fn outcome(api: Api, end: &str) -> Result<FinishReason, ErrorReason> {
+    let body = message(api, &[Say::Call("x", &["{}"])]) + end;
+    read_as(api, [body.as_bytes()]).map(|reply| reply.finish_reason).map_err(|fault| fault.reason)
+}
+
+#[test]
+fn each_word_has_its_outcome_in_every_format() {
+    for (words, expected) in [
+        (
+            "stop eos eos_token end_turn STOP COMPLETE stop_sequence tool_use function_call novel",
+            Ok(ToolCalls),
+        ),
+        (
+            "length MAX_TOKENS model_length max_output_tokens model_context_window_exceeded incomplete",
+            Ok(Length),
+        ),
+        (
+            "content_filter SAFETY RECITATION sensitive refusal PROHIBITED_CONTENT guardrail_intervened",
+            Ok(ContentFilter),
+        ),
+        ("pause_turn", Ok(Paused)),
+        (
+            "error network_error abort cancelled failed timeout insufficient_system_resource",
+            Err(ModelUnavailable),
+        ),
+        ("MALFORMED_FUNCTION_CALL UNEXPECTED_TOOL_CALL malformed_tool_use", Err(ModelMalformedCall)),
+    ] {
+        for (api, word) in APIS.into_iter().flat_map(|api| words.split(' ').map(move |word| (api, word))) {
+            assert_eq!(outcome(api, &end(api, word, Value::Null)), expected, "{api:?} {word}");
+        }
+    }
+}
+
+#[test]
+fn the_word_of_the_provider_behind_a_gateway_counts() {
+    for (reason, native, expected) in [
+        ("error", "MALFORMED_FUNCTION_CALL", Err(ModelMalformedCall)),
+        ("error", "SAFETY", Ok(ContentFilter)),
+        ("stop", "network_error", Err(ModelUnavailable)),
+        ("tool_calls", "max_output_tokens", Ok(Length)),
+        ("tool_calls", "completed", Ok(ToolCalls)),
+    ] {
+        let end = frame(json!({"choices": [{"finish_reason": reason, "native_finish_reason": native}]}));
+        assert_eq!(outcome(Api::OpenAiChat, &end), expected, "{native}");
+    }
+}
+
+#[test]
+fn a_completed_response_may_say_that_its_last_item_was_cut() {
+    let item = json!({"type": "function_call", "call_id": "x", "status": "incomplete"});
+    let end = frame(json!({"type": "response.completed", "response": {"output": [item]}}));
+    assert_eq!(outcome(Api::OpenAiResponses, &end), Ok(Length));
+}
