@@ -91,10 +91,7 @@ async fn a_switch_in_a_tool_loop_takes_effect_at_the_next_step() {
     assert_eq!(session.answer(&id).await, "done");
     let requests = cluster.model.requests().all();
     let asked: Vec<_> = requests.iter().map(|request| (&*request.model, &*request.system)).collect();
-    assert_eq!(asked, [("scripted", ""), ("careful", ""), ("large", "")]);
-    let is_told =
-        |request: &ModelRequest| request.user_texts().iter().any(|text| text.ends_with("You review."));
-    assert_eq!(requests.iter().map(|request| is_told(request)).collect::<Vec<_>>(), [false, true, true]);
+    assert_eq!(asked, [("scripted", ""), ("careful", "You review."), ("large", "You review.")]);
     let mut messages = session.messages().await;
     let system = v1::SystemMessage { text: "You review.".into() };
     assert_eq!(messages.remove(2).kind, Some(v1::message::Kind::System(system)));

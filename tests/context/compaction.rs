@@ -168,7 +168,7 @@ async fn a_cold_runner_sends_the_same_bytes_and_reads_only_the_tail_of_the_log()
 
     let cold = cluster.model.requests().nth(warm.index + 1).soon().await;
     assert_eq!(cold.json.to_string(), warm.json.to_string());
-    assert_eq!(cold.system, "You help.\n\nBe brief.");
+    assert_eq!(cold.system, "You help.\n\nBe kind.");
 }
 
 #[tokio::test]

@@ -1,19 +1,23 @@
-//! The system prompt holds still until a compaction.
+//! The system prompt changes only with the instructions, and nothing that a user says can pass for that.
 
 use super::*;
 
 const SYSTEM: &str = "agents.default.system = 'You help.'";
 
-/// What a provider's cache needs: each request begins with all of the one before.
+/// Each request begins with all of the one before, but for a system prompt that changed.
 fn assert_only_appended(cluster: &Cluster) {
     for pair in cluster.model.requests().all().windows(2) {
-        let [earlier, later] = [0, 1].map(|index| pair[index].json["messages"].as_array().unwrap());
+        let changed = pair[0].system != pair[1].system;
+        let [earlier, later] = [0, 1].map(|index| {
+            let skipped = usize::from(changed && !pair[index].system.is_empty());
+            &pair[index].json["messages"].as_array().unwrap()[skipped..]
+        });
         assert!(later.starts_with(earlier), "{earlier:?} then {later:?}");
     }
 }
 
 #[tokio::test]
-async fn new_instructions_join_the_history_until_a_compaction_folds_them_in() {
+async fn new_instructions_replace_the_system_prompt_and_outlast_a_compaction() {
     let cluster = Cluster::with_model(small_model).config(SYSTEM).start().await;
     let session = Session::at(&cluster.admission(0), "s");
     let (session_id, instructions) = ("s".into(), "Be brief.".into());
@@ -26,8 +30,8 @@ async fn new_instructions_join_the_history_until_a_compaction_folds_them_in() {
     session.ask("two").await;
 
     let request = last_request(&cluster);
-    assert_eq!(request.system, "You help.\n\nBe brief.");
-    assert!(request.user_texts()[1].ends_with("You help.\n\nBe\0kind."));
+    assert_eq!(request.system, "You help.\n\nBe\0kind.");
+    assert_eq!(request.user_texts(), ["one", "two"]);
     assert_only_appended(&cluster);
     compact(&session).await;
     session.ask("three").await;
@@ -39,7 +43,7 @@ async fn new_instructions_join_the_history_until_a_compaction_folds_them_in() {
 }
 
 #[tokio::test]
-async fn a_runner_with_another_agent_text_keeps_the_epochs_system_prompt() {
+async fn another_agent_text_is_recorded_once_and_becomes_the_system_prompt() {
     let cluster = Cluster::with_model(small_model).config(SYSTEM).start().await;
     let session = cluster.session("s").await;
     session.ask("one").await;
@@ -51,6 +55,7 @@ async fn a_runner_with_another_agent_text_keeps_the_epochs_system_prompt() {
     }
 
     assert_only_appended(&cluster);
+    assert_eq!(last_request(&cluster).system, "You advise.");
     assert_eq!(context(&session).await.system, "You help.");
     let changes = events_of!(session.events().await, SystemChanged);
     assert_eq!(changes.iter().map(|change| &*change.system).collect::<Vec<_>>(), ["You advise."]);
@@ -87,6 +92,6 @@ async fn instructions_set_in_a_tool_loop_reach_the_next_step() {
     gate.open();
 
     session.answer(&input).await;
-    assert!(last_request(&cluster).last_user_text().ends_with("Be brief."));
+    assert_eq!(last_request(&cluster).system, "Be brief.");
     assert_only_appended(&cluster);
 }

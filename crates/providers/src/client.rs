@@ -2,8 +2,9 @@
 
 use std::{collections::BTreeMap, env, pin::pin, time::Duration};
 
+use bytes::Bytes;
 use reqwest::Response;
-use rewake_api::v1::ErrorReason;
+use rewake_api::v1::{DeltaKind, ErrorReason};
 use rewake_config::{Config, ModelSettings};
 use rewake_outbound::{Clients, Requests, root_cause};
 use tokio::time::{Instant, sleep, timeout};
@@ -12,6 +13,7 @@ use crate::{
     Blame, Failure, Fragment, Reply, Request, Retry,
     assembly::Assembly,
     classify,
+    dialect::{Dialect, Feature, Memory, Negotiation},
     endpoint::Endpoint,
     failure::Fault,
     format::Flow,
@@ -28,6 +30,7 @@ const REQUEST_ID_HEADERS: [&str; 2] = ["x-request-id", "request-id"];
 pub struct Providers {
     config: Config,
     endpoints: BTreeMap<String, Endpoint>,
+    dialects: Memory,
 }
 
 /// The HTTP client could not be built.
@@ -54,10 +57,11 @@ impl Providers {
                 .map_err(|problem| SetupError { name: name.clone(), problem })?;
             endpoints.insert(name.clone(), endpoint);
         }
-        Ok(Self { config: config.clone(), endpoints })
+        Ok(Self { config: config.clone(), endpoints, dialects: Memory::new() })
     }
 
-    /// Makes one attempt, with no retry. Dropping the future stops the request.
+    /// Makes one attempt. Its request is sent again only in another dialect, after a refusal before any output.
+    /// Dropping the future stops the request.
     pub async fn reply(
         &self,
         request: &Request<'_>,
@@ -71,10 +75,54 @@ impl Providers {
             request_id: String::new(),
         })?;
         let endpoint = &self.endpoints[&request.model.provider];
-        let mut reader = Reader::new(endpoint.format.decoder(), Assembly::new(request.model, on_delta));
-        match self.exchange(endpoint, settings, request, &mut reader).await {
-            Ok(reply) => Ok(Reply { request_id: endpoint.secrets.hide(reply.request_id), ..reply }),
-            Err(fault) => Err(endpoint.failure(fault, &reader.reply)),
+        let encode = |dialect| {
+            endpoint.format.body(request, &Options::new(request, settings, dialect)).map_err(|error| {
+                Fault::new(ErrorReason::Internal, format!("the request cannot be encoded: {error}"))
+            })
+        };
+        let guess = Dialect::guess(endpoint.api, endpoint.vendor, &request.model.model);
+        let known = self.dialects.recall(request, guess);
+        let (mut next, mut negotiation) = (encode(known).map(|body| (known, body)), Negotiation::default());
+        let mut request_id = String::new();
+        loop {
+            let (dialect, body) = next.map_err(|fault| endpoint.failure(fault, None, &request_id))?;
+            let (body, mut newest) = (Bytes::from(body), None);
+            let mut on_delta = |fragment: Fragment<'_>| {
+                newest = Some((fragment.kind, fragment.text.is_empty()));
+                on_delta(fragment);
+            };
+            let mut reader =
+                Reader::new(endpoint.format.decoder(), Assembly::new(request.model, &mut on_delta));
+            let fault = match self.exchange(endpoint, settings, body.clone(), &mut reader).await {
+                Ok(reply) => {
+                    self.learn(request, known, dialect);
+                    return Ok(Reply { request_id: endpoint.secrets.hide(reply.request_id), ..reply });
+                }
+                Err(fault) => fault,
+            };
+            let usage = reader.reply.usage;
+            request_id = reader.reply.request_id().into();
+            drop(reader);
+            if newest.is_some() || usage.is_some() {
+                let thought_silently =
+                    fault.reason == ErrorReason::ModelTimeout && newest == Some((DeltaKind::Reasoning, true));
+                let taken =
+                    if thought_silently { dialect.with(Feature::UnaskedThinking, true) } else { dialect };
+                self.learn(request, known, if newest.is_some() { taken } else { known });
+                return Err(endpoint.failure(fault, usage, &request_id));
+            }
+            let cap = endpoint.format.cap(&Options::new(request, settings, dialect));
+            next = negotiation.next((dialect, &body, cap), fault, encode);
+        }
+    }
+
+    /// Keeps a dialect that the server has taken. The refusals are not logged: they may quote the conversation.
+    fn learn(&self, request: &Request<'_>, known: Dialect, taken: Dialect) {
+        if taken != known {
+            let (provider, model, changes) =
+                (&request.model.provider, &request.model.model, taken.changes_from(known));
+            tracing::warn!(provider, model, ?changes, "adjusted requests to what the model's server takes");
+            self.dialects.keep(request, taken);
         }
     }
 
@@ -82,14 +130,10 @@ impl Providers {
         &self,
         endpoint: &Endpoint,
         settings: &ModelSettings,
-        request: &Request<'_>,
+        body: Bytes,
         reader: &mut Reader<'_>,
     ) -> Result<Reply, Fault> {
         let headers = endpoint.headers(settings)?;
-        let options = Options::new(request, settings, endpoint.vendor);
-        let body = endpoint.format.body(request, &options).map_err(|error| {
-            Fault::new(ErrorReason::Internal, format!("the request cannot be encoded: {error}"))
-        })?;
         let sending = endpoint.client.post(endpoint.url.clone()).headers(headers).body(body).send();
         let mut response = timeout(endpoint.idle_timeout, sending)
             .await

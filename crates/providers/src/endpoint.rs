@@ -6,20 +6,20 @@ use reqwest::{
     Client, Url,
     header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue},
 };
-use rewake_api::v1::ErrorReason;
-use rewake_config::{Header, ModelSettings, Provider};
+use rewake_api::v1::{ErrorReason, Usage};
+use rewake_config::{Api, Header, ModelSettings, Provider};
 use rewake_outbound::{Clients, Secrets};
 
 use crate::{
     Failure,
-    assembly::Assembly,
+    dialect::Vendor,
     failure::Fault,
     format::{self, Format},
-    options::Vendor,
 };
 
 pub(crate) struct Endpoint {
     pub format: &'static dyn Format,
+    pub api: Api,
     pub vendor: Vendor,
     pub url: Url,
     pub client: Client,
@@ -57,6 +57,7 @@ impl Endpoint {
         environment.values().cloned().chain(in_url).for_each(|secret| secrets.add(&secret));
         Ok(Self {
             format,
+            api: provider.api,
             vendor: Vendor::at(&url),
             client: clients.get(&url)?,
             url,
@@ -117,7 +118,7 @@ impl Endpoint {
         fault
     }
 
-    pub fn failure(&self, fault: Fault, reply: &Assembly<'_>) -> Failure {
+    pub fn failure(&self, fault: Fault, usage: Option<Usage>, request_id: &str) -> Failure {
         Failure {
             error: fault.reason.because(format!(
                 "provider {:?}: {}",
@@ -126,8 +127,8 @@ impl Endpoint {
             )),
             retry: fault.retry,
             blame: fault.blame,
-            usage: reply.usage,
-            request_id: self.secrets.hide(reply.request_id().into()),
+            usage,
+            request_id: self.secrets.hide(request_id.into()),
         }
     }
 }

@@ -19,6 +19,10 @@ pub(crate) trait Format: Sync {
     fn fixed_headers(&self) -> &'static [(&'static str, &'static str)] {
         &[]
     }
+    /// The output cap of a request.
+    fn cap(&self, options: &Options<'_>) -> Option<u32> {
+        options.output_cap
+    }
     fn body(&self, request: &Request<'_>, options: &Options<'_>) -> serde_json::Result<Vec<u8>>;
     fn decoder(&self) -> Box<dyn Decoder>;
 }

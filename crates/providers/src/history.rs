@@ -1,7 +1,8 @@
 //! Turns any transcript into a conversation that a strict provider accepts.
 //!
 //! It starts with the user and does not end with the model's text. No message is empty. Each call has a
-//! portable id and name, a JSON object as its arguments, and one result.
+//! portable id and name, a JSON object as its arguments, and one result. What is added to make it so depends
+//! only on what comes before, so each request begins with the one before it.
 
 use std::borrow::Cow;
 
@@ -12,20 +13,41 @@ use sha2::{Digest, Sha256};
 
 use crate::{
     Request,
+    dialect::Feature,
+    options::Options,
     prompt::{self, Said},
 };
 
 const CONTINUE: &str = "continue";
+const NO_REPLY: &str = "(No reply yet.)";
 const SUMMARY_PREFACE: &str = "This is a summary of the conversation so far:";
 const SYSTEM_PREFACE: &str =
     "The system prompt has changed. From here on, it is this in place of the earlier one:";
+const NO_SYSTEM: &str = "(none)";
 const MEDIA_PREFACE: &str = "These files come from the tool results above, in order, and not from the user.";
 const EMPTY_OUTPUT: &str = "(no output)";
 const UNEXPLAINED_ERROR: &str = "The call failed.";
 const UNKNOWN_OUTCOME: &str = "The outcome is unknown: the call may or may not have taken effect.";
 const TOOL_NAME_CHARS: usize = 64;
 
+pub(crate) struct History<'a> {
+    /// The system prompt, unless it is blank.
+    pub system: Option<&'a str>,
+    pub entries: Vec<Entry<'a>>,
+}
+
+/// What a format does with a user's message that follows another, or a tool's result.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Adjacent {
+    /// It has them as blocks of one message.
+    Joined,
+    /// It needs a reply between them. Joining their texts would change a message that was already sent.
+    Parted,
+}
+
 pub(crate) enum Entry<'a> {
+    /// A change of the system prompt. It comes just before a reply, or last.
+    System(String),
     User(Said<'a>),
     Assistant(Step<'a>),
 }
@@ -36,6 +58,8 @@ pub(crate) struct Step<'a> {
     pub calls: Vec<Call<'a>>,
     /// The parts as stored, for their reasoning.
     pub parts: &'a [v1::Part],
+    /// The request's system prompt has replaced the one that this reply was made under.
+    pub outdated: bool,
 }
 
 /// A part of a step.
@@ -49,6 +73,9 @@ impl Step<'_> {
     /// The parts with their provider data, in order, except that no text follows a call. Blank text is left
     /// out, and so is reasoning that nothing follows.
     pub fn pieces(&self) -> Vec<(Piece<'_>, &[u8])> {
+        if self.parts.is_empty() {
+            return self.text.iter().map(|text| (Piece::Text(text), &[][..])).collect();
+        }
         let mut pieces = Vec::with_capacity(self.parts.len());
         let mut calls = self.calls.iter();
         for part in self.parts {
@@ -95,41 +122,84 @@ impl Serialize for CallId {
     }
 }
 
-pub(crate) fn normalise<'a>(request: &Request<'a>, accepts: &[Media]) -> Vec<Entry<'a>> {
-    let mut entries = Vec::with_capacity(request.messages.len() + 1);
+pub(crate) fn normalise<'a>(request: &Request<'a>, options: &Options<'_>, adjacent: Adjacent) -> History<'a> {
+    let accepts = &options.settings.accepts;
+    let mut writer =
+        Writer { entries: Vec::with_capacity(request.messages.len() + 1), change: None, adjacent };
+    let mut system = request.system;
     for message in request.messages {
         match &message.kind {
             Some(message::Kind::User(user)) => {
-                entries.push(Entry::User(prompt::said(user.prompt.as_ref(), request.attachments, accepts)));
+                writer.user(prompt::said(user.prompt.as_ref(), request.attachments, accepts));
             }
             Some(message::Kind::Assistant(assistant)) => {
                 if let Some(mut step) = step(&assistant.parts) {
                     let returned = add_returned_files(&mut step, request, accepts);
-                    give_model_the_word(&mut entries);
-                    entries.push(Entry::Assistant(step));
-                    entries.extend(returned.map(Entry::User));
+                    writer.reply(step);
+                    returned.into_iter().for_each(|files| writer.user(files));
                 }
             }
             Some(message::Kind::Summary(summary)) => {
-                entries.push(Entry::User(Said::text(format!("{SUMMARY_PREFACE}\n\n{}", summary.text))));
+                writer.user(Said::text(format!("{SUMMARY_PREFACE}\n\n{}", summary.text)));
             }
-            Some(message::Kind::System(system)) => {
-                entries.push(Entry::User(Said::text(format!("{SYSTEM_PREFACE}\n\n{}", system.text))));
+            Some(message::Kind::System(changed)) if options.has(Feature::SystemMessages) => {
+                writer.change = Some(&changed.text);
+            }
+            Some(message::Kind::System(changed)) => {
+                system = &changed.text;
+                writer.outdate();
             }
             None => {}
         }
     }
-    give_model_the_word(&mut entries);
-    entries
+    writer.give_model_the_word();
+    History { system: Some(system).filter(|system| !is_blank(system)), entries: writer.entries }
 }
 
-/// Adds "continue" where the model would have nothing to answer. Later requests repeat it in the same place,
-/// so that the provider's cache holds.
-fn give_model_the_word(entries: &mut Vec<Entry<'_>>) {
-    match entries.last() {
-        Some(Entry::User(_)) => {}
-        Some(Entry::Assistant(step)) if !step.calls.is_empty() => {}
-        _ => entries.push(Entry::User(Said::text(CONTINUE))),
+struct Writer<'a> {
+    entries: Vec<Entry<'a>>,
+    /// A new system prompt that waits for its place.
+    change: Option<&'a str>,
+    adjacent: Adjacent,
+}
+
+impl<'a> Writer<'a> {
+    fn user(&mut self, said: Said<'a>) {
+        if self.adjacent == Adjacent::Parted && self.awaits_reply() {
+            self.reply(Step { text: Some(NO_REPLY.into()), calls: Vec::new(), parts: &[], outdated: false });
+        }
+        self.entries.push(Entry::User(said));
+    }
+
+    fn reply(&mut self, step: Step<'a>) {
+        self.give_model_the_word();
+        self.entries.push(Entry::Assistant(step));
+    }
+
+    /// Adds "continue" where the model would have nothing to answer, and then any change of its instructions.
+    fn give_model_the_word(&mut self) {
+        if !self.awaits_reply() {
+            self.entries.push(Entry::User(Said::text(CONTINUE)));
+        }
+        if let Some(system) = self.change.take() {
+            let system = if is_blank(system) { NO_SYSTEM } else { system };
+            self.entries.push(Entry::System(format!("{SYSTEM_PREFACE}\n\n{system}")));
+        }
+    }
+
+    fn awaits_reply(&self) -> bool {
+        match self.entries.last() {
+            Some(Entry::Assistant(step)) => !step.calls.is_empty(),
+            last => last.is_some(),
+        }
+    }
+
+    fn outdate(&mut self) {
+        for entry in &mut self.entries {
+            if let Entry::Assistant(step) = entry {
+                step.outdated = true;
+            }
+        }
     }
 }
 
@@ -151,7 +221,7 @@ fn step(parts: &[v1::Part]) -> Option<Step<'_>> {
         }
     }
     let text = (!is_blank(&text)).then_some(text);
-    (text.is_some() || !calls.is_empty()).then_some(Step { text, calls, parts })
+    (text.is_some() || !calls.is_empty()).then_some(Step { text, calls, parts, outdated: false })
 }
 
 /// Names each returned file in its call's result. Images and PDFs follow the results as a message, since the

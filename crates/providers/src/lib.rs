@@ -10,6 +10,7 @@ mod calls;
 mod chat;
 mod classify;
 mod client;
+mod dialect;
 mod ending;
 mod endpoint;
 mod failure;
@@ -21,6 +22,7 @@ mod prose;
 mod provider_data;
 mod reader;
 mod responses;
+mod schema;
 mod sse;
 #[cfg(test)]
 mod tests;

@@ -1,59 +1,93 @@
 //! A model's settings, as they apply to one request.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
-use reqwest::Url;
 use rewake_config::ModelSettings;
 use serde::Serialize;
 use serde_json::{
-    Value,
+    Value, json,
     value::{RawValue, to_raw_value},
 };
 use sha2::{Digest, Sha256};
 
-use crate::Request;
+use crate::{
+    Request, ToolDefinition,
+    dialect::{Dialect, Feature},
+    schema,
+};
 
-/// Providers that want fields which other servers of the same format refuse.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Vendor {
-    OpenAi,
-    OpenRouter,
-    Other,
-}
-
-impl Vendor {
-    pub fn at(url: &Url) -> Self {
-        let host = format!(".{}", url.host_str().unwrap_or_default());
-        if [".openai.com", ".openai.azure.com"].iter().any(|domain| host.ends_with(domain)) {
-            Self::OpenAi
-        } else if host.ends_with(".openrouter.ai") {
-            Self::OpenRouter
-        } else {
-            Self::Other
-        }
-    }
-}
-
+/// What the dialect has no place for is unset.
 pub(crate) struct Options<'a> {
     pub settings: &'a ModelSettings,
-    pub vendor: Vendor,
+    pub dialect: Dialect,
     pub output_cap: Option<u32>,
     /// Unset when it would leave no room for an answer.
     pub reasoning_budget: Option<u32>,
+    pub reasoning_effort: Option<&'a str>,
+    pub temperature: Option<f64>,
+    pub top_p: Option<f64>,
+}
+
+/// A tool, as the model is told of it.
+pub(crate) struct Offer<'a> {
+    pub name: &'a str,
+    pub description: &'a str,
+    pub schema: Cow<'a, Value>,
 }
 
 impl<'a> Options<'a> {
-    pub fn new(request: &Request<'_>, settings: &'a ModelSettings, vendor: Vendor) -> Self {
-        let output_cap = settings.max_output_tokens.into_iter().chain(request.max_output_tokens).min();
-        let reasoning_budget =
-            settings.reasoning_budget.filter(|budget| output_cap.is_none_or(|cap| *budget < cap));
-        Self { settings, vendor, output_cap, reasoning_budget }
+    pub fn new(request: &Request<'_>, settings: &'a ModelSettings, dialect: Dialect) -> Self {
+        let asked = settings.max_output_tokens.into_iter().chain(request.max_output_tokens).min();
+        let output_cap = asked.map(|cap| cap.min(dialect.most_output.unwrap_or(cap)));
+        let fits = |budget: &u32| output_cap.is_none_or(|cap| *budget < cap);
+        Self {
+            settings,
+            dialect,
+            output_cap,
+            reasoning_budget: settings.reasoning_budget.filter(|it| dialect.has(Feature::Budget) && fits(it)),
+            reasoning_effort: settings.reasoning_effort.as_deref().filter(|_| dialect.has(Feature::Effort)),
+            temperature: settings.temperature.filter(|_| dialect.has(Feature::Temperature)),
+            top_p: settings.top_p.filter(|_| dialect.has(Feature::TopP)),
+        }
+    }
+
+    pub fn has(&self, feature: Feature) -> bool {
+        self.dialect.has(feature)
     }
 
     /// Hashed, because the key is made of ids that a client chose.
     pub fn cache_key(&self, request: &Request<'_>) -> Option<String> {
-        (self.settings.prompt_caching && !request.cache_key.is_empty())
+        (self.settings.prompt_caching && self.has(Feature::CacheKey) && !request.cache_key.is_empty())
             .then(|| format!("{:.32x}", Sha256::digest(request.cache_key)))
+    }
+
+    pub fn marks_for_caching(&self) -> bool {
+        self.settings.prompt_caching && self.has(Feature::CacheMarks)
+    }
+
+    pub fn offers<'t>(&self, tools: &'t [ToolDefinition]) -> impl Iterator<Item = Offer<'t>> + use<'t> {
+        let plain = self.has(Feature::PlainSchemas);
+        tools.iter().map(move |tool| Offer {
+            name: &tool.name,
+            // Some servers refuse an empty description, and others a missing one.
+            description: if tool.description.trim().is_empty() { &tool.name } else { &tool.description },
+            schema: schema::for_tool(&tool.input_schema, plain),
+        })
+    }
+
+    /// The answer's schema, if the provider's own mode can take it and leaves the model its tools.
+    pub fn output_schema(&self, request: &Request<'_>) -> Option<Value> {
+        let may_call = request.tool_use && !request.tools.is_empty();
+        let usable =
+            self.has(Feature::OutputFormat) && (!may_call || self.has(Feature::OutputFormatWithTools));
+        let schema: Value = serde_json::from_str(request.output_schema.filter(|_| usable)?).ok()?;
+        (schema["type"] == "object").then_some(schema)
+    }
+
+    /// That schema, as both of OpenAI's formats describe it.
+    pub fn named_output_schema(&self, request: &Request<'_>) -> Option<Value> {
+        let schema = self.output_schema(request)?;
+        Some(json!({"name": "answer", "strict": schema::is_strict(&schema), "schema": schema}))
     }
 
     /// The JSON of `body`, with the configured fields laid over it.

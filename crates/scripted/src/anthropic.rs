@@ -25,6 +25,8 @@ pub(crate) struct Anthropic {
 
 impl Format for Anthropic {
     const PATH: &str = "/v1/messages";
+    const JOINS_MESSAGES: bool = true;
+    const BINDS_REASONING: bool = true;
 
     fn parse(json: &Value, headers: &HeaderMap) -> Result<ModelRequest, String> {
         if !headers.contains_key("anthropic-version") {

@@ -39,7 +39,11 @@ impl Format for Chat {
             let text = text_of(&message["content"]);
             match string(message, "role")?.as_str() {
                 "system" | "developer" if text.is_empty() => return Err("a system message is empty".into()),
+                "system" | "developer" if !system.is_empty() || !turns.is_empty() => {
+                    return Err("a system message is not the first".into());
+                }
                 "system" | "developer" => system.push(text),
+                "assistant" if message.get("content").is_none() => return Err("`content` is required".into()),
                 "user" => turns.push(Turn::User(text)),
                 "assistant" => turns.push(Turn::Assistant(AssistantTurn {
                     text,
@@ -133,6 +137,7 @@ fn file(part: &Value) -> Result<Option<File>, String> {
     match string(part, "type")?.as_str() {
         "text" => Ok(None),
         "image_url" => file_in_url(&part["image_url"], "url", IMAGES).map(Some),
+        "document_url" => file_in_url(part, "document_url", DOCUMENTS).map(Some),
         "file" => string(&part["file"], "filename")
             .and(file_in_url(&part["file"], "file_data", DOCUMENTS))
             .map(Some),

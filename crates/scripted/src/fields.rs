@@ -3,7 +3,7 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 
-use crate::{File, OfferedTool};
+use crate::{File, OfferedTool, check_schema};
 
 pub(crate) const IMAGES: &[&str] = &["image/gif", "image/jpeg", "image/png", "image/webp"];
 pub(crate) const DOCUMENTS: &[&str] = &["application/pdf"];
@@ -40,9 +40,7 @@ pub(crate) fn text_of(content: &Value) -> String {
 
 pub(crate) fn offered_tool(tool: &Value, schema_key: &str) -> Result<OfferedTool, String> {
     let (name, input_schema) = (string(tool, "name")?, tool[schema_key].clone());
-    if !input_schema.is_object() {
-        return Err(format!("the tool {name:?} has no `{schema_key}`"));
-    }
+    check_schema(&input_schema).map_err(|fault| format!("`{schema_key}` of the tool {name:?}: {fault}"))?;
     Ok(OfferedTool { name, description: text_of(&tool["description"]), input_schema })
 }
 

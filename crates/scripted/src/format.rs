@@ -8,6 +8,10 @@ use crate::{Finish, ModelRequest, Usage, reply::Content};
 /// A provider's wire format. A value encodes one reply.
 pub(crate) trait Format: Default + Send + 'static {
     const PATH: &str;
+    /// Whether one message can hold results and several texts of the user.
+    const JOINS_MESSAGES: bool = false;
+    /// Whether a signature also covers the system prompt.
+    const BINDS_REASONING: bool = false;
 
     /// Reads all but the fields that every format has, and says what a real provider would refuse.
     fn parse(json: &Value, headers: &HeaderMap) -> Result<ModelRequest, String>;

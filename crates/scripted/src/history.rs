@@ -8,6 +8,8 @@ use crate::{Call, Turn};
 
 const MAX_CALL_ID_BYTES: usize = 40;
 const MAX_TOOL_NAME_BYTES: usize = 64;
+/// What Rewake puts between messages that may not be neighbours.
+const NO_REPLY: &str = "(No reply yet.)";
 
 /// Says what is wrong with a history, if the strictest provider would refuse it.
 pub(crate) fn check(turns: &[Turn]) -> Result<(), String> {
@@ -44,6 +46,24 @@ pub(crate) fn check(turns: &[Turn]) -> Result<(), String> {
         None if turns.is_empty() => Err("there is no message".into()),
         None => Ok(()),
     }
+}
+
+/// Holds a history to the order of roles that chat templates demand, and takes out what only stands for a reply.
+pub(crate) fn alternating(mut turns: Vec<Turn>) -> Result<Vec<Turn>, String> {
+    let mut users_turn = true;
+    for turn in &turns {
+        users_turn = match (turn, users_turn) {
+            (Turn::User(_), false) => return Err("a user message follows another, or a result".into()),
+            (Turn::Assistant(_), true) => return Err("an assistant message answers nothing".into()),
+            (Turn::Assistant(reply), false) => reply.calls.is_empty(),
+            (Turn::User(_) | Turn::Tool(_), _) => false,
+        };
+    }
+    if users_turn {
+        return Err("the history ends with the assistant".into());
+    }
+    turns.retain(|turn| !matches!(turn, Turn::Assistant(reply) if reply.text == NO_REPLY));
+    Ok(turns)
 }
 
 fn check_call(Call { id, name, arguments }: &Call) -> Result<(), String> {
@@ -85,6 +105,21 @@ mod tests {
     #[test]
     fn calls_answered_in_order_are_accepted() {
         assert_eq!(check(&[user(), calls(&["a", "b"], "t", "{}"), result("a"), result("b"), user()]), Ok(()));
+    }
+
+    #[test]
+    fn roles_must_alternate() {
+        let say = |text: &str| Turn::Assistant(AssistantTurn { text: text.into(), ..Default::default() });
+        assert_eq!(alternating(vec![user(), say(NO_REPLY), user()]), Ok(vec![user(), user()]));
+        for (turns, fault) in [
+            (vec![user(), user()], "follows another"),
+            (vec![user(), calls(&["a"], "t", "{}"), result("a"), user()], "or a result"),
+            (vec![say("a"), user()], "answers nothing"),
+            (vec![user(), say("a"), say("b"), user()], "answers nothing"),
+            (vec![user(), say("a")], "ends with"),
+        ] {
+            assert!(alternating(turns).unwrap_err().contains(fault), "{fault}");
+        }
     }
 
     #[test]

@@ -14,6 +14,7 @@ mod model;
 mod reply;
 mod request;
 mod responses;
+mod schema;
 mod server;
 #[cfg(test)]
 mod tests;
@@ -24,4 +25,5 @@ pub use ledger::{Hangup, Ledger};
 pub use model::ScriptedModel;
 pub use reply::{Finish, Reply, Usage};
 pub use request::{AssistantTurn, Call, File, ModelRequest, OfferedTool, SignedReasoning, ToolOutcome, Turn};
+pub use schema::check_schema;
 pub use tools::{ToolReply, ToolRequest, ToolServer};

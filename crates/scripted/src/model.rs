@@ -125,16 +125,28 @@ pub(crate) fn validate<F: Format>(
     if json["stream"] != true {
         return Err("the scripted model only streams".into());
     }
-    let (model, request) = (string(&json, "model")?, F::parse(&json, headers)?);
+    let (model, mut request) = (string(&json, "model")?, F::parse(&json, headers)?);
     if request.tools.is_empty() && !json["tool_choice"].is_null() {
         return Err("`tool_choice` needs `tools`".into());
     }
     history::check(&request.turns)?;
-    if request.signed.iter().any(|it| it.signature != signer.sign(F::PATH, &model, &it.text)) {
+    if !F::JOINS_MESSAGES {
+        request.turns = history::alternating(request.turns)?;
+    }
+    if request
+        .signed
+        .iter()
+        .any(|it| it.signature != signer.sign(F::PATH, &model, &covered::<F>(&request, &it.text)))
+    {
         return Err(format!("a signature was not issued by {model:?} for its reasoning"));
     }
     let tools_off = request.tools_off || request.tools.is_empty();
     Ok(ModelRequest { path: F::PATH, model, tools_off, json, ..request })
+}
+
+/// The text that a signature of this reasoning is made over.
+fn covered<F: Format>(request: &ModelRequest, reasoning: &str) -> String {
+    [if F::BINDS_REASONING { &request.system } else { "" }, reasoning].concat()
 }
 
 /// The stream itself drives the reply, so the reply ends with its connection.
@@ -147,7 +159,9 @@ fn writes<F: Format>(
     let player = async move {
         request
             .hangup
-            .observe(play::<F>(reply, wire, |text| shared.signer.sign(F::PATH, &request.model, text)))
+            .observe(play::<F>(reply, wire, |text| {
+                shared.signer.sign(F::PATH, &request.model, &covered::<F>(&request, text))
+            }))
             .await
     };
     stream::select(ReceiverStream::new(written), player.into_stream().filter_map(|_| async { None }))

@@ -14,6 +14,7 @@ pub struct ModelRequest {
     pub path: &'static str,
     pub model: String,
     pub system: String,
+    /// Without the messages that only stand for a reply, to make roles alternate.
     pub turns: Vec<Turn>,
     /// The images and documents in the history, oldest first.
     pub files: Vec<File>,

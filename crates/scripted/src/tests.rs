@@ -39,9 +39,17 @@ fn broken_anthropic_requests_are_refused() {
         { "role": "assistant", "content": [thinking, call("a"), call("b")] },
         { "role": "user", "content": [result("a"), result("b")] },
     ]);
+    let schema = json!({ "type": "object", "properties": { "a": { "type": "string" } }, "required": ["a"] });
+    let tools = json!([{ "name": "t", "input_schema": schema }]);
     let changes = [
         ("/max_tokens", Value::Null, "max_tokens"),
         ("/model", json!("other"), "not issued"),
+        ("/system", json!("other"), "not issued"),
+        ("/tools/0/input_schema/type", Value::Null, "root"),
+        ("/tools/0/input_schema", json!({ "type": "object", "oneOf": [] }), "oneOf"),
+        ("/tools/0/input_schema/properties/a/type", json!("array"), "no `items`"),
+        ("/tools/0/input_schema/properties/a/type", json!("object"), "no `properties`"),
+        ("/tools/0/input_schema/required/0", json!("b"), "absent"),
         ("/messages/0/content/0/text", json!(" \n"), "blank"),
         ("/messages/0/content/1/source/media_type", json!("image/tiff"), "file type"),
         ("/messages/1/content/0/thinking", json!("changed"), "not issued"),
@@ -55,7 +63,7 @@ fn broken_anthropic_requests_are_refused() {
     ];
     check::<Anthropic>(
         &signer,
-        json!({ "model": "m", "stream": true, "max_tokens": 9, "messages": messages }),
+        json!({ "model": "m", "stream": true, "max_tokens": 9, "system": "", "tools": tools, "messages": messages }),
         &changes,
     );
 }

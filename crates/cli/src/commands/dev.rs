@@ -61,7 +61,8 @@ pub struct Args {
     /// The configuration file. It takes the place of --api, --model, --base-url and their variables
     #[arg(long, value_name = "FILE", conflicts_with_all = ["api", "model", "base_url"])]
     config: Option<PathBuf>,
-    /// The server's wire format [default: openai-chat, or anthropic if only its key is set]
+    /// The server's wire format [default: openai-responses at OpenAI's own host, anthropic if only its key
+    /// is set, else openai-chat]
     #[arg(long)]
     api: Option<ApiName>,
     /// The model's name at the server [env: OPENAI_MODEL or ANTHROPIC_MODEL]
@@ -138,6 +139,7 @@ impl Args {
         if api == Api::Anthropic && base_url.path() == "/" {
             base_url.set_path("/v1");
         }
+        let api = if self.api.is_none() { preferred_at(&base_url, api) } else { api };
         Ok(Config::for_model(api, base_url, &model, key_variable))
     }
 
@@ -165,6 +167,12 @@ impl Args {
         let postgres = Postgres::start(&self.data_dir).await?;
         Ok((open_store(&postgres.url("postgres"), config).await?, Some(postgres)))
     }
+}
+
+/// Over chat, OpenAI's newest models refuse tools while they reason.
+fn preferred_at(url: &Url, api: Api) -> Api {
+    let at_openai = url.domain().is_some_and(|host| host.ends_with(".openai.com"));
+    if at_openai && api == Api::OpenAiChat { Api::OpenAiResponses } else { api }
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -225,4 +233,15 @@ async fn second_ctrl_c(shutdown: &CancellationToken) -> Result<()> {
     note("Stopping once the steps under way have settled. Ctrl-C stops at once");
     interrupts.recv().await;
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_openais_own_host_is_spoken_to_in_responses() {
+        let at = |url: &str| preferred_at(&url.parse().unwrap(), Api::OpenAiChat);
+        assert_eq!([at(OPENAI.url), at("http://127.0.0.1/v1")], [Api::OpenAiResponses, Api::OpenAiChat]);
+    }
 }

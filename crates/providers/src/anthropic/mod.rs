@@ -37,6 +37,10 @@ impl Format for Anthropic {
         &[("anthropic-version", "2023-06-01")]
     }
 
+    fn cap(&self, options: &Options<'_>) -> Option<u32> {
+        Some(request::cap(options))
+    }
+
     fn body(&self, request: &Request<'_>, options: &Options<'_>) -> serde_json::Result<Vec<u8>> {
         request::encode(request, options)
     }

@@ -1,6 +1,6 @@
 //! Writes the request body, borrowing its text from the history.
 
-use std::collections::BTreeSet;
+use std::{borrow::Cow, collections::BTreeSet};
 
 use rewake_api::v1::ModelRef;
 use rewake_config::{Api, Media};
@@ -10,14 +10,17 @@ use serde_json::{Value, json, value::RawValue};
 use super::ThinkingData;
 use crate::{
     Request,
-    history::{self, CallId, Entry, Piece, Step},
-    options::{CacheControl, Options},
+    dialect::Feature,
+    history::{self, Adjacent, CallId, Entry, Piece, Step},
+    options::{CacheControl, Offer, Options},
     prompt::{Attached, Encoded},
-    provider_data,
+    provider_data, schema,
 };
 
 /// The format requires a cap. This one is used where none is set, on top of any reasoning budget.
-const DEFAULT_OUTPUT_TOKENS: u32 = 8192;
+const DEFAULT_OUTPUT_TOKENS: u32 = 32_000;
+/// The default for a server that has no room for the other.
+const MODEST_OUTPUT_TOKENS: u32 = 4096;
 const MIN_REASONING_BUDGET: u32 = 1024;
 
 #[derive(Serialize)]
@@ -51,6 +54,7 @@ struct Message<'a> {
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 enum Role {
+    System,
     User,
     Assistant,
 }
@@ -86,7 +90,7 @@ struct Source<'a> {
 struct Tool<'a> {
     name: &'a str,
     description: &'a str,
-    input_schema: &'a Value,
+    input_schema: Cow<'a, Value>,
 }
 
 impl<'a> From<Content<'a>> for Block<'a> {
@@ -101,51 +105,76 @@ impl Block<'_> {
     }
 }
 
+pub(super) fn cap(options: &Options<'_>) -> u32 {
+    options.output_cap.unwrap_or_else(|| {
+        let usual = if options.has(Feature::RoomyCap) { DEFAULT_OUTPUT_TOKENS } else { MODEST_OUTPUT_TOKENS };
+        let answer = usual.min(options.settings.context_window.map_or(u32::MAX, |window| window / 4));
+        (answer + budget(options).unwrap_or(0)).min(options.dialect.most_output.unwrap_or(u32::MAX))
+    })
+}
+
+fn budget(options: &Options<'_>) -> Option<u32> {
+    options.reasoning_budget.map(|budget| budget.max(MIN_REASONING_BUDGET))
+}
+
 pub(super) fn encode(request: &Request<'_>, options: &Options<'_>) -> serde_json::Result<Vec<u8>> {
-    let settings = options.settings;
-    let entries = history::normalise(request, &settings.accepts);
-    let mut messages = messages(&entries, request.model)?;
-    let budget = options.reasoning_budget.filter(|_| turn_starts_with_thinking(&messages));
-    let budget = budget.map(|budget| budget.max(MIN_REASONING_BUDGET));
-    let budget = budget.filter(|budget| options.output_cap.is_none_or(|cap| *budget < cap));
-    let thinking = match (budget, settings.reasoning_budget) {
-        (Some(budget), _) => Some(json!({"type": "enabled", "budget_tokens": budget})),
-        (None, Some(_)) => {
-            // With thinking off, the turn may not hold any.
-            messages.iter_mut().for_each(|message| message.content.retain(|block| !block.is_thinking()));
-            None
-        }
-        (None, None) => settings.reasoning_effort.as_ref().map(|_| json!({"type": "adaptive"})),
-    };
-    let mut system = Vec::new();
-    if !request.system.trim().is_empty() {
-        system.push(Block::from(Content::Text { text: request.system }));
-    }
-    if settings.prompt_caching {
+    let history = history::normalise(request, options, Adjacent::Joined);
+    let mut messages = messages(&history.entries, request.model, options)?;
+    let thinking = thinking(&mut messages, options);
+    let mut system: Vec<_> =
+        history.system.map(|text| Block::from(Content::Text { text })).into_iter().collect();
+    if options.marks_for_caching() {
         mark_for_caching(&mut system, &mut messages);
     }
-    let any_object = json!({"type": "object"});
-    let tools = tools(request, &entries, &any_object);
+    let tools = tools(request, &history.entries, options);
     let may_call = request.tool_use && !request.tools.is_empty();
-    let default_cap =
-        DEFAULT_OUTPUT_TOKENS.min(settings.context_window.map_or(u32::MAX, |window| window / 4));
+    let output_schema = options.output_schema(request).as_ref().and_then(schema::closed);
+    let format = output_schema.map(|schema| ("format", json!({"type": "json_schema", "schema": schema})));
+    let effort = options.reasoning_effort.map(|effort| ("effort", json!(effort)));
     options.encode(&Body {
         model: &request.model.model,
-        max_tokens: options.output_cap.unwrap_or(default_cap + budget.unwrap_or(0)),
+        max_tokens: cap(options),
         system,
         messages,
         tool_choice: (!may_call && !tools.is_empty()).then(|| json!({"type": "none"})),
         tools,
         // Sampling cannot be changed while the model thinks.
-        temperature: settings.temperature.filter(|_| thinking.is_none()),
-        top_p: settings.top_p.filter(|_| thinking.is_none()),
+        temperature: options.temperature.filter(|_| thinking.is_none()),
+        top_p: options.top_p.filter(|_| thinking.is_none()),
         thinking,
-        output_config: settings.reasoning_effort.as_ref().map(|effort| json!({"effort": effort})),
+        output_config: (effort.is_some() || format.is_some())
+            .then(|| effort.into_iter().chain(format).collect()),
         stream: true,
     })
 }
 
-fn messages<'a>(entries: &'a [Entry<'_>], model: &ModelRef) -> serde_json::Result<Vec<Message<'a>>> {
+fn thinking(messages: &mut [Message<'_>], options: &Options<'_>) -> Option<Value> {
+    let settings = options.settings;
+    let mut thinking = if settings.reasoning_budget.is_some() && options.has(Feature::Budget) {
+        let budget = budget(options).filter(|it| *it < cap(options) && turn_starts_with_thinking(messages));
+        if budget.is_none() {
+            // With thinking off, the turn may not hold any.
+            messages.iter_mut().for_each(|message| message.content.retain(|block| !block.is_thinking()));
+        }
+        json!({"type": "enabled", "budget_tokens": budget?})
+    } else {
+        let asked = settings.reasoning_effort.is_some() || settings.reasoning_budget.is_some();
+        let thinks =
+            (asked || options.has(Feature::UnaskedThinking)) && options.has(Feature::AdaptiveThinking);
+        thinks.then(|| json!({"type": "adaptive"}))?
+    };
+    // Newer models otherwise think in silence, which cannot be told from a stall.
+    if options.has(Feature::ThinkingDisplay) {
+        thinking["display"] = "summarized".into();
+    }
+    Some(thinking)
+}
+
+fn messages<'a>(
+    entries: &'a [Entry<'_>],
+    model: &ModelRef,
+    options: &Options<'_>,
+) -> serde_json::Result<Vec<Message<'a>>> {
     let mut messages: Vec<Message<'_>> = Vec::with_capacity(entries.len());
     let mut add = |role, content: Vec<Block<'a>>| match messages.last_mut() {
         _ if content.is_empty() => {}
@@ -154,12 +183,17 @@ fn messages<'a>(entries: &'a [Entry<'_>], model: &ModelRef) -> serde_json::Resul
     };
     for entry in entries {
         match entry {
+            Entry::System(text) => add(Role::System, vec![Content::Text { text }.into()]),
             Entry::User(said) => {
                 let content = said.media.iter().map(media).chain([Content::Text { text: &said.text }]);
                 add(Role::User, content.map(Block::from).collect());
             }
             Entry::Assistant(step) => {
-                add(Role::Assistant, assistant(step, model)?);
+                let mut blocks = assistant(step, model)?;
+                if step.outdated && options.has(Feature::BoundThinking) {
+                    blocks.retain(|block| !block.is_thinking());
+                }
+                add(Role::Assistant, blocks);
                 let results = step.calls.iter().map(|call| Content::ToolResult {
                     tool_use_id: call.id,
                     content: &call.result,
@@ -209,7 +243,8 @@ fn turn_starts_with_thinking(messages: &[Message<'_>]) -> bool {
         message.role == Role::User
             && !message.content.iter().any(|block| matches!(block.content, Content::ToolResult { .. }))
     };
-    let first_reply = messages.iter().rposition(opens_turn).and_then(|start| messages.get(start + 1));
+    let turn = &messages[messages.iter().rposition(opens_turn).unwrap_or(0)..];
+    let first_reply = turn.iter().find(|message| message.role == Role::Assistant);
     first_reply.is_none_or(|reply| reply.content.first().is_some_and(Block::is_thinking))
 }
 
@@ -222,12 +257,10 @@ fn mark_for_caching<'a>(system: &mut [Block<'a>], messages: &mut [Message<'a>]) 
 }
 
 /// A history with calls is refused unless there are tools, so an agent that has none names the former ones.
-fn tools<'a>(request: &Request<'a>, entries: &'a [Entry<'_>], any_object: &'a Value) -> Vec<Tool<'a>> {
+fn tools<'a>(request: &Request<'a>, entries: &'a [Entry<'_>], options: &Options<'_>) -> Vec<Tool<'a>> {
     if !request.tools.is_empty() {
-        let specs = request.tools.iter();
-        return specs
-            .map(|it| Tool { name: &it.name, description: &it.description, input_schema: &it.input_schema })
-            .collect();
+        let tool = |Offer { name, description, schema }| Tool { name, description, input_schema: schema };
+        return options.offers(request.tools).map(tool).collect();
     }
     let mut called = BTreeSet::new();
     for entry in entries {
@@ -235,6 +268,7 @@ fn tools<'a>(request: &Request<'a>, entries: &'a [Entry<'_>], any_object: &'a Va
             called.extend(step.calls.iter().map(|call| &*call.name));
         }
     }
-    let former = |name| Tool { name, description: "No longer available.", input_schema: any_object };
+    let any_object = || Cow::Owned(json!({"type": "object", "properties": {}}));
+    let former = |name| Tool { name, description: "No longer available.", input_schema: any_object() };
     called.into_iter().map(former).collect()
 }

@@ -9,15 +9,18 @@ use serde_json::{Value, json, value::RawValue};
 
 use super::replay::{CallData, ReasoningData, with_call_ids};
 use crate::{
-    Request, ToolDefinition,
-    history::{self, Call, CallId, Entry, Step},
-    options::{CacheControl, Options, Vendor},
+    Request,
+    dialect::Feature,
+    history::{self, Adjacent, Call, CallId, Entry, History, Step},
+    options::{CacheControl, Offer, Options},
     prompt::{Attached, Encoded, Said},
     provider_data,
 };
 
 /// What Gemini takes in place of a signature, for calls that it did not make.
 const UNSIGNED_CALL: &str = r#"{"google":{"thought_signature":"skip_thought_signature_validator"}}"#;
+/// Stands for the reasoning of a reply that had none, where the field may not be empty.
+const NO_REASONING: &str = "(none)";
 
 #[derive(Serialize)]
 struct Body<'a> {
@@ -41,8 +44,11 @@ struct Body<'a> {
     reasoning: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     prompt_cache_key: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    response_format: Option<Value>,
     stream: bool,
-    stream_options: StreamOptions,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stream_options: Option<StreamOptions>,
 }
 
 #[derive(Serialize)]
@@ -70,6 +76,8 @@ enum Message<'a> {
     },
     Tool {
         tool_call_id: CallId,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        name: Option<&'a str>,
         content: Content<'a>,
     },
 }
@@ -95,6 +103,10 @@ enum Part<'a> {
     },
     File {
         file: File<'a>,
+    },
+    DocumentUrl {
+        document_url: Encoded<'a>,
+        document_name: &'a str,
     },
 }
 
@@ -134,59 +146,57 @@ struct Tool<'a> {
 struct Declaration<'a> {
     name: &'a str,
     description: &'a str,
-    parameters: &'a Value,
+    parameters: Cow<'a, Value>,
 }
 
 pub(super) fn encode(request: &Request<'_>, options: &Options<'_>) -> serde_json::Result<Vec<u8>> {
-    let (settings, model) = (options.settings, &request.model.model);
-    let entries = history::normalise(request, &settings.accepts);
-    let mut messages = messages(request, &entries);
-    // Through OpenRouter, these models cache only what is marked.
-    let needs_marks = model.starts_with("anthropic/") || model.starts_with("google/gemini");
-    if settings.prompt_caching && options.vendor == Vendor::OpenRouter && needs_marks {
+    let history = history::normalise(request, options, Adjacent::Parted);
+    let mut messages = messages(&history, request.model, options);
+    if options.marks_for_caching() {
         mark_for_caching(&mut messages);
     }
-    let at_openai = options.vendor == Vendor::OpenAi;
-    // OpenAI's reasoning models refuse `max_tokens` behind any gateway, and many servers know nothing else.
-    let new_cap_name =
-        at_openai || ["gpt-5", "o1", "o3", "o4"].iter().any(|family| model.starts_with(family));
-    let budget = options.reasoning_budget.filter(|_| !at_openai);
+    let new_cap_name = options.has(Feature::CompletionCap);
+    let may_reason = request.tools.is_empty() || !options.has(Feature::ToolsWithoutReasoning);
+    let budget = options.reasoning_budget.filter(|_| may_reason);
+    // OpenRouter refuses an effort beside a budget.
+    let effort = options.reasoning_effort.filter(|_| budget.is_none());
+    let output_schema = options.named_output_schema(request);
     options.encode(&Body {
-        model,
+        model: &request.model.model,
         messages,
-        tools: request.tools.iter().map(tool).collect(),
+        tools: options.offers(request.tools).map(tool).collect(),
         // OpenAI refuses a choice without tools.
         tool_choice: (!request.tool_use && !request.tools.is_empty()).then_some("none"),
         max_tokens: options.output_cap.filter(|_| !new_cap_name),
         max_completion_tokens: options.output_cap.filter(|_| new_cap_name),
-        temperature: settings.temperature,
-        top_p: settings.top_p,
-        // OpenRouter refuses an effort beside a budget.
-        reasoning_effort: settings.reasoning_effort.as_deref().filter(|_| budget.is_none()),
+        temperature: options.temperature,
+        top_p: options.top_p,
+        reasoning_effort: if may_reason { effort } else { Some("none") },
         reasoning: budget.map(|budget| json!({"max_tokens": budget})),
-        prompt_cache_key: at_openai.then(|| options.cache_key(request)).flatten(),
+        prompt_cache_key: options.cache_key(request),
+        response_format: output_schema.map(|schema| json!({"type": "json_schema", "json_schema": schema})),
         stream: true,
-        stream_options: StreamOptions { include_usage: true },
+        stream_options: options.has(Feature::StreamOptions).then_some(StreamOptions { include_usage: true }),
     })
 }
 
-fn messages<'a>(request: &Request<'a>, entries: &'a [Entry<'_>]) -> Vec<Message<'a>> {
-    let mut messages = Vec::with_capacity(entries.len() + 1);
-    if !request.system.trim().is_empty() {
-        messages.push(Message::System { content: Content::Plain(request.system) });
-    }
+fn messages<'a>(history: &'a History<'_>, model: &ModelRef, options: &Options<'_>) -> Vec<Message<'a>> {
+    let mut messages = Vec::with_capacity(history.entries.len() + 1);
+    messages.extend(history.system.map(|system| Message::System { content: Content::Plain(system) }));
     let mut turn_has_calls = false;
-    for entry in entries {
+    for entry in &history.entries {
         match entry {
+            Entry::System(text) => messages.push(Message::System { content: Content::Plain(text) }),
             Entry::User(said) => {
                 turn_has_calls = false;
-                messages.push(Message::User { content: user(said) });
+                messages.push(Message::User { content: user(said, options) });
             }
             Entry::Assistant(step) => {
                 turn_has_calls |= !step.calls.is_empty();
-                messages.push(assistant(step, request.model, turn_has_calls));
+                messages.push(assistant(step, model, options, turn_has_calls));
                 messages.extend(step.calls.iter().map(|call| Message::Tool {
                     tool_call_id: call.id,
+                    name: options.has(Feature::NamedResults).then_some(&call.name),
                     content: Content::Plain(&call.result),
                 }));
             }
@@ -195,12 +205,15 @@ fn messages<'a>(request: &Request<'a>, entries: &'a [Entry<'_>]) -> Vec<Message<
     messages
 }
 
-fn user<'a>(said: &'a Said<'_>) -> Content<'a> {
+fn user<'a>(said: &'a Said<'_>, options: &Options<'_>) -> Content<'a> {
     if said.media.is_empty() {
         return Content::Plain(&said.text);
     }
     let media = |file: &Attached<'a>| match file.kind {
         Media::Image => Part::ImageUrl { image_url: ImageUrl { url: file.data_uri() } },
+        Media::Pdf if options.has(Feature::DocumentUrls) => {
+            Part::DocumentUrl { document_url: file.data_uri(), document_name: file.pdf_name() }
+        }
         Media::Pdf => Part::File { file: File { filename: file.pdf_name(), file_data: file.data_uri() } },
     };
     let text = Part::Text { text: &said.text, cache_control: None };
@@ -227,9 +240,13 @@ fn mark_for_caching(messages: &mut [Message<'_>]) {
     }
 }
 
-fn assistant<'a>(step: &'a Step<'_>, model: &ModelRef, turn_has_calls: bool) -> Message<'a> {
-    // DeepSeek wants the field throughout a turn with calls, even where it has no reasoning of its own.
-    let mut reasoning_content = model.model.starts_with("deepseek-").then_some("");
+fn assistant<'a>(
+    step: &'a Step<'_>,
+    model: &ModelRef,
+    options: &Options<'_>,
+    turn_has_calls: bool,
+) -> Message<'a> {
+    let mut reasoning_content = None;
     let mut reasoning_details = None;
     for part in step.parts {
         if let Some(Kind::Reasoning(text)) = &part.kind
@@ -243,15 +260,27 @@ fn assistant<'a>(step: &'a Step<'_>, model: &ModelRef, turn_has_calls: bool) -> 
     let mut tool_calls: Vec<_> = step.calls.iter().map(|call| tool_call(call, model)).collect();
     if let Some(first) = tool_calls.first_mut()
         && first.extra_content.is_none()
-        && model.model.contains("gemini")
+        && options.has(Feature::SignaturePlaceholder)
     {
         first.extra_content = serde_json::from_str(UNSIGNED_CALL).ok();
     }
     Message::Assistant {
-        content: step.text.as_deref(),
-        reasoning_content: reasoning_content.filter(|_| turn_has_calls),
+        content: step.text.as_deref().or((!options.has(Feature::NullContent)).then_some("")),
+        reasoning_content: reasoning_field(reasoning_content, options, turn_has_calls),
         reasoning_details,
         tool_calls,
+    }
+}
+
+/// Unless a server asks for more, the model's own reasoning goes back only within a turn with calls.
+fn reasoning_field<'a>(own: Option<&'a str>, options: &Options<'_>, turn_has_calls: bool) -> Option<&'a str> {
+    if options.has(Feature::ReasoningNowhere) {
+        None
+    } else if options.has(Feature::ReasoningEverywhere) {
+        let stand_in = if options.has(Feature::ReasoningFilled) { NO_REASONING } else { "" };
+        Some(own.filter(|text| !text.trim().is_empty()).unwrap_or(stand_in))
+    } else {
+        own.filter(|_| turn_has_calls)
     }
 }
 
@@ -264,12 +293,6 @@ fn tool_call<'a>(call: &'a Call<'_>, model: &ModelRef) -> ToolCall<'a> {
     }
 }
 
-fn tool(spec: &ToolDefinition) -> Tool<'_> {
-    Tool {
-        function: Declaration {
-            name: &spec.name,
-            description: &spec.description,
-            parameters: &spec.input_schema,
-        },
-    }
+fn tool(Offer { name, description, schema }: Offer<'_>) -> Tool<'_> {
+    Tool { function: Declaration { name, description, parameters: schema } }
 }

@@ -9,9 +9,10 @@ use serde_json::{Value, json};
 
 use super::ItemData;
 use crate::{
-    Request, ToolDefinition,
-    history::{self, CallId, Entry, Piece, Step},
-    options::{Options, Vendor},
+    Request,
+    dialect::Feature,
+    history::{self, Adjacent, CallId, Entry, Piece, Step},
+    options::{Offer, Options},
     prompt::{Attached, Encoded},
     provider_data,
 };
@@ -43,6 +44,8 @@ struct Body<'a> {
     prompt_cache_key: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     include: Option<[&'static str; 1]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    text: Option<Value>,
     store: bool,
     stream: bool,
 }
@@ -99,51 +102,53 @@ enum Content<'a> {
 struct Tool<'a> {
     name: &'a str,
     description: &'a str,
-    parameters: &'a Value,
+    parameters: Cow<'a, Value>,
     /// Left out, it would be on, and make every optional argument required.
     strict: bool,
 }
 
 pub(super) fn encode(request: &Request<'_>, options: &Options<'_>) -> serde_json::Result<Vec<u8>> {
-    let settings = options.settings;
-    let entries = history::normalise(request, &settings.accepts);
-    let mut input = Vec::with_capacity(entries.len());
-    for entry in &entries {
+    let history = history::normalise(request, options, Adjacent::Parted);
+    let mut input = Vec::with_capacity(history.entries.len() + 1);
+    // OpenAI's newest models cache a developer message, and not `instructions`.
+    let in_input = options.has(Feature::SystemMessages);
+    input.extend(history.system.filter(|_| in_input).map(|text| message("developer", &[], text)));
+    for entry in &history.entries {
         match entry {
-            Entry::User(said) => {
-                let content = said.media.iter().map(media).chain([Content::InputText { text: &said.text }]);
-                input.push(Item::Message {
-                    id: None,
-                    role: "user",
-                    content: content.collect(),
-                    phase: None,
-                    status: None,
-                });
-            }
-            Entry::Assistant(step) => assistant(step, request.model, &mut input),
+            Entry::System(text) => input.push(message("developer", &[], text)),
+            Entry::User(said) => input.push(message("user", &said.media, &said.text)),
+            Entry::Assistant(step) => assistant(step, request.model, options, &mut input),
         }
     }
     let reasoning = match options.reasoning_budget {
-        Some(budget) if options.vendor == Vendor::OpenRouter => Some(json!({"max_tokens": budget})),
-        _ => settings.reasoning_effort.as_ref().map(|effort| json!({"effort": effort})),
+        Some(budget) => Some(json!({"max_tokens": budget})),
+        None => options.reasoning_effort.map(|effort| json!({"effort": effort})),
     };
-    // Models from before reasoning refuse to be asked for it.
-    let may_reason = !["gpt-3", "gpt-4"].iter().any(|family| request.model.model.starts_with(family));
+    let text = options.named_output_schema(request).map(|mut format| {
+        format["type"] = "json_schema".into();
+        json!({"format": format})
+    });
     options.encode(&Body {
         model: &request.model.model,
-        instructions: Some(request.system).filter(|system| !system.trim().is_empty()),
+        instructions: history.system.filter(|_| !in_input),
         input,
-        tools: request.tools.iter().map(tool).collect(),
+        tools: options.offers(request.tools).map(tool).collect(),
         tool_choice: (!request.tool_use && !request.tools.is_empty()).then_some("none"),
         max_output_tokens: options.output_cap.map(|cap| cap.max(MIN_OUTPUT_TOKENS)),
-        temperature: settings.temperature,
-        top_p: settings.top_p,
+        temperature: options.temperature,
+        top_p: options.top_p,
         reasoning,
         prompt_cache_key: options.cache_key(request),
-        include: may_reason.then_some(["reasoning.encrypted_content"]),
+        include: options.has(Feature::Include).then_some(["reasoning.encrypted_content"]),
+        text,
         store: false,
         stream: true,
     })
+}
+
+fn message<'a>(role: &'static str, files: &[Attached<'a>], text: &'a str) -> Item<'a> {
+    let content = files.iter().map(media).chain([Content::InputText { text }]).collect();
+    Item::Message { id: None, role, content, phase: None, status: None }
 }
 
 fn media<'a>(file: &Attached<'a>) -> Content<'a> {
@@ -153,7 +158,7 @@ fn media<'a>(file: &Attached<'a>) -> Content<'a> {
     }
 }
 
-fn assistant<'a>(step: &'a Step<'_>, model: &ModelRef, input: &mut Vec<Item<'a>>) {
+fn assistant<'a>(step: &'a Step<'_>, model: &ModelRef, options: &Options<'_>, input: &mut Vec<Item<'a>>) {
     let mut reasoned = false;
     for (piece, data) in step.pieces() {
         let own = provider_data::decode::<ItemData>(data, model, Api::OpenAiResponses);
@@ -164,7 +169,7 @@ fn assistant<'a>(step: &'a Step<'_>, model: &ModelRef, input: &mut Vec<Item<'a>>
         input.push(match piece {
             Piece::Reasoning(text) => {
                 // Nothing is stored, so only an item with its content can go back. DeepSeek's is plain.
-                let plain = is_own && encrypted_content.is_none() && model.model.starts_with("deepseek-");
+                let plain = is_own && encrypted_content.is_none() && options.has(Feature::PlainReasoning);
                 if encrypted_content.is_none() && !plain {
                     continue;
                 }
@@ -187,6 +192,6 @@ fn assistant<'a>(step: &'a Step<'_>, model: &ModelRef, input: &mut Vec<Item<'a>>
     input.extend(results.map(|call| Item::FunctionCallOutput { call_id: call.id, output: &call.result }));
 }
 
-fn tool(spec: &ToolDefinition) -> Tool<'_> {
-    Tool { name: &spec.name, description: &spec.description, parameters: &spec.input_schema, strict: false }
+fn tool(Offer { name, description, schema }: Offer<'_>) -> Tool<'_> {
+    Tool { name, description, parameters: schema, strict: false }
 }

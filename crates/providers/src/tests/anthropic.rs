@@ -97,7 +97,7 @@ fn a_step_goes_back_with_its_signatures_and_results_lead_the_next_message() {
     let unknown = "The outcome is unknown: the call may or may not have taken effect.";
     let expected = json!({
         "model": "small",
-        "max_tokens": 8192,
+        "max_tokens": 32000,
         "system": [{"type": "text", "text": "Be brief."}],
         "messages": [
             {"role": "user", "content": [{"type": "text", "text": "go"}]},
@@ -113,7 +113,7 @@ fn a_step_goes_back_with_its_signatures_and_results_lead_the_next_message() {
                 {"type": "text", "text": "and"},
             ]},
         ],
-        "tools": [{"name": "f", "description": "No longer available.", "input_schema": {"type": "object"}}],
+        "tools": [{"name": "f", "description": "No longer available.", "input_schema": {"type": "object", "properties": {}}}],
         "tool_choice": {"type": "none"},
         "stream": true,
     });
@@ -123,7 +123,7 @@ fn a_step_goes_back_with_its_signatures_and_results_lead_the_next_message() {
 #[test]
 fn a_budget_is_off_for_a_turn_that_began_without_signed_thinking() {
     let thinking = |history: &History| asked("reasoning_budget = 2000", history)["thinking"].take();
-    let on = json!({"type": "enabled", "budget_tokens": 2000});
+    let on = json!({"type": "enabled", "budget_tokens": 2000, "display": "summarized"});
     let own = assistant(read(&[sample()]).unwrap().parts);
     let foreign = assistant(vec![part(Kind::Reasoning("hm".into())), call("1", "f", "{}", None)]);
     let answer = assistant(vec![part(Kind::Text("a".into()))]);
@@ -131,6 +131,20 @@ fn a_budget_is_off_for_a_turn_that_began_without_signed_thinking() {
     assert_eq!(thinking(&[user("go"), foreign.clone(), user("steer")]), Value::Null);
     assert_eq!(thinking(&[user("go"), foreign.clone(), answer, user("next")]), on);
     assert!(!asked("reasoning_budget = 2000", &[user("go"), foreign, own]).to_string().contains("thinking"));
+}
+
+#[test]
+fn a_model_that_takes_no_budget_thinks_adaptively() {
+    use crate::dialect::{Dialect, Feature, Negotiation, Vendor};
+    let dialect = Dialect::guess(Api::Anthropic, Vendor::Anthropic, "m");
+    let asking = Asking::new(Api::Anthropic, "reasoning_budget = 2000");
+    let encode = |dialect| Ok(asking.bytes(&[], dialect));
+    let refusal =
+        Fault::new(ErrorReason::ModelRejected, "thinking.type.enabled is gone: use thinking.type.adaptive");
+    let (mended, body) =
+        Negotiation::default().next((dialect, &encode(dialect).unwrap(), None), refusal, encode).unwrap();
+    assert!(mended == dialect.with(Feature::Budget, false));
+    assert_eq!(serde_json::from_slice::<Value>(&body).unwrap()["thinking"]["type"], "adaptive");
 }
 
 #[test]

@@ -1,8 +1,10 @@
 //! Tests of each format and of what they share.
 
 mod anthropic;
+mod dialects;
 mod endings;
 mod failures;
+mod histories;
 mod http;
 mod properties;
 mod recordings;
@@ -10,6 +12,7 @@ mod refusals;
 mod repeats;
 mod requests;
 mod responses;
+mod schemas;
 mod scripts;
 mod settings;
 mod streams;

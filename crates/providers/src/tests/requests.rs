@@ -7,7 +7,8 @@ use rewake_config::{Config, ModelSettings};
 use super::*;
 use crate::{
     Request, ToolDefinition,
-    options::{Options, Vendor},
+    dialect::{Dialect, Vendor},
+    options::Options,
 };
 
 pub(super) type History = [Arc<v1::Message>];
@@ -21,6 +22,7 @@ pub(super) struct Asking {
     pub cap: Option<u32>,
     pub tools: Vec<ToolDefinition>,
     pub tool_use: bool,
+    pub output_schema: Option<&'static str>,
     pub attachments: HashMap<String, Bytes>,
 }
 
@@ -36,11 +38,17 @@ impl Asking {
             cap: None,
             tools: Vec::new(),
             tool_use: true,
+            output_schema: None,
             attachments: HashMap::new(),
         }
     }
 
     pub fn body(&self, messages: &History) -> Value {
+        let dialect = Dialect::guess(self.api, self.vendor, &self.model.model);
+        serde_json::from_slice(&self.bytes(messages, dialect)).unwrap()
+    }
+
+    pub fn bytes(&self, messages: &History, dialect: Dialect) -> Vec<u8> {
         let request = Request {
             model: &self.model,
             system: "Be brief.",
@@ -49,11 +57,11 @@ impl Asking {
             tool_use: self.tool_use,
             attachments: &self.attachments,
             max_output_tokens: self.cap,
-            output_schema: None,
+            output_schema: self.output_schema,
             cache_key: "tenant/session",
         };
-        let options = Options::new(&request, &self.settings, self.vendor);
-        serde_json::from_slice(&format::of(self.api).body(&request, &options).unwrap()).unwrap()
+        let options = Options::new(&request, &self.settings, dialect);
+        format::of(self.api).body(&request, &options).unwrap()
     }
 }
 
@@ -64,6 +72,15 @@ pub(super) fn prompt(prompt: v1::Prompt) -> Arc<v1::Message> {
 
 pub(super) fn user(text: &str) -> Arc<v1::Message> {
     prompt(v1::Prompt { text: text.into(), ..Default::default() })
+}
+
+pub(super) fn system(text: &str) -> Arc<v1::Message> {
+    let kind = Some(message::Kind::System(v1::SystemMessage { text: text.into() }));
+    Arc::new(v1::Message { kind, ..Default::default() })
+}
+
+pub(super) fn messages_in(body: &Value) -> &[Value] {
+    body.get("input").unwrap_or(&body["messages"]).as_array().unwrap()
 }
 
 pub(super) fn assistant(parts: Vec<Part>) -> Arc<v1::Message> {
@@ -82,7 +99,7 @@ pub(super) fn call(id: &str, name: &str, arguments: &str, result: Option<ToolRes
 
 fn body(request: Request<'_>) -> Value {
     let settings = Default::default();
-    let options = Options::new(&request, &settings, Vendor::Other);
+    let options = Options::new(&request, &settings, Dialect::guess(Api::OpenAiChat, Vendor::Other, ""));
     serde_json::from_slice(&format::of(Api::OpenAiChat).body(&request, &options).unwrap()).unwrap()
 }
 
@@ -123,7 +140,7 @@ fn a_request_has_the_system_prompt_and_tools() {
     let expected = json!({
         "model": "small",
         "messages": [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "a\0"}],
-        "tools": [{"type": "function", "function": {"name": "f", "description": "Does f.", "parameters": {}}}],
+        "tools": [{"type": "function", "function": {"name": "f", "description": "Does f.", "parameters": {"type": "object", "properties": {}}}}],
         "tool_choice": "none",
         "stream": true,
         "stream_options": {"include_usage": true},
@@ -169,6 +186,7 @@ fn each_call_is_well_formed_and_has_one_result() {
     ];
     let messages = sent("local/small", &[user("go"), step]);
     assert_eq!(messages.as_array().unwrap().len(), 6);
+    assert_eq!(messages[1]["content"], "");
     let mut ids = std::collections::HashSet::new();
     for (position, (name, arguments, content)) in expected.into_iter().enumerate() {
         let call = &messages[1]["tool_calls"][position];
@@ -224,8 +242,12 @@ fn signatures_go_back_only_to_the_model_that_made_them() {
         let text = sent(stranger, &history).to_string();
         assert!(!text.contains("reasoning") && !text.contains("extra_content"), "{text}");
     }
-    assert_eq!(sent("remote/deepseek-chat", &history)[1]["reasoning_content"], "");
-    let placeholder = &sent("remote/gemini-3-pro", &history)[1]["tool_calls"][0]["extra_content"];
+    let google = Asking {
+        vendor: Vendor::Google,
+        model: "remote/m".parse().unwrap(),
+        ..Asking::new(Api::OpenAiChat, "")
+    };
+    let placeholder = &google.body(&history)["messages"][2]["tool_calls"][0]["extra_content"];
     assert_eq!(placeholder["google"]["thought_signature"], "skip_thought_signature_validator");
 }
 

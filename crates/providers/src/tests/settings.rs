@@ -3,7 +3,7 @@
 use rewake_api::v1;
 
 use super::{requests::*, *};
-use crate::{ToolDefinition, options::Vendor};
+use crate::{ToolDefinition, dialect::Vendor};
 
 #[test]
 fn the_lower_cap_and_sampling_are_sent() {
@@ -28,7 +28,10 @@ fn an_effort_is_sent_in_each_formats_words() {
         [&chat["reasoning_effort"], &responses["reasoning"]["effort"], &anthropic["output_config"]["effort"]],
         ["low"; 3]
     );
-    assert_eq!((&anthropic["thinking"], anthropic.get("temperature")), (&json!({"type": "adaptive"}), None));
+    assert_eq!(
+        (&anthropic["thinking"], anthropic.get("temperature")),
+        (&json!({"type": "adaptive", "display": "summarized"}), None)
+    );
 }
 
 #[test]
@@ -40,7 +43,7 @@ fn a_budget_is_dropped_when_the_cap_leaves_no_room() {
         assert_eq!(asking.body(&[]).pointer(place), Some(&json!(9000)));
         assert_eq!(Asking { cap: Some(9000), ..asking }.body(&[]).pointer(place), None);
     }
-    assert_eq!(Asking::new(Api::Anthropic, "reasoning_budget = 9000").body(&[])["max_tokens"], 9000 + 8192);
+    assert_eq!(Asking::new(Api::Anthropic, "reasoning_budget = 9000").body(&[])["max_tokens"], 9000 + 32_000);
 }
 
 #[test]
@@ -56,7 +59,7 @@ fn body_fields_are_laid_over_the_request() {
 
 #[test]
 fn tools_stay_declared_when_their_use_is_off() {
-    let schema = json!({"type": "object"});
+    let schema = json!({"type": "object", "properties": {}});
     let tools = vec![ToolDefinition {
         name: "f".into(),
         description: "d".into(),
@@ -122,7 +125,7 @@ fn with_files(api: Api, settings: &str, files: &[(&str, &str, Option<&'static [u
         ..Default::default()
     });
     let body = asking.body(&[prompt(v1::Prompt { files: files.collect(), ..Default::default() })]);
-    body.get("input").unwrap_or(&body["messages"]).as_array().unwrap().last().unwrap()["content"].clone()
+    messages_in(&body).last().unwrap()["content"].clone()
 }
 
 #[test]

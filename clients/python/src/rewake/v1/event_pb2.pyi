@@ -1160,7 +1160,7 @@ Global___EpochStarted: _TypeAlias = EpochStarted  # noqa: Y015
 
 @_typing.final
 class SystemChanged(_message.Message):
-    """The system prompt changed within an epoch. A system message tells the model."""
+    """The system prompt changed within an epoch. A system message records the new one."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

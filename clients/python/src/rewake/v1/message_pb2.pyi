@@ -341,8 +341,8 @@ Global___SummaryMessage: _TypeAlias = SummaryMessage  # noqa: Y015
 
 @_typing.final
 class SystemMessage(_message.Message):
-    """The system prompt changed. The model is told so here, in the history, so that what came before stays
-    byte for byte the same and the provider's cache holds.
+    """The system prompt changed. The model gets the new one with the system's authority: here in the history if
+    its server takes that, and else in place of the earlier one.
     """
 
     DESCRIPTOR: _descriptor.Descriptor

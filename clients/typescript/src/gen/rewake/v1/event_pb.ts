@@ -1199,7 +1199,7 @@ export const EpochStartedSchema: GenMessage<EpochStarted> = /*@__PURE__*/
   messageDesc(file_rewake_v1_event, 26);
 
 /**
- * The system prompt changed within an epoch. A system message tells the model.
+ * The system prompt changed within an epoch. A system message records the new one.
  *
  * @generated from message rewake.v1.SystemChanged
  */

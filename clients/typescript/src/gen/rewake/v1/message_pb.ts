@@ -286,8 +286,8 @@ export const SummaryMessageSchema: GenMessage<SummaryMessage> = /*@__PURE__*/
   messageDesc(file_rewake_v1_message, 5);
 
 /**
- * The system prompt changed. The model is told so here, in the history, so that what came before stays
- * byte for byte the same and the provider's cache holds.
+ * The system prompt changed. The model gets the new one with the system's authority: here in the history if
+ * its server takes that, and else in place of the earlier one.
  *
  * @generated from message rewake.v1.SystemMessage
  */
