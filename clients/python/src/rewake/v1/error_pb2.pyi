@@ -96,6 +96,16 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """The provider refused the request for another reason, given in the message."""
     ERROR_REASON_MODEL_REPLY_TOO_LARGE: _ErrorReason.ValueType  # 108
     """The reply was larger than Rewake stores."""
+    ERROR_REASON_MODEL_REPLY_EMPTY: _ErrorReason.ValueType  # 109
+    """The reply had no text and no call."""
+    ERROR_REASON_MODEL_REPLY_CUT: _ErrorReason.ValueType  # 110
+    """The reply reached the output cap before its end. The message keeps the text so far."""
+    ERROR_REASON_MODEL_REPLY_PAUSED: _ErrorReason.ValueType  # 111
+    """The provider paused the reply before its end. The message keeps the text so far."""
+    ERROR_REASON_MODEL_FILTERED: _ErrorReason.ValueType  # 112
+    """The provider's filter refused the request or stopped the reply, or the model refused to answer."""
+    ERROR_REASON_MODEL_MALFORMED_CALL: _ErrorReason.ValueType  # 113
+    """The provider could not read a tool call that the model wrote."""
     ERROR_REASON_TOOL_UNKNOWN: _ErrorReason.ValueType  # 200
     """The model called a tool that the agent does not have."""
     ERROR_REASON_TOOL_INVALID_ARGUMENTS: _ErrorReason.ValueType  # 201
@@ -203,6 +213,16 @@ ERROR_REASON_MODEL_REJECTED: ErrorReason.ValueType  # 107
 """The provider refused the request for another reason, given in the message."""
 ERROR_REASON_MODEL_REPLY_TOO_LARGE: ErrorReason.ValueType  # 108
 """The reply was larger than Rewake stores."""
+ERROR_REASON_MODEL_REPLY_EMPTY: ErrorReason.ValueType  # 109
+"""The reply had no text and no call."""
+ERROR_REASON_MODEL_REPLY_CUT: ErrorReason.ValueType  # 110
+"""The reply reached the output cap before its end. The message keeps the text so far."""
+ERROR_REASON_MODEL_REPLY_PAUSED: ErrorReason.ValueType  # 111
+"""The provider paused the reply before its end. The message keeps the text so far."""
+ERROR_REASON_MODEL_FILTERED: ErrorReason.ValueType  # 112
+"""The provider's filter refused the request or stopped the reply, or the model refused to answer."""
+ERROR_REASON_MODEL_MALFORMED_CALL: ErrorReason.ValueType  # 113
+"""The provider could not read a tool call that the model wrote."""
 ERROR_REASON_TOOL_UNKNOWN: ErrorReason.ValueType  # 200
 """The model called a tool that the agent does not have."""
 ERROR_REASON_TOOL_INVALID_ARGUMENTS: ErrorReason.ValueType  # 201

@@ -37,7 +37,7 @@ class _CompactionCauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Compa
     COMPACTION_CAUSE_WINDOW: _CompactionCause.ValueType  # 2
     """The next step would not fit the model's window less a reserve."""
     COMPACTION_CAUSE_OVERFLOW: _CompactionCause.ValueType  # 3
-    """The provider said that the step's request did not fit."""
+    """The provider said that the step's request did not fit, or refused a long one with no reason."""
 
 class CompactionCause(_CompactionCause, metaclass=_CompactionCauseEnumTypeWrapper):
     """Why a compaction runs."""
@@ -48,7 +48,7 @@ COMPACTION_CAUSE_REQUESTED: CompactionCause.ValueType  # 1
 COMPACTION_CAUSE_WINDOW: CompactionCause.ValueType  # 2
 """The next step would not fit the model's window less a reserve."""
 COMPACTION_CAUSE_OVERFLOW: CompactionCause.ValueType  # 3
-"""The provider said that the step's request did not fit."""
+"""The provider said that the step's request did not fit, or refused a long one with no reason."""
 Global___CompactionCause: _TypeAlias = CompactionCause  # noqa: Y015
 
 class _ExecutionEnd:
@@ -890,7 +890,9 @@ Global___AttemptEnded: _TypeAlias = AttemptEnded  # noqa: Y015
 
 @_typing.final
 class StepRetried(_message.Message):
-    """The model request failed and will be sent again."""
+    """The model is asked again, because its request failed or its reply was no answer. Parts that have finished
+    stay, and the next attempt's parts follow them: that is how a reply that was cut goes on.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -899,12 +901,23 @@ class StepRetried(_message.Message):
     ERROR_FIELD_NUMBER: _builtins.int
     DELAY_FIELD_NUMBER: _builtins.int
     WITHHOLDS_FILES_FIELD_NUMBER: _builtins.int
+    WITHHOLDS_REASONING_FIELD_NUMBER: _builtins.int
+    WITHHOLDS_REFUSED_TURNS_FIELD_NUMBER: _builtins.int
+    WITHHOLDS_HISTORY_FIELD_NUMBER: _builtins.int
     message_id: _builtins.str
     """The assistant message."""
     attempt: _builtins.int
     """The attempt that comes next."""
     withholds_files: _builtins.bool
-    """True if the next attempt goes without the images and documents, which the provider may have refused."""
+    """True if the step's further attempts go without the images and documents, which the provider may have
+    refused.
+    """
+    withholds_reasoning: _builtins.bool
+    """The same for the signed or encrypted reasoning of earlier replies."""
+    withholds_refused_turns: _builtins.bool
+    """The same for the prompts and tool results of earlier turns that the provider refused."""
+    withholds_history: _builtins.bool
+    """The same for all that came before the turn."""
     @_builtins.property
     def error(self) -> _error_pb2.Error:
         """Why the last one failed."""
@@ -921,10 +934,13 @@ class StepRetried(_message.Message):
         error: _error_pb2.Error | None = ...,
         delay: _duration_pb2.Duration | None = ...,
         withholds_files: _builtins.bool = ...,
+        withholds_reasoning: _builtins.bool = ...,
+        withholds_refused_turns: _builtins.bool = ...,
+        withholds_history: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["delay", b"delay", "error", b"error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "delay", b"delay", "error", b"error", "message_id", b"message_id", "withholds_files", b"withholds_files"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "delay", b"delay", "error", b"error", "message_id", b"message_id", "withholds_files", b"withholds_files", "withholds_history", b"withholds_history", "withholds_reasoning", b"withholds_reasoning", "withholds_refused_turns", b"withholds_refused_turns"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

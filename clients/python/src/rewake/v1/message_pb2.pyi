@@ -59,7 +59,7 @@ class _StepStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_StepState.V
     STEP_STATE_COMPLETED: _StepState.ValueType  # 2
     """The reply is whole and each call has a result."""
     STEP_STATE_FAILED: _StepState.ValueType  # 3
-    """The model request failed for good."""
+    """The model request failed for good, or its reply was no answer."""
     STEP_STATE_INTERRUPTED: _StepState.ValueType  # 4
     """A user or a crash cut the step short."""
 
@@ -72,7 +72,7 @@ STEP_STATE_OPEN: StepState.ValueType  # 1
 STEP_STATE_COMPLETED: StepState.ValueType  # 2
 """The reply is whole and each call has a result."""
 STEP_STATE_FAILED: StepState.ValueType  # 3
-"""The model request failed for good."""
+"""The model request failed for good, or its reply was no answer."""
 STEP_STATE_INTERRUPTED: StepState.ValueType  # 4
 """A user or a crash cut the step short."""
 Global___StepState: _TypeAlias = StepState  # noqa: Y015
@@ -92,6 +92,8 @@ class _FinishReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FinishRe
     """It reached its output cap or its context window."""
     FINISH_REASON_CONTENT_FILTER: _FinishReason.ValueType  # 4
     """It refused, or the provider's filter stopped it."""
+    FINISH_REASON_PAUSED: _FinishReason.ValueType  # 5
+    """The provider paused the reply, and expects to be asked for the rest."""
 
 class FinishReason(_FinishReason, metaclass=_FinishReasonEnumTypeWrapper):
     """Why a model stopped replying."""
@@ -105,6 +107,8 @@ FINISH_REASON_LENGTH: FinishReason.ValueType  # 3
 """It reached its output cap or its context window."""
 FINISH_REASON_CONTENT_FILTER: FinishReason.ValueType  # 4
 """It refused, or the provider's filter stopped it."""
+FINISH_REASON_PAUSED: FinishReason.ValueType  # 5
+"""The provider paused the reply, and expects to be asked for the rest."""
 Global___FinishReason: _TypeAlias = FinishReason  # noqa: Y015
 
 @_typing.final
@@ -321,19 +325,25 @@ class SummaryMessage(_message.Message):
 
     TEXT_FIELD_NUMBER: _builtins.int
     FIRST_KEPT_SEQ_FIELD_NUMBER: _builtins.int
+    KEPT_REQUEST_SEQS_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     """The summary."""
     first_kept_seq: _builtins.int
     """The context goes on with the messages whose `seq` is at least this."""
+    @_builtins.property
+    def kept_request_seqs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The `seq` of each older user message that stays whole too, because it is the request being worked on."""
+
     def __init__(
         self,
         *,
         text: _builtins.str = ...,
         first_kept_seq: _builtins.int = ...,
+        kept_request_seqs: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["first_kept_seq", b"first_kept_seq", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["first_kept_seq", b"first_kept_seq", "kept_request_seqs", b"kept_request_seqs", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -379,6 +389,9 @@ class AssistantMessage(_message.Message):
     AGENT_REVISION_FIELD_NUMBER: _builtins.int
     STRUCTURED_OUTPUT_FIELD_NUMBER: _builtins.int
     FILES_WITHHELD_FIELD_NUMBER: _builtins.int
+    REASONING_WITHHELD_FIELD_NUMBER: _builtins.int
+    REFUSED_TURNS_WITHHELD_FIELD_NUMBER: _builtins.int
+    HISTORY_WITHHELD_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     """The agent that ran the step."""
     state: Global___StepState.ValueType
@@ -391,6 +404,12 @@ class AssistantMessage(_message.Message):
     """The answer as JSON text, if the turn has an output schema and this message matches it."""
     files_withheld: _builtins.bool
     """True if the provider refused the request with its files, so that it was sent again without them."""
+    reasoning_withheld: _builtins.bool
+    """The same for the signed or encrypted reasoning of earlier replies."""
+    refused_turns_withheld: _builtins.bool
+    """The same for the prompts and tool results of earlier turns that the provider refused."""
+    history_withheld: _builtins.bool
+    """The same for all that came before the turn."""
     @_builtins.property
     def model(self) -> Global___ModelRef:
         """The model that was asked."""
@@ -420,10 +439,13 @@ class AssistantMessage(_message.Message):
         agent_revision: _builtins.str = ...,
         structured_output: _builtins.str = ...,
         files_withheld: _builtins.bool = ...,
+        reasoning_withheld: _builtins.bool = ...,
+        refused_turns_withheld: _builtins.bool = ...,
+        history_withheld: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "model", b"model", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "agent_revision", b"agent_revision", "error", b"error", "files_withheld", b"files_withheld", "finish_reason", b"finish_reason", "model", b"model", "parts", b"parts", "state", b"state", "structured_output", b"structured_output", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "agent_revision", b"agent_revision", "error", b"error", "files_withheld", b"files_withheld", "finish_reason", b"finish_reason", "history_withheld", b"history_withheld", "model", b"model", "parts", b"parts", "reasoning_withheld", b"reasoning_withheld", "refused_turns_withheld", b"refused_turns_withheld", "state", b"state", "structured_output", b"structured_output", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -518,7 +540,7 @@ class ToolResult(_message.Message):
     OUTCOME_UNKNOWN_FIELD_NUMBER: _builtins.int
     FILES_FIELD_NUMBER: _builtins.int
     output: _builtins.str
-    """What the tool returned. Oversized output ends with a marker that says how much was cut."""
+    """What the tool returned. Oversized output keeps its start and its end, around a marker that gives its full size."""
     outcome_unknown: _builtins.bool
     """True if the call failed and may have taken effect all the same."""
     @_builtins.property

@@ -14,7 +14,7 @@ import type { Message as Message$1 } from "@bufbuild/protobuf";
  * Describes the file rewake/v1/message.proto.
  */
 export const file_rewake_v1_message: GenFile = /*@__PURE__*/
-  fileDesc("ChdyZXdha2UvdjEvbWVzc2FnZS5wcm90bxIJcmV3YWtlLnYxImUKBlByb21wdBIMCgR0ZXh0GAEgASgJEhYKDmFnZW50X21lbnRpb25zGAIgAygJEh4KBWZpbGVzGAMgAygLMg8ucmV3YWtlLnYxLkZpbGUSFQoNb3V0cHV0X3NjaGVtYRgEIAEoCSJtCgRGaWxlEgsKA3VyaRgBIAEoCRIMCgRuYW1lGAIgASgJEhEKCW1pbWVfdHlwZRgDIAEoCRIMCgRkYXRhGAQgASgMEhUKDWF0dGFjaG1lbnRfaWQYBSABKAkSEgoKc2l6ZV9ieXRlcxgGIAEoAyI8CghNb2RlbFJlZhIQCghwcm92aWRlchgBIAEoCRINCgVtb2RlbBgCIAEoCRIPCgd2YXJpYW50GAMgASgJIo8CCgdNZXNzYWdlEgoKAmlkGAEgASgJEgsKA3NlcRgCIAEoAxIvCgtjcmVhdGVfdGltZRgDIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASJgoEdXNlchgEIAEoCzIWLnJld2FrZS52MS5Vc2VyTWVzc2FnZUgAEjAKCWFzc2lzdGFudBgFIAEoCzIbLnJld2FrZS52MS5Bc3Npc3RhbnRNZXNzYWdlSAASLAoHc3VtbWFyeRgGIAEoCzIZLnJld2FrZS52MS5TdW1tYXJ5TWVzc2FnZUgAEioKBnN5c3RlbRgHIAEoCzIYLnJld2FrZS52MS5TeXN0ZW1NZXNzYWdlSABCBgoEa2luZCJTCgtVc2VyTWVzc2FnZRIhCgZwcm9tcHQYASABKAsyES5yZXdha2UudjEuUHJvbXB0EiEKBnNvdXJjZRgCIAEoDjIRLnJld2FrZS52MS5Tb3VyY2UiNgoOU3VtbWFyeU1lc3NhZ2USDAoEdGV4dBgBIAEoCRIWCg5maXJzdF9rZXB0X3NlcRgCIAEoAyIdCg1TeXN0ZW1NZXNzYWdlEgwKBHRleHQYASABKAkixwIKEEFzc2lzdGFudE1lc3NhZ2USDQoFYWdlbnQYASABKAkSIgoFbW9kZWwYAiABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYSHgoFcGFydHMYAyADKAsyDy5yZXdha2UudjEuUGFydBIjCgVzdGF0ZRgEIAEoDjIULnJld2FrZS52MS5TdGVwU3RhdGUSHwoFZXJyb3IYBSABKAsyEC5yZXdha2UudjEuRXJyb3ISLgoNZmluaXNoX3JlYXNvbhgGIAEoDjIXLnJld2FrZS52MS5GaW5pc2hSZWFzb24SHwoFdXNhZ2UYByABKAsyEC5yZXdha2UudjEuVXNhZ2USFgoOYWdlbnRfcmV2aXNpb24YCCABKAkSGQoRc3RydWN0dXJlZF9vdXRwdXQYCSABKAkSFgoOZmlsZXNfd2l0aGhlbGQYCiABKAgidAoEUGFydBIOCgR0ZXh0GAEgASgJSAASEwoJcmVhc29uaW5nGAIgASgJSAASKAoJdG9vbF9jYWxsGAMgASgLMhMucmV3YWtlLnYxLlRvb2xDYWxsSAASFQoNcHJvdmlkZXJfZGF0YRgPIAEoDEIGCgRraW5kInIKCFRvb2xDYWxsEgoKAmlkGAEgASgJEgwKBG5hbWUYAiABKAkSEQoJYXJndW1lbnRzGAMgASgJEhIKCmlkZW1wb3RlbnQYBCABKAgSJQoGcmVzdWx0GAUgASgLMhUucmV3YWtlLnYxLlRvb2xSZXN1bHQidgoKVG9vbFJlc3VsdBIOCgZvdXRwdXQYASABKAkSHwoFZXJyb3IYAiABKAsyEC5yZXdha2UudjEuRXJyb3ISFwoPb3V0Y29tZV91bmtub3duGAMgASgIEh4KBWZpbGVzGAQgAygLMg8ucmV3YWtlLnYxLkZpbGUigwIKBVVzYWdlEhkKDGlucHV0X3Rva2VucxgBIAEoA0gAiAEBEhoKDW91dHB1dF90b2tlbnMYAiABKANIAYgBARIeChFjYWNoZV9yZWFkX3Rva2VucxgDIAEoA0gCiAEBEh8KEmNhY2hlX3dyaXRlX3Rva2VucxgEIAEoA0gDiAEBEh0KEHJlYXNvbmluZ190b2tlbnMYBSABKANIBIgBAUIPCg1faW5wdXRfdG9rZW5zQhAKDl9vdXRwdXRfdG9rZW5zQhQKEl9jYWNoZV9yZWFkX3Rva2Vuc0IVChNfY2FjaGVfd3JpdGVfdG9rZW5zQhMKEV9yZWFzb25pbmdfdG9rZW5zKl0KBlNvdXJjZRIWChJTT1VSQ0VfVU5TUEVDSUZJRUQQABIPCgtTT1VSQ0VfVVNFUhABEhMKD1NPVVJDRV9SRUNPVkVSWRACEhUKEVNPVVJDRV9WQUxJREFUSU9OEAMqiQEKCVN0ZXBTdGF0ZRIaChZTVEVQX1NUQVRFX1VOU1BFQ0lGSUVEEAASEwoPU1RFUF9TVEFURV9PUEVOEAESGAoUU1RFUF9TVEFURV9DT01QTEVURUQQAhIVChFTVEVQX1NUQVRFX0ZBSUxFRBADEhoKFlNURVBfU1RBVEVfSU5URVJSVVBURUQQBCqfAQoMRmluaXNoUmVhc29uEh0KGUZJTklTSF9SRUFTT05fVU5TUEVDSUZJRUQQABIWChJGSU5JU0hfUkVBU09OX1NUT1AQARIcChhGSU5JU0hfUkVBU09OX1RPT0xfQ0FMTFMQAhIYChRGSU5JU0hfUkVBU09OX0xFTkdUSBADEiAKHEZJTklTSF9SRUFTT05fQ09OVEVOVF9GSUxURVIQBEIvCglyZXdha2UudjFCDE1lc3NhZ2VQcm90b1ABWhJyZXdha2UvdjE7cmV3YWtldjFiBnByb3RvMw", [file_google_protobuf_timestamp, file_rewake_v1_error]);
+  fileDesc("ChdyZXdha2UvdjEvbWVzc2FnZS5wcm90bxIJcmV3YWtlLnYxImUKBlByb21wdBIMCgR0ZXh0GAEgASgJEhYKDmFnZW50X21lbnRpb25zGAIgAygJEh4KBWZpbGVzGAMgAygLMg8ucmV3YWtlLnYxLkZpbGUSFQoNb3V0cHV0X3NjaGVtYRgEIAEoCSJtCgRGaWxlEgsKA3VyaRgBIAEoCRIMCgRuYW1lGAIgASgJEhEKCW1pbWVfdHlwZRgDIAEoCRIMCgRkYXRhGAQgASgMEhUKDWF0dGFjaG1lbnRfaWQYBSABKAkSEgoKc2l6ZV9ieXRlcxgGIAEoAyI8CghNb2RlbFJlZhIQCghwcm92aWRlchgBIAEoCRINCgVtb2RlbBgCIAEoCRIPCgd2YXJpYW50GAMgASgJIo8CCgdNZXNzYWdlEgoKAmlkGAEgASgJEgsKA3NlcRgCIAEoAxIvCgtjcmVhdGVfdGltZRgDIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASJgoEdXNlchgEIAEoCzIWLnJld2FrZS52MS5Vc2VyTWVzc2FnZUgAEjAKCWFzc2lzdGFudBgFIAEoCzIbLnJld2FrZS52MS5Bc3Npc3RhbnRNZXNzYWdlSAASLAoHc3VtbWFyeRgGIAEoCzIZLnJld2FrZS52MS5TdW1tYXJ5TWVzc2FnZUgAEioKBnN5c3RlbRgHIAEoCzIYLnJld2FrZS52MS5TeXN0ZW1NZXNzYWdlSABCBgoEa2luZCJTCgtVc2VyTWVzc2FnZRIhCgZwcm9tcHQYASABKAsyES5yZXdha2UudjEuUHJvbXB0EiEKBnNvdXJjZRgCIAEoDjIRLnJld2FrZS52MS5Tb3VyY2UiUQoOU3VtbWFyeU1lc3NhZ2USDAoEdGV4dBgBIAEoCRIWCg5maXJzdF9rZXB0X3NlcRgCIAEoAxIZChFrZXB0X3JlcXVlc3Rfc2VxcxgDIAMoAyIdCg1TeXN0ZW1NZXNzYWdlEgwKBHRleHQYASABKAkinQMKEEFzc2lzdGFudE1lc3NhZ2USDQoFYWdlbnQYASABKAkSIgoFbW9kZWwYAiABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYSHgoFcGFydHMYAyADKAsyDy5yZXdha2UudjEuUGFydBIjCgVzdGF0ZRgEIAEoDjIULnJld2FrZS52MS5TdGVwU3RhdGUSHwoFZXJyb3IYBSABKAsyEC5yZXdha2UudjEuRXJyb3ISLgoNZmluaXNoX3JlYXNvbhgGIAEoDjIXLnJld2FrZS52MS5GaW5pc2hSZWFzb24SHwoFdXNhZ2UYByABKAsyEC5yZXdha2UudjEuVXNhZ2USFgoOYWdlbnRfcmV2aXNpb24YCCABKAkSGQoRc3RydWN0dXJlZF9vdXRwdXQYCSABKAkSFgoOZmlsZXNfd2l0aGhlbGQYCiABKAgSGgoScmVhc29uaW5nX3dpdGhoZWxkGAsgASgIEh4KFnJlZnVzZWRfdHVybnNfd2l0aGhlbGQYDCABKAgSGAoQaGlzdG9yeV93aXRoaGVsZBgNIAEoCCJ0CgRQYXJ0Eg4KBHRleHQYASABKAlIABITCglyZWFzb25pbmcYAiABKAlIABIoCgl0b29sX2NhbGwYAyABKAsyEy5yZXdha2UudjEuVG9vbENhbGxIABIVCg1wcm92aWRlcl9kYXRhGA8gASgMQgYKBGtpbmQicgoIVG9vbENhbGwSCgoCaWQYASABKAkSDAoEbmFtZRgCIAEoCRIRCglhcmd1bWVudHMYAyABKAkSEgoKaWRlbXBvdGVudBgEIAEoCBIlCgZyZXN1bHQYBSABKAsyFS5yZXdha2UudjEuVG9vbFJlc3VsdCJ2CgpUb29sUmVzdWx0Eg4KBm91dHB1dBgBIAEoCRIfCgVlcnJvchgCIAEoCzIQLnJld2FrZS52MS5FcnJvchIXCg9vdXRjb21lX3Vua25vd24YAyABKAgSHgoFZmlsZXMYBCADKAsyDy5yZXdha2UudjEuRmlsZSKDAgoFVXNhZ2USGQoMaW5wdXRfdG9rZW5zGAEgASgDSACIAQESGgoNb3V0cHV0X3Rva2VucxgCIAEoA0gBiAEBEh4KEWNhY2hlX3JlYWRfdG9rZW5zGAMgASgDSAKIAQESHwoSY2FjaGVfd3JpdGVfdG9rZW5zGAQgASgDSAOIAQESHQoQcmVhc29uaW5nX3Rva2VucxgFIAEoA0gEiAEBQg8KDV9pbnB1dF90b2tlbnNCEAoOX291dHB1dF90b2tlbnNCFAoSX2NhY2hlX3JlYWRfdG9rZW5zQhUKE19jYWNoZV93cml0ZV90b2tlbnNCEwoRX3JlYXNvbmluZ190b2tlbnMqXQoGU291cmNlEhYKElNPVVJDRV9VTlNQRUNJRklFRBAAEg8KC1NPVVJDRV9VU0VSEAESEwoPU09VUkNFX1JFQ09WRVJZEAISFQoRU09VUkNFX1ZBTElEQVRJT04QAyqJAQoJU3RlcFN0YXRlEhoKFlNURVBfU1RBVEVfVU5TUEVDSUZJRUQQABITCg9TVEVQX1NUQVRFX09QRU4QARIYChRTVEVQX1NUQVRFX0NPTVBMRVRFRBACEhUKEVNURVBfU1RBVEVfRkFJTEVEEAMSGgoWU1RFUF9TVEFURV9JTlRFUlJVUFRFRBAEKrkBCgxGaW5pc2hSZWFzb24SHQoZRklOSVNIX1JFQVNPTl9VTlNQRUNJRklFRBAAEhYKEkZJTklTSF9SRUFTT05fU1RPUBABEhwKGEZJTklTSF9SRUFTT05fVE9PTF9DQUxMUxACEhgKFEZJTklTSF9SRUFTT05fTEVOR1RIEAMSIAocRklOSVNIX1JFQVNPTl9DT05URU5UX0ZJTFRFUhAEEhgKFEZJTklTSF9SRUFTT05fUEFVU0VEEAVCLwoJcmV3YWtlLnYxQgxNZXNzYWdlUHJvdG9QAVoScmV3YWtlL3YxO3Jld2FrZXYxYgZwcm90bzM", [file_google_protobuf_timestamp, file_rewake_v1_error]);
 
 /**
  * What a user says: up to 3 MiB, not counting the content of files.
@@ -276,6 +276,13 @@ export type SummaryMessage = Message$1<"rewake.v1.SummaryMessage"> & {
    * @generated from field: int64 first_kept_seq = 2;
    */
   firstKeptSeq: bigint;
+
+  /**
+   * The `seq` of each older user message that stays whole too, because it is the request being worked on.
+   *
+   * @generated from field: repeated int64 kept_request_seqs = 3;
+   */
+  keptRequestSeqs: bigint[];
 };
 
 /**
@@ -382,6 +389,27 @@ export type AssistantMessage = Message$1<"rewake.v1.AssistantMessage"> & {
    * @generated from field: bool files_withheld = 10;
    */
   filesWithheld: boolean;
+
+  /**
+   * The same for the signed or encrypted reasoning of earlier replies.
+   *
+   * @generated from field: bool reasoning_withheld = 11;
+   */
+  reasoningWithheld: boolean;
+
+  /**
+   * The same for the prompts and tool results of earlier turns that the provider refused.
+   *
+   * @generated from field: bool refused_turns_withheld = 12;
+   */
+  refusedTurnsWithheld: boolean;
+
+  /**
+   * The same for all that came before the turn.
+   *
+   * @generated from field: bool history_withheld = 13;
+   */
+  historyWithheld: boolean;
 };
 
 /**
@@ -499,7 +527,7 @@ export const ToolCallSchema: GenMessage<ToolCall> = /*@__PURE__*/
  */
 export type ToolResult = Message$1<"rewake.v1.ToolResult"> & {
   /**
-   * What the tool returned. Oversized output ends with a marker that says how much was cut.
+   * What the tool returned. Oversized output keeps its start and its end, around a marker that gives its full size.
    *
    * @generated from field: string output = 1;
    */
@@ -648,7 +676,7 @@ export enum StepState {
   COMPLETED = 2,
 
   /**
-   * The model request failed for good.
+   * The model request failed for good, or its reply was no answer.
    *
    * @generated from enum value: STEP_STATE_FAILED = 3;
    */
@@ -706,6 +734,13 @@ export enum FinishReason {
    * @generated from enum value: FINISH_REASON_CONTENT_FILTER = 4;
    */
   CONTENT_FILTER = 4,
+
+  /**
+   * The provider paused the reply, and expects to be asked for the rest.
+   *
+   * @generated from enum value: FINISH_REASON_PAUSED = 5;
+   */
+  PAUSED = 5,
 }
 
 /**
