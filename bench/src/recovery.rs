@@ -25,7 +25,7 @@ pub async fn takeover(sessions: usize) -> Result<()> {
 
     // The worst case is a death just after a renewal.
     let mut db = stack.connect().await?;
-    let first_expiry = "SELECT min(expires_at)::text FROM executions";
+    let first_expiry = "SELECT min(lease_ends_at)::text FROM executions";
     let before: String = sqlx::query_scalar(first_expiry).fetch_one(&mut db).await?;
     until("a renewal", async || {
         Ok(sqlx::query_scalar::<_, String>(first_expiry).fetch_one(&mut db).await? != before)

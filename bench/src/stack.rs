@@ -4,7 +4,7 @@ use std::{env, fs, process::Stdio};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
-use rewake_postgres::Postgres;
+use rewake_private_postgres::Postgres;
 use sqlx::{Connection, Executor, PgConnection};
 use tempfile::TempDir;
 use tokio::{

@@ -98,7 +98,7 @@ impl Worst {
                 *most = count.max(*most);
             }
             let left =
-                "SELECT extract(epoch FROM min(expires_at) - clock_timestamp())::float8 FROM executions";
+                "SELECT extract(epoch FROM min(lease_ends_at) - clock_timestamp())::float8 FROM executions";
             let left: Option<f64> = sqlx::query_scalar(left).fetch_one(&mut *db).await?;
             self.lease_seconds_left = left.into_iter().chain(self.lease_seconds_left).reduce(f64::min);
             sleep(SAMPLE_INTERVAL).await;

@@ -42,7 +42,7 @@ async fn assert_kept(session: &Session, input_id: &str, state: InputState, end: 
 #[tokio::test]
 async fn pending_inputs_are_listed_and_a_cancelled_one_never_runs() {
     let gate = Gate::new();
-    let cluster = Cluster::with_replies([Reply::say("ok").wait(&gate)]).start().await;
+    let cluster = Cluster::with_completions([Completion::say("ok").wait(&gate)]).start().await;
     let session = cluster.session("s").await;
     let running = session.prompt("running").await;
     gate.reached().await;
@@ -106,7 +106,7 @@ async fn a_full_inbox_refuses_new_prompts_but_not_retries() {
 #[tokio::test]
 async fn wait_reports_an_answer_with_its_message() {
     let gate = Gate::new();
-    let cluster = Cluster::with_replies([Reply::say("Par").wait(&gate).text("is")]).start().await;
+    let cluster = Cluster::with_completions([Completion::say("Par").wait(&gate).text("is")]).start().await;
     let session = cluster.session("s").await;
     let id = session.prompt("The capital of France?").await;
 
@@ -119,8 +119,8 @@ async fn wait_reports_an_answer_with_its_message() {
 
 #[tokio::test]
 async fn wait_reports_a_failure_that_the_steers_of_the_turn_share() {
-    let replies = [Reply::error(400, "no such model"), Reply::say("better")];
-    let cluster = Cluster::with_replies(replies).runners(0).start().await;
+    let replies = [Completion::error(400, "no such model"), Completion::say("better")];
+    let cluster = Cluster::with_completions(replies).runners(0).start().await;
     let session = cluster.session("s").await;
     let ids = [session.prompt("one").await, session.prompt("two").await];
 
@@ -138,7 +138,7 @@ async fn wait_reports_a_failure_that_the_steers_of_the_turn_share() {
 
 #[tokio::test]
 async fn wait_reports_an_interrupt_for_the_turn_and_for_a_disarmed_input() {
-    let cluster = Cluster::with_replies([Reply::say("So far").wait(&Gate::new())]).start().await;
+    let cluster = Cluster::with_completions([Completion::say("So far").wait(&Gate::new())]).start().await;
     let session = cluster.session("s").await;
     let id = session.prompt("hello").await;
     session.subscribe().await.until_text("So far").await;
@@ -158,8 +158,10 @@ async fn wait_reports_an_interrupt_for_the_turn_and_for_a_disarmed_input() {
 #[tokio::test]
 async fn wait_reports_a_quarantine_with_its_reason() {
     let gate = Gate::new();
-    let cluster =
-        Cluster::with_replies([Reply::new().wait(&gate)]).config("recovery.max_crashes = 1").start().await;
+    let cluster = Cluster::with_completions([Completion::new().wait(&gate)])
+        .config("recovery.max_crashes = 1")
+        .start()
+        .await;
     let session = cluster.session("s").await;
     let id = session.prompt("hello").await;
     gate.reached().await;
@@ -175,8 +177,9 @@ async fn wait_reports_a_quarantine_with_its_reason() {
 #[tokio::test]
 async fn wait_for_an_input_returns_while_the_session_goes_on() {
     let gates = [Gate::new(), Gate::new()];
-    let replies = [Reply::say("first answer").wait(&gates[0]), Reply::say("second answer").wait(&gates[1])];
-    let cluster = Cluster::with_replies(replies).start().await;
+    let replies =
+        [Completion::say("first answer").wait(&gates[0]), Completion::say("second answer").wait(&gates[1])];
+    let cluster = Cluster::with_completions(replies).start().await;
     let session = cluster.session("s").await;
     let first = session.prompt("first").await;
     gates[0].reached().await;
@@ -207,10 +210,11 @@ async fn wait_for_a_held_input_lasts_until_it_has_run() {
 #[tokio::test]
 async fn the_steers_of_one_turn_share_its_answer() {
     let gate = Gate::new();
-    let cluster = Cluster::with_replies([Reply::new().call("work", "{}"), Reply::say("all done")])
-        .fixed_tool("work", ToolReply::ok("ok").wait(&gate))
-        .start()
-        .await;
+    let cluster =
+        Cluster::with_completions([Completion::new().call("work", "{}"), Completion::say("all done")])
+            .fixed_tool("work", ToolResponse::ok("ok").wait(&gate))
+            .start()
+            .await;
     let session = cluster.session("s").await;
     let first = session.prompt("one").await;
     gate.reached().await;

@@ -79,8 +79,8 @@ async fn pages_of_any_size_add_up_to_the_whole_list() {
 async fn a_page_has_a_hundred_items_by_default_and_a_thousand_at_most() {
     let cluster = admission_only().start().await;
     let session = cluster.session("0").await;
-    let copy = "INSERT INTO sessions (tenant, id, subject, labels, context, seq, status, state)
-                SELECT tenant, n::text, subject, labels, context, seq, status, state
+    let copy = "INSERT INTO sessions (tenant, id, subject, labels, context, seq, status, cached_state)
+                SELECT tenant, n::text, subject, labels, context, seq, status, cached_state
                 FROM sessions, generate_series(1, 1000) AS n";
     cluster.db.execute(copy).await;
 
@@ -107,7 +107,7 @@ async fn a_session_created_between_pages_shifts_nothing() {
 
 #[tokio::test]
 async fn the_largest_prompts_can_be_read_back_by_a_default_client() {
-    let cluster = Cluster::with_replies([Reply::say("ok")]).start().await;
+    let cluster = Cluster::with_completions([Completion::say("ok")]).start().await;
     let session = cluster.session("s").await;
     // A tag and four bytes of length come before the text.
     let texts = ["a".repeat(MIB - 1024), "b".repeat(PROMPT_BYTES - 5), "c".repeat(MIB)];
@@ -140,8 +140,8 @@ async fn large_sessions_can_be_listed_by_a_default_client() {
     let created = session.client().create_session(request).await.unwrap().into_inner();
     assert!(created.encoded_len() * SESSIONS > 4 * MIB);
     let copy = format!(
-        "INSERT INTO sessions (tenant, id, subject, labels, context, seq, status, state)
-         SELECT tenant, n::text, subject, labels, context, seq, status, state
+        "INSERT INTO sessions (tenant, id, subject, labels, context, seq, status, cached_state)
+         SELECT tenant, n::text, subject, labels, context, seq, status, cached_state
          FROM sessions, generate_series(2, {SESSIONS}) AS n"
     );
     cluster.db.execute(&copy).await;

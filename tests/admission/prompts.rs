@@ -6,7 +6,7 @@ use crate::harness::*;
 #[tokio::test]
 async fn a_prompt_is_an_armed_steer_outside_the_history_until_it_is_promoted() {
     let gate = Gate::new();
-    let cluster = Cluster::with_replies([Reply::say("hi").wait(&gate)]).runners(0).start().await;
+    let cluster = Cluster::with_completions([Completion::say("hi").wait(&gate)]).runners(0).start().await;
     let session = cluster.session("s").await;
 
     let id = session.prompt("hello").await;
@@ -48,7 +48,7 @@ async fn the_model_does_not_see_an_input_that_is_still_pending() {
 #[tokio::test]
 async fn a_held_steer_causes_no_step_and_joins_the_next_one_that_runs() {
     let gate = Gate::new();
-    let cluster = Cluster::with_replies([Reply::say("ok").wait(&gate)]).start().await;
+    let cluster = Cluster::with_completions([Completion::say("ok").wait(&gate)]).start().await;
     let session = cluster.session("s").await;
     session.prompt("first").await;
     gate.reached().await;

@@ -84,7 +84,7 @@ async fn a_retry_with_resume_that_races_the_held_original_leaves_it_armed() {
 #[tokio::test]
 async fn a_retry_during_or_after_the_answer_starts_nothing() {
     let gate = Gate::new();
-    let cluster = Cluster::with_replies([Reply::say("once").wait(&gate)]).start().await;
+    let cluster = Cluster::with_completions([Completion::say("once").wait(&gate)]).start().await;
     let session = cluster.session("s").await;
     let request = named(&session, "in", "hello");
     let receipt = session.send(request.clone()).await;

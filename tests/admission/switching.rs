@@ -71,9 +71,9 @@ async fn switching_the_model_records_an_event_only_for_a_change() {
 async fn a_switch_in_a_tool_loop_takes_effect_at_the_next_step() {
     let gates = [Gate::new(), Gate::new()];
     let tool_gates = gates.clone();
-    let call = Reply::new().call("work", "{}");
-    let cluster = Cluster::with_replies([call.clone(), call, Reply::say("done")])
-        .tool("work", move |call| ToolReply::ok("ok").wait(&tool_gates[call.index]))
+    let call = Completion::new().call("work", "{}");
+    let cluster = Cluster::with_completions([call.clone(), call, Completion::say("done")])
+        .tool("work", move |call| ToolResponse::ok("ok").wait(&tool_gates[call.index]))
         .config(CHOICES)
         .config("agents.reviewer.tools = ['work']")
         .start()
@@ -137,7 +137,7 @@ async fn an_unknown_agent_provider_or_variant_is_refused_naming_the_known_ones()
 
 #[tokio::test]
 async fn the_configured_agents_are_listed_by_name() {
-    let cluster = admission_only().fixed_tool("work", ToolReply::ok("ok")).config(CHOICES).start().await;
+    let cluster = admission_only().fixed_tool("work", ToolResponse::ok("ok")).config(CHOICES).start().await;
 
     let listed = cluster.admission(0).admission_client().list_agents(v1::ListAgentsRequest {}).await.unwrap();
 

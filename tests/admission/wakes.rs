@@ -64,8 +64,8 @@ impl NotingRunner {
         let service = RunnerServer::new(runner.clone());
         tokio::spawn(Server::builder().serve_with_incoming(service, TcpIncoming::from(listener)));
         let register = format!(
-            "INSERT INTO runners (id, url, draining, token, config_digest, config_generation, expires_at)
-             VALUES ('noting', 'http://{address}', false, '', '', 0, now() + interval '1 hour')"
+            "INSERT INTO runners (id, url, draining, token, config_digest, config_generation, expires_at, format)
+             VALUES ('noting', 'http://{address}', false, '', '', 0, now() + interval '1 hour', 2)"
         );
         cluster.db.execute(&register).await;
         cluster.add("admission").await;

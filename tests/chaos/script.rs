@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
-use rewake_scripted::{Turn, Usage};
+use rewake_scripted_model::{Turn, Usage};
 
-use crate::harness::{Builder, Cluster, ModelRequest, Reply, ToolReply, ToolRequest, json};
+use crate::harness::{Builder, Cluster, Completion, ModelRequest, ToolRequest, ToolResponse, json};
 
 pub const EFFECT_TOOL: &str = "effect";
 pub const IDEMPOTENT_TOOL: &str = "lookup";
@@ -19,7 +19,7 @@ const TOOL_PACE: Duration = Duration::from_millis(80);
 
 pub fn cluster(seed: u64, pace: Duration) -> Builder {
     let tool = move |call: &ToolRequest| {
-        ToolReply::ok(tool_output(call.index))
+        ToolResponse::ok(tool_output(call.index))
             .pause(TOOL_PACE.mul_f64(dice(seed, call.index as u64).random()))
     };
     Cluster::with_model(move |request| reply(request, dice(seed, request.index as u64), pace))
@@ -60,21 +60,21 @@ pub fn client_output(call_id: &str) -> String {
 }
 
 /// The index of the request that this text answers.
-pub fn request_of(reply_text: &str) -> Option<usize> {
-    reply_text.strip_prefix("reply ")?.split_once(':')?.0.parse().ok()
+pub fn request_of(completion_text: &str) -> Option<usize> {
+    completion_text.strip_prefix("reply ")?.split_once(':')?.0.parse().ok()
 }
 
 pub fn tool_output(call_index: usize) -> String {
     format!("result {call_index}")
 }
 
-fn reply(request: &ModelRequest, mut dice: StdRng, pace: Duration) -> Reply {
+fn reply(request: &ModelRequest, mut dice: StdRng, pace: Duration) -> Completion {
     if is_summary(request) {
-        return Reply::say(summary_text(request)).pause(pace.mul_f64(dice.random()));
+        return Completion::say(summary_text(request)).pause(pace.mul_f64(dice.random()));
     }
-    let start = Reply::say(format!("reply {}:", request.index)).pause(pace.mul_f64(dice.random()));
+    let start = Completion::say(format!("reply {}:", request.index)).pause(pace.mul_f64(dice.random()));
     let mut reply = match dice.random_range(0..100) {
-        0 => return Reply::error(503, "overloaded"),
+        0 => return Completion::error(503, "overloaded"),
         1 => return start.break_off(),
         _ => start.text(" naïve").text(" words"),
     };

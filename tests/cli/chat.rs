@@ -24,7 +24,8 @@ async fn chat_takes_turns_and_ctrl_d_leaves() {
 #[tokio::test]
 async fn typing_during_a_reply_steers_the_turn() {
     let gate = Gate::new();
-    let cluster = Cluster::with_replies([Reply::say("To Lyon").wait(&gate), Reply::say("To Paris")]);
+    let cluster =
+        Cluster::with_completions([Completion::say("To Lyon").wait(&gate), Completion::say("To Paris")]);
     let cluster = cluster.start().await;
     let mut terminal = chat(&cluster);
     terminal.enter("Plan a trip").await;
@@ -42,7 +43,8 @@ async fn typing_during_a_reply_steers_the_turn() {
 
 #[tokio::test]
 async fn ctrl_c_interrupts_a_reply_and_leaves_when_idle() {
-    let cluster = Cluster::with_replies([Reply::say("so far").wait(&Gate::new()), Reply::say("afresh")]);
+    let cluster =
+        Cluster::with_completions([Completion::say("so far").wait(&Gate::new()), Completion::say("afresh")]);
     let cluster = cluster.start().await;
     let mut terminal = chat(&cluster);
     terminal.enter("one").await;
@@ -61,8 +63,8 @@ async fn ctrl_c_interrupts_a_reply_and_leaves_when_idle() {
 #[tokio::test]
 async fn control_sequences_from_the_model_do_not_reach_the_terminal() {
     let text = "\x1b]0;title\x07\x1b[2J\u{9b}31m\rover\x08";
-    let first = Reply::new().split_text(text).call("\x1b[1mfind", "{}");
-    let cluster = Cluster::with_replies([first, Reply::error(400, text)]).start().await;
+    let first = Completion::new().split_text(text).call("\x1b[1mfind", "{}");
+    let cluster = Cluster::with_completions([first, Completion::error(400, text)]).start().await;
     let mut terminal = chat(&cluster);
     terminal.enter("hi").await;
     terminal.expect("␛]0;title␇␛[2J").await;

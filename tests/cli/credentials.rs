@@ -1,6 +1,6 @@
 use std::process::Command;
 
-use rewake_scripted::ScriptedModel;
+use rewake_scripted_model::ScriptedModel;
 
 use super::*;
 
@@ -90,7 +90,7 @@ async fn commands_send_the_key_and_explain_a_refusal_without_retrying() {
 
 #[tokio::test]
 async fn delete_ends_a_session_and_those_who_follow_it() {
-    let cluster = Cluster::with_replies([Reply::say("so far").wait(&Gate::new())]).start().await;
+    let cluster = Cluster::with_completions([Completion::say("so far").wait(&Gate::new())]).start().await;
     let prompt = cluster.spawn_cli(&["prompt", "--session", "s", "hi"]);
     prompt.printed("so far").await;
     assert_prints(&cluster.cli(&["delete", "s"]).await, "");
@@ -117,7 +117,7 @@ async fn make_certificate(folder: &Path, name: &str) {
 #[tokio::test]
 async fn commands_speak_mutual_tls_and_explain_its_faults() {
     let (folder, db) = (tempfile::tempdir().unwrap(), Database::new().await);
-    let model = ScriptedModel::start(|_| Reply::say("hello")).await.unwrap();
+    let model = ScriptedModel::start(|_| Completion::say("hello")).await.unwrap();
     make_certificate(folder.path(), "ours").await;
     make_certificate(folder.path(), "theirs").await;
     let config = format!(

@@ -5,7 +5,7 @@ use std::{
 
 use axum::http::{HeaderMap, StatusCode, Uri};
 use nix::unistd::{User, geteuid};
-use rewake_scripted::ScriptedModel;
+use rewake_scripted_model::ScriptedModel;
 
 use super::*;
 
@@ -20,7 +20,8 @@ async fn start_dev(mut command: Command, data_dir: &Path, model: &ScriptedModel)
 }
 
 async fn assert_keeps_data_and_leaves_nothing(command: impl Fn() -> Command, data_dir: &Path) {
-    let model = ScriptedModel::start(|request| Reply::say(request.user_texts().join("+"))).await.unwrap();
+    let model =
+        ScriptedModel::start(|request| Completion::say(request.user_texts().join("+"))).await.unwrap();
     let runs = [("a", "a", Signal::SIGINT), ("b", "a+b", Signal::SIGKILL), ("c", "a+b+c", Signal::SIGTERM)];
     for (text, history, signal) in runs {
         let (dev, url) = start_dev(command(), data_dir, &model).await;
@@ -70,7 +71,7 @@ async fn dev_works_for_an_unprivileged_user() {
 #[tokio::test]
 async fn a_second_ctrl_c_stops_dev_in_the_middle_of_a_step() {
     let (folder, gate) = (tempfile::tempdir().unwrap(), Gate::new());
-    let reply = Reply::new().wait(&gate);
+    let reply = Completion::new().wait(&gate);
     let model = ScriptedModel::start(move |_| reply.clone()).await.unwrap();
     let (dev, url) = start_dev(rewake(), folder.path(), &model).await;
     assert_prints(&run(&["prompt", "--url", &url, "--session", "s", "--detach", "hi"]).await, "");
@@ -85,7 +86,7 @@ async fn a_second_ctrl_c_stops_dev_in_the_middle_of_a_step() {
 #[tokio::test]
 async fn dev_starts_no_postgres_when_it_is_given_a_database() {
     let (folder, db) = (tempfile::tempdir().unwrap(), Database::new().await);
-    let model = ScriptedModel::start(|_| Reply::say("hello")).await.unwrap();
+    let model = ScriptedModel::start(|_| Completion::say("hello")).await.unwrap();
     let mut command = rewake();
     command.env("DATABASE_URL", &db.url);
     let (_dev, url) = start_dev(command, folder.path(), &model).await;
@@ -141,7 +142,7 @@ async fn dev_speaks_the_chosen_api_with_that_vendors_key_alone() {
 #[tokio::test]
 async fn a_configuration_file_refuses_the_model_flags_and_overrides_their_variables() {
     let (folder, db) = (tempfile::tempdir().unwrap(), Database::new().await);
-    let model = ScriptedModel::start(|request| Reply::say(request.model.clone())).await.unwrap();
+    let model = ScriptedModel::start(|request| Completion::say(request.model.clone())).await.unwrap();
     let (_socket, dead) = dead_address();
     let (url, dead) = (model.base_url(), format!("http://{dead}"));
     let config = format!(

@@ -1,18 +1,19 @@
 use std::process::Command;
 
-use rewake_scripted::ScriptedModel;
+use rewake_scripted_model::ScriptedModel;
 
 use super::*;
 
 const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/support-agent");
 
-fn agent(request: &ModelRequest) -> Reply {
-    let refund = |cents: u32| Reply::new().call("refund_order", json!({ "number": 1042, "cents": cents }));
+fn agent(request: &ModelRequest) -> Completion {
+    let refund =
+        |cents: u32| Completion::new().call("refund_order", json!({ "number": 1042, "cents": cents }));
     match request.tool_results()[..] {
-        [] => Reply::new().call("find_order", json!({ "number": 1042 })),
+        [] => Completion::new().call("find_order", json!({ "number": 1042 })),
         [order] if order.contains(r#""paid_cents": 3500"#) => refund(3500),
         [_, feedback] if feedback.contains("Offer half.") => refund(1750),
-        [.., last] => Reply::say(last),
+        [.., last] => Completion::say(last),
     }
 }
 

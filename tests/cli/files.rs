@@ -7,7 +7,7 @@ async fn prompt(cluster: &Cluster, flags: &[&str]) -> Output {
 #[tokio::test]
 async fn files_reach_the_model_and_are_saved_again_unchanged() {
     let (cluster, folder) =
-        (Cluster::with_replies([Reply::say("seen")]).start().await, tempfile::tempdir().unwrap());
+        (Cluster::with_completions([Completion::say("seen")]).start().await, tempfile::tempdir().unwrap());
     let image: Vec<u8> = (0..5 << 20).map(|index: u32| (index % 251) as u8).collect();
     let paths = [write(&folder, "a:b.txt", "buy milk"), write(&folder, "chart.png", &image)];
     let url = format!("http://{}/report.pdf", dead_address().1);
@@ -36,7 +36,7 @@ async fn files_reach_the_model_and_are_saved_again_unchanged() {
 #[tokio::test]
 async fn source_files_reach_the_model_as_text_whatever_their_extension() {
     let (cluster, folder) =
-        (Cluster::with_replies([Reply::say("seen")]).start().await, tempfile::tempdir().unwrap());
+        (Cluster::with_completions([Completion::say("seen")]).start().await, tempfile::tempdir().unwrap());
     let paths = [write(&folder, "Makefile", "all: build"), write(&folder, "main.ts", "let answer")];
     assert_prints(&prompt(&cluster, &["--file", &paths[0], "--file", &paths[1], "Read"]).await, "seen");
     let sent = cluster.model.requests().nth(0).await.json.to_string();
@@ -58,8 +58,8 @@ async fn a_file_or_schema_that_cannot_be_sent_is_named_and_leaves_no_session() {
 
 #[tokio::test]
 async fn with_a_schema_stdout_gets_only_the_validated_json() {
-    let replies = [Reply::say("It is seven"), Reply::say(r#"{"n":7}"#), Reply::say("[]")];
-    let (cluster, folder) = (Cluster::with_replies(replies).start().await, tempfile::tempdir().unwrap());
+    let replies = [Completion::say("It is seven"), Completion::say(r#"{"n":7}"#), Completion::say("[]")];
+    let (cluster, folder) = (Cluster::with_completions(replies).start().await, tempfile::tempdir().unwrap());
     let schema = write(&folder, "schema.json", r#"{"type":"object","required":["n"]}"#);
     let output = prompt(&cluster, &["--schema", &schema, "How many?"]).await;
     assert_prints(&output, "{\"n\":7}\n");
@@ -76,7 +76,7 @@ async fn with_a_schema_stdout_gets_only_the_validated_json() {
 #[tokio::test]
 async fn a_schema_may_begin_with_a_byte_order_mark() {
     let (cluster, folder) =
-        (Cluster::with_replies([Reply::say("{}")]).start().await, tempfile::tempdir().unwrap());
+        (Cluster::with_completions([Completion::say("{}")]).start().await, tempfile::tempdir().unwrap());
     let schema = write(&folder, "schema.json", "\u{feff}{\"type\":\"object\"}");
     assert_prints(&prompt(&cluster, &["--schema", &schema, "Anything?"]).await, "{}\n");
 }

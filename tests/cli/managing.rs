@@ -1,4 +1,4 @@
-use rewake_scripted::Usage;
+use rewake_scripted_model::Usage;
 
 use super::*;
 
@@ -64,12 +64,12 @@ async fn agents_are_listed_with_their_models() {
 #[tokio::test]
 async fn compact_waits_for_the_summary_and_context_shows_it() {
     let replies = [
-        Reply::say("hello"),
-        Reply::error(400, "no way"),
-        Reply::error(500, "later"),
-        Reply::say("They met."),
+        Completion::say("hello"),
+        Completion::error(400, "no way"),
+        Completion::error(500, "later"),
+        Completion::say("They met."),
     ];
-    let cluster = Cluster::with_replies(replies).config(CONFIG).start().await;
+    let cluster = Cluster::with_completions(replies).config(CONFIG).start().await;
     assert_prints(&cli(&cluster, "prompt --session s --agent poet --model local/big hi").await, "hello");
     assert_exits(&cli(&cluster, "compact s").await, NO_ANSWER, "no way");
     assert_prints(&cli(&cluster, "compact s").await, "They met.\n");
@@ -87,7 +87,8 @@ async fn compact_waits_for_the_summary_and_context_shows_it() {
 #[tokio::test]
 async fn an_interrupt_fails_a_compaction_that_is_waited_for() {
     let gate = Gate::new();
-    let cluster = Cluster::with_replies([Reply::say("hello"), Reply::new().wait(&gate)]).start().await;
+    let cluster =
+        Cluster::with_completions([Completion::say("hello"), Completion::new().wait(&gate)]).start().await;
     let session = cluster.session("s").await;
     session.ask("hi").await;
     let compact = cluster.spawn_cli(&["compact", "s"]);
@@ -98,7 +99,8 @@ async fn an_interrupt_fails_a_compaction_that_is_waited_for() {
 
 #[tokio::test]
 async fn a_fork_goes_on_from_the_chosen_message() {
-    let cluster = Cluster::with_model(|request| Reply::say(request.user_texts().join("+"))).start().await;
+    let cluster =
+        Cluster::with_model(|request| Completion::say(request.user_texts().join("+"))).start().await;
     let session = cluster.session("s").await;
     session.ask("a").await;
     session.ask("b").await;
@@ -114,8 +116,8 @@ async fn a_fork_goes_on_from_the_chosen_message() {
 
 #[tokio::test]
 async fn usage_totals_do_not_count_unknown_as_zero() {
-    let counted = Reply::say("a").usage(Usage { input: 10, output: 3, cached: 4, reasoning: 0 });
-    let cluster = Cluster::with_replies([counted.clone(), counted, Reply::say("b")]).start().await;
+    let counted = Completion::say("a").usage(Usage { input: 10, output: 3, cached: 4, reasoning: 0 });
+    let cluster = Cluster::with_completions([counted.clone(), counted, Completion::say("b")]).start().await;
     for flags in ["known --subject u1", "mixed", "mixed", "unknown"] {
         assert!(cli(&cluster, &format!("prompt --session {flags} hi")).await.status.success());
     }

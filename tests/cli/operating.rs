@@ -1,6 +1,6 @@
 //! The commands that call Recovery.
 
-use rewake_scripted::ScriptedModel;
+use rewake_scripted_model::ScriptedModel;
 use serde_json::Value;
 
 use super::*;
@@ -23,8 +23,8 @@ fn objects(output: &Output) -> Vec<Value> {
 
 #[tokio::test]
 async fn an_operator_finds_retries_and_discards_quarantined_sessions() {
-    let stall = Reply::new().wait(&Gate::new());
-    let cluster = Cluster::with_replies([stall.clone(), stall, Reply::say("done")]);
+    let stall = Completion::new().wait(&Gate::new());
+    let cluster = Cluster::with_completions([stall.clone(), stall, Completion::say("done")]);
     let cluster = cluster.manual_recovery().start().await;
     let sessions = [cluster.session("a").await, cluster.session("b").await];
     for session in &sessions {
@@ -32,7 +32,7 @@ async fn an_operator_finds_retries_and_discards_quarantined_sessions() {
     }
     cluster.model.requests().nth(1).soon().await;
     assert_eq!(objects(&operate(&cluster, &["status", "--json"]).await)[0]["running"], 2);
-    cluster.db.execute(r"UPDATE executions SET phase = E'two\nlines', expires_at = '2001-01-01'").await;
+    cluster.db.execute(r"UPDATE executions SET phase = E'two\nlines', lease_ends_at = '2001-01-01'").await;
     assert!(lines(&operate(&cluster, &["status"]).await).contains(&"expired 2".into()));
 
     let pass = lines(&operate(&cluster, &["recover"]).await);
@@ -98,7 +98,7 @@ async fn start_dev(db: &Database, model: &ScriptedModel, args: &[&str]) -> (Proc
 
 #[tokio::test]
 async fn dev_on_its_default_address_is_operated_with_no_flag_and_others_do_not_collide() {
-    let (db, model) = (Database::new().await, ScriptedModel::start(|_| Reply::say("hi")).await.unwrap());
+    let (db, model) = (Database::new().await, ScriptedModel::start(|_| Completion::say("hi")).await.unwrap());
     let any_port = ["--listen", "127.0.0.1:0"];
     let others = [start_dev(&db, &model, &any_port).await, start_dev(&db, &model, &any_port).await];
     for (_, url) in &others {

@@ -13,9 +13,10 @@ async fn prompt_from_stdin(cluster: &Cluster, input: impl Into<Vec<u8>>) -> Outp
 #[tokio::test]
 async fn a_reply_streams_to_stdout_and_all_else_goes_to_stderr() {
     let gate = Gate::new();
-    let first = Reply::new().reasoning("hmm").text("Let me ").wait(&gate).text("look.").call("find", "{}");
-    let builder = Cluster::with_replies([first, Reply::say("Found it.")]);
-    let cluster = builder.fixed_tool("find", ToolReply::ok("here")).start().await;
+    let first =
+        Completion::new().reasoning("hmm").text("Let me ").wait(&gate).text("look.").call("find", "{}");
+    let builder = Cluster::with_completions([first, Completion::say("Found it.")]);
+    let cluster = builder.fixed_tool("find", ToolResponse::ok("here")).start().await;
     let cli = cluster.spawn_cli(&prompt("Where?"));
     cli.printed("Let me ").await;
     gate.open();
@@ -27,8 +28,8 @@ async fn a_reply_streams_to_stdout_and_all_else_goes_to_stderr() {
 #[tokio::test]
 async fn control_characters_split_emoji_and_a_mebibyte_come_back_unchanged() {
     let cluster = Cluster::with_model(|request| match request.last_user_text() {
-        short if short.len() < 100 => Reply::new().split_text(short),
-        long => Reply::say(long),
+        short if short.len() < 100 => Completion::new().split_text(short),
+        long => Completion::say(long),
     });
     let cluster = cluster.start().await;
     for text in ["a\0b \x1b[2J 👩‍🚀\r\n".to_owned(), "é\0x".repeat(1 << 18)] {
@@ -56,8 +57,8 @@ async fn a_byte_order_mark_on_stdin_is_not_part_of_the_text() {
 #[tokio::test]
 async fn a_reply_is_printed_once_when_admission_is_killed_in_the_middle() {
     let gate = Gate::new();
-    let (reply, end) = (Reply::say("one ").wait(&gate).text("two "), Gate::new());
-    let cluster = Cluster::with_replies([reply.wait(&end).text("three")]).start().await;
+    let (reply, end) = (Completion::say("one ").wait(&gate).text("two "), Gate::new());
+    let cluster = Cluster::with_completions([reply.wait(&end).text("three")]).start().await;
     let cli = cluster.spawn_cli(&prompt("Count"));
     cli.printed("one ").await;
     cluster.admission(0).kill().await;
@@ -73,7 +74,10 @@ async fn a_reply_is_printed_once_when_admission_is_killed_in_the_middle() {
 #[tokio::test]
 async fn a_retry_says_that_it_withdraws_printed_text() {
     let gate = Gate::new();
-    let cluster = Cluster::with_replies([Reply::say("Lyon").wait(&gate).break_off(), Reply::say("Paris")]);
+    let cluster = Cluster::with_completions([
+        Completion::say("Lyon").wait(&gate).break_off(),
+        Completion::say("Paris"),
+    ]);
     let cluster = cluster.start().await;
     let cli = cluster.spawn_cli(&prompt("Capital?"));
     cli.printed("Lyon").await;
@@ -86,7 +90,10 @@ async fn a_retry_says_that_it_withdraws_printed_text() {
 
 #[tokio::test]
 async fn text_that_a_crash_withdraws_is_not_printed_twice() {
-    let cluster = Cluster::with_replies([Reply::say("It is ").wait(&Gate::new()), Reply::say("It is Paris")]);
+    let cluster = Cluster::with_completions([
+        Completion::say("It is ").wait(&Gate::new()),
+        Completion::say("It is Paris"),
+    ]);
     let cluster = cluster.start().await;
     let cli = cluster.spawn_cli(&prompt("Capital?"));
     cli.printed("It is ").await;
@@ -113,7 +120,8 @@ async fn the_same_id_prints_the_same_reply_and_another_text_conflicts() {
 #[tokio::test]
 async fn a_queued_prompt_prints_its_own_reply_alone() {
     let gate = Gate::new();
-    let cluster = Cluster::with_replies([Reply::say("fir").wait(&gate).text("st"), Reply::say("second")]);
+    let cluster =
+        Cluster::with_completions([Completion::say("fir").wait(&gate).text("st"), Completion::say("second")]);
     let cluster = cluster.start().await;
     assert_prints(&cluster.cli(&["prompt", "--session", "s", "--detach", "one"]).await, "");
     gate.reached().soon().await;
@@ -127,7 +135,8 @@ async fn a_queued_prompt_prints_its_own_reply_alone() {
 
 #[tokio::test]
 async fn an_interrupt_fails_the_running_prompt_and_the_queued_one() {
-    let cluster = Cluster::with_replies([Reply::say("so far").wait(&Gate::new()), Reply::say("later")]);
+    let cluster =
+        Cluster::with_completions([Completion::say("so far").wait(&Gate::new()), Completion::say("later")]);
     let cluster = cluster.start().await;
     let running = cluster.spawn_cli(&prompt("one"));
     running.printed("so far").await;

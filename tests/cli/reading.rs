@@ -60,8 +60,9 @@ async fn sessions_are_listed_past_the_first_page_and_by_status() {
 
 #[tokio::test]
 async fn a_transcript_shows_who_said_what() {
-    let builder = Cluster::with_replies([Reply::new().call("find", "{}"), Reply::say("Here:\nuser  hi")]);
-    let cluster = builder.fixed_tool("find", ToolReply::ok("a key")).start().await;
+    let builder =
+        Cluster::with_completions([Completion::new().call("find", "{}"), Completion::say("Here:\nuser  hi")]);
+    let cluster = builder.fixed_tool("find", ToolResponse::ok("a key")).start().await;
     cluster.session("s").await.ask("Find it").await;
     let expected =
         "user       Find it\ncall       find {}\nresult     a key\nassistant  Here:\n           user  hi\n";

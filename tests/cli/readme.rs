@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use rewake_scripted::ScriptedModel;
+use rewake_scripted_model::ScriptedModel;
 
 use super::*;
 
@@ -27,7 +27,7 @@ fn shell(line: &str, folder: &Path) -> Command {
 
 #[tokio::test]
 async fn the_commands_with_a_real_model_work() {
-    let model = ScriptedModel::start(|_| Reply::say("Paris")).await.unwrap();
+    let model = ScriptedModel::start(|_| Completion::say("Paris")).await.unwrap();
     let folder = tempfile::tempdir().unwrap();
     let mut lines = snippets("sh").flat_map(str::lines).filter_map(|line| line.strip_prefix("rewake "));
     let dev = lines.next().unwrap().replace("http://127.0.0.1:8080/v1", &model.base_url());

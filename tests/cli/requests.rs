@@ -11,18 +11,18 @@ const PROMPT: [&str; 4] = ["prompt", "--session", "s", "go"];
 const CHAT: [&str; 3] = ["chat", "--session", "s"];
 
 /// The model makes these calls for each prompt, then says their results.
-async fn calling(calls: Reply) -> Cluster {
+async fn calling(calls: Completion) -> Cluster {
     let model = move |request: &ModelRequest| match request.follows_tool() {
-        true => Reply::say(format!("got {}", request.tool_results().join("|"))),
+        true => Completion::say(format!("got {}", request.tool_results().join("|"))),
         false => calls.clone(),
     };
     let config = "agents.default.tools = ['pay', 'question']
                   tools.pay = { permission = 'ask', allow_always = true }";
-    Cluster::with_model(model).fixed_tool("pay", ToolReply::ok("paid")).config(config).start().await
+    Cluster::with_model(model).fixed_tool("pay", ToolResponse::ok("paid")).config(config).start().await
 }
 
-fn pay() -> Reply {
-    Reply::new().call("pay", json!({ "cents": 5 }))
+fn pay() -> Completion {
+    Completion::new().call("pay", json!({ "cents": 5 }))
 }
 
 fn colour() -> Value {
@@ -147,7 +147,8 @@ async fn approve_always_covers_later_calls() {
 async fn arguments_are_shown_whole_with_nothing_hidden() {
     let text = format!("\x1b[2K\r\u{9b}\u{202e}\u{2066}\u{200b}\u{e0041}{}end", "x".repeat(100_000));
     let arguments = json!({ "to": text });
-    let cluster = calling(Reply::new().call("pay", format!("{{\r\n\n\"to\":\t{}}}", arguments["to"]))).await;
+    let cluster =
+        calling(Completion::new().call("pay", format!("{{\r\n\n\"to\":\t{}}}", arguments["to"]))).await;
     let prompt = cluster.spawn_cli(&PROMPT);
     prompt.logged("rewake decline").await;
     let mut terminal = Terminal::run(cluster.command(&CHAT));
@@ -184,7 +185,7 @@ async fn chat_asks_for_each_reply_in_turn() {
 #[tokio::test]
 async fn what_was_typed_before_a_request_is_shown_does_not_approve_it() {
     let gate = Gate::new();
-    let cluster = calling(Reply::say("Let me see").wait(&gate).call("pay", "{}")).await;
+    let cluster = calling(Completion::say("Let me see").wait(&gate).call("pay", "{}")).await;
     let mut terminal = Terminal::run(cluster.command(&CHAT));
     terminal.enter("go").await;
     terminal.expect("Let me see").await;

@@ -32,7 +32,8 @@ async fn an_empty_id_is_refused_wherever_one_is_taken() {
 
 #[tokio::test]
 async fn a_detached_prompt_prints_its_receipt_and_wait_prints_the_response() {
-    let cluster = Cluster::with_replies([Reply::say("hello"), Reply::error(400, "no way")]).start().await;
+    let cluster =
+        Cluster::with_completions([Completion::say("hello"), Completion::error(400, "no way")]).start().await;
     let send = async |flag| cluster.cli(&["prompt", "--session", "s", flag, "--json", "hi"]).await;
     let wait = async |receipt: &Value| {
         cluster.cli(&["wait", "s", "--json", "--id", receipt["inputId"].as_str().unwrap()]).await

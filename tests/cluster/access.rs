@@ -98,7 +98,8 @@ async fn admission_calls(owner: &Client) -> Vec<(&'static str, Scope, Value)> {
 
 #[tokio::test]
 async fn every_admission_rpc_needs_its_scope_and_its_tenant_and_every_change_names_its_author() {
-    let cluster = Cluster::with_replies([Reply::new().call(MARK, "{}"), Reply::new().wait(&Gate::new())]);
+    let cluster =
+        Cluster::with_completions([Completion::new().call(MARK, "{}"), Completion::new().wait(&Gate::new())]);
     let cluster = cluster.config(REQUIRE_KEYS).start().await;
     let (anyone, keys) = (Client::of(&cluster.admission(0)), Keyring::new(&cluster).await);
     let (owner, stranger) =
@@ -186,7 +187,8 @@ fn the_protocol_has_no_service_beside_the_three_that_are_walked() {
 
 #[tokio::test]
 async fn the_prompt_scope_gives_a_client_side_result_and_approves_nothing() {
-    let cluster = Cluster::with_replies([Reply::new().call(MARK, "{}")]).config(REQUIRE_KEYS).start().await;
+    let cluster =
+        Cluster::with_completions([Completion::new().call(MARK, "{}")]).config(REQUIRE_KEYS).start().await;
     let calls = admission_calls(&Client::tenant(&cluster, "owner").await).await;
     let (.., mut request) = calls.into_iter().find(|call| call.0 == "Reply").unwrap();
     let key = Key::new(&cluster, "owner", &[Scope::Prompt]).await;

@@ -10,8 +10,9 @@ async fn delete(admission: &Service, id: &str) -> Result<Value, Status> {
 
 #[tokio::test]
 async fn deletion_empties_every_table_and_keeps_only_the_id_and_the_usage() {
-    let replies = [Reply::new().call("ask", r#"{"a":"private"}"#), Reply::say("private").wait(&Gate::new())];
-    let cluster = Cluster::with_replies(replies).manual_recovery().start().await;
+    let replies =
+        [Completion::new().call("ask", r#"{"a":"private"}"#), Completion::say("private").wait(&Gate::new())];
+    let cluster = Cluster::with_completions(replies).manual_recovery().start().await;
     let client = Client::of(&cluster.admission(0));
     let map = json!({ "k": "private" });
     let create = json!({
@@ -51,9 +52,11 @@ async fn deletion_empties_every_table_and_keeps_only_the_id_and_the_usage() {
 
 #[tokio::test]
 async fn deletion_through_another_pod_drops_the_model_request_and_the_tool_and_ends_streams() {
-    let cluster =
-        Cluster::with_replies([Reply::say("so far").wait(&Gate::new()), Reply::new().call("slow", "{}")]);
-    let cluster = cluster.fixed_tool("slow", ToolReply::ok("late").wait(&Gate::new()));
+    let cluster = Cluster::with_completions([
+        Completion::say("so far").wait(&Gate::new()),
+        Completion::new().call("slow", "{}"),
+    ]);
+    let cluster = cluster.fixed_tool("slow", ToolResponse::ok("late").wait(&Gate::new()));
     let cluster = cluster.admissions(2).manual_recovery().start().await;
 
     for id in ["in-the-model", "in-a-tool"] {

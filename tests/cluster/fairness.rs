@@ -5,15 +5,18 @@ use super::*;
 /// Makes 9,999 more of the due session "s".
 const COPIES: &str = "
     CREATE TEMP TABLE copies AS SELECT 'copy' || n AS copy FROM generate_series(1, 9999) n;
-    INSERT INTO sessions (tenant, id, subject, labels, context, seq, status, state)
-        SELECT tenant, copy, subject, labels, context, seq, status, state FROM sessions, copies;
+    INSERT INTO sessions (tenant, id, subject, labels, context, seq, status, cached_state)
+        SELECT tenant, copy, subject, labels, context, seq, status, cached_state FROM sessions, copies;
     INSERT INTO log SELECT tenant, copy, last_seq, commit_id, events FROM log, copies;
     INSERT INTO wakes (tenant, session_id, kind) SELECT tenant, copy, kind FROM wakes, copies";
 
 #[tokio::test]
 async fn a_tenants_prompt_takes_the_next_free_slot_from_ten_thousand_older_ones() {
     let (first, rest) = (Gate::new(), Gate::new());
-    let cluster = Cluster::with_replies([Reply::say("done").wait(&first), Reply::say("done").wait(&rest)]);
+    let cluster = Cluster::with_completions([
+        Completion::say("done").wait(&first),
+        Completion::say("done").wait(&rest),
+    ]);
     let cluster = cluster.config(REQUIRE_KEYS).config("runner.max_sessions = 4").runners(0).start().await;
     let (busy, quiet) = (Client::tenant(&cluster, "busy").await, Client::tenant(&cluster, "quiet").await);
     busy.prompt("s", "backlog").await;
@@ -33,8 +36,9 @@ async fn a_tenants_prompt_takes_the_next_free_slot_from_ten_thousand_older_ones(
 #[tokio::test]
 async fn a_tenant_at_its_most_sessions_waits_while_others_run_and_loses_nothing() {
     let gate = Gate::new();
-    let held = Reply::say("done").wait(&gate);
-    let cluster = Cluster::with_replies([held.clone(), held, Reply::say("done")]).config(REQUIRE_KEYS);
+    let held = Completion::say("done").wait(&gate);
+    let cluster =
+        Cluster::with_completions([held.clone(), held, Completion::say("done")]).config(REQUIRE_KEYS);
     let cluster = cluster.config("runner.max_sessions_per_tenant = 2").start().await;
     let (busy, quiet) = (Client::tenant(&cluster, "busy").await, Client::tenant(&cluster, "quiet").await);
     let sessions = ["a", "b", "c", "d", "e"];

@@ -29,10 +29,10 @@ async fn call_any(pods: &[Client], rpc: &str, request: Value) -> Value {
 async fn a_rolling_restart_under_load_fails_no_turn_interrupts_no_tool_and_adds_no_continue() {
     let work = Duration::from_millis(100);
     let cluster = Cluster::with_model(move |request| match request.follows_tool() {
-        true => Reply::say("do").pause(work).text("ne"),
-        false => Reply::new().call("effect", json!({ "for": request.last_user_text() })),
+        true => Completion::say("do").pause(work).text("ne"),
+        false => Completion::new().call("effect", json!({ "for": request.last_user_text() })),
     });
-    let cluster = cluster.fixed_tool("effect", ToolReply::ok("paid").pause(work)).config(REQUIRE_KEYS);
+    let cluster = cluster.fixed_tool("effect", ToolResponse::ok("paid").pause(work)).config(REQUIRE_KEYS);
     let cluster =
         cluster.config("recovery.lease = '1h'").admissions(2).runners(2).recoveries(2).start().await;
     let key = Key::new(&cluster, "acme", &Scope::ALL).await;

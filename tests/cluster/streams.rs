@@ -16,8 +16,8 @@ async fn stalled(admission: &Service, after_seq: i64, window: u32) -> Subscripti
 #[tokio::test]
 async fn a_subscriber_that_never_reads_holds_up_no_one_and_gets_every_event_afterwards() {
     const TURNS: usize = 12;
-    let reply = (0..16).fold(Reply::new(), |reply, _| reply.text("x".repeat(4096)));
-    let cluster = Cluster::with_replies([reply]).admissions(2).start().await;
+    let reply = (0..16).fold(Completion::new(), |reply, _| reply.text("x".repeat(4096)));
+    let cluster = Cluster::with_completions([reply]).admissions(2).start().await;
     let session = cluster.session("s").await;
     let mut sleeper = stalled(&cluster.admission(1), 0, 16 * 1024).await;
     let mut reader = session.through(&cluster.admission(1)).subscribe().await;

@@ -56,7 +56,7 @@ fn secure(service: &Service, tls: ClientTlsConfig) -> Client {
 
 /// A model that stops in mid-reply, so that its text can only come from the runner's live stream.
 fn stalling() -> Builder {
-    Cluster::with_replies([Reply::say("live text").wait(&Gate::new())])
+    Cluster::with_completions([Completion::say("live text").wait(&Gate::new())])
 }
 
 async fn assert_streams_from_a_runner(client: &Client) {

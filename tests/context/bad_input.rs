@@ -79,7 +79,7 @@ async fn a_fork_needs_a_message_of_its_parent_and_an_id_that_is_free() {
 
 #[tokio::test]
 async fn the_largest_context_reaches_a_default_client() {
-    let cluster = Cluster::with_model(|_| Reply::say("ok")).start().await;
+    let cluster = Cluster::with_model(|_| Completion::say("ok")).start().await;
     let session = cluster.session("s").await;
     instruct(&session, &"i".repeat(MOST_INSTRUCTION_BYTES)).await;
     for _ in 0..2 {

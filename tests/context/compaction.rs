@@ -1,6 +1,6 @@
 //! Summaries before a step that would not fit, and on request.
 
-use rewake_scripted::Usage;
+use rewake_scripted_model::Usage;
 
 use super::*;
 
@@ -70,7 +70,7 @@ async fn compact_summarises_an_idle_session_once_and_starts_no_turn() {
 #[tokio::test]
 async fn compact_in_a_tool_loop_waits_for_the_step_and_the_turn_goes_on() {
     let gate = Gate::new();
-    let cluster = Cluster::with_model(small_model).fixed_tool("work", ToolReply::ok("paid").wait(&gate));
+    let cluster = Cluster::with_model(small_model).fixed_tool("work", ToolResponse::ok("paid").wait(&gate));
     let cluster = cluster.start().await;
     let session = cluster.session("s").await;
     let input = session.prompt("use").await;
@@ -88,8 +88,8 @@ async fn compact_in_a_tool_loop_waits_for_the_step_and_the_turn_goes_on() {
 #[tokio::test]
 async fn a_prompt_and_instructions_that_arrive_during_a_summary_follow_it() {
     let gate = Gate::new();
-    let replies = [Reply::say("ok"), Reply::say("gist").wait(&gate), Reply::say("done")];
-    let cluster = Cluster::with_replies(replies).start().await;
+    let replies = [Completion::say("ok"), Completion::say("gist").wait(&gate), Completion::say("done")];
+    let cluster = Cluster::with_completions(replies).start().await;
     let session = cluster.session("s").await;
     session.ask("one").await;
     request_compaction(&session).await;
@@ -106,8 +106,13 @@ async fn a_prompt_and_instructions_that_arrive_during_a_summary_follow_it() {
 
 #[tokio::test]
 async fn a_summary_is_retried_like_a_step_and_an_empty_one_changes_nothing() {
-    let replies = [Reply::say("ok"), Reply::error(503, "busy"), Reply::say(" "), Reply::say("gist")];
-    let cluster = Cluster::with_replies(replies).start().await;
+    let replies = [
+        Completion::say("ok"),
+        Completion::error(503, "busy"),
+        Completion::say(" "),
+        Completion::say("gist"),
+    ];
+    let cluster = Cluster::with_completions(replies).start().await;
     let session = cluster.session("s").await;
     session.ask("one").await;
     let before = context(&session).await;
@@ -141,10 +146,10 @@ async fn compact_on_an_agent_that_the_runner_lacks_ends_with_that_error() {
 async fn a_cold_runner_sends_the_same_bytes_and_reads_only_the_tail_of_the_log() {
     // The last prompt is refused, which adds nothing to the history, so that Resume repeats its request.
     let script = |request: &ModelRequest| match request.last_user_text() {
-        "again" => Reply::error(401, "no"),
+        "again" => Completion::error(401, "no"),
         _ => small_model(request).reasoning("hm"),
     };
-    let cluster = Cluster::with_model(script).fixed_tool("work", ToolReply::ok("paid")).config(WINDOW);
+    let cluster = Cluster::with_model(script).fixed_tool("work", ToolResponse::ok("paid")).config(WINDOW);
     let cluster = cluster.config("agents.default.system = 'You help.'").start().await;
     let session = cluster.session("s").await;
     instruct(&session, "Be brief.").await;

@@ -44,9 +44,9 @@ async fn a_crash_after_a_compaction_continues_once_and_leaves_the_summary_as_it_
 async fn a_compaction_that_died_is_not_there_and_the_turn_continues() {
     for (window, cause) in [(WINDOW, CompactionCause::Window), ("", CompactionCause::Overflow)] {
         let script = |request: &ModelRequest| match request.index {
-            _ if is_summary(request) => Reply::say(format!("gist {}.", request.index)),
-            1.. if !request.user_texts()[0].contains("gist") => Reply::error(400, TOO_LONG),
-            _ => Reply::say("ok"),
+            _ if is_summary(request) => Completion::say(format!("gist {}.", request.index)),
+            1.. if !request.user_texts()[0].contains("gist") => Completion::error(400, TOO_LONG),
+            _ => Completion::say("ok"),
         };
         let cluster = Cluster::with_model(script).config(window).manual_recovery().runners(0).start().await;
         let victim = cluster.add_with_env("runner", &[(FAULTS, "before:CompactionEnded=kill")]).await;
@@ -72,8 +72,9 @@ async fn a_compaction_that_died_is_not_there_and_the_turn_continues() {
 #[tokio::test]
 async fn an_owner_fenced_out_in_mid_summary_records_nothing_and_leaves_its_successor_alone() {
     let (stale, fresh) = (Gate::new(), Gate::new());
-    let replies = [Reply::say("ok"), Reply::say("stale").wait(&stale), Reply::say("fresh").wait(&fresh)];
-    let cluster = Cluster::with_replies(replies).manual_recovery().start().await;
+    let replies =
+        [Completion::say("ok"), Completion::say("stale").wait(&stale), Completion::say("fresh").wait(&fresh)];
+    let cluster = Cluster::with_completions(replies).manual_recovery().start().await;
     let (old, session) = (cluster.runner(0), cluster.session("s").await);
     session.ask("one").await;
     request_compaction(&session).await;
@@ -100,8 +101,8 @@ async fn an_owner_fenced_out_in_mid_summary_records_nothing_and_leaves_its_succe
 
 #[tokio::test]
 async fn no_summary_is_asked_for_when_the_only_reply_was_lost() {
-    let replies = [Reply::new().wait(&Gate::new()), Reply::say("ok")];
-    let cluster = Cluster::with_replies(replies).manual_recovery().start().await;
+    let replies = [Completion::new().wait(&Gate::new()), Completion::say("ok")];
+    let cluster = Cluster::with_completions(replies).manual_recovery().start().await;
     let session = cluster.session("s").await;
     let input = session.prompt("go").await;
     cluster.model.requests().nth(0).soon().await;

@@ -82,7 +82,7 @@ async fn the_model_is_told_only_of_a_net_change_and_clearing_is_one() {
 #[tokio::test]
 async fn instructions_set_in_a_tool_loop_reach_the_next_step() {
     let gate = Gate::new();
-    let cluster = Cluster::with_model(small_model).fixed_tool("work", ToolReply::ok("paid").wait(&gate));
+    let cluster = Cluster::with_model(small_model).fixed_tool("work", ToolResponse::ok("paid").wait(&gate));
     let cluster = cluster.start().await;
     let session = cluster.session("s").await;
     let input = session.prompt("use").await;

@@ -4,7 +4,7 @@ use super::*;
 
 #[tokio::test]
 async fn a_fork_starts_idle_with_the_parents_subject_and_the_history_up_to_any_message() {
-    let cluster = Cluster::with_model(small_model).fixed_tool("work", ToolReply::ok("paid")).start().await;
+    let cluster = Cluster::with_model(small_model).fixed_tool("work", ToolResponse::ok("paid")).start().await;
     let parent = Session::at(&cluster.admission(0), "parent");
     let (session_id, subject) = ("parent".into(), "user-1".into());
     let creation = v1::CreateSessionRequest { session_id, subject, ..Default::default() };
@@ -48,7 +48,7 @@ async fn a_fork_of_a_fork_outlives_both_its_ancestors() {
 
     assert_eq!(cluster.db.execute("DELETE FROM sessions WHERE id IN ('parent', 'child')").await, 2);
     // An unreadable copy of the state makes the next reader fold the whole log.
-    cluster.db.execute("UPDATE sessions SET state = ''").await;
+    cluster.db.execute("UPDATE sessions SET cached_state = ''").await;
 
     late.ask("three").await;
     assert_eq!(last_request(&cluster).user_texts(), ["one", "two", "three"]);
@@ -59,7 +59,7 @@ async fn a_fork_of_a_fork_outlives_both_its_ancestors() {
 #[tokio::test]
 async fn a_fork_at_an_open_step_closes_it_and_leaves_the_running_parent_alone() {
     let gate = Gate::new();
-    let cluster = Cluster::with_model(small_model).fixed_tool("work", ToolReply::ok("paid").wait(&gate));
+    let cluster = Cluster::with_model(small_model).fixed_tool("work", ToolResponse::ok("paid").wait(&gate));
     let cluster = cluster.config("tools.work.idempotent = true").start().await;
     let parent = cluster.session("parent").await;
     let input = parent.prompt("use").await;
@@ -90,8 +90,13 @@ async fn a_fork_at_an_open_step_closes_it_and_leaves_the_running_parent_alone() 
 
 #[tokio::test]
 async fn a_fork_at_a_summary_made_in_mid_step_has_that_summary_and_the_unanswered_prompt() {
-    let replies = [Reply::say("ok"), Reply::error(400, TOO_LONG), Reply::say("gist"), Reply::say("done")];
-    let cluster = Cluster::with_replies(replies).start().await;
+    let replies = [
+        Completion::say("ok"),
+        Completion::error(400, TOO_LONG),
+        Completion::say("gist"),
+        Completion::say("done"),
+    ];
+    let cluster = Cluster::with_completions(replies).start().await;
     let parent = cluster.session("parent").await;
     parent.ask("one").await;
     parent.ask("two").await;

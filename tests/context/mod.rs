@@ -38,15 +38,15 @@ fn fits(request: &ModelRequest) -> bool {
 }
 
 /// Refuses what does not fit its window, numbers its summaries by request, and calls a tool on "use".
-fn small_model(request: &ModelRequest) -> Reply {
+fn small_model(request: &ModelRequest) -> Completion {
     if !fits(request) {
-        Reply::error(400, TOO_LONG)
+        Completion::error(400, TOO_LONG)
     } else if is_summary(request) {
-        Reply::say(format!("gist {}.", request.index))
+        Completion::say(format!("gist {}.", request.index))
     } else if request.last_user_text() == "use" && !request.follows_tool() {
-        Reply::new().call("work", "{}")
+        Completion::new().call("work", "{}")
     } else {
-        Reply::say("ok")
+        Completion::say("ok")
     }
 }
 

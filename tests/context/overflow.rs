@@ -4,10 +4,11 @@ use super::*;
 
 /// The first request is answered, and the rest go as the script says.
 async fn after_one_turn(
-    script: impl Fn(&ModelRequest) -> Reply + Send + Sync + 'static,
+    script: impl Fn(&ModelRequest) -> Completion + Send + Sync + 'static,
 ) -> (Cluster, Session) {
-    let script =
-        move |request: &ModelRequest| if request.index == 0 { Reply::say("ok") } else { script(request) };
+    let script = move |request: &ModelRequest| {
+        if request.index == 0 { Completion::say("ok") } else { script(request) }
+    };
     let cluster = Cluster::with_model(script).start().await;
     let session = cluster.session("s").await;
     session.ask("one").await;
@@ -39,8 +40,8 @@ async fn with_no_window_configured_each_overflow_is_compacted_and_retried() {
 #[tokio::test]
 async fn summaries_that_succeed_while_every_step_overflows_cost_one_summary_a_turn() {
     let (cluster, session) = after_one_turn(|request| match is_summary(request) {
-        true => Reply::say("gist"),
-        false => Reply::error(400, format!("{TOO_LONG} in request {}", request.index)),
+        true => Completion::say("gist"),
+        false => Completion::error(400, format!("{TOO_LONG} in request {}", request.index)),
     })
     .await;
 
@@ -54,8 +55,8 @@ async fn summaries_that_succeed_while_every_step_overflows_cost_one_summary_a_tu
 #[tokio::test]
 async fn when_the_summary_fails_the_original_overflow_is_the_failure() {
     let (cluster, session) = after_one_turn(|request| match is_summary(request) {
-        true => Reply::error(400, "no summaries here"),
-        false => Reply::error(400, TOO_LONG),
+        true => Completion::error(400, "no summaries here"),
+        false => Completion::error(400, TOO_LONG),
     })
     .await;
 
@@ -68,7 +69,7 @@ async fn when_the_summary_fails_the_original_overflow_is_the_failure() {
 #[tokio::test]
 async fn an_overflow_after_output_is_not_compacted() {
     let error = format!("data: {}\n\n", json!({ "error": { "message": TOO_LONG } }));
-    let (cluster, session) = after_one_turn(move |_| Reply::say("Hel").raw(error.clone())).await;
+    let (cluster, session) = after_one_turn(move |_| Completion::say("Hel").raw(error.clone())).await;
 
     overflow_of(&session, "two").await;
 
@@ -93,9 +94,9 @@ async fn an_agent_without_auto_compact_is_summarised_only_on_request() {
 #[tokio::test]
 async fn an_interrupt_stops_the_summary() {
     let (cluster, session) = after_one_turn(|request| match request.index {
-        1 => Reply::error(400, TOO_LONG),
-        2 => Reply::say("half a gist").wait(&Gate::new()),
-        _ => Reply::say("ok"),
+        1 => Completion::error(400, TOO_LONG),
+        2 => Completion::say("half a gist").wait(&Gate::new()),
+        _ => Completion::say("ok"),
     })
     .await;
     let input = session.prompt("two").await;
@@ -124,8 +125,8 @@ async fn a_giant_prompt_fails_its_own_turn_and_no_other() {
 #[tokio::test]
 async fn a_giant_prompt_is_left_behind_even_with_no_window_and_no_counts_to_go_by() {
     let script = |request: &ModelRequest| match request.json.to_string().len() {
-        0..32_000 => Reply::say("ok"),
-        _ => Reply::error(400, TOO_LONG),
+        0..32_000 => Completion::say("ok"),
+        _ => Completion::error(400, TOO_LONG),
     };
     let cluster = Cluster::with_model(script).start().await;
     let session = cluster.session("s").await;
@@ -137,7 +138,7 @@ async fn a_giant_prompt_is_left_behind_even_with_no_window_and_no_counts_to_go_b
 
 #[tokio::test]
 async fn a_giant_tool_result_is_summarised_and_the_turn_goes_on() {
-    let result = ToolReply::ok(format!("first {} last", "wörd ".repeat(5_000)));
+    let result = ToolResponse::ok(format!("first {} last", "wörd ".repeat(5_000)));
     let cluster = Cluster::with_model(small_model).fixed_tool("work", result).config(WINDOW).start().await;
     let session = cluster.session("s").await;
 
@@ -152,11 +153,11 @@ async fn a_giant_tool_result_is_summarised_and_the_turn_goes_on() {
 async fn a_summary_whose_cap_went_on_reasoning_is_asked_for_again_without_one() {
     let (cluster, session) = after_one_turn(|request| match (is_summary(request), request.index) {
         (true, _) if request.json.to_string().contains("_tokens") => {
-            Reply::new().reasoning("hm").finish(rewake_scripted::Finish::Length)
+            Completion::new().reasoning("hm").finish(rewake_scripted_model::Finish::Length)
         }
-        (true, _) => Reply::say("gist"),
-        (false, 1) => Reply::error(400, TOO_LONG),
-        (false, _) => Reply::say("fits"),
+        (true, _) => Completion::say("gist"),
+        (false, 1) => Completion::error(400, TOO_LONG),
+        (false, _) => Completion::say("fits"),
     })
     .await;
 
@@ -167,9 +168,14 @@ async fn a_summary_whose_cap_went_on_reasoning_is_asked_for_again_without_one() 
 #[tokio::test]
 async fn an_output_schema_stays_with_its_prompt_after_a_summary() {
     const SCHEMA: &str = r#"{"type":"integer"}"#;
-    let replies =
-        [Reply::new().call("effect", "{}"), Reply::error(400, TOO_LONG), Reply::say("gist"), Reply::say("7")];
-    let cluster = Cluster::with_replies(replies).fixed_tool("effect", ToolReply::ok("done")).start().await;
+    let replies = [
+        Completion::new().call("effect", "{}"),
+        Completion::error(400, TOO_LONG),
+        Completion::say("gist"),
+        Completion::say("7"),
+    ];
+    let cluster =
+        Cluster::with_completions(replies).fixed_tool("effect", ToolResponse::ok("done")).start().await;
     let session = cluster.session("s").await;
     let prompt = v1::Prompt { text: "count".into(), output_schema: SCHEMA.into(), ..Default::default() };
     session.send(v1::PromptRequest { prompt: Some(prompt), ..session.request("") }).await;

@@ -8,14 +8,14 @@ const PAGES: usize = 8;
 fn reading_pages(gate: Gate) -> Builder {
     let read = std::sync::atomic::AtomicUsize::new(0);
     let script = move |request: &ModelRequest| match () {
-        () if !fits(request) => Reply::error(400, TOO_LONG),
-        () if is_summary(request) => Reply::say("Some pages were read."),
+        () if !fits(request) => Completion::error(400, TOO_LONG),
+        () if is_summary(request) => Completion::say("Some pages were read."),
         () if read.fetch_add(1, std::sync::atomic::Ordering::SeqCst) < PAGES => {
-            Reply::new().call("page", "{}")
+            Completion::new().call("page", "{}")
         }
-        () => Reply::new().wait(&gate).text("done"),
+        () => Completion::new().wait(&gate).text("done"),
     };
-    Cluster::with_model(script).fixed_tool("page", ToolReply::ok("row ".repeat(700)))
+    Cluster::with_model(script).fixed_tool("page", ToolResponse::ok("row ".repeat(700)))
 }
 
 fn steps_have_the_task(cluster: &Cluster) -> bool {
@@ -51,8 +51,8 @@ async fn the_current_request_stays_word_for_word_through_every_summary_of_its_tu
 #[tokio::test]
 async fn a_summary_that_is_cut_is_asked_for_shorter_and_never_replaces_history() {
     let script = |request: &ModelRequest| match is_summary(request) {
-        true => Reply::say("The user first").finish(Finish::Length),
-        false => Reply::say("ok"),
+        true => Completion::say("The user first").finish(Finish::Length),
+        false => Completion::say("ok"),
     };
     let cluster = Cluster::with_model(script).start().await;
     let session = cluster.session("s").await;

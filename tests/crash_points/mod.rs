@@ -34,22 +34,24 @@ async fn start_cluster() -> Cluster {
         let prompt = prompt_of(request);
         let is_first = seen.lock().unwrap().insert(prompt.to_owned());
         match prompt.split(' ').next() {
-            _ if request.system.starts_with("You summarise") => Reply::say(prompt),
-            Some("fail") if is_first => Reply::error(503, "overloaded"),
-            Some("hang") if is_first => Reply::say("lost").wait(&Gate::new()),
+            _ if request.system.starts_with("You summarise") => Completion::say(prompt),
+            Some("fail") if is_first => Completion::error(503, "overloaded"),
+            Some("hang") if is_first => Completion::say("lost").wait(&Gate::new()),
             Some("ask") if request.tool_results().is_empty() => {
-                Reply::new().call("gated", json!({ "for": prompt }))
+                Completion::new().call("gated", json!({ "for": prompt }))
             }
-            _ if request.tool_results().is_empty() => Reply::new().call("effect", json!({ "for": prompt })),
-            Some("mismatch") => Reply::say("not a number"),
-            _ => Reply::say("done"),
+            _ if request.tool_results().is_empty() => {
+                Completion::new().call("effect", json!({ "for": prompt }))
+            }
+            Some("mismatch") => Completion::say("not a number"),
+            _ => Completion::say("done"),
         }
     });
     let builder = model.tool("effect", |call| match call.arguments()["for"].as_str() {
-        Some(prompt) if prompt.starts_with("stick") => ToolReply::ok("lost").wait(&Gate::new()),
-        _ => ToolReply::ok("effected"),
+        Some(prompt) if prompt.starts_with("stick") => ToolResponse::ok("lost").wait(&Gate::new()),
+        _ => ToolResponse::ok("effected"),
     });
-    let builder = builder.fixed_tool("gated", ToolReply::ok("effected")).config(
+    let builder = builder.fixed_tool("gated", ToolResponse::ok("effected")).config(
         r#"
         tools.gated.permission = "ask"
         agents.hasty = { model = "local/scripted", tools = ["gated"], request_timeout = "1ms" }

@@ -6,8 +6,8 @@ use crate::harness::*;
 #[tokio::test]
 async fn a_task_that_panics_is_taken_over_while_its_runners_other_sessions_go_on() {
     let gate = Gate::new();
-    let replies = [Reply::say("undisturbed").wait(&gate), Reply::say("taken over")];
-    let cluster = Cluster::with_replies(replies).runners(0).expect_panics().start().await;
+    let replies = [Completion::say("undisturbed").wait(&gate), Completion::say("taken over")];
+    let cluster = Cluster::with_completions(replies).runners(0).expect_panics().start().await;
     let runner = cluster.add_with_env("runner", &[(FAULTS, "after:StepStarted@2=panic")]).await;
     let (bystander, victim) = (cluster.session("bystander").await, cluster.session("victim").await);
     let slow = bystander.prompt("wait").await;

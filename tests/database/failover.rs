@@ -2,8 +2,9 @@ use super::*;
 
 /// A turn whose tool call is under way, with a lease that outlasts the outage.
 async fn in_a_tool_call(gate: &Gate) -> (Cluster, Session, String) {
-    let cluster = Cluster::with_replies([Reply::new().call("effect", "{}"), Reply::say("done")]);
-    let cluster = cluster.fixed_tool("effect", ToolReply::ok("paid").wait(gate)).private_postgres();
+    let cluster =
+        Cluster::with_completions([Completion::new().call("effect", "{}"), Completion::say("done")]);
+    let cluster = cluster.fixed_tool("effect", ToolResponse::ok("paid").wait(gate)).private_postgres();
     let cluster = cluster.config("recovery.lease = '45s'").start().await;
     let session = cluster.session("s").await;
     let input = session.prompt("go").await;

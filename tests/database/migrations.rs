@@ -25,12 +25,15 @@ async fn many_pods_migrate_an_empty_database_at_once() {
 }
 
 #[tokio::test]
-async fn a_schema_that_is_too_new_is_refused() {
+async fn a_newer_schema_is_refused_only_if_it_says_so() {
     let cluster = unstarted().await;
     assert!(start(&cluster, "migrate", &cluster.db.url).exit().await.success());
     let newer = "INSERT INTO rewake_migrations (version, description, success, checksum, execution_time)
                  VALUES (9999, 'from a newer release', true, '', 0)";
     cluster.db.execute(newer).await;
+    assert!(start(&cluster, "migrate", &cluster.db.url).exit().await.success());
+
+    cluster.db.execute("UPDATE compatibility SET required_migration = 9999").await;
 
     let words = ["schema is too new", "migration 9999", "Run a newer release"];
     assert_all_refuse(&cluster, &cluster.db.url, &words).await;

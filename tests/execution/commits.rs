@@ -7,9 +7,9 @@ use crate::{admission::support::*, harness::*};
 
 #[tokio::test]
 async fn a_step_starts_in_the_commit_of_the_claim_or_the_tool_result_before_it() {
-    let call = || Reply::new().call("effect", "{}");
-    let cluster = Cluster::with_replies([call(), call(), Reply::say("done")]);
-    let cluster = cluster.fixed_tool("effect", ToolReply::ok("ok")).start().await;
+    let call = || Completion::new().call("effect", "{}");
+    let cluster = Cluster::with_completions([call(), call(), Completion::say("done")]);
+    let cluster = cluster.fixed_tool("effect", ToolResponse::ok("ok")).start().await;
     let session = cluster.session("s").await;
 
     session.ask("go").await;
@@ -70,9 +70,9 @@ async fn a_cached_state_that_cannot_be_read_is_renewed_by_the_next_read() {
     let cluster = Cluster::builder().start().await;
     let session = cluster.session("s").await;
     session.ask("hello").await;
-    let cached = async || cluster.db.column::<Vec<u8>>("SELECT state FROM sessions").await;
+    let cached = async || cluster.db.column::<Vec<u8>>("SELECT cached_state FROM sessions").await;
     let before = cached().await;
-    cluster.db.execute("UPDATE sessions SET state = 'from another release'").await;
+    cluster.db.execute("UPDATE sessions SET cached_state = 'from another release'").await;
 
     session.get().await;
 
@@ -95,9 +95,9 @@ async fn indexes_read_widely(preparation: &str) -> Vec<String> {
     // With no temporary table, whose schema would make every connection plan again.
     let others = "
         WITH others AS (SELECT 'other' || n AS id, now() + '1 day' AS later FROM generate_series(1, 1000) n),
-        claims AS (INSERT INTO executions (tenant, session_id, id, owner, expires_at, phase, last_seq)
+        claims AS (INSERT INTO executions (tenant, session_id, id, owner, lease_ends_at, phase, last_seq)
                    SELECT 'default', id, id, 'nobody', later, 'ready', 1 FROM others)
-        INSERT INTO wakes (tenant, session_id, kind, due_at, retry_at, pull_at)
+        INSERT INTO wakes (tenant, session_id, kind, falls_due_at, retry_at, pull_at)
         SELECT 'default', id, 'ordinary', later, later, later FROM others";
     cluster.db.execute(others).await;
 

@@ -5,8 +5,9 @@ use crate::harness::*;
 #[tokio::test]
 async fn nul_survives_in_prompts_replies_arguments_and_tool_output() {
     let arguments = json!({ "text": "in\0put" });
-    let replies = [Reply::say("be\0fore").call("echo", &arguments), Reply::say("af\0ter")];
-    let cluster = Cluster::with_replies(replies).fixed_tool("echo", ToolReply::ok("out\0put")).start().await;
+    let replies = [Completion::say("be\0fore").call("echo", &arguments), Completion::say("af\0ter")];
+    let cluster =
+        Cluster::with_completions(replies).fixed_tool("echo", ToolResponse::ok("out\0put")).start().await;
     let session = cluster.session("s").await;
 
     assert_eq!(session.ask("pro\0mpt").await, "af\0ter");
@@ -25,9 +26,11 @@ async fn nul_survives_in_prompts_replies_arguments_and_tool_output() {
 
 #[tokio::test]
 async fn nul_survives_in_the_errors_of_a_tool_and_a_provider() {
-    let replies = [Reply::new().call("broken", "{}"), Reply::error(400, "re\0fused")];
-    let cluster =
-        Cluster::with_replies(replies).fixed_tool("broken", ToolReply::status(500, "bro\0ken")).start().await;
+    let replies = [Completion::new().call("broken", "{}"), Completion::error(400, "re\0fused")];
+    let cluster = Cluster::with_completions(replies)
+        .fixed_tool("broken", ToolResponse::status(500, "bro\0ken"))
+        .start()
+        .await;
     let session = cluster.session("s").await;
 
     let input = session.prompt("go").await;
@@ -40,8 +43,8 @@ async fn nul_survives_in_the_errors_of_a_tool_and_a_provider() {
 async fn emoji_split_across_network_reads_come_back_whole() {
     const TEXT: &str = "🦀 é 👩‍👩‍👧 日本語";
     let (start, end) = (Gate::new(), Gate::new());
-    let reply = Reply::say(">").wait(&start).split_text(TEXT).wait(&end);
-    let cluster = Cluster::with_replies([reply]).start().await;
+    let reply = Completion::say(">").wait(&start).split_text(TEXT).wait(&end);
+    let cluster = Cluster::with_completions([reply]).start().await;
     let session = cluster.session("s").await;
     let mut subscription = session.subscribe().await;
 
@@ -57,7 +60,7 @@ async fn emoji_split_across_network_reads_come_back_whole() {
 async fn a_prompt_of_one_mebibyte_comes_back_unchanged() {
     let text: String = (0..1 << 16).map(|line| format!("{line:08}🦀\"\\\0\n")).collect();
     assert_eq!(text.len(), 1 << 20);
-    let cluster = Cluster::with_replies([Reply::say("read")]).start().await;
+    let cluster = Cluster::with_completions([Completion::say("read")]).start().await;
     let session = cluster.session("s").await;
 
     let input = session.prompt(&text).await;

@@ -7,7 +7,7 @@ use crate::harness::*;
 #[tokio::test]
 async fn runners_that_race_for_a_session_make_one_execution() {
     let gate = Gate::new();
-    let cluster = Cluster::with_replies([Reply::say("once").wait(&gate)]).runners(3).start().await;
+    let cluster = Cluster::with_completions([Completion::say("once").wait(&gate)]).runners(3).start().await;
     let session = cluster.session("s").await;
     let runners = [0, 1, 2].map(|index| cluster.runner(index));
     let claim = cluster.db.barrier("INSERT ON executions", "true").await;
@@ -31,7 +31,7 @@ async fn runners_that_race_for_a_session_make_one_execution() {
 async fn different_sessions_run_at_the_same_time() {
     let gate = Gate::new();
     let held = gate.clone();
-    let cluster = Cluster::with_model(move |request| Reply::say(request.last_user_text()).wait(&held));
+    let cluster = Cluster::with_model(move |request| Completion::say(request.last_user_text()).wait(&held));
     let cluster = cluster.start().await;
     let sessions = join_all(["a", "b", "c", "d"].map(|id| cluster.session(id))).await;
 
@@ -47,7 +47,7 @@ async fn different_sessions_run_at_the_same_time() {
 #[tokio::test]
 async fn wakes_during_a_run_start_nothing_more() {
     let gate = Gate::new();
-    let cluster = Cluster::with_replies([Reply::say("once").wait(&gate)]).runners(2).start().await;
+    let cluster = Cluster::with_completions([Completion::say("once").wait(&gate)]).runners(2).start().await;
     let session = cluster.session("s").await;
     let runners = [cluster.runner(0), cluster.runner(1)];
 
@@ -85,7 +85,7 @@ async fn a_wake_with_nothing_to_promote_calls_no_model() {
 #[tokio::test]
 async fn resume_joins_a_running_execution() {
     let gate = Gate::new();
-    let cluster = Cluster::with_replies([Reply::say("once").wait(&gate)]).start().await;
+    let cluster = Cluster::with_completions([Completion::say("once").wait(&gate)]).start().await;
     let session = cluster.session("s").await;
 
     session.prompt("go").await;
@@ -100,7 +100,7 @@ async fn resume_joins_a_running_execution() {
 
 #[tokio::test]
 async fn resume_forces_a_turn_on_an_idle_session() {
-    let cluster = Cluster::with_replies([Reply::say("one"), Reply::say("two")]).start().await;
+    let cluster = Cluster::with_completions([Completion::say("one"), Completion::say("two")]).start().await;
     let session = cluster.session("s").await;
     session.ask("go").await;
 

@@ -5,7 +5,8 @@ use futures::future::join_all;
 use crate::harness::*;
 
 async fn cluster_held_in_its_first_reply(gate: &Gate) -> (Cluster, Session) {
-    let cluster = Cluster::with_replies([Reply::say("one").wait(gate), Reply::say("two")]).start().await;
+    let cluster =
+        Cluster::with_completions([Completion::say("one").wait(gate), Completion::say("two")]).start().await;
     let session = cluster.session("s").await;
     session.prompt("first").await;
     gate.reached().soon().await;

@@ -5,8 +5,9 @@
 use crate::harness::*;
 
 /// Runs a turn that starts with `reply` to whatever end it has, then another turn.
-async fn request_after(reply: Reply) -> (Cluster, ModelRequest) {
-    let cluster = Cluster::with_replies([reply, Reply::say("fine")]).fixed_tool("work", ToolReply::ok(""));
+async fn request_after(reply: Completion) -> (Cluster, ModelRequest) {
+    let cluster =
+        Cluster::with_completions([reply, Completion::say("fine")]).fixed_tool("work", ToolResponse::ok(""));
     let cluster = cluster.start().await;
     let session = cluster.session("s").await;
     session.wait_for(&session.prompt("first").await).await;
@@ -18,7 +19,7 @@ async fn request_after(reply: Reply) -> (Cluster, ModelRequest) {
 
 #[tokio::test]
 async fn a_reply_cut_off_inside_a_calls_arguments_leaves_a_valid_history() {
-    let reply = Reply::say("calling").call("work", r#"{"path": "/ho"#).finish(Finish::Length);
+    let reply = Completion::say("calling").call("work", r#"{"path": "/ho"#).finish(Finish::Length);
 
     let (cluster, request) = request_after(reply).await;
 
@@ -29,21 +30,21 @@ async fn a_reply_cut_off_inside_a_calls_arguments_leaves_a_valid_history() {
 #[tokio::test]
 async fn a_reply_with_only_reasoning_is_left_out_of_the_history() {
     let (_cluster, request) =
-        request_after(Reply::new().reasoning("hmm").finish(Finish::ContentFilter)).await;
+        request_after(Completion::new().reasoning("hmm").finish(Finish::ContentFilter)).await;
 
     assert!(request.assistant_turns().is_empty(), "{:?}", request.turns);
 }
 
 #[tokio::test]
 async fn a_failed_step_is_left_out_of_the_history() {
-    let (_cluster, request) = request_after(Reply::error(400, "no")).await;
+    let (_cluster, request) = request_after(Completion::error(400, "no")).await;
 
     assert!(request.assistant_turns().is_empty(), "{:?}", request.turns);
 }
 
 #[tokio::test]
 async fn odd_names_odd_arguments_and_empty_output_leave_a_valid_history() {
-    let reply = Reply::new().call("no such tool!", "{}").call("work", "[1]").call("work", "{}");
+    let reply = Completion::new().call("no such tool!", "{}").call("work", "[1]").call("work", "{}");
 
     let (_cluster, request) = request_after(reply).await;
 
@@ -53,8 +54,9 @@ async fn odd_names_odd_arguments_and_empty_output_leave_a_valid_history() {
 
 #[tokio::test]
 async fn an_interrupt_inside_a_calls_arguments_leaves_a_valid_history() {
-    let reply = Reply::new().call("work", r#"{"path": "/ho"#).wait(&Gate::new());
-    let cluster = Cluster::with_replies([reply, Reply::say("fine")]).fixed_tool("work", ToolReply::ok("ok"));
+    let reply = Completion::new().call("work", r#"{"path": "/ho"#).wait(&Gate::new());
+    let cluster = Cluster::with_completions([reply, Completion::say("fine")])
+        .fixed_tool("work", ToolResponse::ok("ok"));
     let cluster = cluster.start().await;
     let session = cluster.session("s").await;
     let mut subscription = session.subscribe().await;

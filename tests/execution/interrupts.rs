@@ -3,7 +3,7 @@
 use crate::harness::*;
 
 fn stalling() -> Builder {
-    Cluster::with_replies([Reply::say("so far").wait(&Gate::new()), Reply::say("fine")])
+    Cluster::with_completions([Completion::say("so far").wait(&Gate::new()), Completion::say("fine")])
 }
 
 async fn states(session: &Session) -> Vec<InputState> {
@@ -34,10 +34,10 @@ async fn interrupt_through_another_admission_stops_the_stream_and_keeps_the_part
 #[tokio::test]
 async fn interrupt_stops_tools_and_fails_the_open_calls() {
     let gate = Gate::new();
-    let calls = Reply::new().call("quick", "{}").call("slow", "{}").call("quick", "{}");
-    let cluster = Cluster::with_replies([calls, Reply::say("fine")])
-        .fixed_tool("quick", ToolReply::ok("done"))
-        .fixed_tool("slow", ToolReply::ok("late").wait(&gate))
+    let calls = Completion::new().call("quick", "{}").call("slow", "{}").call("quick", "{}");
+    let cluster = Cluster::with_completions([calls, Completion::say("fine")])
+        .fixed_tool("quick", ToolResponse::ok("done"))
+        .fixed_tool("slow", ToolResponse::ok("late").wait(&gate))
         .config("agents.default.max_parallel_tools = 1");
     let cluster = cluster.start().await;
     let session = cluster.session("s").await;

@@ -4,8 +4,9 @@ use crate::harness::*;
 
 /// The first reply stalls at `stale` and then calls a tool. The second stalls at `fresh`.
 fn two_owners(stale: &Gate, fresh: &Gate) -> Builder {
-    let first = Reply::say("early ").wait(stale).text("stale").call("effect", "{}");
-    Cluster::with_replies([first, Reply::say("fresh").wait(fresh)]).fixed_tool("effect", ToolReply::ok("ok"))
+    let first = Completion::say("early ").wait(stale).text("stale").call("effect", "{}");
+    Cluster::with_completions([first, Completion::say("fresh").wait(fresh)])
+        .fixed_tool("effect", ToolResponse::ok("ok"))
 }
 
 async fn assert_only_the_new_owner_wrote(
@@ -79,14 +80,17 @@ async fn the_fence_alone_stops_an_owner_that_believes_in_its_lease() {
 
     assert_eq!(session.get().await.last_seq, last_seq);
     assert_eq!(cluster.tools.calls().count(), 0);
-    assert_eq!(cluster.db.count("executions WHERE expires_at > now()").await, 1);
+    assert_eq!(cluster.db.count("executions WHERE lease_ends_at > now()").await, 1);
 }
 
 #[tokio::test]
 async fn a_runner_that_cannot_renew_starts_nothing_until_it_can() {
     let gate = Gate::new();
-    let cluster = Cluster::with_replies([Reply::new().call("effect", "{}").wait(&gate), Reply::say("done")]);
-    let cluster = cluster.fixed_tool("effect", ToolReply::ok("ok")).config(r#"recovery.lease = "2s""#);
+    let cluster = Cluster::with_completions([
+        Completion::new().call("effect", "{}").wait(&gate),
+        Completion::say("done"),
+    ]);
+    let cluster = cluster.fixed_tool("effect", ToolResponse::ok("ok")).config(r#"recovery.lease = "2s""#);
     let cluster = cluster.recoveries(0).start().await;
     let session = cluster.session("s").await;
     let input = session.prompt("go").await;
@@ -95,10 +99,10 @@ async fn a_runner_that_cannot_renew_starts_nothing_until_it_can() {
         CREATE SEQUENCE refusals;
         CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$
         BEGIN PERFORM nextval('refusals'); RETURN NULL; END $$;
-        CREATE TRIGGER refuse BEFORE UPDATE OF expires_at ON executions FOR EACH ROW EXECUTE FUNCTION refuse()";
+        CREATE TRIGGER refuse BEFORE UPDATE OF lease_ends_at ON executions FOR EACH ROW EXECUTE FUNCTION refuse()";
     cluster.db.execute(refuse_renewals).await;
     let refusals = async || cluster.db.column::<i64>("SELECT last_value FROM refusals").await[0];
-    let expired = async || cluster.db.count("executions WHERE expires_at < now()").await == 1;
+    let expired = async || cluster.db.count("executions WHERE lease_ends_at < now()").await == 1;
     eventually("the lease to run out", expired).await;
 
     gate.open();
@@ -114,13 +118,13 @@ async fn a_runner_that_cannot_renew_starts_nothing_until_it_can() {
 #[tokio::test]
 async fn a_silent_model_and_a_silent_tool_outlast_many_leases() {
     let gate = Gate::new();
-    let silent = Reply::new().wait(&gate).text("done");
+    let silent = Completion::new().wait(&gate).text("done");
     let cluster = Cluster::with_model(move |request| match request.last_user_text() {
-        "tool" if !request.follows_tool() => Reply::new().call("slow", "{}"),
+        "tool" if !request.follows_tool() => Completion::new().call("slow", "{}"),
         _ => silent.clone(),
     });
     let cluster =
-        cluster.fixed_tool("slow", ToolReply::ok("ok").wait(&gate)).config(r#"recovery.lease = "3s""#);
+        cluster.fixed_tool("slow", ToolResponse::ok("ok").wait(&gate)).config(r#"recovery.lease = "3s""#);
     let cluster = cluster.runners(2).start().await;
     let sessions = [cluster.session("model").await, cluster.session("tool").await];
     for session in &sessions {

@@ -3,8 +3,8 @@
 use crate::harness::*;
 
 /// Calls `work` for as long as it may.
-fn eager(request: &ModelRequest) -> Reply {
-    if request.tools_off { Reply::say("done") } else { Reply::new().call("work", "{}") }
+fn eager(request: &ModelRequest) -> Completion {
+    if request.tools_off { Completion::say("done") } else { Completion::new().call("work", "{}") }
 }
 
 fn tools_off(cluster: &Cluster) -> Vec<bool> {
@@ -14,8 +14,9 @@ fn tools_off(cluster: &Cluster) -> Vec<bool> {
 #[tokio::test]
 async fn steers_join_the_turn_at_the_next_step_boundary_in_admission_order() {
     let gate = Gate::new();
-    let cluster = Cluster::with_replies([Reply::say("working").call("work", "{}"), Reply::say("done")]);
-    let cluster = cluster.fixed_tool("work", ToolReply::ok("ok").wait(&gate)).start().await;
+    let cluster =
+        Cluster::with_completions([Completion::say("working").call("work", "{}"), Completion::say("done")]);
+    let cluster = cluster.fixed_tool("work", ToolResponse::ok("ok").wait(&gate)).start().await;
     let session = cluster.session("s").await;
     let mut inputs = vec![session.prompt("first").await];
     gate.reached().soon().await;
@@ -39,7 +40,8 @@ async fn steers_join_the_turn_at_the_next_step_boundary_in_admission_order() {
 #[tokio::test]
 async fn steers_that_arrive_during_the_final_reply_make_one_new_turn() {
     let gate = Gate::new();
-    let cluster = Cluster::with_replies([Reply::say("one").wait(&gate), Reply::say("two")]).start().await;
+    let cluster =
+        Cluster::with_completions([Completion::say("one").wait(&gate), Completion::say("two")]).start().await;
     let session = cluster.session("s").await;
     let first = session.prompt("first").await;
     gate.reached().soon().await;
@@ -57,10 +59,10 @@ async fn steers_that_arrive_during_the_final_reply_make_one_new_turn() {
 async fn queued_inputs_wait_until_the_session_would_go_idle_and_go_one_at_a_time() {
     let gate = Gate::new();
     let cluster = Cluster::with_model(|request| match request.index {
-        0 => Reply::say("working").call("work", "{}"),
-        _ => Reply::say(format!("re: {}", request.last_user_text())),
+        0 => Completion::say("working").call("work", "{}"),
+        _ => Completion::say(format!("re: {}", request.last_user_text())),
     });
-    let cluster = cluster.fixed_tool("work", ToolReply::ok("ok").wait(&gate)).start().await;
+    let cluster = cluster.fixed_tool("work", ToolResponse::ok("ok").wait(&gate)).start().await;
     let session = cluster.session("s").await;
     session.prompt("first").await;
     gate.reached().soon().await;
@@ -77,7 +79,7 @@ async fn queued_inputs_wait_until_the_session_would_go_idle_and_go_one_at_a_time
 #[tokio::test]
 async fn a_steer_goes_ahead_of_an_older_queued_input() {
     let gate = Gate::new();
-    let cluster = Cluster::with_replies([Reply::say("ok").wait(&gate)]).start().await;
+    let cluster = Cluster::with_completions([Completion::say("ok").wait(&gate)]).start().await;
     let session = cluster.session("s").await;
     session.prompt("first").await;
     gate.reached().soon().await;
@@ -93,7 +95,7 @@ async fn a_steer_goes_ahead_of_an_older_queued_input() {
 #[tokio::test]
 async fn a_held_steer_causes_no_step_and_joins_the_next_that_runs() {
     let gate = Gate::new();
-    let cluster = Cluster::with_replies([Reply::say("ok").wait(&gate)]).start().await;
+    let cluster = Cluster::with_completions([Completion::say("ok").wait(&gate)]).start().await;
     let session = cluster.session("s").await;
     session.prompt("first").await;
     gate.reached().soon().await;
@@ -109,7 +111,7 @@ async fn a_held_steer_causes_no_step_and_joins_the_next_that_runs() {
 
 #[tokio::test]
 async fn the_last_allowed_step_of_each_turn_has_tool_use_switched_off() {
-    let cluster = Cluster::with_model(eager).fixed_tool("work", ToolReply::ok("ok"));
+    let cluster = Cluster::with_model(eager).fixed_tool("work", ToolResponse::ok("ok"));
     let cluster = cluster.config("agents.default.max_steps = 3").start().await;
     let session = cluster.session("s").await;
 
@@ -122,8 +124,9 @@ async fn the_last_allowed_step_of_each_turn_has_tool_use_switched_off() {
 #[tokio::test]
 async fn a_steer_resets_the_step_allowance() {
     let gate = Gate::new();
-    let second = ToolReply::ok("ok").wait(&gate);
-    let work = move |call: &ToolRequest| if call.index == 1 { second.clone() } else { ToolReply::ok("ok") };
+    let second = ToolResponse::ok("ok").wait(&gate);
+    let work =
+        move |call: &ToolRequest| if call.index == 1 { second.clone() } else { ToolResponse::ok("ok") };
     let cluster = Cluster::with_model(eager).tool("work", work);
     let cluster = cluster.config("agents.default.max_steps = 3").start().await;
     let session = cluster.session("s").await;
@@ -139,8 +142,8 @@ async fn a_steer_resets_the_step_allowance() {
 
 #[tokio::test]
 async fn calls_made_in_the_last_allowed_step_fail_without_running() {
-    let cluster = Cluster::with_replies([Reply::new().call("work", "{}"), Reply::say("fine")]);
-    let cluster = cluster.fixed_tool("work", ToolReply::ok("ok")).config("agents.default.max_steps = 1");
+    let cluster = Cluster::with_completions([Completion::new().call("work", "{}"), Completion::say("fine")]);
+    let cluster = cluster.fixed_tool("work", ToolResponse::ok("ok")).config("agents.default.max_steps = 1");
     let cluster = cluster.start().await;
     let session = cluster.session("s").await;
 

@@ -4,26 +4,26 @@ use std::collections::HashSet;
 
 use crate::harness::*;
 
-fn numbered_calls(count: usize) -> Reply {
-    (0..count).fold(Reply::new(), |reply, number| reply.call("echo", number_argument(number)))
+fn numbered_calls(count: usize) -> Completion {
+    (0..count).fold(Completion::new(), |reply, number| reply.call("echo", number_argument(number)))
 }
 
 fn number_argument(number: usize) -> String {
     json!({ "number": number }).to_string()
 }
 
-fn echo(call: &ToolRequest) -> ToolReply {
-    ToolReply::ok(call.body.clone())
+fn echo(call: &ToolRequest) -> ToolResponse {
+    ToolResponse::ok(call.body.clone())
 }
 
 #[tokio::test]
 async fn a_call_is_not_sent_until_it_is_durable() {
     let (reply_end, tool_end) = (Gate::new(), Gate::new());
     let cluster = Cluster::with_model({
-        let first = Reply::new().call("effect", "{}").wait(&reply_end);
-        move |request| if request.index == 0 { first.clone() } else { Reply::say("done") }
+        let first = Completion::new().call("effect", "{}").wait(&reply_end);
+        move |request| if request.index == 0 { first.clone() } else { Completion::say("done") }
     });
-    let cluster = cluster.fixed_tool("effect", ToolReply::ok("ok").wait(&tool_end));
+    let cluster = cluster.fixed_tool("effect", ToolResponse::ok("ok").wait(&tool_end));
     let cluster = cluster.manual_recovery().start().await;
     let session = cluster.session("s").await;
     let input = session.prompt("go").await;
@@ -46,8 +46,10 @@ async fn a_call_is_not_sent_until_it_is_durable() {
 
 #[tokio::test]
 async fn a_call_from_a_reply_that_broke_off_is_never_sent() {
-    let replies = [Reply::new().call("effect", "{}").text("and then").break_off(), Reply::say("done")];
-    let cluster = Cluster::with_replies(replies).fixed_tool("effect", ToolReply::ok("ok")).start().await;
+    let replies =
+        [Completion::new().call("effect", "{}").text("and then").break_off(), Completion::say("done")];
+    let cluster =
+        Cluster::with_completions(replies).fixed_tool("effect", ToolResponse::ok("ok")).start().await;
     let session = cluster.session("s").await;
 
     assert_eq!(session.ask("go").await, "done");
@@ -60,7 +62,7 @@ async fn a_call_from_a_reply_that_broke_off_is_never_sent() {
 async fn the_calls_of_a_step_run_at_the_same_time_up_to_the_limit() {
     let gates = [(); 5].map(|()| Gate::new());
     let held = gates.clone();
-    let cluster = Cluster::with_replies([numbered_calls(5), Reply::say("done")])
+    let cluster = Cluster::with_completions([numbered_calls(5), Completion::say("done")])
         .tool("echo", move |call| echo(call).wait(&held[call.index]))
         .config("agents.default.max_parallel_tools = 3");
     let cluster = cluster.start().await;
@@ -83,9 +85,10 @@ async fn the_calls_of_a_step_run_at_the_same_time_up_to_the_limit() {
 async fn each_call_gets_one_outcome_before_the_step_ends_and_results_keep_the_order_of_calls() {
     let gates = [(); 3].map(|()| Gate::new());
     let held = gates.clone();
-    let cluster = Cluster::with_replies([numbered_calls(3), Reply::say("done")]).tool("echo", move |call| {
-        echo(call).wait(&held[call.arguments()["number"].as_u64().unwrap() as usize])
-    });
+    let cluster = Cluster::with_completions([numbered_calls(3), Completion::say("done")])
+        .tool("echo", move |call| {
+            echo(call).wait(&held[call.arguments()["number"].as_u64().unwrap() as usize])
+        });
     let cluster = cluster.start().await;
     let session = cluster.session("s").await;
     let mut subscription = session.subscribe().await;
@@ -106,10 +109,11 @@ async fn each_call_gets_one_outcome_before_the_step_ends_and_results_keep_the_or
 
 #[tokio::test]
 async fn calls_whose_provider_ids_are_missing_or_repeated_are_told_apart() {
-    let call = |reply: Reply, id, number| reply.call_with_id(id, "echo", number_argument(number));
-    let first = call(call(call(Reply::new(), Some("same"), 0), Some("same"), 1), None, 2);
-    let second = call(call(Reply::new(), Some("same"), 3), None, 4);
-    let cluster = Cluster::with_replies([first, second, Reply::say("done")]).tool("echo", echo).start().await;
+    let call = |reply: Completion, id, number| reply.call_with_id(id, "echo", number_argument(number));
+    let first = call(call(call(Completion::new(), Some("same"), 0), Some("same"), 1), None, 2);
+    let second = call(call(Completion::new(), Some("same"), 3), None, 4);
+    let cluster =
+        Cluster::with_completions([first, second, Completion::say("done")]).tool("echo", echo).start().await;
     let session = cluster.session("s").await;
 
     assert_eq!(session.ask("go").await, "done");

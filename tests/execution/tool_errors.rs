@@ -9,7 +9,7 @@ const SCHEMA: &str = r#"
 "#;
 
 fn calling(name: &str, arguments: &str) -> Builder {
-    Cluster::with_replies([Reply::new().call(name, arguments), Reply::say("noted")])
+    Cluster::with_completions([Completion::new().call(name, arguments), Completion::say("noted")])
 }
 
 /// Runs the turn, and checks that the model was told the call's error.
@@ -24,7 +24,7 @@ async fn failure_of(cluster: &Cluster) -> v1::Error {
 
 #[tokio::test]
 async fn an_unknown_tool_is_the_calls_error() {
-    let cluster = calling("missing", "{}").fixed_tool("lookup", ToolReply::ok("ok")).start().await;
+    let cluster = calling("missing", "{}").fixed_tool("lookup", ToolResponse::ok("ok")).start().await;
 
     let error = failure_of(&cluster).await;
 
@@ -35,7 +35,7 @@ async fn an_unknown_tool_is_the_calls_error() {
 
 #[tokio::test]
 async fn arguments_that_are_not_json_are_the_calls_error() {
-    let cluster = calling("lookup", "{number: 1").fixed_tool("lookup", ToolReply::ok("ok")).start().await;
+    let cluster = calling("lookup", "{number: 1").fixed_tool("lookup", ToolResponse::ok("ok")).start().await;
 
     assert_eq!(failure_of(&cluster).await.reason(), ErrorReason::ToolInvalidArguments);
     assert_eq!(cluster.tools.calls().count(), 0);
@@ -43,7 +43,7 @@ async fn arguments_that_are_not_json_are_the_calls_error() {
 
 #[tokio::test]
 async fn arguments_that_miss_the_schema_are_the_calls_error() {
-    let cluster = calling("lookup", r#"{"number":"one"}"#).fixed_tool("lookup", ToolReply::ok("ok"));
+    let cluster = calling("lookup", r#"{"number":"one"}"#).fixed_tool("lookup", ToolResponse::ok("ok"));
     let cluster = cluster.config(SCHEMA).start().await;
 
     let error = failure_of(&cluster).await;
@@ -56,7 +56,7 @@ async fn arguments_that_miss_the_schema_are_the_calls_error() {
 #[tokio::test]
 async fn a_tools_failure_is_the_calls_error_and_is_not_retried() {
     let cluster =
-        calling("lookup", "{}").fixed_tool("lookup", ToolReply::status(503, "no stock")).start().await;
+        calling("lookup", "{}").fixed_tool("lookup", ToolResponse::status(503, "no stock")).start().await;
 
     let error = failure_of(&cluster).await;
 
@@ -67,7 +67,7 @@ async fn a_tools_failure_is_the_calls_error_and_is_not_retried() {
 
 #[tokio::test]
 async fn a_tools_timeout_is_the_calls_error() {
-    let cluster = calling("lookup", "{}").fixed_tool("lookup", ToolReply::ok("late").wait(&Gate::new()));
+    let cluster = calling("lookup", "{}").fixed_tool("lookup", ToolResponse::ok("late").wait(&Gate::new()));
     let cluster = cluster.config(r#"tools.lookup.timeout = "300ms""#).start().await;
 
     assert_eq!(failure_of(&cluster).await.reason(), ErrorReason::ToolTimeout);
@@ -76,7 +76,7 @@ async fn a_tools_timeout_is_the_calls_error() {
 
 #[tokio::test]
 async fn oversized_output_is_cut_with_a_visible_marker() {
-    let cluster = calling("lookup", "{}").fixed_tool("lookup", ToolReply::ok("🦀".repeat(10_000)));
+    let cluster = calling("lookup", "{}").fixed_tool("lookup", ToolResponse::ok("🦀".repeat(10_000)));
     let cluster = cluster.config("tools.lookup.max_output_bytes = 1001").start().await;
     let session = cluster.session("s").await;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rewake_scripted::{ModelRequest, Reply, ScriptedModel, ToolReply, ToolRequest, ToolServer};
+use rewake_scripted_model::{Completion, ModelRequest, ScriptedModel, ToolRequest, ToolResponse, ToolServer};
 use toml::{Table, Value};
 
 use super::{Cluster, Database};
@@ -10,8 +10,8 @@ use super::{Cluster, Database};
 /// The lease of every cluster that does not set its own. A busy machine must not stall a runner for this long.
 pub const LEASE: Duration = Duration::from_secs(5);
 
-type Script = Box<dyn Fn(&ModelRequest) -> Reply + Send + Sync>;
-type Tool = Box<dyn Fn(&ToolRequest) -> ToolReply + Send + Sync>;
+type Script = Box<dyn Fn(&ModelRequest) -> Completion + Send + Sync>;
+type Tool = Box<dyn Fn(&ToolRequest) -> ToolResponse + Send + Sync>;
 
 /// By default: one process of each service, and the agent `default` with every tool, on `local/scripted`.
 pub struct Builder {
@@ -29,10 +29,10 @@ pub struct Builder {
 impl Cluster {
     /// A cluster whose model answers "re: " and the newest user text.
     pub fn builder() -> Builder {
-        Self::with_model(|request| Reply::say(format!("re: {}", request.last_user_text())))
+        Self::with_model(|request| Completion::say(format!("re: {}", request.last_user_text())))
     }
 
-    pub fn with_model(script: impl Fn(&ModelRequest) -> Reply + Send + Sync + 'static) -> Builder {
+    pub fn with_model(script: impl Fn(&ModelRequest) -> Completion + Send + Sync + 'static) -> Builder {
         Builder {
             script: Box::new(script),
             tools: Vec::new(),
@@ -47,7 +47,7 @@ impl Cluster {
     }
 
     /// A cluster whose model gives these replies in order, and the last one from then on.
-    pub fn with_replies(replies: impl Into<Vec<Reply>>) -> Builder {
+    pub fn with_completions(replies: impl Into<Vec<Completion>>) -> Builder {
         let replies = replies.into();
         Self::with_model(move |request| replies[request.index.min(replies.len() - 1)].clone())
     }
@@ -58,14 +58,14 @@ impl Builder {
     pub fn tool(
         mut self,
         name: &str,
-        tool: impl Fn(&ToolRequest) -> ToolReply + Send + Sync + 'static,
+        tool: impl Fn(&ToolRequest) -> ToolResponse + Send + Sync + 'static,
     ) -> Self {
         self.tools.push((name.into(), Box::new(tool)));
         self
     }
 
     /// Adds a tool that always gives this reply.
-    pub fn fixed_tool(self, name: &str, reply: ToolReply) -> Self {
+    pub fn fixed_tool(self, name: &str, reply: ToolResponse) -> Self {
         self.tool(name, move |_| reply.clone())
     }
 

@@ -13,7 +13,7 @@ use futures::future::join_all;
 use rewake_api::v1::{
     self, admission_client::AdmissionClient, recovery_client::RecoveryClient, runner_client::RunnerClient,
 };
-use rewake_scripted::{ScriptedModel, ToolServer};
+use rewake_scripted_model::{ScriptedModel, ToolServer};
 use tempfile::TempDir;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tonic::transport::{Channel, Endpoint};

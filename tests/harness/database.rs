@@ -5,7 +5,7 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering},
 };
 
-use rewake_postgres::Postgres;
+use rewake_private_postgres::Postgres;
 use sqlx::{AssertSqlSafe, Connection, PgConnection, PgPool, postgres::PgPoolOptions};
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
@@ -87,7 +87,7 @@ impl Database {
 
     /// Moves every lease's end into the past. A runner that is alive may still renew it.
     pub async fn expire_leases(&self) {
-        self.execute("UPDATE executions SET expires_at = now() - interval '1 day'").await;
+        self.execute("UPDATE executions SET lease_ends_at = now() - interval '1 day'").await;
     }
 
     /// The first column of every row.

@@ -1,7 +1,7 @@
 //! Real `rewake` processes on a real Postgres, with a scripted model and tools.
 //!
 //! ```ignore
-//! let cluster = Cluster::with_model(|_| Reply::say("Paris")).start().await;
+//! let cluster = Cluster::with_model(|_| Completion::say("Paris")).start().await;
 //! let session = cluster.session("s").await;
 //! assert_eq!(session.ask("The capital of France?").await, "Paris");
 //! ```
@@ -36,7 +36,7 @@ pub use rewake_api::{
     reason_of,
     v1::{self, ErrorReason, InputState, Outcome, SessionStatus, StepState, event::Kind},
 };
-pub use rewake_scripted::{Finish, Gate, ModelRequest, Reply, ToolReply, ToolRequest};
+pub use rewake_scripted_model::{Completion, Finish, Gate, ModelRequest, ToolRequest, ToolResponse};
 pub use serde_json::json;
 pub use session::Session;
 pub use subscription::Subscription;

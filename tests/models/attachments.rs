@@ -42,7 +42,7 @@ async fn the_same_content_is_stored_once_however_it_is_given() {
 
 #[tokio::test]
 async fn a_20_mib_file_reaches_the_model_and_a_default_client_reads_it_back_in_pages() {
-    let cluster = Cluster::with_replies([Reply::say("big")]).manual_recovery().start().await;
+    let cluster = Cluster::with_completions([Completion::say("big")]).manual_recovery().start().await;
     let session = cluster.session("s").await;
     let mut subscription = session.subscribe().await;
     let content = Vec::from_iter(0..251).repeat(20 * MIB / 250)[..20 * MIB].to_vec();

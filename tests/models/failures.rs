@@ -14,12 +14,12 @@ async fn retries(session: &Session) -> Vec<(ErrorReason, Duration)> {
 async fn rate_limits_overload_server_errors_and_broken_streams_are_retried_visibly() {
     use ErrorReason::*;
     let replies = [
-        Reply::error(429, "slow down"),
-        Reply::error(529, "overloaded"),
-        Reply::error(500, "oops"),
-        Reply::say("a").break_off(),
-        Reply::say("b").fail("overloaded"),
-        Reply::say("done"),
+        Completion::error(429, "slow down"),
+        Completion::error(529, "overloaded"),
+        Completion::error(500, "oops"),
+        Completion::say("a").break_off(),
+        Completion::say("b").fail("overloaded"),
+        Completion::say("done"),
     ];
     let cluster =
         replying_in_each_format(replies).config(&for_each_provider("retry.max_attempts = 6")).start().await;
@@ -37,7 +37,7 @@ async fn rate_limits_overload_server_errors_and_broken_streams_are_retried_visib
 
 #[tokio::test]
 async fn backoff_doubles_with_jitter_up_to_its_cap_and_then_gives_up() {
-    let cluster = replying_in_each_format([Reply::error(503, "down for repairs")]).start().await;
+    let cluster = replying_in_each_format([Completion::error(503, "down for repairs")]).start().await;
     let mut delays = HashSet::new();
     for api in APIS {
         let session = session_on(&cluster, api).await;
@@ -58,7 +58,7 @@ async fn backoff_doubles_with_jitter_up_to_its_cap_and_then_gives_up() {
 #[tokio::test]
 async fn a_retry_waits_as_long_as_the_provider_asks_and_can_be_interrupted() {
     let cluster =
-        replying_in_each_format([Reply::error(429, "later").header("retry-after", "100")]).start().await;
+        replying_in_each_format([Completion::error(429, "later").header("retry-after", "100")]).start().await;
     for (index, api) in APIS.into_iter().enumerate() {
         let session = session_on(&cluster, api).await;
         let mut subscription = session.subscribe().await;
@@ -75,9 +75,9 @@ async fn a_retry_waits_as_long_as_the_provider_asks_and_can_be_interrupted() {
 async fn a_reply_that_breaks_off_after_hel_is_retracted_before_hello_streams() {
     let gates = APIS.map(|_| [Gate::new(), Gate::new()]);
     let replies = gates.iter().flat_map(|[first, second]| {
-        [Reply::say("Hel").wait(first).break_off(), Reply::say("Hel").text("lo").wait(second)]
+        [Completion::say("Hel").wait(first).break_off(), Completion::say("Hel").text("lo").wait(second)]
     });
-    let cluster = with_formats(Cluster::with_replies(replies.collect::<Vec<_>>())).start().await;
+    let cluster = with_formats(Cluster::with_completions(replies.collect::<Vec<_>>())).start().await;
     for (api, [first, second]) in APIS.into_iter().zip(gates) {
         let session = session_on(&cluster, api).await;
         let mut subscription = session.subscribe().await;
@@ -111,8 +111,9 @@ async fn bad_keys_spent_quota_and_other_refusals_fail_at_once_in_the_providers_w
         (400, "Unknown parameter", ErrorReason::ModelRejected),
         (404, "No such model", ErrorReason::ModelRejected),
     ];
-    let cluster =
-        replying_in_each_format(cases.map(|(status, words, _)| Reply::error(status, words))).start().await;
+    let cluster = replying_in_each_format(cases.map(|(status, words, _)| Completion::error(status, words)))
+        .start()
+        .await;
     for api in APIS {
         for (status, words, reason) in cases {
             let session = cluster.session(&format!("{api}-{status}")).await;
@@ -128,7 +129,7 @@ async fn bad_keys_spent_quota_and_other_refusals_fail_at_once_in_the_providers_w
 #[tokio::test]
 async fn a_stream_of_nothing_but_keep_alive_comments_times_out() {
     let config = for_each_provider("idle_timeout = '300ms'\nretry.max_attempts = 2");
-    let cluster = replying_in_each_format([Reply::new().keep_alive()]).config(&config).start().await;
+    let cluster = replying_in_each_format([Completion::new().keep_alive()]).config(&config).start().await;
     for api in APIS {
         let session = session_on(&cluster, api).await;
         assert_eq!(failure(&session, "go").await.reason(), ErrorReason::ModelTimeout, "{api}");
@@ -139,8 +140,10 @@ async fn a_stream_of_nothing_but_keep_alive_comments_times_out() {
 
 #[tokio::test]
 async fn after_a_failure_the_next_armed_input_runs() {
-    let cluster =
-        replying_in_each_format([Reply::error(400, "no"), Reply::say("yes")]).runners(0).start().await;
+    let cluster = replying_in_each_format([Completion::error(400, "no"), Completion::say("yes")])
+        .runners(0)
+        .start()
+        .await;
     let mut inputs = Vec::new();
     for api in APIS {
         let session = session_on(&cluster, api).await;

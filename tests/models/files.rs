@@ -20,7 +20,7 @@ async fn show(session: &Session, files: impl Into<Vec<v1::File>>) -> v1::Assista
 
 #[tokio::test]
 async fn images_documents_and_text_are_sent_in_each_providers_form() {
-    let cluster = replying_in_each_format([Reply::say("seen")]).start().await;
+    let cluster = replying_in_each_format([Completion::say("seen")]).start().await;
     let shouted = v1::File { mime_type: "Image/JPEG; q=1".into(), ..file("", "jpeg") };
     let files = [
         file("a.png", "png"),
@@ -42,7 +42,7 @@ async fn images_documents_and_text_are_sent_in_each_providers_form() {
 
 #[tokio::test]
 async fn a_reference_is_named_and_never_fetched() {
-    let cluster = replying_in_each_format([Reply::say("seen")]).start().await;
+    let cluster = replying_in_each_format([Completion::say("seen")]).start().await;
     let local = tempfile::NamedTempFile::with_suffix(".txt").unwrap();
     std::fs::write(&local, "on the disk").unwrap();
     // A fetch of this URL would show up as a connection that waits to be accepted.
@@ -65,7 +65,7 @@ async fn a_reference_is_named_and_never_fetched() {
 #[tokio::test]
 async fn a_file_that_the_model_cannot_take_is_only_named() {
     let config = for_each_provider("models.m.accepts = ['image']");
-    let cluster = replying_in_each_format([Reply::say("seen")]).config(&config).start().await;
+    let cluster = replying_in_each_format([Completion::say("seen")]).config(&config).start().await;
     let names = ["a.pdf", "b.zip", "c.tiff", "d.mp3"];
     let mut files = names.map(|name| file(name, [0xff, 0, 0xfe])).to_vec();
     files.extend([at_uri("data:image/png;base64,"), file("e.png", "png")]);
@@ -83,8 +83,8 @@ async fn a_file_that_the_model_cannot_take_is_only_named() {
 #[tokio::test]
 async fn a_file_that_the_provider_refuses_is_withheld_from_that_model_from_then_on() {
     let script = |request: &ModelRequest| match request.files.iter().any(|file| file.data == b"corrupt") {
-        true if request.model == "m" => Reply::error(400, "Could not process image"),
-        _ => Reply::say("seen"),
+        true if request.model == "m" => Completion::error(400, "Could not process image"),
+        _ => Completion::say("seen"),
     };
     let cluster = with_formats(Cluster::with_model(script)).start().await;
     for api in APIS {
@@ -103,8 +103,10 @@ async fn a_file_that_the_provider_refuses_is_withheld_from_that_model_from_then_
 #[tokio::test]
 async fn a_server_that_refuses_images_with_a_500_does_not_wedge_the_session() {
     let script = |request: &ModelRequest| match request.files.len() {
-        0 => Reply::say("blind"),
-        _ => Reply::error(500, "image input is not supported - hint: you may need to provide the mmproj"),
+        0 => Completion::say("blind"),
+        _ => {
+            Completion::error(500, "image input is not supported - hint: you may need to provide the mmproj")
+        }
     };
     let cluster = Cluster::with_model(script).start().await;
     let session = cluster.session("s").await;
@@ -115,8 +117,9 @@ async fn a_server_that_refuses_images_with_a_500_does_not_wedge_the_session() {
 
 #[tokio::test]
 async fn a_refusal_with_another_cause_does_not_cost_the_files() {
-    let refusal = Reply::error(400, "Unknown parameter");
-    let cluster = Cluster::with_replies([refusal.clone(), refusal, Reply::say("seen")]).start().await;
+    let refusal = Completion::error(400, "Unknown parameter");
+    let cluster =
+        Cluster::with_completions([refusal.clone(), refusal, Completion::say("seen")]).start().await;
     let session = cluster.session("s").await;
     let end = run(&session, with_files(&session, [file("a.png", "png")])).await;
     assert_eq!(end.error.unwrap().reason(), ErrorReason::ModelRejected);
@@ -127,8 +130,8 @@ async fn a_refusal_with_another_cause_does_not_cost_the_files() {
 #[tokio::test]
 async fn a_file_that_overflows_the_window_does_not_wedge_the_session() {
     let script = |request: &ModelRequest| match request.user_texts().concat().len() {
-        ..50_000 if request.files.is_empty() => Reply::say("fits"),
-        _ => Reply::error(413, "request_too_large"),
+        ..50_000 if request.files.is_empty() => Completion::say("fits"),
+        _ => Completion::error(413, "request_too_large"),
     };
     let cluster = Cluster::with_model(script).start().await;
     for name in ["book.txt", "photo.png", "scan.pdf"] {
@@ -141,7 +144,7 @@ async fn a_file_that_overflows_the_window_does_not_wedge_the_session() {
 
 #[tokio::test]
 async fn a_request_carries_a_bounded_amount_of_content_even_if_it_repeats() {
-    let cluster = Cluster::with_replies([Reply::say("seen")]).manual_recovery().start().await;
+    let cluster = Cluster::with_completions([Completion::say("seen")]).manual_recovery().start().await;
     let session = cluster.session("s").await;
     for _ in 0..2 {
         show(&session, [file("scan.pdf", vec![1; 17 * MIB])]).await;
@@ -152,8 +155,9 @@ async fn a_request_carries_a_bounded_amount_of_content_even_if_it_repeats() {
 #[tokio::test]
 async fn an_interrupt_during_the_try_without_files_does_not_cost_the_files() {
     let gate = Gate::new();
-    let replies = [Reply::error(400, "Unknown parameter"), Reply::new().wait(&gate), Reply::say("seen")];
-    let cluster = Cluster::with_replies(replies).start().await;
+    let replies =
+        [Completion::error(400, "Unknown parameter"), Completion::new().wait(&gate), Completion::say("seen")];
+    let cluster = Cluster::with_completions(replies).start().await;
     let session = cluster.session("s").await;
     session.send(with_files(&session, [file("a.png", "png")])).await;
     gate.reached().soon().await;

@@ -10,8 +10,12 @@ const HEADER_SECRET: &str = "gateway-made-up-9876";
 async fn a_key_that_the_provider_echoes_reaches_no_log_and_no_event() {
     let echo = format!("Is {KEY} or {HEADER_SECRET} yours?");
     let hidden = format!("Is {} or {} yours?", "*".repeat(KEY.len()), "*".repeat(HEADER_SECRET.len()));
-    let replies =
-        [Reply::error(500, &echo), Reply::say("a").fail(&echo), Reply::say("fine"), Reply::error(401, &echo)];
+    let replies = [
+        Completion::error(500, &echo),
+        Completion::say("a").fail(&echo),
+        Completion::say("fine"),
+        Completion::error(401, &echo),
+    ];
     let cluster = replying_in_each_format(replies)
         .config(&for_each_provider("api_key_env = 'MODEL_KEY'\nheaders.x-gateway = { env = 'GATEWAY_KEY' }"))
         .env("MODEL_KEY", KEY)

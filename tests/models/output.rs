@@ -22,7 +22,8 @@ async fn ask(session: &Session) -> v1::WaitResponse {
 
 #[tokio::test]
 async fn the_model_sees_the_schema_and_wait_returns_the_value() {
-    let cluster = replying_in_each_format([Reply::say(VALID), Reply::say("plain words")]).start().await;
+    let cluster =
+        replying_in_each_format([Completion::say(VALID), Completion::say("plain words")]).start().await;
     for api in APIS {
         let session = session_on(&cluster, api).await;
         let input = session.send(with_schema(&session, SCHEMA)).await.input_id;
@@ -44,7 +45,7 @@ async fn a_code_fence_is_taken_off() {
         format!("\n```\n{VALID}```\n"),
         format!("```JSON\r\n{VALID}\r\n```"),
     ];
-    let cluster = Cluster::with_replies(answers.each_ref().map(Reply::say)).start().await;
+    let cluster = Cluster::with_completions(answers.each_ref().map(Completion::say)).start().await;
     let session = cluster.session("s").await;
     for answer in answers {
         let end = ask(&session).await;
@@ -55,7 +56,7 @@ async fn a_code_fence_is_taken_off() {
 #[tokio::test]
 async fn the_model_is_told_what_is_wrong_and_mends_it() {
     let cluster =
-        replying_in_each_format(["Seven.", r#"{"age":"seven"}"#, VALID].map(Reply::say)).start().await;
+        replying_in_each_format(["Seven.", r#"{"age":"seven"}"#, VALID].map(Completion::say)).start().await;
     for api in APIS {
         let session = session_on(&cluster, api).await;
         assert_eq!(ask(&session).await.structured_output, VALID);
@@ -72,7 +73,7 @@ async fn the_model_is_told_what_is_wrong_and_mends_it() {
 #[tokio::test]
 async fn an_answer_that_is_never_mended_fails_after_the_tries_that_the_agent_allows() {
     for (config, tries) in [("", 3), ("max_output_retries = 0", 1), ("max_steps = 2", 2)] {
-        let cluster = Cluster::with_replies([Reply::say("{}")])
+        let cluster = Cluster::with_completions([Completion::say("{}")])
             .config(&format!("[agents.default]\n{config}"))
             .start()
             .await;
@@ -91,12 +92,12 @@ async fn an_answer_that_is_never_mended_fails_after_the_tries_that_the_agent_all
 #[tokio::test]
 async fn tools_run_first_and_only_the_answer_is_checked() {
     let replies = [
-        Reply::say("Let me look.").call("look", "{}"),
-        Reply::say("7"),
-        Reply::new().call("look", "{}"),
-        Reply::say(VALID),
+        Completion::say("Let me look.").call("look", "{}"),
+        Completion::say("7"),
+        Completion::new().call("look", "{}"),
+        Completion::say(VALID),
     ];
-    let cluster = replying_in_each_format(replies).fixed_tool("look", ToolReply::ok("7")).start().await;
+    let cluster = replying_in_each_format(replies).fixed_tool("look", ToolResponse::ok("7")).start().await;
     for api in APIS {
         let session = session_on(&cluster, api).await;
         assert_eq!(ask(&session).await.structured_output, VALID);
@@ -107,7 +108,7 @@ async fn tools_run_first_and_only_the_answer_is_checked() {
 
 #[tokio::test]
 async fn the_last_schema_of_a_turn_counts() {
-    let cluster = Cluster::with_replies([Reply::say(VALID)]).start().await;
+    let cluster = Cluster::with_completions([Completion::say(VALID)]).start().await;
     let session = cluster.session("s").await;
     for schema in [r#"{"type":"string"}"#, SCHEMA] {
         session.send(v1::PromptRequest { resume: Some(false), ..with_schema(&session, schema) }).await;
@@ -118,8 +119,13 @@ async fn the_last_schema_of_a_turn_counts() {
 #[tokio::test]
 async fn the_schema_holds_after_a_crash() {
     let gate = Gate::new();
-    let replies = [Reply::say("no"), Reply::new().wait(&gate), Reply::say("still no"), Reply::say(VALID)];
-    let cluster = Cluster::with_replies(replies).manual_recovery().start().await;
+    let replies = [
+        Completion::say("no"),
+        Completion::new().wait(&gate),
+        Completion::say("still no"),
+        Completion::say(VALID),
+    ];
+    let cluster = Cluster::with_completions(replies).manual_recovery().start().await;
     let session = cluster.session("s").await;
     let input = session.send(with_schema(&session, SCHEMA)).await.input_id;
     gate.reached().soon().await;

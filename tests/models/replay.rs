@@ -8,11 +8,13 @@ use crate::harness::*;
 /// Thinks, calls a tool as `call_0`, thinks again and answers.
 fn thinker() -> Builder {
     let script = |request: &ModelRequest| match request {
-        _ if is_summary(request) => Reply::say("They talked."),
-        _ if request.follows_tool() => Reply::new().signed_reasoning("Got it.").text("done"),
-        _ => Reply::new().signed_reasoning("I need the tool.").call("look", json!({ "n": request.index })),
+        _ if is_summary(request) => Completion::say("They talked."),
+        _ if request.follows_tool() => Completion::new().signed_reasoning("Got it.").text("done"),
+        _ => {
+            Completion::new().signed_reasoning("I need the tool.").call("look", json!({ "n": request.index }))
+        }
     };
-    with_formats(Cluster::with_model(script)).tool("look", |call| ToolReply::ok(call.body.clone()))
+    with_formats(Cluster::with_model(script)).tool("look", |call| ToolResponse::ok(call.body.clone()))
 }
 
 /// The reasoning that the newest request carried with a signature.
@@ -25,8 +27,8 @@ async fn reasoning_is_streamed_and_stored_with_its_end() {
     let gates = APIS.map(|_| Gate::new());
     let replies = gates
         .each_ref()
-        .map(|gate| Reply::new().reasoning("Let me ").wait(gate).reasoning("think.").text("42"));
-    let cluster = with_formats(Cluster::with_replies(replies)).start().await;
+        .map(|gate| Completion::new().reasoning("Let me ").wait(gate).reasoning("think.").text("42"));
+    let cluster = with_formats(Cluster::with_completions(replies)).start().await;
     for (api, gate) in APIS.into_iter().zip(gates) {
         let session = session_on(&cluster, api).await;
         let mut subscription = session.subscribe().await;
@@ -89,13 +91,13 @@ async fn no_signature_crosses_a_compaction() {
 #[tokio::test]
 async fn a_step_that_overflowed_keeps_the_signature_that_it_got_after_the_summary() {
     let replies = [
-        Reply::new().signed_reasoning("before").text("one"),
-        Reply::error(400, "prompt is too long"),
-        Reply::say("They talked."),
-        Reply::new().signed_reasoning("after").call("look", "{}"),
-        Reply::say("two"),
+        Completion::new().signed_reasoning("before").text("one"),
+        Completion::error(400, "prompt is too long"),
+        Completion::say("They talked."),
+        Completion::new().signed_reasoning("after").call("look", "{}"),
+        Completion::say("two"),
     ];
-    let cluster = replying_in_each_format(replies).fixed_tool("look", ToolReply::ok("seen")).start().await;
+    let cluster = replying_in_each_format(replies).fixed_tool("look", ToolResponse::ok("seen")).start().await;
     for api in APIS {
         let session = session_on(&cluster, api).await;
         session.ask("go").await;
@@ -107,9 +109,9 @@ async fn a_step_that_overflowed_keeps_the_signature_that_it_got_after_the_summar
 #[tokio::test]
 async fn unsigned_reasoning_and_reasoning_without_an_answer_are_not_replayed_as_signed() {
     let replies = [
-        Reply::new().reasoning("unsigned").text("one"),
-        Reply::new().signed_reasoning("cut short").finish(Finish::ContentFilter),
-        Reply::say("three"),
+        Completion::new().reasoning("unsigned").text("one"),
+        Completion::new().signed_reasoning("cut short").finish(Finish::ContentFilter),
+        Completion::say("three"),
     ];
     let cluster = replying_in_each_format(replies).start().await;
     for api in APIS {
@@ -153,11 +155,11 @@ async fn a_lone_surrogate_escape_is_replaced_in_text_and_refused_in_arguments() 
         r#"{"type":"response.completed","response":{"status":"completed"}}"#,
     ];
     let replies = frames.into_iter().zip(ends).flat_map(|(frame, end)| {
-        let text = Reply::say("Hi ").raw(format!("data: {frame}\n\ndata: {end}\n\n"));
-        [Reply::new().call("look", r#"{"q":"\ud83d"}"#), text, Reply::say("fine")]
+        let text = Completion::say("Hi ").raw(format!("data: {frame}\n\ndata: {end}\n\n"));
+        [Completion::new().call("look", r#"{"q":"\ud83d"}"#), text, Completion::say("fine")]
     });
-    let builder = with_formats(Cluster::with_replies(replies.collect::<Vec<_>>()));
-    let cluster = builder.fixed_tool("look", ToolReply::ok("seen")).start().await;
+    let builder = with_formats(Cluster::with_completions(replies.collect::<Vec<_>>()));
+    let cluster = builder.fixed_tool("look", ToolResponse::ok("seen")).start().await;
     for api in APIS {
         let session = session_on(&cluster, api).await;
         assert_eq!(session.ask("go").await, "Hi \u{fffd}!", "{api}");

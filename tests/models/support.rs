@@ -20,7 +20,7 @@ pub fn with_formats(builder: Builder) -> Builder {
 }
 
 /// A model that gives each session on one of the providers these replies in order, and then the last again.
-pub fn replying_in_each_format(replies: impl Into<Vec<Reply>>) -> Builder {
+pub fn replying_in_each_format(replies: impl Into<Vec<Completion>>) -> Builder {
     let (replies, paths) = (replies.into(), std::sync::Mutex::new(Vec::new()));
     with_formats(Cluster::with_model(move |request| {
         let mut paths = paths.lock().unwrap();

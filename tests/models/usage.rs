@@ -1,6 +1,6 @@
 //! The record that each model request leaves.
 
-use rewake_scripted::Usage;
+use rewake_scripted_model::Usage;
 use v1::ListUsageRequest;
 
 use super::support::*;
@@ -25,10 +25,10 @@ async fn session_for(cluster: &Cluster, subject: &str) -> Session {
 #[tokio::test]
 async fn each_attempt_leaves_a_record_without_content_that_sql_can_sum() {
     let replies = [
-        Reply::error(500, "private").header("x-request-id", "req_1"),
-        Reply::say("private").usage(USED).header("request-id", "req_2"),
-        Reply::error(429, "private").header("x-request-id", "req_3"),
-        Reply::say("private").usage(USED).header("x-request-id", "req_4"),
+        Completion::error(500, "private").header("x-request-id", "req_1"),
+        Completion::say("private").usage(USED).header("request-id", "req_2"),
+        Completion::error(429, "private").header("x-request-id", "req_3"),
+        Completion::say("private").usage(USED).header("x-request-id", "req_4"),
     ];
     let cluster = replying_in_each_format(replies).start().await;
     for api in APIS {
@@ -59,7 +59,9 @@ async fn each_attempt_leaves_a_record_without_content_that_sql_can_sum() {
 #[tokio::test]
 async fn an_unknown_count_is_not_zero() {
     let cluster =
-        replying_in_each_format([Reply::say("a"), Reply::say("b").usage(Usage::default())]).start().await;
+        replying_in_each_format([Completion::say("a"), Completion::say("b").usage(Usage::default())])
+            .start()
+            .await;
     for api in APIS {
         let session = session_on(&cluster, api).await;
         session.ask("one").await;
@@ -74,9 +76,9 @@ async fn an_unknown_count_is_not_zero() {
 #[tokio::test]
 async fn an_interrupted_or_lost_attempt_leaves_a_record_too() {
     let gate = Gate::new();
-    let stalled = Reply::say("a").wait(&gate);
-    let replies = [stalled.clone(), stalled, Reply::say("done").usage(USED)];
-    let cluster = Cluster::with_replies(replies).manual_recovery().start().await;
+    let stalled = Completion::say("a").wait(&gate);
+    let replies = [stalled.clone(), stalled, Completion::say("done").usage(USED)];
+    let cluster = Cluster::with_completions(replies).manual_recovery().start().await;
     let session = cluster.session("s").await;
     session.prompt("one").await;
     gate.reached().soon().await;
@@ -149,7 +151,7 @@ async fn records_are_paged_and_filtered() {
 
 #[tokio::test]
 async fn a_fork_copies_no_record() {
-    let cluster = Cluster::with_replies([Reply::say("a").usage(USED)]).start().await;
+    let cluster = Cluster::with_completions([Completion::say("a").usage(USED)]).start().await;
     let session = cluster.session("s").await;
     session.ask("one").await;
     let fork = fork(&session).await;
@@ -160,8 +162,8 @@ async fn a_fork_copies_no_record() {
 
 #[tokio::test]
 async fn a_request_id_and_counts_that_postgres_cannot_hold_do_not_fail_the_turn() {
-    let odd = Reply::new().raw("data: {\"id\":\"a\\u0000b\",\"choices\":[]}\n\n").text("fine");
-    let cluster = Cluster::with_replies([odd.usage(Usage { input: u64::MAX, ..USED })]).start().await;
+    let odd = Completion::new().raw("data: {\"id\":\"a\\u0000b\",\"choices\":[]}\n\n").text("fine");
+    let cluster = Cluster::with_completions([odd.usage(Usage { input: u64::MAX, ..USED })]).start().await;
     let session = cluster.session("s").await;
     assert_eq!(session.ask("go").await, "fine");
     assert_eq!(records(&cluster, &session).await.len(), 1);

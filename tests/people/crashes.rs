@@ -83,8 +83,12 @@ async fn an_idempotent_sibling_is_sent_again_before_the_session_parks() {
 #[tokio::test]
 async fn a_held_input_stays_out_of_a_recovered_turn_that_parks() {
     let gate = Gate::new();
-    let replies = [Reply::say("lost").wait(&gate), Reply::new().call("refund", "{}"), Reply::say("done")];
-    let builder = Cluster::with_replies(replies).fixed_tool("refund", ToolReply::ok("ok"));
+    let replies = [
+        Completion::say("lost").wait(&gate),
+        Completion::new().call("refund", "{}"),
+        Completion::say("done"),
+    ];
+    let builder = Cluster::with_completions(replies).fixed_tool("refund", ToolResponse::ok("ok"));
     let (cluster, session) =
         start_with(builder.config("tools.refund.permission = 'ask'").manual_recovery()).await;
     let input = lose_runner(&cluster, &session, &gate, "go").await;

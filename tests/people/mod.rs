@@ -22,16 +22,16 @@ use crate::{
 /// of `mail` may cover the session.
 fn builder(gate: &Gate) -> Builder {
     let model = Cluster::with_model(|request| match request.last_user_text().strip_prefix("use ") {
-        _ if request.follows_tool() => Reply::say(request.tool_results().join(", ")),
+        _ if request.follows_tool() => Completion::say(request.tool_results().join(", ")),
         Some(tools) => tools
             .split(' ')
             .zip(0..)
-            .fold(Reply::new(), |reply, (tool, n)| reply.call(tool, arguments(tool, n))),
-        None => Reply::say(format!("re: {}", request.last_user_text())),
+            .fold(Completion::new(), |reply, (tool, n)| reply.call(tool, arguments(tool, n))),
+        None => Completion::say(format!("re: {}", request.last_user_text())),
     });
-    let named = |call: &ToolRequest| ToolReply::ok(format!("{} {}", call.tool, call.arguments()["n"]));
+    let named = |call: &ToolRequest| ToolResponse::ok(format!("{} {}", call.tool, call.arguments()["n"]));
     let tools = model.tool("free", named).tool("refund", named).tool("mail", named);
-    tools.fixed_tool("slow", ToolReply::ok("slow").wait(gate)).config(
+    tools.fixed_tool("slow", ToolResponse::ok("slow").wait(gate)).config(
         r#"
         agents.default.tools = ["free", "slow", "refund", "mail", "question"]
         tools.refund.permission = "ask"

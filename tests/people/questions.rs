@@ -4,8 +4,8 @@ use super::*;
 
 async fn asked(arguments: serde_json::Value) -> (Cluster, Session, String) {
     let model = Cluster::with_model(move |request| match request.tool_results()[..] {
-        [result] => Reply::say(result),
-        _ => Reply::new().call("question", &arguments),
+        [result] => Completion::say(result),
+        _ => Completion::new().call("question", &arguments),
     });
     let (cluster, session) = start_with(model.config("agents.default.tools = ['question']")).await;
     let input = session.prompt("go").await;

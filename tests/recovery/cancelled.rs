@@ -5,8 +5,8 @@ use super::*;
 /// The call is idempotent, so any other recovery would send it again.
 async fn crash_in_cancelled() -> (Cluster, Session, String) {
     let gate = Gate::new();
-    let cluster = Cluster::with_replies([Reply::new().call("safe", "{}"), Reply::say("done")]);
-    let cluster = cluster.fixed_tool("safe", ToolReply::ok("ok").wait(&gate));
+    let cluster = Cluster::with_completions([Completion::new().call("safe", "{}"), Completion::say("done")]);
+    let cluster = cluster.fixed_tool("safe", ToolResponse::ok("ok").wait(&gate));
     let cluster = cluster.config("tools.safe.idempotent = true").manual_recovery().start().await;
     let session = cluster.session("s").await;
     let input = session.prompt("go").await;

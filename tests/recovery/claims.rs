@@ -8,7 +8,7 @@ async fn continued_sessions(cluster: &Cluster) -> Vec<String> {
 
 async fn crash_with_sessions(ids: &[&str], batch_size: usize) -> Cluster {
     let gate = Gate::new();
-    let cluster = Cluster::with_replies([Reply::new().wait(&gate)]).manual_recovery();
+    let cluster = Cluster::with_completions([Completion::new().wait(&gate)]).manual_recovery();
     let cluster = cluster.config(&format!("recovery.batch_size = {batch_size}")).start().await;
     for id in ids {
         cluster.session(id).await.prompt("go").await;
@@ -39,7 +39,7 @@ async fn a_live_lease_is_not_recovered_even_if_its_owner_is_dead() {
 async fn a_lease_that_is_being_renewed_is_not_recovered() {
     let cluster = crash_with_sessions(&["s"], 10).await;
     let mut renewal = cluster.db.pool.begin().await.unwrap();
-    let renew = sqlx::query("UPDATE executions SET expires_at = now() + interval '1 hour'");
+    let renew = sqlx::query("UPDATE executions SET lease_ends_at = now() + interval '1 hour'");
     renew.execute(&mut *renewal).await.unwrap();
 
     assert_eq!(settle(&cluster).await, (0, 0));
@@ -58,7 +58,7 @@ async fn a_quarantined_claim_is_not_taken() {
     assert_eq!(settle(&cluster).await, (1, 0));
 
     assert_eq!(continued_sessions(&cluster).await, ["sound"]);
-    assert_eq!(cluster.db.count("executions WHERE expires_at < now()").await, 1);
+    assert_eq!(cluster.db.count("executions WHERE lease_ends_at < now()").await, 1);
 }
 
 #[tokio::test]
@@ -99,7 +99,7 @@ async fn a_recoverer_owns_a_claim_for_one_lease_so_its_own_death_is_survived() {
     assert!(pass.is_err());
 
     assert_ne!(owner().await, runner);
-    let for_one_lease = "executions WHERE expires_at - now() BETWEEN '50 minutes' AND '1 hour'";
+    let for_one_lease = "executions WHERE lease_ends_at - now() BETWEEN '50 minutes' AND '1 hour'";
     assert_eq!(cluster.db.count(for_one_lease).await, 1);
     cluster.restart(&cluster.recovery(0)).await;
     assert_eq!(settle(&cluster).await, (0, 0));

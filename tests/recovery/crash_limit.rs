@@ -2,8 +2,8 @@
 
 use super::{support::*, *};
 
-fn stall() -> Reply {
-    Reply::new().wait(&Gate::new())
+fn stall() -> Completion {
+    Completion::new().wait(&Gate::new())
 }
 
 async fn crash_in_request(cluster: &Cluster, index: usize) {
@@ -13,7 +13,7 @@ async fn crash_in_request(cluster: &Cluster, index: usize) {
 
 #[tokio::test]
 async fn a_session_that_keeps_crashing_is_quarantined_and_a_retry_starts_the_count_again() {
-    let cluster = Cluster::with_replies([stall(), stall(), stall(), Reply::say("done")]);
+    let cluster = Cluster::with_completions([stall(), stall(), stall(), Completion::say("done")]);
     let cluster = cluster.manual_recovery().config("recovery.max_crashes = 2").start().await;
     let session = cluster.session("s").await;
     let input = crash_in_first_reply(&cluster, &session).await;
@@ -35,8 +35,8 @@ async fn a_session_that_keeps_crashing_is_quarantined_and_a_retry_starts_the_cou
 
 #[tokio::test]
 async fn a_step_that_settles_starts_the_count_of_crashes_again() {
-    let cluster = Cluster::with_replies([stall(), Reply::new().call("quick", "{}"), stall()]);
-    let cluster = cluster.fixed_tool("quick", ToolReply::ok("ok")).manual_recovery();
+    let cluster = Cluster::with_completions([stall(), Completion::new().call("quick", "{}"), stall()]);
+    let cluster = cluster.fixed_tool("quick", ToolResponse::ok("ok")).manual_recovery();
     let cluster = cluster.config("recovery.max_crashes = 2").start().await;
     crash_in_first_reply(&cluster, &cluster.session("s").await).await;
     assert_eq!(settle(&cluster).await, (1, 0));

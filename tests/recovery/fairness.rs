@@ -16,7 +16,7 @@ async fn a_pass_wakes_one_batch_of_each_kind_and_the_next_reaches_the_rest() {
         session.prompt("one").await;
         session.prompt("two").await;
     }
-    cluster.db.execute("UPDATE wakes SET attempts = 0, due_at = '2001-01-01'").await;
+    cluster.db.execute("UPDATE wakes SET attempts = 0, falls_due_at = '2001-01-01'").await;
 
     for expected in [[1, 1, 0, 1, 1, 0], [2, 1, 1, 2, 1, 1]] {
         let pass = cluster.recover().await;
@@ -31,9 +31,9 @@ async fn wakes_go_by_fewest_attempts_then_age_then_id() {
     for id in ["d", "c", "b", "a"] {
         cluster.session(id).await.prompt("go").await;
     }
-    let arrange = "UPDATE wakes SET due_at = '2003-01-01';
-                   UPDATE wakes SET due_at = '2002-01-01' WHERE session_id = 'd';
-                   UPDATE wakes SET due_at = '2001-01-01', attempts = 1 WHERE session_id = 'a'";
+    let arrange = "UPDATE wakes SET falls_due_at = '2003-01-01';
+                   UPDATE wakes SET falls_due_at = '2002-01-01' WHERE session_id = 'd';
+                   UPDATE wakes SET falls_due_at = '2001-01-01', attempts = 1 WHERE session_id = 'a'";
     cluster.db.execute(arrange).await;
 
     for expected in [[1, 0, 0, 1], [1, 1, 0, 1], [1, 1, 1, 1], [2, 1, 1, 1]] {

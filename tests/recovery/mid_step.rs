@@ -4,11 +4,11 @@ use super::*;
 
 /// One step that calls these tools one after another. `quick` answers at once, the others at the gate.
 fn calling(names: &[&str], gate: &Gate) -> Builder {
-    let calls = names.iter().fold(Reply::new(), |reply, name| reply.call(*name, r#"{"amount":1}"#));
-    Cluster::with_replies([calls, Reply::say("done")])
-        .fixed_tool("quick", ToolReply::ok("quick result"))
-        .fixed_tool("effect", ToolReply::ok("effect result").wait(gate))
-        .fixed_tool("safe", ToolReply::ok("safe result").wait(gate))
+    let calls = names.iter().fold(Completion::new(), |reply, name| reply.call(*name, r#"{"amount":1}"#));
+    Cluster::with_completions([calls, Completion::say("done")])
+        .fixed_tool("quick", ToolResponse::ok("quick result"))
+        .fixed_tool("effect", ToolResponse::ok("effect result").wait(gate))
+        .fixed_tool("safe", ToolResponse::ok("safe result").wait(gate))
         .config("tools.safe.idempotent = true")
 }
 

@@ -19,7 +19,8 @@ use crate::harness::*;
 
 /// The first reply never ends. Every later one is "done".
 fn stalling() -> Builder {
-    Cluster::with_replies([Reply::say("lost").wait(&Gate::new()), Reply::say("done")]).manual_recovery()
+    Cluster::with_completions([Completion::say("lost").wait(&Gate::new()), Completion::say("done")])
+        .manual_recovery()
 }
 
 /// Holds the commit that starts a step from this phase.

@@ -58,7 +58,7 @@ async fn an_unreadable_log_stays_quarantined_until_it_is_restored() {
     let cluster = stalling_on_go().start().await;
     let sessions = crashed(&cluster, &["retried", "discarded"]).await;
     let damage = r"CREATE TABLE backup AS SELECT * FROM log;
-                   UPDATE log SET events = '\xff'; UPDATE sessions SET state = ''";
+                   UPDATE log SET events = '\xff'; UPDATE sessions SET cached_state = ''";
     cluster.db.execute(damage).await;
 
     assert_eq!(cluster.recover().await.quarantined, 2);
@@ -116,7 +116,7 @@ async fn a_due_session_that_no_runner_can_read_is_quarantined() {
     let session = cluster.session("s").await;
     session.prompt("hello").await;
     let damage = r"CREATE TABLE backup AS SELECT * FROM log;
-                   UPDATE log SET events = '\xff'; UPDATE sessions SET state = ''";
+                   UPDATE log SET events = '\xff'; UPDATE sessions SET cached_state = ''";
     cluster.db.execute(damage).await;
     cluster.add("runner").await;
 

@@ -23,7 +23,7 @@ async fn a_recovery_that_has_just_started_leaves_expired_leases_alone() {
     cluster.add("recovery").await;
     until_a_pass_has_run(&cluster).await;
 
-    assert_eq!(cluster.db.count("executions WHERE expires_at < now()").await, 1);
+    assert_eq!(cluster.db.count("executions WHERE lease_ends_at < now()").await, 1);
     assert_eq!(settle(&cluster).await, (1, 0));
 }
 
@@ -31,8 +31,9 @@ async fn a_recovery_that_has_just_started_leaves_expired_leases_alone() {
 async fn a_live_runner_keeps_its_session_through_an_outage_longer_than_the_lease() {
     let lease = Duration::from_secs(9);
     let gate = Gate::new();
-    let cluster = Cluster::with_replies([Reply::new().call("effect", "{}"), Reply::say("done")]);
-    let cluster = cluster.fixed_tool("effect", ToolReply::ok("paid").wait(&gate)).private_postgres();
+    let cluster =
+        Cluster::with_completions([Completion::new().call("effect", "{}"), Completion::say("done")]);
+    let cluster = cluster.fixed_tool("effect", ToolResponse::ok("paid").wait(&gate)).private_postgres();
     let cluster = cluster.config(&format!("recovery.lease = '{}s'", lease.as_secs())).start().await;
     let session = cluster.session("s").await;
     let input = session.prompt("go").await;
@@ -45,7 +46,7 @@ async fn a_live_runner_keeps_its_session_through_an_outage_longer_than_the_lease
     cluster.db.postgres().crash_and_restart().await.unwrap();
     cluster.recovery(0).logged("the database is back").await;
     until_a_pass_has_run(&cluster).await;
-    assert_eq!(cluster.db.count("executions WHERE expires_at < now()").await, 1);
+    assert_eq!(cluster.db.count("executions WHERE lease_ends_at < now()").await, 1);
     cluster.runner(0).signal(Signal::SIGCONT);
     gate.open();
 

@@ -59,7 +59,7 @@ async fn more_than_a_batch_of_broken_records_delays_a_sound_one_by_one_pass() {
     crashed(&cluster, &["a", "b", "c", "sound"]).await;
     assert_eq!([settle(&cluster).await, settle(&cluster).await], [(2, 0); 2]);
     let poison = "UPDATE recoveries SET input_id = 'other' WHERE session_id <> 'sound';
-                  UPDATE wakes SET attempts = 0, due_at = '2001-01-01'";
+                  UPDATE wakes SET attempts = 0, falls_due_at = '2001-01-01'";
     cluster.db.execute(poison).await;
 
     assert_the_second_pass_wakes_the_sound_session(&cluster).await;
@@ -125,7 +125,7 @@ async fn log_lines_name_the_session_and_the_execution_at_any_log_level() {
     let ids: Vec<String> = cluster.db.column("SELECT id FROM executions ORDER BY session_id DESC").await;
     assert_eq!(settle(&cluster).await, (2, 0));
     cluster.db.execute("UPDATE recoveries SET input_id = 'other' WHERE session_id = 'broken-one'").await;
-    let quiet = cluster.add_with_env("recovery", &[("REWAKE_LOG", "warn,rewake_service=info")]).await;
+    let quiet = cluster.add_with_env("recovery", &[("REWAKE_LOG", "warn,rewake_common=info")]).await;
     quiet.recovery_client().recover(v1::RecoverRequest {}).soon().await.unwrap();
     retry(&cluster, &sessions[1]).await.unwrap();
 

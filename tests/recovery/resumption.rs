@@ -20,8 +20,12 @@ async fn a_claim_behind_a_newer_assistant_message_is_cleared_with_no_continuatio
 
 #[tokio::test]
 async fn a_recovered_run_starts_with_its_continuation_alone_on_the_model_selected_now() {
-    let replies = [Reply::new().wait(&Gate::new()), Reply::new().call("quick", "{}"), Reply::say("done")];
-    let cluster = Cluster::with_replies(replies).fixed_tool("quick", ToolReply::ok("ok"));
+    let replies = [
+        Completion::new().wait(&Gate::new()),
+        Completion::new().call("quick", "{}"),
+        Completion::say("done"),
+    ];
+    let cluster = Cluster::with_completions(replies).fixed_tool("quick", ToolResponse::ok("ok"));
     let cluster = cluster.manual_recovery().start().await;
     let session = cluster.session("s").await;
     crash_in_first_reply(&cluster, &session).await;

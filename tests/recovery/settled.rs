@@ -8,8 +8,9 @@ use super::*;
 /// after an input that wakes nobody.
 async fn crash_between_steps(config: &str) -> (Cluster, Session, String) {
     let tool_end = Gate::new();
-    let cluster = Cluster::with_replies([Reply::say("working").call("effect", "{}"), Reply::say("done")]);
-    let cluster = cluster.fixed_tool("effect", ToolReply::ok("paid").wait(&tool_end));
+    let cluster =
+        Cluster::with_completions([Completion::say("working").call("effect", "{}"), Completion::say("done")]);
+    let cluster = cluster.fixed_tool("effect", ToolResponse::ok("paid").wait(&tool_end));
     let cluster = cluster.config(config).manual_recovery().start().await;
     let session = cluster.session("s").await;
     let next_step = step_start(&cluster, "continue").await;

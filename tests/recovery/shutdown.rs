@@ -3,8 +3,9 @@
 use super::*;
 
 async fn in_a_call(gate: &Gate, grace: &str) -> (Cluster, Session, String) {
-    let cluster = Cluster::with_replies([Reply::new().call("effect", "{}"), Reply::say("done")]);
-    let cluster = cluster.fixed_tool("effect", ToolReply::ok("paid").wait(gate)).manual_recovery();
+    let cluster =
+        Cluster::with_completions([Completion::new().call("effect", "{}"), Completion::say("done")]);
+    let cluster = cluster.fixed_tool("effect", ToolResponse::ok("paid").wait(gate)).manual_recovery();
     let cluster = cluster.config(&format!("runner.shutdown_grace = '{grace}'")).start().await;
     let session = cluster.session("s").await;
     let input = session.prompt("go").await;

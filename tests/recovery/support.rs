@@ -6,10 +6,10 @@ use super::*;
 
 /// The reply to "go" never ends. Every other one is "done".
 pub fn stalling_on_go() -> Builder {
-    let stall = Reply::new().wait(&Gate::new());
+    let stall = Completion::new().wait(&Gate::new());
     Cluster::with_model(move |request| match request.last_user_text() {
         "go" => stall.clone(),
-        _ => Reply::say("done"),
+        _ => Completion::say("done"),
     })
     .manual_recovery()
 }

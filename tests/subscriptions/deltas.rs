@@ -21,10 +21,10 @@ fn text_of(finished: &v1::PartFinished) -> &str {
 #[tokio::test]
 async fn deltas_of_each_kind_add_up_to_their_finished_part_and_never_move_the_cursor() {
     let gates = [Gate::new(), Gate::new()];
-    let reply = Reply::new().reasoning("Let me ").reasoning("think.").text("Héllo 🙂").wait(&gates[0]);
+    let reply = Completion::new().reasoning("Let me ").reasoning("think.").text("Héllo 🙂").wait(&gates[0]);
     let reply = reply.text(", world").call("work", r#"{"n":"#).arguments("1}").wait(&gates[1]);
-    let cluster = Cluster::with_replies([reply, Reply::say("done")])
-        .fixed_tool("work", ToolReply::ok("ok"))
+    let cluster = Cluster::with_completions([reply, Completion::say("done")])
+        .fixed_tool("work", ToolResponse::ok("ok"))
         .start()
         .await;
     let session = cluster.session("s").await;
@@ -55,7 +55,8 @@ async fn deltas_of_each_kind_add_up_to_their_finished_part_and_never_move_the_cu
 #[tokio::test]
 async fn a_subscriber_that_asks_for_no_deltas_gets_the_same_events_and_no_delta() {
     let gate = Gate::new();
-    let cluster = Cluster::with_replies([Reply::say("Hello").wait(&gate).text(", world")]).start().await;
+    let cluster =
+        Cluster::with_completions([Completion::say("Hello").wait(&gate).text(", world")]).start().await;
     let session = cluster.session("s").await;
     let (mut with, mut without) = (session.subscribe().await, session.subscribe_after(0, false).await);
     session.prompt("go").await;
@@ -76,8 +77,9 @@ async fn a_subscriber_that_asks_for_no_deltas_gets_the_same_events_and_no_delta(
 #[tokio::test]
 async fn a_subscriber_that_joins_in_mid_reply_first_gets_the_text_so_far() {
     let gates = [Gate::new(), Gate::new()];
-    let reply = Reply::new().reasoning("Hm.").text("One, ").text("twö, ").wait(&gates[0]);
-    let cluster = Cluster::with_replies([reply.text("three").wait(&gates[1])]).admissions(2).start().await;
+    let reply = Completion::new().reasoning("Hm.").text("One, ").text("twö, ").wait(&gates[0]);
+    let cluster =
+        Cluster::with_completions([reply.text("three").wait(&gates[1])]).admissions(2).start().await;
     let session = cluster.session("s").await;
     let mut early = session.subscribe().await;
     session.prompt("count").await;
@@ -103,9 +105,11 @@ async fn a_subscriber_that_joins_in_mid_reply_first_gets_the_text_so_far() {
 #[tokio::test]
 async fn only_the_finished_part_counts_when_an_attempt_is_abandoned() {
     let gates = [Gate::new(), Gate::new()];
-    let replies =
-        [Reply::say("A false start").wait(&gates[0]).break_off(), Reply::say("The answer").wait(&gates[1])];
-    let cluster = Cluster::with_replies(replies).start().await;
+    let replies = [
+        Completion::say("A false start").wait(&gates[0]).break_off(),
+        Completion::say("The answer").wait(&gates[1]),
+    ];
+    let cluster = Cluster::with_completions(replies).start().await;
     let session = cluster.session("s").await;
     let mut early = session.subscribe().await;
     let id = session.prompt("go").await;
@@ -134,8 +138,8 @@ async fn only_the_finished_part_counts_when_an_attempt_is_abandoned() {
 async fn deltas_come_only_between_the_start_of_their_step_and_their_finished_part() {
     const TURNS: usize = 10;
     let gate = Gate::new();
-    let reply = (0..20).fold(Reply::say("0 ").wait(&gate), |reply, _| reply.text("word "));
-    let cluster = Cluster::with_replies([reply]).config("admission.poll_interval = '5ms'").start().await;
+    let reply = (0..20).fold(Completion::say("0 ").wait(&gate), |reply, _| reply.text("word "));
+    let cluster = Cluster::with_completions([reply]).config("admission.poll_interval = '5ms'").start().await;
     let session = cluster.session("s").await;
     let mut subscription = session.subscribe().await;
     for _ in 0..TURNS {

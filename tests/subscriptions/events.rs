@@ -47,7 +47,7 @@ async fn a_subscription_replays_after_its_cursor_marks_the_end_once_and_follows(
 
 #[tokio::test]
 async fn events_written_during_the_replay_come_once() {
-    let cluster = Cluster::with_replies([Reply::say("ok")]).start().await;
+    let cluster = Cluster::with_completions([Completion::say("ok")]).start().await;
     let session = cluster.session("s").await;
     // More than the connection buffers, so the replay stalls until it is read.
     for _ in 0..8 {
@@ -69,10 +69,13 @@ async fn events_written_during_the_replay_come_once() {
 async fn subscribers_that_join_a_busy_session_through_any_pod_miss_nothing() {
     const STEPS: usize = 12;
     let gate = Gate::new();
-    let mut replies = vec![Reply::say("working").call("work", "{}"); STEPS];
-    replies.push(Reply::say("done").wait(&gate));
-    let cluster =
-        Cluster::with_replies(replies).fixed_tool("work", ToolReply::ok("ok")).admissions(2).start().await;
+    let mut replies = vec![Completion::say("working").call("work", "{}"); STEPS];
+    replies.push(Completion::say("done").wait(&gate));
+    let cluster = Cluster::with_completions(replies)
+        .fixed_tool("work", ToolResponse::ok("ok"))
+        .admissions(2)
+        .start()
+        .await;
     let session = cluster.session("s").await;
     session.prompt("go").await;
     let mut subscriptions = Vec::new();
@@ -110,10 +113,10 @@ async fn an_event_that_no_runner_saw_reaches_subscribers_of_every_pod() {
 #[tokio::test]
 async fn a_client_whose_pod_died_goes_on_through_another_however_much_it_missed() {
     let gate = Gate::new();
-    let many_calls = (0..100).fold(Reply::new().wait(&gate), |reply, _| reply.call("missing", "{}"));
+    let many_calls = (0..100).fold(Completion::new().wait(&gate), |reply, _| reply.call("missing", "{}"));
     let mut replies = vec![many_calls; 6];
-    replies.push(Reply::say("done"));
-    let cluster = Cluster::with_replies(replies).admissions(2).start().await;
+    replies.push(Completion::say("done"));
+    let cluster = Cluster::with_completions(replies).admissions(2).start().await;
     let session = cluster.session("s").await;
     let mut before = session.subscribe().await;
     session.prompt("go").await;
@@ -134,8 +137,9 @@ async fn a_client_whose_pod_died_goes_on_through_another_however_much_it_missed(
 #[tokio::test]
 async fn a_subscription_follows_a_session_across_a_takeover() {
     let gate = Gate::new();
-    let replies = [Reply::say("lost words").wait(&Gate::new()), Reply::say("new words").wait(&gate)];
-    let cluster = Cluster::with_replies(replies).admissions(2).start().await;
+    let replies =
+        [Completion::say("lost words").wait(&Gate::new()), Completion::say("new words").wait(&gate)];
+    let cluster = Cluster::with_completions(replies).admissions(2).start().await;
     let session = cluster.session("s").await;
     let mut subscription = session.through(&cluster.admission(1)).subscribe().await;
     session.prompt("go").await;

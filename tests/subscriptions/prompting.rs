@@ -30,7 +30,7 @@ async fn open(session: &Session, call: Call, cursor: i64) -> Result<Subscription
 #[tokio::test]
 async fn a_new_session_and_its_prompt_are_one_commit_and_the_reply_streams() {
     let gate = Gate::new();
-    let cluster = Cluster::with_replies([Reply::say("so far").wait(&gate)]).start().await;
+    let cluster = Cluster::with_completions([Completion::say("so far").wait(&gate)]).start().await;
     let session = Session::at(&cluster.admission(0), "s");
 
     let mut stream =

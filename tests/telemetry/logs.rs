@@ -6,7 +6,7 @@ use super::*;
 
 #[tokio::test]
 async fn json_logs_are_one_object_a_line_and_name_the_session() {
-    let cluster = Cluster::with_replies([Reply::error(503, "two\nlines"), Reply::say("done")]);
+    let cluster = Cluster::with_completions([Completion::error(503, "two\nlines"), Completion::say("done")]);
     let cluster = cluster.env("REWAKE_LOG_FORMAT", "json").recoveries(0).start().await;
     cluster.session("s").await.ask("go").await;
     let runner = cluster.runner(0);

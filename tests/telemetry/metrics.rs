@@ -3,7 +3,7 @@
 
 use std::{env, fs, process::Command};
 
-use rewake_scripted::Usage;
+use rewake_scripted_model::Usage;
 
 use super::*;
 
@@ -14,11 +14,12 @@ const MODEL: &str = r#"provider="local",model="scripted""#;
 async fn after_a_turn() -> Cluster {
     let usage = |input, output| Usage { input, output, cached: 2, reasoning: 1 };
     let replies = [
-        Reply::error(503, "busy"),
-        Reply::new().call("effect", "{}").usage(usage(10, 3)),
-        Reply::say("done").usage(usage(20, 4)),
+        Completion::error(503, "busy"),
+        Completion::new().call("effect", "{}").usage(usage(10, 3)),
+        Completion::say("done").usage(usage(20, 4)),
     ];
-    let cluster = with_metrics(Cluster::with_replies(replies)).fixed_tool("effect", ToolReply::ok("paid"));
+    let cluster =
+        with_metrics(Cluster::with_completions(replies)).fixed_tool("effect", ToolResponse::ok("paid"));
     let cluster = cluster.start().await;
     let session = cluster.session("s").await;
     session.ask("go").await;
@@ -67,9 +68,10 @@ async fn a_model_name_that_a_client_chose_is_no_label() {
 #[tokio::test]
 async fn gauges_count_parked_running_due_and_quarantined_sessions() {
     let gate = Gate::new();
-    let stall = Reply::new().wait(&gate);
-    let cluster = Cluster::with_replies([Reply::new().call("refund", "{}").call("refund", "{}"), stall]);
-    let cluster = with_metrics(cluster).fixed_tool("refund", ToolReply::ok("")).manual_recovery();
+    let stall = Completion::new().wait(&gate);
+    let cluster =
+        Cluster::with_completions([Completion::new().call("refund", "{}").call("refund", "{}"), stall]);
+    let cluster = with_metrics(cluster).fixed_tool("refund", ToolResponse::ok("")).manual_recovery();
     let cluster = cluster.config("tools.refund.permission = 'ask'\nrunner.max_sessions = 2").start().await;
     let (runner, recovery) = (cluster.runner(0), cluster.recovery(0));
     let parked = cluster.session("parked").await;
@@ -92,7 +94,10 @@ async fn gauges_count_parked_running_due_and_quarantined_sessions() {
         ("rewake_runners", 1),
     ];
     expect(&recovery, &counts).await;
-    cluster.db.execute("UPDATE wakes SET due_at = now() - interval '1 hour' WHERE due_at <= now()").await;
+    cluster
+        .db
+        .execute("UPDATE wakes SET falls_due_at = now() - interval '1 hour' WHERE falls_due_at <= now()")
+        .await;
     let oldest = metric(&recovery, "rewake_oldest_due_seconds").await.unwrap();
     assert!((3600.0..3700.0).contains(&oldest), "{oldest}");
 

@@ -42,7 +42,7 @@ async fn readiness_follows_a_database_outage_and_the_services_reconnect() {
 #[tokio::test]
 async fn a_draining_runner_is_alive_but_not_ready() {
     let gate = Gate::new();
-    let cluster = with_metrics(Cluster::with_replies([Reply::new().wait(&gate).text("done")]));
+    let cluster = with_metrics(Cluster::with_completions([Completion::new().wait(&gate).text("done")]));
     let cluster = cluster.config("runner.shutdown_grace = '1h'").recoveries(0).start().await;
     let (runner, session) = (cluster.runner(0), cluster.session("s").await);
     let input = session.prompt("go").await;

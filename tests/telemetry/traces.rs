@@ -1,6 +1,6 @@
 //! One trace, from the client's call to the model and the tools.
 
-use rewake_scripted::Usage;
+use rewake_scripted_model::Usage;
 
 use super::{
     collector::{Collector, Span},
@@ -13,10 +13,10 @@ const CLIENT_SPAN: &str = "00f067aa0ba902b7";
 const PRIVATE: &str = "swordfish";
 const PROMPT: &str = "rewake.v1.Admission/Prompt";
 
-fn calling(tool: ToolReply) -> Builder {
+fn calling(tool: ToolResponse) -> Builder {
     let usage = Usage { input: 11, output: 7, cached: 3, reasoning: 0 };
-    let call = Reply::new().call("effect", json!({ "word": PRIVATE })).usage(usage);
-    Cluster::with_replies([call, Reply::say(PRIVATE)]).fixed_tool("effect", tool)
+    let call = Completion::new().call("effect", json!({ "word": PRIVATE })).usage(usage);
+    Cluster::with_completions([call, Completion::say(PRIVATE)]).fixed_tool("effect", tool)
 }
 
 async fn prompt(session: &Session, flags: &str) -> String {
@@ -46,7 +46,7 @@ fn tree(spans: &[Span], parent: &str) -> Vec<String> {
 
 async fn a_turn_is_one_trace(protocol: &'static str) {
     let collector = Collector::start(protocol).await;
-    let cluster = collector.watch(calling(ToolReply::status(500, PRIVATE))).recoveries(0).start().await;
+    let cluster = collector.watch(calling(ToolResponse::status(500, PRIVATE))).recoveries(0).start().await;
     let session = cluster.session("s").await;
     session.answer(&prompt(&session, "01").await).await;
     let call = session.calls().await.remove(0);
@@ -95,7 +95,7 @@ async fn a_turn_is_one_trace_over_http_flushed_at_shutdown_with_no_content() {
 #[tokio::test]
 async fn a_trace_stays_whole_when_its_runner_is_killed() {
     let (collector, gate) = (Collector::start("grpc").await, Gate::new());
-    let cluster = collector.watch(with_metrics(calling(ToolReply::ok(PRIVATE).wait(&gate))));
+    let cluster = collector.watch(with_metrics(calling(ToolResponse::ok(PRIVATE).wait(&gate))));
     let cluster = cluster.env("OTEL_BSP_SCHEDULE_DELAY", "20").manual_recovery().start().await;
     let session = cluster.session("s").await;
     let input = prompt(&session, "01").await;

@@ -9,7 +9,7 @@ const SECRET_HEADER: &str = "tools.t.headers.Authorization = { env = 'TOOL_KEY',
 
 #[tokio::test]
 async fn a_tool_is_told_who_calls_and_the_model_is_not() {
-    let cluster = obedient().fixed_tool("t", ToolReply::ok("ok")).start().await;
+    let cluster = obedient().fixed_tool("t", ToolResponse::ok("ok")).start().await;
     let session = session_with_context(&cluster).await;
 
     let id = call(&session, "t", json!({})).await.id;
@@ -33,7 +33,7 @@ async fn a_tool_is_told_who_calls_and_the_model_is_not() {
 async fn a_secret_that_the_tool_echoes_is_hidden_even_across_a_cut() {
     let echo = |request: &ToolRequest| {
         let status = request.arguments()["status"].as_u64().unwrap();
-        ToolReply::status(status as u16, request.header("authorization").unwrap().repeat(50))
+        ToolResponse::status(status as u16, request.header("authorization").unwrap().repeat(50))
     };
     let cluster = obedient().tool("t", echo).config(SECRET_HEADER).config("tools.t.max_output_bytes = 210");
     let cluster = cluster.env("TOOL_KEY", SECRET).env("REWAKE_LOG", VERBOSE_LOG).start().await;
@@ -52,7 +52,7 @@ async fn a_secret_that_the_tool_echoes_is_hidden_even_across_a_cut() {
 #[tokio::test]
 async fn a_runner_that_lacks_a_secret_names_the_variable_and_stops() {
     let cluster =
-        obedient().fixed_tool("t", ToolReply::ok("ok")).config(SECRET_HEADER).runners(0).start().await;
+        obedient().fixed_tool("t", ToolResponse::ok("ok")).config(SECRET_HEADER).runners(0).start().await;
     let mut command = rewake();
     command.args(["runner", "--database-url", &cluster.db.url, "--listen", "127.0.0.1:0", "--config"]);
 
@@ -72,7 +72,7 @@ async fn a_tool_on_loopback_is_called_without_the_proxy() {
     let not_listening = TcpSocket::new_v4().unwrap();
     not_listening.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let proxy = format!("http://{}", not_listening.local_addr().unwrap());
-    let cluster = obedient().fixed_tool("t", ToolReply::ok("ok"));
+    let cluster = obedient().fixed_tool("t", ToolResponse::ok("ok"));
     let cluster = cluster.env("HTTP_PROXY", &proxy).env("NO_PROXY", "").env("no_proxy", "").start().await;
 
     assert_eq!(output(&cluster.session("s").await, "t", json!({})).await, "ok");
@@ -80,8 +80,8 @@ async fn a_tool_on_loopback_is_called_without_the_proxy() {
 
 #[tokio::test]
 async fn five_megabytes_and_bytes_that_are_not_text_leave_the_session_usable() {
-    let cluster = obedient().fixed_tool("large", ToolReply::ok(vec![b'x'; 5_000_000]));
-    let cluster = cluster.fixed_tool("binary", ToolReply::ok(&b"a\0\xffb"[..]));
+    let cluster = obedient().fixed_tool("large", ToolResponse::ok(vec![b'x'; 5_000_000]));
+    let cluster = cluster.fixed_tool("binary", ToolResponse::ok(&b"a\0\xffb"[..]));
     let cluster = cluster.config("tools.large.max_output_bytes = 1572864").start().await;
     let session = cluster.session("s").await;
 

@@ -6,7 +6,8 @@ use crate::harness::*;
 #[tokio::test]
 async fn a_server_that_is_down_keeps_its_tools_and_is_used_again_when_it_returns() {
     let mock = Mock::start(&["t"]).await;
-    let cluster = obedient().fixed_tool("other", ToolReply::ok("ok")).config(&mock.config("")).start().await;
+    let cluster =
+        obedient().fixed_tool("other", ToolResponse::ok("ok")).config(&mock.config("")).start().await;
     let session = cluster.session("s").await;
     assert_eq!(output(&session, "m__t", json!({})).await, "t");
 
@@ -29,7 +30,7 @@ async fn servers_that_hang_list_without_end_or_cannot_start_stall_no_step() {
     let (hung, endless) = (Mock::start(&["t"]).await, Mock::start(&["t"]).await);
     (hung.set().health, endless.set().health) = (Health::Hung, Health::EndlessList);
     let cluster = obedient()
-        .fixed_tool("other", ToolReply::ok("ok"))
+        .fixed_tool("other", ToolResponse::ok("ok"))
         .config(&hung.config("timeout = '1h'\nstartup_wait = '100ms'"))
         .config(&endless.config("startup_wait = '1h'").replace("mcp.m", "mcp.endless"))
         .config("mcp.absent = { command = './no-such-program', startup_wait = '1h' }")

@@ -19,7 +19,7 @@ async fn the_most_specific_rule_decides_and_denied_tools_are_neither_offered_nor
     let mock = Mock::start(&["read", "read_key", "write", "erase"]).await;
     let tools = ["order_find", "order_delete", "other"];
     let cluster =
-        tools.into_iter().fold(obedient(), |cluster, name| cluster.fixed_tool(name, ToolReply::ok("ok")));
+        tools.into_iter().fold(obedient(), |cluster, name| cluster.fixed_tool(name, ToolResponse::ok("ok")));
     let cluster = cluster.config(&mock.config("")).config(RULES).start().await;
     let session = cluster.session("s").await;
 

@@ -16,8 +16,8 @@ pub fn obedient() -> Builder {
     Cluster::with_model(|request| {
         let order = request.last_user_text().strip_prefix("call ").and_then(|order| order.split_once(' '));
         match order {
-            Some((name, arguments)) if !request.follows_tool() => Reply::new().call(name, arguments),
-            _ => Reply::say("done"),
+            Some((name, arguments)) if !request.follows_tool() => Completion::new().call(name, arguments),
+            _ => Completion::say("done"),
         }
     })
 }

@@ -63,7 +63,7 @@ impl ErrorReason {
             Self::Unauthenticated => Code::Unauthenticated,
             Self::PermissionDenied => Code::PermissionDenied,
             Self::CursorOutOfRange => Code::OutOfRange,
-            Self::DatabaseUnavailable | Self::ShuttingDown => Code::Unavailable,
+            Self::DatabaseUnavailable | Self::ShuttingDown | Self::UpgradeUnderWay => Code::Unavailable,
             _ => Code::Internal,
         }
     }

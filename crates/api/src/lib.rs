@@ -19,7 +19,7 @@ pub use error::reason_of;
 pub use file::Media;
 pub use id::{check_id, is_portable_name};
 pub use json::{to_brief_json, to_json};
-pub use message::reply_text;
+pub use message::completion_text;
 pub use model::ParseModelError;
 pub use question::QUESTION_TOOL;
 pub use refusal::{Blame, Omission};

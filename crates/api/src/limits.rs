@@ -16,10 +16,10 @@ pub const SYSTEM_BYTES: usize = MIB / 4;
 pub const SCHEMA_BYTES: usize = MIB / 16;
 /// An answer that matches an output schema. Wait returns it beside the message that has it.
 pub const OUTPUT_BYTES: usize = MIB / 2;
-/// All parts of one model reply, provider data included.
-pub const REPLY_BYTES: usize = 2 * MIB;
-/// The parts of one model reply.
-pub const REPLY_PARTS: usize = 256;
+/// All parts of one model completion, provider data included.
+pub const COMPLETION_BYTES: usize = 2 * MIB;
+/// The parts of one model completion.
+pub const COMPLETION_PARTS: usize = 256;
 /// The results of all calls in one step. Each call gets an equal share at most.
 pub const STEP_RESULT_BYTES: usize = 3 * MIB / 2;
 /// An answer to a question, or the result of a client-side tool.

@@ -60,8 +60,8 @@ impl AssistantMessage {
     }
 }
 
-/// The text that the parts of a reply have for the user.
-pub fn reply_text(parts: &[crate::v1::Part]) -> String {
+/// The text that the parts of a completion have for the user.
+pub fn completion_text(parts: &[crate::v1::Part]) -> String {
     let texts = parts.iter().filter_map(|part| match &part.kind {
         Some(part::Kind::Text(text)) => Some(text.as_str()),
         _ => None,

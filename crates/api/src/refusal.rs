@@ -16,7 +16,7 @@ pub enum Blame {
     File,
     /// The size of the request in bytes, which files or text may be behind.
     Bytes,
-    /// The model's name, a setting or a tool's definition. No change to the history can help.
+    /// The model's name, a setting or a tool's definition. No loss of the conversation's text can help.
     Setting,
 }
 
@@ -24,18 +24,22 @@ pub enum Blame {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Omission {
     Reasoning,
+    /// Those before the newest message that has any.
+    OlderFiles,
     Files,
     RefusedTurns,
     History,
 }
 
 impl Omission {
-    const ALL: [Self; 4] = [Self::Reasoning, Self::Files, Self::RefusedTurns, Self::History];
+    pub const ALL: [Self; 5] =
+        [Self::Reasoning, Self::OlderFiles, Self::Files, Self::RefusedTurns, Self::History];
 
     /// Completes "sent without".
     pub fn description(self) -> &'static str {
         match self {
             Self::Reasoning => "earlier reasoning",
+            Self::OlderFiles => "the older files",
             Self::Files => "the files",
             Self::RefusedTurns => "the turns that were refused",
             Self::History => "the earlier conversation",
@@ -68,12 +72,14 @@ macro_rules! omission_flags {
 
 omission_flags!(StepRetried {
     Reasoning: withholds_reasoning,
+    OlderFiles: withholds_older_files,
     Files: withholds_files,
     RefusedTurns: withholds_refused_turns,
     History: withholds_history
 });
 omission_flags!(AssistantMessage {
     Reasoning: reasoning_withheld,
+    OlderFiles: older_files_withheld,
     Files: files_withheld,
     RefusedTurns: refused_turns_withheld,
     History: history_withheld

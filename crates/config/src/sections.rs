@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
 
 use rewake_api::{
     QUESTION_TOOL, is_portable_name,
-    limits::{NAME_BYTES, REPLY_PARTS, STEP_RESULT_BYTES, SYSTEM_BYTES},
+    limits::{COMPLETION_PARTS, NAME_BYTES, STEP_RESULT_BYTES, SYSTEM_BYTES},
     v1::ModelRef,
 };
 use serde_json::{Value, json};
@@ -146,7 +146,7 @@ fn agent(
         max_parallel_tools: table.or(
             "max_parallel_tools",
             default.max_parallel_tools,
-            integer(1..=REPLY_PARTS),
+            integer(1..=COMPLETION_PARTS),
         )?,
         halt_after_crash: table.or("halt_after_crash", default.halt_after_crash, boolean)?,
         max_output_retries: table.or("max_output_retries", default.max_output_retries, integer(0..=100))?,

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use rewake_api::limits::REPLY_BYTES;
+use rewake_api::limits::COMPLETION_BYTES;
 use serde::de::IgnoredAny;
 use serde_json::{Deserializer, Value};
 
@@ -110,7 +110,7 @@ impl Arguments {
 
     fn joined(&self) -> Option<Vec<u8>> {
         let length: usize = self.fragments.iter().map(Range::len).sum();
-        (length <= REPLY_BYTES).then(|| self.pieces().collect::<Vec<_>>().concat())
+        (length <= COMPLETION_BYTES).then(|| self.pieces().collect::<Vec<_>>().concat())
     }
 
     /// Whole values in a row, of which all that say anything must say the same.

@@ -1,9 +1,9 @@
-//! Builds the parts of a reply within their limits, and reports each addition as a fragment.
+//! Builds the parts of a completion within their limits, and reports each addition as a fragment.
 
 use std::mem;
 
 use rewake_api::{
-    limits::{ID_BYTES, REPLY_BYTES, REPLY_PARTS},
+    limits::{COMPLETION_BYTES, COMPLETION_PARTS, ID_BYTES},
     v1::{self, DeltaKind, ModelRef, part::Kind},
 };
 use rewake_config::Api;
@@ -68,8 +68,8 @@ impl<'a> Assembly<'a> {
     /// Starts a part and returns its index.
     pub fn open(&mut self, kind: DeltaKind, tool_name: &[u8], first: &[u8]) -> Result<usize, Fault> {
         let index = self.drafts.len();
-        if index == REPLY_PARTS {
-            return Err(Fault::too_large(REPLY_PARTS, "parts"));
+        if index == COMPLETION_PARTS {
+            return Err(Fault::too_large(COMPLETION_PARTS, "parts"));
         }
         let mut draft = Draft { kind, ..Draft::default() };
         let first = draft.joiner.push(first);
@@ -128,7 +128,7 @@ impl<'a> Assembly<'a> {
         Ok(self.drafts[index].provider_data.len())
     }
 
-    /// Counts bytes against the reply's limit. A decoder calls this for whatever it keeps to itself.
+    /// Counts bytes against the completion's limit. A decoder calls this for whatever it keeps to itself.
     pub fn count(&mut self, bytes: usize) -> Result<(), Fault> {
         self.bytes += bytes;
         self.progress += bytes;
@@ -171,7 +171,7 @@ impl<'a> Assembly<'a> {
         }
     }
 
-    /// A number that grows exactly when the reply does.
+    /// A number that grows exactly when the completion does.
     pub fn progress(&self) -> usize {
         self.progress
     }
@@ -234,7 +234,7 @@ impl<'a> Assembly<'a> {
 }
 
 fn check_size(bytes: usize) -> Result<(), Fault> {
-    if bytes > REPLY_BYTES { Err(Fault::too_large(REPLY_BYTES, "bytes")) } else { Ok(()) }
+    if bytes > COMPLETION_BYTES { Err(Fault::too_large(COMPLETION_BYTES, "bytes")) } else { Ok(()) }
 }
 
 impl Draft {

@@ -1,6 +1,6 @@
-//! The tool calls of one reply, in any format. A call that the stream repeats becomes one part.
+//! The tool calls of one completion, in any format. A call that the stream repeats becomes one part.
 
-use rewake_api::{limits::REPLY_PARTS, v1::DeltaKind};
+use rewake_api::{limits::COMPLETION_PARTS, v1::DeltaKind};
 
 use crate::{
     arguments::{Arguments, ambiguous, are_alike, could_grow_into, is_json, is_placeholder, is_start_of},
@@ -11,7 +11,7 @@ use crate::{
 #[derive(Default)]
 pub(crate) struct Calls {
     calls: Vec<Call>,
-    /// Counted against the reply's limit, but not yet in a part.
+    /// Counted against the completion's limit, but not yet in a part.
     held_bytes: usize,
 }
 
@@ -22,7 +22,7 @@ pub(crate) struct Call {
     /// Arguments that came with the call's start. They stand unless fragments follow.
     offered: Vec<u8>,
     link: Link,
-    /// A fragment cannot be taken back, so a call that may be a repeat has no part until the reply ends.
+    /// A fragment cannot be taken back, so a call that may be a repeat has no part until the completion ends.
     pub part: Option<usize>,
 }
 
@@ -55,60 +55,75 @@ impl Calls {
         id: &[u8],
         name: &[u8],
         link: Link,
-        reply: &mut Assembly<'_>,
+        completion: &mut Assembly<'_>,
     ) -> Result<usize, Fault> {
-        if self.calls.len() == REPLY_PARTS {
-            return Err(Fault::too_large(REPLY_PARTS, "parts"));
+        if self.calls.len() == COMPLETION_PARTS {
+            return Err(Fault::too_large(COMPLETION_PARTS, "parts"));
         }
-        self.hold(id.len() + name.len(), reply)?;
+        self.hold(id.len() + name.len(), completion)?;
         // Calls behind one that waits wait too, which keeps their order.
         let waits = link != Link::None
             || self
                 .calls
                 .iter()
                 .any(|call| call.part.is_none() || (call.has_id(id) && call.may_be_named(name)));
-        let part = (!waits).then(|| reply.open(DeltaKind::ToolInput, name, b"")).transpose()?;
+        let part = (!waits).then(|| completion.open(DeltaKind::ToolInput, name, b"")).transpose()?;
         let (id, name) = (id.to_vec(), name.to_vec());
         self.calls.push(Call { id, name, arguments: Arguments::default(), offered: Vec::new(), link, part });
         Ok(self.calls.len() - 1)
     }
 
     /// Names a call that has no name yet.
-    pub fn name(&mut self, number: usize, name: &[u8], reply: &mut Assembly<'_>) -> Result<(), Fault> {
+    pub fn name(&mut self, number: usize, name: &[u8], completion: &mut Assembly<'_>) -> Result<(), Fault> {
         if !self.calls[number].name.is_empty() {
             return Ok(());
         }
-        self.hold(name.len(), reply)?;
+        self.hold(name.len(), completion)?;
         self.calls[number].name = name.to_vec();
-        self.calls[number].part.map_or(Ok(()), |part| reply.name(part, name))
+        self.calls[number].part.map_or(Ok(()), |part| completion.name(part, name))
     }
 
-    pub fn offer(&mut self, number: usize, arguments: &[u8], reply: &mut Assembly<'_>) -> Result<(), Fault> {
+    pub fn offer(
+        &mut self,
+        number: usize,
+        arguments: &[u8],
+        completion: &mut Assembly<'_>,
+    ) -> Result<(), Fault> {
         self.calls[number].offered = arguments.to_vec();
-        self.hold(arguments.len(), reply)
+        self.hold(arguments.len(), completion)
     }
 
-    pub fn append(&mut self, number: usize, fragment: &[u8], reply: &mut Assembly<'_>) -> Result<(), Fault> {
+    pub fn append(
+        &mut self,
+        number: usize,
+        fragment: &[u8],
+        completion: &mut Assembly<'_>,
+    ) -> Result<(), Fault> {
         let call = &mut self.calls[number];
         let growth = call.arguments.push(fragment);
         match call.part {
-            Some(part) if call.arguments.is_plain() => reply.append(part, fragment),
-            _ => self.hold(growth, reply),
+            Some(part) if call.arguments.is_plain() => completion.append(part, fragment),
+            _ => self.hold(growth, completion),
         }
     }
 
     /// Takes the provider's last word on a call's arguments.
-    pub fn settle(&mut self, number: usize, whole: &[u8], reply: &mut Assembly<'_>) -> Result<(), Fault> {
+    pub fn settle(
+        &mut self,
+        number: usize,
+        whole: &[u8],
+        completion: &mut Assembly<'_>,
+    ) -> Result<(), Fault> {
         let growth = self.calls[number].arguments.settle(whole);
-        self.hold(growth, reply)
+        self.hold(growth, completion)
     }
 
     /// Gives each call its final arguments. Afterwards, only a repeat has no part.
     ///
     /// If the last call was `cut` short, it stays as it came: it may have lost its arguments, and must not
     /// run without.
-    pub fn finish(&mut self, cut: bool, reply: &mut Assembly<'_>) -> Result<(), Fault> {
-        reply.release(self.held_bytes);
+    pub fn finish(&mut self, cut: bool, completion: &mut Assembly<'_>) -> Result<(), Fault> {
+        completion.release(self.held_bytes);
         let mut kept: Vec<(usize, Vec<u8>)> = Vec::new();
         'calls: for (number, call) in self.calls.iter().enumerate() {
             let is_cut = cut && number + 1 == self.calls.len();
@@ -128,16 +143,16 @@ impl Calls {
             let arguments = if is_blank(&arguments) && !is_cut { b"{}" } else { &arguments[..] };
             let call = &mut self.calls[number];
             match call.part {
-                Some(part) => reply.settle(part, arguments)?,
-                None => call.part = Some(reply.open(DeltaKind::ToolInput, &call.name, arguments)?),
+                Some(part) => completion.settle(part, arguments)?,
+                None => call.part = Some(completion.open(DeltaKind::ToolInput, &call.name, arguments)?),
             }
         }
         Ok(())
     }
 
-    fn hold(&mut self, bytes: usize, reply: &mut Assembly<'_>) -> Result<(), Fault> {
+    fn hold(&mut self, bytes: usize, completion: &mut Assembly<'_>) -> Result<(), Fault> {
         self.held_bytes += bytes;
-        reply.count(bytes)
+        completion.count(bytes)
     }
 }
 

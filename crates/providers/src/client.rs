@@ -10,7 +10,7 @@ use rewake_outbound::{Clients, Requests, root_cause};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
-    Blame, Failure, Fragment, Reply, Request, Retry,
+    Blame, Completion, Failure, Fragment, Request, Retry,
     assembly::Assembly,
     classify,
     dialect::{Dialect, Feature, Memory, Negotiation},
@@ -22,7 +22,7 @@ use crate::{
 };
 
 const ERROR_BODY_TIMEOUT: Duration = Duration::from_secs(5);
-/// How long a finished reply waits for the end of its body, without which the connection cannot be reused.
+/// How long a finished completion waits for the end of its body, without which the connection cannot be reused.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(50);
 const REQUEST_ID_HEADERS: [&str; 2] = ["x-request-id", "request-id"];
 
@@ -62,11 +62,11 @@ impl Providers {
 
     /// Makes one attempt. Its request is sent again only in another dialect, after a refusal before any output.
     /// Dropping the future stops the request.
-    pub async fn reply(
+    pub async fn completion(
         &self,
         request: &Request<'_>,
         on_delta: &mut (dyn FnMut(Fragment<'_>) + Send),
-    ) -> Result<Reply, Failure> {
+    ) -> Result<Completion, Failure> {
         let settings = self.config.model(request.model).map_err(|error| Failure {
             error,
             retry: Retry::Never,
@@ -94,14 +94,17 @@ impl Providers {
             let mut reader =
                 Reader::new(endpoint.format.decoder(), Assembly::new(request.model, &mut on_delta));
             let fault = match self.exchange(endpoint, settings, body.clone(), &mut reader).await {
-                Ok(reply) => {
+                Ok(completion) => {
                     self.learn(request, known, dialect);
-                    return Ok(Reply { request_id: endpoint.secrets.hide(reply.request_id), ..reply });
+                    return Ok(Completion {
+                        request_id: endpoint.secrets.hide(completion.request_id),
+                        ..completion
+                    });
                 }
                 Err(fault) => fault,
             };
-            let usage = reader.reply.usage;
-            request_id = reader.reply.request_id().into();
+            let usage = reader.completion.usage;
+            request_id = reader.completion.request_id().into();
             drop(reader);
             if newest.is_some() || usage.is_some() {
                 let thought_silently =
@@ -132,7 +135,7 @@ impl Providers {
         settings: &ModelSettings,
         body: Bytes,
         reader: &mut Reader<'_>,
-    ) -> Result<Reply, Fault> {
+    ) -> Result<Completion, Fault> {
         let headers = endpoint.headers(settings)?;
         let sending = endpoint.client.post(endpoint.url.clone()).headers(headers).body(body).send();
         let mut response = timeout(endpoint.idle_timeout, sending)
@@ -141,7 +144,7 @@ impl Providers {
             .map_err(|error| unreachable(endpoint, error))?;
 
         if let Some(id) = REQUEST_ID_HEADERS.into_iter().find_map(|name| response.headers().get(name)) {
-            reader.reply.identify(id.as_bytes());
+            reader.completion.identify(id.as_bytes());
         }
         if !response.status().is_success() {
             let body = read_rest(&mut response, ERROR_BODY_TIMEOUT.min(endpoint.idle_timeout)).await;
@@ -153,7 +156,7 @@ impl Providers {
     }
 }
 
-/// Feeds the body to the reader. Only a growing reply holds off the idle timeout: keep-alives do not.
+/// Feeds the body to the reader. Only a growing completion holds off the idle timeout: keep-alives do not.
 async fn follow(endpoint: &Endpoint, response: &mut Response, reader: &mut Reader<'_>) -> Result<(), Fault> {
     let mut last_progress = Instant::now();
     // One timer, moved only when it fires, costs less than one for each piece.
@@ -171,12 +174,12 @@ async fn follow(endpoint: &Endpoint, response: &mut Response, reader: &mut Reade
         let piece =
             piece.map_err(|error| Fault::broken(format!("the reply broke off: {}", root_cause(error))))?;
         let Some(piece) = piece else { return Ok(()) };
-        let before = reader.reply.progress();
+        let before = reader.completion.progress();
         if reader.feed(&piece)? == Flow::Done {
             read_rest(response, DRAIN_TIMEOUT).await;
             return Ok(());
         }
-        if reader.reply.progress() > before {
+        if reader.completion.progress() > before {
             last_progress = Instant::now();
         }
     }

@@ -1,4 +1,4 @@
-//! Reads how a reply ended from its finish reason, stop reason or status, in any format.
+//! Reads how a completion ended from its finish reason, stop reason or status, in any format.
 //!
 //! Gateways pass on the words of the provider behind them, so no format has a closed list.
 
@@ -53,13 +53,13 @@ impl Ending {
         self.reason.is_some()
     }
 
-    /// Fails if the provider said that the reply did.
+    /// Fails if the provider said that the completion did.
     pub fn check(&mut self) -> Result<(), Fault> {
         // A gateway says "error" beside the provider's word for its filter.
         self.fault.take().filter(|_| self.reason != Some(FinishReason::ContentFilter)).map_or(Ok(()), Err)
     }
 
-    /// Why the reply stopped, if the model had not finished it.
+    /// Why the completion stopped, if the model had not finished it.
     pub fn cut_short(&self) -> Option<FinishReason> {
         self.reason.filter(|reason| *reason != FinishReason::Stop)
     }

@@ -8,7 +8,7 @@ use rewake_api::v1::{self, ErrorReason};
 /// The longest wait that a provider can ask for.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(120);
 
-/// A request that gave no reply.
+/// A request that gave no completion.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Failure {
     pub error: v1::Error,

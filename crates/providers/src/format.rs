@@ -29,9 +29,9 @@ pub(crate) trait Format: Sync {
 
 /// Turns the frames of one response into parts.
 pub(crate) trait Decoder: Send {
-    fn frame(&mut self, frame: Frame<'_>, reply: &mut Assembly<'_>) -> Result<Flow, Fault>;
-    /// Called once, after the last frame. Fails if the reply is not whole.
-    fn finish(&mut self, reply: &mut Assembly<'_>) -> Result<FinishReason, Fault>;
+    fn frame(&mut self, frame: Frame<'_>, completion: &mut Assembly<'_>) -> Result<Flow, Fault>;
+    /// Called once, after the last frame. Fails if the completion is not whole.
+    fn finish(&mut self, completion: &mut Assembly<'_>) -> Result<FinishReason, Fault>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -19,7 +19,7 @@ use crate::{
 };
 
 const CONTINUE: &str = "continue";
-const NO_REPLY: &str = "(No reply yet.)";
+const NO_COMPLETION: &str = "(No reply yet.)";
 const SUMMARY_PREFACE: &str = "This is a summary of the conversation so far:";
 const SYSTEM_PREFACE: &str =
     "The system prompt has changed. From here on, it is this in place of the earlier one:";
@@ -41,24 +41,24 @@ pub(crate) struct History<'a> {
 pub(crate) enum Adjacent {
     /// It has them as blocks of one message.
     Joined,
-    /// It needs a reply between them. Joining their texts would change a message that was already sent.
+    /// It needs a completion between them. Joining their texts would change a message that was already sent.
     Parted,
 }
 
 pub(crate) enum Entry<'a> {
-    /// A change of the system prompt. It comes just before a reply, or last.
+    /// A change of the system prompt. It comes just before a completion, or last.
     System(String),
     User(Said<'a>),
     Assistant(Step<'a>),
 }
 
-/// A reply with text, calls or both.
+/// A completion with text, calls or both.
 pub(crate) struct Step<'a> {
     pub text: Option<Cow<'a, str>>,
     pub calls: Vec<Call<'a>>,
     /// The parts as stored, for their reasoning.
     pub parts: &'a [v1::Part],
-    /// The request's system prompt has replaced the one that this reply was made under.
+    /// The request's system prompt has replaced the one that this completion was made under.
     pub outdated: bool,
 }
 
@@ -135,7 +135,7 @@ pub(crate) fn normalise<'a>(request: &Request<'a>, options: &Options<'_>, adjace
             Some(message::Kind::Assistant(assistant)) => {
                 if let Some(mut step) = step(&assistant.parts) {
                     let returned = add_returned_files(&mut step, request, accepts);
-                    writer.reply(step);
+                    writer.completion(step);
                     returned.into_iter().for_each(|files| writer.user(files));
                 }
             }
@@ -165,20 +165,25 @@ struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     fn user(&mut self, said: Said<'a>) {
-        if self.adjacent == Adjacent::Parted && self.awaits_reply() {
-            self.reply(Step { text: Some(NO_REPLY.into()), calls: Vec::new(), parts: &[], outdated: false });
+        if self.adjacent == Adjacent::Parted && self.awaits_completion() {
+            self.completion(Step {
+                text: Some(NO_COMPLETION.into()),
+                calls: Vec::new(),
+                parts: &[],
+                outdated: false,
+            });
         }
         self.entries.push(Entry::User(said));
     }
 
-    fn reply(&mut self, step: Step<'a>) {
+    fn completion(&mut self, step: Step<'a>) {
         self.give_model_the_word();
         self.entries.push(Entry::Assistant(step));
     }
 
     /// Adds "continue" where the model would have nothing to answer, and then any change of its instructions.
     fn give_model_the_word(&mut self) {
-        if !self.awaits_reply() {
+        if !self.awaits_completion() {
             self.entries.push(Entry::User(Said::text(CONTINUE)));
         }
         if let Some(system) = self.change.take() {
@@ -187,7 +192,7 @@ impl<'a> Writer<'a> {
         }
     }
 
-    fn awaits_reply(&self) -> bool {
+    fn awaits_completion(&self) -> bool {
         match self.entries.last() {
             Some(Entry::Assistant(step)) => !step.calls.is_empty(),
             last => last.is_some(),

@@ -1,7 +1,7 @@
-//! Streams replies from model providers.
+//! Streams completions from model providers.
 //!
 //! A wire format is a request builder and a stream decoder (see `format`). Formats share the rest: HTTP,
-//! server-sent events, history repair, reply assembly and the classes of failure.
+//! server-sent events, history repair, completion assembly and the classes of failure.
 
 mod anthropic;
 mod arguments;
@@ -58,13 +58,13 @@ pub struct Request<'a> {
     pub cache_key: &'a str,
 }
 
-/// More text for one part of the reply.
+/// More text for one part of the completion.
 ///
 /// Parts open in order, with no gap, and any open part may grow. A part's fragments add up to its text,
 /// unless the provider corrects that text at the end.
 #[derive(Clone, Copy, Debug)]
 pub struct Fragment<'a> {
-    /// The part's position in [`Reply::parts`].
+    /// The part's position in [`Completion::parts`].
     pub index: usize,
     pub kind: v1::DeltaKind,
     /// Empty in a fragment that only opens its part.
@@ -73,9 +73,9 @@ pub struct Fragment<'a> {
     pub tool_name: &'a str,
 }
 
-/// A reply that reached its end.
+/// A completion that reached its end.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Reply {
+pub struct Completion {
     /// Tool calls have no id yet: the session assigns it.
     pub parts: Vec<v1::Part>,
     pub finish_reason: v1::FinishReason,

@@ -5,7 +5,7 @@
 
 use std::mem;
 
-use rewake_api::{limits::REPLY_BYTES, v1::DeltaKind};
+use rewake_api::{limits::COMPLETION_BYTES, v1::DeltaKind};
 
 use crate::{assembly::Assembly, failure::Fault};
 
@@ -31,7 +31,7 @@ pub(crate) struct Prose {
 }
 
 impl Prose {
-    /// Only a text that `leads` the reply can start with reasoning.
+    /// Only a text that `leads` the completion can start with reasoning.
     pub fn new(kind: DeltaKind, leads: bool) -> Self {
         let may_think = leads && kind == DeltaKind::Text;
         let tags = Tags::new(may_think);
@@ -63,7 +63,7 @@ impl Prose {
         }
     }
 
-    pub fn write(&mut self, mut text: &[u8], reply: &mut Assembly<'_>) -> Result<(), Fault> {
+    pub fn write(&mut self, mut text: &[u8], completion: &mut Assembly<'_>) -> Result<(), Fault> {
         if let Some(echoed) = self.echoed {
             let awaited = &self.said[echoed..];
             if let Some(rest) = text.strip_prefix(awaited) {
@@ -72,28 +72,28 @@ impl Prose {
                 self.echoed = Some(echoed + text.len());
                 return Ok(());
             } else {
-                self.release_echo(reply)?;
+                self.release_echo(completion)?;
             }
         }
         if text.is_empty() {
             return Ok(());
         }
-        if self.said.len() + text.len() > REPLY_BYTES {
-            return Err(Fault::too_large(REPLY_BYTES, "bytes"));
+        if self.said.len() + text.len() > COMPLETION_BYTES {
+            return Err(Fault::too_large(COMPLETION_BYTES, "bytes"));
         }
         self.said.extend_from_slice(text);
         self.fragments += 1;
         if self.tags.place == Place::Text {
-            return reply.write(&mut self.part, self.kind, text);
+            return completion.write(&mut self.part, self.kind, text);
         }
         let split = self.tags.push(text);
-        self.emit(&split, reply)
+        self.emit(&split, completion)
     }
 
     /// Takes the provider's last word on the whole text.
-    pub fn settle(&mut self, whole: &[u8], reply: &mut Assembly<'_>) -> Result<(), Fault> {
+    pub fn settle(&mut self, whole: &[u8], completion: &mut Assembly<'_>) -> Result<(), Fault> {
         if whole.is_empty() {
-            return self.finish(reply);
+            return self.finish(completion);
         }
         self.tags = Tags::new(self.may_think);
         let mut split = self.tags.push(whole);
@@ -105,30 +105,30 @@ impl Prose {
         ];
         for (part, kind, text) in parts {
             match *part {
-                Some(part) if !text.is_empty() => reply.settle(part, &text)?,
-                _ => reply.write(part, kind, &text)?,
+                Some(part) if !text.is_empty() => completion.settle(part, &text)?,
+                _ => completion.write(part, kind, &text)?,
             }
         }
         Ok(())
     }
 
     /// Writes what was held back.
-    pub fn finish(&mut self, reply: &mut Assembly<'_>) -> Result<(), Fault> {
-        self.release_echo(reply)?;
+    pub fn finish(&mut self, completion: &mut Assembly<'_>) -> Result<(), Fault> {
+        self.release_echo(completion)?;
         let mut split = Split::default();
         self.tags.finish(&mut split);
-        self.emit(&split, reply)
+        self.emit(&split, completion)
     }
 
-    fn release_echo(&mut self, reply: &mut Assembly<'_>) -> Result<(), Fault> {
+    fn release_echo(&mut self, completion: &mut Assembly<'_>) -> Result<(), Fault> {
         let Some(echoed) = self.echoed.take() else { return Ok(()) };
         let held = self.said[..echoed].to_vec();
-        self.write(&held, reply)
+        self.write(&held, completion)
     }
 
-    fn emit(&mut self, split: &Split, reply: &mut Assembly<'_>) -> Result<(), Fault> {
-        reply.write(&mut self.thought, DeltaKind::Reasoning, &split.thought)?;
-        reply.write(&mut self.part, self.kind, &split.text)
+    fn emit(&mut self, split: &Split, completion: &mut Assembly<'_>) -> Result<(), Fault> {
+        completion.write(&mut self.thought, DeltaKind::Reasoning, &split.thought)?;
+        completion.write(&mut self.part, self.kind, &split.text)
     }
 }
 

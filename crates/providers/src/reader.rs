@@ -3,7 +3,7 @@
 use rewake_api::v1::ErrorReason;
 
 use crate::{
-    Blame, Reply,
+    Blame, Completion,
     assembly::Assembly,
     classify,
     failure::Fault,
@@ -20,19 +20,25 @@ pub(crate) struct Reader<'a> {
     flow: Flow,
     /// The start of the body, kept until a frame shows that it is an event stream.
     unframed: Option<Vec<u8>>,
-    pub reply: Assembly<'a>,
+    pub completion: Assembly<'a>,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(decoder: Box<dyn Decoder>, reply: Assembly<'a>) -> Self {
-        Self { splitter: Splitter::default(), decoder, flow: Flow::More, unframed: Some(Vec::new()), reply }
+    pub fn new(decoder: Box<dyn Decoder>, completion: Assembly<'a>) -> Self {
+        Self {
+            splitter: Splitter::default(),
+            decoder,
+            flow: Flow::More,
+            unframed: Some(Vec::new()),
+            completion,
+        }
     }
 
     /// Takes the next piece of the body. Call `finish` after `Flow::Done` or the last piece.
     pub fn feed(&mut self, bytes: &[u8]) -> Result<Flow, Fault> {
         self.flow = self.splitter.feed(bytes, &mut |frame| {
             self.unframed = None;
-            self.decoder.frame(frame, &mut self.reply)
+            self.decoder.frame(frame, &mut self.completion)
         })?;
         if let Some(body) = &mut self.unframed {
             body.extend(bytes.iter().take(ERROR_BODY_BYTES - body.len()));
@@ -40,21 +46,21 @@ impl<'a> Reader<'a> {
         Ok(self.flow)
     }
 
-    pub fn finish(&mut self) -> Result<Reply, Fault> {
+    pub fn finish(&mut self) -> Result<Completion, Fault> {
         if self.flow == Flow::More {
             self.splitter.finish(&mut |frame| {
                 self.unframed = None;
-                self.decoder.frame(frame, &mut self.reply)
+                self.decoder.frame(frame, &mut self.completion)
             })?;
         }
         if let Some(fault) = self.unframed.as_deref().and_then(not_a_stream) {
             return Err(fault);
         }
-        Ok(Reply {
-            finish_reason: self.decoder.finish(&mut self.reply)?,
-            parts: self.reply.take_parts()?,
-            usage: self.reply.usage,
-            request_id: self.reply.request_id().into(),
+        Ok(Completion {
+            finish_reason: self.decoder.finish(&mut self.completion)?,
+            parts: self.completion.take_parts()?,
+            usage: self.completion.usage,
+            request_id: self.completion.request_id().into(),
         })
     }
 }

@@ -2,12 +2,12 @@
 
 use std::mem;
 
-use rewake_api::limits::REPLY_BYTES;
+use rewake_api::limits::COMPLETION_BYTES;
 
 use crate::{failure::Fault, format::Flow};
 
-/// Room for a whole reply in one frame, with its JSON escapes.
-pub(crate) const FRAME_BYTES: usize = 4 * REPLY_BYTES;
+/// Room for a whole completion in one frame, with its JSON escapes.
+pub(crate) const FRAME_BYTES: usize = 4 * COMPLETION_BYTES;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 #[derive(Clone, Copy)]

@@ -45,7 +45,7 @@ impl Count {
 }
 
 impl Tally {
-    /// Takes in a report. It is parsed apart from its chunk, so that odd counts do not cost the reply.
+    /// Takes in a report. It is parsed apart from its chunk, so that odd counts do not cost the completion.
     pub fn add(&mut self, report: &RawValue) {
         let report: Value = serde_json::from_str(report.get()).unwrap_or_default();
         let cached = self.read_beside.get() + self.written_beside.get();

@@ -4,7 +4,7 @@ use prost::bytes::Bytes;
 use rewake_api::v1::{self, Delivery, Error, ErrorReason, ModelRef, Source, event::Kind};
 use sha2::{Digest, Sha256};
 
-use crate::{Arming, Change, InputId};
+use crate::{Arming, Change, InputId, SessionId};
 
 /// A prompt whose id is not taken.
 #[derive(Clone, Debug)]
@@ -14,6 +14,32 @@ pub struct NewInput {
     pub delivery: Delivery,
     pub armed: bool,
     pub attachments: Vec<Attachment>,
+}
+
+/// A prompt that is an exact retry.
+pub struct Repeat {
+    pub receipt: v1::PromptResponse,
+    /// The input was held, and this time it is to run.
+    pub arms: bool,
+}
+
+impl NewInput {
+    /// Compares it with the input that has its id. Nothing may be armed before that is known to be this very one.
+    pub fn repeats(&self, session: &SessionId, stored: Option<v1::Input>) -> Result<Repeat, Error> {
+        let is_same = |stored: &v1::Input| {
+            *session == stored.session_id
+                && stored.delivery() == self.delivery
+                && stored.prompt.as_ref() == Some(&self.prompt)
+        };
+        let stored = stored.filter(is_same).ok_or_else(|| {
+            let message =
+                format!("the input id {:?} is taken by another prompt, delivery or session", self.id);
+            ErrorReason::PromptConflict.because(message)
+        })?;
+        let arms = self.armed && stored.state() == v1::InputState::Held;
+        let v1::Input { id: input_id, admitted_seq, waiting_on_request_ids, .. } = stored;
+        Ok(Repeat { receipt: v1::PromptResponse { input_id, admitted_seq, waiting_on_request_ids }, arms })
+    }
 }
 
 /// The content of a file. It is stored beside the log, which names it by id.
@@ -50,8 +76,8 @@ impl Change {
         }
     }
 
-    pub fn set_client_tools(&mut self, tools: &[v1::ClientTool]) {
-        if !tools.is_empty() || self.state.client_tools.is_some() {
+    pub fn set_client_tools(&mut self, tools: &[v1::ClientTool], current: &[v1::ClientTool]) {
+        if tools != current {
             self.record(Kind::ClientToolsSet(v1::ClientToolsSet { client_tools: tools.to_vec() }));
         }
     }
@@ -65,8 +91,15 @@ impl Change {
         Ok(())
     }
 
-    /// Records an input, and returns its receipt.
-    pub fn admit(&mut self, input: &NewInput, max_pending: usize) -> Result<v1::PromptResponse, Error> {
+    /// Records an input and returns its receipt, or returns `None` if the session has an input with its id.
+    pub fn admit(
+        &mut self,
+        input: &NewInput,
+        max_pending: usize,
+    ) -> Result<Option<v1::PromptResponse>, Error> {
+        if self.state.admitted_seq(input.id.as_str()).is_some() {
+            return Ok(None);
+        }
         self.refuse_if_quarantined()?;
         let unanswered =
             self.state.pending.len() + self.state.turn.as_ref().map_or(0, |turn| turn.inputs.len());
@@ -76,11 +109,11 @@ impl Change {
             )));
         }
         self.record_input(input.clone(), Source::User);
-        Ok(v1::PromptResponse {
+        Ok(Some(v1::PromptResponse {
             input_id: input.id.to_string(),
             admitted_seq: self.state.seq.0,
             waiting_on_request_ids: self.waiting_on(),
-        })
+        }))
     }
 
     fn waiting_on(&self) -> Vec<String> {

@@ -1,10 +1,10 @@
-//! What follows from a model's reply: calls, an answer, or another try when it is neither.
+//! What follows from a model's completion: calls, an answer, or another try when it is neither.
 
 use std::time::Duration;
 
 use prost::Message;
 use rewake_api::{
-    limits::{REPLY_BYTES, REPLY_PARTS},
+    limits::{COMPLETION_BYTES, COMPLETION_PARTS},
     v1::{self, Error, ErrorReason, FinishReason, Outcome, StepState, event::Kind, part},
 };
 
@@ -13,16 +13,16 @@ use crate::{Ask, AttemptFailure, AttemptReport, CallId, Change, Remedy, Step, ru
 /// How often a model is asked again in one step, and how many steps in a row may lose their calls to a cut.
 pub const MAX_CORRECTIONS: u32 = 3;
 
-/// A reply that the provider streamed to its last frame.
+/// A completion that the provider streamed to its last frame.
 #[derive(Clone, Debug, Default)]
-pub struct Reply {
-    pub parts: Vec<ReplyPart>,
+pub struct Completion {
+    pub parts: Vec<CompletionPart>,
     pub report: AttemptReport,
-    /// Set if the turn has an output schema and the reply has no call.
+    /// Set if the turn has an output schema and the completion has no call.
     pub output: Option<Output>,
-    /// The operator capped the model's output, so a reply that reached the cap must not go on.
+    /// The operator capped the model's output, so a completion that reached the cap must not go on.
     pub is_capped: bool,
-    /// What might get the request past the provider's filter, if that stopped the reply.
+    /// What might get the request past the provider's filter, if that stopped the completion.
     pub remedies: Vec<Remedy>,
 }
 
@@ -34,7 +34,7 @@ pub enum Output {
 }
 
 #[derive(Clone, Debug)]
-pub struct ReplyPart {
+pub struct CompletionPart {
     pub part: v1::Part,
     /// Why this call must not run.
     pub refusal: Option<Error>,
@@ -46,6 +46,21 @@ pub struct ReplyPart {
 pub(crate) fn calls_for_correction(error: &Error) -> bool {
     use ErrorReason::{ModelMalformedCall, ModelReplyCut, ModelReplyEmpty, ModelReplyPaused};
     matches!(error.reason(), ModelReplyEmpty | ModelReplyCut | ModelReplyPaused | ModelMalformedCall)
+}
+
+/// A model that is told to go on may start again instead. This takes off what it repeats.
+pub fn drop_restart(so_far: &str, parts: &mut [v1::Part]) {
+    /// A shorter text may well follow itself.
+    const LEAST_BYTES: usize = 12;
+    let first_text = parts.iter_mut().find_map(|part| match &mut part.kind {
+        Some(part::Kind::Text(text)) => Some(text),
+        _ => None,
+    });
+    if let Some(text) = first_text.filter(|text| (LEAST_BYTES..text.len()).contains(&so_far.len()))
+        && text.starts_with(so_far)
+    {
+        text.drain(..so_far.len());
+    }
 }
 
 impl Step {
@@ -70,7 +85,7 @@ impl Step {
     }
 }
 
-impl Reply {
+impl Completion {
     fn kinds(&self) -> impl Iterator<Item = &part::Kind> {
         self.parts.iter().filter_map(|part| part.part.kind.as_ref())
     }
@@ -83,7 +98,7 @@ impl Reply {
         self.kinds().any(|kind| matches!(kind, part::Kind::Text(text) if !text.trim().is_empty()))
     }
 
-    /// Why nothing may be taken from this reply as the model's last word.
+    /// Why nothing may be taken from this completion as the model's last word.
     fn shortfall(&self) -> Option<Error> {
         let (reason, message) = match self.report.finish_reason {
             FinishReason::Length if self.is_capped => (
@@ -109,56 +124,59 @@ impl Reply {
     fn fits_after(&self, step: &Step) -> bool {
         let bytes = || self.parts.iter().map(|part| part.part.encoded_len()).sum::<usize>();
         step.parts == 0
-            || (step.parts + self.parts.len() <= REPLY_PARTS && step.part_bytes + bytes() <= REPLY_BYTES)
+            || (step.parts + self.parts.len() <= COMPLETION_PARTS
+                && step.part_bytes + bytes() <= COMPLETION_BYTES)
     }
 }
 
 impl Change {
-    /// Records a reply, and what follows from it at once.
-    pub fn replied(&mut self, reply: &Reply) {
+    /// Records a completion, and what follows from it at once.
+    pub fn completed(&mut self, completion: &Completion) {
         let Some(step) = self.state.step().cloned() else { return };
-        if !reply.fits_after(&step) {
-            let error = ErrorReason::ModelReplyTooLarge
-                .because(format!("The reply went on past {REPLY_BYTES} bytes or {REPLY_PARTS} parts"));
-            return self.attempt_failed(&AttemptFailure { report: reply.report.clone(), ..error.into() });
+        if !completion.fits_after(&step) {
+            let error = ErrorReason::ModelReplyTooLarge.because(format!(
+                "The reply went on past {COMPLETION_BYTES} bytes or {COMPLETION_PARTS} parts"
+            ));
+            return self
+                .attempt_failed(&AttemptFailure { report: completion.report.clone(), ..error.into() });
         }
-        match reply.shortfall() {
-            // After an interrupt the reply is only kept.
-            shortfall if self.state.is_cancelled() => self.record_reply(reply, shortfall.as_ref()),
-            Some(error) => self.fell_short(&step, reply, error),
+        match completion.shortfall() {
+            // After an interrupt the completion is only kept.
+            shortfall if self.state.is_cancelled() => self.record_completion(completion, shortfall.as_ref()),
+            Some(error) => self.fell_short(&step, completion, error),
             None => {
-                self.record_reply(reply, None);
-                if let Some(output) = reply.output.clone() {
+                self.record_completion(completion, None);
+                if let Some(output) = completion.output.clone() {
                     self.judge_answer(output);
                 }
             }
         }
     }
 
-    fn fell_short(&mut self, step: &Step, reply: &Reply, error: Error) {
+    fn fell_short(&mut self, step: &Step, completion: &Completion, error: Error) {
         let is_filtered = error.reason() == ErrorReason::ModelFiltered;
-        if is_filtered && self.untried(step, &reply.remedies).is_some() {
-            let (remedies, report) = (reply.remedies.clone(), reply.report.clone());
+        if is_filtered && self.untried(step, &completion.remedies).is_some() {
+            let (remedies, report) = (completion.remedies.clone(), completion.report.clone());
             return self.attempt_failed(&AttemptFailure { error, remedies, report });
         }
-        if reply.has_calls() {
+        if completion.has_calls() {
             // The model learns of the cut from its calls' results, in a step of its own.
-            self.record_reply(reply, Some(&error));
+            self.record_completion(completion, Some(&error));
             let unfinished_steps = self.state.turn.as_ref().map_or(0, |turn| turn.unfinished_steps);
             if is_filtered || unfinished_steps > MAX_CORRECTIONS {
                 self.fail_step(error);
             }
         } else if is_filtered
-            || (reply.is_capped && error.reason() == ErrorReason::ModelReplyCut)
+            || (completion.is_capped && error.reason() == ErrorReason::ModelReplyCut)
             || step.corrections >= MAX_CORRECTIONS
         {
-            self.record_reply(reply, None);
+            self.record_completion(completion, None);
             self.fail_step(error);
         } else {
-            if reply.has_text() {
-                self.record_reply(reply, None)
+            if completion.has_text() {
+                self.record_completion(completion, None)
             } else {
-                self.end_attempt(&reply.report)
+                self.end_attempt(&completion.report)
             }
             self.correct(error);
         }
@@ -173,11 +191,13 @@ impl Change {
     }
 
     /// Ends the attempt with these parts, gives their calls ids, and fails those that must not run.
-    fn record_reply(&mut self, reply: &Reply, shortfall: Option<&Error>) {
+    fn record_completion(&mut self, completion: &Completion, shortfall: Option<&Error>) {
         let (Some(execution), Some(step)) = (self.state.execution.clone(), self.state.step()) else { return };
         let refusal_of_all = step.last_allowed.then(step_limit).or(shortfall.map(unfinished_call));
         let (mut refused, mut asking) = (Vec::new(), Vec::new());
-        for (index, ReplyPart { mut part, refusal, ask }) in (step.parts..).zip(reply.parts.iter().cloned()) {
+        for (index, CompletionPart { mut part, refusal, ask }) in
+            (step.parts..).zip(completion.parts.iter().cloned())
+        {
             if let Some(part::Kind::ToolCall(call)) = &mut part.kind {
                 let seq = self.state.seq.next();
                 call.id = execution.id.derive("call_", seq);
@@ -189,7 +209,7 @@ impl Change {
             }
             self.record_part(index, part);
         }
-        self.end_attempt(&reply.report);
+        self.end_attempt(&completion.report);
         for (call, error) in refused {
             self.finish_call(&call, v1::ToolResult { error: Some(error), ..Default::default() });
         }
@@ -225,7 +245,7 @@ impl Change {
     }
 }
 
-/// What the model is told of each call in a reply that did not end well. The model cannot see that by itself.
+/// What the model is told of each call in a completion that did not end well. The model cannot see that by itself.
 fn unfinished_call(shortfall: &Error) -> Error {
     shortfall.reason().because(match shortfall.reason() {
         ErrorReason::ModelReplyCut => {

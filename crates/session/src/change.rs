@@ -3,7 +3,7 @@
 use prost_types::Timestamp;
 use rewake_api::v1::{Author, Event, event::Kind};
 
-use crate::{Attachment, State};
+use crate::{Attachment, Meaning, State};
 
 /// What the caller knows and the state machine must not look up.
 #[derive(Clone, Debug, Default)]
@@ -19,7 +19,7 @@ pub struct Origin {
     pub idempotency_key: String,
 }
 
-/// Collects the events of one commit. Its decisions are in `admit`, `run` and `recover`.
+/// Collects the events of one commit. Its decisions are in the other modules of this crate.
 #[derive(Debug)]
 pub struct Change {
     pub(crate) state: State,
@@ -54,6 +54,11 @@ impl Change {
         self.origin.clone_from(origin);
     }
 
+    /// Whether the call is a retry of one that has already changed the session.
+    pub fn is_retry(&self) -> bool {
+        self.state.idempotency_keys.contains(&self.origin.idempotency_key)
+    }
+
     /// The state with the events so far applied.
     pub fn state(&self) -> &State {
         &self.state
@@ -71,6 +76,7 @@ impl Change {
             trace_parent: self.origin.trace_parent.clone(),
             author: self.origin.author.clone(),
             idempotency_key: self.origin.idempotency_key.clone(),
+            format: Meaning::of_kind(&kind).format.0,
             kind: Some(kind),
         };
         self.state.apply(&event).expect("decisions record only legal events");

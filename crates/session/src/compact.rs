@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use rewake_api::v1::{self, CompactionCause, Error, ErrorReason, ModelRef, event::Kind};
+use rewake_api::{
+    Omission,
+    v1::{self, CompactionCause, Error, ErrorReason, ModelRef, event::Kind},
+};
 
 use crate::{AttemptFailure, AttemptReport, Change, Compaction, Remedy, Seq};
 
@@ -87,11 +90,23 @@ impl Change {
             }));
         } else if let Some(overflow) = overflow {
             match overflow.reason() {
+                ErrorReason::ModelContextOverflow if self.is_beyond_summary(&failure.error) => {
+                    self.retry_step(overflow, Duration::ZERO, Some(Omission::History));
+                }
                 ErrorReason::ModelContextOverflow => self.fail_step(overflow),
                 // The overflow was a guess, and the step has other remedies to try.
                 _ => self.retry_step(overflow, Duration::ZERO, None),
             }
         }
+    }
+
+    /// Whether an overflow has already cost a turn, and waiting will not bring a summary either.
+    fn is_beyond_summary(&self, failure: &Error) -> bool {
+        use ErrorReason::{EmptySummary, ModelContextOverflow, ModelFiltered, ModelRejected, ModelReplyCut};
+        let last_error = self.state.last_turn.as_ref().and_then(|turn| turn.error.as_ref());
+        last_error.is_some_and(|error| error.reason() == ModelContextOverflow)
+            && matches!(failure.reason(), EmptySummary | ModelFiltered | ModelRejected | ModelReplyCut)
+            && self.state.step().is_some_and(|step| !step.omissions.contains(&Omission::History))
     }
 
     /// After an interrupt there is none: all that is recorded of its request is what it used.

@@ -34,7 +34,7 @@ fn file_tokens(file: &v1::File) -> usize {
     FRAMING_TOKENS + text_tokens(&file.name) + text_tokens(&file.uri) + content_tokens(file)
 }
 
-pub fn prompt_tokens(prompt: &v1::Prompt) -> usize {
+pub(crate) fn prompt_tokens(prompt: &v1::Prompt) -> usize {
     let files: usize = prompt.files.iter().map(file_tokens).sum();
     FRAMING_TOKENS + text_tokens(&prompt.text) + text_tokens(&prompt.output_schema) + files
 }

@@ -1,7 +1,7 @@
-//! The text of a reply that is still streaming. It lives in memory only.
+//! The text of a completion that is still streaming. It lives in memory only.
 
 use rewake_api::{
-    limits::{REPLY_BYTES, REPLY_PARTS},
+    limits::{COMPLETION_BYTES, COMPLETION_PARTS},
     v1::{self, Delta, DeltaKind, part},
 };
 
@@ -38,10 +38,11 @@ impl Draft {
 
     /// Adds text to a part of this attempt, which must be open or the next one.
     pub fn append(&mut self, index: usize, kind: DeltaKind, text: &str, tool: &str) {
-        if index == self.parts.len() && index < REPLY_PARTS {
+        if index == self.parts.len() && index < COMPLETION_PARTS {
             self.parts.push(DraftPart { kind, text: String::new(), tool: String::new() });
         }
-        let Some(part) = self.parts.get_mut(index).filter(|_| self.bytes + text.len() <= REPLY_BYTES) else {
+        let Some(part) = self.parts.get_mut(index).filter(|_| self.bytes + text.len() <= COMPLETION_BYTES)
+        else {
             return;
         };
         part.text.push_str(text);
@@ -89,7 +90,7 @@ impl Draft {
     }
 
     /// What an interrupt keeps. A part that is empty or an unfinished call only holds its place.
-    pub fn partial_reply(&self) -> Vec<v1::Part> {
+    pub fn partial_completion(&self) -> Vec<v1::Part> {
         let kind = |part: &DraftPart| match part.kind {
             _ if part.text.is_empty() => None,
             DeltaKind::Text => Some(part::Kind::Text(part.text.clone())),

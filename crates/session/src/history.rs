@@ -25,12 +25,12 @@ pub struct History {
     model: ModelRef,
 }
 
-/// A request that the provider would not take, or whose reply its filter stopped.
+/// A request that the provider would not take, or whose completion its filter stopped.
 #[derive(Clone, Copy, Debug)]
 pub struct Refusal {
     pub reason: ErrorReason,
     pub blame: Blame,
-    /// Some of the reply had come, so the request itself was taken.
+    /// Some of the completion had come, so the request itself was taken.
     pub after_output: bool,
 }
 
@@ -48,7 +48,7 @@ impl History {
     }
 
     fn after_omissions(mut messages: Vec<Arc<Message>>, model: &ModelRef) -> Self {
-        for omission in [Omission::Reasoning, Omission::Files, Omission::RefusedTurns, Omission::History] {
+        for omission in Omission::ALL {
             let omitted = |message: &Arc<Message>| {
                 step_of(message, model).is_some_and(|step| step.omits(omission) && went_through(step))
             };
@@ -56,6 +56,10 @@ impl History {
             let older = &mut messages[..end];
             match omission {
                 Omission::Reasoning => older.iter_mut().for_each(omit_reasoning),
+                Omission::OlderFiles => {
+                    let newest = newest_media(older);
+                    older[..newest].iter_mut().for_each(omit_media);
+                }
                 Omission::Files => older.iter_mut().for_each(omit_media),
                 Omission::RefusedTurns => {
                     let current = newest_prompt(older);
@@ -75,9 +79,9 @@ impl History {
     }
 
     /// The text that the open step has from its earlier attempts.
-    pub fn reply_so_far(&self) -> String {
+    pub fn completion_so_far(&self) -> String {
         let open = self.messages.iter().rev().find_map(|message| message.as_assistant());
-        open.map(|step| rewake_api::reply_text(&step.parts)).unwrap_or_default()
+        open.map(|step| rewake_api::completion_text(&step.parts)).unwrap_or_default()
     }
 
     /// Ends the request with a note that is no part of the transcript.
@@ -87,27 +91,31 @@ impl History {
 
     /// The changes to this history that might get it past the refusal, the likeliest first.
     pub fn remedies(&self, refusal: Refusal, may_compact: bool) -> Vec<Remedy> {
-        use Omission::{Files, Reasoning, RefusedTurns};
+        use Omission::{Files, OlderFiles, Reasoning, RefusedTurns};
         use Remedy::{Compact, Omit};
         let last = Omit(Omission::History);
         let candidates: &[Remedy] = match (refusal.reason, refusal.blame) {
             (ErrorReason::ModelFiltered, _) if refusal.after_output => &[Omit(RefusedTurns)],
             _ if refusal.after_output => &[],
-            (ErrorReason::ModelFiltered, _) => &[Omit(RefusedTurns), Omit(Files), last],
+            (ErrorReason::ModelFiltered, _) => &[Omit(RefusedTurns), Omit(OlderFiles), Omit(Files), last],
             (ErrorReason::ModelContextOverflow, Blame::Bytes) if self.is_mostly_media_bytes() => {
-                &[Omit(Files), Compact]
+                &[Omit(OlderFiles), Omit(Files), Compact]
             }
             (ErrorReason::ModelContextOverflow, _) if self.is_mostly_media_tokens() => {
-                &[Compact, Omit(Files)]
+                &[Compact, Omit(OlderFiles), Omit(Files)]
             }
             (ErrorReason::ModelContextOverflow, _) => &[Compact],
+            // Neither loses a word of the conversation, and a complaint about a setting may be about them.
+            (ErrorReason::ModelRejected, Blame::Setting) => &[Omit(Reasoning), Omit(OlderFiles), Omit(Files)],
             (ErrorReason::ModelRejected, Blame::File) => {
-                &[Omit(Files), Omit(Reasoning), Omit(RefusedTurns), last]
+                &[Omit(OlderFiles), Omit(Files), Omit(Reasoning), Omit(RefusedTurns), last]
             }
             (ErrorReason::ModelRejected, Blame::Unclear) if self.may_have_outgrown_window() => {
-                &[Omit(Reasoning), Omit(Files), Compact, Omit(RefusedTurns), last]
+                &[Omit(Reasoning), Omit(OlderFiles), Omit(Files), Compact, Omit(RefusedTurns), last]
             }
-            (ErrorReason::ModelRejected, _) => &[Omit(Reasoning), Omit(Files), Omit(RefusedTurns), last],
+            (ErrorReason::ModelRejected, _) => {
+                &[Omit(Reasoning), Omit(OlderFiles), Omit(Files), Omit(RefusedTurns), last]
+            }
             _ => &[],
         };
         let applies = |remedy: &Remedy| match remedy {
@@ -124,6 +132,9 @@ impl History {
             Omission::Reasoning => self.messages.iter().filter(|message| !message.is_open()).any(|message| {
                 step_of(message, &self.model).is_some_and(|step| step.parts.iter().any(is_signed))
             }),
+            Omission::OlderFiles => {
+                self.messages[..newest_media(&self.messages)].iter().any(|it| has_media(it))
+            }
             Omission::Files => self.media().next().is_some(),
             Omission::RefusedTurns => {
                 let mut since_omitted = earlier_steps
@@ -187,12 +198,24 @@ fn was_refused(step: &AssistantMessage) -> bool {
     step.failed_with(ErrorReason::ModelFiltered) || step.failed_with(ErrorReason::ModelRejected)
 }
 
+fn lost_its_turn(step: &AssistantMessage) -> bool {
+    was_refused(step) || step.failed_with(ErrorReason::ModelContextOverflow)
+}
+
 fn is_signed(part: &v1::Part) -> bool {
     !part.provider_data.is_empty()
 }
 
 fn is_media(file: &v1::File) -> bool {
     !file.attachment_id.is_empty() && file.media().is_some()
+}
+
+fn has_media(message: &Message) -> bool {
+    message.files().any(is_media)
+}
+
+fn newest_media(messages: &[Arc<Message>]) -> usize {
+    messages.iter().rposition(|message| has_media(message)).unwrap_or_default()
 }
 
 /// Where the user's newest request is. That is never left out: an answer without it would be no answer.
@@ -210,14 +233,14 @@ fn omit_reasoning(message: &mut Arc<Message>) {
 
 /// A file with no attachment is only named to the model.
 fn omit_media(message: &mut Arc<Message>) {
-    if message.files().any(is_media) {
+    if has_media(message) {
         let media = Arc::make_mut(message).files_mut().filter(|file| is_media(file));
         media.for_each(|file| file.attachment_id.clear());
     }
 }
 
 /// Blanks each chosen step, with all that was new in its request: the prompts and tool
-/// results since the model's reply before it.
+/// results since the model's completion before it.
 fn omit_turns(messages: &mut [Arc<Message>], is_chosen: impl Fn(&AssistantMessage) -> bool) {
     let mut is_new_to_chosen = false;
     for message in messages.iter_mut().rev() {
@@ -254,7 +277,7 @@ fn omit_result(part: &mut v1::Part) {
 /// Puts a note in the place of all up to the last refused turn before `end`. Instructions stay.
 fn omit_history(messages: &mut Vec<Arc<Message>>, end: usize) {
     let earlier = &messages[..newest_prompt(&messages[..end])];
-    let Some(last) = earlier.iter().rposition(|message| message.as_assistant().is_some_and(was_refused))
+    let Some(last) = earlier.iter().rposition(|message| message.as_assistant().is_some_and(lost_its_turn))
     else {
         return;
     };

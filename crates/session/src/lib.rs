@@ -14,8 +14,11 @@ mod close;
 mod compact;
 mod context;
 mod draft;
+mod format;
 mod history;
 mod ids;
+mod meaning;
+mod plan;
 mod recover;
 mod request;
 mod run;
@@ -24,25 +27,30 @@ mod summary;
 #[cfg(test)]
 mod tests;
 mod transcript;
+mod waiting;
 
-pub use admit::{Attachment, NewInput};
-pub use answer::{MAX_CORRECTIONS, Output, Reply, ReplyPart};
+pub use admit::{Attachment, NewInput, Repeat};
+pub use answer::{Completion, CompletionPart, MAX_CORRECTIONS, Output, drop_restart};
 pub use apply::IllegalEvent;
 pub use attempt::{AttemptFailure, AttemptReport, Remedy};
 pub use change::{Change, Decision, Origin, Stamp};
 pub use compact::Summary;
-pub use context::{BYTES_PER_TOKEN, message_tokens, prompt_tokens};
+pub use context::{BYTES_PER_TOKEN, message_tokens};
 pub use draft::{Draft, DraftCursor};
+pub use format::Format;
 pub use history::{History, Refusal};
 pub use ids::{
     CallId, ExecutionId, InputId, MessageId, RequestId, RunnerId, Seq, SessionId, SessionKey, TenantId,
 };
-pub use recover::{RECOVERY_PREFIX, Verdict, continuation_id};
-pub use request::{Ask, reply_digest};
-pub use run::{Policy, StepPlan};
+pub use meaning::{InputChange, Meaning, RequestChange, Role, UsageReport, Work};
+pub use plan::{AgentFacts, StepPlan};
+pub use recover::{RECOVERY_PREFIX, RecordFindings, Verdict, continuation_id};
+pub use request::{Ask, check_answer, judge_closed, reply_digest};
+pub use run::Policy;
 pub use state::{
     Arming, Attempt, Call, CallState, Compaction, ContextState, Continuation, Execution, OpenRequest,
     PendingInput, Phase, State, Step, Turn, TurnEnd,
 };
-pub use summary::{ModelLimits, SUMMARY_SYSTEM, SummaryRequest, summary_would_shrink};
+pub use summary::{ModelLimits, SUMMARY_SYSTEM, SummaryRequest};
 pub use transcript::Transcript;
+pub use waiting::{Hint, Wake, WakeKind};

@@ -27,6 +27,30 @@ pub enum Verdict {
     Quarantine(String),
 }
 
+/// What the store has of a recovery record whose continuation is still pending.
+#[derive(Clone, Debug)]
+pub struct RecordFindings {
+    pub execution: ExecutionId,
+    pub input: InputId,
+    /// Whether the message that the record names, if any, is in this session's transcript.
+    pub message_found: bool,
+    /// Whether an assistant message was written after the record.
+    pub superseded: bool,
+}
+
+impl RecordFindings {
+    /// Why the session must be quarantined and not woken. `has_input` says whether the record's input is the session's.
+    pub fn fault(&self, has_input: bool) -> Option<&'static str> {
+        let faults = [
+            (self.input != continuation_id(&self.execution), "Invalid recovery continuation identity"),
+            (!has_input, "Invalid recovery continuation input"),
+            (!self.message_found, "Invalid recovery projection identity"),
+            (self.superseded, "Recovery continuation superseded by a newer assistant message"),
+        ];
+        faults.into_iter().find_map(|(is_present, reason)| is_present.then_some(reason))
+    }
+}
+
 pub(crate) fn quarantined(reason: &str) -> Error {
     ErrorReason::SessionQuarantined.because(format!("the session is quarantined: {reason}"))
 }
@@ -85,7 +109,7 @@ impl Change {
     }
 
     fn settle_lost_execution(&mut self) -> Verdict {
-        let Some(Execution { id, phase }) = self.state.execution.clone() else { return Verdict::Cleared };
+        let Some(Execution { id, phase, .. }) = self.state.execution.clone() else { return Verdict::Cleared };
         match phase {
             Phase::Ready => self.end_execution(ExecutionEnd::Lost),
             Phase::Cancelled => self.stop(Vec::new()),

@@ -163,3 +163,26 @@ impl Change {
         calls.filter_map(|call| Some((call.id.clone(), call.request.clone()?))).collect()
     }
 }
+
+/// Refuses an answer that the question does not allow.
+pub fn check_answer(request: &v1::Request, reply: &v1::Reply) -> Result<(), Error> {
+    match (&request.question, &reply.kind) {
+        (Some(question), Some(reply::Kind::Answer(answer)))
+            if !question.free_text && !question.choices.contains(answer) =>
+        {
+            Err(ErrorReason::InvalidArgument
+                .because(format!("reply.answer must be one of the choices: {:?}", question.choices)))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// What a reply to a request that is over comes to. Only an exact retry of the reply that closed it succeeds.
+pub fn judge_closed(state: RequestState, closed_by: &[u8], reply: &v1::Reply) -> Result<(), Error> {
+    match state {
+        _ if closed_by == reply_digest(reply) => Ok(()),
+        RequestState::TimedOut => Err(ErrorReason::RequestClosed.because("the request has timed out")),
+        RequestState::Cancelled => Err(ErrorReason::RequestClosed.because("the request's turn was stopped")),
+        _ => Err(ErrorReason::ReplyConflict.because("the request has had another reply")),
+    }
+}

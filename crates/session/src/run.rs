@@ -3,12 +3,12 @@
 use std::borrow::Cow;
 
 use rewake_api::v1::{
-    self, CompactionCause, Delivery, Error, ErrorReason, ExecutionEnd, ModelRef, Outcome, StepState,
-    event::Kind,
+    self, CompactionCause, Delivery, Error, ErrorReason, ExecutionEnd, Outcome, StepState, event::Kind,
 };
 
 use crate::{
-    Arming, AttemptReport, CallState, Change, ExecutionId, PendingInput, RunnerId, Seq, State, Transcript,
+    Arming, AttemptReport, CallState, Change, ExecutionId, Format, PendingInput, RunnerId, Seq, State,
+    StepPlan, Transcript,
 };
 
 /// How the next step would run with these inputs promoted, or why it cannot.
@@ -22,22 +22,10 @@ pub struct Policy<'a> {
     /// The instructions that `plan` goes by. No step starts while the session has newer ones.
     pub instructions: Option<Seq>,
     /// The reply that has streamed so far.
-    pub partial_reply: &'a dyn Fn() -> Vec<v1::Part>,
+    pub partial_completion: &'a dyn Fn() -> Vec<v1::Part>,
     pub max_parallel_tools: usize,
     /// The runner is shutting down or needs the slot, and starts no further step.
     pub draining: bool,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct StepPlan {
-    pub model: ModelRef,
-    pub max_steps: u32,
-    pub halt_after_crash: bool,
-    pub agent_revision: String,
-    /// The system prompt, if it is not what the model was last told.
-    pub new_system: Option<String>,
-    /// The step would not fit the model's window, and a summary would help.
-    pub overfull: bool,
 }
 
 pub(crate) fn step_limit() -> Error {
@@ -54,6 +42,7 @@ impl Change {
                 execution_id: execution.to_string(),
                 runner_id: runner.to_string(),
                 config_generation,
+                runner_format: Format::CURRENT.0,
             }));
         }
     }
@@ -64,7 +53,7 @@ impl Change {
             return;
         }
         if self.state.is_cancelled() {
-            return self.stop((policy.partial_reply)());
+            return self.stop((policy.partial_completion)());
         }
         match self.state.step() {
             _ if self.state.context.compaction.is_some() => return,
@@ -96,12 +85,13 @@ impl Change {
     fn context_to_plan_on<'a>(&self, policy: &Policy<'a>) -> Option<Cow<'a, Transcript>> {
         let mut context = Cow::Borrowed(policy.context);
         for event in &self.events {
-            match event.kind {
-                Some(Kind::ExecutionStarted(_) | Kind::ToolCallFinished(_) | Kind::StepEnded(_)) => {
-                    context.to_mut().apply(event).ok()?;
-                }
-                _ => return None,
+            if !matches!(
+                event.kind,
+                Some(Kind::ExecutionStarted(_) | Kind::ToolCallFinished(_) | Kind::StepEnded(_))
+            ) {
+                return None;
             }
+            context.to_mut().apply(event).ok()?;
         }
         Some(context)
     }

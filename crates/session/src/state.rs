@@ -10,7 +10,7 @@ use rewake_api::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{CallId, ExecutionId, InputId, MessageId, RequestId, RunnerId, Seq};
+use crate::{CallId, ExecutionId, Format, InputId, MessageId, RequestId, RunnerId, Seq};
 
 /// The fold of a session's log.
 ///
@@ -19,6 +19,7 @@ use crate::{CallId, ExecutionId, InputId, MessageId, RequestId, RunnerId, Seq};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct State {
     pub seq: Seq,
+    pub format: Format,
     pub subject: String,
     pub agent: String,
     /// The session's own choice, which overrides the agent's.
@@ -211,6 +212,8 @@ pub struct TurnEnd {
 pub struct Execution {
     pub id: ExecutionId,
     pub phase: Phase,
+    /// The newest that its runner reads.
+    pub format: Format,
 }
 
 /// What it would mean if the execution's runner died now.

@@ -95,98 +95,129 @@ impl Transcript {
             self.recalled_requests.contains_key(seq)
                 || self.messages.iter().any(|message| message.seq == seq.0)
         };
-        let admitted = self.recalled_promotions.keys().next().copied();
-        admitted.or_else(|| {
-            events.iter().find_map(|event| match &event.kind {
-                Some(Kind::InputPromoted(promoted)) => Some(Seq(promoted.admitted_seq))
-                    .filter(|seq| *seq <= self.seq && !self.prompts.contains_key(seq)),
-                Some(Kind::CompactionEnded(v1::CompactionEnded { summary: Some(summary), .. })) => {
-                    let mut requests = summary.kept_request_seqs.iter().copied().map(Seq);
-                    requests.find(|seq| *seq <= self.seq && !has_request(seq))
-                }
-                _ => None,
-            })
-        })
+        let lacks = |event: &Event| {
+            if let Some(Kind::InputPromoted(promoted)) = &event.kind {
+                return Some(Seq(promoted.admitted_seq))
+                    .filter(|seq| *seq <= self.seq && !self.prompts.contains_key(seq));
+            }
+            let Some(Kind::CompactionEnded(ended)) = &event.kind else { return None };
+            let mut requests = ended.summary.as_ref()?.kept_request_seqs.iter().copied().map(Seq);
+            requests.find(|seq| *seq <= self.seq && !has_request(seq))
+        };
+        self.recalled_promotions.keys().next().copied().or_else(|| events.iter().find_map(lacks))
     }
 
     /// Takes note of an earlier event's content, without moving on.
     pub fn recall(&mut self, event: &Event) {
-        match &event.kind {
-            Some(Kind::InputAdmitted(admitted)) => match self.recalled_promotions.remove(&Seq(event.seq)) {
-                Some(promotion) => {
-                    let request = message(&promotion, &admitted.input_id, user_message(admitted.clone()));
-                    self.recalled_requests.insert(Seq(promotion.seq), request);
-                }
-                None => drop(self.prompts.insert(Seq(event.seq), admitted.clone())),
-            },
-            Some(Kind::InputPromoted(promoted)) => {
-                self.recalled_promotions.insert(Seq(promoted.admitted_seq), event.clone());
-            }
-            Some(Kind::SessionCreated(created)) => self.created = Some(Arc::new(created.clone())),
-            Some(Kind::InstructionsSet(set)) => {
-                self.instructions = (Seq(event.seq), set.instructions.clone())
-            }
-            _ => {}
+        if let Some(Kind::InputPromoted(promoted)) = &event.kind {
+            self.recalled_promotions.insert(Seq(promoted.admitted_seq), event.clone());
+        } else if let Some(Kind::InputAdmitted(admitted)) = &event.kind
+            && let Some(promotion) = self.recalled_promotions.remove(&Seq(event.seq))
+        {
+            let request = message(&promotion, &admitted.input_id, user_message(admitted.clone()));
+            self.recalled_requests.insert(Seq(promotion.seq), request);
+        } else if let Some(
+            kind @ (Kind::InputAdmitted(_) | Kind::SessionCreated(_) | Kind::InstructionsSet(_)),
+        ) = &event.kind
+        {
+            self.take_in(event, kind);
         }
     }
 
     /// Folds in the next event.
     pub fn apply(&mut self, event: &Event) -> Result<(), IllegalEvent> {
         let seq = Seq(event.seq);
+        let illegal = |why| Err(IllegalEvent { seq, why });
+        let Some(kind) = &event.kind else { return illegal("this release does not know its kind") };
         if seq != self.seq.next() {
-            return Err(IllegalEvent { seq, why: "it is out of sequence" });
+            return illegal("it is out of sequence");
         }
-        match &event.kind {
-            Some(Kind::InputPromoted(promoted)) => {
-                let admitted = self.prompts.remove(&Seq(promoted.admitted_seq));
-                let admitted = admitted.ok_or(IllegalEvent { seq, why: "its prompt is missing" })?;
-                self.push(event, &promoted.input_id, user_message(admitted));
-            }
-            Some(Kind::StepStarted(started)) => {
-                let assistant = AssistantMessage {
-                    agent: started.agent.clone(),
-                    agent_revision: started.agent_revision.clone(),
-                    model: started.model.clone(),
-                    state: StepState::Open.into(),
-                    ..Default::default()
-                };
-                self.push(event, &started.message_id, message::Kind::Assistant(assistant));
-            }
-            Some(Kind::InputCancelled(cancelled)) => {
+        if matches!(kind, Kind::InputPromoted(promoted) if !self.prompts.contains_key(&Seq(promoted.admitted_seq)))
+        {
+            return illegal("its prompt is missing");
+        }
+        self.take_in(event, kind);
+        self.seq = seq;
+        self.bytes += event.encoded_len();
+        Ok(())
+    }
+
+    /// Gives `None` for an event that amends a message from before this transcript began.
+    fn take_in(&mut self, event: &Event, kind: &Kind) -> Option<()> {
+        match kind {
+            Kind::SessionCreated(created) => self.created = Some(Arc::new(created.clone())),
+            Kind::InstructionsSet(set) => self.instructions = (Seq(event.seq), set.instructions.clone()),
+            Kind::Forked(_) => close_at_fork(self.open_message()?),
+
+            Kind::InputAdmitted(admitted) => drop(self.prompts.insert(Seq(event.seq), admitted.clone())),
+            Kind::InputCancelled(cancelled) => {
                 self.prompts.retain(|_, admitted| admitted.input_id != cancelled.input_id);
             }
-            Some(Kind::AnswerRejected(rejected)) => {
+            Kind::InputPromoted(promoted) => {
+                let admitted = self.prompts.remove(&Seq(promoted.admitted_seq))?;
+                self.push(event, &promoted.input_id, user_message(admitted));
+            }
+
+            Kind::StepStarted(started) => self.push(event, &started.message_id, open_step(started)),
+            Kind::PartFinished(finished) => self.open_message()?.parts.extend(finished.part.clone()),
+            Kind::AttemptEnded(ended) => {
+                let assistant = self.open_message()?;
+                (assistant.finish_reason, assistant.usage) = (ended.finish_reason, ended.usage);
+            }
+            Kind::StepRetried(retried) => {
+                let assistant = self.open_message()?;
+                retried.omissions().for_each(|omission| assistant.omit(omission));
+            }
+            Kind::ToolCallFinished(finished) => {
+                let call = calls_mut(self.open_message()?).find(|call| call.id == finished.call_id);
+                call?.result.clone_from(&finished.result);
+            }
+            Kind::StepEnded(ended) => {
+                let assistant = self.open_message()?;
+                assistant.state = ended.state;
+                assistant.error.clone_from(&ended.error);
+                assistant.structured_output.clone_from(&ended.structured_output);
+            }
+            Kind::AnswerRejected(rejected) => {
                 let prompt = Some(v1::Prompt { text: rejected.text.clone(), ..Default::default() });
                 let user = UserMessage { prompt, source: v1::Source::Validation.into() };
                 self.push(event, &rejected.message_id, message::Kind::User(user));
             }
-            Some(Kind::EpochStarted(started)) => self.start_epoch(&started.system),
-            Some(Kind::SystemChanged(changed)) => {
+
+            Kind::EpochStarted(started) => self.start_epoch(&started.system),
+            Kind::SystemChanged(changed) => {
                 self.told = changed.system.as_str().into();
                 let system = v1::SystemMessage { text: changed.system.clone() };
                 self.push(event, &changed.message_id, message::Kind::System(system));
             }
-            Some(Kind::CompactionEnded(v1::CompactionEnded {
-                summary: Some(summary),
-                message_id,
-                system,
-                ..
-            })) => {
-                self.start_epoch(system);
+            Kind::CompactionEnded(ended) => {
+                let summary = ended.summary.clone()?;
+                self.start_epoch(&ended.system);
                 self.has_new_summary = true;
                 self.overflowed_step =
                     self.messages.last().filter(|last| last.is_open()).map(|last| last.seq);
-                self.push(event, message_id, message::Kind::Summary(summary.clone()));
+                self.push(event, &ended.message_id, message::Kind::Summary(summary));
             }
-            Some(kind) => {
-                self.recall(event);
-                self.amend(kind);
-            }
-            None => {}
+
+            Kind::AgentSwitched(_)
+            | Kind::ModelSwitched(_)
+            | Kind::Resumed(_)
+            | Kind::InterruptRequested(_)
+            | Kind::CompactionRequested(_)
+            | Kind::ClientToolsSet(_)
+            | Kind::InputArmed(_)
+            | Kind::TurnEnded(_)
+            | Kind::ToolCallStarted(_)
+            | Kind::RequestOpened(_)
+            | Kind::RequestClosed(_)
+            | Kind::CompactionStarted(_)
+            | Kind::ExecutionStarted(_)
+            | Kind::ExecutionEnded(_)
+            | Kind::Recovered(_)
+            | Kind::Quarantined(_)
+            | Kind::QuarantineLifted(_) => {}
         }
-        self.seq = seq;
-        self.bytes += event.encoded_len();
-        Ok(())
+        Some(())
     }
 
     fn start_epoch(&mut self, system: &str) {
@@ -199,37 +230,6 @@ impl Transcript {
     }
 
     /// Only the newest assistant message can be open, so only it is ever amended.
-    fn amend(&mut self, kind: &Kind) -> Option<()> {
-        match kind {
-            Kind::PartFinished(finished) => self.open_message()?.parts.extend(finished.part.clone()),
-            Kind::AttemptEnded(ended) => {
-                let assistant = self.open_message()?;
-                assistant.finish_reason = ended.finish_reason;
-                assistant.usage = ended.usage;
-            }
-            Kind::ToolCallFinished(finished) => {
-                let call = self.open_message()?.parts.iter_mut().find_map(|part| match &mut part.kind {
-                    Some(part::Kind::ToolCall(call)) if call.id == finished.call_id => Some(call),
-                    _ => None,
-                });
-                call?.result.clone_from(&finished.result);
-            }
-            Kind::StepEnded(ended) => {
-                let assistant = self.open_message()?;
-                assistant.state = ended.state;
-                assistant.error.clone_from(&ended.error);
-                assistant.structured_output.clone_from(&ended.structured_output);
-            }
-            Kind::StepRetried(retried) => {
-                let assistant = self.open_message()?;
-                retried.omissions().for_each(|omission| assistant.omit(omission));
-            }
-            Kind::Forked(_) => close_at_fork(self.open_message()?),
-            _ => {}
-        }
-        Some(())
-    }
-
     fn open_message(&mut self) -> Option<&mut AssistantMessage> {
         let newest = self.messages.iter_mut().rfind(|message| message.as_assistant().is_some());
         match &mut Arc::make_mut(newest.filter(|message| message.is_open())?).kind {
@@ -243,6 +243,16 @@ fn message(event: &Event, id: &str, kind: message::Kind) -> Arc<Message> {
     Arc::new(Message { id: id.into(), seq: event.seq, create_time: event.create_time, kind: Some(kind) })
 }
 
+fn open_step(started: &v1::StepStarted) -> message::Kind {
+    message::Kind::Assistant(AssistantMessage {
+        agent: started.agent.clone(),
+        agent_revision: started.agent_revision.clone(),
+        model: started.model.clone(),
+        state: StepState::Open.into(),
+        ..Default::default()
+    })
+}
+
 fn user_message(admitted: v1::InputAdmitted) -> message::Kind {
     message::Kind::User(UserMessage { prompt: admitted.prompt, source: admitted.source })
 }
@@ -250,9 +260,14 @@ fn user_message(admitted: v1::InputAdmitted) -> message::Kind {
 /// The step goes on in the parent alone, so the fork never learns what its open calls did.
 fn close_at_fork(step: &mut AssistantMessage) {
     step.set_state(StepState::Interrupted);
-    for part in &mut step.parts {
-        if let Some(part::Kind::ToolCall(call)) = &mut part.kind {
-            call.result.get_or_insert_with(|| crate::close::interrupted_call(true));
-        }
+    for call in calls_mut(step) {
+        call.result.get_or_insert_with(|| crate::close::interrupted_call(true));
     }
+}
+
+fn calls_mut(step: &mut AssistantMessage) -> impl Iterator<Item = &mut v1::ToolCall> {
+    step.parts.iter_mut().filter_map(|part| match &mut part.kind {
+        Some(part::Kind::ToolCall(call)) => Some(call),
+        _ => None,
+    })
 }

@@ -27,6 +27,7 @@ impl Store {
             transaction.commit().await?;
             Ok(state.last_runner)
         };
+        self.refresh_state(key).await?;
         self.database().run(delete).await
     }
 }
@@ -43,20 +44,11 @@ async fn erase(db: &mut PgConnection, key: &SessionKey, deleted_by: serde_json::
               recoveries AS (DELETE FROM recoveries WHERE tenant = $1 AND session_id = $2)
          UPDATE sessions
          SET subject = '', labels = '{}', context = '{}', parent_id = NULL, seq = seq + 1, status = 'deleted',
-             state = '', updated_at = now(), deleted_by = $3
+             cached_state = '', updated_at = now(), deleted_by = $3
          WHERE tenant = $1 AND id = $2",
         key.tenant.as_str(),
         key.id.as_str(),
         deleted_by,
     );
     Ok(erase.execute(db).await.map(drop)?)
-}
-
-pub(crate) async fn is_deleted(db: &mut PgConnection, key: &SessionKey) -> Result<bool> {
-    let status = sqlx::query_scalar!(
-        "SELECT status FROM sessions WHERE tenant = $1 AND id = $2",
-        key.tenant.as_str(),
-        key.id.as_str()
-    );
-    Ok(status.fetch_optional(db).await?.is_some_and(|status| status == "deleted"))
 }

@@ -6,6 +6,7 @@
 
 use prost::Message;
 use rewake_api::v1::Event;
+use rewake_session::Format;
 
 use crate::{Error, Result};
 
@@ -36,7 +37,9 @@ pub(crate) fn decode(stored: &[u8], events: &mut Vec<Event>) -> Result<()> {
         plain => plain,
     };
     while !plain.is_empty() {
-        events.push(Event::decode_length_delimited(&mut plain)?);
+        let event = Event::decode_length_delimited(&mut plain)?;
+        Error::unless_readable(Format::of(&event))?;
+        events.push(event);
     }
     Ok(())
 }

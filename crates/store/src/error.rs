@@ -1,7 +1,7 @@
 //! What can go wrong in the store, sorted by what the caller should do about it.
 
 use rewake_api::v1::{self, ErrorReason};
-use rewake_session::{IllegalEvent, SessionKey};
+use rewake_session::{Format, IllegalEvent, SessionKey};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -18,7 +18,10 @@ pub enum Error {
     /// Trying again may help.
     #[error("the database is unavailable: {0}")]
     Unavailable(String),
-    #[error("stored data is damaged, or from a newer release: {0}")]
+    /// Only a pod of a newer release may read or change the session.
+    #[error("the session is in stored format {0}, which is newer than this pod's")]
+    Newer(Format),
+    #[error("stored data is damaged: {0}")]
     Damaged(String),
     #[error("the database reported an error: {0}")]
     Database(sqlx::Error),
@@ -32,10 +35,15 @@ impl Error {
         ErrorReason::SessionNotFound.because(format!("there is no session {:?}", key.id)).into()
     }
 
+    pub(crate) fn unless_readable(format: Format) -> Result<()> {
+        if format.is_readable() { Ok(()) } else { Err(Self::Newer(format)) }
+    }
+
     pub fn reason(&self) -> ErrorReason {
         match self {
             Self::Refused(error) => error.reason(),
             Self::Unavailable(_) => ErrorReason::DatabaseUnavailable,
+            Self::Newer(_) => ErrorReason::UpgradeUnderWay,
             _ => ErrorReason::Internal,
         }
     }
@@ -80,6 +88,7 @@ impl From<Error> for tonic::Status {
     fn from(error: Error) -> Self {
         match error {
             Error::Refused(refusal) => refusal,
+            Error::Newer(_) => error.reason().because(format!("{error}; call again to reach a newer pod")),
             Error::Unavailable(_) => {
                 tracing::warn!(%error, "a call failed");
                 error.reason().because("the server cannot reach its database; try again")

@@ -4,7 +4,9 @@ use rewake_api::v1::{self, ErrorReason, event::Kind};
 use rewake_session::{Change, Decision, MessageId, Origin, Seq, SessionKey, State};
 use sqlx::PgConnection;
 
-use crate::{Error, Result, Snapshot, Store, commit::stamp, encoding, log, sessions, state_cache};
+use crate::{
+    Error, Result, Snapshot, Store, columns::status_name, commit::stamp, encoding, log, state_cache,
+};
 
 /// How much of a log is copied.
 struct Cut {
@@ -26,30 +28,30 @@ impl Store {
             Some(seq) => self.event_at(&parent.key, seq).await?.kind,
             None => None,
         };
-        let mut change = Change::new(&State { seq: cut.seq, ..State::default() }, stamp());
+        let mut change =
+            Change::new(&State { seq: cut.seq, format: parent.state.format, ..State::default() }, stamp());
         change.attribute_to(origin);
         let forked = self.describe_fork(parent, &cut).await?;
         change.fork(
             forked,
             if let Some(Kind::InstructionsSet(set)) = &instructions { &set.instructions } else { "" },
         );
-        change.set_client_tools(&self.client_tools(&parent.key, parent.state.client_tools).await?);
+        change.set_client_tools(&self.client_tools(&parent.key, parent.state.client_tools).await?, &[]);
         let decision = change.finish();
         let fork = async |db: &mut PgConnection| {
             let mut transaction = self.database().begin(db).await?;
             copy(&mut transaction, &parent.key, cut.seq, key, &decision).await?;
-            transaction.commit().await?;
-            match sessions::get_taken(db, key).await {
-                Err(error) if error.reason() == ErrorReason::SessionNotFound => {
-                    Err(Error::no_session(&parent.key))
-                }
-                found => found,
-            }
+            Ok(transaction.commit().await?)
         };
         crash_point!(Before, "Forked");
-        let fork = self.database().run(fork).await?;
+        self.database().run(fork).await?;
         crash_point!(After, "Forked");
-        Ok(fork)
+        match self.get_taken(key).await {
+            Err(error) if error.reason() == ErrorReason::SessionNotFound => {
+                Err(Error::no_session(&parent.key))
+            }
+            found => found,
+        }
     }
 
     async fn find_cut(&self, parent: &Snapshot, last_message: Option<&MessageId>) -> Result<Cut> {
@@ -112,8 +114,8 @@ async fn copy(
 ) -> Result<()> {
     let whole_commits_end = sqlx::query_scalar!(
         r#"WITH created AS (
-               INSERT INTO sessions (tenant, id, subject, labels, context, parent_id, seq, status, state)
-               SELECT tenant, $3, subject, labels, context, id, $5, $6, $7
+               INSERT INTO sessions (tenant, id, subject, labels, context, parent_id, seq, status, cached_state, format)
+               SELECT tenant, $3, subject, labels, context, id, $5, $6, $7, $8
                FROM sessions WHERE tenant = $1 AND id = $2 AND status <> 'deleted' FOR SHARE
                ON CONFLICT DO NOTHING RETURNING id
            ), copied_log AS (
@@ -135,8 +137,9 @@ async fn copy(
         key.id.as_str(),
         cut.0,
         fork.state.seq.0,
-        sessions::status_name(fork.state.status()),
+        status_name(fork.state.status()),
         state_cache::encode(&fork.state),
+        fork.state.format.0,
     );
     let Some(copied) = whole_commits_end.fetch_optional(&mut *db).await?.map(Seq) else { return Ok(()) };
     let mut events = if copied < cut { log::read_known(db, parent, copied, cut).await? } else { Vec::new() };

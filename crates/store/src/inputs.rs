@@ -1,29 +1,10 @@
 //! Reading inputs and their outcomes.
 
 use prost::Message;
-use rewake_api::v1::{self, InputState, event::Kind};
+use rewake_api::v1::{self, event::Kind};
 use rewake_session::{InputId, Seq, SessionKey, TenantId};
 
-use crate::{Error, Page, PageRequest, Result, Store, page::PageBuilder};
-
-const STATE_NAMES: [(InputState, &str); 8] = [
-    (InputState::Held, "held"),
-    (InputState::Armed, "armed"),
-    (InputState::Disarmed, "disarmed"),
-    (InputState::Promoted, "promoted"),
-    (InputState::Answered, "answered"),
-    (InputState::Failed, "failed"),
-    (InputState::Interrupted, "interrupted"),
-    (InputState::Cancelled, "cancelled"),
-];
-
-pub(crate) fn state_name(state: InputState) -> &'static str {
-    STATE_NAMES.iter().find(|(known, _)| *known == state).map_or("", |(_, name)| name)
-}
-
-fn state_named(name: &str) -> InputState {
-    STATE_NAMES.iter().find(|(_, known)| *known == name).map_or(InputState::Unspecified, |(state, _)| *state)
-}
+use crate::{Error, Page, PageRequest, Result, Store, columns::input_state_named, page::PageBuilder};
 
 struct StoredInput {
     id: String,
@@ -84,22 +65,18 @@ impl Store {
     async fn with_prompt(&self, tenant: &TenantId, row: StoredInput) -> Result<v1::Input> {
         let key = SessionKey::new(tenant.as_str(), &row.session_id);
         let event = self.event_at(&key, Seq(row.admitted_seq)).await?;
-        let admitted = match event.kind {
-            Some(Kind::InputAdmitted(admitted)) if admitted.input_id == row.id => admitted,
-            _ => {
-                return Err(Error::Damaged(format!(
-                    "event {} of {key} is not input {:?}",
-                    event.seq, row.id
-                )));
-            }
-        };
+        let damaged = || Error::Damaged(format!("event {} of {key} is not input {:?}", event.seq, row.id));
+        let Some(Kind::InputAdmitted(admitted)) = event.kind else { return Err(damaged()) };
+        if admitted.input_id != row.id {
+            return Err(damaged());
+        }
         Ok(v1::Input {
             id: row.id,
             session_id: row.session_id,
             prompt: admitted.prompt,
             delivery: admitted.delivery,
             source: admitted.source,
-            state: state_named(&row.state).into(),
+            state: input_state_named(&row.state).into(),
             admitted_seq: row.admitted_seq,
             promoted_seq: row.promoted_seq.unwrap_or_default(),
             error: row.error.as_deref().map(v1::Error::decode).transpose()?,

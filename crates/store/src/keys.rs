@@ -5,7 +5,7 @@ use rewake_api::Scope;
 use rewake_session::TenantId;
 use sha2::{Digest, Sha256};
 
-use crate::{Result, Store, sessions::timestamp};
+use crate::{Result, Store, columns::timestamp};
 
 #[derive(Clone, Debug)]
 pub struct ApiKey {

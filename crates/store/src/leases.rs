@@ -2,16 +2,12 @@
 
 use std::time::Duration;
 
-use rewake_session::{ExecutionId, Phase, RunnerId, SessionKey};
+use rewake_session::{ExecutionId, Format, Phase, RunnerId, SessionKey};
 
 use crate::{
-    Result, Store, Suspect,
+    Fence, Result, Store, Suspect,
     database::{Database, now_on_primary},
 };
-
-/// Proof of a lease. No two leases ever have the same fence.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Fence(pub(crate) i64);
 
 /// A reading of the database's clock.
 #[derive(Clone, Copy, Debug)]
@@ -67,7 +63,7 @@ impl LeaseKeeper {
     async fn expire_in(&self, fences: &[Fence], lease: Duration) -> Result<Vec<Renewal>> {
         let rows = sqlx::query!(
             r#"WITH renewed AS (
-                   UPDATE executions SET expires_at = now() + make_interval(secs => $2)
+                   UPDATE executions SET lease_ends_at = now() + make_interval(secs => $2)
                    WHERE fence = ANY (ARRAY (
                        SELECT fence FROM executions WHERE fence = ANY ($1) FOR NO KEY UPDATE SKIP LOCKED))
                    RETURNING fence, phase
@@ -111,7 +107,7 @@ impl Store {
         runner: &RunnerId,
     ) -> Result<()> {
         let insert = sqlx::query!(
-            "INSERT INTO executions (tenant, session_id, id, owner, expires_at, phase, last_seq)
+            "INSERT INTO executions (tenant, session_id, id, owner, lease_ends_at, phase, last_seq)
              SELECT tenant, id, $3, $4, now(), $5, seq FROM sessions
              WHERE tenant = $1 AND id = $2 AND status IN ('due', 'parked') FOR NO KEY UPDATE SKIP LOCKED
              ON CONFLICT DO NOTHING",
@@ -134,18 +130,18 @@ impl Store {
         let rows = sqlx::query!(
             r#"WITH taken AS (
                    UPDATE executions
-                   SET owner = $1, fence = nextval('fences'), expires_at = now() + make_interval(secs => $2)
+                   SET owner = $1, fence = nextval('fences'), lease_ends_at = now() + make_interval(secs => $2)
                    WHERE fence = ANY (ARRAY (
                        SELECT e.fence
                        FROM (SELECT fence, tenant, session_id FROM executions
-                             WHERE expires_at < to_timestamp($3) AND quarantine_reason IS NULL
+                             WHERE lease_ends_at < to_timestamp($3) AND quarantine_reason IS NULL
                              ORDER BY created_at, id OFFSET 0) AS oldest,
                             LATERAL (SELECT oldest.fence FROM sessions
-                                     WHERE tenant = oldest.tenant AND id = oldest.session_id
+                                     WHERE tenant = oldest.tenant AND id = oldest.session_id AND format <= $5
                                      FOR NO KEY UPDATE SKIP LOCKED) AS s,
                             -- Locking the row reads it again, so a renewal since the scan is seen.
                             LATERAL (SELECT fence FROM executions
-                                     WHERE fence = s.fence AND expires_at < to_timestamp($3)
+                                     WHERE fence = s.fence AND lease_ends_at < to_timestamp($3)
                                        AND quarantine_reason IS NULL
                                      FOR UPDATE SKIP LOCKED) AS e
                        LIMIT $4))
@@ -160,6 +156,7 @@ impl Store {
             self.0.lease.as_secs_f64(),
             cutoff.0,
             limit as i64,
+            Format::CURRENT.0,
         );
         crash_point!(Before, "TakeExpired");
         let rows = self.database().run(async |db| Ok(rows.fetch_all(db).await?)).await?;

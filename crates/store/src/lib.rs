@@ -19,6 +19,7 @@ macro_rules! crash_point {
 
 mod attachments;
 mod batch;
+mod columns;
 mod commit;
 mod database;
 mod deletion;
@@ -26,6 +27,7 @@ mod encoding;
 mod error;
 #[cfg(debug_assertions)]
 pub mod faults;
+mod fence;
 mod forks;
 mod inputs;
 mod keys;
@@ -37,21 +39,24 @@ mod page;
 mod pool;
 mod pooler;
 mod quarantine;
+mod refold;
 mod requests;
 mod runners;
 mod sessions;
 mod snapshot;
 mod state_cache;
+mod transcripts;
 mod usage;
 mod wakes;
 
 use std::{sync::Arc, time::Duration};
 
-pub use commit::{Committed, Writer};
+pub use commit::Committed;
 pub use database::Probe;
 pub use error::{Error, Result};
+pub use fence::{Fence, Writer};
 pub use keys::{ApiKey, KeyHash};
-pub use leases::{ExpiredClaim, Fence, LeaseKeeper, Moment, Renewal};
+pub use leases::{ExpiredClaim, LeaseKeeper, Moment, Renewal};
 pub use log::Position;
 pub use page::{Page, PageRequest};
 pub use quarantine::{PendingRecord, Suspect};
@@ -61,7 +66,7 @@ pub use runners::{Registration, Waiting};
 pub use sessions::SessionFilter;
 pub use snapshot::Snapshot;
 pub use usage::UsageFilter;
-pub use wakes::{Backoff, Shares, WakeKind};
+pub use wakes::{Backoff, Shares};
 
 use crate::{batch::Batcher, commit::Write, database::Database, snapshot::Load};
 

@@ -1,10 +1,12 @@
 //! Reading a session's log.
 
 use rewake_api::{limits::PAGE_BYTES, v1::Event};
-use rewake_session::{Seq, SessionKey, Transcript};
+use rewake_session::{Seq, SessionKey};
 use sqlx::PgConnection;
 
-use crate::{Error, Page, PageRequest, Result, Snapshot, Store, encoding::decode, page::PageBuilder};
+use crate::{
+    Error, Page, PageRequest, Result, Store, columns::key_columns, encoding::decode, page::PageBuilder,
+};
 
 /// The most commits that one read fetches.
 const COMMITS_PER_READ: i64 = 500;
@@ -44,7 +46,7 @@ pub(crate) async fn read_known(
     events.retain(|event| after.0 < event.seq && event.seq <= through.0);
     if events.is_empty() || events.iter().zip(after.next().0..).any(|(event, expected)| event.seq != expected)
     {
-        if crate::deletion::is_deleted(db, key).await? {
+        if is_deleted(db, key).await? {
             return Err(Error::no_session(key));
         }
         return Err(Error::Damaged(format!("the log of {key} has a gap after event {after}")));
@@ -83,54 +85,9 @@ impl Store {
         Ok(self.read_events(key, seq.previous(), seq).await?.swap_remove(0))
     }
 
-    /// Folds the log into `context` as far as `through`, and gives it the session's first event and instructions.
-    ///
-    /// A context that is new, or from before the last summary, starts where that summary does.
-    pub async fn catch_up(&self, session: &Snapshot, context: &mut Transcript, through: Seq) -> Result<()> {
-        let Snapshot { key, state } = session;
-        if context.seq() < state.context.after.min(through) {
-            *context = Transcript::after(state.context.after.min(through));
-        }
-        while context.seq() < through {
-            self.fold_next(key, context, through).await?;
-        }
-        if let Some(seq) = state.instructions.filter(|seq| context.instructions(*seq).is_none()) {
-            context.recall(&self.event_at(key, seq).await?);
-        }
-        if context.created().is_none() {
-            context.recall(&self.event_at(key, Seq(1)).await?);
-        }
-        context.drop_summarised();
-        Ok(())
-    }
-
-    pub(crate) async fn fold_next(
-        &self,
-        key: &SessionKey,
-        transcript: &mut Transcript,
-        through: Seq,
-    ) -> Result<()> {
-        let events = self.read_events(key, transcript.seq(), through).await?;
-        self.fold(key, transcript, &events).await
-    }
-
-    /// Folds in the transcript's next events, with any earlier content that they refer to.
-    pub async fn fold(&self, key: &SessionKey, transcript: &mut Transcript, events: &[Event]) -> Result<()> {
-        let mut recalled = None;
-        while let Some(seq) = transcript.missing(events) {
-            if recalled.replace(seq) == Some(seq) {
-                return Err(Error::Damaged(format!(
-                    "event {seq} of {key} is not what a later one refers to"
-                )));
-            }
-            transcript.recall(&self.event_at(key, seq).await?);
-        }
-        Ok(events.iter().try_for_each(|event| transcript.apply(event))?)
-    }
-
     /// How far each of these logs reaches. A session that does not exist gives `None`.
     pub async fn positions(&self, keys: &[SessionKey]) -> Result<Vec<Option<Position>>> {
-        let (tenants, ids) = crate::sessions::key_columns(keys);
+        let (tenants, ids) = key_columns(keys);
         let positions = sqlx::query_scalar!(
             "SELECT (SELECT CASE WHEN status = 'deleted' THEN 0 ELSE seq END
                      FROM sessions WHERE tenant = k.tenant AND id = k.id)
@@ -144,4 +101,13 @@ impl Store {
             .map(|seq| seq.map(|seq| if seq == 0 { Position::Deleted } else { Position::At(Seq(seq)) }))
             .collect())
     }
+}
+
+pub(crate) async fn is_deleted(db: &mut PgConnection, key: &SessionKey) -> Result<bool> {
+    let status = sqlx::query_scalar!(
+        "SELECT status FROM sessions WHERE tenant = $1 AND id = $2",
+        key.tenant.as_str(),
+        key.id.as_str()
+    );
+    Ok(status.fetch_optional(db).await?.is_some_and(|status| status == "deleted"))
 }

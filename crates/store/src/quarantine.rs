@@ -1,10 +1,10 @@
 //! Inspecting recovery records, and setting broken rows aside.
 
 use rewake_api::v1;
-use rewake_session::{ExecutionId, InputId, SessionKey, State};
+use rewake_session::{ExecutionId, InputId, RecordFindings, SessionKey, State};
 use sqlx::PgConnection;
 
-use crate::{Error, Page, PageRequest, Result, Snapshot, Store, sessions::key_columns, snapshot};
+use crate::{Error, Page, PageRequest, Result, Snapshot, Store, columns::key_columns, snapshot};
 
 /// A row as it was when it was judged. The version is its `xmin`, which any update changes.
 #[derive(Clone, Debug)]
@@ -17,12 +17,7 @@ pub enum Suspect {
 #[derive(Clone, Debug)]
 pub struct PendingRecord {
     pub key: SessionKey,
-    pub execution: ExecutionId,
-    pub input: InputId,
-    /// Whether the message that the record names, if any, is in this session's transcript.
-    pub message_found: bool,
-    /// Whether an assistant message was written after the record.
-    pub superseded: bool,
+    pub findings: RecordFindings,
     pub row: Suspect,
 }
 
@@ -50,11 +45,13 @@ impl Store {
             let execution = ExecutionId::new(row.execution_id);
             PendingRecord {
                 key: SessionKey::new(row.tenant, row.session_id),
-                input: InputId::new(row.input_id),
-                message_found: row.message_found,
-                superseded: row.superseded,
                 row: Suspect::Record { execution: execution.clone(), version: row.version },
-                execution,
+                findings: RecordFindings {
+                    input: InputId::new(row.input_id),
+                    message_found: row.message_found,
+                    superseded: row.superseded,
+                    execution,
+                },
             }
         });
         Ok(records.collect())
@@ -81,6 +78,7 @@ impl Store {
             transaction.commit().await?;
             Ok(true)
         };
+        self.refresh_state(key).await?;
         crash_point!(Before, "Quarantined");
         let marked = self.database().run(quarantine).await?;
         crash_point!(After, "Quarantined" if marked);
@@ -106,6 +104,7 @@ impl Store {
             transaction.commit().await?;
             Ok(Snapshot { key: key.clone(), state })
         };
+        self.refresh_state(key).await?;
         self.database().run(mend).await
     }
 

@@ -5,9 +5,11 @@ use rewake_api::v1::{self, Event, RequestKind, RequestState, event::Kind, part};
 use rewake_session::{RequestId, Seq, SessionKey, TenantId};
 use sqlx::PgConnection;
 
-use crate::{Error, Page, PageRequest, Result, Store, page::PageBuilder, sessions::epoch_seconds};
-
-const STATE_PREFIX: &str = "REQUEST_STATE_";
+use crate::{
+    Error, Page, PageRequest, Result, Store,
+    columns::{epoch_seconds, request_kind_name, request_state_name, request_state_named},
+    page::PageBuilder,
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct RequestFilter {
@@ -34,22 +36,14 @@ struct Found {
     reply_digest: Vec<u8>,
 }
 
-pub(crate) fn state_name(state: RequestState) -> String {
-    state.as_str_name().trim_start_matches(STATE_PREFIX).to_ascii_lowercase()
-}
-
-pub(crate) fn kind_name(kind: RequestKind) -> String {
-    kind.as_str_name().trim_start_matches("REQUEST_KIND_").to_ascii_lowercase()
-}
-
 impl Store {
     /// The tools in the event at `seq`, if there is one.
     pub async fn client_tools(&self, key: &SessionKey, seq: Option<Seq>) -> Result<Vec<v1::ClientTool>> {
         let Some(seq) = seq else { return Ok(Vec::new()) };
-        match self.event_at(key, seq).await?.kind {
-            Some(Kind::ClientToolsSet(set)) => Ok(set.client_tools),
-            _ => Err(Error::Damaged(format!("event {seq} of {key} has no tools"))),
-        }
+        let Some(Kind::ClientToolsSet(set)) = self.event_at(key, seq).await?.kind else {
+            return Err(Error::Damaged(format!("event {seq} of {key} has no tools")));
+        };
+        Ok(set.client_tools)
     }
 
     pub async fn find_request(&self, key: &SessionKey, id: &RequestId) -> Result<Option<StoredRequest>> {
@@ -88,8 +82,8 @@ impl Store {
             tenant.as_str(),
             request.after.unwrap_or_default(),
             filter.session_id,
-            filter.state.map(state_name),
-            filter.kind.map(kind_name),
+            filter.state.map(request_state_name),
+            filter.kind.map(request_kind_name),
             filter.tool,
             filter.start.map(epoch_seconds),
             filter.end.map(epoch_seconds),
@@ -142,15 +136,13 @@ impl Found {
             return Err(Error::Damaged(format!("event {} of {key} is not a request", self.seq)));
         };
         let arguments = if let Some(part::Kind::ToolCall(call)) = &part.kind { &call.arguments } else { "" };
-        let state =
-            RequestState::from_str_name(&format!("{STATE_PREFIX}{}", self.state.to_ascii_uppercase()));
         Ok(v1::Request {
             id: opened.request_id.clone(),
             session_id: self.session_id.clone(),
             message_id: opened.message_id.clone(),
             call_id: opened.call_id.clone(),
             kind: opened.kind,
-            state: state.unwrap_or_default().into(),
+            state: request_state_named(&self.state).into(),
             tool: opened.tool.clone(),
             arguments: arguments.into(),
             question: (opened.kind() == RequestKind::Question)

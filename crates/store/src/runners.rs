@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use rewake_api::v1;
-use rewake_session::RunnerId;
+use rewake_session::{Format, RunnerId};
 use sqlx::PgConnection;
 
-use crate::{LeaseKeeper, Result, Store, sessions::timestamp};
+use crate::{LeaseKeeper, Result, Store, columns::timestamp};
 
 /// How to reach a runner.
 #[derive(Clone)]
@@ -20,6 +20,8 @@ pub struct Registration {
     pub config_digest: String,
     /// Greater for a configuration that came into service later.
     pub config_generation: i64,
+    /// The newest that it reads.
+    pub format: Format,
 }
 
 /// What waits for a person or a runner, across the cluster.
@@ -40,8 +42,8 @@ async fn register(db: &mut PgConnection, runner: &Registration, lease: Duration)
                  SELECT id FROM runners WHERE id <> $1 AND (expires_at < now() OR url = $2)
                  FOR UPDATE SKIP LOCKED)
          )
-         INSERT INTO runners (id, url, draining, config_digest, config_generation, token, expires_at)
-         VALUES ($1, $2, $3, $4, $5, $7, now() + make_interval(secs => $6))
+         INSERT INTO runners (id, url, draining, config_digest, config_generation, token, format, expires_at)
+         VALUES ($1, $2, $3, $4, $5, $7, $8, now() + make_interval(secs => $6))
          ON CONFLICT (id) DO UPDATE SET draining = excluded.draining, expires_at = excluded.expires_at",
         runner.id.as_str(),
         runner.url,
@@ -50,6 +52,7 @@ async fn register(db: &mut PgConnection, runner: &Registration, lease: Duration)
         runner.config_generation,
         lease.as_secs_f64(),
         runner.token,
+        runner.format.0,
     );
     Ok(register.execute(db).await.map(drop)?)
 }
@@ -88,6 +91,7 @@ impl Store {
                 token: crate::keys::new_secret(),
                 config_digest,
                 config_generation,
+                format: Format::CURRENT,
             };
             register(&mut transaction, &runner, self.0.lease).await?;
             transaction.commit().await?;
@@ -99,7 +103,7 @@ impl Store {
     /// The runners whose registration is current.
     pub async fn runners(&self) -> Result<Vec<Registration>> {
         let rows = sqlx::query!(
-            "SELECT id, url, draining, token, config_digest, config_generation
+            "SELECT id, url, draining, token, config_digest, config_generation, format
              FROM runners WHERE expires_at > now() ORDER BY id"
         );
         let rows = self.database().run(async |db| Ok(rows.fetch_all(db).await?)).await?;
@@ -110,6 +114,7 @@ impl Store {
             token: row.token,
             config_digest: row.config_digest,
             config_generation: row.config_generation,
+            format: Format(row.format),
         });
         Ok(runners.collect())
     }
@@ -119,8 +124,8 @@ impl Store {
         let counts = sqlx::query_as(
             "SELECT (SELECT count(*) FROM (SELECT DISTINCT tenant, session_id FROM requests
                                            WHERE state = 'open') AS asking),
-                    (SELECT coalesce(date_part('epoch', now() - min(due_at)), 0) FROM wakes
-                     WHERE due_at <= now())",
+                    (SELECT coalesce(date_part('epoch', now() - min(falls_due_at)), 0) FROM wakes
+                     WHERE falls_due_at <= now())",
         );
         let (sessions_with_requests, oldest_due_seconds) =
             self.database().run(async |db| Ok(counts.fetch_one(db).await?)).await?;
@@ -133,12 +138,12 @@ impl Store {
                       running AS "running!", expired AS "expired!", due AS "due!", oldest_due,
                       quarantined + (SELECT count(*) FROM recoveries WHERE quarantine_reason IS NOT NULL)
                           AS "quarantined!"
-               FROM (SELECT count(*) FILTER (WHERE quarantine_reason IS NULL AND expires_at >= now()) AS running,
-                            count(*) FILTER (WHERE quarantine_reason IS NULL AND expires_at < now()) AS expired,
+               FROM (SELECT count(*) FILTER (WHERE quarantine_reason IS NULL AND lease_ends_at >= now()) AS running,
+                            count(*) FILTER (WHERE quarantine_reason IS NULL AND lease_ends_at < now()) AS expired,
                             count(quarantine_reason) AS quarantined
                      FROM executions) AS claims,
-                    (SELECT count(*) AS due, date_part('epoch', min(due_at)) AS oldest_due
-                     FROM wakes WHERE due_at <= now()) AS waiting"#
+                    (SELECT count(*) AS due, date_part('epoch', min(falls_due_at)) AS oldest_due
+                     FROM wakes WHERE falls_due_at <= now()) AS waiting"#
         );
         let counts = self.database().run(async |db| Ok(counts.fetch_one(db).await?)).await?;
         let capped = |count: i64| i32::try_from(count).unwrap_or(i32::MAX);

@@ -4,7 +4,7 @@ use rewake_api::v1::Event;
 use rewake_session::{InputId, Seq, SessionKey, State};
 use sqlx::PgConnection;
 
-use crate::{Error, Result, Store, batch::Statement, encoding, log, state_cache};
+use crate::{Error, Result, Store, batch::Statement, encoding, refold::Refold};
 
 /// A load brings the end of the log along only if that has this many events at most,
 const TAIL_EVENTS: i64 = 16;
@@ -27,6 +27,7 @@ pub(crate) struct Wanted {
 
 pub(crate) struct Loaded {
     seq: Option<i64>,
+    format: Option<i32>,
     state: Option<Vec<u8>>,
     input_exists: bool,
     tail: Option<Vec<Vec<u8>>>,
@@ -57,7 +58,7 @@ impl Statement for Load {
             .collect();
         let load = sqlx::query_as!(
             Loaded,
-            r#"SELECT seq AS "seq?", state AS "state?",
+            r#"SELECT seq AS "seq?", format AS "format?", cached_state AS "state?",
                       input IS NOT NULL AND EXISTS (SELECT FROM inputs WHERE tenant = k.tenant AND id = input OFFSET 0)
                           AS "input_exists!",
                       CASE WHEN seq - after BETWEEN 1 AND $5::bigint THEN ARRAY (
@@ -66,7 +67,7 @@ impl Statement for Load {
                           ORDER BY last_seq)
                       END AS tail
                FROM unnest($1::text[], $2::text[], $3::text[], $4::bigint[]) WITH ORDINALITY AS k(tenant, id, input, after, n)
-               LEFT JOIN LATERAL (SELECT seq, state FROM sessions
+               LEFT JOIN LATERAL (SELECT seq, format, cached_state FROM sessions
                                   WHERE tenant = k.tenant AND id = k.id AND status <> 'deleted' OFFSET 0) AS s ON true
                ORDER BY n"#,
             tenants as _,
@@ -110,56 +111,42 @@ impl Store {
 
     async fn load_with(&self, wanted: Wanted) -> Result<(Snapshot, Loaded)> {
         let key = wanted.key.clone();
-        let loaded = self.0.loads.submit(wanted).await?;
-        let (seq, cached) =
-            loaded.seq.map(Seq).zip(loaded.state.as_deref()).ok_or_else(|| Error::no_session(&key))?;
-        let state = match state_cache::decode(cached, seq) {
-            Some(state) => state,
-            None => self.database().run(async |db| fold(db, &key, seq).await).await?,
-        };
+        let mut loaded = self.0.loads.submit(wanted).await?;
+        let ((seq, format), cached) =
+            loaded.seq.zip(loaded.format).zip(loaded.state.take()).ok_or_else(|| Error::no_session(&key))?;
+        let state = self.finish_refold(&key, Refold::start(seq, format, cached)?).await?;
         Ok((Snapshot { key, state }, loaded))
+    }
+
+    /// Each stretch has the time limit to itself, so a log of any length gets folded.
+    pub(crate) async fn finish_refold(&self, key: &SessionKey, mut refold: Refold) -> Result<State> {
+        while !refold.is_done() {
+            self.database().run(async |db| refold.advance(db, key).await).await?;
+        }
+        Ok(refold.into_state())
+    }
+
+    /// Renews the cached state before a transaction needs it: progress made in one that times out would be lost.
+    pub(crate) async fn refresh_state(&self, key: &SessionKey) -> Result<()> {
+        match self.load(key).await {
+            Ok(_) | Err(Error::Damaged(_)) => Ok(()),
+            Err(error) => Err(error),
+        }
     }
 }
 
 /// Takes the session's lock, which lasts until the transaction ends.
 pub(crate) async fn lock(db: &mut PgConnection, key: &SessionKey) -> Result<State> {
     let row = sqlx::query!(
-        "SELECT seq, state FROM sessions WHERE tenant = $1 AND id = $2 AND status <> 'deleted' FOR NO KEY UPDATE",
+        "SELECT seq, format, cached_state FROM sessions
+         WHERE tenant = $1 AND id = $2 AND status <> 'deleted' FOR NO KEY UPDATE",
         key.tenant.as_str(),
         key.id.as_str(),
     );
     let row = row.fetch_optional(&mut *db).await?.ok_or_else(|| Error::no_session(key))?;
-    decode(db, key, Seq(row.seq), &row.state).await
-}
-
-pub(crate) async fn decode(
-    db: &mut PgConnection,
-    key: &SessionKey,
-    seq: Seq,
-    cached: &[u8],
-) -> Result<State> {
-    match state_cache::decode(cached, seq) {
-        Some(state) => Ok(state),
-        None => fold(db, key, seq).await,
+    let mut refold = Refold::start(row.seq, row.format, row.cached_state)?;
+    while !refold.is_done() {
+        refold.advance(db, key).await?;
     }
-}
-
-/// Also mends the cache, since an idle session may have no further commit.
-async fn fold(db: &mut PgConnection, key: &SessionKey, seq: Seq) -> Result<State> {
-    let mut state = State::default();
-    while state.seq < seq {
-        for event in log::read_known(db, key, state.seq, seq).await? {
-            state.apply(&event)?;
-        }
-    }
-    let mend = sqlx::query!(
-        "UPDATE sessions SET state = $4 WHERE ctid = (
-             SELECT ctid FROM sessions WHERE tenant = $1 AND id = $2 AND seq = $3 FOR NO KEY UPDATE SKIP LOCKED)",
-        key.tenant.as_str(),
-        key.id.as_str(),
-        seq.0,
-        state_cache::encode(&state),
-    );
-    mend.execute(db).await?;
-    Ok(state)
+    Ok(refold.into_state())
 }

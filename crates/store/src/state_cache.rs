@@ -16,10 +16,10 @@ pub(crate) fn encode(state: &State) -> Vec<u8> {
     postcard::to_extend(state, cached).unwrap_or_default()
 }
 
-/// `None` unless this is a whole copy, of this release's shape, of the state at `seq`.
+/// `None` unless this is a whole copy, of this release's shape, of the state at `seq` or before.
 pub(crate) fn decode(cached: &[u8], seq: Seq) -> Option<State> {
     let (state, rest) = postcard::take_from_bytes::<State>(cached.strip_prefix(&SHAPE)?).ok()?;
-    (rest.is_empty() && state.seq == seq).then_some(state)
+    (rest.is_empty() && state.seq <= seq).then_some(state)
 }
 
 #[cfg(test)]
@@ -52,12 +52,12 @@ mod tests {
     }
 
     #[test]
-    fn only_a_whole_copy_of_this_shape_and_position_is_read() {
+    fn only_a_whole_copy_of_this_shape_that_is_not_ahead_of_the_log_is_read() {
         let state = State { seq: Seq(3), agent: "a".into(), ..State::default() };
         let cached = encode(&state);
 
         assert_eq!(decode(&cached, Seq(3)), Some(state));
-        assert_eq!(decode(&cached, Seq(4)), None);
+        assert_eq!(decode(&cached, Seq(2)), None);
         assert_eq!(decode(&[&cached[..], &[0]].concat(), Seq(3)), None);
         assert_eq!(decode(&[&[!SHAPE[0]], &cached[1..]].concat(), Seq(3)), None);
         assert!((0..cached.len()).all(|length| decode(&cached[..length], Seq(3)).is_none()));

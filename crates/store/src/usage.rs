@@ -7,7 +7,7 @@ use sqlx::PgConnection;
 
 use crate::{
     Page, PageRequest, Result, Store,
-    sessions::{epoch_seconds, timestamp},
+    columns::{epoch_seconds, timestamp},
 };
 
 #[derive(Clone, Debug, Default)]

@@ -2,30 +2,14 @@
 
 use std::time::Duration;
 
-use rewake_session::{SessionKey, TenantId};
+use rewake_session::{Format, SessionKey, TenantId, WakeKind};
 
-use crate::{Result, Store};
+use crate::{Result, Store, columns::wake_kind_name};
 
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
 /// How long other runners leave a session to the one that pulled it.
 const PULL_RESERVATION: Duration = Duration::from_secs(2);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum WakeKind {
-    /// For a continuation.
-    Recovery,
-    Ordinary,
-}
-
-impl WakeKind {
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Recovery => "recovery",
-            Self::Ordinary => "ordinary",
-        }
-    }
-}
 
 /// Whether a pass waits for each wake's retry time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,16 +41,18 @@ impl Store {
                      retry_at = now() + make_interval(secs => least($4 * 2.0::float8 ^ least(attempts, 30), $5))
                  WHERE ctid = ANY (ARRAY (
                      SELECT ctid FROM wakes
-                     WHERE kind = $1 AND retry_at <= now() + make_interval(secs => $2) AND due_at <= now()
-                     ORDER BY attempts, due_at, session_id, tenant LIMIT $3 FOR UPDATE SKIP LOCKED))
+                     WHERE kind = $1 AND retry_at <= now() + make_interval(secs => $2) AND falls_due_at <= now()
+                       AND format <= $6
+                     ORDER BY attempts, falls_due_at, session_id, tenant LIMIT $3 FOR UPDATE SKIP LOCKED))
                  RETURNING *
              )
-             SELECT tenant, session_id FROM taken ORDER BY attempts, due_at, session_id, tenant",
-            kind.name(),
+             SELECT tenant, session_id FROM taken ORDER BY attempts, falls_due_at, session_id, tenant",
+            wake_kind_name(kind),
             horizon.as_secs_f64(),
             limit as i64,
             FIRST_BACKOFF.as_secs_f64(),
             MAX_BACKOFF.as_secs_f64(),
+            Format::CURRENT.0,
         );
         crash_point!(Before, "TakeWakes");
         let rows = self.database().run(async |db| Ok(rows.fetch_all(db).await?)).await?;
@@ -86,12 +72,12 @@ impl Store {
                  UNION ALL
                  SELECT (SELECT min(tenant) FROM wakes WHERE tenant > t.tenant) FROM tenants t WHERE tenant IS NOT NULL
              ), waiting AS (
-                 SELECT w.place, slots + row_number() OVER (PARTITION BY t.tenant ORDER BY w.due_at) AS slots
+                 SELECT w.place, slots + row_number() OVER (PARTITION BY t.tenant ORDER BY w.falls_due_at) AS slots
                  FROM tenants t,
                       LATERAL (SELECT coalesce(($4::bigint[])[array_position($3::text[], t.tenant)], 0) AS slots) AS held,
-                      LATERAL (SELECT ctid AS place, due_at FROM wakes
-                               WHERE tenant = t.tenant AND due_at <= now() AND pull_at <= now()
-                               ORDER BY due_at LIMIT greatest(least($1::bigint, $5::bigint - slots), 0)
+                      LATERAL (SELECT ctid AS place, falls_due_at FROM wakes
+                               WHERE tenant = t.tenant AND falls_due_at <= now() AND pull_at <= now() AND format <= $6
+                               ORDER BY falls_due_at LIMIT greatest(least($1::bigint, $5::bigint - slots), 0)
                                FOR UPDATE SKIP LOCKED) AS w
              )
              UPDATE wakes SET pull_at = now() + make_interval(secs => $2)
@@ -102,6 +88,7 @@ impl Store {
             tenants as _,
             &running,
             shares.most_per_tenant as i64,
+            Format::CURRENT.0,
         );
         crash_point!(Before, "PullDue");
         let rows = self.database().run(async |db| Ok(rows.fetch_all(db).await?)).await?;

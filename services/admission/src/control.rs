@@ -1,7 +1,7 @@
 //! Starting, stopping and reconfiguring a session.
 
 use rewake_api::{check_id, v1};
-use rewake_service::Caller;
+use rewake_common::Caller;
 use rewake_session::Change;
 use tonic::Status;
 
@@ -73,13 +73,12 @@ impl Admission {
     ) -> Result<v1::Session, Status> {
         let tools = validate::client_tools(&self.config, request.client_tools)?;
         let mut session = self.store.load(&caller.session(&request.session_id)?).await?;
-        if self.store.client_tools(&session.key, session.state.client_tools).await? != tools {
-            let set = self.commit(caller, &mut session, |change| {
-                change.set_client_tools(&tools);
-                Ok(())
-            });
-            set.await?;
-        }
+        let current = self.store.client_tools(&session.key, session.state.client_tools).await?;
+        let set = self.commit(caller, &mut session, |change| {
+            change.set_client_tools(&tools, &current);
+            Ok(())
+        });
+        set.await?;
         Ok(self.store.get_session(&session.key).await?)
     }
 
@@ -95,10 +94,7 @@ impl Admission {
         mut decide: impl FnMut(&mut Change) -> Result<(), v1::Error> + Send,
     ) -> Result<v1::Session, Status> {
         let key = &caller.session(session_id)?;
-        let once = |change: &mut Change| {
-            let is_retry = change.state().idempotency_keys.contains(&caller.origin.idempotency_key);
-            if is_retry { Ok(()) } else { decide(change) }
-        };
+        let once = |change: &mut Change| if change.is_retry() { Ok(()) } else { decide(change) };
         self.commit(caller, &mut self.store.load(key).await?, once).await?;
         Ok(self.store.get_session(key).await?)
     }

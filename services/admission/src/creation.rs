@@ -4,7 +4,7 @@ use rewake_api::{
     check_id,
     v1::{self, ErrorReason},
 };
-use rewake_service::Caller;
+use rewake_common::Caller;
 use rewake_session::{Change, NewInput, SessionKey};
 use rewake_store::{Error, Snapshot};
 use tonic::Status;
@@ -29,7 +29,7 @@ impl NewSession {
         }
         change.attribute_to(&caller.origin);
         change.create(self.created.clone(), &self.instructions);
-        change.set_client_tools(&self.client_tools);
+        change.set_client_tools(&self.client_tools, &[]);
         Ok(())
     }
 }
@@ -123,7 +123,7 @@ impl Admission {
         match created.await {
             Ok(Some((session, committed, _))) => {
                 self.announce(&session, committed.events).await;
-                Ok(Some((session, committed.value)))
+                Ok(committed.value.map(|receipt| (session, receipt)))
             }
             Ok(None) | Err(Error::Refused(_) | Error::InputExists) => Ok(None),
             Err(error) => Err(error),

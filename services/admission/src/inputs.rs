@@ -4,8 +4,8 @@ use rewake_api::{
     check_id,
     v1::{self, Delivery, ErrorReason, InputState},
 };
+use rewake_common::{Caller, new_id, paging::List};
 use rewake_config::AdmissionSettings;
-use rewake_service::{Caller, new_id, paging::List};
 use rewake_session::{InputId, NewInput, RECOVERY_PREFIX, SessionKey};
 use rewake_store::Error;
 use tonic::Status;
@@ -70,41 +70,23 @@ impl Admission {
             return Ok(None);
         }
         let max_pending = self.config.admission.max_pending_inputs;
-        let admitted = self.commit(caller, &mut session, |change| {
-            match change.state().admitted_seq(input.id.as_str()) {
-                Some(_) => Ok(None),
-                None => change.admit(input, max_pending).map(Some),
-            }
-        });
-        match admitted.await {
+        match self.commit(caller, &mut session, |change| change.admit(input, max_pending)).await {
             Err(Error::InputExists) => Ok(None),
             admitted => admitted,
         }
     }
 
-    /// Nothing is armed before the stored input is known to be this very one.
     async fn admit_again(
         &self,
         caller: &Caller,
         key: &SessionKey,
         input: &NewInput,
     ) -> Result<v1::PromptResponse, Error> {
-        let is_same = |stored: &v1::Input| {
-            key.id == stored.session_id
-                && stored.delivery() == input.delivery
-                && stored.prompt.as_ref() == Some(&input.prompt)
-        };
-        let stored =
-            self.store.find_input(&key.tenant, &input.id).await?.filter(is_same).ok_or_else(|| {
-                let message =
-                    format!("the input id {:?} is taken by another prompt, delivery or session", input.id);
-                ErrorReason::PromptConflict.because(message)
-            })?;
-        if input.armed && stored.state() == InputState::Held {
+        let repeat = input.repeats(&key.id, self.store.find_input(&key.tenant, &input.id).await?)?;
+        if repeat.arms {
             self.commit(caller, &mut self.store.load(key).await?, |change| change.arm(&input.id)).await?;
         }
-        let v1::Input { id: input_id, admitted_seq, waiting_on_request_ids, .. } = stored;
-        Ok(v1::PromptResponse { input_id, admitted_seq, waiting_on_request_ids })
+        Ok(repeat.receipt)
     }
 
     pub async fn get_input(

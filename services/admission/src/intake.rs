@@ -10,7 +10,7 @@ use std::{
 
 use futures::future::BoxFuture;
 use http_body::Frame;
-use rewake_service::Caller;
+use rewake_common::Caller;
 use tokio::time::{Instant, Sleep, sleep_until};
 use tonic::{
     Status,

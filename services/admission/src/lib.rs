@@ -23,10 +23,10 @@ use std::{iter, sync::Arc};
 
 use futures::{StreamExt, stream};
 use prost::Message;
-use rewake_api::v1::{self, admission_server::AdmissionServer, event::Kind};
+use rewake_api::v1::{self, admission_server::AdmissionServer};
+use rewake_common::{Caller, Gate, Runners, ServeError, Server, Setup, Wake};
 use rewake_config::Config;
-use rewake_service::{Caller, Gate, Runners, ServeError, Server, Setup, Wake};
-use rewake_session::Change;
+use rewake_session::{Change, Hint};
 use rewake_store::{Committed, Snapshot, Store, Writer};
 use tokio::{sync::mpsc, task::yield_now};
 use tokio_util::sync::CancellationToken;
@@ -100,26 +100,23 @@ impl Admission {
 
     /// Shows a commit to this process's subscribers, and only then calls a runner.
     async fn announce(&self, Snapshot { key, state }: &Snapshot, events: Vec<v1::Event>) {
-        // A held input asks for no work, whatever else the session owes.
-        let only_holds =
-            matches!(&events[..], [v1::Event { kind: Some(Kind::InputAdmitted(input)), .. }] if !input.armed);
+        let hint = state.hint_after(&events);
         let is_small = events.iter().map(Message::encoded_len).sum::<usize>() <= WAKE_EVENT_BYTES;
         let for_runner = if is_small && state.is_due() { events.clone() } else { Vec::new() };
         if let Some(feed) = self.feeds.get(key) {
             feed.publish(state.seq, events, &[]);
         }
-        match &state.last_runner {
-            _ if only_holds => {}
-            Some(holder) if state.is_cancelled() => self.runners.interrupt(key, holder).await,
-            preferred if state.is_due() || state.execution.is_some() => {
+        match hint {
+            Some(Hint::Interrupt { holder }) => self.runners.interrupt(key, holder).await,
+            Some(Hint::Wake { preferred }) => {
                 // The session is marked as due in the database, so a wake that finds the queue full can go.
                 let _ = self.wakes.try_send(Wake {
                     key: key.clone(),
-                    preferred: preferred.clone(),
+                    preferred: preferred.cloned(),
                     events: for_runner,
                 });
             }
-            _ => {}
+            None => {}
         }
     }
 

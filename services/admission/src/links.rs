@@ -4,8 +4,8 @@ use std::{collections::HashMap, future::ready, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use rewake_api::v1::WatchRequest;
-use rewake_service::Peer;
-use rewake_session::{RunnerId, Seq};
+use rewake_common::Peer;
+use rewake_session::{Format, RunnerId, Seq};
 use tokio_stream::wrappers::BroadcastStream;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;
@@ -53,7 +53,9 @@ async fn relay(peer: &mut Peer, feeds: &Feeds) -> Result<(), Status> {
     let mut responses =
         peer.client.watch(batches.map(|changes| WatchRequest { changes })).await?.into_inner();
     while let Some(response) = responses.message().await? {
-        for update in response.updates {
+        for mut update in response.updates {
+            // Decoding has emptied these. Readers will go to the log, and be sent to a newer pod there.
+            update.events.retain(|event| Format::of(event).is_readable());
             if let Some(feed) = update.session.and_then(|session| feeds.get(&(&session).into())) {
                 feed.publish(Seq(update.seq), update.events, &update.deltas);
             }

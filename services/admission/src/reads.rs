@@ -4,7 +4,7 @@ use rewake_api::{
     check_id,
     v1::{self, ErrorReason},
 };
-use rewake_service::{Caller, paging::List};
+use rewake_common::{Caller, paging::List};
 use rewake_session::{MessageId, Transcript};
 use rewake_store::{Page, UsageFilter};
 use tonic::Status;

@@ -4,8 +4,8 @@ use rewake_api::{
     Scope, check_id,
     v1::{self, ErrorReason, RequestState, reply},
 };
-use rewake_service::{Caller, paging::List};
-use rewake_session::{RequestId, SessionKey, reply_digest};
+use rewake_common::{Caller, paging::List};
+use rewake_session::{RequestId, SessionKey, check_answer, judge_closed};
 use rewake_store::{Error, RequestFilter, StoredRequest};
 use tonic::Status;
 
@@ -71,13 +71,8 @@ impl Admission {
             // Another reply may have come first.
             stored = self.own_request(&key, &id).await?;
         }
-        let refusal = match stored.request.state() {
-            _ if stored.reply_digest == reply_digest(&reply) => return Ok(stored.request),
-            RequestState::TimedOut => ErrorReason::RequestClosed.because("the request has timed out"),
-            RequestState::Cancelled => ErrorReason::RequestClosed.because("the request's turn was stopped"),
-            _ => ErrorReason::ReplyConflict.because("the request has had another reply"),
-        };
-        Err(refusal.into())
+        judge_closed(stored.request.state(), &stored.reply_digest, &reply)?;
+        Ok(stored.request)
     }
 }
 
@@ -87,15 +82,4 @@ pub fn lesser_scope(request: &v1::ReplyRequest) -> Option<Scope> {
     let kind = request.reply.as_ref()?.kind.as_ref()?;
     matches!(kind, reply::Kind::Answer(_) | reply::Kind::Output(_) | reply::Kind::Error(_))
         .then_some(Scope::Prompt)
-}
-
-fn check_answer(request: &v1::Request, reply: &v1::Reply) -> Result<(), v1::Error> {
-    match (&request.question, &reply.kind) {
-        (Some(question), Some(reply::Kind::Answer(answer)))
-            if !question.free_text && !question.choices.contains(answer) =>
-        {
-            Err(validate::invalid(format!("reply.answer must be one of the choices: {:?}", question.choices)))
-        }
-        _ => Ok(()),
-    }
 }

@@ -6,7 +6,7 @@ use rewake_api::{
     Scope,
     v1::{self, admission_server},
 };
-use rewake_service::Caller;
+use rewake_common::Caller;
 use tonic::{Request, Response, Status};
 
 use crate::{Admission, subscriber::Subscription};

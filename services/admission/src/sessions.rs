@@ -1,7 +1,7 @@
 //! Forking, reading, listing and deleting sessions.
 
 use rewake_api::v1::{self, ErrorReason};
-use rewake_service::{Caller, new_id, paging::List};
+use rewake_common::{Caller, new_id, paging::List};
 use rewake_session::MessageId;
 use rewake_store::SessionFilter;
 use tonic::Status;

@@ -1,7 +1,7 @@
 //! The calls that open a subscription.
 
 use rewake_api::{Scope, v1};
-use rewake_service::Caller;
+use rewake_common::Caller;
 use rewake_session::{Seq, SessionKey};
 use tonic::Status;
 

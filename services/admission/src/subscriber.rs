@@ -4,8 +4,8 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
 use rewake_api::v1::{self, Event, event::Kind, subscribe_response::Kind as Item};
-use rewake_service::{Caller, shutting_down};
-use rewake_session::{DraftCursor, Seq, State};
+use rewake_common::{Caller, shutting_down};
+use rewake_session::{DraftCursor, Meaning, Seq, State, Work};
 use tokio::{
     sync::{OwnedSemaphorePermit, watch},
     time::Instant,
@@ -128,15 +128,11 @@ impl Subscriber {
     }
 
     fn track_attempt(&mut self, event: &Event) {
-        match event.kind {
-            Some(Kind::StepStarted(_) | Kind::StepRetried(_)) => {
-                self.attempt = Some((Seq(event.seq), DraftCursor::default()));
-            }
-            Some(Kind::PartFinished(_) | Kind::AttemptEnded(_)) => {
-                self.gather_deltas();
-                self.attempt = None;
-            }
-            _ => {}
+        if let Some(Work::AskModel { .. }) = Meaning::of(event).work {
+            self.attempt = Some((Seq(event.seq), DraftCursor::default()));
+        } else if let Some(Kind::PartFinished(_) | Kind::AttemptEnded(_)) = event.kind {
+            self.gather_deltas();
+            self.attempt = None;
         }
     }
 

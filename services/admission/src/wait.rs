@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use rewake_api::{
-    limits::REPLY_PARTS,
-    v1::{self, ErrorReason, Event, InputState, Outcome, RequestState, SessionStatus, event::Kind},
+    limits::COMPLETION_PARTS,
+    v1::{self, Outcome, RequestState},
 };
-use rewake_service::{Caller, shutting_down};
-use rewake_session::{Arming, InputId, MessageId, State, TurnEnd};
+use rewake_common::{Caller, shutting_down};
+use rewake_session::{InputId, TurnEnd};
 use rewake_store::{Error, PageRequest, RequestFilter, Snapshot};
 use tonic::Status;
 
@@ -35,7 +35,7 @@ impl Admission {
                 state: Some(RequestState::Open),
                 ..Default::default()
             };
-            let page = PageRequest { after: None, size: REPLY_PARTS };
+            let page = PageRequest { after: None, size: COMPLETION_PARTS };
             requests = self.store.list_requests(&caller.tenant, &open, &page).await?.items;
         }
         let answer = message.as_ref().and_then(v1::Message::as_assistant);
@@ -53,19 +53,19 @@ impl Admission {
             let stored = self.own_input(&session.key, id).await?;
             // One that was admitted since the session was loaded is still to come in the feed.
             if stored.admitted_seq <= session.state.seq.0 {
-                return Ok(stored_end(stored));
+                return Ok(TurnEnd::of_ended_input(stored));
             }
         }
         let mut changes = feed.changes();
         loop {
-            if let Some(end) = standstill(&session.state, input) {
+            if let Some(end) = session.state.standstill(input) {
                 return Ok(end);
             }
             changes.mark_unchanged();
             let events = feed.events_after(session.state.seq).await?;
             for event in &events {
                 session.state.apply(event)?;
-                if let Some(end) = input.and_then(|id| input_end(event, id)) {
+                if let Some(end) = input.and_then(|id| TurnEnd::of_input(event, id)) {
                     return Ok(end);
                 }
             }
@@ -75,46 +75,4 @@ impl Admission {
             }
         }
     }
-}
-
-fn without_turn(outcome: Outcome, error: Option<v1::Error>) -> TurnEnd {
-    TurnEnd { outcome, error, message: None }
-}
-
-/// Why nothing will happen until someone acts, if that is so.
-fn standstill(state: &State, input: Option<&InputId>) -> Option<TurnEnd> {
-    let pending = input.and_then(|id| state.pending_input(id.as_str()));
-    match state.status() {
-        SessionStatus::Quarantined => Some(without_turn(Outcome::Quarantined, state.quarantine_error())),
-        _ if pending.is_some_and(|input| input.arming == Arming::Disarmed) => {
-            let error = ErrorReason::Interrupted.because("Interrupted by a user before the input ran");
-            Some(without_turn(Outcome::Interrupted, Some(error)))
-        }
-        SessionStatus::Parked => Some(without_turn(Outcome::NeedsReply, None)),
-        SessionStatus::Idle if input.is_none() => {
-            Some(state.last_turn.clone().unwrap_or(without_turn(Outcome::Idle, None)))
-        }
-        _ => None,
-    }
-}
-
-fn input_end(event: &Event, id: &InputId) -> Option<TurnEnd> {
-    match event.kind.as_ref()? {
-        Kind::TurnEnded(ended) if ended.input_ids.iter().any(|other| id == other) => Some(ended.into()),
-        Kind::InputCancelled(cancelled) if *id == cancelled.input_id => {
-            Some(without_turn(Outcome::Cancelled, None))
-        }
-        _ => None,
-    }
-}
-
-fn stored_end(input: v1::Input) -> TurnEnd {
-    let outcome = match input.state() {
-        InputState::Answered => Outcome::Answered,
-        InputState::Interrupted => Outcome::Interrupted,
-        InputState::Cancelled => Outcome::Cancelled,
-        _ => Outcome::Failed,
-    };
-    let message = (!input.answer_message_id.is_empty()).then(|| MessageId::new(&input.answer_message_id));
-    TurnEnd { outcome, error: input.error, message }
 }

@@ -1,7 +1,7 @@
 //! Settles an expired claim that this process has taken over.
 
 use rewake_api::v1::ErrorReason;
-use rewake_service::telemetry;
+use rewake_common::telemetry;
 use rewake_session::{Phase, Verdict};
 use rewake_store::{Error, ExpiredClaim, Result, Writer};
 

@@ -1,6 +1,6 @@
 //! The cluster's counts, read from the database at each scrape.
 
-use rewake_service::telemetry::{Reading, read_on_scrape};
+use rewake_common::telemetry::{Reading, read_on_scrape};
 use rewake_store::{Result, Store};
 
 pub fn report(store: Store) {

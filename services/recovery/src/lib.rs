@@ -10,8 +10,8 @@ mod rpc;
 use std::sync::Arc;
 
 use rewake_api::v1::recovery_server::RecoveryServer;
+use rewake_common::{Gate, Runners, ServeError, Server, Setup, new_id};
 use rewake_config::RecoverySettings;
-use rewake_service::{Gate, Runners, ServeError, Server, Setup, new_id};
 use rewake_session::RunnerId;
 use rewake_store::{Backoff, Moment, Store};
 use tokio::sync::watch;

@@ -4,9 +4,9 @@ use std::collections::HashSet;
 
 use futures::future::join_all;
 use rewake_api::v1::RecoverResponse;
-use rewake_service::Wake;
-use rewake_session::{ExecutionId, SessionKey};
-use rewake_store::{Backoff, Error, Moment, Result, Suspect, WakeKind};
+use rewake_common::Wake;
+use rewake_session::{ExecutionId, SessionKey, WakeKind};
+use rewake_store::{Backoff, Error, Moment, Result, Suspect};
 use tracing::Instrument;
 
 use crate::Recovery;
@@ -71,8 +71,9 @@ impl Recovery {
     /// Returns the sessions that must not be woken.
     async fn inspect_records(&self, keys: &[SessionKey], pass: &mut Pass) -> Result<HashSet<SessionKey>> {
         let records = if keys.is_empty() { Vec::new() } else { self.store.pending_records(keys).await? };
-        let inspecting =
-            records.iter().map(|record| self.isolated(&record.key, &record.execution, self.inspect(record)));
+        let inspecting = records
+            .iter()
+            .map(|record| self.isolated(&record.key, &record.findings.execution, self.inspect(record)));
         let mut withheld = HashSet::new();
         for (record, handling) in records.iter().zip(join_all(inspecting).await) {
             pass.count(handling);

@@ -6,7 +6,7 @@ use rewake_api::{
     Scope, check_id,
     v1::{self, recovery_server},
 };
-use rewake_service::{Caller, Wake, paging::List};
+use rewake_common::{Caller, Wake, paging::List};
 use rewake_session::{Change, SessionKey, TenantId};
 use rewake_store::{Backoff, Error, Writer};
 use tonic::{Request, Response, Status};
@@ -17,17 +17,20 @@ const QUARANTINED: List = List("quarantined");
 
 pub struct Service(pub(crate) Arc<Recovery>);
 
-type Reply<T> = Result<Response<T>, Status>;
+type Answered<T> = Result<Response<T>, Status>;
 
 #[tonic::async_trait]
 impl recovery_server::Recovery for Service {
-    async fn recover(&self, mut request: Request<v1::RecoverRequest>) -> Reply<v1::RecoverResponse> {
+    async fn recover(&self, mut request: Request<v1::RecoverRequest>) -> Answered<v1::RecoverResponse> {
         Caller::of(&mut request, Scope::Operator)?;
         let now = self.0.store.now().await?;
         Ok(Response::new(self.0.pass(Some(now), Backoff::Skip).await?.counts))
     }
 
-    async fn get_status(&self, mut request: Request<v1::GetStatusRequest>) -> Reply<v1::GetStatusResponse> {
+    async fn get_status(
+        &self,
+        mut request: Request<v1::GetStatusRequest>,
+    ) -> Answered<v1::GetStatusResponse> {
         Caller::of(&mut request, Scope::Operator)?;
         Ok(Response::new(self.0.store.cluster_status().await?))
     }
@@ -35,7 +38,7 @@ impl recovery_server::Recovery for Service {
     async fn list_quarantined(
         &self,
         mut request: Request<v1::ListQuarantinedRequest>,
-    ) -> Reply<v1::ListQuarantinedResponse> {
+    ) -> Answered<v1::ListQuarantinedResponse> {
         Caller::of(&mut request, Scope::Operator)?;
         let page = QUARANTINED.request(request.get_ref().page_size, &request.get_ref().page_token)?;
         let page = self.0.store.list_quarantined(&page).await?;
@@ -46,7 +49,7 @@ impl recovery_server::Recovery for Service {
     async fn retry_quarantined(
         &self,
         mut request: Request<v1::RetryQuarantinedRequest>,
-    ) -> Reply<v1::RetryQuarantinedResponse> {
+    ) -> Answered<v1::RetryQuarantinedResponse> {
         let caller = Caller::of(&mut request, Scope::Operator)?;
         self.lift(&caller, request.into_inner().session, Change::retry_quarantined).await?;
         Ok(Response::new(v1::RetryQuarantinedResponse {}))
@@ -55,7 +58,7 @@ impl recovery_server::Recovery for Service {
     async fn discard_quarantined(
         &self,
         mut request: Request<v1::DiscardQuarantinedRequest>,
-    ) -> Reply<v1::DiscardQuarantinedResponse> {
+    ) -> Answered<v1::DiscardQuarantinedResponse> {
         let caller = Caller::of(&mut request, Scope::Operator)?;
         self.lift(&caller, request.into_inner().session, Change::discard_quarantined).await?;
         Ok(Response::new(v1::DiscardQuarantinedResponse {}))

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use rewake_api::v1;
-use rewake_service::telemetry::ToolRun;
-use rewake_session::{AttemptFailure, CallId, Change, Reply, SessionKey, Summary};
+use rewake_common::telemetry::ToolRun;
+use rewake_session::{AttemptFailure, CallId, Change, Completion, SessionKey, Summary};
 
 use crate::{Runner, leases::Permit};
 
 /// How an activity ended.
 pub enum Finished {
-    Reply(Result<Reply, AttemptFailure>),
+    Completion(Result<Completion, AttemptFailure>),
     Summary(Result<Summary, AttemptFailure>),
     Call(CallId, v1::ToolResult),
 }
@@ -18,8 +18,8 @@ pub enum Finished {
 impl Finished {
     pub fn record(&self, change: &mut Change) {
         match self {
-            Self::Reply(Ok(reply)) => change.replied(reply),
-            Self::Reply(Err(failure)) => change.attempt_failed(failure),
+            Self::Completion(Ok(completion)) => change.completed(completion),
+            Self::Completion(Err(failure)) => change.attempt_failed(failure),
             Self::Summary(Ok(summary)) => change.summarised(summary),
             Self::Summary(Err(failure)) => change.summary_failed(failure),
             Self::Call(id, result) => change.finish_call(id, result.clone()),

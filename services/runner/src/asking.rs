@@ -1,4 +1,4 @@
-//! Asks a model for a step's reply, and judges what comes back.
+//! Asks a model for a step's completion, and judges what comes back.
 
 use std::{sync::Arc, time::Duration};
 
@@ -9,7 +9,8 @@ use rewake_api::{
 use rewake_config::Agent;
 use rewake_providers::{Failure, Request};
 use rewake_session::{
-    Ask, AttemptFailure, AttemptReport, History, Refusal, Remedy, Reply, ReplyPart, Seq, SessionKey, Step,
+    Ask, AttemptFailure, AttemptReport, Completion, CompletionPart, History, Refusal, Remedy, Seq,
+    SessionKey, Step,
 };
 use rewake_tools::Kit;
 
@@ -46,11 +47,11 @@ pub struct StepRequest {
     pub topic: Arc<Topic>,
 }
 
-pub fn report_of(reply: &rewake_providers::Reply) -> AttemptReport {
+pub fn report_of(completion: &rewake_providers::Completion) -> AttemptReport {
     AttemptReport {
-        finish_reason: reply.finish_reason,
-        usage: reply.usage,
-        request_id: reply.request_id.clone(),
+        finish_reason: completion.finish_reason,
+        usage: completion.usage,
+        request_id: completion.request_id.clone(),
     }
 }
 
@@ -61,14 +62,18 @@ pub fn unreadable(error: rewake_store::Error) -> AttemptFailure {
 
 impl Runner {
     pub(crate) async fn ask_for_step(self: Arc<Self>, asking: Asking, request: StepRequest) -> Finished {
-        Finished::Reply(self.reply(asking, request).await)
+        Finished::Completion(self.completion(asking, request).await)
     }
 
-    async fn reply(&self, mut asking: Asking, request: StepRequest) -> Result<Reply, AttemptFailure> {
+    async fn completion(
+        &self,
+        mut asking: Asking,
+        request: StepRequest,
+    ) -> Result<Completion, AttemptFailure> {
         let StepRequest { step, opened, system, schema, client_tools, topic } = request;
         let (agent, settings) = (self.config.agent(&step.agent)?, self.config.model(&step.model)?);
         let mut history = History::for_step(std::mem::take(&mut asking.messages), &step.model);
-        let so_far = history.reply_so_far();
+        let so_far = history.completion_so_far();
         if let Some(note) = step.note_to_model() {
             history.add_note(note);
         }
@@ -96,27 +101,29 @@ impl Runner {
             after_output = true;
             topic.streamed(opened, fragment, asking.permit.is_valid());
         };
-        let streamed = self.measured_reply(&asking, &request, on_fragment).await;
+        let streamed = self.measured_completion(&asking, &request, on_fragment).await;
         let remedies =
             |reason, blame| history.remedies(Refusal { reason, blame, after_output }, agent.auto_compact);
-        let reply = streamed.map_err(|failure| {
+        let mut completion = streamed.map_err(|failure| {
             let changes = remedies(failure.error.reason(), failure.blame);
             let mut failure = self.classify(failure, &step.model, step.failures() + 1);
             failure.remedies.extend(changes);
             failure
         })?;
-        let is_filtered = reply.finish_reason == v1::FinishReason::ContentFilter;
-        Ok(Reply {
-            output: schema
-                .and_then(|schema| output::judge(&schema, so_far, &reply.parts, agent.max_output_retries)),
+        rewake_session::drop_restart(&so_far, &mut completion.parts);
+        let is_filtered = completion.finish_reason == v1::FinishReason::ContentFilter;
+        Ok(Completion {
+            output: schema.and_then(|schema| {
+                output::judge(&schema, so_far, &completion.parts, agent.max_output_retries)
+            }),
             is_capped: settings.caps_output(),
             remedies: if is_filtered {
                 remedies(ErrorReason::ModelFiltered, Blame::Unclear)
             } else {
                 Vec::new()
             },
-            report: report_of(&reply),
-            parts: reply.parts.into_iter().map(|part| vet(&kit, agent, part)).collect(),
+            report: report_of(&completion),
+            parts: completion.parts.into_iter().map(|part| vet(&kit, agent, part)).collect(),
         })
     }
 
@@ -143,7 +150,7 @@ impl Runner {
 }
 
 /// Decides whether a call may be sent, whether it must ask first, and whether it may be sent twice.
-fn vet(kit: &Kit, agent: &Agent, mut part: v1::Part) -> ReplyPart {
+fn vet(kit: &Kit, agent: &Agent, mut part: v1::Part) -> CompletionPart {
     let (mut refusal, mut ask) = (None, None);
     if let Some(part::Kind::ToolCall(call)) = &mut part.kind {
         match kit.check(&call.name, &call.arguments) {
@@ -158,5 +165,5 @@ fn vet(kit: &Kit, agent: &Agent, mut part: v1::Part) -> ReplyPart {
             Err(error) => refusal = Some(error),
         }
     }
-    ReplyPart { part, refusal, ask }
+    CompletionPart { part, refusal, ask }
 }

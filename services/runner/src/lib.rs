@@ -20,9 +20,9 @@ mod warm;
 use std::sync::Arc;
 
 use rewake_api::v1::runner_server::RunnerServer;
+use rewake_common::{Gate, Runners, ServeError, Server, Setup, new_id};
 use rewake_config::Config;
 use rewake_providers::Providers;
-use rewake_service::{Gate, Runners, ServeError, Server, Setup, new_id};
 use rewake_session::RunnerId;
 use rewake_store::Store;
 use rewake_tools::Tools;

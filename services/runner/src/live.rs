@@ -30,10 +30,10 @@ pub struct Topic {
 struct News {
     watchers: Vec<Arc<Outbox>>,
     position: Seq,
-    reply: Option<LiveReply>,
+    completion: Option<LiveCompletion>,
 }
 
-struct LiveReply {
+struct LiveCompletion {
     /// The event that opened the attempt.
     opened: Seq,
     draft: Draft,
@@ -63,7 +63,7 @@ impl Drop for Topic {
 }
 
 impl Topic {
-    /// Sends how far the log is known to reach and the reply so far, and from then on what happens.
+    /// Sends how far the log is known to reach and the completion so far, and from then on what happens.
     pub fn watch(&self, outbox: &Arc<Outbox>, last_run_ended: Option<Seq>) {
         let mut news = self.news.lock();
         // Text is announced only to those who watch at the time.
@@ -75,8 +75,12 @@ impl Topic {
         if position > Seq::default() {
             outbox.push(self.update(position, Vec::new(), Vec::new()));
         }
-        if let Some(reply) = &news.reply {
-            outbox.push(self.update(reply.opened, Vec::new(), reply.draft.read(&mut DraftCursor::default())));
+        if let Some(completion) = &news.completion {
+            outbox.push(self.update(
+                completion.opened,
+                Vec::new(),
+                completion.draft.read(&mut DraftCursor::default()),
+            ));
         }
     }
 
@@ -99,25 +103,27 @@ impl Topic {
         }
     }
 
-    pub fn open_reply(&self, opened: Seq, draft: Draft) {
-        self.news.lock().reply =
-            Some(LiveReply { opened, draft, sent: DraftCursor::default(), is_announced: false });
+    pub fn open_completion(&self, opened: Seq, draft: Draft) {
+        self.news.lock().completion =
+            Some(LiveCompletion { opened, draft, sent: DraftCursor::default(), is_announced: false });
     }
 
-    pub fn close_reply(&self) {
-        self.news.lock().reply = None;
+    pub fn close_completion(&self) {
+        self.news.lock().completion = None;
     }
 
-    /// Adds to the reply of the attempt that event `opened` announced. The text is read from the draft when
+    /// Adds to the completion of the attempt that event `opened` announced. The text is read from the draft when
     /// a watcher is ready for it, so fragments that come close together travel as one.
     pub fn streamed(self: &Arc<Self>, opened: Seq, fragment: Fragment<'_>, may_send: bool) {
-        let News { watchers, reply, .. } = &mut *self.news.lock();
-        let Some(reply) = reply.as_mut().filter(|reply| reply.opened == opened) else { return };
-        reply.draft.append(fragment.index, fragment.kind, fragment.text, fragment.tool_name);
-        if may_send && !reply.is_announced {
+        let News { watchers, completion, .. } = &mut *self.news.lock();
+        let Some(completion) = completion.as_mut().filter(|completion| completion.opened == opened) else {
+            return;
+        };
+        completion.draft.append(fragment.index, fragment.kind, fragment.text, fragment.tool_name);
+        if may_send && !completion.is_announced {
             watchers.iter().for_each(|watcher| watcher.announce(self));
         }
-        reply.is_announced = may_send && !watchers.is_empty();
+        completion.is_announced = may_send && !watchers.is_empty();
     }
 
     /// Sends the text that was announced.
@@ -125,10 +131,15 @@ impl Topic {
         self.send_text(&mut self.news.lock());
     }
 
-    fn send_text(&self, News { watchers, reply, .. }: &mut News) {
-        let Some(reply) = reply.as_mut().filter(|reply| reply.is_announced) else { return };
-        reply.is_announced = false;
-        Self::send(watchers, self.update(reply.opened, Vec::new(), reply.draft.read(&mut reply.sent)));
+    fn send_text(&self, News { watchers, completion, .. }: &mut News) {
+        let Some(completion) = completion.as_mut().filter(|completion| completion.is_announced) else {
+            return;
+        };
+        completion.is_announced = false;
+        Self::send(
+            watchers,
+            self.update(completion.opened, Vec::new(), completion.draft.read(&mut completion.sent)),
+        );
     }
 
     fn send(watchers: &[Arc<Outbox>], update: WatchUpdate) {
@@ -137,8 +148,13 @@ impl Topic {
         }
     }
 
-    pub fn partial_reply(&self) -> Vec<v1::Part> {
-        self.news.lock().reply.as_ref().map(|reply| reply.draft.partial_reply()).unwrap_or_default()
+    pub fn partial_completion(&self) -> Vec<v1::Part> {
+        self.news
+            .lock()
+            .completion
+            .as_ref()
+            .map(|completion| completion.draft.partial_completion())
+            .unwrap_or_default()
     }
 
     fn update(&self, seq: Seq, events: Vec<Event>, deltas: Vec<Delta>) -> WatchUpdate {

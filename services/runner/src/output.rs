@@ -7,12 +7,12 @@ use rewake_api::{
 use rewake_config::Schema;
 use rewake_session::Output;
 
-/// `None` for a reply with calls, which is not the answer yet. `so_far` is the text that the reply goes on from.
-pub fn judge(schema: &str, so_far: String, reply: &[Part], max_retries: u32) -> Option<Output> {
-    if reply.iter().any(|part| matches!(part.kind, Some(part::Kind::ToolCall(_)))) {
+/// `None` for a completion with calls, which is not the answer yet. `so_far` is the text that the completion goes on from.
+pub fn judge(schema: &str, so_far: String, completion: &[Part], max_retries: u32) -> Option<Output> {
+    if completion.iter().any(|part| matches!(part.kind, Some(part::Kind::ToolCall(_)))) {
         return None;
     }
-    let answer = so_far + &rewake_api::reply_text(reply);
+    let answer = so_far + &rewake_api::completion_text(completion);
     let json = unfenced(&answer);
     Some(match check(schema, json) {
         Ok(()) => Output::Valid { json: json.into() },

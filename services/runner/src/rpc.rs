@@ -7,7 +7,7 @@ use std::{
 
 use futures::{FutureExt, StreamExt, stream::BoxStream};
 use rewake_api::v1::{self, ErrorReason, runner_server};
-use rewake_service::{paging::List, shutting_down};
+use rewake_common::{paging::List, shutting_down};
 use rewake_session::SessionKey;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -19,11 +19,11 @@ const MAX_WATCHED: usize = 1_000_000;
 
 pub struct Service(pub(crate) Arc<Runner>);
 
-type Reply<T> = Result<Response<T>, Status>;
+type Answered<T> = Result<Response<T>, Status>;
 
 #[tonic::async_trait]
 impl runner_server::Runner for Service {
-    async fn wake(&self, request: Request<v1::WakeRequest>) -> Reply<v1::WakeResponse> {
+    async fn wake(&self, request: Request<v1::WakeRequest>) -> Answered<v1::WakeResponse> {
         let v1::WakeRequest { sessions: mut refused, commits } = request.into_inner();
         let mut commits: HashMap<_, _> =
             commits.into_iter().filter_map(|commit| Some((commit.session?, commit.events))).collect();
@@ -33,7 +33,10 @@ impl runner_server::Runner for Service {
         Ok(Response::new(v1::WakeResponse { refused }))
     }
 
-    async fn interrupt(&self, request: Request<v1::InterruptRunRequest>) -> Reply<v1::InterruptRunResponse> {
+    async fn interrupt(
+        &self,
+        request: Request<v1::InterruptRunRequest>,
+    ) -> Answered<v1::InterruptRunResponse> {
         if let Some(session) = &request.get_ref().session {
             let key = session.into();
             self.0.slots.nudge(&key);
@@ -45,7 +48,7 @@ impl runner_server::Runner for Service {
 
     type WatchStream = BoxStream<'static, Result<v1::WatchResponse, Status>>;
 
-    async fn watch(&self, request: Request<Streaming<v1::WatchRequest>>) -> Reply<Self::WatchStream> {
+    async fn watch(&self, request: Request<Streaming<v1::WatchRequest>>) -> Answered<Self::WatchStream> {
         let watcher = Watcher {
             runner: self.0.clone(),
             requests: request.into_inner(),
@@ -59,7 +62,7 @@ impl runner_server::Runner for Service {
         Ok(Response::new(updates.boxed()))
     }
 
-    async fn list_active(&self, request: Request<v1::ListActiveRequest>) -> Reply<v1::ListActiveResponse> {
+    async fn list_active(&self, request: Request<v1::ListActiveRequest>) -> Answered<v1::ListActiveResponse> {
         let page =
             ACTIVE.request::<SessionKey>(request.get_ref().page_size, &request.get_ref().page_token)?;
         let mut keys = self.0.slots.sessions();
@@ -87,7 +90,7 @@ struct Watcher {
 impl Watcher {
     async fn next(&mut self) -> Result<Option<v1::WatchResponse>, Status> {
         loop {
-            // Each new session queues its reply so far, so taking many at once could overflow the outbox.
+            // Each new session queues its completion so far, so taking many at once could overflow the outbox.
             while let Some(change) = self.changes.pop_front() {
                 self.apply(&change)?;
                 if self.outbox.has_full_page() {

@@ -2,12 +2,9 @@
 
 use std::{sync::Arc, time::Instant};
 
-use rewake_api::{
-    limits::STEP_RESULT_BYTES,
-    v1::{Event, event::Kind},
-};
-use rewake_service::{new_id, telemetry::AgentTrace};
-use rewake_session::{CallId, Change, Draft, ExecutionId, Policy, Seq, Transcript};
+use rewake_api::{limits::STEP_RESULT_BYTES, v1::Event};
+use rewake_common::{new_id, telemetry::AgentTrace};
+use rewake_session::{CallId, Change, Draft, ExecutionId, Meaning, Policy, Seq, Transcript, Work};
 use rewake_store::{Error, Result, Snapshot, Writer};
 use tokio::task::{JoinError, JoinSet};
 use tracing::Instrument;
@@ -119,7 +116,7 @@ impl<'a> Run<'a> {
         let state = &self.session.state;
         self.topic.committed(state.seq, events);
         if state.attempt().is_none() {
-            self.topic.close_reply();
+            self.topic.close_completion();
         }
         let store = &self.runner.store;
         let before = events.first().map_or(state.seq, |event| Seq(event.seq).previous());
@@ -134,28 +131,30 @@ impl<'a> Run<'a> {
     }
 
     fn start_activity(&mut self, event: &Event) -> Result<()> {
+        let Some(work) = Meaning::of(event).work else { return Ok(()) };
         let (state, runner, permit) = (&self.session.state, self.runner.clone(), self.lease.permit.clone());
-        let asking = |delay: Option<prost_types::Duration>| Asking {
+        let asking = |delay| Asking {
             key: self.session.key.clone(),
-            delay: delay.and_then(|delay| delay.try_into().ok()).unwrap_or_default(),
+            delay,
             messages: self.transcript.messages().to_vec(),
             permit: permit.clone(),
             trace_parent: self.trace.trace_parent(state),
         };
-        match (&event.kind, state.step(), &state.context.compaction) {
-            (Some(Kind::CompactionStarted(started)), _, Some(compaction)) => {
+        match (work, state.step(), &state.context.compaction) {
+            (Work::Summarise { delay }, _, Some(compaction)) => {
                 let order = SummaryOrder {
                     compaction: compaction.clone(),
                     system: self.transcript.told().clone(),
                     requests: state.current_requests(self.transcript.messages()),
                 };
-                let summarising = runner.summarise(asking(started.delay), order);
+                let summarising = runner.summarise(asking(delay), order);
                 self.activities.spawn(summarising.in_current_span());
             }
-            (Some(kind @ (Kind::StepStarted(_) | Kind::StepRetried(_))), Some(step), _) => {
-                let delay = if let Kind::StepRetried(retried) = kind { retried.delay } else { None };
-                self.topic
-                    .open_reply(Seq(event.seq), Draft::new(step.message.as_str(), step.attempts, step.parts));
+            (Work::AskModel { delay }, Some(step), _) => {
+                self.topic.open_completion(
+                    Seq(event.seq),
+                    Draft::new(step.message.as_str(), step.attempts, step.parts),
+                );
                 let request = StepRequest {
                     step: step.clone(),
                     opened: Seq(event.seq),
@@ -167,13 +166,13 @@ impl<'a> Run<'a> {
                 let replying = runner.ask_for_step(asking(delay), request);
                 self.activities.spawn(replying.in_current_span());
             }
-            (Some(Kind::ToolCallStarted(started)), Some(step), _) => {
-                let missing = || Error::Damaged(format!("the transcript lacks the call {}", started.call_id));
-                let call = self.transcript.call(&CallId::new(&started.call_id)).ok_or_else(missing)?;
+            (Work::SendCall { id }, Some(step), _) => {
+                let missing = || Error::Damaged(format!("the transcript lacks the call {id}"));
+                let call = self.transcript.call(&CallId::new(id)).ok_or_else(missing)?;
                 let call = ToolCall {
                     call: call.clone(),
                     max_output_bytes: STEP_RESULT_BYTES / step.calls.len(),
-                    maybe_sent: step.calls.iter().any(|open| open.id == started.call_id && open.maybe_sent),
+                    maybe_sent: step.calls.iter().any(|open| open.id.as_str() == id && open.maybe_sent),
                     agent: step.agent.clone(),
                     key: self.session.key.clone(),
                     session: self.transcript.created().cloned().unwrap_or_default(),
@@ -181,7 +180,8 @@ impl<'a> Run<'a> {
                 };
                 self.activities.spawn(runner.call_tool(call, permit).in_current_span());
             }
-            _ => {}
+            // The same commit has ended it.
+            (Work::Summarise { .. }, _, None) | (Work::AskModel { .. } | Work::SendCall { .. }, None, _) => {}
         }
         Ok(())
     }
@@ -224,7 +224,7 @@ impl Runner {
         change.advance(&Policy {
             plan: &|state, context, inputs| self.plan(state, context, inputs),
             instructions: state.instructions.filter(|seq| context.instructions(*seq).is_some()),
-            partial_reply: &|| topic.partial_reply(),
+            partial_completion: &|| topic.partial_completion(),
             max_parallel_tools: agent.map_or(1, |agent| agent.max_parallel_tools),
             draining: self.draining.is_cancelled() || (gives_way && state.turn.is_none()),
             context,
@@ -234,7 +234,7 @@ impl Runner {
 
 impl Drop for Run<'_> {
     fn drop(&mut self) {
-        self.topic.close_reply();
+        self.topic.close_completion();
     }
 }
 

@@ -9,9 +9,9 @@ use std::{
 use futures::FutureExt;
 use rand::seq::IteratorRandom;
 use rewake_api::v1::Event;
-use rewake_service::{Peer, Wake, new_id};
-use rewake_session::{ExecutionId, Seq, SessionKey, State, Transcript};
-use rewake_store::{Error, Snapshot};
+use rewake_common::{Peer, Wake, new_id};
+use rewake_session::{ExecutionId, Format, Seq, SessionKey, State, Transcript};
+use rewake_store::{Error, Registration, Snapshot};
 use tracing::Instrument;
 
 use crate::{
@@ -52,6 +52,7 @@ impl Runner {
             match self.aborting.run_until_cancelled(running).await {
                 Some(Ok(Ok(()))) | None => {}
                 Some(Ok(Err(Error::Fenced))) => tracing::warn!("the lease was lost; this run is over"),
+                Some(Ok(Err(Error::Newer(format)))) => self.pass_to_newer_release(&key, format).await,
                 Some(Ok(Err(Error::Refused(error)))) => tracing::debug!(%error, "nothing to run"),
                 Some(Ok(Err(error))) => tracing::error!(%error, "the run failed; recovery will take it up"),
                 Some(Err(_)) => tracing::error!("the run panicked; recovery will take it up"),
@@ -103,7 +104,7 @@ impl Runner {
         nudge: &Arc<Nudge>,
     ) -> Result<(), Error> {
         let key = &session.key.clone();
-        while wants_runner(&session.state) && !self.draining.is_cancelled() {
+        while session.state.wants_runner(SystemTime::now()) && !self.draining.is_cancelled() {
             if let Some(newer) = self.newer_runner(&session.state).await {
                 newer.offer(vec![Wake::from(key.clone())]).await;
                 return Ok(());
@@ -126,10 +127,20 @@ impl Runner {
         if state.generation <= self.config_generation {
             return None;
         }
+        self.any_peer(|runner| runner.config_generation >= state.generation).await
+    }
+
+    /// With no such runner the session's wake stays, and one pulls it when it starts.
+    async fn pass_to_newer_release(&self, key: &SessionKey, format: Format) {
+        tracing::info!(%format, "the session is in a newer format; leaving it to a newer runner");
+        if let Some(newer) = self.any_peer(|runner| runner.format >= format).await {
+            newer.offer(vec![Wake::from(key.clone())]).await;
+        }
+    }
+
+    async fn any_peer(&self, is_able: impl Fn(&Registration) -> bool) -> Option<Peer> {
         let peers = self.peers.list(Duration::ZERO).await;
-        let able = peers.iter().filter(|peer| {
-            !peer.registration.draining && peer.registration.config_generation >= state.generation
-        });
+        let able = peers.iter().filter(|peer| !peer.registration.draining && is_able(&peer.registration));
         able.choose(&mut rand::rng()).cloned()
     }
 
@@ -161,8 +172,4 @@ impl Runner {
 fn due_after(mut state: State, news: &[Event]) -> Option<State> {
     (!news.is_empty() && news.iter().all(|event| state.apply(event).is_ok()) && state.is_due())
         .then_some(state)
-}
-
-fn wants_runner(state: &State) -> bool {
-    state.is_due() || state.parked_until().is_some_and(|timeout| timeout <= SystemTime::now())
 }

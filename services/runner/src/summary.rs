@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use rewake_api::v1::{self, Message, message::Kind};
 use rewake_providers::Request;
-use rewake_session::{AttemptFailure, Compaction, ModelLimits, SUMMARY_SYSTEM, Seq, Summary, SummaryRequest};
+use rewake_session::{AttemptFailure, Compaction, SUMMARY_SYSTEM, Seq, Summary, SummaryRequest};
 
 use crate::{
     Runner,
@@ -28,11 +28,7 @@ impl Runner {
     async fn summary(&self, mut asking: Asking, order: SummaryOrder) -> Result<Summary, AttemptFailure> {
         let SummaryOrder { compaction, system, requests } = &order;
         let model = &compaction.model;
-        let settings = self.config.model(model)?;
-        let limits = ModelLimits {
-            context_window: settings.context_window,
-            max_output_tokens: settings.max_output_tokens,
-        };
+        let limits = crate::plan::limits(self.config.model(model)?);
         let mut planned =
             SummaryRequest::new(std::mem::take(&mut asking.messages), requests, compaction, limits)?;
         let prompt = Some(v1::Prompt { text: std::mem::take(&mut planned.text), ..Default::default() });
@@ -49,8 +45,9 @@ impl Runner {
             cache_key: "",
         };
         asking.ready().await;
-        let reply = self.measured_reply(&asking, &request, |_| {}).await;
-        let reply = reply.map_err(|failure| self.classify(failure, model, compaction.attempt.number))?;
-        planned.judge(rewake_api::reply_text(&reply.parts), report_of(&reply), system)
+        let completion = self.measured_completion(&asking, &request, |_| {}).await;
+        let completion =
+            completion.map_err(|failure| self.classify(failure, model, compaction.attempt.number))?;
+        planned.judge(rewake_api::completion_text(&completion.parts), report_of(&completion), system)
     }
 }

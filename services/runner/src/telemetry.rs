@@ -2,8 +2,8 @@
 
 use std::{future::ready, sync::Arc};
 
-use rewake_providers::{Failure, Fragment, Reply, Request};
-use rewake_service::telemetry::{ModelCall, Reading, read_on_scrape};
+use rewake_common::telemetry::{ModelCall, Reading, read_on_scrape};
+use rewake_providers::{Completion, Failure, Fragment, Request};
 
 use crate::{Runner, asking::Asking};
 
@@ -23,20 +23,20 @@ impl Runner {
         });
     }
 
-    pub(crate) async fn measured_reply(
+    pub(crate) async fn measured_completion(
         &self,
         asking: &Asking,
         request: &Request<'_>,
         mut on_fragment: impl FnMut(Fragment<'_>) + Send,
-    ) -> Result<Reply, Failure> {
+    ) -> Result<Completion, Failure> {
         let mut call = ModelCall::start(&self.config, &asking.trace_parent, &asking.key, request.model);
         let mut observe = |fragment: Fragment<'_>| {
             call.saw_output();
             on_fragment(fragment);
         };
-        let streamed = self.providers.reply(request, &mut observe).await;
+        let streamed = self.providers.completion(request, &mut observe).await;
         match &streamed {
-            Ok(reply) => call.replied(reply.finish_reason, reply.usage),
+            Ok(completion) => call.completed(completion.finish_reason, completion.usage),
             Err(failure) => call.failed(&failure.error, failure.usage),
         }
         streamed

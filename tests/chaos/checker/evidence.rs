@@ -4,7 +4,7 @@ use std::{collections::HashMap, fmt, sync::Arc};
 
 use prost::Message;
 use rewake_api::v1::{Event, ExecutionEnd, RequestState, event::Kind};
-use rewake_scripted::{ModelRequest, ToolRequest};
+use rewake_scripted_model::{ModelRequest, ToolRequest};
 
 use crate::{
     chaos::{

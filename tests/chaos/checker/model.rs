@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use rewake_api::v1::{Event, SummaryMessage, ToolResult, event::Kind, part};
-use rewake_scripted::ModelRequest;
+use rewake_scripted_model::ModelRequest;
 
 use super::{Evidence, Findings, Rule, kinds, tools};
 use crate::chaos::script;
@@ -34,7 +34,7 @@ impl<'a> History<'a> {
                 Kind::InputPromoted(it) => {
                     history.user_texts.extend(prompts.get(&it.input_id).map(|prompt| prompt.text.as_str()));
                 }
-                _ => history.replies.extend(reply_text(kind)),
+                _ => history.replies.extend(completion_text(kind)),
             }
         }
         history
@@ -66,7 +66,7 @@ fn summary_of(kind: &Kind) -> Option<&SummaryMessage> {
     ended.summary.as_ref()
 }
 
-fn reply_text(kind: &Kind) -> Option<&str> {
+fn completion_text(kind: &Kind) -> Option<&str> {
     let Kind::PartFinished(finished) = kind else { return None };
     let part::Kind::Text(text) = finished.part.as_ref()?.kind.as_ref()? else { return None };
     Some(text)
@@ -97,7 +97,7 @@ pub(super) fn check(evidence: &Evidence, session: &str, log: &[Event], findings:
                         .object(Rule::ValidHistory, format!("the model did not write {summary:?} for it"));
                 }
             }
-            Some(kind) if let Some(text) = reply_text(kind) => {
+            Some(kind) if let Some(text) = completion_text(kind) => {
                 let request = requests.iter().find(|request| Some(request.index) == script::request_of(text));
                 let fits = request.zip(steps.last()).is_some_and(|(request, step)| step.is_told_in(request));
                 if !fits || !recorded.insert(script::request_of(text)) {

@@ -132,6 +132,7 @@ mod tests {
 
     use super::*;
 
+    #[expect(clippy::large_enum_variant)]
     enum Seen {
         Delta { attempt: i32, index: i32, offset: i64, text: &'static str },
         Event(Kind),

@@ -3,9 +3,9 @@
 use std::{env, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
+use rewake_common::{ServeError, Setup, init_logging, on_termination, telemetry};
 use rewake_config::{Api, Config};
-use rewake_postgres::Postgres;
-use rewake_service::{ServeError, Setup, init_logging, on_termination, telemetry};
+use rewake_private_postgres::Postgres;
 use rewake_store::Store;
 use tokio::{
     net::TcpListener,

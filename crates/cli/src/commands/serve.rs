@@ -3,8 +3,8 @@
 use std::{io, path::PathBuf, process, sync::Arc, thread};
 
 use anyhow::{Context, Result, ensure};
+use rewake_common::{ServeError, Setup, init_logging, on_termination, telemetry};
 use rewake_config::Config;
-use rewake_service::{ServeError, Setup, init_logging, on_termination, telemetry};
 use rewake_store::Store;
 use url::Url;
 

@@ -1,7 +1,7 @@
 //! Turns events into parts: one for each content block.
 
 use rewake_api::{
-    limits::REPLY_PARTS,
+    limits::COMPLETION_PARTS,
     v1::{DeltaKind, FinishReason},
 };
 use rewake_config::Api;
@@ -51,14 +51,14 @@ enum BlockKind {
 }
 
 impl Decoder for MessagesDecoder {
-    fn frame(&mut self, frame: Frame<'_>, reply: &mut Assembly<'_>) -> Result<Flow, Fault> {
+    fn frame(&mut self, frame: Frame<'_>, completion: &mut Assembly<'_>) -> Result<Flow, Fault> {
         let event = || parse::<Event<'_>>(frame.data);
         match &*event_type(frame)? {
             b"error" => return Err(classify::in_stream(frame.data)),
             b"message_start" => {
                 let event = event()?;
-                event.report_usage(reply);
-                reply.identify(
+                event.report_usage(completion);
+                completion.identify(
                     &event.message.and_then(|message| message.id).map(Text::of).unwrap_or_default(),
                 );
                 self.started_again = !self.blocks.is_empty();
@@ -67,23 +67,23 @@ impl Decoder for MessagesDecoder {
                 let event = event()?;
                 if self.started_again && self.blocks.iter().any(|block| block.index == event.index) {
                     self.ending.check()?;
-                    reply.restart()?;
+                    completion.restart()?;
                     *self = Self::default();
                 }
-                self.start(event.index, &event.content_block.unwrap_or_default(), reply)?;
+                self.start(event.index, &event.content_block.unwrap_or_default(), completion)?;
             }
             b"content_block_delta" => {
                 let event = event()?;
-                self.delta(event.index, &event.delta.unwrap_or_default(), reply)?;
+                self.delta(event.index, &event.delta.unwrap_or_default(), completion)?;
             }
             b"message_delta" => {
                 let event = event()?;
-                event.report_usage(reply);
+                event.report_usage(completion);
                 self.ending.note(bytes_of(&event.delta.unwrap_or_default().stop_reason));
             }
             b"message_stop" => {
                 if let Ok(event) = event() {
-                    event.report_usage(reply);
+                    event.report_usage(completion);
                 }
                 self.done = true;
                 return Ok(Flow::Done);
@@ -93,23 +93,23 @@ impl Decoder for MessagesDecoder {
         Ok(Flow::More)
     }
 
-    fn finish(&mut self, reply: &mut Assembly<'_>) -> Result<FinishReason, Fault> {
+    fn finish(&mut self, completion: &mut Assembly<'_>) -> Result<FinishReason, Fault> {
         self.ending.check()?;
-        if !self.done || (!self.ending.has_come() && reply.progress() == 0) {
+        if !self.done || (!self.ending.has_come() && completion.progress() == 0) {
             return Err(Fault::broken("the stream ended before the reply did"));
         }
         for block in &mut self.blocks {
             match &mut block.kind {
-                BlockKind::Text(prose) => prose.finish(reply)?,
+                BlockKind::Text(prose) => prose.finish(completion)?,
                 BlockKind::Thinking { part, signature, redacted } if !signature.is_empty() => {
                     let data = ThinkingData { signature: text::decode(signature), redacted: *redacted };
-                    reply.attach(*part, Api::Anthropic, &data)?;
+                    completion.attach(*part, Api::Anthropic, &data)?;
                 }
                 _ => {}
             }
         }
         let ends_in_call = matches!(self.blocks.last(), Some(Block { kind: BlockKind::Call(_), .. }));
-        self.calls.finish(ends_in_call && self.ending.cut_short().is_some(), reply)?;
+        self.calls.finish(ends_in_call && self.ending.cut_short().is_some(), completion)?;
         Ok(self.ending.reason(!self.calls.is_empty(), false))
     }
 }
@@ -119,17 +119,17 @@ impl MessagesDecoder {
         &mut self,
         index: Option<i64>,
         start: &Content<'_>,
-        reply: &mut Assembly<'_>,
+        completion: &mut Assembly<'_>,
     ) -> Result<(), Fault> {
-        if self.blocks.len() == REPLY_PARTS {
-            return Err(Fault::too_large(REPLY_PARTS, "parts"));
+        if self.blocks.len() == COMPLETION_PARTS {
+            return Err(Fault::too_large(COMPLETION_PARTS, "parts"));
         }
         let is_text = matches!(bytes_of(&start.r#type), b"text" | b"text_delta");
         let in_its_place = self.blocks.iter_mut().rfind(|block| index.is_some() && block.index == index);
         let link = match in_its_place.map(|block| &mut block.kind) {
             Some(BlockKind::Text(prose)) if is_text => {
                 prose.expect_repeat();
-                return prose.write(bytes_of(&start.text), reply);
+                return prose.write(bytes_of(&start.text), completion);
             }
             Some(BlockKind::Call(number)) if start.id.is_none() => Link::Unsure(*number),
             _ => Link::None,
@@ -137,55 +137,60 @@ impl MessagesDecoder {
         if let Some(Block { kind: BlockKind::Text(prose), .. }) = self.blocks.last_mut()
             && !prose.said().is_empty()
         {
-            prose.finish(reply)?;
+            prose.finish(completion)?;
         }
         let kind = match bytes_of(&start.r#type) {
-            _ if is_text => BlockKind::Text(Prose::new(DeltaKind::Text, !reply.has_text())),
+            _ if is_text => BlockKind::Text(Prose::new(DeltaKind::Text, !completion.has_text())),
             name @ (b"thinking" | b"thinking_delta" | b"redacted_thinking") => {
                 let signature = start.data.map(Text::of).unwrap_or_default().to_vec();
-                reply.count(signature.len())?;
-                let part = reply.open(DeltaKind::Reasoning, b"", b"")?;
+                completion.count(signature.len())?;
+                let part = completion.open(DeltaKind::Reasoning, b"", b"")?;
                 BlockKind::Thinking { part, signature, redacted: name == b"redacted_thinking" }
             }
             b"tool_use" => {
                 let id = start.id.map(Text::of).unwrap_or_default();
-                let number = self.calls.open(&id, bytes_of(&start.name), link, reply)?;
+                let number = self.calls.open(&id, bytes_of(&start.name), link, completion)?;
                 // Some gateways give the whole `input` at the start, and no delta.
-                self.calls.offer(number, &start.input.map(Text::of).unwrap_or_default(), reply)?;
+                self.calls.offer(number, &start.input.map(Text::of).unwrap_or_default(), completion)?;
                 BlockKind::Call(number)
             }
             _ => BlockKind::Unknown,
         };
-        self.blocks.push_mut(Block { index, kind }).kind.grow(start, &mut self.calls, reply)
+        self.blocks.push_mut(Block { index, kind }).kind.grow(start, &mut self.calls, completion)
     }
 
     fn delta(
         &mut self,
         index: Option<i64>,
         delta: &Content<'_>,
-        reply: &mut Assembly<'_>,
+        completion: &mut Assembly<'_>,
     ) -> Result<(), Fault> {
         match self.blocks.iter_mut().rfind(|block| index.is_none() || block.index == index) {
-            Some(block) => block.kind.grow(delta, &mut self.calls, reply),
+            Some(block) => block.kind.grow(delta, &mut self.calls, completion),
             // Without them, some call would run with no arguments.
             None if !bytes_of(&delta.partial_json).is_empty() => {
                 Err(Fault::broken("the stream has arguments for a tool call that it did not start"))
             }
-            None => self.start(index, delta, reply),
+            None => self.start(index, delta, completion),
         }
     }
 }
 
 impl BlockKind {
-    fn grow(&mut self, more: &Content<'_>, calls: &mut Calls, reply: &mut Assembly<'_>) -> Result<(), Fault> {
+    fn grow(
+        &mut self,
+        more: &Content<'_>,
+        calls: &mut Calls,
+        completion: &mut Assembly<'_>,
+    ) -> Result<(), Fault> {
         match self {
-            Self::Text(prose) => prose.write(bytes_of(&more.text), reply),
+            Self::Text(prose) => prose.write(bytes_of(&more.text), completion),
             Self::Thinking { part, signature, .. } => {
-                reply.count(bytes_of(&more.signature).len())?;
+                completion.count(bytes_of(&more.signature).len())?;
                 signature.extend_from_slice(bytes_of(&more.signature));
-                reply.append(*part, bytes_of(&more.thinking))
+                completion.append(*part, bytes_of(&more.thinking))
             }
-            Self::Call(number) => calls.append(*number, bytes_of(&more.partial_json), reply),
+            Self::Call(number) => calls.append(*number, bytes_of(&more.partial_json), completion),
             Self::Unknown => Ok(()),
         }
     }

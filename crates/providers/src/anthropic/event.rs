@@ -42,10 +42,10 @@ pub(super) struct Content<'a> {
 }
 
 impl Event<'_> {
-    pub fn report_usage(&self, reply: &mut Assembly<'_>) {
+    pub fn report_usage(&self, completion: &mut Assembly<'_>) {
         let inner =
             [self.message.as_ref().and_then(|it| it.usage), self.delta.as_ref().and_then(|it| it.usage)];
-        reply.report_usage(inner.into_iter().chain([self.usage]));
-        reply.report_measures([self.bedrock_metrics]);
+        completion.report_usage(inner.into_iter().chain([self.usage]));
+        completion.report_measures([self.bedrock_metrics]);
     }
 }

@@ -244,8 +244,8 @@ fn turn_starts_with_thinking(messages: &[Message<'_>]) -> bool {
             && !message.content.iter().any(|block| matches!(block.content, Content::ToolResult { .. }))
     };
     let turn = &messages[messages.iter().rposition(opens_turn).unwrap_or(0)..];
-    let first_reply = turn.iter().find(|message| message.role == Role::Assistant);
-    first_reply.is_none_or(|reply| reply.content.first().is_some_and(Block::is_thinking))
+    let first_completion = turn.iter().find(|message| message.role == Role::Assistant);
+    first_completion.is_none_or(|completion| completion.content.first().is_some_and(Block::is_thinking))
 }
 
 /// The provider looks only 20 blocks back from a mark, so the end of the previous request is marked too.

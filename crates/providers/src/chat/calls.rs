@@ -64,18 +64,22 @@ impl ChatCalls {
         &mut self,
         deltas: Vec<CallDelta<'_>>,
         stage: Stage,
-        reply: &mut Assembly<'_>,
+        completion: &mut Assembly<'_>,
     ) -> Result<(), Fault> {
         let known = self.calls.len();
         for piece in deltas.into_iter().map(Piece::from) {
             let place = self.place(&piece, |number| if number < known { stage } else { Stage::Before });
-            self.put(place, &piece, reply)?;
+            self.put(place, &piece, completion)?;
         }
         Ok(())
     }
 
     /// Takes the calls of a whole `message`, which must agree with those that were streamed. Its ids may be new.
-    pub fn restate(&mut self, deltas: Vec<CallDelta<'_>>, reply: &mut Assembly<'_>) -> Result<(), Fault> {
+    pub fn restate(
+        &mut self,
+        deltas: Vec<CallDelta<'_>>,
+        completion: &mut Assembly<'_>,
+    ) -> Result<(), Fault> {
         let mut unmatched: Vec<_> = (0..self.calls.len()).collect();
         let mut others = Vec::new();
         for piece in deltas.into_iter().map(Piece::from) {
@@ -88,9 +92,9 @@ impl ChatCalls {
             };
             match unmatched.iter().position(agrees).map(|position| unmatched.remove(position)) {
                 Some(number) => {
-                    self.calls.name(number, &piece.name, reply)?;
-                    self.calls.settle(number, &piece.arguments, reply)?;
-                    self.label(number, &piece, reply)?;
+                    self.calls.name(number, &piece.name, completion)?;
+                    self.calls.settle(number, &piece.arguments, completion)?;
+                    self.label(number, &piece, completion)?;
                 }
                 None => others.push(piece),
             }
@@ -98,47 +102,57 @@ impl ChatCalls {
         if !others.is_empty() && !unmatched.is_empty() {
             return Err(ambiguous());
         }
-        others.iter().try_for_each(|piece| self.put(Place::Starts(Link::None), piece, reply))
+        others.iter().try_for_each(|piece| self.put(Place::Starts(Link::None), piece, completion))
     }
 
     /// Settles the calls, and keeps with each what the provider wants back.
-    pub fn finish(&mut self, cut: bool, details: &Details, reply: &mut Assembly<'_>) -> Result<(), Fault> {
-        self.calls.finish(cut, reply)?;
+    pub fn finish(
+        &mut self,
+        cut: bool,
+        details: &Details,
+        completion: &mut Assembly<'_>,
+    ) -> Result<(), Fault> {
+        self.calls.finish(cut, completion)?;
         for (number, label) in self.labels.iter().enumerate() {
             let id = label.ids.iter().find(|id| details.names(id)).map(|id| text::decode(id));
             if let Some(part) = self.calls.get(number).part
                 && (id.is_some() || label.extra_content.is_some())
             {
                 let data = CallData { id, extra_content: label.extra_content.as_deref() };
-                reply.attach(part, Api::OpenAiChat, &data)?;
+                completion.attach(part, Api::OpenAiChat, &data)?;
             }
         }
         Ok(())
     }
 
-    fn put(&mut self, place: Place, piece: &Piece<'_>, reply: &mut Assembly<'_>) -> Result<(), Fault> {
+    fn put(&mut self, place: Place, piece: &Piece<'_>, completion: &mut Assembly<'_>) -> Result<(), Fault> {
         let number = match place {
             Place::Continues(number) => number,
             _ if piece.id.is_empty() && piece.name.is_empty() && piece.arguments.is_empty() => return Ok(()),
             Place::Starts(link) => {
-                let number = self.calls.open(&piece.id, &piece.name, link, reply)?;
+                let number = self.calls.open(&piece.id, &piece.name, link, completion)?;
                 self.labels.push(Label { index: piece.index, ..Label::default() });
                 number
             }
         };
-        self.calls.name(number, &piece.name, reply)?;
-        self.calls.append(number, &piece.arguments, reply)?;
-        self.label(number, piece, reply)
+        self.calls.name(number, &piece.name, completion)?;
+        self.calls.append(number, &piece.arguments, completion)?;
+        self.label(number, piece, completion)
     }
 
-    fn label(&mut self, number: usize, piece: &Piece<'_>, reply: &mut Assembly<'_>) -> Result<(), Fault> {
+    fn label(
+        &mut self,
+        number: usize,
+        piece: &Piece<'_>,
+        completion: &mut Assembly<'_>,
+    ) -> Result<(), Fault> {
         let label = &mut self.labels[number];
         if !piece.id.is_empty() && !label.has(&piece.id) && label.ids.len() < IDS {
-            reply.count(piece.id.len())?;
+            completion.count(piece.id.len())?;
             label.ids.push(piece.id.to_vec());
         }
         if let Some(extra_content) = piece.extra_content.filter(|_| label.extra_content.is_none()) {
-            reply.count(extra_content.get().len())?;
+            completion.count(extra_content.get().len())?;
             label.extra_content = Some(extra_content.to_owned());
         }
         Ok(())

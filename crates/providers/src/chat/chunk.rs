@@ -33,7 +33,7 @@ pub(super) struct Chunk<'a> {
 #[serde(bound = "'de: 'a")]
 pub(super) struct Choice<'a> {
     pub delta: Option<Delta<'a>>,
-    /// The whole reply so far, shaped like a delta.
+    /// The whole completion so far, shaped like a delta.
     pub message: Option<&'a RawValue>,
     pub finish_reason: Option<Text<'a>>,
     /// What the provider behind OpenRouter said.
@@ -137,14 +137,14 @@ struct Groq<'a> {
 
 impl Chunk<'_> {
     /// Reports the counts wherever they are. The standard place comes last, and so has the last word.
-    pub fn report_usage(&self, whole: &[u8], reply: &mut Assembly<'_>) {
+    pub fn report_usage(&self, whole: &[u8], completion: &mut Assembly<'_>) {
         let groq = self.x_groq.and_then(|json| serde_json::from_str::<Groq<'_>>(json.get()).ok()?.usage);
         let choices = self.choices.iter().flatten();
-        reply.report_usage(
+        completion.report_usage(
             choices.flat_map(|choice| [choice.delta.as_ref().and_then(|it| it.usage), choice.usage]),
         );
-        reply.report_usage([groq, self.usage_metadata, self.usage]);
-        reply.report_measures([
+        completion.report_usage([groq, self.usage_metadata, self.usage]);
+        completion.report_measures([
             self.timings,
             self.eval_count.and_then(|_| serde_json::from_slice(whole).ok()),
         ]);

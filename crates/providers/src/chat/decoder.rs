@@ -26,7 +26,7 @@ pub(super) struct ChatDecoder {
     used_reasoning_content: bool,
     details: Details,
     calls: ChatCalls,
-    /// The longest `message`, in which some servers give the whole reply so far.
+    /// The longest `message`, in which some servers give the whole completion so far.
     message: Option<Box<RawValue>>,
     /// Whether the last delta named its role. Most servers do that only at a message's start.
     had_role: bool,
@@ -53,7 +53,7 @@ impl Default for ChatDecoder {
 }
 
 impl Decoder for ChatDecoder {
-    fn frame(&mut self, frame: Frame<'_>, reply: &mut Assembly<'_>) -> Result<Flow, Fault> {
+    fn frame(&mut self, frame: Frame<'_>, completion: &mut Assembly<'_>) -> Result<Flow, Fault> {
         if frame.event == b"error" {
             return Err(classify::in_stream(frame.data));
         }
@@ -69,48 +69,48 @@ impl Decoder for ChatDecoder {
             return Err(classify::in_stream(frame.data));
         }
         let chunk: Chunk<'_> = parse(frame.data)?;
-        if let Some(id) = chunk.id.filter(|_| reply.request_id().is_empty()) {
-            reply.identify(&Text::of(id));
+        if let Some(id) = chunk.id.filter(|_| completion.request_id().is_empty()) {
+            completion.identify(&Text::of(id));
         }
-        chunk.report_usage(frame.data, reply);
+        chunk.report_usage(frame.data, completion);
         if chunk.error.is_some() || (chunk.choices.is_none() && chunk.message.is_some()) {
             return Err(classify::in_stream(frame.data));
         }
         for choice in chunk.choices.into_iter().flatten() {
-            self.choice(choice, reply)?;
+            self.choice(choice, completion)?;
         }
         Ok(Flow::More)
     }
 
-    fn finish(&mut self, reply: &mut Assembly<'_>) -> Result<FinishReason, Fault> {
+    fn finish(&mut self, completion: &mut Assembly<'_>) -> Result<FinishReason, Fault> {
         self.ending.check()?;
-        // Either end marker will do, but a bare `[DONE]` is no reply.
-        if !self.ending.has_come() && (!self.done || reply.progress() == 0) {
+        // Either end marker will do, but a bare `[DONE]` is no completion.
+        if !self.ending.has_come() && (!self.done || completion.progress() == 0) {
             return Err(Fault::broken("the stream ended before the reply did"));
         }
         if let Some(message) = self.message.take() {
-            reply.release(message.get().len());
-            self.restate(parse(message.get().as_bytes())?, reply)?;
+            completion.release(message.get().len());
+            self.restate(parse(message.get().as_bytes())?, completion)?;
         }
-        self.reasoning.finish(reply)?;
-        self.text.finish(reply)?;
+        self.reasoning.finish(completion)?;
+        self.text.finish(completion)?;
         let reasoning_details = (!self.details.is_empty()).then_some(&self.details);
         if let Some(part) = self.reasoning.part
             && (self.used_reasoning_content || reasoning_details.is_some())
         {
-            reply.attach(
+            completion.attach(
                 part,
                 Api::OpenAiChat,
                 &ReasoningData { reasoning_content: self.used_reasoning_content, reasoning_details },
             )?;
         }
-        self.calls.finish(self.ending.cut_short().is_some(), &self.details, reply)?;
+        self.calls.finish(self.ending.cut_short().is_some(), &self.details, completion)?;
         Ok(self.ending.reason(!self.calls.is_empty(), self.refused))
     }
 }
 
 impl ChatDecoder {
-    fn choice(&mut self, choice: Choice<'_>, reply: &mut Assembly<'_>) -> Result<(), Fault> {
+    fn choice(&mut self, choice: Choice<'_>, completion: &mut Assembly<'_>) -> Result<(), Fault> {
         if let Some(error) = choice.error {
             return Err(classify::in_stream(error.get().as_bytes()));
         }
@@ -126,7 +126,7 @@ impl ChatDecoder {
         };
         if let Some(delta) = choice.delta {
             self.watch_for_repeat(&delta, stage);
-            self.delta(delta, stage, reply)?;
+            self.delta(delta, stage, completion)?;
         }
         if stage == Stage::With {
             // A server that ends every chunk with a finish reason has written little at its first.
@@ -136,7 +136,7 @@ impl ChatDecoder {
             let (before, size) = (self.message.as_ref().map_or(0, |it| it.get().len()), message.get().len());
             if size >= before {
                 self.message = Some(message.to_owned());
-                reply.count(size - before)?;
+                completion.count(size - before)?;
             }
         }
         Ok(())
@@ -163,33 +163,35 @@ impl ChatDecoder {
     }
 
     /// Takes from a whole message what the deltas lacked.
-    fn restate(&mut self, message: Delta<'_>, reply: &mut Assembly<'_>) -> Result<(), Fault> {
-        self.text.finish(reply)?;
+    fn restate(&mut self, message: Delta<'_>, completion: &mut Assembly<'_>) -> Result<(), Fault> {
+        self.text.finish(completion)?;
         if self.reasoning.part.is_none() {
-            self.reason(&message, reply)?;
+            self.reason(&message, completion)?;
         }
         match &message.content {
             Some(Content::Plain(text)) if text.starts_with(self.text.said()) => {
-                self.text.settle(text, reply)?
+                self.text.settle(text, completion)?
             }
-            Some(content) if self.text.said().is_empty() => self.content(DeltaKind::Text, content, reply)?,
+            Some(content) if self.text.said().is_empty() => {
+                self.content(DeltaKind::Text, content, completion)?
+            }
             _ => {}
         }
-        self.calls.restate(message.tool_calls.unwrap_or_default(), reply)
+        self.calls.restate(message.tool_calls.unwrap_or_default(), completion)
     }
 
-    fn delta(&mut self, delta: Delta<'_>, stage: Stage, reply: &mut Assembly<'_>) -> Result<(), Fault> {
-        self.reason(&delta, reply)?;
+    fn delta(&mut self, delta: Delta<'_>, stage: Stage, completion: &mut Assembly<'_>) -> Result<(), Fault> {
+        self.reason(&delta, completion)?;
         if let Some(content) = &delta.content {
-            self.content(DeltaKind::Text, content, reply)?;
+            self.content(DeltaKind::Text, content, completion)?;
         }
         let refusal = bytes_of(&delta.refusal);
         self.refused |= !refusal.is_empty();
-        self.text.write(refusal, reply)?;
-        self.calls.add(delta.tool_calls.unwrap_or_default(), stage, reply)
+        self.text.write(refusal, completion)?;
+        self.calls.add(delta.tool_calls.unwrap_or_default(), stage, completion)
     }
 
-    fn reason(&mut self, delta: &Delta<'_>, reply: &mut Assembly<'_>) -> Result<(), Fault> {
+    fn reason(&mut self, delta: &Delta<'_>, completion: &mut Assembly<'_>) -> Result<(), Fault> {
         // A server that fills both fields puts the same text in each.
         let mut reasoning = bytes_of(&delta.reasoning_content);
         if reasoning.is_empty() {
@@ -197,17 +199,17 @@ impl ChatDecoder {
         } else {
             self.used_reasoning_content = true;
         }
-        self.reasoning.write(reasoning, reply)?;
+        self.reasoning.write(reasoning, completion)?;
 
         for detail in delta.reasoning_details.iter().flatten() {
-            self.details.merge(detail, reply)?;
+            self.details.merge(detail, completion)?;
             if reasoning.is_empty() {
-                self.reasoning.write(bytes_of(&detail.text), reply)?;
-                self.reasoning.write(bytes_of(&detail.summary), reply)?;
+                self.reasoning.write(bytes_of(&detail.text), completion)?;
+                self.reasoning.write(bytes_of(&detail.summary), completion)?;
             }
             // Hidden reasoning still needs a part, to carry its signature.
             if self.reasoning.part.is_none() {
-                self.reasoning.part = Some(reply.open(DeltaKind::Reasoning, b"", b"")?);
+                self.reasoning.part = Some(completion.open(DeltaKind::Reasoning, b"", b"")?);
             }
         }
         Ok(())
@@ -218,19 +220,19 @@ impl ChatDecoder {
         &mut self,
         kind: DeltaKind,
         content: &Content<'_>,
-        reply: &mut Assembly<'_>,
+        completion: &mut Assembly<'_>,
     ) -> Result<(), Fault> {
         match content {
-            Content::Plain(text) => self.write(kind, text, reply),
+            Content::Plain(text) => self.write(kind, text, completion),
             Content::Blocks(blocks) => blocks.iter().try_for_each(|block| match &block.thinking {
-                Some(thinking) => self.content(DeltaKind::Reasoning, thinking, reply),
-                None => self.write(kind, bytes_of(&block.text), reply),
+                Some(thinking) => self.content(DeltaKind::Reasoning, thinking, completion),
+                None => self.write(kind, bytes_of(&block.text), completion),
             }),
         }
     }
 
-    fn write(&mut self, kind: DeltaKind, text: &[u8], reply: &mut Assembly<'_>) -> Result<(), Fault> {
+    fn write(&mut self, kind: DeltaKind, text: &[u8], completion: &mut Assembly<'_>) -> Result<(), Fault> {
         let prose = if kind == DeltaKind::Reasoning { &mut self.reasoning } else { &mut self.text };
-        prose.write(text, reply)
+        prose.write(text, completion)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use rewake_api::{limits::REPLY_PARTS, v1::ModelRef};
+use rewake_api::{limits::COMPLETION_PARTS, v1::ModelRef};
 use rewake_config::Api;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{
@@ -107,11 +107,11 @@ impl Details {
         self.0.iter().any(|detail| detail.id.as_ref().is_some_and(|own| own.0 == id))
     }
 
-    pub fn merge(&mut self, delta: &DetailDelta<'_>, reply: &mut Assembly<'_>) -> Result<(), Fault> {
+    pub fn merge(&mut self, delta: &DetailDelta<'_>, completion: &mut Assembly<'_>) -> Result<(), Fault> {
         let detail = match self.0.iter().rposition(|detail| detail.is_continued_by(delta)) {
             Some(position) => &mut self.0[position],
-            None if self.0.len() == REPLY_PARTS => {
-                return Err(Fault::too_large(REPLY_PARTS, "reasoning blocks"));
+            None if self.0.len() == COMPLETION_PARTS => {
+                return Err(Fault::too_large(COMPLETION_PARTS, "reasoning blocks"));
             }
             None => self.0.push_mut(Detail { index: delta.index, ..Detail::default() }),
         };
@@ -126,7 +126,7 @@ impl Details {
         let unset = whole.into_iter().filter(|(field, piece)| field.is_none() && !bytes_of(piece).is_empty());
         for (field, piece) in growing.into_iter().chain(unset) {
             if let Some(piece) = piece {
-                reply.count(piece.len())?;
+                completion.count(piece.len())?;
                 field.get_or_insert_default().0.extend_from_slice(piece);
             }
         }

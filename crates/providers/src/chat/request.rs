@@ -19,7 +19,7 @@ use crate::{
 
 /// What Gemini takes in place of a signature, for calls that it did not make.
 const UNSIGNED_CALL: &str = r#"{"google":{"thought_signature":"skip_thought_signature_validator"}}"#;
-/// Stands for the reasoning of a reply that had none, where the field may not be empty.
+/// Stands for the reasoning of a completion that had none, where the field may not be empty.
 const NO_REASONING: &str = "(none)";
 
 #[derive(Serialize)]

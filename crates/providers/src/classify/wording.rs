@@ -121,8 +121,8 @@ impl Wording {
 
     /// The same words in a refusal of the request are about the calls in its history.
     pub fn is_malformed_call(&self, request_was_taken: bool) -> bool {
-        let about_the_reply = (request_was_taken && !self.names_history()) || self.says(BY_THE_MODEL);
-        self.says(MALFORMED_CALL) || (about_the_reply && self.says(CALL) && self.says(UNREADABLE))
+        let about_the_completion = (request_was_taken && !self.names_history()) || self.says(BY_THE_MODEL);
+        self.says(MALFORMED_CALL) || (about_the_completion && self.says(CALL) && self.says(UNREADABLE))
     }
 
     /// An overflow that is plain enough to be believed under any status.

@@ -1,7 +1,7 @@
 //! Follows the output items of one response.
 
 use rewake_api::{
-    limits::{ID_BYTES, REPLY_PARTS},
+    limits::{COMPLETION_PARTS, ID_BYTES},
     v1::DeltaKind,
 };
 use rewake_config::Api;
@@ -74,15 +74,15 @@ impl Outputs {
         &mut self,
         index: Option<i64>,
         item: &Item<'_>,
-        reply: &mut Assembly<'_>,
+        completion: &mut Assembly<'_>,
     ) -> Result<(), Fault> {
         let Some(kind) = item.kind() else { return Ok(()) };
         let ids = Ids::of(item);
         let known = index.and_then(|_| self.find(kind, index, &ids)).map(|position| &self.outputs[position]);
         if known.is_none_or(|output| output.done || output.ids.name_other_calls(&ids)) {
-            let position = self.open(kind, index, ids, bytes_of(&item.name), reply)?;
+            let position = self.open(kind, index, ids, bytes_of(&item.name), completion)?;
             if let Content::Call { number, .. } = self.outputs[position].content {
-                self.calls.offer(number, &item.text(), reply)?;
+                self.calls.offer(number, &item.text(), completion)?;
             }
         }
         Ok(())
@@ -92,34 +92,34 @@ impl Outputs {
         &mut self,
         kind: DeltaKind,
         event: &Event<'_>,
-        reply: &mut Assembly<'_>,
+        completion: &mut Assembly<'_>,
     ) -> Result<(), Fault> {
         let (index, ids, text) = (event.output_index, Ids::named_by(event), bytes_of(&event.delta));
         if text.is_empty() {
             return Ok(());
         }
         let position =
-            self.find(kind, index, &ids).map_or_else(|| self.open(kind, index, ids, b"", reply), Ok)?;
+            self.find(kind, index, &ids).map_or_else(|| self.open(kind, index, ids, b"", completion), Ok)?;
         let output = &mut self.outputs[position];
         match &mut output.content {
             _ if output.done => Ok(()),
             Content::Prose(prose) => {
                 if output.summary_index.is_some() && output.summary_index != event.summary_index {
-                    prose.write(b"\n\n", reply)?;
+                    prose.write(b"\n\n", completion)?;
                 }
                 output.summary_index = event.summary_index;
-                prose.write(text, reply)
+                prose.write(text, completion)
             }
-            Content::Repeat(_) => reply.count(text.len()),
-            Content::Call { number, .. } => self.calls.append(*number, text, reply),
+            Content::Repeat(_) => completion.count(text.len()),
+            Content::Call { number, .. } => self.calls.append(*number, text, completion),
         }
     }
 
-    pub fn arguments_done(&mut self, event: &Event<'_>, reply: &mut Assembly<'_>) -> Result<(), Fault> {
+    pub fn arguments_done(&mut self, event: &Event<'_>, completion: &mut Assembly<'_>) -> Result<(), Fault> {
         let found = self.find(DeltaKind::ToolInput, event.output_index, &Ids::named_by(event));
         match found.map(|position| &self.outputs[position]) {
             Some(Output { content: Content::Call { number, .. }, done: false, .. }) => {
-                self.calls.settle(*number, &event.arguments.map(Text::of).unwrap_or_default(), reply)
+                self.calls.settle(*number, &event.arguments.map(Text::of).unwrap_or_default(), completion)
             }
             _ => Ok(()),
         }
@@ -129,23 +129,24 @@ impl Outputs {
         &mut self,
         index: Option<i64>,
         item: &Item<'_>,
-        reply: &mut Assembly<'_>,
+        completion: &mut Assembly<'_>,
     ) -> Result<(), Fault> {
         let Some(kind) = item.kind() else { return Ok(()) };
         let ids = Ids::of(item);
         // A second call may end under the index of the first. If it is the first again, `Calls` finds that.
         let is_open = |position: &usize| !self.outputs[*position].done || kind != DeltaKind::ToolInput;
         let found = self.find(kind, index, &ids).filter(is_open);
-        let position = found.map_or_else(|| self.open(kind, index, ids, bytes_of(&item.name), reply), Ok)?;
-        self.close(position, item, reply)
+        let position =
+            found.map_or_else(|| self.open(kind, index, ids, bytes_of(&item.name), completion), Ok)?;
+        self.close(position, item, completion)
     }
 
     /// Takes the whole output, which the last event repeats. It makes up for what the stream left out. Its
     /// positions need not be the stream's indexes, and its ids may be new.
-    pub fn restate(&mut self, items: &[Item<'_>], reply: &mut Assembly<'_>) -> Result<(), Fault> {
+    pub fn restate(&mut self, items: &[Item<'_>], completion: &mut Assembly<'_>) -> Result<(), Fault> {
         let nothing_streamed = self.outputs.is_empty();
         let items = items.iter().filter_map(|item| Some((item, item.kind()?, Ids::of(item))));
-        let items: Vec<_> = items.take(REPLY_PARTS + 1).collect();
+        let items: Vec<_> = items.take(COMPLETION_PARTS + 1).collect();
         let mut unclaimed: Vec<_> = (0..self.outputs.len()).collect();
         let mut claim = |matches: &dyn Fn(&Output) -> bool| {
             let place = unclaimed.iter().position(|&position| matches(&self.outputs[position]))?;
@@ -163,32 +164,37 @@ impl Outputs {
                 // Reasoning must come before what it led to.
                 (None, DeltaKind::Reasoning) if !nothing_streamed => continue,
                 (None, DeltaKind::Text) if self.outputs.iter().any(is_known) => continue,
-                (None, _) => self.open(kind, None, ids, bytes_of(&item.name), reply)?,
+                (None, _) => self.open(kind, None, ids, bytes_of(&item.name), completion)?,
             };
-            self.close(position, item, reply)?;
+            self.close(position, item, completion)?;
         }
         Ok(())
     }
 
-    pub fn finish(&mut self, cut_short: bool, reply: &mut Assembly<'_>) -> Result<(), Fault> {
+    pub fn finish(&mut self, cut_short: bool, completion: &mut Assembly<'_>) -> Result<(), Fault> {
         for output in &mut self.outputs {
             if let Content::Prose(prose) = &mut output.content {
-                prose.finish(reply)?;
+                prose.finish(completion)?;
             }
         }
         let ends_in_call = self.outputs.last().is_some_and(|output| output.kind == DeltaKind::ToolInput);
-        self.calls.finish(cut_short && ends_in_call, reply)?;
+        self.calls.finish(cut_short && ends_in_call, completion)?;
         for output in &self.outputs {
             if let Content::Call { number, data: Some(data) } = &output.content
                 && let Some(part) = self.calls.get(*number).part
             {
-                reply.attach(part, Api::OpenAiResponses, data)?;
+                completion.attach(part, Api::OpenAiResponses, data)?;
             }
         }
         Ok(())
     }
 
-    fn close(&mut self, position: usize, item: &Item<'_>, reply: &mut Assembly<'_>) -> Result<(), Fault> {
+    fn close(
+        &mut self,
+        position: usize,
+        item: &Item<'_>,
+        completion: &mut Assembly<'_>,
+    ) -> Result<(), Fault> {
         if self.outputs[position].done {
             return Ok(());
         }
@@ -196,24 +202,24 @@ impl Outputs {
         if let Content::Repeat(earlier) = self.outputs[position].content
             && !matches!(&self.outputs[earlier].content, Content::Prose(prose) if prose.said() == text)
         {
-            self.outputs[position].content = prose(kind, reply)?;
+            self.outputs[position].content = prose(kind, completion)?;
         }
         let output = &mut self.outputs[position];
         output.done = true;
         output.status = bytes_of(&item.status).iter().copied().take(ID_BYTES).collect();
         match &mut output.content {
             Content::Prose(prose) => {
-                prose.settle(&text, reply)?;
+                prose.settle(&text, completion)?;
                 let Some(part) = prose.part else { return Ok(()) };
-                let attached = reply.attach(part, Api::OpenAiResponses, &item.data())?;
-                reply.count(attached)
+                let attached = completion.attach(part, Api::OpenAiResponses, &item.data())?;
+                completion.count(attached)
             }
             Content::Repeat(_) => Ok(()),
             Content::Call { number, data } => {
-                reply.count(bytes_of(&item.id).len())?;
+                completion.count(bytes_of(&item.id).len())?;
                 *data = Some(ItemData { id: item.data().id, ..ItemData::default() });
-                self.calls.name(*number, bytes_of(&item.name), reply)?;
-                self.calls.settle(*number, &text, reply)
+                self.calls.name(*number, bytes_of(&item.name), completion)?;
+                self.calls.settle(*number, &text, completion)
             }
         }
     }
@@ -235,10 +241,10 @@ impl Outputs {
         index: Option<i64>,
         ids: Ids,
         name: &[u8],
-        reply: &mut Assembly<'_>,
+        completion: &mut Assembly<'_>,
     ) -> Result<usize, Fault> {
-        if self.outputs.len() == REPLY_PARTS {
-            return Err(Fault::too_large(REPLY_PARTS, "parts"));
+        if self.outputs.len() == COMPLETION_PARTS {
+            return Err(Fault::too_large(COMPLETION_PARTS, "parts"));
         }
         let twin = self.outputs.iter().rposition(|output| {
             let same_place = index.is_some() && output.index == index;
@@ -253,10 +259,10 @@ impl Outputs {
                     _ => Link::None,
                 };
                 let id = if ids.call.is_empty() { &ids.item } else { &ids.call };
-                Content::Call { number: self.calls.open(id, name, link, reply)?, data: None }
+                Content::Call { number: self.calls.open(id, name, link, completion)?, data: None }
             }
             Some((position, _)) => Content::Repeat(position),
-            None => prose(kind, reply)?,
+            None => prose(kind, completion)?,
         };
         self.outputs.push(Output {
             kind,
@@ -272,9 +278,9 @@ impl Outputs {
 }
 
 /// Hidden reasoning needs a part too, to carry its encrypted content.
-fn prose(kind: DeltaKind, reply: &mut Assembly<'_>) -> Result<Content, Fault> {
-    let mut prose = Prose::new(kind, !reply.has_text());
-    prose.part = (kind == DeltaKind::Reasoning).then(|| reply.open(kind, b"", b"")).transpose()?;
+fn prose(kind: DeltaKind, completion: &mut Assembly<'_>) -> Result<Content, Fault> {
+    let mut prose = Prose::new(kind, !completion.has_text());
+    prose.part = (kind == DeltaKind::Reasoning).then(|| completion.open(kind, b"", b"")).transpose()?;
     Ok(Content::Prose(prose))
 }
 

@@ -15,11 +15,11 @@ fn stop(reason: &str) -> String {
         + &frame(json!({"type": "message_stop"}))
 }
 
-fn read(frames: &[String]) -> Result<Reply, Fault> {
+fn read(frames: &[String]) -> Result<Completion, Fault> {
     read_as(Api::Anthropic, frames.iter().map(String::as_bytes))
 }
 
-/// A reply with every kind of block, and an emoji that is cut in two.
+/// A completion with every kind of block, and an emoji that is cut in two.
 pub(super) fn sample() -> String {
     let usage = json!({"input_tokens": 1, "cache_read_input_tokens": 20, "cache_creation_input_tokens": 300});
     [
@@ -47,9 +47,9 @@ fn asked(settings: &str, history: &History) -> Value {
 
 #[test]
 fn blocks_become_parts_and_input_includes_the_cache() {
-    let reply = read(&[sample()]).unwrap();
-    assert_eq!(outline(&reply), ["(é)", "()", "🦀\u{fffd}", "f {\"a\":1}"]);
-    assert_eq!((reply.finish_reason, &*reply.request_id), (FinishReason::ToolCalls, "msg_1"));
+    let completion = read(&[sample()]).unwrap();
+    assert_eq!(outline(&completion), ["(é)", "()", "🦀\u{fffd}", "f {\"a\":1}"]);
+    assert_eq!((completion.finish_reason, &*completion.request_id), (FinishReason::ToolCalls, "msg_1"));
     let usage = Usage {
         input_tokens: Some(321),
         output_tokens: Some(9),
@@ -57,7 +57,7 @@ fn blocks_become_parts_and_input_includes_the_cache() {
         cache_write_tokens: Some(300),
         reasoning_tokens: None,
     };
-    assert_eq!(reply.usage, Some(usage));
+    assert_eq!(completion.usage, Some(usage));
 }
 
 #[test]
@@ -69,13 +69,13 @@ fn only_a_whole_call_gains_empty_arguments() {
         ("model_context_window_exceeded", "f ", FinishReason::Length),
         ("refusal", "f ", FinishReason::ContentFilter),
     ] {
-        let reply = read(&[call.clone(), stop(reason)]).unwrap();
-        assert_eq!((outline(&reply), reply.finish_reason), (vec![part.into()], finish));
+        let completion = read(&[call.clone(), stop(reason)]).unwrap();
+        assert_eq!((outline(&completion), completion.finish_reason), (vec![part.into()], finish));
     }
 }
 
 #[test]
-fn errors_and_truncation_fail_the_reply() {
+fn errors_and_truncation_fail_the_completion() {
     let text = start(0, json!({"type": "text", "text": "Hel"}));
     let error = |kind| frame(json!({"type": "error", "error": {"type": kind, "message": "no"}}));
     for (last, reason) in [

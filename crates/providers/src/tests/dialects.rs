@@ -7,7 +7,7 @@ use std::sync::{
 
 use rewake_api::v1::{self, ErrorReason};
 use rewake_config::Config;
-use rewake_scripted::{ModelRequest, Reply as Scripted, ScriptedModel};
+use rewake_scripted_model::{Completion as Scripted, ModelRequest, ScriptedModel};
 
 use super::{requests::*, *};
 use crate::{Failure, Providers, Request, ToolDefinition, dialect::Vendor};
@@ -44,7 +44,7 @@ impl Server {
     }
 
     /// Asks with another model's call in the history, and gives the number of requests that it took.
-    async fn ask(&self, model: &str, output_schema: Option<&str>) -> (usize, Result<Reply, Failure>) {
+    async fn ask(&self, model: &str, output_schema: Option<&str>) -> (usize, Result<Completion, Failure>) {
         let file =
             v1::File { mime_type: "application/pdf".into(), attachment_id: "a".into(), ..Default::default() };
         let first = prompt(v1::Prompt { files: vec![file], ..Default::default() });
@@ -61,7 +61,7 @@ impl Server {
             cache_key: "session",
         };
         let before = self.scripted.requests().count();
-        let outcome = self.providers.reply(&request, &mut |_| {}).await;
+        let outcome = self.providers.completion(&request, &mut |_| {}).await;
         assert_eq!(self.scripted.violations(), [""; 0]);
         (self.scripted.requests().count() - before, outcome)
     }
@@ -150,13 +150,13 @@ async fn what_did_not_help_is_bounded_and_forgotten_and_the_cap_stays() {
 
 #[tokio::test]
 async fn other_failures_are_sent_once() {
-    for reply in [
+    for completion in [
         Scripted::error(400, "No."),
         Scripted::error(400, "reasoning_effort has the value 'hihg'"),
         Scripted::error(429, "stream_options"),
         Scripted::say("so").fail("invalid_request: stream_options"),
     ] {
-        let server = Server::start(CHAT, "reasoning_effort = 'hihg'", move |_| reply.clone()).await;
+        let server = Server::start(CHAT, "reasoning_effort = 'hihg'", move |_| completion.clone()).await;
         assert!(matches!(server.ask("local/small", None).await, (1, Err(_))));
     }
 }

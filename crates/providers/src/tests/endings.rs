@@ -1,4 +1,4 @@
-//! The words with which replies end.
+//! The words with which completions end.
 
 use rewake_api::v1::{
     ErrorReason::{self, ModelMalformedCall, ModelUnavailable},
@@ -9,7 +9,7 @@ use super::{scripts::*, *};
 
 fn outcome(api: Api, end: &str) -> Result<FinishReason, ErrorReason> {
     let body = message(api, &[Say::Call("x", &["{}"])]) + end;
-    read_as(api, [body.as_bytes()]).map(|reply| reply.finish_reason).map_err(|fault| fault.reason)
+    read_as(api, [body.as_bytes()]).map(|completion| completion.finish_reason).map_err(|fault| fault.reason)
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
 use rewake_api::v1::{self, ErrorReason, ToolResult, message};
 use rewake_config::Config;
-use rewake_scripted::{Reply as Scripted, ScriptedModel};
+use rewake_scripted_model::{Completion as Scripted, ScriptedModel};
 
 use super::{requests::*, *};
 use crate::{Providers, Request, ToolDefinition};
@@ -56,7 +56,7 @@ fn image() -> v1::File {
     v1::File { mime_type: "image/png".into(), attachment_id: "image".into(), ..Default::default() }
 }
 
-/// What is stored of a reply that had reasoning, text and two calls.
+/// What is stored of a completion that had reasoning, text and two calls.
 fn stored(mut parts: Vec<v1::Part>, ending: Ending, step: usize) -> Vec<v1::Part> {
     parts.truncate(match ending {
         Ending::Failed => 0,
@@ -90,8 +90,8 @@ fn stored(mut parts: Vec<v1::Part>, ending: Ending, step: usize) -> Vec<v1::Part
 
 fn forget_signatures(history: &mut [Arc<v1::Message>]) {
     for message in history {
-        if let Some(message::Kind::Assistant(reply)) = &mut Arc::make_mut(message).kind {
-            reply.parts.iter_mut().for_each(|part| part.provider_data.clear());
+        if let Some(message::Kind::Assistant(completion)) = &mut Arc::make_mut(message).kind {
+            completion.parts.iter_mut().for_each(|part| part.provider_data.clear());
         }
     }
 }
@@ -147,7 +147,7 @@ async fn live(first_format: usize, happenings: Vec<Happening>) {
                     output_schema: None,
                     cache_key: "",
                 };
-                let reply = providers.reply(&request, &mut |_| {}).await.unwrap();
+                let completion = providers.completion(&request, &mut |_| {}).await.unwrap();
                 let seen = scripted.requests().all().pop().unwrap();
                 assert_eq!((&*seen.system, scripted.violations()), (instructions, vec![]));
                 let said = |message: &&Arc<v1::Message>| **message == user("go");
@@ -158,7 +158,7 @@ async fn live(first_format: usize, happenings: Vec<Happening>) {
                 // The "continue" that nothing answered gives way to what a user says next.
                 let was_prodded = !matches!(history.last().unwrap().kind, Some(message::Kind::User(_)));
                 cached = sent[..sent.len() - usize::from(was_prodded)].to_vec();
-                history.push(assistant(stored(reply.parts, ending, step)));
+                history.push(assistant(stored(completion.parts, ending, step)));
             }
         }
         if !matches!(happening, Happening::Said(_) | Happening::SentFile | Happening::Step(_)) {

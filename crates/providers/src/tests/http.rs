@@ -28,7 +28,7 @@ fn providers(base_url: &str, key: Option<&str>, idle_timeout: Duration) -> Provi
     Providers::with_keys(&config, |_| key.map(String::from)).unwrap()
 }
 
-async fn ask(providers: &Providers) -> Result<Reply, Failure> {
+async fn ask(providers: &Providers) -> Result<Completion, Failure> {
     let request = Request {
         model: &model(),
         system: "",
@@ -40,7 +40,7 @@ async fn ask(providers: &Providers) -> Result<Reply, Failure> {
         output_schema: None,
         cache_key: "",
     };
-    providers.reply(&request, &mut |_| {}).await
+    providers.completion(&request, &mut |_| {}).await
 }
 
 async fn listen() -> (TcpListener, String) {
@@ -74,7 +74,7 @@ impl Connection {
 }
 
 /// Asks a server that writes this response and closes the connection.
-async fn answered_with(response: &str) -> Result<Reply, Failure> {
+async fn answered_with(response: &str) -> Result<Completion, Failure> {
     let (listener, url) = listen().await;
     let providers = providers(&url, Some(KEY), PATIENT);
     tokio::join!(ask(&providers), async { Connection::accept(&listener).await.answer(response).await }).0
@@ -91,15 +91,16 @@ async fn requests_carry_the_key_and_share_a_connection() {
             connection.answer(&response).await;
             connection.answer(&response).await
         };
-        let (reply, head) = tokio::join!(async { ask(&providers).await.and(ask(&providers).await) }, server);
+        let (completion, head) =
+            tokio::join!(async { ask(&providers).await.and(ask(&providers).await) }, server);
         assert!(head.starts_with("POST /v1/chat/completions ") && head.contains(&format!("Bearer {KEY}")));
-        let reply = reply.unwrap();
-        assert_eq!((outline(&reply), reply.request_id), (vec!["a".into()], "req_1".into()));
+        let completion = completion.unwrap();
+        assert_eq!((outline(&completion), completion.request_id), (vec!["a".into()], "req_1".into()));
     }
 }
 
 #[tokio::test]
-async fn a_finished_reply_does_not_wait_for_a_body_that_stays_open() {
+async fn a_finished_completion_does_not_wait_for_a_body_that_stays_open() {
     let (listener, url) = listen().await;
     let providers = providers(&url, Some(KEY), Duration::MAX);
     let server = async {
@@ -208,9 +209,9 @@ async fn each_format_has_its_path_and_headers() {
             let providers = configured(api, &format!("{url}{slash}"), "");
             let response = [STREAM_HEAD, &chunked(&body), &chunked("")].concat();
             let server = async { Connection::accept(&listener).await.answer(&response).await };
-            let (reply, head) = tokio::join!(ask(&providers), server);
+            let (completion, head) = tokio::join!(ask(&providers), server);
             assert!(expected.iter().all(|line| head.contains(line)), "{head}");
-            assert_eq!(outline(&reply.unwrap()).last().unwrap(), "f {\"a\":1}");
+            assert_eq!(outline(&completion.unwrap()).last().unwrap(), "f {\"a\":1}");
         }
     }
 }

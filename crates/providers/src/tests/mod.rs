@@ -23,7 +23,7 @@ use rewake_config::Api;
 use serde_json::{Value, json};
 
 use crate::{
-    Fragment, Reply,
+    Completion, Fragment,
     arguments::is_json,
     assembly::Assembly,
     failure::Fault,
@@ -55,7 +55,7 @@ fn finish(reason: &str) -> String {
 }
 
 /// Reads a body that arrives in these pieces, and checks that the fragments add up to the parts.
-fn read_as<'a>(api: Api, pieces: impl IntoIterator<Item = &'a [u8]>) -> Result<Reply, Fault> {
+fn read_as<'a>(api: Api, pieces: impl IntoIterator<Item = &'a [u8]>) -> Result<Completion, Fault> {
     let mut live: Vec<(DeltaKind, String)> = Vec::new();
     let mut on_delta = |fragment: Fragment<'_>| {
         if fragment.index == live.len() {
@@ -70,8 +70,8 @@ fn read_as<'a>(api: Api, pieces: impl IntoIterator<Item = &'a [u8]>) -> Result<R
             break;
         }
     }
-    let reply = reader.finish()?;
-    let finished = reply.parts.iter().map(|part| match part.kind.clone().unwrap() {
+    let completion = reader.finish()?;
+    let finished = completion.parts.iter().map(|part| match part.kind.clone().unwrap() {
         Kind::Text(text) => (DeltaKind::Text, text),
         Kind::Reasoning(text) => (DeltaKind::Reasoning, text),
         Kind::ToolCall(call) => (DeltaKind::ToolInput, call.arguments),
@@ -86,28 +86,28 @@ fn read_as<'a>(api: Api, pieces: impl IntoIterator<Item = &'a [u8]>) -> Result<R
             assert_eq!(live, finished);
         }
     }
-    Ok(reply)
+    Ok(completion)
 }
 
-fn read_pieces<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Result<Reply, Fault> {
+fn read_pieces<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Result<Completion, Fault> {
     read_as(Api::OpenAiChat, pieces)
 }
 
-fn read(frames: &[String]) -> Result<Reply, Fault> {
+fn read(frames: &[String]) -> Result<Completion, Fault> {
     read_pieces(frames.iter().map(String::as_bytes))
 }
 
-/// The reply made of these frames and `[DONE]`.
-fn reply(frames: &[String]) -> Reply {
+/// The completion made of these frames and `[DONE]`.
+fn completion(frames: &[String]) -> Completion {
     read(&[frames.concat(), DONE.into()]).unwrap()
 }
 
 /// The parts in short: `text`, `(reasoning)` and `tool arguments`.
-fn outline(reply: &Reply) -> Vec<String> {
+fn outline(completion: &Completion) -> Vec<String> {
     let describe = |kind| match kind {
         Kind::Text(text) => text,
         Kind::Reasoning(text) => format!("({text})"),
         Kind::ToolCall(call) => format!("{} {}", call.name, call.arguments),
     };
-    reply.parts.iter().map(|part| describe(part.kind.clone().unwrap())).collect()
+    completion.parts.iter().map(|part| describe(part.kind.clone().unwrap())).collect()
 }

@@ -1,7 +1,7 @@
 use proptest::{collection::vec, prelude::*, sample::Index, test_runner::RngSeed};
 
 use rewake_api::{
-    limits::{REPLY_BYTES, REPLY_PARTS},
+    limits::{COMPLETION_BYTES, COMPLETION_PARTS},
     v1::ErrorReason,
 };
 
@@ -37,7 +37,7 @@ fn repeat(api: Api, first: &str, frame: &str, times: usize) -> Result<usize, Fau
     for number in 0..times {
         reader.feed(frame.replace("777", &number.to_string()).as_bytes())?;
     }
-    Ok(reader.reply.progress())
+    Ok(reader.completion.progress())
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn comments_pings_and_empty_deltas_are_not_progress() {
 
 #[test]
 fn whatever_a_decoder_keeps_is_bounded() {
-    let large = "x".repeat(REPLY_BYTES / 8);
+    let large = "x".repeat(COMPLETION_BYTES / 8);
     let block = |block| frame(json!({"type": "content_block_start", "index": 777, "content_block": block}));
     let item = |stage: &str, item| {
         frame(json!({"type": format!("response.output_item.{stage}"), "output_index": 777, "item": item}))
@@ -77,7 +77,7 @@ fn whatever_a_decoder_keeps_is_bounded() {
             item("done", json!({"type": "reasoning", "encrypted_content": large})),
         ),
     ] {
-        let times = if endless.len() > large.len() { 9 } else { REPLY_PARTS + 1 };
+        let times = if endless.len() > large.len() { 9 } else { COMPLETION_PARTS + 1 };
         assert_eq!(repeat(api, &first, &endless, times).unwrap_err().reason, ErrorReason::ModelReplyTooLarge);
     }
 }
@@ -86,10 +86,10 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn any_split_gives_the_same_reply(size in 1..80usize) {
-        let reply = read_pieces(body().chunks(size)).unwrap();
-        prop_assert_eq!(outline(&reply), ["(é)", "🦀\0🦀", "f {}"]);
-        prop_assert_eq!(Ok(reply), read_pieces([&body()[..]]));
+    fn any_split_gives_the_same_completion(size in 1..80usize) {
+        let completion = read_pieces(body().chunks(size)).unwrap();
+        prop_assert_eq!(outline(&completion), ["(é)", "🦀\0🦀", "f {}"]);
+        prop_assert_eq!(Ok(completion), read_pieces([&body()[..]]));
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, env, fs, path::PathBuf};
 use super::*;
 
 #[test]
-fn recorded_streams_give_the_expected_replies() {
+fn recorded_streams_give_the_expected_completions() {
     let Some(folder) = env::var_os("REWAKE_TEST_RECORDINGS").map(PathBuf::from) else {
         return eprintln!("skipped: REWAKE_TEST_RECORDINGS is unset");
     };
@@ -25,9 +25,9 @@ fn recorded_streams_give_the_expected_replies() {
             assert_eq!(read_as(api, body.chunks(size)), outcome, "{name} in pieces of {size}");
         }
         assert_eq!(outcome.is_err(), expected["error"], "{name}: {outcome:?}");
-        let Ok(reply) = outcome else { continue };
+        let Ok(completion) = outcome else { continue };
         let (mut text, mut calls) = (String::new(), Vec::new());
-        for kind in reply.parts.into_iter().filter_map(|part| part.kind) {
+        for kind in completion.parts.into_iter().filter_map(|part| part.kind) {
             match kind {
                 Kind::Text(more) => text += &more,
                 Kind::ToolCall(call) => {
@@ -38,6 +38,6 @@ fn recorded_streams_give_the_expected_replies() {
             }
         }
         assert_eq!(json!({"error": false, "text": text, "tool_calls": calls}), expected, "{name}");
-        assert!(reply.usage.is_some() && !reply.request_id.is_empty(), "{name}");
+        assert!(completion.usage.is_some() && !completion.request_id.is_empty(), "{name}");
     }
 }

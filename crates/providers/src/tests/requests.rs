@@ -219,7 +219,7 @@ fn files_are_named_in_the_text() {
 fn signatures_go_back_only_to_the_model_that_made_them() {
     let detail = |detail: Value| delta(json!({"reasoning_details": [detail]}));
     let signature = json!({"google": {"thought_signature": "abc"}});
-    let reply = reply(&[
+    let completion = completion(&[
         delta(
             json!({"reasoning_content": "so ", "reasoning_details": [{"type": "t", "index": 0, "text": "so "}]}),
         ),
@@ -229,7 +229,7 @@ fn signatures_go_back_only_to_the_model_that_made_them() {
         detail(json!({"type": "t", "index": 0, "signature": "late"})),
         delta(json!({"tool_calls": [{"function": {"name": "f"}, "extra_content": signature}]})),
     ]);
-    let history = [user("go"), assistant(reply.parts)];
+    let history = [user("go"), assistant(completion.parts)];
     let own = &sent("local/small", &history)[1];
     let details = json!([
         {"type": "t", "index": 0, "text": "so yes", "signature": "late"},
@@ -253,8 +253,8 @@ fn signatures_go_back_only_to_the_model_that_made_them() {
 
 #[test]
 fn reasoning_stays_out_of_turns_without_calls() {
-    let reply = reply(&[delta(json!({"reasoning_content": "hm"})), say("a")]);
-    let messages = sent("local/small", &[user("go"), assistant(reply.parts)]);
+    let completion = completion(&[delta(json!({"reasoning_content": "hm"})), say("a")]);
+    let messages = sent("local/small", &[user("go"), assistant(completion.parts)]);
     assert_eq!(messages[1], json!({"role": "assistant", "content": "a"}));
 }
 
@@ -269,11 +269,11 @@ fn stored_provider_data_may_have_unknown_fields() {
 #[test]
 fn reasoning_details_name_calls_by_the_ids_that_are_sent() {
     let details = json!([{"id": "tool_f", "data": "sealed"}, {"id": "rs_1", "data": "other"}]);
-    let reply = reply(&[
+    let completion = completion(&[
         delta(json!({"tool_calls": [{"id": "tool_f", "function": {"name": "f"}}]})),
         delta(json!({"reasoning_details": details})),
     ]);
-    let own = &sent("local/small", &[user("go"), assistant(reply.parts)])[1];
+    let own = &sent("local/small", &[user("go"), assistant(completion.parts)])[1];
     let id = &own["tool_calls"][0]["id"];
     assert_ne!(id, "tool_f");
     assert_eq!(

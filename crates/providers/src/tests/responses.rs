@@ -19,11 +19,11 @@ fn completed() -> String {
     event("completed", json!({}))
 }
 
-fn read(frames: &[String]) -> Result<Reply, Fault> {
+fn read(frames: &[String]) -> Result<Completion, Fault> {
     read_as(Api::OpenAiResponses, frames.iter().map(String::as_bytes))
 }
 
-/// A reply with every kind of item, and an emoji that is cut in two.
+/// A completion with every kind of item, and an emoji that is cut in two.
 pub(super) fn sample() -> String {
     let summary = |index: u32, text: &str| {
         event(
@@ -60,9 +60,9 @@ pub(super) fn sample() -> String {
 
 #[test]
 fn items_become_parts() {
-    let reply = read(&[sample()]).unwrap();
-    assert_eq!(outline(&reply), ["(a\n\nb)", "🦀\u{fffd}", "f {\"a\":1}"]);
-    assert_eq!((reply.finish_reason, &*reply.request_id), (FinishReason::ToolCalls, "resp_1"));
+    let completion = read(&[sample()]).unwrap();
+    assert_eq!(outline(&completion), ["(a\n\nb)", "🦀\u{fffd}", "f {\"a\":1}"]);
+    assert_eq!((completion.finish_reason, &*completion.request_id), (FinishReason::ToolCalls, "resp_1"));
     let usage = Usage {
         input_tokens: Some(30),
         output_tokens: Some(9),
@@ -70,7 +70,7 @@ fn items_become_parts() {
         cache_write_tokens: None,
         reasoning_tokens: Some(4),
     };
-    assert_eq!(reply.usage, Some(usage));
+    assert_eq!(completion.usage, Some(usage));
 }
 
 #[test]
@@ -110,8 +110,8 @@ fn each_ending_has_its_outcome() {
         [("max_output_tokens", FinishReason::Length), ("content_filter", FinishReason::ContentFilter)]
     {
         let end = event("incomplete", json!({"response": {"incomplete_details": {"reason": reason}}}));
-        let reply = read(&[call.clone(), end]).unwrap();
-        assert_eq!((outline(&reply), reply.finish_reason), (vec!["f ".into()], finish));
+        let completion = read(&[call.clone(), end]).unwrap();
+        assert_eq!((outline(&completion), completion.finish_reason), (vec!["f ".into()], finish));
     }
     let failed = |code| event("failed", json!({"response": {"error": {"code": code, "message": "no"}}}));
     for (last, reason) in [

@@ -9,7 +9,7 @@ use crate::schema::{closed, for_tool, is_strict};
 fn adapted(schema: Value) -> Value {
     let [usual, plain] = [false, true].map(|plain| for_tool(&schema, plain).into_owned());
     for form in [&usual, &plain] {
-        assert_eq!(rewake_scripted::check_schema(form), Ok(()), "{form}");
+        assert_eq!(rewake_scripted_model::check_schema(form), Ok(()), "{form}");
         assert!(matches!(for_tool(form, false), Cow::Borrowed(_)), "{form}");
     }
     usual

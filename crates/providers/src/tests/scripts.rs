@@ -1,4 +1,4 @@
-//! Writes one reply in each format.
+//! Writes one completion in each format.
 
 use rewake_api::v1::ErrorReason;
 
@@ -75,10 +75,10 @@ pub(super) fn end(api: Api, word: &str, usage: Value) -> String {
     }
 }
 
-/// The outline of the reply that these frames and an ordinary end make.
+/// The outline of the completion that these frames and an ordinary end make.
 pub(super) fn ended(api: Api, frames: &str) -> Result<Vec<String>, ErrorReason> {
-    let reply = read_as(api, [frames.as_bytes(), end(api, "stop", Value::Null).as_bytes()]);
-    reply.map(|reply| outline(&reply)).map_err(|fault| fault.reason)
+    let completion = read_as(api, [frames.as_bytes(), end(api, "stop", Value::Null).as_bytes()]);
+    completion.map(|completion| outline(&completion)).map_err(|fault| fault.reason)
 }
 
 pub(super) fn played(api: Api, script: &[Say<'_>]) -> Result<Vec<String>, ErrorReason> {

@@ -1,5 +1,5 @@
 use rewake_api::{
-    limits::{REPLY_BYTES, REPLY_PARTS},
+    limits::{COMPLETION_BYTES, COMPLETION_PARTS},
     v1::{ErrorReason, FinishReason, Usage},
 };
 
@@ -18,9 +18,9 @@ fn raw_text(escaped: &str) -> String {
 
 #[test]
 fn text_comes_back_unchanged() {
-    let reply = reply(&[say("a\0\"b\"\n"), say(" 🦀"), finish("stop")]);
-    assert_eq!(outline(&reply), ["a\0\"b\"\n 🦀"]);
-    assert_eq!((reply.finish_reason, reply.usage), (FinishReason::Stop, None));
+    let completion = completion(&[say("a\0\"b\"\n"), say(" 🦀"), finish("stop")]);
+    assert_eq!(outline(&completion), ["a\0\"b\"\n 🦀"]);
+    assert_eq!((completion.finish_reason, completion.usage), (FinishReason::Stop, None));
 }
 
 #[test]
@@ -28,7 +28,7 @@ fn noise_between_chunks_is_skipped() {
     let noise =
         ": alive\n\ndata:\n\nevent: ping\ndata: pong\n\nid: 4\nretry: 9\n\ndata: {\"choices\":[]}\n\n";
     let nulls = delta(json!({"content": null, "tool_calls": null, "refusal": null, "novel": [1]}));
-    assert_eq!(outline(&reply(&[noise.into(), say("a"), noise.into(), nulls, say("b")])), ["ab"]);
+    assert_eq!(outline(&completion(&[noise.into(), say("a"), noise.into(), nulls, say("b")])), ["ab"]);
 }
 
 #[test]
@@ -41,12 +41,12 @@ fn every_standard_framing_is_read() {
 
 #[test]
 fn split_surrogate_pairs_are_joined_and_lone_halves_replaced() {
-    assert_eq!(outline(&reply(&[raw_text(r"a\ud83e"), raw_text(""), raw_text(r"\udd80b")])), ["a🦀b"]);
+    assert_eq!(outline(&completion(&[raw_text(r"a\ud83e"), raw_text(""), raw_text(r"\udd80b")])), ["a🦀b"]);
     let lone = [raw_text(r"\udd80a\ud83e\n\ud83e\ud83e\udd80\ud83e"), raw_text(r"b\ud83e")];
-    assert_eq!(outline(&reply(&lone)), ["\u{fffd}a\u{fffd}\n\u{fffd}🦀\u{fffd}b\u{fffd}"]);
+    assert_eq!(outline(&completion(&lone)), ["\u{fffd}a\u{fffd}\n\u{fffd}🦀\u{fffd}b\u{fffd}"]);
     let in_arguments = [call(Some(0), None, Some("f"), "HIGH"), call(Some(0), None, None, "LOW")];
     assert_eq!(
-        outline(&reply(&[in_arguments.concat().replace("HIGH", r"\ud83e").replace("LOW", r"\udd80")])),
+        outline(&completion(&[in_arguments.concat().replace("HIGH", r"\ud83e").replace("LOW", r"\udd80")])),
         ["f 🦀"]
     );
 }
@@ -69,7 +69,7 @@ fn pieces_find_their_calls_in_every_dialect() {
     for (dialect, pieces) in dialects {
         let pieces = pieces.into_iter().zip(["{\"a\":", "{}", "1}"]);
         let frames: Vec<_> = pieces.map(|((index, id, name), text)| call(index, id, name, text)).collect();
-        assert_eq!(outline(&reply(&frames)), ["f {\"a\":1}", "g {}"], "{dialect}");
+        assert_eq!(outline(&completion(&frames)), ["f {\"a\":1}", "g {}"], "{dialect}");
     }
 }
 
@@ -78,7 +78,7 @@ fn whole_calls_without_ids_stay_apart() {
     for index in [None, Some(0)] {
         let whole = call(index, None, Some("f"), "{}");
         let frames = [whole.clone(), whole, call(index, None, Some("g"), "{"), call(None, None, None, "}")];
-        assert_eq!(outline(&reply(&frames)), ["f {}", "f {}", "g {}"]);
+        assert_eq!(outline(&completion(&frames)), ["f {}", "f {}", "g {}"]);
     }
 }
 
@@ -86,25 +86,25 @@ fn whole_calls_without_ids_stay_apart() {
 fn calls_are_trusted_over_the_finish_reason() {
     let calls = json!([{"function": {"name": "f", "arguments": {"a": 1}}}, {"function": {"name": "g"}}]);
     let called =
-        reply(&[frame(json!({"choices": [{"delta": {"tool_calls": calls}, "finish_reason": "stop"}]}))]);
+        completion(&[frame(json!({"choices": [{"delta": {"tool_calls": calls}, "finish_reason": "stop"}]}))]);
     assert_eq!(outline(&called), ["f {\"a\":1}", "g {}"]);
     assert_eq!(called.finish_reason, FinishReason::ToolCalls);
-    assert_eq!(reply(&[say("a"), finish("tool_calls")]).finish_reason, FinishReason::Stop);
+    assert_eq!(completion(&[say("a"), finish("tool_calls")]).finish_reason, FinishReason::Stop);
 }
 
 #[test]
 fn a_call_cut_by_the_output_cap_gains_no_arguments() {
     let calls = [call(Some(0), None, Some("f"), ""), call(Some(1), None, Some("g"), "")];
-    let reply = reply(&[calls.concat(), finish("length"), finish("stop")]);
-    assert_eq!(outline(&reply), ["f {}", "g "]);
-    assert_eq!(reply.finish_reason, FinishReason::Length);
+    let completion = completion(&[calls.concat(), finish("length"), finish("stop")]);
+    assert_eq!(outline(&completion), ["f {}", "g "]);
+    assert_eq!(completion.finish_reason, FinishReason::Length);
 }
 
 #[test]
 fn refusals_and_filters_are_reported() {
-    let refusal = reply(&[delta(json!({"refusal": "No."})), finish("stop")]);
+    let refusal = completion(&[delta(json!({"refusal": "No."})), finish("stop")]);
     assert_eq!((outline(&refusal), refusal.finish_reason), (vec!["No.".into()], FinishReason::ContentFilter));
-    assert_eq!(reply(&[finish("content_filter")]).finish_reason, FinishReason::ContentFilter);
+    assert_eq!(completion(&[finish("content_filter")]).finish_reason, FinishReason::ContentFilter);
 }
 
 #[test]
@@ -118,16 +118,16 @@ fn reasoning_is_read_once_from_any_field() {
         json!({"content": [{"type": "thinking", "thinking": [{"type": "text", "text": "hm"}]}]}),
     ] {
         let answer = delta(json!({"content": [{"type": "text", "text": "yes"}]}));
-        assert_eq!(outline(&reply(&[delta(thought), answer])), ["(hm)", "yes"]);
+        assert_eq!(outline(&completion(&[delta(thought), answer])), ["(hm)", "yes"]);
     }
 }
 
 #[test]
 fn usage_is_read_and_unknown_is_not_zero() {
     let counts = |usage: Value| {
-        let reply =
-            reply(&[say("a"), finish("stop"), frame(json!({"choices": [], "usage": usage})), say("")]);
-        reply.usage.map(
+        let completion =
+            completion(&[say("a"), finish("stop"), frame(json!({"choices": [], "usage": usage})), say("")]);
+        completion.usage.map(
             |Usage {
                  input_tokens,
                  output_tokens,
@@ -162,7 +162,7 @@ fn a_stream_needs_one_end_marker() {
 }
 
 #[test]
-fn errors_inside_a_stream_fail_the_reply() {
+fn errors_inside_a_stream_fail_the_completion() {
     for error in [
         frame(json!({"error": {"message": "on fire", "code": null}})),
         frame(json!({"error": "on fire"})),
@@ -189,13 +189,13 @@ fn a_body_that_is_no_stream_is_explained() {
 }
 
 #[test]
-fn replies_and_frames_are_bounded() {
-    let half = "a".repeat(REPLY_BYTES / 2);
+fn completions_and_frames_are_bounded() {
+    let half = "a".repeat(COMPLETION_BYTES / 2);
     let signed = |index| delta(json!({"reasoning_details": [{"index": index, "data": half}]}));
     for frames in [
         vec![say(&half), say(&half), say("a")],
         vec![signed(0), signed(1), signed(2)],
-        vec![call(None, None, Some("f"), "{}"); REPLY_PARTS + 1],
+        vec![call(None, None, Some("f"), "{}"); COMPLETION_PARTS + 1],
         vec!["a".repeat(FRAME_BYTES + 1)],
     ] {
         assert_eq!(read(&frames).unwrap_err().reason, ErrorReason::ModelReplyTooLarge);

@@ -5,11 +5,11 @@ mod steps;
 use rewake_api::v1::{self, ErrorReason, Event, ExecutionEnd, Outcome, Source, event::Kind};
 
 use crate::{
-    Arming, Attempt, CallState, Compaction, ContextState, Continuation, Execution, ExecutionId, InputId,
-    MessageId, PendingInput, Phase, RunnerId, Seq, State, TurnEnd,
+    Arming, Attempt, CallState, Compaction, ContextState, Continuation, Execution, ExecutionId, Format,
+    InputId, MessageId, PendingInput, Phase, RunnerId, Seq, State, TurnEnd,
 };
 
-/// An event that cannot follow the ones before it. The log is damaged, or from a newer release.
+/// An event that cannot follow the ones before it. The log is damaged.
 #[derive(Debug, thiserror::Error)]
 #[error("event {seq} cannot be applied: {why}")]
 pub struct IllegalEvent {
@@ -45,7 +45,8 @@ impl State {
         let seq = Seq(event.seq);
         let illegal = |why| IllegalEvent { seq, why };
         require(seq == self.seq.next(), "it is out of sequence").map_err(illegal)?;
-        self.seq = seq;
+        require(Format::of(event).is_readable(), "it is in a newer format").map_err(illegal)?;
+        (self.seq, self.format) = (seq, self.format.max(Format::of(event)));
         self.remember_key(&event.idempotency_key);
         let kind = event.kind.as_ref().ok_or_else(|| illegal("this release does not know its kind"))?;
         self.apply_kind(kind, &event.trace_parent).map_err(illegal)
@@ -84,7 +85,7 @@ impl State {
                 self.context.owed = true;
                 self.join_trace(trace_parent);
             }
-            Kind::Forked(forked) => *self = Self::forked(self.seq, forked),
+            Kind::Forked(forked) => *self = Self { format: self.format, ..Self::forked(self.seq, forked) },
 
             Kind::InputAdmitted(admitted) => self.input_admitted(admitted, trace_parent)?,
             Kind::InputArmed(armed) => {
@@ -242,7 +243,11 @@ impl State {
 
     fn execution_started(&mut self, started: &v1::ExecutionStarted) -> Applied {
         require(self.is_due(), "the session is not due")?;
-        self.execution = Some(Execution { id: ExecutionId::new(&started.execution_id), phase: Phase::Ready });
+        self.execution = Some(Execution {
+            id: ExecutionId::new(&started.execution_id),
+            phase: Phase::Ready,
+            format: Format(started.runner_format),
+        });
         self.last_runner = Some(RunnerId::new(&started.runner_id));
         self.generation = started.config_generation;
         Ok(())

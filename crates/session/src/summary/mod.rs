@@ -1,4 +1,4 @@
-//! Plans the one request that summarises older history, and judges its reply.
+//! Plans the one request that summarises older history, and judges its completion.
 
 mod render;
 
@@ -46,11 +46,11 @@ pub struct SummaryRequest {
 impl State {
     /// The user's messages that the model is working on. A turn with no input of its own goes on with the newest.
     pub fn current_requests(&self, messages: &[Arc<Message>]) -> Vec<Seq> {
-        let prompts = messages.iter().filter(|message| message.is_from_user());
+        let mut prompts = messages.iter().filter(|message| message.is_from_user());
         let is_in_turn = |message: &&Arc<Message>| self.admitted_seq(&message.id).is_some();
         let mut requests: Vec<_> = prompts.clone().filter(is_in_turn).collect();
         if requests.is_empty() && (self.turn.is_some() || self.resume_owed) {
-            requests.extend(prompts.last());
+            requests.extend(prompts.next_back());
         }
         requests.into_iter().map(|message| Seq(message.seq)).collect()
     }
@@ -61,7 +61,7 @@ fn kept_tokens(window: usize) -> usize {
 }
 
 /// False if nearly all of the context would be kept anyway, as when the system prompt fills the window.
-pub fn summary_would_shrink(messages: &[Arc<Message>], requests: &[Seq], window: usize) -> bool {
+pub(crate) fn summary_would_shrink(messages: &[Arc<Message>], requests: &[Seq], window: usize) -> bool {
     let is_summarised = |message: &&Arc<Message>| {
         !matches!(message.kind, Some(Kind::Summary(_))) && !requests.contains(&Seq(message.seq))
     };
@@ -114,6 +114,7 @@ impl SummaryRequest {
     }
 
     /// Only a summary that reached its end may replace history. `system` is the next epoch's system prompt.
+    #[expect(clippy::result_large_err, reason = "a summary is no smaller than its failure")]
     pub fn judge(self, text: String, report: AttemptReport, system: &str) -> Result<Summary, AttemptFailure> {
         let (error, may_shorten) = match report.finish_reason {
             FinishReason::Length | FinishReason::Paused => (

@@ -4,10 +4,10 @@
 //! only if the log has not moved. If it was not taken, or nobody can tell, the writer takes the session's
 //! lock, looks for its commit in the log, and decides again if it is not there.
 
-mod requests;
+mod indexes;
+mod kinds;
 mod rows;
 mod types;
-mod usage;
 mod write;
 
 use std::{
@@ -23,22 +23,11 @@ use sqlx::PgConnection;
 use write::Fate;
 pub(crate) use write::Write;
 
-use crate::{Error, Fence, Result, Snapshot, Store, batch::Statement, sessions::timestamp, snapshot};
+use crate::{Error, Fence, Result, Snapshot, Store, Writer, batch::Statement, columns::timestamp, snapshot};
 
 /// How long a writer without a lease keeps trying while the database is unavailable.
 const CLIENT_PATIENCE: Duration = Duration::from_secs(2);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
-
-/// Who commits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Writer {
-    /// A writer that holds no lease: a user or an operator.
-    Unleased,
-    /// A runner that is about to take the lease. It outlasts an outage, since its claim may have begun a step.
-    Claimant,
-    /// The owner of the session's lease. It outlasts an outage, since only it knows what it has done.
-    Holder(Fence),
-}
 
 /// A decision that is durable.
 #[derive(Debug)]
@@ -72,6 +61,9 @@ impl<T> Proposal<T> {
         let mut change = Change::new(state, stamp());
         let value = decide(&mut change)?;
         let decision = change.finish();
+        if writer == Writer::Unleased {
+            decision.spare_older_runner(state)?;
+        }
         crash_point!(Before, &decision.events);
         let rows = (!decision.events.is_empty()).then(|| Arc::new(Rows::new(key, state, &decision, writer)));
         Ok(Self { value, decision, rows })
@@ -205,8 +197,8 @@ async fn find_commit(db: &mut PgConnection, rows: &Rows) -> Result<Option<Option
         rows.key.id.as_str(),
         rows.commit.seq,
         rows.commit.commit_id,
-        rows.new_claim().map(|claim| claim.id.as_str()),
-        rows.new_claim().and_then(|claim| claim.owner.as_deref()),
+        rows.new_claim.as_ref().map(|claim| claim.id.as_str()),
+        rows.new_claim.as_ref().and_then(|claim| claim.owner.as_deref()),
     );
     Ok(found.fetch_optional(db).await?.map(|fence| fence.map(Fence)))
 }

@@ -1,4 +1,4 @@
-//! The row types that `commit_sessions` takes, field for field as the schema has them.
+//! The row types that a commit is written with, field for field as the schema has them.
 
 use sqlx::{
     Postgres,
@@ -40,12 +40,13 @@ macro_rules! row_types {
 row_types! {
     CommitRow = "commit_row" {
         base_seq: i64, seq: i64, status: &'static str, state: Vec<u8>, events: Vec<u8>, held: Option<i64>,
+        format: i32,
     }
     SessionRow = "session_row" { subject: String, labels: String, context: String }
     ClaimRow = "claim_row" {
         id: String, owner: Option<String>, phase: &'static str, message_id: Option<String>, last_seq: Option<i64>,
     }
-    WakeRow = "wake_row" { kind: Option<&'static str>, due: Option<f64>, head_start: f64 }
+    WakeRow = "wake_row" { kind: &'static str, due: Option<f64>, head_start: f64, format: i32 }
     InputRow = "input_row" {
         id: String, admitted_seq: i64, promoted_seq: Option<i64>, state: &'static str, error: Option<Vec<u8>>,
         answer_id: Option<String>,

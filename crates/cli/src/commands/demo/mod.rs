@@ -7,7 +7,7 @@ mod story;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use rewake_service::on_termination;
+use rewake_common::on_termination;
 
 use self::stage::Stage;
 use crate::output::{close_line, print_line};

@@ -2,7 +2,7 @@
 
 use std::{io, time::Duration};
 
-use rewake_scripted::{Gate, ModelRequest, Reply, ScriptedModel, ToolReply, ToolServer};
+use rewake_scripted_model::{Completion, Gate, ModelRequest, ScriptedModel, ToolResponse, ToolServer};
 
 pub const LEASE: Duration = Duration::from_secs(2);
 pub const PROMPT: &str = "Please refund order 1042.";
@@ -19,7 +19,7 @@ pub struct Script {
 impl Script {
     pub async fn start() -> io::Result<Self> {
         let tools = ToolServer::start().await?;
-        tools.serve(TOOL, |_| ToolReply::ok("refunded $25"));
+        tools.serve(TOOL, |_| ToolResponse::ok("refunded $25"));
         Ok(Self { model: ScriptedModel::start(reply).await?, tools })
     }
 
@@ -42,7 +42,7 @@ impl Script {
 }
 
 /// Goes by the history alone: if the tool's result were lost, it would call the tool again.
-fn reply(request: &ModelRequest) -> Reply {
+fn reply(request: &ModelRequest) -> Completion {
     if request.tool_results().is_empty() {
         word_by_word("I'll refund it now.").call(TOOL, r#"{"order":1042}"#)
     } else if request.follows_tool() {
@@ -52,6 +52,6 @@ fn reply(request: &ModelRequest) -> Reply {
     }
 }
 
-fn word_by_word(text: &str) -> Reply {
-    text.split_inclusive(' ').fold(Reply::new(), |reply, word| reply.pause(WORD_PAUSE).text(word))
+fn word_by_word(text: &str) -> Completion {
+    text.split_inclusive(' ').fold(Completion::new(), |reply, word| reply.pause(WORD_PAUSE).text(word))
 }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
-use rewake_postgres::Postgres;
+use rewake_private_postgres::Postgres;
 use tempfile::TempDir;
 use tokio::process::{Child, ChildStdin, Command};
 

@@ -89,7 +89,7 @@ pub enum News {
 #[derive(Clone, Debug)]
 pub enum Answer {
     /// `valid` is the verdict if the turn has a schema. A summary keeps as many old messages as there are calls.
-    Reply {
+    Completion {
         calls: Vec<Tool>,
         valid: bool,
         finish: FinishReason,
@@ -189,7 +189,7 @@ fn any_news() -> impl Strategy<Value = News> {
     let finish = prop_oneof![4 => Just(FinishReason::Stop), 1 => unfinished];
     let answer = prop_oneof![
         5 => (vec(tool, 0..4), any::<bool>(), finish)
-            .prop_map(|(calls, valid, finish)| Answer::Reply { calls, valid, finish }),
+            .prop_map(|(calls, valid, finish)| Answer::Completion { calls, valid, finish }),
         3 => (reason, vec(remedy, 0..3)).prop_map(|(reason, remedies)| Answer::Failure(reason, remedies)),
     ];
     prop_oneof![

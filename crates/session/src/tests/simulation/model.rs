@@ -38,24 +38,24 @@ pub fn record_answer(change: &mut Change, answer: &Answer, context: &Transcript)
     let error = ErrorReason::Internal.because("it went wrong");
     let summarising = change.state().context.compaction.is_some();
     match answer {
-        Answer::Reply { calls, .. } if summarising => {
+        Answer::Completion { calls, .. } if summarising => {
             change.summarised(&summary(change.state(), context, calls.len()))
         }
-        Answer::Reply { calls, valid, finish } => {
+        Answer::Completion { calls, valid, finish } => {
             let has_schema = change.state().turn.as_ref().is_some_and(|turn| turn.schema.is_some());
             let output = (has_schema && calls.is_empty()).then(|| verdict(*valid));
             let refusal = |tool| (tool == Tool::Refused).then(|| error.clone());
-            let calls = calls.iter().map(|&tool| ReplyPart {
+            let calls = calls.iter().map(|&tool| CompletionPart {
                 part: call_part(tool),
                 refusal: refusal(tool),
                 ask: ask(tool),
             });
-            let parts = [ReplyPart { part: text_part(), refusal: None, ask: None }]
+            let parts = [CompletionPart { part: text_part(), refusal: None, ask: None }]
                 .into_iter()
                 .chain(calls)
                 .collect();
             let report = AttemptReport { finish_reason: *finish, ..AttemptReport::default() };
-            change.replied(&Reply { parts, output, report, ..Reply::default() });
+            change.completed(&Completion { parts, output, report, ..Completion::default() });
         }
         Answer::Failure(reason, remedies) => {
             let failure = AttemptFailure { remedies: remedies.clone(), ..reason.because("it failed").into() };

@@ -108,7 +108,11 @@ impl World {
             Action::Run {
                 run,
                 news: News::Progress {
-                    answer: Answer::Reply { calls: Vec::new(), valid: true, finish: v1::FinishReason::Stop },
+                    answer: Answer::Completion {
+                        calls: Vec::new(),
+                        valid: true,
+                        finish: v1::FinishReason::Stop,
+                    },
                     first: 0,
                     calls: 1,
                 },
@@ -296,7 +300,7 @@ impl Run {
 fn policy(context: &crate::Transcript, instructions: Option<crate::Seq>, draining: bool) -> Policy<'_> {
     Policy {
         plan: &|state, context, _| plan(state, context),
-        partial_reply: &|| vec![text_part(), call_part(Tool::Effect)],
+        partial_completion: &|| vec![text_part(), call_part(Tool::Effect)],
         max_parallel_tools: MAX_PARALLEL_TOOLS,
         context,
         instructions,

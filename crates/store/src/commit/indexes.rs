@@ -1,0 +1,122 @@
+//! The rows that index a commit's events: its inputs, messages, requests and usage.
+
+use prost::Message;
+use rewake_api::v1::{Event, InputState, RequestState, UsagePurpose};
+use rewake_session::{InputChange, Meaning, RequestChange, State, UsageReport};
+use serde_json::json;
+
+use super::{kinds::Changes, types::*};
+use crate::columns::{input_state_name, purpose_name, request_kind_name, request_state_name, role_name};
+
+/// Collects the rows of one commit, event by event.
+pub struct Indexer<'a> {
+    pub commit: &'a CommitRow,
+    pub before: &'a State,
+    pub changes: &'a mut Changes,
+    pub new_session: Option<SessionRow>,
+}
+
+impl Indexer<'_> {
+    pub fn index(&mut self, event: &Event) {
+        let Meaning { creates, message, inputs, request, usage, format: _, work: _ } = Meaning::of(event);
+        let seq = event.seq;
+        if let Some(created) = creates {
+            self.new_session = Some(SessionRow {
+                subject: created.subject.clone(),
+                labels: json!(created.labels).to_string(),
+                context: json!(created.context).to_string(),
+                ..self.commit.into()
+            });
+        }
+        if let Some((id, role)) = message {
+            self.changes.add_messages.push(MessageRow {
+                seq,
+                id: id.into(),
+                role: role_name(role),
+                ..self.commit.into()
+            });
+        }
+        if let Some(change) = inputs {
+            self.inputs(seq, &change);
+        }
+        if let Some(change) = request {
+            self.request(seq, change);
+        }
+        self.changes
+            .add_usage
+            .extend(usage.and_then(|report| usage_row(self.commit, self.before, seq, &report)));
+    }
+
+    /// One row for each input, however many events of the commit touch it.
+    fn inputs(&mut self, seq: i64, change: &InputChange<'_>) {
+        for id in change.ids {
+            let (rows, admitted_seq) = match self.before.admitted_seq(id) {
+                Some(admitted) => (&mut self.changes.change_inputs, admitted.0),
+                None => (&mut self.changes.add_inputs, seq),
+            };
+            let row = match rows.iter().position(|row| row.id == *id) {
+                Some(index) => &mut rows[index],
+                None => rows.push_mut(InputRow { id: id.clone(), admitted_seq, ..self.commit.into() }),
+            };
+            row.state = input_state_name(change.state);
+            if change.state == InputState::Promoted {
+                row.promoted_seq = Some(seq);
+            }
+            if let Some(ended) = change.ending {
+                row.error = ended.error.as_ref().map(Message::encode_to_vec);
+                row.answer_id = Some(ended.message_id.clone()).filter(|id| !id.is_empty());
+            }
+        }
+    }
+
+    /// Of a request that exists, only the state and the digest are written.
+    fn request(&mut self, seq: i64, change: RequestChange<'_>) {
+        let rows = &mut self.changes.put_requests;
+        let row = match change {
+            RequestChange::Opened(opened) => RequestRow {
+                id: opened.request_id.clone(),
+                seq,
+                call_seq: opened.call_seq,
+                kind: request_kind_name(opened.kind()),
+                tool: opened.tool.clone(),
+                state: request_state_name(RequestState::Open),
+                ..self.commit.into()
+            },
+            RequestChange::Closed(closed) => {
+                let opened = rows.extract_if(.., |row| row.id == closed.request_id).next();
+                RequestRow {
+                    id: closed.request_id.clone(),
+                    state: request_state_name(closed.state()),
+                    reply_digest: closed.reply_digest.clone(),
+                    ..opened.unwrap_or_else(|| self.commit.into())
+                }
+            }
+        };
+        rows.push(row);
+    }
+}
+
+/// A model request starts in an earlier commit than the one that ends it, so `before` has it.
+fn usage_row(commit: &CommitRow, before: &State, seq: i64, report: &UsageReport<'_>) -> Option<UsageRow> {
+    let (agent, model) = match report.purpose {
+        UsagePurpose::Summary => before.context.compaction.as_ref().map(|it| (&it.agent, &it.model))?,
+        UsagePurpose::Step | UsagePurpose::Unspecified => before.step().map(|it| (&it.agent, &it.model))?,
+    };
+    Some(UsageRow {
+        seq,
+        subject: before.subject.clone(),
+        agent: agent.clone(),
+        provider: model.provider.clone(),
+        model: model.model.clone(),
+        variant: model.variant.clone(),
+        purpose: purpose_name(report.purpose),
+        input_tokens: report.tokens.input_tokens,
+        output_tokens: report.tokens.output_tokens,
+        cache_read_tokens: report.tokens.cache_read_tokens,
+        cache_write_tokens: report.tokens.cache_write_tokens,
+        reasoning_tokens: report.tokens.reasoning_tokens,
+        provider_request_id: report.provider_request_id.into(),
+        trace_id: before.trace_parent.split('-').nth(1).unwrap_or_default().into(),
+        ..commit.into()
+    })
+}
