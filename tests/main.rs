@@ -19,3 +19,4 @@ mod recovery;
 mod subscriptions;
 mod telemetry;
 mod tools;
+mod upgrades;

@@ -133,7 +133,16 @@ impl Cluster {
     }
 
     pub async fn add_with_env(&self, role: &'static str, env: &[(&str, &str)]) -> Service {
-        let service = self.launch(role, self.all(role).len(), ANY_PORT, env).await;
+        self.add_command(rewake(), role, env).await
+    }
+
+    /// Starts a service from another build. A restart puts the build under test in its place.
+    pub async fn add_other(&self, program: &str, role: &'static str) -> Service {
+        self.add_command(super::process::rewake_at(program), role, &[]).await
+    }
+
+    async fn add_command(&self, command: Command, role: &'static str, env: &[(&str, &str)]) -> Service {
+        let service = self.launch(command, role, self.all(role).len(), ANY_PORT, env).await;
         let service = service.unwrap_or_else(|| panic!("{role} ended before it listened"));
         self.services.lock().unwrap().push(service.clone());
         service
@@ -148,7 +157,7 @@ impl Cluster {
         let mut new = None;
         // Some outgoing connection may have the port for a while.
         eventually(&format!("{} to start again", old.role), async || {
-            new = self.launch(old.role, index, &old.address, &[]).await;
+            new = self.launch(rewake(), old.role, index, &old.address, &[]).await;
             new.is_some()
         })
         .await;
@@ -195,7 +204,7 @@ impl Cluster {
         let counts = [("admission", admissions), ("runner", runners), ("recovery", recoveries)];
         let each = counts.into_iter().flat_map(|(role, count)| (0..count).map(move |index| (role, index)));
         let launches = each.map(async |(role, index)| {
-            let service = self.launch(role, index, ANY_PORT, &[]).await;
+            let service = self.launch(rewake(), role, index, ANY_PORT, &[]).await;
             service.unwrap_or_else(|| panic!("{role} ended before it listened"))
         });
         let services = join_all(launches).await;
@@ -204,14 +213,15 @@ impl Cluster {
 
     async fn launch(
         &self,
+        mut command: Command,
         role: &'static str,
         index: usize,
         listen: &str,
         env: &[(&str, &str)],
     ) -> Option<Service> {
-        let mut command = rewake();
         command.args([role, "--database-url", &self.db.url, "--listen", listen]);
-        command.arg("--config").arg(self.config_path()).envs(self.env.clone()).envs(env.iter().copied());
+        command.arg("--config").arg(self.config_path());
+        command.envs(self.env.clone()).envs(env.iter().copied());
         let process = Process::spawn(&format!("{role} {index}"), &mut command);
         let line = process.try_logged(READY).await?;
         let is_address = |c: &char| c.is_ascii_digit() || matches!(c, '.' | ':');

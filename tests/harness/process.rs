@@ -20,8 +20,12 @@ const ECHO_CHARS: usize = 600;
 
 /// The binary under test, free of the settings in the developer's environment. `REWAKE_TEST_BIN` names another.
 pub fn rewake() -> Command {
-    let mut command =
-        Command::new(std::env::var_os("REWAKE_TEST_BIN").unwrap_or(env!("CARGO_BIN_EXE_rewake").into()));
+    rewake_at(std::env::var_os("REWAKE_TEST_BIN").unwrap_or(env!("CARGO_BIN_EXE_rewake").into()))
+}
+
+/// The same for any build of it.
+pub fn rewake_at(program: impl AsRef<std::ffi::OsStr>) -> Command {
+    let mut command = Command::new(program);
     for (name, _) in std::env::vars_os() {
         let is_setting = |prefix| name.to_string_lossy().starts_with(prefix);
         if ["REWAKE_", "DATABASE_URL", "OPENAI_", "ANTHROPIC_", "OTEL_"].into_iter().any(is_setting) {

@@ -12,7 +12,7 @@ mod ready;
 mod resumption;
 mod settled;
 mod shutdown;
-mod support;
+pub mod support;
 mod wakes;
 
 use crate::harness::*;
