@@ -51,6 +51,11 @@ pub fn is_summary(request: &ModelRequest) -> bool {
     request.system.starts_with("You summarise")
 }
 
+/// What Rewake adds after the prompts that it has kept past a summary.
+pub fn is_note(text: &str) -> bool {
+    text.starts_with("(That request is older than the summary")
+}
+
 pub fn summary_text(request: &ModelRequest) -> String {
     format!("summary {} of {}", request.index, session_of(request).unwrap_or_default())
 }
@@ -93,6 +98,7 @@ fn owes_tool_step(request: &ModelRequest) -> bool {
     for turn in request.turns.iter().rev() {
         match turn {
             Turn::Assistant(_) => taken += 1,
+            Turn::User(text) if is_note(text) => return false,
             Turn::User(text) if let Some((_, wanted)) = text.split_once("tool steps: ") => {
                 return wanted.parse().is_ok_and(|wanted: usize| taken < wanted);
             }

@@ -20,6 +20,7 @@ impl<'a> History<'a> {
     fn of(log: &'a [Event]) -> Self {
         let summary = kinds(log).filter_map(|(_, kind)| summary_of(kind)).last();
         let first_kept = summary.map_or(0, |summary| summary.first_kept_seq);
+        let kept_requests = summary.map_or(&[][..], |summary| &summary.kept_request_seqs);
         let kept = &log[log.partition_point(|event| event.seq < first_kept)..];
         let results = tools::calls(kept).into_iter().flat_map(|call| call.results).collect();
         let summary = summary.map(|summary| summary.text.as_str());
@@ -30,7 +31,7 @@ impl<'a> History<'a> {
                 Kind::InputAdmitted(it) => {
                     prompts.extend(it.prompt.iter().map(|prompt| (&it.input_id, prompt)))
                 }
-                _ if seq < first_kept => {}
+                _ if seq < first_kept && !kept_requests.contains(&seq) => {}
                 Kind::InputPromoted(it) => {
                     history.user_texts.extend(prompts.get(&it.input_id).map(|prompt| prompt.text.as_str()));
                 }
@@ -48,7 +49,7 @@ impl<'a> History<'a> {
             }
             None => *told == result.output,
         };
-        let mut user_texts = request.user_texts().into_iter();
+        let mut user_texts = request.user_texts().into_iter().filter(|text| !script::is_note(text));
         self.summary.is_none_or(|summary| user_texts.next().is_some_and(|first| first.ends_with(summary)))
             && user_texts.eq(self.user_texts.iter().copied())
             && request
