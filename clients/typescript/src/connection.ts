@@ -8,7 +8,6 @@ import {
   type Transport,
 } from "@connectrpc/connect";
 import { CallError, isTransient } from "./errors.js";
-import { keepByteOrderMarks } from "./utf8.js";
 import { Admission, ErrorReason, type SubscribeResponse } from "./v1.js";
 
 export interface ConnectionOptions {
@@ -55,7 +54,6 @@ export class Connection {
       if (encodedActor) request.header.set("rewake-actor", encodedActor);
       return next(request);
     };
-    keepByteOrderMarks();
     this.stub = createClient(Admission, makeTransport({ baseUrl: url, interceptors: [identify] }));
     this.#limits = {
       connectMs: options.connectTimeoutMs ?? 5000,

@@ -1,4 +1,3 @@
-import { decodeUtf8 } from "./utf8.js";
 import {
   type Delta,
   DeltaKind,
@@ -29,6 +28,7 @@ interface Piece {
 
 const EMPTY = { source: Source.UNSPECIFIED, text: "", reasoning: "", toolCalls: [] };
 const encoder = new TextEncoder();
+const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
 
 /** Merges a subscription's events and deltas into messages. */
 export class Transcript {
@@ -52,7 +52,7 @@ export class Transcript {
     const added = bytes.subarray(known);
     this.#step.pieces.set(index, {
       kind,
-      text: piece.text + decodeUtf8(added),
+      text: piece.text + decoder.decode(added),
       bytes: piece.bytes + added.length,
     });
     this.#render();

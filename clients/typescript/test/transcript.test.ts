@@ -1,8 +1,15 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { create, type MessageInitShape } from "@bufbuild/protobuf";
-import { Transcript } from "rewake";
+import { getTextEncoding } from "@bufbuild/protobuf/wire";
+import { Rewake, Transcript } from "rewake";
 import { DeltaKind, DeltaSchema, EventSchema } from "rewake/v1";
+
+test("making a client leaves protobuf's decoder alone", () => {
+  const before = getTextEncoding();
+  new Rewake();
+  assert.equal(getTextEncoding(), before);
+});
 
 test("repeated, overlapping, missing, stale and late deltas leave the text once", () => {
   const transcript = new Transcript();
