@@ -25,6 +25,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         builder = builder
             .type_attribute(format!(".rewake.v1.{name}"), "#[derive(serde::Serialize, serde::Deserialize)]");
     }
-    builder.compile_fds(compiler.file_descriptor_set())?;
+    let mut config = tonic_prost_build::Config::new();
+    config.enable_type_names();
+    builder.compile_fds_with_config(compiler.file_descriptor_set(), config)?;
     Ok(())
 }

@@ -11,18 +11,17 @@ static POOL: LazyLock<DescriptorPool> =
 ///
 /// # Panics
 /// If `M` is not a message of [`crate::v1`].
-pub fn to_json<M: prost::Message>(message: &M) -> serde_json::Result<String> {
+pub fn to_json<M: prost::Name>(message: &M) -> serde_json::Result<String> {
     render(message, &SerializeOptions::new().skip_default_fields(false))
 }
 
 /// Like [`to_json`], but for people: fields that have their default value are left out.
-pub fn to_brief_json<M: prost::Message>(message: &M) -> serde_json::Result<String> {
+pub fn to_brief_json<M: prost::Name>(message: &M) -> serde_json::Result<String> {
     render(message, &SerializeOptions::new())
 }
 
-fn render<M: prost::Message>(message: &M, options: &SerializeOptions) -> serde_json::Result<String> {
-    let name = std::any::type_name::<M>().rsplit("::").next().unwrap_or_default();
-    let descriptor = POOL.get_message_by_name(&format!("rewake.v1.{name}")).expect("a rewake.v1 message");
+fn render<M: prost::Name>(message: &M, options: &SerializeOptions) -> serde_json::Result<String> {
+    let descriptor = POOL.get_message_by_name(&M::full_name()).expect("a message of the protocol");
     let mut dynamic = DynamicMessage::new(descriptor);
     dynamic.transcode_from(message).map_err(serde::ser::Error::custom)?;
     let mut json = Vec::new();

@@ -8,6 +8,7 @@ use axum::{
     response::IntoResponse,
     routing::get,
 };
+use prometheus_client::encoding::prometheus_text;
 use tokio::net::TcpListener;
 
 use super::metrics::scrape;
@@ -35,7 +36,7 @@ pub async fn serve_metrics(address: &str) -> Result<(), ServeError> {
 
 async fn metrics() -> Result<impl IntoResponse, StatusCode> {
     let text = scrape().await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
-    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
+    Ok(([(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text))
 }
 
 async fn readiness() -> impl IntoResponse {

@@ -1,10 +1,6 @@
 //! Every metric, and its text for Prometheus. No label holds a value that a client chose.
 
-use std::{
-    fmt::{self, Write},
-    sync::LazyLock,
-    time::Duration,
-};
+use std::{fmt, sync::LazyLock, time::Duration};
 
 use futures::{
     FutureExt,
@@ -12,10 +8,11 @@ use futures::{
 };
 use parking_lot::Mutex;
 use prometheus_client::{
-    encoding::text::encode_registry,
+    encoding::prometheus_text,
     metrics::{
         counter::Counter,
         family::Family,
+        gauge::ConstGauge,
         histogram::{Histogram, exponential_buckets},
     },
     registry::Registry,
@@ -91,22 +88,11 @@ pub(super) async fn scrape() -> Result<String, fmt::Error> {
     });
     let readings = readings.await.unwrap_or_default();
 
-    let mut text = String::new();
-    encode_registry(&mut text, &REGISTRY)?;
-    let mut text = as_prometheus_text(&text);
+    let (mut text, mut gauges) = (String::new(), Registry::default());
+    prometheus_text::encode(&mut text, &REGISTRY)?;
     for Reading { name, help, value } in readings.into_iter().flatten() {
-        writeln!(text, "# HELP {name} {help}.\n# TYPE {name} gauge\n{name} {value}")?;
+        gauges.register(name, help, ConstGauge::new(value));
     }
+    prometheus_text::encode(&mut text, &gauges)?;
     Ok(text)
-}
-
-/// The library writes OpenMetrics, which describes a counter without its `_total`. The older format, which
-/// every scraper reads, wants the whole name.
-fn as_prometheus_text(open_metrics: &str) -> String {
-    let counters =
-        open_metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.strip_suffix(" counter"));
-    counters.fold(open_metrics.into(), |text: String, name| {
-        text.replace(&format!("# HELP {name} "), &format!("# HELP {name}_total "))
-            .replace(&format!("# TYPE {name} "), &format!("# TYPE {name}_total "))
-    })
 }
