@@ -22,6 +22,14 @@ async fn stored(session: &Session, files: impl Into<Vec<v1::File>>) -> Vec<v1::F
 }
 
 #[tokio::test]
+async fn a_data_uri_loses_nothing_that_was_left_unescaped() {
+    let cluster = admission_only().start().await;
+    let session = cluster.session("s").await;
+    let files = stored(&session, [at_uri("data:,# a\tb\n")]).await;
+    assert_eq!(read(&session, &files[0].attachment_id, 0).await.unwrap().data, b"# a\tb\n");
+}
+
+#[tokio::test]
 async fn the_same_content_is_stored_once_however_it_is_given() {
     let cluster = admission_only().start().await;
     let session = cluster.session("s").await;

@@ -57,6 +57,7 @@ fn take_content(file: &mut File) -> Result<Option<Bytes>, &'static str> {
     }
 }
 
+/// Not the `data-url` crate, which reads as browsers do: it would silently drop tabs, line ends and all after a `#`.
 fn decode(data_uri: &str) -> Result<Vec<u8>, &'static str> {
     let (header, payload) = data_uri.split_once(',').ok_or(".uri is a data: URI without a comma")?;
     let mut bytes: Vec<u8> = percent_encoding::percent_decode_str(payload).collect();
