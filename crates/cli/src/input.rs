@@ -15,35 +15,34 @@ use url::Url;
 
 use crate::exit::Exit;
 
-/// Some editors begin a UTF-8 file with it.
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
-
 /// The argument, or stdin if it is `-`.
 pub fn text(argument: String, what: &str, limit_bytes: usize) -> Result<String> {
-    let bytes = match argument.as_str() {
+    let (text, is_malformed) = match argument.as_str() {
         "-" => read_text(io::stdin(), limit_bytes).context("cannot read stdin")?,
-        _ => argument.into_bytes(),
+        _ => (argument, false),
     };
     let too_large = format!("{what} is larger than the limit of {limit_bytes} bytes");
-    Exit::Usage.unless(bytes.len() <= limit_bytes, too_large)?;
-    String::from_utf8(bytes).map_err(|error| Exit::Usage.because(format!("{what} is not UTF-8: {error}")))
+    Exit::Usage.unless(text.len() <= limit_bytes, too_large)?;
+    Exit::Usage.unless(!is_malformed, format!("{what} is not UTF-8"))?;
+    Ok(text)
 }
 
 pub fn schema(path: &Path) -> Result<String> {
-    let bytes = read_file(path, |file| read_text(file, SCHEMA_BYTES))?;
-    ensure!(bytes.len() <= SCHEMA_BYTES, "the schema is larger than the limit of {SCHEMA_BYTES} bytes");
-    let parsed = serde_json::from_slice::<serde_json::Value>(&bytes);
+    let (text, is_malformed) = read_file(path, |file| read_text(file, SCHEMA_BYTES))?;
+    ensure!(text.len() <= SCHEMA_BYTES, "the schema is larger than the limit of {SCHEMA_BYTES} bytes");
+    ensure!(!is_malformed, "{} is not UTF-8", path.display());
+    let parsed = serde_json::from_str::<serde_json::Value>(&text);
     parsed.with_context(|| format!("{} is not JSON", path.display()))?;
-    Ok(String::from_utf8(bytes)?)
+    Ok(text)
 }
 
 pub fn pem(flag: &str, path: &Path) -> Result<Vec<u8>> {
     const LIMIT_BYTES: usize = 4 << 20;
-    let bytes = read_file(path, |file| read_text(file, LIMIT_BYTES));
-    let bytes = bytes.with_context(|| format!("cannot use {flag}"))?;
-    let is_pem = bytes.len() <= LIMIT_BYTES && String::from_utf8_lossy(&bytes).contains("-----BEGIN");
+    let text = read_file(path, |file| read_text(file, LIMIT_BYTES));
+    let (text, _) = text.with_context(|| format!("cannot use {flag}"))?;
+    let is_pem = text.len() <= LIMIT_BYTES && text.contains("-----BEGIN");
     ensure!(is_pem, "cannot use {flag}: {} is not PEM", path.display());
-    Ok(bytes)
+    Ok(text.into())
 }
 
 /// Adds a local file's content to a prompt's files, or a URL as it is.
@@ -71,17 +70,16 @@ fn is_url(text: &str) -> bool {
     Url::parse(text).is_ok_and(|url| url.has_authority() || url.scheme() == "data")
 }
 
-fn read_file(path: &Path, read: impl FnOnce(fs::File) -> io::Result<Vec<u8>>) -> Result<Vec<u8>> {
+fn read_file<T>(path: &Path, read: impl FnOnce(fs::File) -> io::Result<T>) -> Result<T> {
     fs::File::open(path).and_then(read).with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// Like [`read_bounded`], but a byte order mark is dropped and does not count.
-fn read_text(reader: impl Read, limit_bytes: usize) -> io::Result<Vec<u8>> {
-    let mut bytes = read_bounded(reader, limit_bytes + BYTE_ORDER_MARK.len())?;
-    if bytes.starts_with(BYTE_ORDER_MARK) {
-        bytes.drain(..BYTE_ORDER_MARK.len());
-    }
-    Ok(bytes)
+/// The text, which is longer than the limit if it was cut, and whether any of it was not UTF-8.
+fn read_text(reader: impl Read, limit_bytes: usize) -> io::Result<(String, bool)> {
+    // Decoding may drop one character, a byte order mark.
+    let bytes = read_bounded(reader, limit_bytes + char::MAX.len_utf8())?;
+    let (text, is_malformed) = encoding_rs::UTF_8.decode_with_bom_removal(&bytes);
+    Ok((text.into(), is_malformed))
 }
 
 /// Reads one byte more than the limit, so that the caller can tell that there is more.

@@ -7,16 +7,13 @@ use tonic::transport::{Certificate, ClientTlsConfig, Identity, ServerTlsConfig};
 
 use crate::ServeError;
 
-fn read(key: &str, path: &Path) -> Result<Vec<u8>, ServeError> {
+fn read(key: &str, path: &Path) -> Result<String, ServeError> {
     let unusable = |why: &dyn std::fmt::Display| {
         ServeError::Setup(format!("cannot use tls.{key} {}: {why}", path.display()))
     };
-    let pem = std::fs::read(path).map_err(|error| unusable(&error))?;
-    if pem.windows(10).any(|window| window == b"-----BEGIN") {
-        Ok(pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem).to_vec())
-    } else {
-        Err(unusable(&"it is not PEM"))
-    }
+    let bytes = std::fs::read(path).map_err(|error| unusable(&error))?;
+    let (pem, _) = encoding_rs::UTF_8.decode_with_bom_removal(&bytes);
+    if pem.contains("-----BEGIN") { Ok(pem.into()) } else { Err(unusable(&"it is not PEM")) }
 }
 
 fn identity(tls: &TlsSettings) -> Result<Identity, ServeError> {

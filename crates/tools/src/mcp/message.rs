@@ -17,8 +17,8 @@ const MAX_STARTS: usize = 8;
 
 /// The message in a line of output, a body or an event. A line of a log has none.
 pub fn read(bytes: &[u8]) -> Option<Value> {
-    let text = String::from_utf8_lossy(bytes);
-    let text = text.trim_start_matches('\u{feff}').trim_start();
+    let text = encoding_rs::UTF_8.decode_with_bom_removal(bytes).0;
+    let text = text.trim_start();
     let message = text.match_indices('{').take(MAX_STARTS).find_map(|(start, _)| {
         let (message, is_last) = leading_value(&text[start..])?;
         // An answer may follow output that did not end its line. Anything else there is a log that quotes a message.
