@@ -2,16 +2,21 @@
 
 use std::{
     fs::File,
-    io::{self, Read},
+    io::{self, Read as _},
     path::Path,
 };
 
+use serde_json::{Number, Value};
+use serde_path_to_error::Segment;
 use toml::{
     Spanned,
     de::{DeTable, DeValue},
 };
 
-use crate::{Config, field::Field, sections};
+use crate::{
+    config::Config,
+    mistake::{Mistake, Place, Read},
+};
 
 const MAX_FILE_BYTES: u64 = 16 * 1024 * 1024;
 
@@ -35,24 +40,32 @@ impl Config {
     /// Reads and validates a configuration file.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
         let origin = path.as_ref().display().to_string();
-        match read(path.as_ref()) {
-            Ok(bytes) => Self::parse(decode(&bytes, &origin)?, &origin),
-            Err(cause) => Err(ConfigError::Unreadable { origin, cause }),
-        }
+        let bytes =
+            read(path.as_ref()).map_err(|cause| ConfigError::Unreadable { origin: origin.clone(), cause })?;
+        let text = str::from_utf8(&bytes).map_err(|error| {
+            ConfigError::at(
+                &origin,
+                &bytes,
+                error.valid_up_to(),
+                "this line is not UTF-8; save the file as UTF-8",
+            )
+        })?;
+        Self::parse(text, &origin)
     }
 
     /// Validates a configuration. `origin` stands for the file's name in errors.
     pub fn parse(text: &str, origin: &str) -> Result<Self, ConfigError> {
         // Line ends within a string would otherwise reach the model, and change the agent's revision.
-        let text = &text.strip_prefix('\u{feff}').unwrap_or(text).replace("\r\n", "\n");
+        let text = &text.replace("\r\n", "\n");
         // The parser's own rendering quotes the line, which might hold a key.
         let table = DeTable::parse(text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
             ConfigError::at(origin, text.as_bytes(), offset, format!("invalid TOML: {}", error.message()))
         })?;
         let document = Spanned::new(table.span(), DeValue::Table(table.into_inner()));
-        sections::config(Field::root(&document))
-            .map_err(|mistake| ConfigError::at(origin, text.as_bytes(), mistake.offset, mistake.message))
+        json(document.get_ref()).and_then(|written| Self::read(&written)).map_err(|mistake| {
+            ConfigError::at(origin, text.as_bytes(), offset_of(&mistake, &document), mistake.to_string())
+        })
     }
 }
 
@@ -65,11 +78,38 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn decode<'a>(bytes: &'a [u8], origin: &str) -> Result<&'a str, ConfigError> {
-    if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, _, ..] | [_, 0, ..] = bytes {
-        return Err(ConfigError::at(origin, bytes, 0, "the file looks like UTF-16; save it as UTF-8"));
-    }
-    str::from_utf8(bytes).map_err(|error| {
-        ConfigError::at(origin, bytes, error.valid_up_to(), "this line is not UTF-8; save the file as UTF-8")
+/// Converting with `serde` would turn a date into a table, and `nan` into null.
+fn json(value: &DeValue) -> Read<Value> {
+    let number =
+        |number: Option<Number>| number.ok_or_else(|| Mistake::new("expected a number that JSON can hold"));
+    Ok(match value {
+        DeValue::String(text) => text.as_ref().into(),
+        DeValue::Boolean(flag) => (*flag).into(),
+        DeValue::Integer(it) => {
+            number(i64::from_str_radix(it.as_str(), it.radix()).ok().map(Number::from))?.into()
+        }
+        DeValue::Float(it) => number(it.as_str().parse().ok().and_then(Number::from_f64))?.into(),
+        DeValue::Datetime(_) => return Err(Mistake::new("expected quotes around a date or a time")),
+        DeValue::Array(items) => items
+            .iter()
+            .enumerate()
+            .map(|(index, item)| json(item.get_ref()).at_item(index))
+            .collect::<Read<_>>()?,
+        DeValue::Table(entries) => entries
+            .iter()
+            .map(|(key, value)| Ok((key.get_ref().as_ref(), json(value.get_ref()).at(key.get_ref())?)))
+            .collect::<Read<_>>()?,
     })
+}
+
+fn offset_of(mistake: &Mistake, document: &Spanned<DeValue>) -> usize {
+    let place = mistake.path.iter().fold(document, |value, segment| {
+        let inner = match segment {
+            Segment::Map { key } => value.get_ref().get(key.as_str()),
+            Segment::Seq { index } => value.get_ref().get(*index),
+            Segment::Enum { .. } | Segment::Unknown => None,
+        };
+        inner.unwrap_or(value)
+    });
+    place.span().start
 }

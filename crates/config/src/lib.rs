@@ -1,23 +1,35 @@
 //! The configuration file, read and validated.
+//!
+//! `file` turns TOML into a JSON value, and each section's type reads its part of that through `reader`. A
+//! [`Mistake`] names keys and no line, so the same code checks settings that come from no file.
 
-mod field;
+mod agents;
+mod config;
 mod file;
-mod lookup;
+mod headers;
 mod mcp;
+mod mistake;
 mod models;
+mod providers;
+mod reader;
 mod revision;
 mod schema;
-mod sections;
 mod security;
 mod services;
-mod settings;
 #[cfg(test)]
 mod tests;
+mod tools;
+mod values;
 
+pub use agents::Agent;
+pub use config::Config;
 pub use file::ConfigError;
+pub use headers::Header;
 pub use mcp::{MCP_SEPARATOR, McpProgram, McpServer, McpTransport};
-pub use models::{Header, Media, Model, ModelSettings};
+pub use mistake::Mistake;
+pub use models::{Media, Model, ModelSettings};
+pub use providers::{Api, Provider, Retry};
 pub use schema::Schema;
 pub use security::{AuthSettings, TlsSettings};
 pub use services::{AdmissionSettings, DatabaseSettings, RecoverySettings, RunnerSettings};
-pub use settings::*;
+pub use tools::{Permission, Tool};

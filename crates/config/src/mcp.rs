@@ -2,12 +2,16 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use serde::Deserialize;
+use serde_json::Value;
 use url::Url;
 
 use crate::{
-    Header, Permission,
-    field::{Field, Read, Table, boolean, duration, http_url, one_of, string},
-    sections::{ANY_PERIOD, DAY, PERMISSIONS, check_name, max_output_bytes, tool_headers, variable_name},
+    headers::{Header, Headers},
+    mistake::{Mistake, Place, Read, ensure},
+    reader::read,
+    tools::{OutputBytes, Permission, default_output_bytes, default_timeout, tool_headers},
+    values::{AnyPeriod, DAY_MS, Period, VariableName, check_name, http_url},
 };
 
 /// Stands between a server's name and its tool's. No server's name holds it, so the first one splits them.
@@ -16,8 +20,6 @@ pub const MCP_SEPARATOR: &str = "__";
 const SERVER_NAME_BYTES: usize = 24;
 const STDIO_KEYS: [&str; 4] = ["command", "args", "env", "pass_env"];
 const HTTP_KEYS: [&str; 2] = ["url", "headers"];
-const COMMON_KEYS: [&str; 6] =
-    ["permission", "allow_always", "idempotent", "timeout", "max_output_bytes", "startup_wait"];
 /// Headers that the protocol itself sets.
 const RESERVED_HEADERS: [&str; 4] = ["accept", "last-event-id", "mcp-protocol-version", "mcp-session-id"];
 
@@ -51,67 +53,84 @@ pub struct McpProgram {
     pub pass_env: Vec<String>,
 }
 
-pub fn server(field: Field) -> Read<McpServer> {
-    check_name(&field)?;
-    let name = field.key;
-    if name.len() > SERVER_NAME_BYTES
-        || !name.starts_with(|first: char| first.is_ascii_alphabetic())
-        || name.contains(MCP_SEPARATOR)
-        || name.ends_with('_')
-    {
-        return Err(field.mistake(format!(
-            "expected a name of at most {SERVER_NAME_BYTES} bytes that starts with a letter, \
-            has no \"{MCP_SEPARATOR}\" and does not end with \"_\""
-        )));
-    }
-    let neither = field.mistake("expected the key command or the key url");
-    let table = field.table(&[&STDIO_KEYS[..], &HTTP_KEYS, &COMMON_KEYS].concat())?;
-    Ok(McpServer {
-        transport: transport(&table)?.ok_or(neither)?,
-        permission: table.or("permission", Permission::Ask, one_of(PERMISSIONS))?,
-        allow_always: table.or("allow_always", false, boolean)?,
-        idempotent: table.or("idempotent", Vec::new(), |all| all.items()?.map(string).collect())?,
-        timeout: table.or("timeout", Duration::from_secs(60), duration(ANY_PERIOD))?,
-        max_output_bytes: max_output_bytes(&table)?,
-        startup_wait: table.or("startup_wait", Duration::from_secs(10), duration(Duration::ZERO..=DAY))?,
-    })
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct ServerKeys {
+    command: Option<String>,
+    args: Vec<String>,
+    env: Headers,
+    pass_env: Vec<VariableName>,
+    #[serde(deserialize_with = "http_url")]
+    url: Option<Url>,
+    headers: Headers,
+    permission: Permission,
+    allow_always: bool,
+    idempotent: Vec<String>,
+    #[serde(with = "AnyPeriod")]
+    timeout: Option<Duration>,
+    #[serde(with = "OutputBytes")]
+    max_output_bytes: Option<usize>,
+    #[serde(with = "Period::<0, DAY_MS>")]
+    startup_wait: Option<Duration>,
 }
 
-fn transport(table: &Table) -> Read<Option<McpTransport>> {
-    let refuse = |keys: &[&'static str], other: &str| {
-        let mistake = |field: Field| Err(field.mistake(format!("expected no such key beside {other}")));
-        keys.iter().try_for_each(|key| table.or(key, (), mistake))
-    };
-    if let Some(url) = table.optional("url", http_url)? {
-        refuse(&STDIO_KEYS, "url")?;
-        let headers = table.or("headers", BTreeMap::new(), |all| tool_headers(all, &RESERVED_HEADERS))?;
-        return Ok(Some(McpTransport::Http { url, headers }));
+impl McpServer {
+    pub(crate) fn read(name: &str, written: &Value) -> Read<Self> {
+        check_server_name(name)?;
+        let keys: ServerKeys = read(written)?;
+        let refuse = |keys: &[&str], other: &str| {
+            let message = format!("expected no such key beside {other}");
+            keys.iter().try_for_each(|key| ensure(written.get(key).is_none(), &message).at(key))
+        };
+        let transport = match (keys.url, keys.command) {
+            (Some(url), _) => {
+                refuse(&STDIO_KEYS, "url")?;
+                McpTransport::Http { url, headers: tool_headers(keys.headers, &RESERVED_HEADERS)? }
+            }
+            (None, Some(command)) => {
+                refuse(&HTTP_KEYS, "command")?;
+                let pass_env = keys.pass_env.into_iter().map(|name| name.0).collect();
+                McpTransport::Stdio(
+                    McpProgram { command, args: keys.args, env: keys.env, pass_env }.checked()?,
+                )
+            }
+            (None, None) => return Err(Mistake::new("expected the key command or the key url")),
+        };
+        Ok(Self {
+            transport,
+            permission: keys.permission,
+            allow_always: keys.allow_always,
+            idempotent: keys.idempotent,
+            timeout: keys.timeout.unwrap_or_else(default_timeout),
+            max_output_bytes: keys.max_output_bytes.unwrap_or_else(default_output_bytes),
+            startup_wait: keys.startup_wait.unwrap_or(Duration::from_secs(10)),
+        })
     }
-    let Some(command) = table.optional("command", argument)? else { return Ok(None) };
-    refuse(&HTTP_KEYS, "command")?;
-    Ok(Some(McpTransport::Stdio(McpProgram {
-        command,
-        args: table.or("args", Vec::new(), |all| all.items()?.map(argument).collect())?,
-        env: table.or("env", BTreeMap::new(), |all| all.named(variable))?,
-        pass_env: table.or("pass_env", Vec::new(), |all| all.items()?.map(variable_name).collect())?,
-    })))
 }
 
-fn argument(field: Field) -> Read<String> {
-    match field.text("a string")? {
-        text if text.contains('\0') => Err(field.mistake("expected a string without U+0000")),
-        text => Ok(text.into()),
+impl McpProgram {
+    fn checked(self) -> Read<Self> {
+        let check = |text: &str| ensure(!text.contains('\0'), "expected a string without U+0000");
+        check(&self.command).at("command")?;
+        self.args.iter().enumerate().try_for_each(|(index, arg)| check(arg).at_item(index)).at("args")?;
+        for (name, value) in &self.env {
+            let is_name = !name.is_empty() && !name.contains(['=', '\0']);
+            let named = ensure(is_name, "expected the name of an environment variable");
+            named.and(value.check_text(check)).at(name).at("env")?;
+        }
+        Ok(self)
     }
 }
 
-fn variable(field: Field) -> Read<Header> {
-    if field.key.is_empty() || field.key.contains(['=', '\0']) {
-        return Err(field.mistake("expected the name of an environment variable"));
-    }
-    if !field.json()?.is_object() {
-        return argument(field).map(Header::Text);
-    }
-    let table = field.table(&["env", "prefix"])?;
-    let variable = table.required("env", variable_name)?;
-    Ok(Header::Env { variable, prefix: table.or("prefix", String::new(), argument)? })
+fn check_server_name(name: &str) -> Read<()> {
+    check_name(name)?;
+    let fits = name.len() <= SERVER_NAME_BYTES
+        && name.starts_with(|first: char| first.is_ascii_alphabetic())
+        && !name.contains(MCP_SEPARATOR)
+        && !name.ends_with('_');
+    let expected = format!(
+        "expected a name of at most {SERVER_NAME_BYTES} bytes that starts with a letter, \
+        has no \"{MCP_SEPARATOR}\" and does not end with \"_\""
+    );
+    ensure(fits, expected)
 }

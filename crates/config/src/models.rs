@@ -5,29 +5,17 @@ use std::collections::BTreeMap;
 
 pub use rewake_api::Media;
 use rewake_api::limits::ID_BYTES;
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::{
-    field::{Field, Read, Table, boolean, integer, number, one_of, string},
-    sections::{check_name, variable_name},
+    headers::{self, Header, Headers},
+    mistake::{Place, Read, ensure},
+    reader::{named, read},
+    values::{UpTo, Whole, at_most, check_name},
 };
 
-pub const KEYS: &[&str] = &[
-    "context_window",
-    "max_output_tokens",
-    "temperature",
-    "top_p",
-    "reasoning_effort",
-    "reasoning_budget",
-    "accepts",
-    "prompt_caching",
-    "headers",
-    "body",
-];
-/// Headers that frame the request, which the HTTP client sets.
-const RESERVED_HEADERS: [&str; 5] =
-    ["connection", "content-length", "content-type", "host", "transfer-encoding"];
-const MAX_TOKENS: u32 = 100_000_000;
+pub const MAX_TOKENS: u64 = 100_000_000;
 
 #[derive(Clone, Debug)]
 pub struct Model {
@@ -56,17 +44,6 @@ pub struct ModelSettings {
     pub body: Map<String, Value>,
 }
 
-/// The value of a request header.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Header {
-    Text(String),
-    /// A secret: `prefix`, then the value of the environment variable.
-    Env {
-        variable: String,
-        prefix: String,
-    },
-}
-
 impl Default for ModelSettings {
     fn default() -> Self {
         Self {
@@ -84,89 +61,111 @@ impl Default for ModelSettings {
     }
 }
 
-pub fn check_model_name(field: &Field, name: &str) -> Read<()> {
-    if name.is_empty() || name.len() > ID_BYTES || name.contains(char::is_control) {
-        let expected =
-            format!("expected a model name of at most {ID_BYTES} bytes, with no control character");
-        return Err(field.mistake(expected));
+impl ModelSettings {
+    /// Whether the operator set a cap on a reply's tokens, by its key or in the request's body.
+    pub fn caps_output(&self) -> bool {
+        let fields = ["max_tokens", "max_completion_tokens", "max_output_tokens"];
+        self.max_output_tokens.is_some() || fields.iter().any(|field| self.body.contains_key(*field))
     }
-    Ok(())
 }
 
-pub fn model(field: Field, provider: &ModelSettings) -> Read<Model> {
-    check_model_name(&field, field.key)?;
-    let table = field.table(&[KEYS, &["variants"]].concat())?;
-    let own = settings(&table, provider)?;
-    let variant = |field: Field| {
-        check_name(&field)?;
-        if field.key == "default" {
-            return Err(field.mistake("expected another name: the model's own settings are its default"));
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum MediaName {
+    Image,
+    Pdf,
+}
+
+impl From<&MediaName> for Media {
+    fn from(name: &MediaName) -> Self {
+        match name {
+            MediaName::Image => Self::Image,
+            MediaName::Pdf => Self::Pdf,
         }
-        settings(&field.table(KEYS)?, &own)
-    };
-    Ok(Model { variants: table.or("variants", BTreeMap::new(), |all| all.named(variant))?, settings: own })
+    }
 }
 
-pub fn settings(table: &Table, base: &ModelSettings) -> Read<ModelSettings> {
-    let base = base.clone();
-    let kinds = |field: Field| {
-        field.items()?.map(|it| one_of(&[("image", Media::Image), ("pdf", Media::Pdf)])(it)).collect()
-    };
-    let context_window = table.optional("context_window", integer(256..=MAX_TOKENS))?.or(base.context_window);
-    let most_output = context_window.map_or(MAX_TOKENS, |window| window - 1);
-    Ok(ModelSettings {
-        context_window,
-        max_output_tokens: table
-            .optional("max_output_tokens", integer(1..=most_output))?
-            .or(base.max_output_tokens),
-        temperature: table.optional("temperature", number(0.0..=2.0))?.or(base.temperature),
-        top_p: table.optional("top_p", number(0.0..=1.0))?.or(base.top_p),
-        reasoning_effort: table.optional("reasoning_effort", string)?.or(base.reasoning_effort),
-        reasoning_budget: table
-            .optional("reasoning_budget", integer(1..=MAX_TOKENS))?
-            .or(base.reasoning_budget),
-        accepts: table.or("accepts", base.accepts, kinds)?,
-        prompt_caching: table.or("prompt_caching", base.prompt_caching, boolean)?,
-        headers: base.headers.into_iter().chain(table.or("headers", BTreeMap::new(), headers)?).collect(),
-        body: base.body.into_iter().chain(table.or("body", Map::new(), body)?).collect(),
-    })
-}
-
-fn body(field: Field) -> Read<Map<String, Value>> {
-    match field.json()? {
-        Value::Object(fields) if !fields.contains_key("stream") => Ok(fields),
-        Value::Object(_) => {
-            Err(field.descend("/stream").mistake("expected no such field: replies always stream"))
+/// Declares a table that has the keys of [`ModelSettings`] beside its own. `#[serde(flatten)]` would lose a
+/// mistake's key, and the list of known keys.
+macro_rules! with_model_keys {
+    (struct $name:ident { $($own:tt)* }) => {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct $name {
+            $($own)*
+            #[serde(default, with = "Whole::<256, MAX_TOKENS>")]
+            context_window: Option<u32>,
+            #[serde(default, with = "Whole::<1, MAX_TOKENS>")]
+            max_output_tokens: Option<u32>,
+            #[serde(default, with = "UpTo::<2>")]
+            temperature: Option<f64>,
+            #[serde(default, with = "UpTo::<1>")]
+            top_p: Option<f64>,
+            reasoning_effort: Option<String>,
+            #[serde(default, with = "Whole::<1, MAX_TOKENS>")]
+            reasoning_budget: Option<u32>,
+            accepts: Option<Vec<MediaName>>,
+            prompt_caching: Option<bool>,
+            #[serde(default)]
+            headers: Headers,
+            #[serde(default)]
+            body: Map<String, Value>,
         }
-        _ => Err(field.mistake("expected a table")),
+
+        impl $name {
+            fn settings_over(&self, base: ModelSettings) -> Read<ModelSettings> {
+                let context_window = self.context_window.or(base.context_window);
+                if let Some((output, window)) = self.max_output_tokens.zip(context_window) {
+                    at_most(output.into(), (window - 1).into()).at("max_output_tokens")?;
+                }
+                let leaves_stream = !self.body.contains_key("stream");
+                ensure(leaves_stream, "expected no such field: replies always stream").at("stream").at("body")?;
+                let headers = headers::checked(self.headers.clone(), |_| false).at("headers")?;
+                let accepts = self.accepts.as_ref().map(|names| names.iter().map(Media::from).collect());
+                Ok(ModelSettings {
+                    context_window,
+                    max_output_tokens: self.max_output_tokens.or(base.max_output_tokens),
+                    temperature: self.temperature.or(base.temperature),
+                    top_p: self.top_p.or(base.top_p),
+                    reasoning_effort: self.reasoning_effort.clone().or(base.reasoning_effort),
+                    reasoning_budget: self.reasoning_budget.or(base.reasoning_budget),
+                    accepts: accepts.unwrap_or(base.accepts),
+                    prompt_caching: self.prompt_caching.unwrap_or(base.prompt_caching),
+                    headers: base.headers.into_iter().chain(headers).collect(),
+                    body: base.body.into_iter().chain(self.body.clone()).collect(),
+                })
+            }
+        }
+    };
+}
+pub(crate) use with_model_keys;
+
+with_model_keys! {
+    struct ModelKeys {
+        #[serde(default)]
+        variants: Map<String, Value>,
     }
 }
 
-pub fn headers(field: Field) -> Read<BTreeMap<String, Header>> {
-    Ok(field.named(header)?.into_iter().map(|(name, value)| (name.to_ascii_lowercase(), value)).collect())
+with_model_keys! {
+    struct VariantKeys {}
 }
 
-fn header(field: Field) -> Read<Header> {
-    let is_token = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
-    if field.key.is_empty() || !field.key.bytes().all(is_token) {
-        return Err(field.mistake("expected the name of an HTTP header"));
+impl Model {
+    pub(crate) fn read(name: &str, written: &Value, provider: &ModelSettings) -> Read<Self> {
+        check_model_name(name)?;
+        let keys: ModelKeys = read(written)?;
+        let settings = keys.settings_over(provider.clone())?;
+        let variants = named(&keys.variants, |name, written| {
+            check_name(name)?;
+            ensure(name != "default", "expected another name: the model's own settings are its default")?;
+            read::<VariantKeys>(written)?.settings_over(settings.clone())
+        });
+        Ok(Self { variants: variants.at("variants")?, settings })
     }
-    if RESERVED_HEADERS.iter().any(|name| name.eq_ignore_ascii_case(field.key)) {
-        return Err(field.mistake("expected another header: this one is set for each request"));
-    }
-    if field.json()?.is_object() {
-        let table = field.table(&["env", "prefix"])?;
-        let (variable, prefix) =
-            (table.required("env", variable_name)?, table.or("prefix", String::new(), header_text)?);
-        return Ok(Header::Env { variable, prefix });
-    }
-    header_text(field).map(Header::Text)
 }
 
-fn header_text(field: Field) -> Read<String> {
-    let text = field.text("a string, or { env = \"NAME\" } for a secret")?;
-    if !text.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic()) {
-        return Err(field.mistake("expected printable ASCII"));
-    }
-    Ok(text.into())
+pub fn check_model_name(name: &str) -> Read<()> {
+    let fits = !name.is_empty() && name.len() <= ID_BYTES && !name.contains(char::is_control);
+    ensure(fits, format!("expected a model name of at most {ID_BYTES} bytes, with no control character"))
 }

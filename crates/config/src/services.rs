@@ -3,32 +3,45 @@
 use std::time::Duration;
 
 use rewake_api::limits::{ATTACHMENT_BYTES, PROMPT_BYTES};
+use serde::Deserialize;
+use serde_json::Value;
 
 use crate::{
-    field::{Field, Read, duration, integer},
-    sections::{ANY_PERIOD, DAY},
-    security,
+    mistake::{Place, Read},
+    security::origins,
+    values::{AnyPeriod, DAY_MS, Period, Whole, at_most},
 };
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct AdmissionSettings {
     /// How long a subscription stays silent before it carries a heartbeat.
+    #[serde(with = "AnyPeriod")]
     pub heartbeat_interval: Duration,
     /// How often the logs of watched sessions are checked for events that no runner reported.
+    #[serde(with = "AnyPeriod")]
     pub poll_interval: Duration,
+    #[serde(with = "Whole::<1, 10_000>")]
     pub max_pending_inputs: usize,
+    #[serde(with = "Whole::<1, { PROMPT_BYTES as u64 }>")]
     pub max_prompt_bytes: usize,
     /// The content of all files of one prompt.
+    #[serde(with = "Whole::<0, { ATTACHMENT_BYTES as u64 }>")]
     pub max_attachment_bytes: usize,
     /// The nesting of a JSON Schema that a client sends.
+    #[serde(with = "Whole::<1, 100>")]
     pub max_json_depth: usize,
     /// Calls of one tenant to one process.
+    #[serde(with = "Whole::<1, 1_000_000>")]
     pub max_requests_per_second: u32,
     /// Subscriptions and Wait calls of one tenant that are open in one process.
+    #[serde(with = "Whole::<1, 1_000_000>")]
     pub max_subscriptions: usize,
     /// The size of one tenant's requests that one process has yet to answer.
+    #[serde(with = "Whole::<{ 1 << 20 }, { 1 << 36 }>")]
     pub max_bytes_in_flight: usize,
     /// The web pages that may call, as browsers write their origins.
+    #[serde(deserialize_with = "origins")]
     pub allowed_origins: Vec<String>,
 }
 
@@ -49,16 +62,31 @@ impl Default for AdmissionSettings {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct RunnerSettings {
     /// Sessions that run at the same time.
+    #[serde(with = "Whole::<1, 1_000_000>")]
     pub max_sessions: usize,
     /// How many of those one tenant may have.
+    #[serde(with = "Whole::<1, 1_000_000>")]
     pub max_sessions_per_tenant: usize,
     /// How often a runner with a free slot looks for due work that nobody woke it for.
+    #[serde(with = "AnyPeriod")]
     pub poll_interval: Duration,
     /// How long steps may take to settle after SIGTERM.
+    #[serde(with = "Period::<0, DAY_MS>")]
     pub shutdown_grace: Duration,
+}
+
+impl RunnerSettings {
+    /// A tenant may have all sessions, unless it was given fewer.
+    pub(crate) fn with_tenant_limit(self, written: &Value) -> Read<Self> {
+        const KEY: &str = "max_sessions_per_tenant";
+        let limit = written.get(KEY).map_or(self.max_sessions, |_| self.max_sessions_per_tenant);
+        at_most(limit as u64, self.max_sessions as u64).at(KEY)?;
+        Ok(Self { max_sessions_per_tenant: limit, ..self })
+    }
 }
 
 impl Default for RunnerSettings {
@@ -72,15 +100,20 @@ impl Default for RunnerSettings {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct RecoverySettings {
     /// How long a claim stands without renewal.
+    #[serde(with = "Period::<100, DAY_MS>")]
     pub lease: Duration,
     /// The pause between passes that find less than a full batch.
+    #[serde(with = "AnyPeriod")]
     pub interval: Duration,
     /// Sessions of each kind that one pass takes.
+    #[serde(with = "Whole::<1, 10_000>")]
     pub batch_size: usize,
     /// Lost claims in a row, with no step settling, that quarantine a session.
+    #[serde(with = "Whole::<1, 10_000>")]
     pub max_crashes: u32,
 }
 
@@ -102,9 +135,11 @@ impl Default for RecoverySettings {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct DatabaseSettings {
     /// Connections of one process. Each has one more for its readiness, and a runner another for its leases.
+    #[serde(with = "Whole::<1, 10_000>")]
     pub max_connections: u32,
 }
 
@@ -112,96 +147,4 @@ impl Default for DatabaseSettings {
     fn default() -> Self {
         Self { max_connections: 10 }
     }
-}
-
-pub fn admission(field: Field) -> Read<AdmissionSettings> {
-    let table = field.table(&[
-        "heartbeat_interval",
-        "poll_interval",
-        "max_pending_inputs",
-        "max_prompt_bytes",
-        "max_attachment_bytes",
-        "max_json_depth",
-        "max_requests_per_second",
-        "max_subscriptions",
-        "max_bytes_in_flight",
-        "allowed_origins",
-    ])?;
-    let default = AdmissionSettings::default();
-    Ok(AdmissionSettings {
-        heartbeat_interval: table.or(
-            "heartbeat_interval",
-            default.heartbeat_interval,
-            duration(ANY_PERIOD),
-        )?,
-        poll_interval: table.or("poll_interval", default.poll_interval, duration(ANY_PERIOD))?,
-        max_pending_inputs: table.or(
-            "max_pending_inputs",
-            default.max_pending_inputs,
-            integer(1..=10_000),
-        )?,
-        max_prompt_bytes: table.or(
-            "max_prompt_bytes",
-            default.max_prompt_bytes,
-            integer(1..=PROMPT_BYTES),
-        )?,
-        max_attachment_bytes: table.or(
-            "max_attachment_bytes",
-            default.max_attachment_bytes,
-            integer(0..=ATTACHMENT_BYTES),
-        )?,
-        max_json_depth: table.or("max_json_depth", default.max_json_depth, integer(1..=100))?,
-        max_requests_per_second: table.or(
-            "max_requests_per_second",
-            default.max_requests_per_second,
-            integer(1..=1_000_000),
-        )?,
-        max_subscriptions: table.or(
-            "max_subscriptions",
-            default.max_subscriptions,
-            integer(1..=1_000_000),
-        )?,
-        max_bytes_in_flight: table.or(
-            "max_bytes_in_flight",
-            default.max_bytes_in_flight,
-            integer(1 << 20..=1 << 36),
-        )?,
-        allowed_origins: table.or("allowed_origins", default.allowed_origins, security::origins)?,
-    })
-}
-
-pub fn runner(field: Field) -> Read<RunnerSettings> {
-    let table =
-        field.table(&["max_sessions", "max_sessions_per_tenant", "poll_interval", "shutdown_grace"])?;
-    let default = RunnerSettings::default();
-    let max_sessions = table.or("max_sessions", default.max_sessions, integer(1..=1_000_000))?;
-    Ok(RunnerSettings {
-        max_sessions,
-        max_sessions_per_tenant: table.or(
-            "max_sessions_per_tenant",
-            max_sessions,
-            integer(1..=max_sessions),
-        )?,
-        poll_interval: table.or("poll_interval", default.poll_interval, duration(ANY_PERIOD))?,
-        shutdown_grace: table.or("shutdown_grace", default.shutdown_grace, duration(Duration::ZERO..=DAY))?,
-    })
-}
-
-pub fn recovery(field: Field) -> Read<RecoverySettings> {
-    let table = field.table(&["lease", "interval", "batch_size", "max_crashes"])?;
-    let default = RecoverySettings::default();
-    Ok(RecoverySettings {
-        lease: table.or("lease", default.lease, duration(Duration::from_millis(100)..=DAY))?,
-        interval: table.or("interval", default.interval, duration(ANY_PERIOD))?,
-        batch_size: table.or("batch_size", default.batch_size, integer(1..=10_000))?,
-        max_crashes: table.or("max_crashes", default.max_crashes, integer(1..=10_000))?,
-    })
-}
-
-pub fn database(field: Field) -> Read<DatabaseSettings> {
-    let table = field.table(&["max_connections"])?;
-    let default = DatabaseSettings::default();
-    Ok(DatabaseSettings {
-        max_connections: table.or("max_connections", default.max_connections, integer(1..=10_000))?,
-    })
 }

@@ -100,6 +100,7 @@ fn every_key_reaches_its_setting() {
     ];
     assert_eq!(durations.map(|duration| duration.as_secs()), [1, 2, 5, 6, 7, 8, 13, 15, 76, 19]);
     assert_eq!([admission.max_pending_inputs, runner.max_sessions, recovery.batch_size], [3, 4, 9]);
+    assert_eq!(runner.max_sessions_per_tenant, 4);
     assert_eq!([recovery.max_crashes, database.max_connections, provider.retry.max_attempts], [11, 12, 14]);
     assert_eq!((agent.max_steps, agent.max_parallel_tools, tool.max_output_bytes), (17, 18, 256));
     assert_eq!(
@@ -137,7 +138,17 @@ fn a_mistake_is_reported_with_its_line_and_what_was_expected() {
         ("[recovery]\nlease = '900years' #!", "from 100ms to 1day"),
         ("[recovery]\nbatch_size = 0 #!", "from 1 to 10000, found 0"),
         ("[recovery]\nbatch_size = -1 #!", "found -1"),
-        ("[recovery]\nbatch_size = 99999999999999999999 #!", "from 1 to 10000"),
+        ("[recovery]\nbatch_size = 9999999999999 #!", "from 1 to 10000"),
+        ("[recovery]\nbatch_size = 99999999999999999999 #!", "batch_size: expected a number that JSON can"),
+        ("[recovery]\nbatch_size = 1.0 #!", "from 1 to 10000, found a float"),
+        ("\n[[recovery]] #!", "recovery: expected a table, found an array"),
+        ("\n[auth] #!", "auth: expected the key required"),
+        ("[runner]\nmax_sessions_per_tenant = 3 #!\nmax_sessions = 2", "from 1 to 2, found 3"),
+        ("[admission]\nallowed_origins = [\n'https://a/b', #!\n]", "allowed_origins[0]: expected an origin"),
+        ("[agents.a]\nmodel = 'local/m'\nsystem = 2020-01-01 #!", "system: expected quotes"),
+        ("[agents.a]\nmodel = 'local/m'\nrevision = 'a' #!", "unknown key"),
+        ("[agents.a]\nmodel = 'local/m'\npermissions.a.allow = {} #!", "\"deny\", found a table"),
+        ("[agents.a]\nmodel = 'local/m'\npermissions.'a b' = 'ask' #!", "a b: expected a tool's name"),
         ("[recovery]\nbatch_size = '5' #!", "found a string"),
         ("[providers.p]\napi = 'other' #!", "expected one of \"openai-chat\""),
         ("[agents.a]\nmodel = 'm' #!", "\"provider/model\""),
@@ -161,6 +172,7 @@ fn a_mistake_in_a_schema_is_placed_within_it() {
         ("input_schema = { maximum = nan } #!", "a number that JSON can hold"),
         ("input_schema = { '$ref' = '#/missing' } #!", "valid JSON Schema"),
         ("input_schema = { '$ref' = 'urn:elsewhere' } #!", "valid JSON Schema"),
+        ("input_schema.allOf = [\n{},\n{ minimum = 'a' }, #!\n]", "input_schema.allOf[1].minimum: expected"),
         ("[tools.effect.input_schema.properties]\na = {}\nb.type = 'text' #!", "b.type: expected a valid"),
     ] {
         assert_mistake(&format!("{TOOL}{text}"), expected);
@@ -175,6 +187,10 @@ fn a_pasted_key_is_refused_and_not_repeated() {
         ("api_key_env = ['s3cret']", "name of an environment variable"),
         ("api_key_env = sk-s3cret", "invalid TOML"),
         ("api_key = 's3cret'", "api_key_env"),
+        ("headers = 's3cret'", "expected a table, found a string"),
+        ("headers.a = ['s3cret']", "for a secret, found an array"),
+        ("prompt_caching = 's3cret'", "expected true or false, found a string"),
+        ("accepts = ['s3cret']", "accepts[0]: expected one of"),
     ] {
         let message = assert_mistake(&format!("{PROVIDER}{line} #!"), expected);
         assert!(!message.contains("s3cret"), "{message}");
@@ -191,9 +207,8 @@ fn a_byte_order_mark_and_crlf_are_accepted() {
 #[test]
 fn other_encodings_and_missing_files_are_named() {
     let utf16: Vec<u8> = "\u{feff}[recovery]".encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for bytes in [&utf16[..], &utf16[2..]] {
-        assert!(load(bytes).unwrap_err().to_string().contains(":1: the file looks like UTF-16"));
-    }
+    assert!(load(&utf16).unwrap_err().to_string().contains(":1: this line is not UTF-8"));
+    assert!(load(&utf16[2..]).unwrap_err().to_string().contains(":1: invalid TOML"));
     assert!(load(b"\n# caf\xe9\n").unwrap_err().to_string().contains(":2: this line is not UTF-8"));
     assert!(Config::load("absent.toml").unwrap_err().to_string().contains("absent.toml"));
 }
@@ -328,4 +343,54 @@ fn windows_line_ends_change_neither_a_prompt_nor_a_revision() {
         [unix.into(), unix.replace('\n', "\r\n")].map(|text| Config::parse(&text, "test").unwrap());
     assert_eq!(windows.agents["a"].system, "a\nb");
     assert_eq!(windows.digest, unix.digest);
+}
+
+const EVERY_SECTION: &str = "
+[providers.local]
+api = 'openai-chat'
+base_url = 'http://127.0.0.1:8080/v1'
+models.m.variants.deep = { temperature = 1.0, top_p = 1, headers.X-A.env = 'A' }
+[agents.default]
+model = 'local/m'
+variant = 'deep'
+system = 'Grüße'
+tools = ['question', 'effect']
+mcp = ['files']
+permissions = { 'files__*' = 'deny', effect = 'ask' }
+request_timeout = '90s'
+max_steps = 0x10
+[tools.effect]
+url = 'http://127.0.0.1:9000'
+input_schema.properties.n.enum = [1, -2, 2.5, 1e3, true]
+[mcp.files]
+command = 'c'
+";
+
+#[test]
+fn revisions_and_digests_are_those_that_earlier_releases_stored() {
+    for (text, revision, digest) in [
+        (EVERY_SECTION, "46dca7d06af8", "85835258319b"),
+        (&format!("{PROVIDER}{AGENT}"), "450c40a0a3f3", "dc86d2ca78e6"),
+    ] {
+        let config = parse(text);
+        assert_eq!((&*config.agents["default"].revision, &*config.digest), (revision, digest));
+    }
+}
+
+#[test]
+fn an_agent_is_read_and_checked_apart_from_a_file() {
+    let config = parse(&format!("{PROVIDER}{TOOL}{AGENT}tools = ['effect']"));
+    let agent = config.read_agent("a", &json!({ "tools": ["effect"], "model": "local/org/model" })).unwrap();
+    assert_eq!((&agent.revision, agent.max_steps), (&config.agents["default"].revision, 100));
+    for (written, expected) in [
+        (json!({}), "expected the key model"),
+        (json!(["local/m"]), "expected a table, found an array"),
+        (json!({ "model": "local/m", "system": null }), "system: expected a string, found no value"),
+        (
+            json!({ "model": "local/m", "tools": ["x"] }),
+            r#"tools[0]: unknown tool "x"; expected one of "effect""#,
+        ),
+    ] {
+        assert_eq!(config.read_agent("a", &written).unwrap_err().to_string(), expected);
+    }
 }

@@ -1,0 +1,152 @@
+//! An agent's keys, and the checks of what they name.
+
+use std::{collections::BTreeMap, mem, time::Duration};
+
+use rewake_api::{
+    QUESTION_TOOL, is_portable_name,
+    limits::{COMPLETION_PARTS, SYSTEM_BYTES},
+    v1::ModelRef,
+};
+use serde::{Deserialize, Deserializer, de::Error};
+use serde_json::Value;
+use wildmatch::WildMatch;
+
+use crate::{
+    mcp::McpServer,
+    mistake::{Mistake, Place, Read, ensure, list, unknown},
+    models::check_model_name,
+    providers::{Provider, model_settings},
+    reader::read,
+    tools::{Permission, Tool},
+    values::{DAY_MS, Period, Whole, check_name, text},
+};
+
+/// A model with its instructions and tools.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default = "Agent::unread", deny_unknown_fields)]
+pub struct Agent {
+    #[serde(deserialize_with = "model")]
+    pub model: ModelRef,
+    /// Empty once it is read: `model` has it.
+    variant: String,
+    pub description: String,
+    /// The system prompt.
+    pub system: String,
+    pub tools: Vec<String>,
+    /// The MCP servers whose tools it has too.
+    pub mcp: Vec<String>,
+    /// Patterns of tool names, which override the tools' own permissions.
+    #[serde(deserialize_with = "rules")]
+    pub permissions: Vec<(String, Permission)>,
+    /// How long a request waits for its reply. For ever if unset.
+    #[serde(with = "Period::<1, { 3650 * DAY_MS }>")]
+    pub request_timeout: Option<Duration>,
+    /// Steps between one input and its answer.
+    #[serde(with = "Whole::<1, 100_000>")]
+    pub max_steps: u32,
+    /// Calls of one step that run at the same time.
+    #[serde(with = "Whole::<1, { COMPLETION_PARTS as u64 }>")]
+    pub max_parallel_tools: usize,
+    /// Fail the turn when a crash leaves a step's outcome unknown, instead of continuing it.
+    pub halt_after_crash: bool,
+    /// Further tries at an answer that did not match its output schema.
+    #[serde(with = "Whole::<0, 100>")]
+    pub max_output_retries: u32,
+    /// Summarise older history when the context no longer fits.
+    pub auto_compact: bool,
+    /// Differs when the agent's settings or those of its tools differ.
+    #[serde(skip)]
+    pub revision: String,
+}
+
+impl Agent {
+    pub(crate) fn new(model: ModelRef) -> Self {
+        Self {
+            description: String::new(),
+            model,
+            variant: String::new(),
+            system: String::new(),
+            tools: Vec::new(),
+            mcp: Vec::new(),
+            permissions: Vec::new(),
+            request_timeout: None,
+            max_steps: 100,
+            max_parallel_tools: 8,
+            halt_after_crash: false,
+            max_output_retries: 2,
+            auto_compact: true,
+            revision: String::new(),
+        }
+    }
+
+    fn unread() -> Self {
+        Self::new(ModelRef::default())
+    }
+
+    /// Leaves the revision empty.
+    pub(crate) fn read(
+        name: &str,
+        written: &Value,
+        providers: &BTreeMap<String, Provider>,
+        tools: &BTreeMap<String, Tool>,
+        servers: &BTreeMap<String, McpServer>,
+    ) -> Read<Self> {
+        check_name(name)?;
+        let mut agent: Self = read(written)?;
+        ensure(written.get("model").is_some(), "expected the key model")?;
+        model_settings(providers, &agent.model).map_err(Mistake::new).at("model")?;
+        check_model_name(&agent.model.model).at("model")?;
+        agent.model = ModelRef { variant: mem::take(&mut agent.variant), ..agent.model }.normalised();
+        model_settings(providers, &agent.model).map_err(Mistake::new).at("variant")?;
+
+        let bytes = agent.system.len();
+        ensure(bytes <= SYSTEM_BYTES, format!("expected at most {SYSTEM_BYTES} bytes, found {bytes}"))
+            .at("system")?;
+        each_once("tool", &agent.tools, |name| {
+            ensure(name == QUESTION_TOOL || tools.contains_key(name), unknown("tool", name, tools))
+        })
+        .at("tools")?;
+        each_once("server", &agent.mcp, |name| {
+            let known = list(servers.keys());
+            let message = format!("unknown MCP server {name:?}; the [mcp.NAME] sections are [{known}]");
+            ensure(servers.contains_key(name), message)
+        })
+        .at("mcp")?;
+        for (pattern, _) in &agent.permissions {
+            let expected = "expected a tool's name, in which \"*\" stands for any text";
+            ensure(is_portable_name(&pattern.replace('*', "_")), expected).at(pattern).at("permissions")?;
+        }
+        Ok(agent)
+    }
+
+    /// The permission of the most specific pattern that matches any name of a tool, and the strictest of those that tie.
+    pub fn permission_for(&self, names: &[&str]) -> Option<Permission> {
+        let matching = self
+            .permissions
+            .iter()
+            .filter(|(pattern, _)| names.iter().any(|name| WildMatch::new(pattern).matches(name)));
+        let literal_bytes = |pattern: &str| pattern.bytes().filter(|byte| *byte != b'*').count();
+        let rank = |(pattern, permission): &(String, Permission)| {
+            (names.contains(&pattern.as_str()), literal_bytes(pattern), *permission)
+        };
+        matching.map(rank).max().map(|(.., permission)| permission)
+    }
+}
+
+fn model<'a, D: Deserializer<'a>>(from: D) -> Result<ModelRef, D::Error> {
+    text(from, "\"provider/model\"")?.parse().map_err(Error::custom)
+}
+
+fn rules<'a, D: Deserializer<'a>>(from: D) -> Result<Vec<(String, Permission)>, D::Error> {
+    Ok(BTreeMap::deserialize(from)?.into_iter().collect())
+}
+
+fn each_once(kind: &str, names: &[String], check: impl Fn(&str) -> Read<()>) -> Read<()> {
+    names.iter().enumerate().try_for_each(|(index, name)| {
+        let once = ensure(
+            !names[..index].contains(name),
+            format!("expected each {kind} once, found {name:?} again"),
+        );
+        check(name).and(once).at_item(index)
+    })
+}

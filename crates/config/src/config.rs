@@ -1,0 +1,120 @@
+//! The whole configuration, and finding what a name in it refers to.
+
+use std::collections::BTreeMap;
+
+use rewake_api::v1::{Error, ErrorReason, ModelRef};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use url::Url;
+
+use crate::{
+    agents::Agent,
+    mcp::{MCP_SEPARATOR, McpServer},
+    mistake::{Mistake, Place, Read, unknown},
+    models::ModelSettings,
+    providers::{Api, Provider, model_settings},
+    reader::{named, read},
+    revision::{Written, digest},
+    security::{AuthSettings, TlsSettings},
+    services::{AdmissionSettings, DatabaseSettings, RecoverySettings, RunnerSettings},
+    tools::Tool,
+};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Sections {
+    providers: Map<String, Value>,
+    agents: Map<String, Value>,
+    tools: Map<String, Value>,
+    mcp: Map<String, Value>,
+    admission: AdmissionSettings,
+    runner: RunnerSettings,
+    recovery: RecoverySettings,
+    database: DatabaseSettings,
+    auth: AuthSettings,
+    tls: Option<TlsSettings>,
+}
+
+/// Everything in the configuration file. Each name that one part uses is defined in another.
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    pub providers: BTreeMap<String, Provider>,
+    pub agents: BTreeMap<String, Agent>,
+    pub tools: BTreeMap<String, Tool>,
+    pub mcp: BTreeMap<String, McpServer>,
+    pub admission: AdmissionSettings,
+    pub runner: RunnerSettings,
+    pub recovery: RecoverySettings,
+    pub database: DatabaseSettings,
+    pub auth: AuthSettings,
+    pub tls: Option<TlsSettings>,
+    /// Differs when providers, agents, tools or MCP servers differ.
+    pub digest: String,
+    /// What revisions are worked out from.
+    pub written: Written,
+}
+
+impl Config {
+    /// One provider and one agent without tools, both named "default".
+    pub fn for_model(api: Api, base_url: Url, model: &str, api_key_env: Option<String>) -> Self {
+        let digest = digest(serde_json::json!([base_url.as_str(), model]));
+        let provider = Provider { api_key_env, ..Provider::new(api, base_url) };
+        let model = ModelRef { provider: "default".into(), model: model.into(), variant: String::new() };
+        let mut agent = Agent::new(model);
+        agent.revision = digest.clone();
+        Self {
+            providers: [("default".into(), provider)].into(),
+            agents: [("default".into(), agent)].into(),
+            digest,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn read(document: &Value) -> Read<Self> {
+        let sections: Sections = read(document)?;
+        let providers = named(&sections.providers, Provider::read).at("providers")?;
+        let mcp = named(&sections.mcp, McpServer::read).at("mcp")?;
+        let tools = named(&sections.tools, |name, tool| match name.split_once(MCP_SEPARATOR) {
+            Some((server, _)) if mcp.contains_key(server) => {
+                Err(Mistake::new(format!("expected another name: this one is for a tool of mcp.{server}")))
+            }
+            _ => Tool::read(name, tool),
+        });
+        let mut config = Self {
+            providers,
+            agents: BTreeMap::new(),
+            tools: tools.at("tools")?,
+            mcp,
+            admission: sections.admission,
+            runner: sections.runner.with_tenant_limit(&document["runner"]).at("runner")?,
+            recovery: sections.recovery,
+            database: sections.database,
+            auth: sections.auth,
+            tls: sections.tls,
+            digest: digest(["providers", "agents", "tools", "mcp"].map(|key| document[key].clone()).into()),
+            written: Written { tools: sections.tools, mcp: sections.mcp },
+        };
+        config.agents = named(&sections.agents, |name, agent| config.read_agent(name, agent)).at("agents")?;
+        Ok(config)
+    }
+
+    /// Reads the keys of `[agents.NAME]` from anywhere, and checks them against this configuration. The agent
+    /// has the revision that it would have in the file.
+    pub fn read_agent(&self, name: &str, written: &Value) -> Result<Agent, Mistake> {
+        let mut agent = Agent::read(name, written, &self.providers, &self.tools, &self.mcp)?;
+        agent.revision = self.written.revision(written, &agent.tools, &agent.mcp);
+        Ok(agent)
+    }
+
+    /// The agent with this name.
+    pub fn agent(&self, name: &str) -> Result<&Agent, Error> {
+        self.agents
+            .get(name)
+            .ok_or_else(|| ErrorReason::UnknownAgent.because(unknown("agent", name, &self.agents)))
+    }
+
+    /// The settings of a model's variant. Any model name will do: only the provider knows which it has.
+    pub fn model(&self, model: &ModelRef) -> Result<&ModelSettings, Error> {
+        model_settings(&self.providers, model).map_err(|problem| ErrorReason::UnknownModel.because(problem))
+    }
+}
