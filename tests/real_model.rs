@@ -1,4 +1,4 @@
-//! Runs when `REWAKE_TEST_MODEL_URL` names a server that needs no key and speaks all three formats, such as
+//! `REWAKE_TEST_MODEL_URL` must name a server that needs no key and speaks all three formats, such as
 //! llama.cpp with a window of 2,048 tokens. `REWAKE_TEST_MODEL` names the model, for servers that have several.
 
 use std::env;
@@ -19,22 +19,20 @@ fn model() -> String {
 }
 
 /// A cluster with a provider for each format, each with these further keys.
-async fn start(keys: &str) -> Option<(Cluster, MutexGuard<'static, ()>)> {
-    let Ok(url) = env::var("REWAKE_TEST_MODEL_URL") else {
-        eprintln!("skipped: REWAKE_TEST_MODEL_URL is not set");
-        return None;
-    };
+async fn start(keys: &str) -> (Cluster, MutexGuard<'static, ()>) {
+    let url = needed("REWAKE_TEST_MODEL_URL");
     let turn = SERVER.lock().await;
     let providers =
         for_each_provider(&format!("base_url = {url:?}\ntemperature = 0.0\nmax_output_tokens = 12\n{keys}"));
     // A model on the same machine takes every core, so leases do not run out.
     let builder = Cluster::builder().manual_recovery().config(&providers);
-    Some((builder.config(&format!("agents.default.model = 'openai-chat/{}'", model())).start().await, turn))
+    (builder.config(&format!("agents.default.model = 'openai-chat/{}'", model())).start().await, turn)
 }
 
 #[tokio::test]
+#[ignore = "needs a model at REWAKE_TEST_MODEL_URL"]
 async fn a_real_model_answers_through_three_processes_and_sees_the_history() {
-    let Some((cluster, _turn)) = start("").await else { return };
+    let (cluster, _turn) = start("").await;
     let session = cluster.session("s").await;
     let mut subscription = session.subscribe().await;
     let ask = async |text| {
@@ -58,8 +56,9 @@ async fn a_real_model_answers_through_three_processes_and_sees_the_history() {
 }
 
 #[tokio::test]
+#[ignore = "needs a model at REWAKE_TEST_MODEL_URL"]
 async fn one_session_switches_between_all_three_formats() {
-    let Some((cluster, _turn)) = start("").await else { return };
+    let (cluster, _turn) = start("").await;
     let session = cluster.session("s").await;
     let mut sent = 0;
     let capitals = [("France", "Paris"), ("Italy", "Rome"), ("Japan", "Tokyo"), ("Germany", "Berlin")];
@@ -74,8 +73,9 @@ async fn one_session_switches_between_all_three_formats() {
 }
 
 #[tokio::test]
+#[ignore = "needs a model at REWAKE_TEST_MODEL_URL"]
 async fn an_image_does_not_wedge_a_model_without_eyes() {
-    let Some((cluster, _turn)) = start("").await else { return };
+    let (cluster, _turn) = start("").await;
     for api in APIS {
         let session = cluster.session(api).await;
         switch(&session, api, &model()).await;
@@ -86,14 +86,16 @@ async fn an_image_does_not_wedge_a_model_without_eyes() {
 }
 
 #[tokio::test]
+#[ignore = "needs a model at REWAKE_TEST_MODEL_URL"]
 async fn a_long_conversation_stays_within_a_configured_window() {
-    let Some((cluster, _turn)) = start(&format!("context_window = {WINDOW}")).await else { return };
+    let (cluster, _turn) = start(&format!("context_window = {WINDOW}")).await;
     converse(&cluster, CompactionCause::Window).await;
 }
 
 #[tokio::test]
+#[ignore = "needs a model at REWAKE_TEST_MODEL_URL"]
 async fn a_long_conversation_goes_on_by_the_servers_overflow_errors_alone() {
-    let Some((cluster, _turn)) = start("").await else { return };
+    let (cluster, _turn) = start("").await;
     converse(&cluster, CompactionCause::Overflow).await;
 }
 

@@ -48,10 +48,9 @@ async fn dev_keeps_its_data_and_leaves_no_postgres_behind() {
 }
 
 #[tokio::test]
+#[ignore = "needs root; without it, all other tests run unprivileged"]
 async fn dev_works_for_an_unprivileged_user() {
-    if !geteuid().is_root() {
-        return eprintln!("skipped: all other tests run unprivileged already");
-    }
+    assert!(geteuid().is_root(), "only root can become another user");
     let nobody = User::from_name("nobody").unwrap().unwrap();
     let folder = tempfile::tempdir().unwrap();
     chown(&folder, Some(nobody.uid.as_raw()), None).unwrap();

@@ -8,9 +8,9 @@ use crate::harness::*;
 
 const SERVICES: [&str; 3] = ["admission", "runner", "recovery"];
 
-/// A cluster with no process yet, and so an empty database.
+/// A cluster with no process yet, and an empty database.
 async fn unstarted() -> Cluster {
-    Cluster::builder().admissions(0).runners(0).recoveries(0).start().await
+    Cluster::builder().empty_database().admissions(0).runners(0).recoveries(0).start().await
 }
 
 /// Starts `migrate` or a service on the database at `url`.

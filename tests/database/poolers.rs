@@ -1,35 +1,27 @@
-use std::{env, ffi::OsString};
-
 use sqlx::{Connection, PgConnection};
 
 use super::*;
 
 const REFUSAL: [&str; 3] = ["does not support prepared statements", "1.21", "max_prepared_statements"];
 
-fn program(variable: &str) -> Option<OsString> {
-    let program = env::var_os(variable);
-    if program.is_none() {
-        eprintln!("skipped: {variable} is not set");
-    }
-    program
-}
-
 #[tokio::test]
+#[ignore = "needs PgBouncer before 1.21 in REWAKE_TEST_OLD_PGBOUNCER"]
 async fn a_pgbouncer_older_than_1_21_is_refused() {
-    let Some(program) = program("REWAKE_TEST_OLD_PGBOUNCER") else { return };
+    let program = needed("REWAKE_TEST_OLD_PGBOUNCER");
     let cluster = unstarted().await;
-    let pooler = Pooler::start(&program, &cluster.db.direct_url, "").await;
+    let pooler = Pooler::start(program.as_ref(), &cluster.db.direct_url, "").await;
 
     assert_all_refuse(&cluster, &pooler.url, &REFUSAL).await;
 }
 
 #[tokio::test]
+#[ignore = "needs PgBouncer in REWAKE_TEST_PGBOUNCER"]
 async fn a_pgbouncer_with_prepared_statements_switched_off_is_refused() {
-    let Some(program) = program(Pooler::PROGRAM) else { return };
+    let program = needed(Pooler::PROGRAM);
     let cluster = unstarted().await;
     for settings in ["default_pool_size = 1", "server_round_robin = 1\nmin_pool_size = 4"] {
         let settings = format!("max_prepared_statements = 0\n{settings}");
-        let pooler = Pooler::start(&program, &cluster.db.direct_url, &settings).await;
+        let pooler = Pooler::start(program.as_ref(), &cluster.db.direct_url, &settings).await;
 
         assert_all_refuse(&cluster, &pooler.url, &REFUSAL).await;
     }

@@ -13,6 +13,12 @@ pub const LEASE: Duration = Duration::from_secs(5);
 type Script = Box<dyn Fn(&ModelRequest) -> Completion + Send + Sync>;
 type Tool = Box<dyn Fn(&ToolRequest) -> ToolResponse + Send + Sync>;
 
+enum Storage {
+    Migrated,
+    Empty,
+    Private,
+}
+
 /// By default: one process of each service, and the agent `default` with every tool, on `local/scripted`.
 pub struct Builder {
     script: Script,
@@ -22,7 +28,7 @@ pub struct Builder {
     admissions: usize,
     runners: usize,
     recoveries: usize,
-    private_postgres: bool,
+    storage: Storage,
     panics_expected: bool,
 }
 
@@ -41,7 +47,7 @@ impl Cluster {
             admissions: 1,
             runners: 1,
             recoveries: 1,
-            private_postgres: false,
+            storage: Storage::Migrated,
             panics_expected: false,
         }
     }
@@ -100,7 +106,12 @@ impl Builder {
 
     /// Uses a Postgres that the test may stop, through `cluster.db.postgres()`.
     pub fn private_postgres(self) -> Self {
-        Self { private_postgres: true, ..self }
+        Self { storage: Storage::Private, ..self }
+    }
+
+    /// Starts with no schema, for tests of migrations.
+    pub fn empty_database(self) -> Self {
+        Self { storage: Storage::Empty, ..self }
     }
 
     /// Keeps a panic in a service from failing the test.
@@ -117,7 +128,11 @@ impl Builder {
             tools.serve(&name, tool);
             names.push(name);
         }
-        let db = if self.private_postgres { Database::private().await } else { Database::new().await };
+        let db = match self.storage {
+            Storage::Migrated => Database::migrated().await,
+            Storage::Empty => Database::new().await,
+            Storage::Private => Database::private().await,
+        };
         let base = base_config(&tools, &names);
         let cluster = Cluster::new(model, tools, db, self.env, self.panics_expected).await;
         for toml in [&base].into_iter().chain(&self.overrides) {

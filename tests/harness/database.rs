@@ -10,9 +10,15 @@ use sqlx::{AssertSqlSafe, Connection, PgConnection, PgPool, postgres::PgPoolOpti
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
-use super::{Pooler, cleanup::scratch_dir};
+use super::{Pooler, Process, cleanup::scratch_dir, rewake};
+
+/// No test stops the shared server, and its data is thrown away. Autovacuum would keep visiting the databases of
+/// tests that have ended.
+const SHARED_SETTINGS: &[&str] = &["fsync=off", "full_page_writes=off", "autovacuum=off"];
+const EMPTY: &str = "template1";
 
 static SHARED: OnceCell<Arc<Server>> = OnceCell::const_new();
+static MIGRATED: OnceCell<String> = OnceCell::const_new();
 static CREATED: AtomicUsize = AtomicUsize::new(0);
 
 struct Server {
@@ -22,14 +28,43 @@ struct Server {
 }
 
 impl Server {
-    async fn start() -> Arc<Self> {
+    async fn start(settings: &'static [&'static str]) -> Arc<Self> {
         let folder = scratch_dir();
-        let postgres = Postgres::start(folder.path()).await.unwrap_or_else(|error| panic!("{error}"));
-        Arc::new(Self { postgres, _folder: folder })
+        let postgres = Postgres::start_with(folder.path(), settings).await;
+        Arc::new(Self { postgres: postgres.unwrap_or_else(|error| panic!("{error}")), _folder: folder })
+    }
+
+    async fn shared() -> &'static Self {
+        SHARED.get_or_init(|| Self::start(SHARED_SETTINGS)).await
+    }
+
+    /// Copies a database, and returns the copy's name.
+    async fn copy(&self, template: &str) -> String {
+        let name = format!("test_{}", CREATED.fetch_add(1, Ordering::Relaxed));
+        let mut connection = PgConnection::connect(&self.postgres.url("postgres")).await.unwrap();
+        let major = connection.server_version_num().map(|number| number / 10_000);
+        // A Postgres on PATH that cannot be run is passed over in silence.
+        if let Ok(expected) = std::env::var("REWAKE_TEST_POSTGRES_MAJOR") {
+            assert_eq!(major, expected.parse().ok());
+        }
+        // Half the work of copying through the write-ahead log, which became the default in 15.
+        let strategy = if major >= Some(15) { "STRATEGY FILE_COPY" } else { "" };
+        let create = format!("CREATE DATABASE {name} TEMPLATE {template} {strategy}");
+        sqlx::raw_sql(AssertSqlSafe(create)).execute(&mut connection).await.unwrap();
+        connection.close().await.unwrap();
+        name
+    }
+
+    async fn make_migrated_template(&self) -> String {
+        let name = self.copy(EMPTY).await;
+        let url = self.postgres.url(&name);
+        let output =
+            Process::spawn("migrate", rewake().args(["migrate", "--database-url", &url])).output().await;
+        assert!(output.status.success(), "{}", output.stderr);
+        name
     }
 }
 
-/// An empty database. Services migrate it when they start.
 pub struct Database {
     /// For services. It leads through PgBouncer if `REWAKE_TEST_PGBOUNCER` names that program.
     pub url: String,
@@ -41,30 +76,26 @@ pub struct Database {
 }
 
 impl Database {
-    /// On the server that all tests share.
+    /// An empty one, on the server that all tests share. Services migrate it when they start.
     pub async fn new() -> Self {
-        Self::on(SHARED.get_or_init(Server::start).await).await
+        Self::on(Server::shared().await, EMPTY).await
     }
 
-    /// On a server of its own, which the test may stop.
+    /// Like `new`, but with the schema in place, which is quicker than migrating.
+    pub async fn migrated() -> Self {
+        let server = Server::shared().await;
+        Self::on(server, MIGRATED.get_or_init(|| server.make_migrated_template()).await).await
+    }
+
+    /// An empty one, on a server of its own, which the test may stop.
     pub async fn private() -> Self {
-        let server = Server::start().await;
-        let database = Self::on(&server).await;
+        let server = Server::start(&[]).await;
+        let database = Self::on(&server, EMPTY).await;
         Self { private: Some(server), ..database }
     }
 
-    async fn on(server: &Server) -> Self {
-        let name = format!("test_{}", CREATED.fetch_add(1, Ordering::Relaxed));
-        let mut connection = PgConnection::connect(&server.postgres.url("postgres")).await.unwrap();
-        // A Postgres on PATH that cannot be run is passed over in silence.
-        if let Ok(major) = std::env::var("REWAKE_TEST_POSTGRES_MAJOR") {
-            assert_eq!(connection.server_version_num().map(|number| number / 10_000), major.parse().ok());
-        }
-        sqlx::raw_sql(AssertSqlSafe(format!("CREATE DATABASE {name}")))
-            .execute(&mut connection)
-            .await
-            .unwrap();
-        connection.close().await.unwrap();
+    async fn on(server: &Server, template: &str) -> Self {
+        let name = server.copy(template).await;
         let direct_url = server.postgres.url(&name);
         let pool = PgPoolOptions::new().max_connections(4).connect_lazy(&direct_url).unwrap();
         let pooler = match std::env::var_os(Pooler::PROGRAM) {

@@ -43,3 +43,9 @@ pub use subscription::Subscription;
 pub(crate) use transcript::events_of;
 pub use transcript::{EventExt, MessageExt, ToolCallExt};
 pub use waiting::{Soon, eventually};
+
+/// The variable that leads a test marked `#[ignore = "needs ..."]` to what it needs.
+#[track_caller]
+pub fn needed(variable: &str) -> String {
+    std::env::var(variable).unwrap_or_else(|error| panic!("this test needs {variable}: {error}"))
+}

@@ -33,6 +33,8 @@ pub fn rewake_at(program: impl AsRef<std::ffi::OsStr>) -> Command {
         }
     }
     command.env("NO_PROXY", "127.0.0.1,localhost");
+    // Clearing huge pages is much of the cost of a process that lives for a second.
+    command.env("MIMALLOC_ALLOW_THP", "0");
     command
 }
 

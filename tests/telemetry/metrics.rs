@@ -1,7 +1,6 @@
 //! The metrics have the right values, and Prometheus accepts them and the alert rules.
-//! The last needs promtool on PATH. With `REWAKE_TEST_REQUIRE_TOOLS` set, its absence is a failure.
 
-use std::{env, fs, process::Command};
+use std::{fs, process::Command};
 
 use rewake_scripted_model::Usage;
 
@@ -115,11 +114,8 @@ async fn promtool(args: &[&str], input: &str) {
 }
 
 #[tokio::test]
+#[ignore = "needs promtool on PATH"]
 async fn promtool_accepts_the_metrics_and_the_rules_which_use_only_real_metrics() {
-    if Command::new("promtool").arg("--version").output().is_err() {
-        assert!(env::var_os("REWAKE_TEST_REQUIRE_TOOLS").is_none(), "promtool is not on PATH");
-        return eprintln!("skipped: promtool is not on PATH");
-    }
     let cluster = after_a_turn().await;
     let mut scraped = String::new();
     for service in [cluster.admission(0), cluster.runner(0), cluster.recovery(0)] {

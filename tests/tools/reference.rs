@@ -1,7 +1,6 @@
-//! The protocol's reference servers. Runs when `REWAKE_TEST_MCP_SERVERS` names the folder that npm installed
-//! them in. With `REWAKE_TEST_REQUIRE_TOOLS` set, their absence is a failure.
+//! The protocol's reference servers. `REWAKE_TEST_MCP_SERVERS` must name the folder that npm installed them in.
 
-use std::{env, fs, path::Path, process::Command};
+use std::{fs, path::Path, process::Command};
 
 use nix::{sys::signal::kill, unistd::Pid};
 use serde_json::Value;
@@ -16,15 +15,11 @@ const LISTEN_ON_LOOPBACK: &str = "data:text/javascript,import { Server } from 'n
         return listen.call(this, Number(port), '127.0.0.1', () => console.error('bound ' + this.address().port)); }";
 const SAY_PID: &str = "data:text/javascript,console.error('pid=' + process.pid + '.')";
 
-fn script(server: &str) -> Option<String> {
-    let Ok(folder) = env::var("REWAKE_TEST_MCP_SERVERS") else {
-        assert!(env::var_os("REWAKE_TEST_REQUIRE_TOOLS").is_none(), "REWAKE_TEST_MCP_SERVERS is unset");
-        eprintln!("skipped: REWAKE_TEST_MCP_SERVERS is unset");
-        return None;
-    };
+fn script(server: &str) -> String {
+    let folder = needed("REWAKE_TEST_MCP_SERVERS");
     let script = format!("{folder}/node_modules/@modelcontextprotocol/{server}/dist/index.js");
     assert!(Path::new(&script).is_file(), "{script} is missing");
-    Some(script)
+    script
 }
 
 fn with_server(keys: &str) -> Builder {
@@ -62,8 +57,9 @@ async fn assert_every_kind_of_result(cluster: &Cluster, session: &Session) {
 }
 
 #[tokio::test]
+#[ignore = "needs the reference servers in REWAKE_TEST_MCP_SERVERS"]
 async fn everything_works_over_stdio_with_only_its_own_environment_and_is_restarted() {
-    let Some(script) = script("server-everything") else { return };
+    let script = script("server-everything");
     let keys = format!(
         "command = 'node'\nargs = ['--import', {SAY_PID:?}, {script:?}, 'stdio']
         env = {{ PLAIN = 'text', TOKEN = {{ env = 'KEY' }} }}\npass_env = ['PASSED']"
@@ -82,8 +78,9 @@ async fn everything_works_over_stdio_with_only_its_own_environment_and_is_restar
 }
 
 #[tokio::test]
+#[ignore = "needs the reference servers in REWAKE_TEST_MCP_SERVERS"]
 async fn everything_works_over_http_and_across_its_restart() {
-    let Some(script) = script("server-everything") else { return };
+    let script = script("server-everything");
     let (server, port) = listening(&script, "0").await;
     let cluster = with_server(&format!("url = 'http://127.0.0.1:{port}/mcp'\ntimeout = '1h'")).start().await;
     let session = cluster.session("s").await;
@@ -106,8 +103,9 @@ async fn everything_works_over_http_and_across_its_restart() {
 }
 
 #[tokio::test]
+#[ignore = "needs the reference servers in REWAKE_TEST_MCP_SERVERS"]
 async fn the_filesystem_server_writes_and_reads_files_of_any_size_and_content() {
-    let Some(script) = script("server-filesystem") else { return };
+    let script = script("server-filesystem");
     let folder = tempfile::tempdir().unwrap();
     let at = |name: &str| folder.path().join(name);
     fs::write(at("large"), vec![b'x'; 5_000_000]).unwrap();

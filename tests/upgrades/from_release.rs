@@ -8,7 +8,7 @@ const EXPIRE: &str = "UPDATE executions SET expires_at = now() - interval '1 day
 
 /// The released program's three services. Its calls to `slow` do not end, and those to `gated` ask.
 async fn released() -> (Cluster, [Service; 3]) {
-    let mut builder = Cluster::with_model(echoing).admissions(0).runners(0).recoveries(0);
+    let mut builder = Cluster::with_model(echoing).empty_database().admissions(0).runners(0).recoveries(0);
     for (tool, response) in
         [("slow", ToolResponse::ok("").wait(&Gate::new())), ("gated", ToolResponse::ok("paid"))]
     {
@@ -21,7 +21,7 @@ async fn released() -> (Cluster, [Service; 3]) {
     let cluster = builder.config(config).start().await;
     let mut services = Vec::new();
     for role in ROLES {
-        services.push(cluster.add_other(&program("REWAKE_TEST_RELEASED"), role).await);
+        services.push(cluster.add_other(&needed("REWAKE_TEST_RELEASED"), role).await);
     }
     (cluster, services.try_into().ok().unwrap())
 }

@@ -6,10 +6,6 @@ mod rolling;
 
 use crate::harness::*;
 
-fn program(variable: &str) -> String {
-    std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is unset: run tests/upgrades/build"))
-}
-
 /// Calls each tool that a prompt names after "use", and else echoes it.
 fn echoing(request: &ModelRequest) -> Completion {
     match request.last_user_text().strip_prefix("use ") {

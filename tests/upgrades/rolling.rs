@@ -9,7 +9,7 @@ const SESSIONS: usize = 12;
 const TURNS: usize = 8;
 
 async fn add_next(cluster: &Cluster, role: &'static str) -> Service {
-    cluster.add_other(&program("REWAKE_TEST_NEXT"), role).await
+    cluster.add_other(&needed("REWAKE_TEST_NEXT"), role).await
 }
 
 fn assert_sent_on(status: &Status) {

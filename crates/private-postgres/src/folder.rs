@@ -4,6 +4,7 @@
 //! postgres.log
 //! postgres/           private to the server's account, and locked while in use
 //!     password
+//!     verifier        the password as initdb is given it
 //!     cluster/
 //! ```
 
@@ -21,11 +22,12 @@ use std::{
 
 use nix::unistd::{User, geteuid};
 
-use crate::{Error, POLL_INTERVAL};
+use crate::{Error, POLL_INTERVAL, scram};
 
 pub const CLUSTER: &str = "cluster";
 pub const DRAFT: &str = "cluster.new";
-pub const PASSWORD: &str = "password";
+pub const VERIFIER: &str = "verifier";
+const PASSWORD: &str = "password";
 /// A server whose owner was just killed needs a moment to shut down.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 const LOG_TAIL_BYTES: u64 = 1500;
@@ -153,16 +155,23 @@ impl Folder {
 
     /// Clears what an interrupted first start left, and writes a new password.
     pub fn prepare_draft(&self) -> Result<(), Error> {
-        let (draft, password) = (self.private.join(DRAFT), self.private.join(PASSWORD));
+        let draft = self.private.join(DRAFT);
         unless_missing(fs::remove_dir_all(&draft)).map_err(at(&draft))?;
+        let password = format!("{:032x}", rand::random::<u128>());
+        self.write_secret(PASSWORD, &password)?;
+        self.write_secret(VERIFIER, &scram::verifier(&password))
+    }
+
+    fn write_secret(&self, name: &str, secret: &str) -> Result<(), Error> {
+        let path = self.private.join(name);
         let write = || {
-            unless_missing(fs::remove_file(&password))?;
-            let mut file = File::options().write(true).create_new(true).mode(0o600).open(&password)?;
-            writeln!(file, "{:032x}", rand::random::<u128>())?;
+            unless_missing(fs::remove_file(&path))?;
+            let mut file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
+            writeln!(file, "{secret}")?;
             self.account.give(&file)?;
             file.sync_all()
         };
-        write().map_err(at(&password))
+        write().map_err(at(&path))
     }
 
     pub fn adopt_draft(&self) -> Result<(), Error> {

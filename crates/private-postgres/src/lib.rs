@@ -6,6 +6,7 @@ mod binaries;
 mod error;
 mod folder;
 mod process;
+mod scram;
 #[cfg(test)]
 mod tests;
 
@@ -45,11 +46,17 @@ pub struct Postgres {
     bin_dir: PathBuf,
     password: String,
     port: u16,
+    overrides: &'static [&'static str],
 }
 
 impl Postgres {
     /// Starts a server on the data in `data_dir`, which is created and initialised if need be.
     pub async fn start(data_dir: &Path) -> Result<Self, Error> {
+        Self::start_with(data_dir, &[]).await
+    }
+
+    /// Like `start`, with settings such as `fsync=off` in place of the usual ones.
+    pub async fn start_with(data_dir: &Path, overrides: &'static [&'static str]) -> Result<Self, Error> {
         let folder = Folder::open(data_dir).await?;
         let version = folder.major_version()?;
         let bin_dir = binaries::locate(version, folder.account()).await?;
@@ -62,9 +69,10 @@ impl Postgres {
             if !is_free(port) {
                 continue;
             }
-            match launch(&folder, &bin_dir, port).await {
+            match launch(&folder, &bin_dir, port, overrides).await {
                 Ok(server) => {
-                    return Ok(Self { server: Mutex::new(Some(server)), folder, bin_dir, password, port });
+                    let server = Mutex::new(Some(server));
+                    return Ok(Self { server, folder, bin_dir, password, port, overrides });
                 }
                 // Another process took the port first.
                 Err(_) if !is_free(port) => {}
@@ -94,7 +102,7 @@ impl Postgres {
             Some(running) => end(running, Signal::SIGQUIT).await?,
             None => self.folder.lock().await?,
         }
-        *server = Some(launch(&self.folder, &self.bin_dir, self.port).await?);
+        *server = Some(launch(&self.folder, &self.bin_dir, self.port, self.overrides).await?);
         Ok(())
     }
 }
@@ -108,7 +116,7 @@ async fn initialise(folder: &Folder, bin_dir: &Path) -> Result<(), Error> {
     folder.prepare_draft()?;
     let mut command = Process::command(&bin_dir.join("initdb"));
     command.arg("--pgdata").arg(folder.path_for_server(folder::DRAFT));
-    command.arg("--pwfile").arg(folder.path_for_server(folder::PASSWORD));
+    command.arg("--pwfile").arg(folder.path_for_server(folder::VERIFIER));
     command.args(["--username=postgres", "--auth=scram-sha-256", "--encoding=UTF8", "--locale=C"]);
     match Process::spawn(command, folder)?.exit_within(START_TIMEOUT).await? {
         Some(status) if status.success() => folder.adopt_draft(),
@@ -117,10 +125,10 @@ async fn initialise(folder: &Folder, bin_dir: &Path) -> Result<(), Error> {
     }
 }
 
-async fn launch(folder: &Folder, bin_dir: &Path, port: u16) -> Result<Process, Error> {
+async fn launch(folder: &Folder, bin_dir: &Path, port: u16, overrides: &[&str]) -> Result<Process, Error> {
     let mut command = Process::command(&bin_dir.join("postgres"));
     command.arg("-D").arg(folder.path_for_server(folder::CLUSTER)).args(["-p", &port.to_string()]);
-    command.args(SETTINGS.iter().flat_map(|setting| ["-c", setting]));
+    command.args(SETTINGS.iter().chain(overrides).flat_map(|setting| ["-c", setting]));
     let mut server = Process::spawn(command, folder)?;
     let deadline = Instant::now() + START_TIMEOUT;
     while !folder.is_served_by(server.id()) {

@@ -5,10 +5,10 @@ use std::{collections::BTreeMap, env, fs, path::PathBuf};
 use super::*;
 
 #[test]
+#[ignore = "needs the recordings in REWAKE_TEST_RECORDINGS"]
 fn recorded_streams_give_the_expected_completions() {
-    let Some(folder) = env::var_os("REWAKE_TEST_RECORDINGS").map(PathBuf::from) else {
-        return eprintln!("skipped: REWAKE_TEST_RECORDINGS is unset");
-    };
+    let folder =
+        PathBuf::from(env::var_os("REWAKE_TEST_RECORDINGS").expect("REWAKE_TEST_RECORDINGS is unset"));
     let expected: BTreeMap<String, Value> =
         serde_json::from_slice(&fs::read(folder.join("expected.json")).unwrap()).unwrap();
     assert!(!expected.is_empty());
