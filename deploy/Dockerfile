@@ -4,7 +4,7 @@ WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/src/target \
-    cargo build --release --locked --bin rewake && cp target/release/rewake /rewake
+    cargo build --profile dist --locked --bin rewake && cp target/dist/rewake /rewake
 
 # The C library and the public certificate authorities, with no shell.
 FROM gcr.io/distroless/cc-debian12:nonroot
