@@ -16,6 +16,7 @@ mod scripting;
 mod services;
 mod shell;
 mod terminal;
+mod tutorial;
 
 use std::{fs, path::Path};
 

@@ -10,3 +10,4 @@ mod leases;
 mod promotion;
 mod tool_calls;
 mod tool_errors;
+mod walkthrough;
