@@ -11,8 +11,8 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use crate::{
-    Fragment,
     arguments::are_alike,
+    completion::Fragment,
     failure::Fault,
     provider_data,
     text::{self, Joiner},

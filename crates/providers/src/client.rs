@@ -10,15 +10,16 @@ use rewake_outbound::{Clients, Requests, root_cause};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
-    Blame, Completion, Failure, Fragment, Request, Retry,
     assembly::Assembly,
     classify,
+    completion::{Completion, Fragment},
     dialect::{Dialect, Feature, Memory, Negotiation},
     endpoint::Endpoint,
-    failure::Fault,
-    format::Flow,
+    failure::{Blame, Failure, Fault, Retry},
     options::Options,
     reader::{ERROR_BODY_BYTES, Reader},
+    request::Request,
+    sse::Flow,
 };
 
 const ERROR_BODY_TIMEOUT: Duration = Duration::from_secs(5);

@@ -11,10 +11,10 @@ use rewake_config::{Api, Header, ModelSettings, Provider};
 use rewake_outbound::{Clients, Secrets};
 
 use crate::{
-    Failure,
     dialect::Vendor,
-    failure::Fault,
-    format::{self, Format},
+    failure::{Failure, Fault},
+    format::Format,
+    formats,
 };
 
 pub(crate) struct Endpoint {
@@ -39,7 +39,7 @@ impl Endpoint {
         clients: &mut Clients,
         value_of: impl Fn(&str) -> Option<String>,
     ) -> Result<Self, String> {
-        let format = format::of(provider.api);
+        let format = formats::of(provider.api);
         let mut url = provider.base_url.clone();
         url.set_path(&format.path(provider.base_url.path().trim_end_matches('/')));
 

@@ -2,12 +2,15 @@
 
 use reqwest::header::{AUTHORIZATION, HeaderName};
 use rewake_api::v1::FinishReason;
-use rewake_config::Api;
 use serde::Deserialize;
 
 use crate::{
-    Request, anthropic::Anthropic, assembly::Assembly, chat::Chat, failure::Fault, options::Options,
-    responses::Responses, sse::Frame, text::Text,
+    assembly::Assembly,
+    failure::Fault,
+    options::Options,
+    request::Request,
+    sse::{Flow, Frame},
+    text::Text,
 };
 
 pub(crate) trait Format: Sync {
@@ -32,21 +35,6 @@ pub(crate) trait Decoder: Send {
     fn frame(&mut self, frame: Frame<'_>, completion: &mut Assembly<'_>) -> Result<Flow, Fault>;
     /// Called once, after the last frame. Fails if the completion is not whole.
     fn finish(&mut self, completion: &mut Assembly<'_>) -> Result<FinishReason, Fault>;
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Flow {
-    More,
-    /// The terminal marker has arrived.
-    Done,
-}
-
-pub(crate) fn of(api: Api) -> &'static dyn Format {
-    match api {
-        Api::OpenAiChat => &Chat,
-        Api::OpenAiResponses => &Responses,
-        Api::Anthropic => &Anthropic,
-    }
 }
 
 /// The type of an event, in the formats whose events have one. It is read apart from the rest, because an

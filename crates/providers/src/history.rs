@@ -12,10 +12,10 @@ use serde::{Serialize, Serializer};
 use sha2::{Digest, Sha256};
 
 use crate::{
-    Request,
     dialect::Feature,
     options::Options,
     prompt::{self, Said},
+    request::Request,
 };
 
 const CONTINUE: &str = "continue";

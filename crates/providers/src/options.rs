@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
+use rewake_api::ToolDefinition;
 use rewake_config::ModelSettings;
 use serde::Serialize;
 use serde_json::{
@@ -11,8 +12,8 @@ use serde_json::{
 use sha2::{Digest, Sha256};
 
 use crate::{
-    Request, ToolDefinition,
     dialect::{Dialect, Feature},
+    request::Request,
     schema,
 };
 

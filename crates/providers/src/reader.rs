@@ -3,12 +3,12 @@
 use rewake_api::v1::ErrorReason;
 
 use crate::{
-    Blame, Completion,
     assembly::Assembly,
     classify,
-    failure::Fault,
-    format::{Decoder, Flow},
-    sse::Splitter,
+    completion::Completion,
+    failure::{Blame, Fault},
+    format::Decoder,
+    sse::{Flow, Splitter},
 };
 
 /// How much of an error body is read.

@@ -4,11 +4,18 @@ use std::mem;
 
 use rewake_api::limits::COMPLETION_BYTES;
 
-use crate::{failure::Fault, format::Flow};
+use crate::failure::Fault;
 
 /// Room for a whole completion in one frame, with its JSON escapes.
 pub(crate) const FRAME_BYTES: usize = 4 * COMPLETION_BYTES;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Flow {
+    More,
+    /// The terminal marker has arrived.
+    Done,
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Frame<'a> {

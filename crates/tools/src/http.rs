@@ -16,8 +16,8 @@ use rewake_outbound::{Clients, Secrets};
 use tokio::time::timeout;
 
 use crate::{
-    Call, arguments,
-    call::{BROKEN, UNREACHABLE, failure},
+    arguments,
+    call::{BROKEN, Call, UNREACHABLE, failure},
     ends::Ends,
     kit::Entry,
 };

@@ -69,6 +69,7 @@ impl Entry {
     pub fn mcp(
         name: &str,
         own_name: &str,
+        plain_name: String,
         description: &str,
         input_schema: Value,
         server: &McpServer,
@@ -79,7 +80,7 @@ impl Entry {
         let schema = Schema::trusted(&input_schema)?;
         Ok(Self {
             own_permission: server.permission,
-            mcp_name: Some(crate::mcp::without_digest(name, own_name)),
+            mcp_name: Some(plain_name),
             ..Self::new(name, description, input_schema, Some(schema), checked)
         })
     }

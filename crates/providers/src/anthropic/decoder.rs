@@ -7,8 +7,8 @@ use rewake_api::{
 use rewake_config::Api;
 
 use super::{
-    ThinkingData,
     event::{Content, Event},
+    replay::ThinkingData,
 };
 use crate::{
     assembly::Assembly,
@@ -16,9 +16,9 @@ use crate::{
     classify,
     ending::Ending,
     failure::Fault,
-    format::{Decoder, Flow, event_type, parse},
+    format::{Decoder, event_type, parse},
     prose::Prose,
-    sse::Frame,
+    sse::{Flow, Frame},
     text::{self, Text, bytes_of},
 };
 

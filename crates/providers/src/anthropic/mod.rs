@@ -2,26 +2,18 @@
 
 mod decoder;
 mod event;
+mod replay;
 mod request;
 
 use reqwest::header::HeaderName;
-use serde::{Deserialize, Serialize};
 
 use crate::{
-    Request,
     format::{Decoder, Format},
     options::Options,
+    request::Request,
 };
 
 pub(crate) struct Anthropic;
-
-/// Kept with a reasoning part, in `Part.provider_data`.
-#[derive(Serialize, Deserialize)]
-struct ThinkingData {
-    /// The signature of the part's text, or the content of a redacted block.
-    signature: String,
-    redacted: bool,
-}
 
 impl Format for Anthropic {
     /// Anthropic's own clients take the base URL without `/v1`, and all others with it.

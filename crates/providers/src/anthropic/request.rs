@@ -7,14 +7,15 @@ use rewake_config::{Api, Media};
 use serde::Serialize;
 use serde_json::{Value, json, value::RawValue};
 
-use super::ThinkingData;
+use super::replay::ThinkingData;
 use crate::{
-    Request,
     dialect::Feature,
     history::{self, Adjacent, CallId, Entry, Piece, Step},
     options::{CacheControl, Offer, Options},
     prompt::{Attached, Encoded},
-    provider_data, schema,
+    provider_data,
+    request::Request,
+    schema,
 };
 
 /// The format requires a cap. This one is used where none is set, on top of any reasoning budget.

@@ -14,9 +14,9 @@ use crate::{
     classify,
     ending::Ending,
     failure::Fault,
-    format::{Decoder, Flow, parse},
+    format::{Decoder, parse},
     prose::Prose,
-    sse::Frame,
+    sse::{Flow, Frame},
     text::{Text, bytes_of},
 };
 

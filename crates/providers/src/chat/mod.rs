@@ -7,9 +7,9 @@ mod replay;
 mod request;
 
 use crate::{
-    Request,
     format::{Decoder, Format},
     options::Options,
+    request::Request,
 };
 
 pub(crate) struct Chat;

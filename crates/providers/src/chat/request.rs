@@ -9,12 +9,12 @@ use serde_json::{Value, json, value::RawValue};
 
 use super::replay::{CallData, ReasoningData, with_call_ids};
 use crate::{
-    Request,
     dialect::Feature,
     history::{self, Adjacent, Call, CallId, Entry, History, Step},
     options::{CacheControl, Offer, Options},
     prompt::{Attached, Encoded, Said},
     provider_data,
+    request::Request,
 };
 
 /// What Gemini takes in place of a signature, for calls that it did not make.

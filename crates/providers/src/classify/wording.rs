@@ -3,7 +3,7 @@
 //! Each provider has sentences of its own, so this goes by groups of words: what is named, and what is said
 //! of it. `Words::find` explains the lists.
 
-use crate::{Blame, words::Words};
+use crate::{failure::Blame, words::Words};
 
 const QUOTA: &str = "insufficient quota, credit balance exhausted, credit balance is too low, spend limit*, \
     spending limit*, api usage limit*, organization usage limit exceeded, billing error, billing hard limit, \

@@ -10,8 +10,8 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Dialect, Feature};
-use crate::Request;
+use super::features::{Dialect, Feature};
+use crate::request::Request;
 
 /// Clients choose models' names, so their number has no bound of its own.
 const ENTRIES: NonZeroUsize = NonZeroUsize::new(4096).unwrap();

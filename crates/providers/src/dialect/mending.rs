@@ -1,15 +1,15 @@
 //! Finds, from a server's refusals, the dialect that it takes.
 
-use std::vec;
+use std::{fmt, vec};
 
 use rewake_api::v1::ErrorReason;
 use sha2::{Digest, Sha256};
 
-use super::{
+use super::features::{
     Dialect,
     Feature::{self, *},
 };
-use crate::{Blame, failure::Fault};
+use crate::failure::{Blame, Fault};
 
 /// How many times one attempt may send its request.
 const MAX_SENDS: usize = 8;
@@ -86,8 +86,22 @@ const RULES: &[Rule] = &[
 ];
 
 /// The features that can change, some more than once.
-pub(super) fn features() -> impl Iterator<Item = Feature> {
+fn features() -> impl Iterator<Item = Feature> {
     RULES.iter().flat_map(|rule| rule.changes).map(|(feature, _)| *feature).chain([RoomyCap, UnaskedThinking])
+}
+
+impl Dialect {
+    /// For the log: what this dialect has and lacks, against an earlier one.
+    pub fn changes_from(self, earlier: Self) -> impl fmt::Debug {
+        let changed = features().filter(|feature| self.has(*feature) != earlier.has(*feature));
+        let mut changes: Vec<_> =
+            changed.map(|feature| format!("{feature:?}={}", self.has(feature))).collect();
+        let cap = self.most_output.filter(|_| self.most_output != earlier.most_output);
+        changes.extend(cap.map(|cap| format!("MostOutput={cap}")));
+        changes.sort();
+        changes.dedup();
+        changes
+    }
 }
 
 /// The requests of one attempt that were refused, and what is left to try.

@@ -11,8 +11,8 @@ use crate::{
     classify,
     ending::Ending,
     failure::Fault,
-    format::{Decoder, Flow, event_type, parse},
-    sse::Frame,
+    format::{Decoder, event_type, parse},
+    sse::{Flow, Frame},
     text::bytes_of,
 };
 

@@ -4,7 +4,7 @@ use rewake_api::v1::DeltaKind;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::ItemData;
+use super::replay::ItemData;
 use crate::text::{self, Text, bytes_of};
 
 #[derive(Deserialize)]

@@ -3,31 +3,16 @@
 mod decoder;
 mod event;
 mod outputs;
+mod replay;
 mod request;
 
-use serde::{Deserialize, Serialize};
-
 use crate::{
-    Request,
     format::{Decoder, Format},
     options::Options,
+    request::Request,
 };
 
 pub(crate) struct Responses;
-
-/// What is kept of an output item, in `Part.provider_data`.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-struct ItemData {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    id: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    phase: Option<String>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    summary: Vec<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    encrypted_content: Option<String>,
-}
 
 impl Format for Responses {
     fn path(&self, base: &str) -> String {

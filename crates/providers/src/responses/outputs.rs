@@ -7,8 +7,8 @@ use rewake_api::{
 use rewake_config::Api;
 
 use super::{
-    ItemData,
     event::{Event, Item},
+    replay::ItemData,
 };
 use crate::{
     assembly::Assembly,

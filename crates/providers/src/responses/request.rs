@@ -7,14 +7,14 @@ use rewake_config::{Api, Media};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::ItemData;
+use super::replay::ItemData;
 use crate::{
-    Request,
     dialect::Feature,
     history::{self, Adjacent, CallId, Entry, Piece, Step},
     options::{Offer, Options},
     prompt::{Attached, Encoded},
     provider_data,
+    request::Request,
 };
 
 /// OpenAI refuses a lower cap.

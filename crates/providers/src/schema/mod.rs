@@ -1,5 +1,6 @@
 //! Adapts JSON Schemas to what providers take. Calls and answers are still validated against the originals.
 
+mod keywords;
 mod output;
 mod plain;
 mod root;
@@ -8,12 +9,8 @@ use std::borrow::Cow;
 
 use serde_json::{Value, json};
 
+use keywords::{NAMED, NESTED, declares, has_type, implied_type, list};
 pub(crate) use output::{closed, is_strict};
-
-/// Keywords whose value has schemas by name.
-const NAMED: [&str; 4] = ["properties", "patternProperties", "$defs", "definitions"];
-/// Keywords whose value is a schema or a list of them.
-const NESTED: [&str; 6] = ["items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf"];
 
 /// A tool's schema with an object at its root, and the keywords that providers insist on.
 pub(crate) fn for_tool(schema: &Value, plain: bool) -> Cow<'_, Value> {
@@ -87,37 +84,4 @@ fn complete_keywords(schema: &mut Cow<'_, Value>) {
         Some(Value::Array(_)) | None => {}
         Some(_) => _ = schema.to_mut().as_object_mut().map(|keywords| keywords.shift_remove("required")),
     }
-}
-
-fn implied_type(schema: &Value) -> Option<&'static str> {
-    let values = list(&schema["enum"]);
-    if schema.get("properties").is_some() {
-        Some("object")
-    } else if schema.get("items").is_some() {
-        Some("array")
-    } else {
-        (schema["const"].is_string() || !values.is_empty() && values.iter().all(Value::is_string))
-            .then_some("string")
-    }
-}
-
-fn has_type(schema: &Value, name: &str) -> bool {
-    schema["type"] == name || list(&schema["type"]).iter().any(|it| it == name)
-}
-
-fn declares(schema: &Value, name: &Value) -> bool {
-    name.as_str().is_some_and(|name| schema["properties"].get(name).is_some())
-}
-
-fn list(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
-fn properties(schema: &Value) -> impl Iterator<Item = (&String, &Value)> {
-    schema["properties"].as_object().into_iter().flatten()
-}
-
-/// What the `$ref` of `schema` points at within `root`.
-fn target<'a>(schema: &Value, root: &'a Value) -> Option<&'a Value> {
-    root.pointer(schema["$ref"].as_str()?.strip_prefix('#')?)
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::{declares, has_type, list, properties};
+use super::keywords::{NAMED, declares, has_type, list, properties};
 
 /// What Anthropic's mode keeps to. The prompt has the whole schema.
 const KEPT: [&str; 7] = ["type", "description", "title", "enum", "const", "required", "$ref"];
@@ -12,7 +12,7 @@ pub(crate) fn is_strict(schema: &Value) -> bool {
     let requires = |name: &String| list(&schema["required"]).iter().any(|it| it == name);
     let is_whole =
         schema["additionalProperties"] == false && properties(schema).all(|(name, _)| requires(name));
-    let named = super::NAMED.iter().filter_map(|keyword| schema[keyword].as_object()).flat_map(Map::values);
+    let named = NAMED.iter().filter_map(|keyword| schema[keyword].as_object()).flat_map(Map::values);
     (is_whole || !has_type(schema, "object"))
         && ["type", "anyOf", "$ref"].iter().any(|keyword| schema.get(keyword).is_some())
         && named.chain(schema.get("items")).chain(list(&schema["anyOf"])).all(is_strict)

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{declares, implied_type, list, properties, target};
+use super::keywords::{declares, implied_type, list, properties, target};
 
 /// References are written out, and they can loop or multiply.
 const MAX_DEPTH: usize = 12;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde_json::{Map, Value, json};
 
-use super::{list, properties, target};
+use super::keywords::{list, properties, target};
 
 const REFUSED: [&str; 10] = ["anyOf", "oneOf", "allOf", "$ref", "enum", "const", "not", "if", "then", "else"];
 /// How many schemas are merged at most, since references can loop.

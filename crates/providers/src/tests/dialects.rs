@@ -5,12 +5,15 @@ use std::sync::{
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use rewake_api::v1::{self, ErrorReason};
+use rewake_api::{
+    ToolDefinition,
+    v1::{self, ErrorReason},
+};
 use rewake_config::Config;
 use rewake_scripted_model::{Completion as Scripted, ModelRequest, ScriptedModel};
 
 use super::{requests::*, *};
-use crate::{Failure, Providers, Request, ToolDefinition, dialect::Vendor};
+use crate::{Failure, Providers, Request, dialect::Vendor};
 
 const CHAT: &str = "openai-chat";
 const RESPONSES: &str = "openai-responses";

@@ -3,12 +3,15 @@
 use std::{collections::HashMap, sync::Arc};
 
 use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
-use rewake_api::v1::{self, ErrorReason, ToolResult, message};
+use rewake_api::{
+    ToolDefinition,
+    v1::{self, ErrorReason, ToolResult, message},
+};
 use rewake_config::Config;
 use rewake_scripted_model::{Completion as Scripted, ScriptedModel};
 
 use super::{requests::*, *};
-use crate::{Providers, Request, ToolDefinition};
+use crate::{Providers, Request};
 
 const FORMATS: [&str; 3] = ["openai-chat", "openai-responses", "anthropic"];
 

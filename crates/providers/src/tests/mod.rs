@@ -23,12 +23,8 @@ use rewake_config::Api;
 use serde_json::{Value, json};
 
 use crate::{
-    Completion, Fragment,
-    arguments::is_json,
-    assembly::Assembly,
-    failure::Fault,
-    format::{self, Flow},
-    reader::Reader,
+    Completion, Fragment, arguments::is_json, assembly::Assembly, failure::Fault, formats, reader::Reader,
+    sse::Flow,
 };
 
 const APIS: [Api; 3] = [Api::OpenAiChat, Api::OpenAiResponses, Api::Anthropic];
@@ -64,7 +60,7 @@ fn read_as<'a>(api: Api, pieces: impl IntoIterator<Item = &'a [u8]>) -> Result<C
         live[fragment.index].1.push_str(fragment.text);
     };
     let model = model();
-    let mut reader = Reader::new(format::of(api).decoder(), Assembly::new(&model, &mut on_delta));
+    let mut reader = Reader::new(formats::of(api).decoder(), Assembly::new(&model, &mut on_delta));
     for piece in pieces {
         if reader.feed(piece)? == Flow::Done {
             break;

@@ -32,7 +32,7 @@ fn samples() -> [(Api, Vec<u8>); 3] {
 /// Feeds numbered copies of a frame, and gives the progress, or the first fault.
 fn repeat(api: Api, first: &str, frame: &str, times: usize) -> Result<usize, Fault> {
     let (model, mut ignore) = (model(), |_: Fragment<'_>| {});
-    let mut reader = Reader::new(format::of(api).decoder(), Assembly::new(&model, &mut ignore));
+    let mut reader = Reader::new(formats::of(api).decoder(), Assembly::new(&model, &mut ignore));
     reader.feed(first.as_bytes())?;
     for number in 0..times {
         reader.feed(frame.replace("777", &number.to_string()).as_bytes())?;

@@ -1,12 +1,15 @@
 use std::{collections::HashMap, sync::Arc};
 
 use bytes::Bytes;
-use rewake_api::v1::{self, ErrorReason, Part, ToolResult, message};
+use rewake_api::{
+    ToolDefinition,
+    v1::{self, ErrorReason, Part, ToolResult, message},
+};
 use rewake_config::{Config, ModelSettings};
 
 use super::*;
 use crate::{
-    Request, ToolDefinition,
+    Request,
     dialect::{Dialect, Vendor},
     options::Options,
 };
@@ -61,7 +64,7 @@ impl Asking {
             cache_key: "tenant/session",
         };
         let options = Options::new(&request, &self.settings, dialect);
-        format::of(self.api).body(&request, &options).unwrap()
+        formats::of(self.api).body(&request, &options).unwrap()
     }
 }
 
@@ -100,7 +103,7 @@ pub(super) fn call(id: &str, name: &str, arguments: &str, result: Option<ToolRes
 fn body(request: Request<'_>) -> Value {
     let settings = Default::default();
     let options = Options::new(&request, &settings, Dialect::guess(Api::OpenAiChat, Vendor::Other, ""));
-    serde_json::from_slice(&format::of(Api::OpenAiChat).body(&request, &options).unwrap()).unwrap()
+    serde_json::from_slice(&formats::of(Api::OpenAiChat).body(&request, &options).unwrap()).unwrap()
 }
 
 fn sent(model: &str, messages: &[Arc<v1::Message>]) -> Value {

@@ -1,9 +1,10 @@
 //! What all formats make of a model's settings, of files and of signatures.
 
+use rewake_api::ToolDefinition;
 use rewake_api::v1;
 
 use super::{requests::*, *};
-use crate::{ToolDefinition, dialect::Vendor};
+use crate::dialect::Vendor;
 
 #[test]
 fn the_lower_cap_and_sampling_are_sent() {

@@ -6,13 +6,10 @@ use rewake_api::{is_portable_name, limits::NAME_BYTES};
 use rewake_config::{MCP_SEPARATOR, McpServer};
 use rewake_outbound::Secrets;
 use rmcp::model::Tool;
-use serde_json::{Value, json};
+use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::{
-    connection::{Connection, Failure},
-    json::is_not_finite,
-};
+use super::connection::{Connection, Failure};
 use crate::kit::Entry;
 
 const MAX_PAGES: usize = 100;
@@ -45,43 +42,6 @@ pub async fn fetch(connection: &Arc<Connection>) -> Result<Vec<Tool>, Failure> {
     Err(format!("its list of tools exceeds {MAX_PAGES} pages").into())
 }
 
-/// An entry that the protocol library can read. One that has no name or no schema is left for [`build`] to refuse.
-pub fn tidy_entry(mut entry: Value) -> Value {
-    let mut schema = entry.get_mut("inputSchema").map(Value::take).unwrap_or_default();
-    if !schema.is_object() {
-        schema = json!({ "type": "null" });
-    }
-    drop_unset_keywords(&mut schema);
-    let [name, description, title] = ["name", "description", "title"].map(|key| entry[key].as_str());
-    json!({ "name": name.unwrap_or_default(), "description": description.or(title), "inputSchema": schema })
-}
-
-/// Servers write null for a keyword that they did not set, and infinity for no bound.
-fn drop_unset_keywords(schema: &mut Value) {
-    let keywords = match schema {
-        Value::Object(keywords) => keywords,
-        Value::Array(schemas) => return schemas.iter_mut().for_each(drop_unset_keywords),
-        _ => return,
-    };
-    keywords.retain(|keyword, value| match keyword.as_str() {
-        "const" | "default" => true,
-        "enum" | "examples" | "title" | "description" | "pattern" => !value.is_null(),
-        "properties" | "patternProperties" | "dependentSchemas" | "$defs" | "definitions" => {
-            value
-                .as_object_mut()
-                .into_iter()
-                .flat_map(|named| named.values_mut())
-                .for_each(drop_unset_keywords);
-            // Some languages write an empty map as a list.
-            !value.is_null() && *value != json!([])
-        }
-        _ => {
-            drop_unset_keywords(value);
-            !value.is_null() && !is_not_finite(value)
-        }
-    });
-}
-
 /// Leaves out a tool whose schema would make a provider refuse the whole request.
 pub fn build(server: &str, settings: &McpServer, secrets: &Secrets, tools: Vec<Tool>) -> Listing {
     let mut listing = Listing::new();
@@ -92,7 +52,8 @@ pub fn build(server: &str, settings: &McpServer, secrets: &Secrets, tools: Vec<T
         let entry = if tool.name.is_empty() {
             Err("it has no name".into())
         } else if schema.entry("type").or_insert("object".into()) == "object" {
-            Entry::mcp(&name, &tool.name, &description, Value::Object(schema), settings)
+            let plain_name = without_digest(&name, &tool.name);
+            Entry::mcp(&name, &tool.name, plain_name, &description, Value::Object(schema), settings)
                 .map_err(|problem| format!("its schema {problem}"))
         } else {
             Err("it has no schema of the type \"object\"".into())
@@ -125,7 +86,7 @@ fn safe(letter: char) -> char {
 }
 
 /// The name that an operator would expect a tool to be offered under.
-pub fn without_digest(offered: &str, own_name: &str) -> String {
+fn without_digest(offered: &str, own_name: &str) -> String {
     let server = offered.split_once(MCP_SEPARATOR).map_or(offered, |(server, _)| server);
     format!("{server}{MCP_SEPARATOR}{own_name}").chars().map(safe).collect()
 }

@@ -6,7 +6,7 @@
 use rmcp::model::{ErrorCode, JsonObject, ServerResult};
 use serde_json::{Value, json};
 
-use super::{json::leading_value, listing};
+use super::{entry, json::leading_value};
 
 pub const MAX_BYTES: usize = 16 * 1024 * 1024;
 /// Wraps a result that the library has no need to understand.
@@ -83,7 +83,7 @@ fn tidy_result(mut result: Value) -> Value {
             "serverInfo": { "name": "", "version": "" },
         })
     } else if let Some(Value::Array(tools)) = result.get_mut("tools").map(Value::take) {
-        let tools: Vec<_> = tools.into_iter().map(listing::tidy_entry).collect();
+        let tools: Vec<_> = tools.into_iter().map(entry::tidy).collect();
         let cursor = &result["nextCursor"];
         let cursor = cursor.as_str().map(String::from).or(cursor.as_number().map(ToString::to_string));
         json!({ "tools": tools, "nextCursor": cursor })

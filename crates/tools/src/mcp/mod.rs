@@ -1,6 +1,7 @@
 //! An MCP server as a source of tools.
 
 mod connection;
+mod entry;
 mod http;
 mod json;
 mod keeper;
@@ -24,11 +25,10 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-pub(crate) use self::listing::without_digest;
 use self::{connection::Connection, keeper::Keeper};
 use crate::{
-    Call, arguments,
-    call::{BROKEN, UNREACHABLE, failure},
+    arguments,
+    call::{BROKEN, Call, UNREACHABLE, failure},
     kit::Entry,
 };
 
