@@ -1,6 +1,6 @@
 //! Reads a call's arguments from its fragments.
 //!
-//! Fragments that join into JSON are never touched. Only when they do not are other readings tried: that the
+//! Fragments that join into JSON are never changed. Only when they do not are other readings tried: that the
 //! server began again, sent the arguments twice, or let fragments overlap.
 
 use std::ops::Range;
@@ -16,6 +16,8 @@ const BEGINNINGS: usize = 16;
 const LONGEST_OVERLAP: usize = 256;
 /// Shorter overlaps are common by chance.
 const TELLING_OVERLAP: usize = 3;
+/// An overlap this long at every seam casts doubt even on fragments that join into JSON.
+const SUSPECT_OVERLAP: usize = 6;
 
 #[derive(Default)]
 pub(crate) struct Arguments {
@@ -98,7 +100,7 @@ impl Arguments {
     pub fn read(&self) -> Result<Vec<u8>, Fault> {
         let sent = self.as_sent();
         if self.is_blank() || is_json(&sent) {
-            return Ok(sent);
+            return if self.overlaps_throughout() { Err(ambiguous()) } else { Ok(sent) };
         }
         let repairs = [Self::said_again, Self::begun_again, Self::overlapping];
         repairs.into_iter().find_map(|repair| repair(self, &sent)).unwrap_or(Ok(sent))
@@ -111,6 +113,27 @@ impl Arguments {
     fn joined(&self) -> Option<Vec<u8>> {
         let length: usize = self.fragments.iter().map(Range::len).sum();
         (length <= COMPLETION_BYTES).then(|| self.pieces().collect::<Vec<_>>().concat())
+    }
+
+    /// Whether each fragment begins with the end of the text before it, and they are JSON without that too.
+    /// In text that keeps repeating itself, any cut looks so, and asking again would not help.
+    fn overlaps_throughout(&self) -> bool {
+        let mut pieces = self.pieces();
+        let Some(first) = pieces.next().filter(|_| self.is_fragmented()) else { return false };
+        let mut merged = first.to_vec();
+        for piece in pieces {
+            let mut lengths = (SUSPECT_OVERLAP..=piece.len().min(LONGEST_OVERLAP)).rev();
+            let Some(length) = lengths.find(|&length| merged.ends_with(&piece[..length])) else {
+                return false;
+            };
+            let (overlap, rest) = piece.split_at(length);
+            let is_pattern = (1..=length / 2).any(|period| overlap.starts_with(&overlap[period..]));
+            if is_pattern || rest.starts_with(overlap) || merged[..merged.len() - length].ends_with(overlap) {
+                return false;
+            }
+            merged.extend_from_slice(rest);
+        }
+        is_json(&merged)
     }
 
     /// Whole values in a row, of which all that say anything must say the same.

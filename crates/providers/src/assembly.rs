@@ -85,14 +85,11 @@ impl<'a> Assembly<'a> {
         if more.is_empty() { Ok(()) } else { self.emit(index, &more) }
     }
 
-    /// Names a call that has no name yet. Every fragment repeats the name, so an absurd one is cut.
+    /// Names a call. Every fragment repeats the name, so an absurd one is cut.
     pub fn name(&mut self, index: usize, tool_name: &[u8]) -> Result<(), Fault> {
-        if tool_name.is_empty() || !self.drafts[index].tool_name.is_empty() {
-            return Ok(());
-        }
         let mut name = text::decode(tool_name);
         name.truncate(name.floor_char_boundary(ID_BYTES));
-        self.count(name.len())?;
+        self.count(name.len().saturating_sub(self.drafts[index].tool_name.len()))?;
         self.drafts[index].tool_name = name;
         Ok(())
     }
@@ -178,6 +175,10 @@ impl<'a> Assembly<'a> {
 
     pub fn has_text(&self) -> bool {
         self.drafts.iter().any(|draft| draft.kind == DeltaKind::Text && !draft.text.trim().is_empty())
+    }
+
+    pub fn has_reasoning(&self) -> bool {
+        self.drafts.iter().any(|draft| draft.kind == DeltaKind::Reasoning)
     }
 
     /// Keeps the first id that the provider gives, in a form that is safe to log.

@@ -13,6 +13,8 @@ pub(crate) struct Calls {
     calls: Vec<Call>,
     /// Counted against the completion's limit, but not yet in a part.
     held_bytes: usize,
+    /// How many calls had come when the message last seemed to begin again.
+    before_renewal: usize,
 }
 
 pub(crate) struct Call {
@@ -22,6 +24,8 @@ pub(crate) struct Call {
     /// Arguments that came with the call's start. They stand unless fragments follow.
     offered: Vec<u8>,
     link: Link,
+    /// It may be any of the first so many calls again, under a new id.
+    suspects: usize,
     /// A fragment cannot be taken back, so a call that may be a repeat has no part until the completion ends.
     pub part: Option<usize>,
 }
@@ -34,6 +38,10 @@ pub(crate) enum Link {
     Same(usize),
     /// If it is like this earlier call, nothing tells whether the model made one call or two.
     Unsure(usize),
+    /// The same holds for each of the first so many calls.
+    AmongFirst(usize),
+    /// It has this earlier call's index. If either lacks arguments, they may be one call whose id changed.
+    Beside(usize),
 }
 
 impl Calls {
@@ -49,6 +57,11 @@ impl Calls {
         &self.calls[number]
     }
 
+    /// Notes that the message may be beginning again, so that any later call may repeat one of those so far.
+    pub fn renew(&mut self) {
+        self.before_renewal = self.calls.len();
+    }
+
     /// Starts a call and returns its number. The id and the name may be empty.
     pub fn open(
         &mut self,
@@ -61,15 +74,25 @@ impl Calls {
             return Err(Fault::too_large(COMPLETION_PARTS, "parts"));
         }
         self.hold(id.len() + name.len(), completion)?;
+        let suspects = self.before_renewal.max(if let Link::AmongFirst(count) = link { count } else { 0 });
         // Calls behind one that waits wait too, which keeps their order.
         let waits = link != Link::None
+            || suspects > 0
             || self
                 .calls
                 .iter()
                 .any(|call| call.part.is_none() || (call.has_id(id) && call.may_be_named(name)));
         let part = (!waits).then(|| completion.open(DeltaKind::ToolInput, name, b"")).transpose()?;
         let (id, name) = (id.to_vec(), name.to_vec());
-        self.calls.push(Call { id, name, arguments: Arguments::default(), offered: Vec::new(), link, part });
+        self.calls.push(Call {
+            id,
+            name,
+            arguments: Arguments::default(),
+            offered: Vec::new(),
+            link,
+            suspects,
+            part,
+        });
         Ok(self.calls.len() - 1)
     }
 
@@ -81,6 +104,19 @@ impl Calls {
         self.hold(name.len(), completion)?;
         self.calls[number].name = name.to_vec();
         self.calls[number].part.map_or(Ok(()), |part| completion.name(part, name))
+    }
+
+    /// Takes a further piece of a call's name, or all of it so far.
+    pub fn extend_name(
+        &mut self,
+        number: usize,
+        piece: &[u8],
+        completion: &mut Assembly<'_>,
+    ) -> Result<(), Fault> {
+        self.hold(piece.len(), completion)?;
+        let call = &mut self.calls[number];
+        call.name.extend_from_slice(piece.strip_prefix(&call.name[..]).unwrap_or(piece));
+        call.part.map_or(Ok(()), |part| completion.name(part, &call.name))
     }
 
     pub fn offer(
@@ -116,6 +152,11 @@ impl Calls {
     ) -> Result<(), Fault> {
         let growth = self.calls[number].arguments.settle(whole);
         self.hold(growth, completion)
+    }
+
+    /// For a stream with no finish reason, where only its own end shows that a call is whole.
+    pub fn check_whole(&self) -> Result<(), Fault> {
+        self.calls.iter().try_for_each(|call| if is_json(&call.read()?) { Ok(()) } else { Err(unfinished()) })
     }
 
     /// Gives each call its final arguments. Afterwards, only a repeat has no part.
@@ -186,16 +227,21 @@ impl Call {
                 return Ok(true);
             }
             one_is_empty || (in_its_place && could_grow_into(known, own))
-        } else if self.link == Link::Unsure(number) {
-            if is_blank(own) && !is_blank(known) {
-                return Ok(true);
-            }
+        } else if self.link == Link::Unsure(number) && is_blank(own) && !is_blank(known) {
+            return Ok(true);
+        } else if self.link == Link::Unsure(number) || number < self.suspects {
             alike || one_is_empty || !is_json(known)
+        } else if self.link == Link::Beside(number) {
+            is_blank(known) || is_blank(own) || (one_is_empty && !alike)
         } else {
             false
         };
         if unclear { Err(ambiguous()) } else { Ok(false) }
     }
+}
+
+pub(crate) fn unfinished() -> Fault {
+    Fault::broken("the stream left a tool call or a message unfinished")
 }
 
 fn is_blank(text: &[u8]) -> bool {

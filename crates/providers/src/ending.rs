@@ -12,15 +12,23 @@ const FILTERED: &str = "filter*, safety, unsafe, recitation, sensitive, refus*, 
     guardrail*, moderat*, policy, censor*, toxic, flagged, language, armor";
 const FAILED: &str = "err, error*, fail*, abort*, cancel*, timeout, timed out, time limit, deadline, \
     insufficient, overload*, unavailable, interrupt*, exception, disconnect*, exhausted, rate limit*, \
-    throttl*, quota, capacity, busy, crash*, malformed, invalid, missing, repetition, network, internal, other";
+    throttl*, quota, capacity, busy, crash*, malformed, invalid, missing, repetition, network, internal, other, \
+    shutdown, shut down, terminat*, kill*";
 const CUT: &str = "length, max*, limit, context, truncat*, incomplete";
 const PAUSED: &str = "pause*";
+/// Some servers never update the status `in_progress`.
+const NORMAL: &str = "stop*, eos, eot, eog, eom, end, ended, endoftext, complete*, done, finished, success*, \
+    succeeded, ok, normal, natural, requires action, in progress";
 
 #[derive(Default)]
 pub(crate) struct Ending {
     reason: Option<FinishReason>,
     /// Kept until the stream ends, since the usage and the provider's own error come later.
     fault: Option<Fault>,
+    /// For a word that is not known. It will do to end a text, but no call runs on it.
+    doubt: Option<Fault>,
+    /// Whether the first word was for calls. A gateway's second may name one that it has turned into text.
+    promises_calls: bool,
 }
 
 impl Ending {
@@ -32,6 +40,7 @@ impl Ending {
         let word = &word[..word.len().min(200)];
         let words = Words::of(&String::from_utf8_lossy(word));
         let failed = |reason| Fault::new(reason, format!("the reply ended with \"{}\"", word.escape_ascii()));
+        self.promises_calls |= !self.has_come() && words.has(CALL);
         let mut reason = FinishReason::Stop;
         if words.has(CALL) && words.has(MALFORMED) {
             self.fault = Some(failed(ErrorReason::ModelMalformedCall));
@@ -43,10 +52,19 @@ impl Ending {
             reason = FinishReason::Paused;
         } else if words.has(CUT) {
             reason = FinishReason::Length;
+        } else if !words.has(NORMAL) && !words.has(CALL) {
+            self.doubt = Some(failed(ErrorReason::ModelStreamBroken));
         }
         if self.cut_short().is_none() || reason == FinishReason::ContentFilter {
             self.reason = Some(reason);
         }
+    }
+
+    /// Whether the word says that something failed or was stopped.
+    pub fn is_bad(word: &[u8]) -> bool {
+        let mut ending = Self::default();
+        ending.note(word);
+        ending.fault.is_some() || ending.cut_short().is_some()
     }
 
     pub fn has_come(&self) -> bool {
@@ -65,12 +83,16 @@ impl Ending {
     }
 
     /// Whether the model wants tools is read from the calls: Gemini says `stop` either way.
-    pub fn reason(&self, has_calls: bool, refused: bool) -> FinishReason {
+    pub fn reason(&mut self, has_calls: bool, refused: bool) -> Result<FinishReason, Fault> {
         match self.cut_short() {
-            Some(reason) => reason,
-            None if has_calls => FinishReason::ToolCalls,
-            None if refused => FinishReason::ContentFilter,
-            None => FinishReason::Stop,
+            Some(reason) => Ok(reason),
+            None if has_calls => self.doubt.take().map_or(Ok(FinishReason::ToolCalls), Err),
+            None if refused => Ok(FinishReason::ContentFilter),
+            None if self.promises_calls => Err(Fault::new(
+                ErrorReason::ModelMalformedCall,
+                "the reply ended for a tool call, but has none",
+            )),
+            None => Ok(FinishReason::Stop),
         }
     }
 }

@@ -27,6 +27,7 @@ mod request;
 mod responses;
 mod schema;
 mod sse;
+mod tags;
 #[cfg(test)]
 mod tests;
 mod text;

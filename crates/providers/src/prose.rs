@@ -3,18 +3,25 @@
 //! Reasoning in leading `<think>` tags becomes a part of its own, and a text that the stream repeats is
 //! written once.
 
-use std::mem;
-
 use rewake_api::{limits::COMPLETION_BYTES, v1::DeltaKind};
 
-use crate::{assembly::Assembly, failure::Fault};
+use crate::{
+    assembly::Assembly,
+    failure::Fault,
+    tags::{Split, Tags},
+};
 
-const OPENING: &[u8] = b"<think>";
-const CLOSING: &[u8] = b"</think>";
-/// How much white space may come before the opening tag.
-const LEADING_BYTES: usize = 256;
 /// One fragment that is shorter than this may well come twice, as in "ha", "ha".
 const TELLING_BYTES: usize = 8;
+
+/// When a text that comes a second time is dropped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Echo {
+    /// Even if more follows: the message has plainly begun again.
+    MayGoOn,
+    /// Only if no more text follows.
+    Last,
+}
 
 pub(crate) struct Prose {
     kind: DeltaKind,
@@ -27,7 +34,7 @@ pub(crate) struct Prose {
     said: Vec<u8>,
     fragments: usize,
     /// How much of `said` has come a second time. It is held back until it turns out to be all or not.
-    echoed: Option<usize>,
+    echoed: Option<(usize, Echo)>,
 }
 
 impl Prose {
@@ -53,23 +60,27 @@ impl Prose {
 
     /// Whether a fragment that has all the text so far is that text again, and not more of it.
     pub fn is_telling(&self) -> bool {
-        self.said.len() >= TELLING_BYTES || self.fragments > 1
+        // A word or a number may be one token, as in "1", "2", "12".
+        let is_phrase = self.said.iter().any(u8::is_ascii_alphabetic)
+            && self.said.trim_ascii().iter().any(|byte| !byte.is_ascii_alphanumeric());
+        self.said.len() >= TELLING_BYTES || (self.fragments > 1 && is_phrase)
     }
 
     /// Notes that what follows may be the same text again. If it is not, nothing is lost.
-    pub fn expect_repeat(&mut self) {
+    pub fn expect_repeat(&mut self, echo: Echo) {
         if !self.said.is_empty() {
-            self.echoed.get_or_insert(0);
+            let so_far = self.echoed.map_or(0, |(echoed, _)| echoed % self.said.len());
+            self.echoed = Some((so_far, echo));
         }
     }
 
     pub fn write(&mut self, mut text: &[u8], completion: &mut Assembly<'_>) -> Result<(), Fault> {
-        if let Some(echoed) = self.echoed {
+        if let Some((echoed, echo)) = self.echoed {
             let awaited = &self.said[echoed..];
-            if let Some(rest) = text.strip_prefix(awaited) {
+            if let Some(rest) = text.strip_prefix(awaited).filter(|_| echo == Echo::MayGoOn) {
                 (text, self.echoed) = (rest, None);
             } else if awaited.starts_with(text) {
-                self.echoed = Some(echoed + text.len());
+                self.echoed = Some((echoed + text.len(), echo));
                 return Ok(());
             } else {
                 self.release_echo(completion)?;
@@ -83,7 +94,7 @@ impl Prose {
         }
         self.said.extend_from_slice(text);
         self.fragments += 1;
-        if self.tags.place == Place::Text {
+        if self.tags.are_past() {
             return completion.write(&mut self.part, self.kind, text);
         }
         let split = self.tags.push(text);
@@ -99,14 +110,25 @@ impl Prose {
         let mut split = self.tags.push(whole);
         self.tags.finish(&mut split);
         (self.said, self.echoed) = (whole.to_vec(), None);
+        let split = self.unopened_thought(completion).unwrap_or(split);
+        self.replace(split, completion)
+    }
+
+    /// A server that gives reasoning apart leaves none in the text.
+    fn unopened_thought(&self, completion: &Assembly<'_>) -> Option<Split> {
+        let may_have = self.may_think && (self.thought.is_some() || !completion.has_reasoning());
+        may_have.then(|| Split::at_lone_closing(&self.said))?
+    }
+
+    fn replace(&mut self, split: Split, completion: &mut Assembly<'_>) -> Result<(), Fault> {
         let parts = [
             (&mut self.thought, DeltaKind::Reasoning, split.thought),
             (&mut self.part, self.kind, split.text),
         ];
         for (part, kind, text) in parts {
             match *part {
-                Some(part) if !text.is_empty() => completion.settle(part, &text)?,
-                _ => completion.write(part, kind, &text)?,
+                Some(part) => completion.settle(part, &text)?,
+                None => completion.write(part, kind, &text)?,
             }
         }
         Ok(())
@@ -114,14 +136,16 @@ impl Prose {
 
     /// Writes what was held back.
     pub fn finish(&mut self, completion: &mut Assembly<'_>) -> Result<(), Fault> {
+        self.echoed.take_if(|(echoed, _)| *echoed == self.said.len());
         self.release_echo(completion)?;
         let mut split = Split::default();
         self.tags.finish(&mut split);
-        self.emit(&split, completion)
+        self.emit(&split, completion)?;
+        self.unopened_thought(completion).map_or(Ok(()), |split| self.replace(split, completion))
     }
 
     fn release_echo(&mut self, completion: &mut Assembly<'_>) -> Result<(), Fault> {
-        let Some(echoed) = self.echoed.take() else { return Ok(()) };
+        let Some((echoed, _)) = self.echoed.take() else { return Ok(()) };
         let held = self.said[..echoed].to_vec();
         self.write(&held, completion)
     }
@@ -132,68 +156,7 @@ impl Prose {
     }
 }
 
-/// Finds the tags, wherever fragments cut them.
-struct Tags {
-    place: Place,
-    /// What may turn out to be the start of a tag.
-    held: Vec<u8>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Place {
-    Start,
-    BeforeThought,
-    Thought,
-    BeforeText,
-    Text,
-}
-
-#[derive(Default)]
-struct Split {
-    thought: Vec<u8>,
-    text: Vec<u8>,
-}
-
-impl Tags {
-    fn new(may_think: bool) -> Self {
-        Self { place: if may_think { Place::Start } else { Place::Text }, held: Vec::new() }
-    }
-
-    fn push(&mut self, more: &[u8]) -> Split {
-        let all = [&mem::take(&mut self.held), more].concat();
-        let (mut rest, mut split) = (&all[..], Split::default());
-        loop {
-            let trimmed = rest.trim_ascii_start();
-            (self.place, rest) = match self.place {
-                Place::Start if rest.len() - trimmed.len() > LEADING_BYTES => (Place::Text, rest),
-                Place::Start => match trimmed.strip_prefix(OPENING) {
-                    Some(thought) => (Place::BeforeThought, thought),
-                    None if OPENING.starts_with(trimmed) => break self.held = rest.to_vec(),
-                    None => (Place::Text, rest),
-                },
-                Place::BeforeThought | Place::BeforeText if trimmed.is_empty() => break,
-                Place::BeforeThought => (Place::Thought, trimmed),
-                Place::BeforeText => (Place::Text, trimmed),
-                Place::Thought => {
-                    let may_close =
-                        |at: &usize| rest[*at..].iter().zip(CLOSING).all(|(byte, tag)| byte == tag);
-                    let (thought, tail) =
-                        rest.split_at((0..rest.len()).find(may_close).unwrap_or(rest.len()));
-                    split.thought = thought.to_vec();
-                    match tail.strip_prefix(CLOSING) {
-                        Some(text) => (Place::BeforeText, text),
-                        None => break self.held = tail.to_vec(),
-                    }
-                }
-                Place::Text => break split.text = rest.to_vec(),
-            };
-        }
-        split
-    }
-
-    fn finish(&mut self, split: &mut Split) {
-        let rest = if self.place == Place::Thought { &mut split.thought } else { &mut split.text };
-        rest.append(&mut self.held);
-        self.place = Place::Text;
-    }
+/// Whether the last of a message's blocks has the same text as an earlier one.
+pub(crate) fn ends_in_echo<'a>(mut texts: impl DoubleEndedIterator<Item = &'a [u8]>) -> bool {
+    texts.next_back().is_some_and(|last| !last.trim_ascii().is_empty() && texts.any(|text| text == last))
 }

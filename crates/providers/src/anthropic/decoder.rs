@@ -17,7 +17,7 @@ use crate::{
     ending::Ending,
     failure::Fault,
     format::{Decoder, event_type, parse},
-    prose::Prose,
+    prose::{Echo, Prose, ends_in_echo},
     sse::{Flow, Frame},
     text::{self, Text, bytes_of},
 };
@@ -62,6 +62,7 @@ impl Decoder for MessagesDecoder {
                     &event.message.and_then(|message| message.id).map(Text::of).unwrap_or_default(),
                 );
                 self.started_again = !self.blocks.is_empty();
+                self.calls.renew();
             }
             b"content_block_start" => {
                 let event = event()?;
@@ -80,6 +81,9 @@ impl Decoder for MessagesDecoder {
                 let event = event()?;
                 event.report_usage(completion);
                 self.ending.note(bytes_of(&event.delta.unwrap_or_default().stop_reason));
+                if self.ending.has_come() {
+                    self.calls.renew();
+                }
             }
             b"message_stop" => {
                 if let Ok(event) = event() {
@@ -98,6 +102,9 @@ impl Decoder for MessagesDecoder {
         if !self.done || (!self.ending.has_come() && completion.progress() == 0) {
             return Err(Fault::broken("the stream ended before the reply did"));
         }
+        if !self.ending.has_come() {
+            self.calls.check_whole()?;
+        }
         for block in &mut self.blocks {
             match &mut block.kind {
                 BlockKind::Text(prose) => prose.finish(completion)?,
@@ -110,7 +117,7 @@ impl Decoder for MessagesDecoder {
         }
         let ends_in_call = matches!(self.blocks.last(), Some(Block { kind: BlockKind::Call(_), .. }));
         self.calls.finish(ends_in_call && self.ending.cut_short().is_some(), completion)?;
-        Ok(self.ending.reason(!self.calls.is_empty(), false))
+        self.ending.reason(!self.calls.is_empty(), false)
     }
 }
 
@@ -125,10 +132,17 @@ impl MessagesDecoder {
             return Err(Fault::too_large(COMPLETION_PARTS, "parts"));
         }
         let is_text = matches!(bytes_of(&start.r#type), b"text" | b"text_delta");
+        let texts = self.blocks.iter().map(|block| match &block.kind {
+            BlockKind::Text(prose) => prose.said(),
+            _ => b"",
+        });
+        if ends_in_echo(texts) || self.blocks.iter().any(|block| index.is_some() && block.index == index) {
+            self.calls.renew();
+        }
         let in_its_place = self.blocks.iter_mut().rfind(|block| index.is_some() && block.index == index);
         let link = match in_its_place.map(|block| &mut block.kind) {
             Some(BlockKind::Text(prose)) if is_text => {
-                prose.expect_repeat();
+                prose.expect_repeat(Echo::MayGoOn);
                 return prose.write(bytes_of(&start.text), completion);
             }
             Some(BlockKind::Call(number)) if start.id.is_none() => Link::Unsure(*number),

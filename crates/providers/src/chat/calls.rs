@@ -23,6 +23,8 @@ pub(super) struct ChatCalls {
     calls: Calls,
     /// One for each call, under the same number.
     labels: Vec<Label>,
+    /// How many calls had begun before the chunk with the first finish reason.
+    before_finish: usize,
 }
 
 #[derive(Default)]
@@ -51,6 +53,7 @@ struct Piece<'a> {
 
 enum Place {
     Continues(usize),
+    ContinuesName(usize),
     Starts(Link),
 }
 
@@ -59,16 +62,47 @@ impl ChatCalls {
         self.calls.is_empty()
     }
 
-    /// Takes the calls of one chunk.
+    /// See [`Calls::renew`].
+    pub fn renew(&mut self) {
+        self.calls.renew();
+    }
+
+    pub fn check_whole(&self) -> Result<(), Fault> {
+        self.calls.check_whole()
+    }
+
+    /// Takes the calls of one chunk, which may name the role anew.
     pub fn add(
         &mut self,
         deltas: Vec<CallDelta<'_>>,
         stage: Stage,
+        role_anew: bool,
         completion: &mut Assembly<'_>,
     ) -> Result<(), Fault> {
         let known = self.calls.len();
+        if stage == Stage::With {
+            self.before_finish = known;
+        }
         for piece in deltas.into_iter().map(Piece::from) {
-            let place = self.place(&piece, |number| if number < known { stage } else { Stage::Before });
+            // Some servers name the role with each call, or send the last call with the finish reason.
+            let has_new_index =
+                piece.index.is_some() && self.labels.iter().all(|label| label.index != piece.index);
+            if role_anew && !has_new_index && self.calls.len() == known {
+                self.calls.renew();
+            }
+            let is_late = self.before_finish > 0 && (stage == Stage::After || !has_new_index);
+            let place =
+                match self.place(&piece, |number| if number < known { stage } else { Stage::Before })? {
+                    Place::Starts(Link::None | Link::Beside(_) | Link::Unsure(_))
+                        if is_late && !piece.arguments.is_empty() =>
+                    {
+                        Place::Starts(Link::AmongFirst(known))
+                    }
+                    Place::Starts(Link::None | Link::Beside(_)) if is_late => {
+                        Place::Starts(Link::AmongFirst(known))
+                    }
+                    place => place,
+                };
             self.put(place, &piece, completion)?;
         }
         Ok(())
@@ -128,6 +162,10 @@ impl ChatCalls {
     fn put(&mut self, place: Place, piece: &Piece<'_>, completion: &mut Assembly<'_>) -> Result<(), Fault> {
         let number = match place {
             Place::Continues(number) => number,
+            Place::ContinuesName(number) => {
+                self.calls.extend_name(number, &piece.name, completion)?;
+                number
+            }
             _ if piece.id.is_empty() && piece.name.is_empty() && piece.arguments.is_empty() => return Ok(()),
             Place::Starts(link) => {
                 let number = self.calls.open(&piece.id, &piece.name, link, completion)?;
@@ -158,7 +196,7 @@ impl ChatCalls {
         Ok(())
     }
 
-    fn place(&self, piece: &Piece<'_>, stage: impl Fn(usize) -> Stage) -> Place {
+    fn place(&self, piece: &Piece<'_>, stage: impl Fn(usize) -> Stage) -> Result<Place, Fault> {
         let latest = |matches: &dyn Fn(&Label) -> bool| self.labels.iter().rposition(matches);
         let exact = latest(&|label| label.has(&piece.id) && label.index == piece.index);
         let by_id = latest(&|label| label.has(&piece.id));
@@ -177,11 +215,23 @@ impl ChatCalls {
             let unindexed =
                 by_id.filter(|&number| piece.index.is_none() || self.labels[number].index.is_none());
             if let Some(number) = exact.or(unindexed).or(by_index).filter(same_tool) {
-                return self.place_after(number, piece, stage(number));
+                return Ok(self.place_after(number, piece, stage(number)));
+            }
+            // Another name, before any arguments.
+            let is_bare =
+                |number: &usize| piece.index.is_some() && self.calls.get(*number).arguments.is_blank();
+            match by_index.filter(is_bare) {
+                Some(number) if piece.id.is_empty() && self.labels[number].ids.is_empty() => {
+                    return Err(ambiguous());
+                }
+                Some(number) if piece.id.is_empty() || exact == by_index => {
+                    return Ok(Place::ContinuesName(number));
+                }
+                _ => {}
             }
             by_id.or(last).filter(same_tool).filter(unfinished)
         };
-        found.map_or(Place::Starts(Link::None), Place::Continues)
+        Ok(found.map_or(Place::Starts(Link::None), Place::Continues))
     }
 
     /// Places a piece that has the name of the call `number`, and its id or its index.
@@ -204,7 +254,7 @@ impl ChatCalls {
             } else if !so_far.is_blank() {
                 Place::Starts(Link::Unsure(number))
             } else if arguments.is_empty() || (whole && !indexed) {
-                Place::Starts(Link::None)
+                Place::Starts(Link::Beside(number))
             } else {
                 Place::Continues(number)
             };
@@ -218,7 +268,7 @@ impl ChatCalls {
             Stage::With if no_ids => Link::Unsure(number),
             _ if no_ids && (after_placeholder || !whole) => Link::Unsure(number),
             _ if ids_change || (sums_up && piece.index.is_some()) => Link::Unsure(number),
-            _ => Link::None,
+            _ => Link::Beside(number),
         })
     }
 }

@@ -15,7 +15,7 @@ use crate::{
     ending::Ending,
     failure::Fault,
     format::{Decoder, parse},
-    prose::Prose,
+    prose::{Echo, Prose},
     sse::{Flow, Frame},
     text::{Text, bytes_of},
 };
@@ -92,6 +92,9 @@ impl Decoder for ChatDecoder {
             completion.release(message.get().len());
             self.restate(parse(message.get().as_bytes())?, completion)?;
         }
+        if !self.ending.has_come() {
+            self.calls.check_whole()?;
+        }
         self.reasoning.finish(completion)?;
         self.text.finish(completion)?;
         let reasoning_details = (!self.details.is_empty()).then_some(&self.details);
@@ -105,7 +108,7 @@ impl Decoder for ChatDecoder {
             )?;
         }
         self.calls.finish(self.ending.cut_short().is_some(), &self.details, completion)?;
-        Ok(self.ending.reason(!self.calls.is_empty(), self.refused))
+        self.ending.reason(!self.calls.is_empty(), self.refused)
     }
 }
 
@@ -124,13 +127,20 @@ impl ChatDecoder {
             (_, true) => Stage::With,
             _ => Stage::Before,
         };
-        if let Some(delta) = choice.delta {
-            self.watch_for_repeat(&delta, stage);
-            self.delta(delta, stage, completion)?;
+        let delta = choice.delta;
+        let role_anew = delta.as_ref().is_some_and(|delta| self.watch_for_repeat(delta, stage));
+        if let Some(delta) = &delta {
+            self.prose(delta, completion)?;
         }
+        self.calls.add(
+            delta.and_then(|it| it.tool_calls).unwrap_or_default(),
+            stage,
+            role_anew,
+            completion,
+        )?;
         if stage == Stage::With {
             // A server that ends every chunk with a finish reason has written little at its first.
-            self.expect_repeat(false);
+            self.expect_repeat(false, Echo::Last);
         }
         if let Some(message) = choice.message.filter(|message| message.get().starts_with('{')) {
             let (before, size) = (self.message.as_ref().map_or(0, |it| it.get().len()), message.get().len());
@@ -143,21 +153,30 @@ impl ChatDecoder {
     }
 
     /// A message may come again after its finish reason, in the chunk that has it, or after naming its role anew.
-    fn watch_for_repeat(&mut self, delta: &Delta<'_>, stage: Stage) {
+    /// Returns whether this delta names it anew.
+    fn watch_for_repeat(&mut self, delta: &Delta<'_>, stage: Stage) -> bool {
         let has_role = delta.role.is_some();
         let begins = has_role && !self.had_role;
         self.had_role = has_role;
-        let is_all = matches!(&delta.content, Some(Content::Plain(text)) if **text == *self.text.said());
-        if begins || (stage != Stage::Before && is_all) {
-            let has_calls = delta.tool_calls.as_ref().is_some_and(|calls| !calls.is_empty());
-            self.expect_repeat((begins && stage == Stage::After) || (is_all && has_calls));
+        let text: &[u8] = if let Some(Content::Plain(text)) = &delta.content { text } else { b"" };
+        let has_calls = delta.tool_calls.as_ref().is_some_and(|calls| !calls.is_empty());
+        let echoes = !text.trim_ascii().is_empty() && self.text.said().starts_with(text);
+        let is_all = echoes && text == self.text.said();
+        if echoes || (begins && !has_calls) {
+            self.calls.renew();
         }
+        if begins && (text.is_empty() || stage == Stage::After) {
+            self.expect_repeat(stage == Stage::After, Echo::MayGoOn);
+        } else if begins || (stage != Stage::Before && is_all) {
+            self.expect_repeat(is_all && has_calls, Echo::Last);
+        }
+        begins
     }
 
-    fn expect_repeat(&mut self, surely: bool) {
+    fn expect_repeat(&mut self, surely: bool, echo: Echo) {
         for prose in [&mut self.reasoning, &mut self.text] {
             if surely || prose.is_telling() {
-                prose.expect_repeat();
+                prose.expect_repeat(echo);
             }
         }
     }
@@ -180,15 +199,14 @@ impl ChatDecoder {
         self.calls.restate(message.tool_calls.unwrap_or_default(), completion)
     }
 
-    fn delta(&mut self, delta: Delta<'_>, stage: Stage, completion: &mut Assembly<'_>) -> Result<(), Fault> {
-        self.reason(&delta, completion)?;
+    fn prose(&mut self, delta: &Delta<'_>, completion: &mut Assembly<'_>) -> Result<(), Fault> {
+        self.reason(delta, completion)?;
         if let Some(content) = &delta.content {
             self.content(DeltaKind::Text, content, completion)?;
         }
         let refusal = bytes_of(&delta.refusal);
         self.refused |= !refusal.is_empty();
-        self.text.write(refusal, completion)?;
-        self.calls.add(delta.tool_calls.unwrap_or_default(), stage, completion)
+        self.text.write(refusal, completion)
     }
 
     fn reason(&mut self, delta: &Delta<'_>, completion: &mut Assembly<'_>) -> Result<(), Fault> {

@@ -67,15 +67,15 @@ impl Report {
         let text = text.trim();
         let json = serde_json::from_str::<Value>(text).unwrap_or_default();
         let error = error_in(&json);
-        let mut message = said(error).unwrap_or(text).to_owned();
+        let mut message = said(error).unwrap_or_else(|| text.into());
         // Gateways quote the error of the provider behind them: OpenRouter in a field, others as their message.
         let upstream = error["metadata"]["raw"].as_str();
         let quoted = serde_json::from_str::<Value>(upstream.unwrap_or(&message)).unwrap_or_default();
         let errors = [error, error_in(&quoted)];
         if let Some(upstream) = upstream {
-            message = format!("{message}: {}", said(errors[1]).unwrap_or(upstream));
+            message = format!("{message}: {}", said(errors[1]).as_deref().unwrap_or(upstream));
         } else if let Some(inner) = said(errors[1]) {
-            message = inner.into();
+            message = inner;
         }
         let codes = errors.into_iter().flat_map(|it| {
             [&it["type"], &it["code"], &it["status"], &it["details"]["error_code"], &it["innererror"]["code"]]
@@ -88,6 +88,7 @@ impl Report {
                 codes: Words::of(&codes.join(" ")),
                 message: Words::of(&message),
                 param: param.into(),
+                has_negative: message.split([' ', '=', '(']).any(is_negative),
             },
             status: [&error["code"], &error["status_code"], &error["status"]]
                 .into_iter()
@@ -175,9 +176,28 @@ fn error_in(json: &Value) -> &Value {
     outer.get("error").filter(|error| error.is_object()).unwrap_or(outer)
 }
 
-fn said(error: &Value) -> Option<&str> {
-    let candidates = [&error["message"], &error["error"], &error["detail"], error];
-    candidates.into_iter().filter_map(Value::as_str).find(|said| !said.is_empty())
+fn said(error: &Value) -> Option<String> {
+    let candidates =
+        [&error["message"], &error["error"], &error["detail"], &error["message"]["detail"], error];
+    let text = |said: &Value| match said {
+        Value::Array(complaints) => {
+            Some(complaints.iter().filter_map(complaint).collect::<Vec<_>>().join("; "))
+        }
+        _ => said.as_str().map(String::from),
+    };
+    candidates.into_iter().filter_map(text).find(|said| !said.is_empty())
+}
+
+/// One entry of a validator's list. Its other fields quote the request.
+fn complaint(entry: &Value) -> Option<String> {
+    let steps = entry["loc"].as_array().into_iter().flatten();
+    let path: Vec<_> =
+        steps.map(|step| step.as_str().map_or_else(|| step.to_string(), String::from)).collect();
+    Some(format!("{}: {}", path.join("."), entry["msg"].as_str()?))
+}
+
+fn is_negative(word: &str) -> bool {
+    word.strip_prefix('-').is_some_and(|rest| rest.starts_with(|letter: char| letter.is_ascii_digit()))
 }
 
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {

@@ -75,6 +75,8 @@ pub(super) struct Wording {
     pub message: Words,
     /// The field of the request that the error names, or empty.
     pub param: String,
+    /// Whether the message has a number below zero.
+    pub has_negative: bool,
 }
 
 /// What is too large.
@@ -127,7 +129,7 @@ impl Wording {
 
     /// An overflow that is plain enough to be believed under any status.
     pub fn exceeds_window(&self) -> bool {
-        if self.codes.has(OVERFLOW_CODE) {
+        if self.codes.has(OVERFLOW_CODE) || self.leaves_no_output() {
             return true;
         }
         let Some(window) = self.message.find(WINDOW) else { return self.message.has(OVERFLOW_CODE) };
@@ -175,6 +177,11 @@ impl Wording {
         } else {
             Blame::Unclear
         }
+    }
+
+    /// Some servers take the prompt from the window, and then refuse what is left as a cap.
+    fn leaves_no_output(&self) -> bool {
+        self.message.has(OUTPUT_CAP) && (self.has_negative || self.message.has("got 0"))
     }
 
     fn names_only_the_cap(&self) -> bool {

@@ -35,6 +35,7 @@ impl Decoder for ResponsesDecoder {
             b"created" => {
                 completion.identify(bytes_of(&event()?.response.unwrap_or_default().id));
                 self.started_again = !self.outputs.is_empty();
+                self.outputs.renew();
             }
             stage @ (b"output_item.added" | b"output_item.done") => {
                 let Event { output_index, item: Some(item), .. } = event()? else { return Ok(Flow::More) };
@@ -83,7 +84,7 @@ impl Decoder for ResponsesDecoder {
             return Err(Fault::broken("the stream ended before the reply did"));
         }
         self.outputs.finish(self.ending.cut_short().is_some(), completion)?;
-        Ok(self.ending.reason(self.outputs.has_calls(), self.refused))
+        self.ending.reason(self.outputs.has_calls(), self.refused)
     }
 }
 

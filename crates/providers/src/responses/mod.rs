@@ -2,6 +2,7 @@
 
 mod decoder;
 mod event;
+mod ids;
 mod outputs;
 mod replay;
 mod request;

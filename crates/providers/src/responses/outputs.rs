@@ -8,13 +8,16 @@ use rewake_config::Api;
 
 use super::{
     event::{Event, Item},
+    ids::Ids,
     replay::ItemData,
 };
 use crate::{
+    arguments::{ambiguous, are_alike, is_json, is_placeholder, is_start_of},
     assembly::Assembly,
-    calls::{Calls, Link},
+    calls::{Calls, Link, unfinished},
+    ending::Ending,
     failure::Fault,
-    prose::Prose,
+    prose::{Prose, ends_in_echo},
     text::{Text, bytes_of},
 };
 
@@ -35,12 +38,6 @@ struct Output {
     done: bool,
 }
 
-#[derive(Default)]
-struct Ids {
-    item: Vec<u8>,
-    call: Vec<u8>,
-}
-
 enum Content {
     Prose(Prose),
     /// It has the id or the index of this earlier output, so it waits until its whole text is known.
@@ -58,6 +55,11 @@ impl Outputs {
 
     pub fn has_calls(&self) -> bool {
         !self.calls.is_empty()
+    }
+
+    /// See [`Calls::renew`].
+    pub fn renew(&mut self) {
+        self.calls.renew();
     }
 
     /// Whether the item at this index has already begun, or ended if `done`.
@@ -160,7 +162,10 @@ impl Outputs {
         for (place, (item, kind, ids)) in places.into_iter().zip(items) {
             let is_known = |output: &Output| matches!(&output.content, Content::Prose(prose) if prose.said() == item.text());
             let position = match (place, kind) {
-                (Some(position), _) => position,
+                (Some(position), _) => {
+                    self.compare(position, item, completion)?;
+                    position
+                }
                 // Reasoning must come before what it led to.
                 (None, DeltaKind::Reasoning) if !nothing_streamed => continue,
                 (None, DeltaKind::Text) if self.outputs.iter().any(is_known) => continue,
@@ -172,6 +177,7 @@ impl Outputs {
     }
 
     pub fn finish(&mut self, cut_short: bool, completion: &mut Assembly<'_>) -> Result<(), Fault> {
+        self.check_statuses(cut_short)?;
         for output in &mut self.outputs {
             if let Content::Prose(prose) = &mut output.content {
                 prose.finish(completion)?;
@@ -187,6 +193,45 @@ impl Outputs {
             }
         }
         Ok(())
+    }
+
+    /// The cap cuts only the last item, though some servers then mark them all.
+    fn check_statuses(&self, cut_short: bool) -> Result<(), Fault> {
+        for output in self.outputs.iter().rev().skip(1).filter(|output| Ending::is_bad(&output.status)) {
+            let is_whole = match output.content {
+                Content::Call { number, .. } => cut_short && is_json(&self.calls.get(number).read()?),
+                _ => cut_short || output.kind == DeltaKind::Reasoning,
+            };
+            if !is_whole {
+                return Err(unfinished());
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks a call that is done against what the last event says of it.
+    fn compare(
+        &mut self,
+        position: usize,
+        item: &Item<'_>,
+        completion: &mut Assembly<'_>,
+    ) -> Result<(), Fault> {
+        let output = &mut self.outputs[position];
+        let Output { content: Content::Call { number, .. }, done: true, .. } = *output else { return Ok(()) };
+        if Ending::is_bad(bytes_of(&item.status)) {
+            output.status = status_of(item);
+        }
+        let (call, last) = (self.calls.get(number), item.text());
+        let known = call.read()?;
+        if !call.may_be_named(bytes_of(&item.name)) {
+            Err(ambiguous())
+        } else if is_placeholder(&last) || are_alike(&known, &last) {
+            Ok(())
+        } else if is_placeholder(&known) || is_start_of(&known, &last) {
+            self.calls.settle(number, &last, completion)
+        } else {
+            Err(ambiguous())
+        }
     }
 
     fn close(
@@ -206,7 +251,7 @@ impl Outputs {
         }
         let output = &mut self.outputs[position];
         output.done = true;
-        output.status = bytes_of(&item.status).iter().copied().take(ID_BYTES).collect();
+        output.status = status_of(item);
         match &mut output.content {
             Content::Prose(prose) => {
                 prose.settle(&text, completion)?;
@@ -246,6 +291,17 @@ impl Outputs {
         if self.outputs.len() == COMPLETION_PARTS {
             return Err(Fault::too_large(COMPLETION_PARTS, "parts"));
         }
+        let texts = self.outputs.iter().map(|output| match &output.content {
+            Content::Prose(prose) if output.kind == DeltaKind::Text => prose.said(),
+            _ => b"",
+        });
+        let is_taken = |output: &Output| {
+            (index.is_some() && output.index == index)
+                || (!ids.item.is_empty() && output.ids.item == ids.item)
+        };
+        if ends_in_echo(texts) || self.outputs.iter().any(is_taken) {
+            self.calls.renew();
+        }
         let twin = self.outputs.iter().rposition(|output| {
             let same_place = index.is_some() && output.index == index;
             let is_first = !matches!(output.content, Content::Repeat(_));
@@ -277,32 +333,13 @@ impl Outputs {
     }
 }
 
+fn status_of(item: &Item<'_>) -> Vec<u8> {
+    bytes_of(&item.status).iter().copied().take(ID_BYTES).collect()
+}
+
 /// Hidden reasoning needs a part too, to carry its encrypted content.
 fn prose(kind: DeltaKind, completion: &mut Assembly<'_>) -> Result<Content, Fault> {
     let mut prose = Prose::new(kind, !completion.has_text());
     prose.part = (kind == DeltaKind::Reasoning).then(|| completion.open(kind, b"", b"")).transpose()?;
     Ok(Content::Prose(prose))
-}
-
-impl Ids {
-    fn of(item: &Item<'_>) -> Self {
-        Self { item: Self::short(&item.id), call: Self::short(&item.call_id) }
-    }
-
-    fn named_by(event: &Event<'_>) -> Self {
-        Self { item: Self::short(&event.item_id), ..Self::default() }
-    }
-
-    fn short(id: &Option<Text<'_>>) -> Vec<u8> {
-        id.as_deref().filter(|id| id.len() <= ID_BYTES).unwrap_or_default().to_vec()
-    }
-
-    fn meet(&self, other: &Self) -> bool {
-        let shared = |id: &Vec<u8>| !id.is_empty() && (*id == other.item || *id == other.call);
-        (shared(&self.item) || shared(&self.call)) && !self.name_other_calls(other)
-    }
-
-    fn name_other_calls(&self, other: &Self) -> bool {
-        !self.call.is_empty() && !other.call.is_empty() && self.call != other.call
-    }
 }

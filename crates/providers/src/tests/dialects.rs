@@ -13,7 +13,10 @@ use rewake_config::Config;
 use rewake_scripted_model::{Completion as Scripted, ModelRequest, ScriptedModel};
 
 use super::{requests::*, *};
-use crate::{Failure, Providers, Request, dialect::Vendor};
+use crate::{
+    Failure, Providers, Request,
+    dialect::{Dialect, Negotiation, Vendor},
+};
 
 const CHAT: &str = "openai-chat";
 const RESPONSES: &str = "openai-responses";
@@ -258,5 +261,27 @@ fn changed_instructions_have_the_systems_role() {
         let prompt = unknown.get("system").or(unknown.get("instructions")).unwrap_or(&unknown["messages"][0]);
         assert!(prompt.to_string().contains("Be kind.") && !unknown.to_string().contains("Be brief."));
         assert_eq!(unknown.to_string().matches("Be kind.").count(), 1);
+    }
+}
+
+#[test]
+fn a_refused_system_message_in_mid_history_becomes_the_system_prompt() {
+    let history = [user("a"), assistant(vec![part(Kind::Text("b".into()))]), system("Be kind."), user("c")];
+    for (api, vendor, words) in [
+        (Api::OpenAiChat, Vendor::OpenAi, "System message must be at the beginning."),
+        (Api::OpenAiResponses, Vendor::OpenAi, "Unexpected message role."),
+        (Api::Anthropic, Vendor::Anthropic, "messages: Unexpected role \"system\"."),
+    ] {
+        let (asking, dialect) = (Asking::new(api, ""), Dialect::guess(api, vendor, "small"));
+        let refused = asking.bytes(&history, dialect);
+        assert!(String::from_utf8_lossy(&refused).contains("Be brief."));
+        let fault = Fault::new(ErrorReason::ModelRejected, words);
+        let encode = |dialect| Ok(asking.bytes(&history, dialect));
+        let (_, body) = Negotiation::default().next((dialect, &refused, None), fault, encode).unwrap();
+        let body = String::from_utf8(body).unwrap();
+        assert!(!body.contains("Be brief.") && !body.contains("has changed"), "{body}");
+        assert_eq!(body.matches("Be kind.").count(), 1, "{body}");
+        let body: Value = serde_json::from_str(&body).unwrap();
+        assert!(!json!(messages_in(&body)[1..]).to_string().contains("Be kind."), "{body}");
     }
 }

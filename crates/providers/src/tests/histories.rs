@@ -1,14 +1,15 @@
 //! Whatever a session goes through, the strictest reader of each format takes its next request.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, mem, sync::Arc};
 
 use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
 use rewake_api::{
-    ToolDefinition,
+    Omission, ToolDefinition,
     v1::{self, ErrorReason, ToolResult, message},
 };
 use rewake_config::Config;
 use rewake_scripted_model::{Completion as Scripted, ScriptedModel};
+use rewake_session::History;
 
 use super::{requests::*, *};
 use crate::{Providers, Request};
@@ -22,10 +23,15 @@ enum Happening {
     SentFile,
     Step(Ending),
     Instructed(&'static str),
-    /// All but this many messages are summarised.
-    Summarised(usize),
+    /// All but this many messages are summarised. The newest request among them may be kept.
+    Summarised(usize, bool),
     Switched(usize, &'static str),
-    ReasoningLeftOut,
+    /// The provider refuses a step, which ends its turn.
+    Refused(ErrorReason),
+    /// The next step goes without this.
+    LeftOut(Omission),
+    /// The next step is asked again with a note, and has this text from its first attempt.
+    Noted(&'static str),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,9 +55,11 @@ fn happening() -> impl Strategy<Value = Happening> {
         1 => Just(Happening::SentFile),
         8 => select(endings).prop_map(Happening::Step),
         2 => select(vec!["Be kind.", ""]).prop_map(Happening::Instructed),
-        1 => (0..4usize).prop_map(Happening::Summarised),
+        1 => (0..4usize, any::<bool>()).prop_map(|(kept, request)| Happening::Summarised(kept, request)),
         2 => (0..3usize, select(vec!["a", "b"])).prop_map(|(format, model)| Happening::Switched(format, model)),
-        1 => Just(Happening::ReasoningLeftOut),
+        3 => select(vec![ErrorReason::ModelFiltered, ErrorReason::ModelRejected]).prop_map(Happening::Refused),
+        4 => select(Omission::ALL.to_vec()).prop_map(Happening::LeftOut),
+        2 => select(vec!["", "Half"]).prop_map(Happening::Noted),
     ]
 }
 
@@ -99,6 +107,29 @@ fn forget_signatures(history: &mut [Arc<v1::Message>]) {
     }
 }
 
+fn from_user(mut message: Arc<v1::Message>) -> Arc<v1::Message> {
+    if let Some(message::Kind::User(user)) = &mut Arc::make_mut(&mut message).kind {
+        user.set_source(v1::Source::User);
+    }
+    message
+}
+
+fn step_message(mut step: v1::AssistantMessage, state: v1::StepState, model: &ModelRef) -> Arc<v1::Message> {
+    step.set_state(state);
+    step.model = Some(model.clone());
+    Arc::new(v1::Message { kind: Some(message::Kind::Assistant(step)), ..Default::default() })
+}
+
+fn summarise(history: &mut Vec<Arc<v1::Message>>, kept: usize, keeps_request: bool) {
+    history.retain(|message| !matches!(message.kind, Some(message::Kind::System(_))));
+    let end = history.len().saturating_sub(kept);
+    let request = history[..end].iter().rfind(|message| keeps_request && message.is_from_user()).cloned();
+    let kept_request_seqs = request.iter().map(|request| request.seq).collect();
+    let kind = Some(message::Kind::Summary(v1::SummaryMessage { kept_request_seqs, ..Default::default() }));
+    history.splice(..end, [Arc::new(v1::Message { kind, ..Default::default() })].into_iter().chain(request));
+    forget_signatures(history);
+}
+
 async fn live(first_format: usize, happenings: Vec<Happening>) {
     let script =
         |_: &_| Scripted::new().signed_reasoning("hm").text("so").call("f", "{}").call("f", r#"{"a":1}"#);
@@ -114,35 +145,42 @@ async fn live(first_format: usize, happenings: Vec<Happening>) {
     let model_at = |format: usize, name| format!("{}/{name}", FORMATS[format]).parse::<ModelRef>().unwrap();
 
     let (mut model, mut history, mut instructions) =
-        (model_at(first_format, "a"), vec![user("go")], "Be brief.");
+        (model_at(first_format, "a"), vec![from_user(user("go"))], "Be brief.");
     let (mut epoch_system, mut cached) = (instructions, Vec::new());
+    let (mut open, mut is_noted) = (v1::AssistantMessage::default(), false);
     for (step, happening) in happenings.into_iter().chain([Happening::Step(Ending::Answer)]).enumerate() {
         match happening {
-            Happening::Said(text) => history.push(user(text)),
+            Happening::Said(text) => history.push(from_user(user(text))),
             Happening::SentFile => {
-                history.push(prompt(v1::Prompt { files: vec![image()], ..Default::default() }))
+                history.push(from_user(prompt(v1::Prompt { files: vec![image()], ..Default::default() })))
             }
             Happening::Instructed(text) => {
                 instructions = text;
                 history.push(system(text));
             }
-            Happening::Summarised(kept) => {
-                history.retain(|message| !matches!(message.kind, Some(message::Kind::System(_))));
-                let kind = Some(message::Kind::Summary(v1::SummaryMessage::default()));
-                history.splice(
-                    ..history.len().saturating_sub(kept),
-                    [Arc::new(v1::Message { kind, ..Default::default() })],
-                );
-                forget_signatures(&mut history);
+            Happening::Summarised(kept, keeps_request) => {
+                summarise(&mut history, kept, keeps_request);
                 epoch_system = instructions;
             }
             Happening::Switched(format, name) => model = model_at(format, name),
-            Happening::ReasoningLeftOut => forget_signatures(&mut history),
+            Happening::Refused(reason) => {
+                let refused =
+                    v1::AssistantMessage { error: Some(reason.because("No.")), ..Default::default() };
+                history.extend([step_message(refused, v1::StepState::Failed, &model), from_user(user("go"))]);
+            }
+            Happening::LeftOut(omission) => open.omit(omission),
+            Happening::Noted(text) => (open.parts, is_noted) = (vec![part(Kind::Text(text.into()))], true),
             Happening::Step(ending) => {
+                let context =
+                    [&history[..], &[step_message(open.clone(), v1::StepState::Open, &model)]].concat();
+                let mut asked = History::for_step(context, &model);
+                if is_noted {
+                    asked.add_note("Go on.".into());
+                }
                 let request = Request {
                     model: &model,
                     system: epoch_system,
-                    messages: &history,
+                    messages: &asked.messages,
                     tools: &tools,
                     tool_use: true,
                     attachments: &attachments,
@@ -153,18 +191,28 @@ async fn live(first_format: usize, happenings: Vec<Happening>) {
                 let completion = providers.completion(&request, &mut |_| {}).await.unwrap();
                 let seen = scripted.requests().all().pop().unwrap();
                 assert_eq!((&*seen.system, scripted.violations()), (instructions, vec![]));
-                let said = |message: &&Arc<v1::Message>| **message == user("go");
+                let said = |message: &&Arc<v1::Message>| **message == from_user(user("go"));
                 let heard = seen.user_texts().into_iter().filter(|text| *text == "go");
-                assert_eq!(heard.count(), history.iter().filter(said).count());
+                assert_eq!(heard.count(), asked.messages.iter().filter(said).count());
                 let sent = pieces(&seen.json);
                 assert!(sent.starts_with(&cached), "{cached:?} then {sent:?}");
                 // The "continue" that nothing answered gives way to what a user says next.
                 let was_prodded = !matches!(history.last().unwrap().kind, Some(message::Kind::User(_)));
                 cached = sent[..sent.len() - usize::from(was_prodded)].to_vec();
-                history.push(assistant(stored(completion.parts, ending, step)));
+                // A note is for one request, and an omission holds only once it has helped.
+                let failed = ending == Ending::Failed;
+                if mem::take(&mut is_noted) || (failed && open.omissions().next().is_some()) {
+                    cached.clear();
+                }
+                open.parts = stored(completion.parts, ending, step);
+                let state = if failed { v1::StepState::Failed } else { v1::StepState::Completed };
+                history.push(step_message(mem::take(&mut open), state, &model));
             }
         }
-        if !matches!(happening, Happening::Said(_) | Happening::SentFile | Happening::Step(_)) {
+        if !matches!(
+            happening,
+            Happening::Said(_) | Happening::SentFile | Happening::Step(_) | Happening::Refused(_)
+        ) {
             cached.clear();
         }
     }

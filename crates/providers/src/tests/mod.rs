@@ -9,6 +9,7 @@ mod http;
 mod properties;
 mod recordings;
 mod refusals;
+mod renewals;
 mod repeats;
 mod requests;
 mod responses;
@@ -78,7 +79,8 @@ fn read_as<'a>(api: Api, pieces: impl IntoIterator<Item = &'a [u8]>) -> Result<C
         // In Responses, a finished item may correct what was streamed. So may the repair of broken arguments.
         let repaired =
             live.0 == DeltaKind::ToolInput && !is_json(live.1.as_bytes()) && is_json(finished.1.as_bytes());
-        if api != Api::OpenAiResponses && !repaired {
+        let was_parted = live.1.contains("</think>") && live.1.ends_with(&finished.1);
+        if api != Api::OpenAiResponses && !repaired && !was_parted {
             assert_eq!(live, finished);
         }
     }

@@ -37,6 +37,7 @@ fn an_overflow_is_known_by_what_it_says_of_size() {
                 "The maximum context length is 8192 tokens. You sent 9000 (8000 of text, 1000 of image input)",
             ),
             (400, "Invalid 'messages[1].content': string too long"),
+            (400, "max_tokens must be at least 1, got -512."),
             (400, "The conversation does not fit"),
             (400, "输入超过最大长度"),
             (422, "`inputs` tokens + `max_new_tokens` must be <= 4096"),
@@ -92,6 +93,7 @@ fn a_rejection_says_what_it_blames() {
         &[
             (400, "max_tokens is too large: the model supports at most 4096 completion tokens"),
             (400, "`max_tokens` must be less than the `context_window`"),
+            (400, "max_tokens must be at least 16, got 5"),
             (400, "Invalid 'tools': array too long"),
             (400, "Invalid 'tools[0].function.name': string too long"),
             (400, "Invalid schema for function 'read_file'"),
@@ -178,4 +180,21 @@ fn the_parameter_is_named_once() {
     let fault = refused(400, json!({"message": "Not supported.", "param": "seed"}));
     assert_eq!((&*fault.detail, fault.blame), ("HTTP 400: Not supported. (param: seed)", Blame::Setting));
     assert_eq!(refused(400, json!({"message": "No seed.", "param": "seed"})).detail, "HTTP 400: No seed.");
+}
+
+#[test]
+fn a_validators_echo_of_the_conversation_is_not_read() {
+    let detail =
+        json!([{"loc": ["body", "messages", 2, "extra"], "msg": "Not permitted", "input": "rate limit"}]);
+    for body in [json!({"detail": detail}), json!({"message": {"detail": detail}})] {
+        let fault = classify::response(
+            StatusCode::UNPROCESSABLE_ENTITY,
+            &HeaderMap::new(),
+            body.to_string().as_bytes(),
+        );
+        assert_eq!(
+            (fault.reason, &*fault.detail),
+            (ModelRejected, "HTTP 422: body.messages.2.extra: Not permitted")
+        );
+    }
 }

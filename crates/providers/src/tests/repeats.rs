@@ -8,19 +8,19 @@ use super::{
     *,
 };
 
-const A: &str = r#"{"key":"a"}"#;
-const B: &str = r#"{"key":"b"}"#;
-const BROKEN: Result<Vec<String>, ErrorReason> = Err(ModelStreamBroken);
+pub(super) const A: &str = r#"{"key":"a"}"#;
+pub(super) const B: &str = r#"{"key":"b"}"#;
+pub(super) const BROKEN: Result<Vec<String>, ErrorReason> = Err(ModelStreamBroken);
 
-fn calls(arguments: &[&str]) -> Result<Vec<String>, ErrorReason> {
+pub(super) fn calls(arguments: &[&str]) -> Result<Vec<String>, ErrorReason> {
     Ok(arguments.iter().map(|arguments| format!("f {arguments}")).collect())
 }
 
-fn piece(index: i64, id: &str, name: &str, arguments: &str) -> Value {
+pub(super) fn piece(index: i64, id: &str, name: &str, arguments: &str) -> Value {
     json!({"index": index, "id": id, "function": {"name": name, "arguments": arguments}})
 }
 
-fn chunks(pieces: &[(i64, &str, &str, &str)]) -> String {
+pub(super) fn chunks(pieces: &[(i64, &str, &str, &str)]) -> String {
     let chunk =
         |&(index, id, name, arguments)| delta(json!({"tool_calls": [piece(index, id, name, arguments)]}));
     pieces.iter().map(chunk).collect()
@@ -228,6 +228,13 @@ proptest! {
             ("\n<think>\na <b </thi</think>\n\nsay <think>é</think>", &["(a <b </thi)", "say <think>é</think>"][..]),
             ("<think>never closed </", &["(never closed </)"]),
             ("<think>\n\n</think>\n\nyes", &["yes"]),
+            ("<think>a</think>\n<think>b</think> <thin", &["(a\nb)", "<thin"]),
+            ("<think>a</think><think>b</think>", &["(a\nb)"]),
+            ("hm\n</think>\nyes", &["yes", "(hm)"]),
+            ("hm.</think>\n\nyes", &["yes", "(hm.)"]),
+            ("It ends with </think>\n\nyes", &["It ends with </think>\n\nyes"]),
+            ("```\n</think>\n```", &["```\n</think>\n```"]),
+            ("So:\n<think>\n</think>\n", &["So:\n<think>\n</think>\n"]),
             (" <thin", &[" <thin"]),
             ("so <think>a</think>", &["so <think>a</think>"]),
             ("hahahahahahahahahahahaha", &["hahahahahahahahahahahaha"]),

@@ -231,6 +231,7 @@ fn signatures_go_back_only_to_the_model_that_made_them() {
         detail(json!({"type": "e", "index": 0, "data": "two"})),
         detail(json!({"type": "t", "index": 0, "signature": "late"})),
         delta(json!({"tool_calls": [{"function": {"name": "f"}, "extra_content": signature}]})),
+        finish("tool_calls"),
     ]);
     let history = [user("go"), assistant(completion.parts)];
     let own = &sent("local/small", &history)[1];
@@ -275,6 +276,7 @@ fn reasoning_details_name_calls_by_the_ids_that_are_sent() {
     let completion = completion(&[
         delta(json!({"tool_calls": [{"id": "tool_f", "function": {"name": "f"}}]})),
         delta(json!({"reasoning_details": details})),
+        finish("tool_calls"),
     ]);
     let own = &sent("local/small", &[user("go"), assistant(completion.parts)])[1];
     let id = &own["tool_calls"][0]["id"];

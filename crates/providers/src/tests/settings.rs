@@ -1,7 +1,6 @@
 //! What all formats make of a model's settings, of files and of signatures.
 
-use rewake_api::ToolDefinition;
-use rewake_api::v1;
+use rewake_api::{ToolDefinition, v1};
 
 use super::{requests::*, *};
 use crate::dialect::Vendor;

@@ -46,7 +46,10 @@ fn split_surrogate_pairs_are_joined_and_lone_halves_replaced() {
     assert_eq!(outline(&completion(&lone)), ["\u{fffd}a\u{fffd}\n\u{fffd}🦀\u{fffd}b\u{fffd}"]);
     let in_arguments = [call(Some(0), None, Some("f"), "HIGH"), call(Some(0), None, None, "LOW")];
     assert_eq!(
-        outline(&completion(&[in_arguments.concat().replace("HIGH", r"\ud83e").replace("LOW", r"\udd80")])),
+        outline(&completion(&[
+            in_arguments.concat().replace("HIGH", r"\ud83e").replace("LOW", r"\udd80"),
+            finish("stop")
+        ])),
         ["f 🦀"]
     );
 }
@@ -89,7 +92,6 @@ fn calls_are_trusted_over_the_finish_reason() {
         completion(&[frame(json!({"choices": [{"delta": {"tool_calls": calls}, "finish_reason": "stop"}]}))]);
     assert_eq!(outline(&called), ["f {\"a\":1}", "g {}"]);
     assert_eq!(called.finish_reason, FinishReason::ToolCalls);
-    assert_eq!(completion(&[say("a"), finish("tool_calls")]).finish_reason, FinishReason::Stop);
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod keeper;
 mod listing;
 mod message;
 mod program;
+mod python;
 mod result;
 mod structured;
 

@@ -2,7 +2,7 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 use rewake_api::{
-    limits::ID_BYTES,
+    limits::{ERROR_MESSAGE_BYTES, ID_BYTES},
     truncate,
     v1::{ErrorReason, File, ToolResult},
 };
@@ -79,12 +79,27 @@ pub fn convert(answer: Value, secrets: &Secrets, share: usize, limit: usize) -> 
             },
         }
     }
-    lines.extend(structured.filter(|data| !structured::is_repeated(data, &blocks)).map(|it| it.to_string()));
-    let (text, limit) = (secrets.hide(lines.join("\n")), limit.min(share - files.len() * FILE_RECORD_BYTES));
+    let data = structured.filter(|data| !structured::is_repeated(data, &blocks));
+    let limit = limit.min(share - files.len() * FILE_RECORD_BYTES);
+    let limit = if is_error { limit.min(ERROR_MESSAGE_BYTES) } else { limit };
+    let text = secrets.hide(lines.join("\n"));
+    let text = match data.map(|data| secrets.hide(data.to_string())) {
+        Some(data) if lines.is_empty() => data,
+        Some(data) => fit_both(text, data, limit),
+        None => text,
+    };
     if is_error {
         return Some(ToolResult { files, ..failure(ErrorReason::ToolFailed, text, limit, false) });
     }
     Some(ToolResult { output: truncate::fit(text, limit), files, ..ToolResult::default() })
+}
+
+/// Each keeps its own start and end, in half of the room or in what the other leaves.
+fn fit_both(text: String, data: String, limit: usize) -> String {
+    let room = limit.saturating_sub(1);
+    let text = truncate::fit(text, room - data.len().min(room / 2));
+    let data = truncate::fit(data, room - text.len());
+    format!("{text}\n{data}")
 }
 
 /// `None` for a block that says nothing.
@@ -127,4 +142,24 @@ fn decode(base64: &str) -> Result<Vec<u8>, base64::DecodeError> {
         other => other,
     });
     BASE64_STANDARD_NO_PAD.decode(standard.collect::<Vec<_>>())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn long_text_and_long_data_each_keep_their_end() {
+        let long = "x".repeat(100_000);
+        for is_error in [false, true] {
+            let (text, data) = (format!("start{long}end"), json!({ "first": long, "last": 1 }));
+            let answer = json!({ "content": text, "structuredContent": data, "isError": is_error });
+            let result = convert(answer, &Secrets::default(), 50_000, 50_000).unwrap();
+            let said = result.error.map_or(result.output, |error| error.message);
+            assert!(said.len() <= 50_000 && said.starts_with("start"));
+            assert!(said.contains("end\n{\"first\"") && said.ends_with("\"last\":1}"));
+        }
+    }
 }

@@ -2,7 +2,10 @@
 
 use serde_json::Value;
 
-use super::json::{is_not_finite, leading_value};
+use super::{
+    json::{is_not_finite, leading_value},
+    python::leading_literal,
+};
 
 pub fn is_repeated(structured: &Value, blocks: &[Value]) -> bool {
     // The field must be an object, so servers wrap other values, as in {"result": 5}.
@@ -22,15 +25,16 @@ fn says(readings: &[Value], value: &Value) -> bool {
     readings.iter().any(|reading| covers(reading, value))
 }
 
-/// The values that a block may stand for: itself, its text, and JSON in its text.
+/// The values that a block may stand for: itself, its text, and JSON or Python's literals in its text.
 fn readings(block: &Value) -> Vec<Value> {
     let Some(text) = block["text"].as_str().or(block["resource"]["text"].as_str()).or(block.as_str()) else {
         return vec![block.clone()];
     };
     let whole = leading_value(text).filter(|(_, is_whole)| *is_whole);
     let starts = [text.find('{'), text.find('[')].into_iter().flatten().filter(|_| whole.is_none());
-    let within: Vec<_> = starts.filter_map(|start| leading_value(&text[start..])).collect();
-    let parsed = whole.into_iter().chain(within).map(|(value, _)| value);
+    let read = |text| leading_value(text).map(|(value, _)| value).or_else(|| leading_literal(text));
+    let within: Vec<_> = starts.filter_map(|start| read(&text[start..])).collect();
+    let parsed = whole.map(|(value, _)| value).into_iter().chain(within);
     parsed.chain([text.into(), block.clone()]).collect()
 }
 
@@ -67,6 +71,10 @@ mod tests {
         for (texts, structured) in [
             (&["{\n \"b\": 1.0, \"a\": \"\\u00e9\"\n}"][..], json!({ "a": "é", "b": 1, "c": null })),
             (&["Found it.", "Here:\n```json\n{\"a\": NaN, \"b\": 2}\n```"], json!({ "a": null, "b": 2 })),
+            (
+                &[r#"{'a': True, 'b': (None,), 'c': "it's None", 'd': '\'"\n\xa0'}"#],
+                json!({ "a": true, "b": [null], "c": "it's None", "d": "'\"\n\u{a0}" }),
+            ),
             (&["sunny"], json!({ "result": "sunny" })),
             (&["5"], json!({ "result": 5 })),
             (&["5"], json!({ "result": "5" })),
@@ -86,6 +94,8 @@ mod tests {
             (&["Found 1 order."], json!({ "orders": [{ "id": 7 }] })),
             (&["5 were tried"], json!({ "result": 5 })),
             (&["{\"a\": 1}"], json!({ "a": 1, "b": 2 })),
+            (&["{'a': True}"], json!({ "a": false })),
+            (&["{'a': 'b"], json!({ "a": "b" })),
             (&["a"], json!({ "result": ["a", "a"] })),
             (&["9007199254740993"], json!({ "result": 9_007_199_254_740_992_u64 })),
         ] {
