@@ -22,8 +22,10 @@ fn model() -> String {
 async fn start(keys: &str) -> (Cluster, MutexGuard<'static, ()>) {
     let url = needed("REWAKE_TEST_MODEL_URL");
     let turn = SERVER.lock().await;
+    // One sentence is enough, and unlike a cap this ends the model's text well.
+    let one_sentence = "body = { stop = ['.', '!', ':'], stop_sequences = ['.', '!', ':'] }";
     let providers =
-        for_each_provider(&format!("base_url = {url:?}\ntemperature = 0.0\nmax_output_tokens = 12\n{keys}"));
+        for_each_provider(&format!("base_url = {url:?}\ntemperature = 0.0\n{one_sentence}\n{keys}"));
     // A model on the same machine takes every core, so leases do not run out.
     let builder = Cluster::builder().manual_recovery().config(&providers);
     (builder.config(&format!("agents.default.model = 'openai-chat/{}'", model())).start().await, turn)
