@@ -16,6 +16,7 @@ mod models;
 mod people;
 mod real_model;
 mod recovery;
+mod structure;
 mod subscriptions;
 mod telemetry;
 mod tools;

@@ -22,10 +22,10 @@ def tool_step(call: Message) -> Message:
 def agent(prompt: Message, streams_tokens: bool) -> str:
     messages = [prompt]
     while True:
-        reply = model_step(messages, streams_tokens)
-        if not reply["tool_calls"]:
-            return str(reply["content"])
-        messages += [reply, *map(tool_step, reply["tool_calls"])]
+        completion = model_step(messages, streams_tokens)
+        if not completion["tool_calls"]:
+            return str(completion["content"])
+        messages += [completion, *map(tool_step, completion["tool_calls"])]
 
 
 class Dbos:

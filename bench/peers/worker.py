@@ -21,7 +21,7 @@ class Peer(Protocol):
         """Runs a standard turn in a new session, and returns the answer."""
 
     def stored(self, session: str) -> list[Message]:
-        """Reads the replies and tool results of a finished turn back from the database."""
+        """Reads the completions and tool results of a finished turn back from the database."""
 
 
 def import_peer(name: str, database_url: str) -> Callable[[], Peer]:
@@ -79,7 +79,7 @@ def thread_pool(threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads)
 
 
-def reply(value: object) -> None:
+def respond(value: object) -> None:
     print(json.dumps(value), flush=True)
 
 
@@ -90,9 +90,9 @@ def main() -> None:
     users = Users(start(), answer)
     gc.freeze()
     gc.set_threshold(50_000)
-    reply(None)
+    respond(None)
     for command in map(json.loads, sys.stdin):
-        reply(users.run(**command["run"]) if "run" in command else users.count_stored())
+        respond(users.run(**command["run"]) if "run" in command else users.count_stored())
 
 
 def end(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:

@@ -42,7 +42,8 @@ pub async fn stuck_subscriber() -> Result<()> {
 
     let sampling = async {
         for tenths in [1, 5, 10] {
-            until("the model's replies", async || Ok(stack.model.requests() > FLOODS * tenths / 10)).await?;
+            until("the model's completions", async || Ok(stack.model.requests() > FLOODS * tenths / 10))
+                .await?;
             let Memory { resident_mib: resident, peak_mib: peak } = admission.pid.memory()?;
             println!(
                 "after {:>4} MB of deltas, Admission has {resident:.1} MiB (peak {peak:.1})",

@@ -1,4 +1,4 @@
-//! A scripted model and a tool that cost next to nothing. Each way of replying has its own base URL.
+//! A scripted model and a tool that cost next to nothing. Each way of answering has its own base URL.
 
 use std::{
     convert::Infallible,
@@ -27,17 +27,17 @@ use tokio::{
     time::sleep,
 };
 
-/// The text of each of a reply's deltas.
+/// The text of each of a completion's deltas.
 pub const WORD: &str = "word ";
-const DELTAS_PER_REPLY: usize = 20;
+const DELTAS_PER_COMPLETION: usize = 20;
 pub const CALLS_PER_TURN: usize = 2;
 pub const TOOL_RESULT: &str = "ok";
 const SLOW_DELTA_INTERVAL: Duration = Duration::from_secs(1);
-/// How many replies of the flooding model break off. Each has 2 MB, so together they have 1 GB.
+/// How many completions of the flooding model break off. Each has 2 MB, so together they have 1 GB.
 pub const FLOODS: usize = 500;
 
-/// The text of each standard reply.
-pub static ANSWER: LazyLock<String> = LazyLock::new(|| WORD.repeat(DELTAS_PER_REPLY));
+/// The text of each standard completion.
+pub static ANSWER: LazyLock<String> = LazyLock::new(|| WORD.repeat(DELTAS_PER_COMPLETION));
 static TEXT: LazyLock<Bytes> = LazyLock::new(|| frame(json!({ "content": WORD }), None));
 static STOP: LazyLock<Bytes> = LazyLock::new(|| frame(json!({}), Some("stop")));
 static CALLS: LazyLock<Vec<Bytes>> = LazyLock::new(|| {
@@ -55,7 +55,7 @@ pub struct Counts {
     calls: AtomicUsize,
     summaries: AtomicUsize,
     slow_deltas: AtomicUsize,
-    slow_replies_end: AtomicBool,
+    slow_completions_end: AtomicBool,
 }
 
 pub struct Model {
@@ -90,8 +90,8 @@ impl Model {
         self.counts.slow_deltas.load(Relaxed)
     }
 
-    pub fn end_slow_replies(&self) {
-        self.counts.slow_replies_end.store(true, Relaxed);
+    pub fn end_slow_completions(&self) {
+        self.counts.slow_completions_end.store(true, Relaxed);
     }
 
     /// Its requests and its tool calls.
@@ -150,19 +150,19 @@ fn events(frames: impl Stream<Item = Bytes> + Send + 'static) -> Response {
     response
 }
 
-/// The standard turn: three replies, the first two of which end in a call. A request that offers no tool is
+/// The standard turn: three completions, the first two of which end in a call. A request that offers no tool is
 /// one for a summary.
 fn standard(counts: &Counts, request: &str) -> Response {
-    let reply = |ending| {
-        events(stream::iter(std::iter::repeat_n(TEXT.clone(), DELTAS_PER_REPLY).chain([ending, DONE])))
+    let completion = |ending| {
+        events(stream::iter(std::iter::repeat_n(TEXT.clone(), DELTAS_PER_COMPLETION).chain([ending, DONE])))
     };
     if !request.contains(r#""tools""#) {
         counts.summaries.fetch_add(1, Relaxed);
-        return reply(STOP.clone());
+        return completion(STOP.clone());
     }
     counts.requests.fetch_add(1, Relaxed);
     let this_turn = &request[request.rfind(r#""user""#).unwrap_or_default()..];
-    reply(CALLS.get(this_turn.matches("tool_call_id").count()).unwrap_or(&STOP).clone())
+    completion(CALLS.get(this_turn.matches("tool_call_id").count()).unwrap_or(&STOP).clone())
 }
 
 /// A delta each second, until it is told to finish.
@@ -170,7 +170,7 @@ fn slow(counts: Arc<Counts>) -> Response {
     counts.requests.fetch_add(1, Relaxed);
     let deltas = stream::unfold((counts, Duration::ZERO), async |(counts, pause)| {
         sleep(pause).await;
-        if counts.slow_replies_end.load(Relaxed) {
+        if counts.slow_completions_end.load(Relaxed) {
             return None;
         }
         counts.slow_deltas.fetch_add(1, Relaxed);
@@ -185,7 +185,7 @@ fn stalled(counts: &Counts) -> Response {
     events(stream::iter([TEXT.clone()]).chain(stream::pending()))
 }
 
-/// Large replies that break off, so that their text is streamed and never stored, and then a short whole one.
+/// Large completions that break off, so that their text is streamed and never stored, and then a short whole one.
 fn flooding(counts: &Counts) -> Response {
     if counts.requests.fetch_add(1, Relaxed) < FLOODS {
         return events(stream::repeat(frame(json!({ "content": "x".repeat(4000) }), None)).take(500));

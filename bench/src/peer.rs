@@ -36,7 +36,7 @@ struct Worker {
     _process: Child,
     pid: Pid,
     commands: ChildStdin,
-    replies: Lines<BufReader<ChildStdout>>,
+    output: Lines<BufReader<ChildStdout>>,
 }
 
 /// Installs the peers if need be, and returns their Python.
@@ -111,14 +111,14 @@ impl Worker {
         Ok(Self {
             pid: Pid(process.id().context("the peer ended")?),
             commands: process.stdin.take().context("no stdin")?,
-            replies: BufReader::new(process.stdout.take().context("no stdout")?).lines(),
+            output: BufReader::new(process.stdout.take().context("no stdout")?).lines(),
             _process: process,
         })
     }
 
     async fn ask(&mut self, command: Value) -> Result<Value> {
         self.commands.write_all(format!("{command}\n").as_bytes()).await?;
-        let reply = self.replies.next_line().await?.context("the peer ended")?;
-        serde_json::from_str(&reply).with_context(|| format!("the peer said {reply:?}"))
+        let line = self.output.next_line().await?.context("the peer ended")?;
+        serde_json::from_str(&line).with_context(|| format!("the peer said {line:?}"))
     }
 }

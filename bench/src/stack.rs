@@ -22,7 +22,7 @@ use crate::{
 
 const DATABASE: &str = "bench";
 
-/// The scripted model's ways of replying. Each is the name of an agent.
+/// The scripted model's ways of answering. Each is the name of an agent.
 const AGENTS: [&str; 4] = ["standard", "slow", "stalled", "flooding"];
 
 pub struct Stack {
@@ -132,7 +132,7 @@ impl Stack {
         };
         tokio::spawn(async move {
             while let Ok(Some(line)) = log.next_line().await {
-                // The flooding model's replies are meant to fail.
+                // The flooding model's completions are meant to fail.
                 if !line.contains(" INFO ") && !line.contains("flooding") {
                     eprintln!("{line}");
                 }

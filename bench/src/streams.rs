@@ -73,10 +73,10 @@ async fn stream_all(
     let any_ended = subscribers.iter().any(JoinHandle::is_finished);
 
     let released = Instant::now();
-    stack.model.end_slow_replies();
+    stack.model.end_slow_completions();
     let turns = stream::iter(subscribers).then(async |subscriber| subscriber.await?).try_collect();
     let turns = patiently("every answer", turns).await?;
-    ensure!(!any_ended, "a session ended before the model ended its reply");
+    ensure!(!any_ended, "a session ended before the model ended its completion");
     println!("all were answered {:.1?} after the model was told to finish", released.elapsed());
     Ok(turns)
 }

@@ -73,26 +73,23 @@ impl Received {
     }
 
     pub fn event(&mut self, event: v1::Event) -> Result<()> {
-        match event.kind {
-            Some(event::Kind::ExecutionStarted(_)) => self.executions += 1,
-            Some(event::Kind::StepRetried(_)) => self.live_text.clear(),
-            Some(event::Kind::PartFinished(finished)) => {
-                if let Some(part::Kind::Text(text)) = finished.part.and_then(|part| part.kind) {
-                    self.missed_deltas |= text != self.live_text;
-                    self.live_text.clear();
-                    self.texts.push(text);
-                }
+        if let Some(event::Kind::ExecutionStarted(_)) = event.kind {
+            self.executions += 1;
+        } else if let Some(event::Kind::StepRetried(_)) = event.kind {
+            self.live_text.clear();
+        } else if let Some(event::Kind::PartFinished(finished)) = event.kind {
+            if let Some(part::Kind::Text(text)) = finished.part.and_then(|part| part.kind) {
+                self.missed_deltas |= text != self.live_text;
+                self.live_text.clear();
+                self.texts.push(text);
             }
-            Some(event::Kind::ToolCallFinished(finished)) => {
-                let is_right = finished.result.as_ref().is_some_and(|result| result.output == TOOL_RESULT);
-                ensure!(is_right, "the tool's result is not the one that it gave: {finished:?}");
-                self.tool_results += 1;
-            }
-            Some(event::Kind::TurnEnded(ended)) => {
-                ensure!(ended.outcome() == Outcome::Answered, "the turn was not answered: {ended:?}");
-                self.is_answered = true;
-            }
-            _ => {}
+        } else if let Some(event::Kind::ToolCallFinished(finished)) = event.kind {
+            let is_right = finished.result.as_ref().is_some_and(|result| result.output == TOOL_RESULT);
+            ensure!(is_right, "the tool's result is not the one that it gave: {finished:?}");
+            self.tool_results += 1;
+        } else if let Some(event::Kind::TurnEnded(ended)) = event.kind {
+            ensure!(ended.outcome() == Outcome::Answered, "the turn was not answered: {ended:?}");
+            self.is_answered = true;
         }
         Ok(())
     }

@@ -1,42 +1,11 @@
-//! The `rewake` command.
+//! The client side of the `rewake` command. It knows Rewake only through the API.
 
-mod client;
+pub mod client;
 mod commands;
 mod exit;
 mod input;
-mod output;
-mod server;
+pub mod output;
 mod visible;
 
-use std::process::ExitCode;
-
-use anyhow::{Context, Result};
-use clap::Parser;
-
-use crate::{commands::Command, exit::Exit, output::note};
-
-/// Runs LLM agent conversations durably on Postgres alone.
-#[derive(Parser)]
-#[command(name = "rewake", version)]
-struct Cli {
-    #[command(subcommand)]
-    command: Command,
-}
-
-/// Runs the command that the process's arguments name.
-pub fn main() -> ExitCode {
-    let Err(error) = run(Cli::parse().command) else { return ExitCode::SUCCESS };
-    let exit = Exit::of(&error);
-    if exit != Exit::StdoutClosed {
-        note(format_args!("error: {}", output::with_causes(error.as_ref())));
-    }
-    exit.into()
-}
-
-fn run(command: Command) -> Result<()> {
-    let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
-    let result = runtime.block_on(command.run());
-    // A name lookup that hangs must not keep the process alive.
-    runtime.shutdown_background();
-    result
-}
+pub use commands::Command;
+pub use exit::Exit;

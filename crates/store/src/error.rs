@@ -83,7 +83,7 @@ impl From<prost::DecodeError> for Error {
     }
 }
 
-impl From<Error> for tonic::Status {
+impl From<Error> for v1::Error {
     /// The detail of a server-side fault goes to the log, not to the client.
     fn from(error: Error) -> Self {
         match error {
@@ -98,6 +98,5 @@ impl From<Error> for tonic::Status {
                 error.reason().because("internal error; the server's log has the detail")
             }
         }
-        .into()
     }
 }

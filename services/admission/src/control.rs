@@ -1,14 +1,17 @@
 //! Starting, stopping and reconfiguring a session.
 
+use rewake_access::{Caller, validate};
 use rewake_api::{check_id, v1};
-use rewake_common::Caller;
 use rewake_session::Change;
-use tonic::Status;
 
-use crate::{Admission, validate};
+use crate::Admission;
 
 impl Admission {
-    pub async fn resume(&self, caller: &Caller, request: v1::ResumeRequest) -> Result<v1::Session, Status> {
+    pub async fn resume(
+        &self,
+        caller: &Caller,
+        request: v1::ResumeRequest,
+    ) -> Result<v1::Session, v1::Error> {
         let caller = &caller.with_idempotency_key(&request.idempotency_key)?;
         self.change(caller, &request.session_id, Change::resume).await
     }
@@ -17,7 +20,7 @@ impl Admission {
         &self,
         caller: &Caller,
         request: v1::InterruptRequest,
-    ) -> Result<v1::Session, Status> {
+    ) -> Result<v1::Session, v1::Error> {
         let caller = &caller.with_idempotency_key(&request.idempotency_key)?;
         let interrupted = self.change(caller, &request.session_id, |change| {
             change.interrupt();
@@ -30,7 +33,7 @@ impl Admission {
         &self,
         caller: &Caller,
         request: v1::SwitchAgentRequest,
-    ) -> Result<v1::Session, Status> {
+    ) -> Result<v1::Session, v1::Error> {
         let switched = self.change(caller, &request.session_id, |change| {
             self.config.agent(check_id("agent", &request.agent)?)?;
             change.switch_agent(&request.agent);
@@ -43,7 +46,7 @@ impl Admission {
         &self,
         caller: &Caller,
         request: v1::SwitchModelRequest,
-    ) -> Result<v1::Session, Status> {
+    ) -> Result<v1::Session, v1::Error> {
         let switched = self.change(caller, &request.session_id, |change| {
             let model = validate::model(&self.config, request.model.clone())?;
             let agent = self.config.agents.get(&change.state().agent);
@@ -57,7 +60,7 @@ impl Admission {
         &self,
         caller: &Caller,
         request: v1::SetInstructionsRequest,
-    ) -> Result<v1::Session, Status> {
+    ) -> Result<v1::Session, v1::Error> {
         validate::instructions(&request.instructions)?;
         let set = self.change(caller, &request.session_id, |change| {
             change.set_instructions(&request.instructions);
@@ -70,7 +73,7 @@ impl Admission {
         &self,
         caller: &Caller,
         request: v1::SetClientToolsRequest,
-    ) -> Result<v1::Session, Status> {
+    ) -> Result<v1::Session, v1::Error> {
         let tools = validate::client_tools(&self.config, request.client_tools)?;
         let mut session = self.store.load(&caller.session(&request.session_id)?).await?;
         let current = self.store.client_tools(&session.key, session.state.client_tools).await?;
@@ -82,7 +85,11 @@ impl Admission {
         Ok(self.store.get_session(&session.key).await?)
     }
 
-    pub async fn compact(&self, caller: &Caller, request: v1::CompactRequest) -> Result<v1::Session, Status> {
+    pub async fn compact(
+        &self,
+        caller: &Caller,
+        request: v1::CompactRequest,
+    ) -> Result<v1::Session, v1::Error> {
         self.change(caller, &request.session_id, Change::request_compaction).await
     }
 
@@ -92,7 +99,7 @@ impl Admission {
         caller: &Caller,
         session_id: &str,
         mut decide: impl FnMut(&mut Change) -> Result<(), v1::Error> + Send,
-    ) -> Result<v1::Session, Status> {
+    ) -> Result<v1::Session, v1::Error> {
         let key = &caller.session(session_id)?;
         let once = |change: &mut Change| if change.is_retry() { Ok(()) } else { decide(change) };
         self.commit(caller, &mut self.store.load(key).await?, once).await?;

@@ -1,15 +1,14 @@
 //! Creating a session, alone or with its first prompt.
 
+use rewake_access::{Caller, validate};
 use rewake_api::{
     check_id,
     v1::{self, ErrorReason},
 };
-use rewake_common::Caller;
 use rewake_session::{Change, NewInput, SessionKey};
 use rewake_store::{Error, Snapshot};
-use tonic::Status;
 
-use crate::{Admission, sessions::or_new_id, validate};
+use crate::{Admission, sessions::or_new_id};
 
 const DEFAULT_AGENT: &str = "default";
 
@@ -64,7 +63,7 @@ impl Admission {
         &self,
         caller: &Caller,
         mut request: v1::CreateSessionRequest,
-    ) -> Result<v1::Session, Status> {
+    ) -> Result<v1::Session, v1::Error> {
         let key = caller.session(&or_new_id(std::mem::take(&mut request.session_id)))?;
         Ok(self.ensure_session(caller, &key, self.new_session(request)?).await?)
     }

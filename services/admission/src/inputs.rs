@@ -1,16 +1,16 @@
 //! Admitting prompts, and reading and cancelling the inputs that they become.
 
+use rewake_access::{Caller, validate};
 use rewake_api::{
     check_id,
     v1::{self, Delivery, ErrorReason, InputState},
 };
-use rewake_common::{Caller, new_id, paging::List};
+use rewake_common::{new_id, paging::List};
 use rewake_config::AdmissionSettings;
 use rewake_session::{InputId, NewInput, RECOVERY_PREFIX, SessionKey};
 use rewake_store::Error;
-use tonic::Status;
 
-use crate::{Admission, files, validate};
+use crate::{Admission, files};
 
 const INPUTS: List = List("inputs");
 
@@ -40,7 +40,7 @@ impl Admission {
         &self,
         caller: &Caller,
         request: v1::PromptRequest,
-    ) -> Result<v1::PromptResponse, Status> {
+    ) -> Result<v1::PromptResponse, v1::Error> {
         let key = caller.session(&request.session_id)?;
         let input = new_input(request, &self.config.admission)?;
         Ok(self.admit_or_recognise(caller, &key, &input).await?)
@@ -93,7 +93,7 @@ impl Admission {
         &self,
         caller: &Caller,
         request: v1::GetInputRequest,
-    ) -> Result<v1::Input, Status> {
+    ) -> Result<v1::Input, v1::Error> {
         let key = caller.session(&request.session_id)?;
         Ok(self.own_input(&key, &InputId::new(check_id("input_id", &request.input_id)?)).await?)
     }
@@ -113,7 +113,7 @@ impl Admission {
         &self,
         caller: &Caller,
         request: v1::ListInputsRequest,
-    ) -> Result<v1::ListInputsResponse, Status> {
+    ) -> Result<v1::ListInputsResponse, v1::Error> {
         let page = INPUTS.request(request.page_size, &request.page_token)?;
         let session = self.store.load(&caller.session(&request.session_id)?).await?;
         let page = self.store.list_inputs(&session.key, request.pending_only, &page).await?;
@@ -124,14 +124,14 @@ impl Admission {
         &self,
         caller: &Caller,
         request: v1::CancelInputRequest,
-    ) -> Result<v1::Input, Status> {
+    ) -> Result<v1::Input, v1::Error> {
         let id = InputId::new(check_id("input_id", &request.input_id)?);
         let mut session = self.store.load(&caller.session(&request.session_id)?).await?;
         self.commit(caller, &mut session, |change| change.cancel_own_input(&id)).await?;
         let input = self.own_input(&session.key, &id).await?;
         if input.state() != InputState::Cancelled {
             let message = format!("the input {id:?} is not pending; use Interrupt to stop its turn");
-            return Err(ErrorReason::InputNotPending.because(message).into());
+            return Err(ErrorReason::InputNotPending.because(message));
         }
         Ok(input)
     }

@@ -10,7 +10,7 @@ use std::{
 
 use futures::future::BoxFuture;
 use http_body::Frame;
-use rewake_common::Caller;
+use rewake_access::{HeldBytes, Visitor};
 use tokio::time::{Instant, Sleep, sleep_until};
 use tonic::{
     Status,
@@ -19,7 +19,7 @@ use tonic::{
     server::NamedService,
 };
 
-use crate::{Admission, quotas::HeldBytes};
+use crate::Admission;
 
 /// Enough for the largest request at 1.4 Mbit/s. One that stalls must not hold its bytes for ever.
 const ARRIVAL_TIME: Duration = Duration::from_secs(300);
@@ -58,8 +58,8 @@ where
     }
 
     fn call(&mut self, request: http::Request<Body>) -> Self::Future {
-        let caller = request.extensions().get::<Caller>().expect("the gate names each caller");
-        let held = Arc::new(self.admission.quotas.hold_bytes(&caller.tenant));
+        let visitor = request.extensions().get::<Visitor>().expect("the gate names each caller");
+        let held = Arc::new(self.admission.quotas.hold_bytes(visitor.tenant()));
         // The decoded message outlives the body.
         let until_answered = (request.uri().path() != WAIT_PATH).then(|| held.clone());
         let due = Instant::now() + ARRIVAL_TIME;
@@ -98,11 +98,11 @@ mod tests {
     use std::future::poll_fn;
 
     use http_body::Body as _;
+    use rewake_access::Quotas;
     use rewake_config::AdmissionSettings;
     use rewake_session::TenantId;
 
     use super::*;
-    use crate::quotas::Quotas;
 
     struct Stalled;
 

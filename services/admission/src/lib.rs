@@ -9,29 +9,28 @@ mod inputs;
 mod intake;
 mod links;
 mod mime;
-mod quotas;
 mod reads;
 mod requests;
 mod rpc;
 mod sessions;
 mod subscribe;
 mod subscriber;
-mod validate;
 mod wait;
 
 use std::{iter, sync::Arc};
 
 use futures::{StreamExt, stream};
 use prost::Message;
+use rewake_access::{Caller, Quotas, validate};
 use rewake_api::v1::{self, admission_server::AdmissionServer};
-use rewake_common::{Caller, Gate, Runners, ServeError, Server, Setup, Wake};
+use rewake_common::{Gate, Runners, ServeError, Server, Setup, Wake};
 use rewake_config::Config;
 use rewake_session::{Change, Hint};
 use rewake_store::{Committed, Snapshot, Store, Writer};
 use tokio::{sync::mpsc, task::yield_now};
 use tokio_util::sync::CancellationToken;
 
-use crate::{feeds::Feeds, intake::Intake, quotas::Quotas};
+use crate::{feeds::Feeds, intake::Intake};
 
 /// Above every limit on a field, base64 included, so that an oversized field is refused by name.
 const REQUEST_BYTES: usize = 48 * 1024 * 1024;

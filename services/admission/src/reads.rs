@@ -1,15 +1,15 @@
 //! Reading agents, transcripts, contexts, files, usage and logs.
 
+use rewake_access::{Caller, validate};
 use rewake_api::{
     check_id,
     v1::{self, ErrorReason},
 };
-use rewake_common::{Caller, paging::List};
+use rewake_common::paging::List;
 use rewake_session::{MessageId, Transcript};
 use rewake_store::{Page, UsageFilter};
-use tonic::Status;
 
-use crate::{Admission, validate};
+use crate::Admission;
 
 const MESSAGES: List = List("messages");
 const MESSAGES_BACKWARDS: List = List("messages-backwards");
@@ -22,7 +22,7 @@ impl Admission {
         &self,
         _: &Caller,
         _: v1::ListAgentsRequest,
-    ) -> Result<v1::ListAgentsResponse, Status> {
+    ) -> Result<v1::ListAgentsResponse, v1::Error> {
         let agents = self.config.agents.iter().map(|(name, agent)| v1::Agent {
             name: name.clone(),
             description: agent.description.clone(),
@@ -37,7 +37,7 @@ impl Admission {
         &self,
         caller: &Caller,
         request: v1::GetMessageRequest,
-    ) -> Result<v1::Message, Status> {
+    ) -> Result<v1::Message, v1::Error> {
         let id = MessageId::new(check_id("message_id", &request.message_id)?);
         let session = self.store.load(&caller.session(&request.session_id)?).await?;
         Ok(self.store.get_message(&session, &id).await?)
@@ -47,7 +47,7 @@ impl Admission {
         &self,
         caller: &Caller,
         request: v1::ListMessagesRequest,
-    ) -> Result<v1::ListMessagesResponse, Status> {
+    ) -> Result<v1::ListMessagesResponse, v1::Error> {
         let list = if request.newest_first { MESSAGES_BACKWARDS } else { MESSAGES };
         let page = list.request(request.page_size, &request.page_token)?;
         let session = self.store.load(&caller.session(&request.session_id)?).await?;
@@ -59,7 +59,7 @@ impl Admission {
         &self,
         caller: &Caller,
         request: v1::GetContextRequest,
-    ) -> Result<v1::GetContextResponse, Status> {
+    ) -> Result<v1::GetContextResponse, v1::Error> {
         let page = CONTEXT.request::<(i64, i64)>(request.page_size, &request.page_token)?;
         let session = self.store.load(&caller.session(&request.session_id)?).await?;
         let (state, mut context) = (&session.state, Transcript::default());
@@ -67,7 +67,7 @@ impl Admission {
         // A page is named by its position and by the context's first message, which a compaction replaces.
         let first = context.messages().first().map_or(0, |message| message.seq);
         if page.after.is_some_and(|(was_first, _)| was_first != first) {
-            return Err(validate::invalid("page_token is from before a compaction; start again").into());
+            return Err(validate::invalid("page_token is from before a compaction; start again"));
         }
         let model = state.model.as_ref().or(self.config.agents.get(&state.agent).map(|agent| &agent.model));
         let window = model.and_then(|model| self.config.model(model).ok()?.context_window);
@@ -101,17 +101,17 @@ impl Admission {
         &self,
         caller: &Caller,
         request: v1::ReadAttachmentRequest,
-    ) -> Result<v1::ReadAttachmentResponse, Status> {
+    ) -> Result<v1::ReadAttachmentResponse, v1::Error> {
         let (id, offset) = (check_id("attachment_id", &request.attachment_id)?, request.offset);
         if offset < 0 {
-            return Err(validate::invalid("offset must not be negative").into());
+            return Err(validate::invalid("offset must not be negative"));
         }
         let session = self.store.load(&caller.session(&request.session_id)?).await?;
         let read =
             self.store.read_attachment(&session.key, id, offset.try_into().unwrap_or(u32::MAX)).await?;
         if offset > read.size_bytes {
             let message = format!("offset is {offset}, and the attachment has {} bytes", read.size_bytes);
-            return Err(ErrorReason::CursorOutOfRange.because(message).into());
+            return Err(ErrorReason::CursorOutOfRange.because(message));
         }
         Ok(read)
     }
@@ -120,7 +120,7 @@ impl Admission {
         &self,
         caller: &Caller,
         request: v1::ListUsageRequest,
-    ) -> Result<v1::ListUsageResponse, Status> {
+    ) -> Result<v1::ListUsageResponse, v1::Error> {
         validate::optional_id("session_id", &request.session_id)?;
         validate::optional_id("subject", request.subject.as_deref().unwrap_or_default())?;
         let filter = UsageFilter {
@@ -138,7 +138,7 @@ impl Admission {
         &self,
         caller: &Caller,
         request: v1::ListEventsRequest,
-    ) -> Result<v1::ListEventsResponse, Status> {
+    ) -> Result<v1::ListEventsResponse, v1::Error> {
         let mut page = EVENTS.request(request.page_size, &request.page_token)?;
         let session = self.store.load(&caller.session(&request.session_id)?).await?;
         page.after = page.after.max(Some(validate::cursor(request.after_seq, session.state.seq)?.0));

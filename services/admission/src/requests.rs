@@ -1,15 +1,15 @@
 //! The inbox of requests, and replies to them.
 
+use rewake_access::{Caller, validate};
 use rewake_api::{
-    Scope, check_id,
-    v1::{self, ErrorReason, RequestState, reply},
+    check_id,
+    v1::{self, ErrorReason, RequestState},
 };
-use rewake_common::{Caller, paging::List};
+use rewake_common::paging::List;
 use rewake_session::{RequestId, SessionKey, check_answer, judge_closed};
 use rewake_store::{Error, RequestFilter, StoredRequest};
-use tonic::Status;
 
-use crate::{Admission, validate};
+use crate::Admission;
 
 const REQUESTS: List = List("requests");
 
@@ -18,7 +18,7 @@ impl Admission {
         &self,
         caller: &Caller,
         request: v1::GetRequestRequest,
-    ) -> Result<v1::Request, Status> {
+    ) -> Result<v1::Request, v1::Error> {
         let id = RequestId::new(check_id("request_id", &request.request_id)?);
         Ok(self.own_request(&caller.session(&request.session_id)?, &id).await?.request)
     }
@@ -36,7 +36,7 @@ impl Admission {
         &self,
         caller: &Caller,
         request: v1::ListRequestsRequest,
-    ) -> Result<v1::ListRequestsResponse, Status> {
+    ) -> Result<v1::ListRequestsResponse, v1::Error> {
         validate::optional_id("tool", &request.tool)?;
         let page = REQUESTS.request(request.page_size, &request.page_token)?;
         let filter = RequestFilter {
@@ -54,7 +54,7 @@ impl Admission {
         Ok(v1::ListRequestsResponse { requests: page.items, next_page_token: REQUESTS.token(page.next) })
     }
 
-    pub async fn reply(&self, caller: &Caller, request: v1::ReplyRequest) -> Result<v1::Request, Status> {
+    pub async fn reply(&self, caller: &Caller, request: v1::ReplyRequest) -> Result<v1::Request, v1::Error> {
         let (key, id) = (
             caller.session(&request.session_id)?,
             RequestId::new(check_id("request_id", &request.request_id)?),
@@ -74,12 +74,4 @@ impl Admission {
         judge_closed(stored.request.state(), &stored.reply_digest, &reply)?;
         Ok(stored.request)
     }
-}
-
-/// Whoever may prompt may also answer a question or give a client-side tool's result. An application that
-/// does so then needs no key that could approve.
-pub fn lesser_scope(request: &v1::ReplyRequest) -> Option<Scope> {
-    let kind = request.reply.as_ref()?.kind.as_ref()?;
-    matches!(kind, reply::Kind::Answer(_) | reply::Kind::Output(_) | reply::Kind::Error(_))
-        .then_some(Scope::Prompt)
 }

@@ -1,67 +1,67 @@
-//! The gRPC surface: a table from each RPC to the scope that it needs and the method of the same name.
+//! The gRPC surface: each RPC is authorized, counted and given to the method of the same name. Errors become
+//! statuses here.
 
 use std::sync::Arc;
 
-use rewake_api::{
-    Scope,
-    v1::{self, admission_server},
-};
-use rewake_common::Caller;
+use futures::{TryStreamExt, stream::ErrInto};
+use rewake_api::v1::{self, admission_server};
+use rewake_common::authorize;
 use tonic::{Request, Response, Status};
 
 use crate::{Admission, subscriber::Subscription};
 
 pub struct Service(pub(crate) Arc<Admission>);
 
+type Stream = ErrInto<Subscription, Status>;
+
 macro_rules! rpcs {
-    ($($scope:ident $name:ident($request:ident) $(or $other:path)? => $response:ty;)*) => {
+    ($($name:ident($request:ident) $(.$adapt:ident())? => $response:ty;)*) => {
         #[tonic::async_trait]
         impl admission_server::Admission for Service {
-            type SubscribeStream = Subscription;
-            type PromptAndSubscribeStream = Subscription;
+            type SubscribeStream = Stream;
+            type PromptAndSubscribeStream = Stream;
 
-            $(async fn $name(&self, mut request: Request<v1::$request>) -> Result<Response<$response>, Status> {
-                let other_scope = None$(.or($other(request.get_ref())))?;
-                let caller = Caller::of_either(&mut request, Scope::$scope, other_scope)?;
+            $(async fn $name(&self, request: Request<v1::$request>) -> Result<Response<$response>, Status> {
+                let (caller, request) = authorize(request)?;
                 self.0.quotas.count_request(&caller.tenant)?;
-                self.0.$name(&caller, request.into_inner()).await.map(Response::new)
+                Ok(Response::new(self.0.$name(&caller, request).await?$(.$adapt())?))
             })*
         }
     };
 }
 
 rpcs! {
-    Prompt  create_session(CreateSessionRequest) => v1::Session;
-    Read    get_session(GetSessionRequest) => v1::Session;
-    Read    list_sessions(ListSessionsRequest) => v1::ListSessionsResponse;
-    Prompt  fork_session(ForkSessionRequest) => v1::Session;
-    Manage  delete_session(DeleteSessionRequest) => v1::DeleteSessionResponse;
+    create_session(CreateSessionRequest) => v1::Session;
+    get_session(GetSessionRequest) => v1::Session;
+    list_sessions(ListSessionsRequest) => v1::ListSessionsResponse;
+    fork_session(ForkSessionRequest) => v1::Session;
+    delete_session(DeleteSessionRequest) => v1::DeleteSessionResponse;
 
-    Prompt  prompt(PromptRequest) => v1::PromptResponse;
-    Read    get_input(GetInputRequest) => v1::Input;
-    Read    list_inputs(ListInputsRequest) => v1::ListInputsResponse;
-    Prompt  cancel_input(CancelInputRequest) => v1::Input;
+    prompt(PromptRequest) => v1::PromptResponse;
+    get_input(GetInputRequest) => v1::Input;
+    list_inputs(ListInputsRequest) => v1::ListInputsResponse;
+    cancel_input(CancelInputRequest) => v1::Input;
 
-    Prompt  resume(ResumeRequest) => v1::Session;
-    Prompt  interrupt(InterruptRequest) => v1::Session;
-    Read    wait(WaitRequest) => v1::WaitResponse;
-    Prompt  compact(CompactRequest) => v1::Session;
-    Prompt  switch_agent(SwitchAgentRequest) => v1::Session;
-    Prompt  switch_model(SwitchModelRequest) => v1::Session;
-    Prompt  set_instructions(SetInstructionsRequest) => v1::Session;
-    Prompt  set_client_tools(SetClientToolsRequest) => v1::Session;
+    resume(ResumeRequest) => v1::Session;
+    interrupt(InterruptRequest) => v1::Session;
+    wait(WaitRequest) => v1::WaitResponse;
+    compact(CompactRequest) => v1::Session;
+    switch_agent(SwitchAgentRequest) => v1::Session;
+    switch_model(SwitchModelRequest) => v1::Session;
+    set_instructions(SetInstructionsRequest) => v1::Session;
+    set_client_tools(SetClientToolsRequest) => v1::Session;
 
-    Read    get_request(GetRequestRequest) => v1::Request;
-    Read    list_requests(ListRequestsRequest) => v1::ListRequestsResponse;
-    Approve reply(ReplyRequest) or crate::requests::lesser_scope => v1::Request;
+    get_request(GetRequestRequest) => v1::Request;
+    list_requests(ListRequestsRequest) => v1::ListRequestsResponse;
+    reply(ReplyRequest) => v1::Request;
 
-    Read    list_agents(ListAgentsRequest) => v1::ListAgentsResponse;
-    Read    get_message(GetMessageRequest) => v1::Message;
-    Read    list_messages(ListMessagesRequest) => v1::ListMessagesResponse;
-    Read    get_context(GetContextRequest) => v1::GetContextResponse;
-    Read    read_attachment(ReadAttachmentRequest) => v1::ReadAttachmentResponse;
-    Manage  list_usage(ListUsageRequest) => v1::ListUsageResponse;
-    Read    list_events(ListEventsRequest) => v1::ListEventsResponse;
-    Read    subscribe(SubscribeRequest) => Subscription;
-    Prompt  prompt_and_subscribe(PromptAndSubscribeRequest) => Subscription;
+    list_agents(ListAgentsRequest) => v1::ListAgentsResponse;
+    get_message(GetMessageRequest) => v1::Message;
+    list_messages(ListMessagesRequest) => v1::ListMessagesResponse;
+    get_context(GetContextRequest) => v1::GetContextResponse;
+    read_attachment(ReadAttachmentRequest) => v1::ReadAttachmentResponse;
+    list_usage(ListUsageRequest) => v1::ListUsageResponse;
+    list_events(ListEventsRequest) => v1::ListEventsResponse;
+    subscribe(SubscribeRequest).err_into() => Stream;
+    prompt_and_subscribe(PromptAndSubscribeRequest).err_into() => Stream;
 }

@@ -1,12 +1,12 @@
 //! Forking, reading, listing and deleting sessions.
 
+use rewake_access::{Caller, validate};
 use rewake_api::v1::{self, ErrorReason};
-use rewake_common::{Caller, new_id, paging::List};
+use rewake_common::{new_id, paging::List};
 use rewake_session::MessageId;
 use rewake_store::SessionFilter;
-use tonic::Status;
 
-use crate::{Admission, validate};
+use crate::Admission;
 
 const SESSIONS: List = List("sessions");
 
@@ -19,7 +19,7 @@ impl Admission {
         &self,
         caller: &Caller,
         request: v1::ForkSessionRequest,
-    ) -> Result<v1::Session, Status> {
+    ) -> Result<v1::Session, v1::Error> {
         validate::optional_id("message_id", &request.message_id)?;
         validate::optional_id("fork_session_id", &request.fork_session_id)?;
         let key = caller.session(&or_new_id(request.fork_session_id))?;
@@ -28,7 +28,7 @@ impl Admission {
         let fork = self.store.fork_session(&parent, last_message.as_ref(), &key, &caller.origin).await?;
         if fork.parent_session_id != request.session_id {
             let message = format!("the session {:?} exists and is not a fork of {:?}", key.id, parent.key.id);
-            return Err(ErrorReason::SessionConflict.because(message).into());
+            return Err(ErrorReason::SessionConflict.because(message));
         }
         Ok(fork)
     }
@@ -37,7 +37,7 @@ impl Admission {
         &self,
         caller: &Caller,
         request: v1::DeleteSessionRequest,
-    ) -> Result<v1::DeleteSessionResponse, Status> {
+    ) -> Result<v1::DeleteSessionResponse, v1::Error> {
         let key = caller.session(&request.session_id)?;
         let last_runner = self.store.delete_session(&key, &caller.origin).await?;
         self.feeds.get(&key).inspect(|feed| feed.end());
@@ -51,7 +51,7 @@ impl Admission {
         &self,
         caller: &Caller,
         request: v1::GetSessionRequest,
-    ) -> Result<v1::Session, Status> {
+    ) -> Result<v1::Session, v1::Error> {
         Ok(self.store.get_session(&caller.session(&request.session_id)?).await?)
     }
 
@@ -59,7 +59,7 @@ impl Admission {
         &self,
         caller: &Caller,
         request: v1::ListSessionsRequest,
-    ) -> Result<v1::ListSessionsResponse, Status> {
+    ) -> Result<v1::ListSessionsResponse, v1::Error> {
         let v1::ListSessionsRequest { status, subject, labels, page_size, page_token } = request;
         validate::optional_id("subject", subject.as_deref().unwrap_or_default())?;
         validate::text_map("labels", &labels)?;

@@ -1,15 +1,13 @@
 //! The calls that open a subscription.
 
-use rewake_api::{Scope, v1};
-use rewake_common::Caller;
+use rewake_access::{Caller, validate};
+use rewake_api::v1;
 use rewake_session::{Seq, SessionKey};
-use tonic::Status;
 
 use crate::{
     Admission,
     inputs::new_input,
     subscriber::{Subscriber, Subscription, Ticket},
-    validate,
 };
 
 impl Admission {
@@ -17,7 +15,7 @@ impl Admission {
         &self,
         caller: &Caller,
         request: v1::SubscribeRequest,
-    ) -> Result<Subscription, Status> {
+    ) -> Result<Subscription, v1::Error> {
         let ticket = self.ticket(caller, request.deltas)?;
         let key = caller.session(&request.session_id)?;
         Ok(self.subscribe_after(ticket, &key, request.after_seq).await?.into_stream())
@@ -27,8 +25,7 @@ impl Admission {
         &self,
         caller: &Caller,
         request: v1::PromptAndSubscribeRequest,
-    ) -> Result<Subscription, Status> {
-        caller.require(Scope::Read)?;
+    ) -> Result<Subscription, v1::Error> {
         let v1::PromptAndSubscribeRequest { prompt, create, after_seq, deltas } = request;
         let (ticket, prompt) = (self.ticket(caller, deltas)?, prompt.unwrap_or_default());
         let key = caller.session(&prompt.session_id)?;
@@ -37,9 +34,7 @@ impl Admission {
         let feed = self.feeds.open(&key);
         if let Some(create) = create {
             if !create.session_id.is_empty() && key.id != create.session_id {
-                return Err(
-                    validate::invalid("create.session_id must be empty or equal prompt.session_id").into()
-                );
+                return Err(validate::invalid("create.session_id must be empty or equal prompt.session_id"));
             }
             let new = self.new_session(create)?;
             if matches!(after_seq, None | Some(0))
@@ -71,7 +66,7 @@ impl Admission {
         ticket: Ticket<'_>,
         key: &SessionKey,
         after_seq: i64,
-    ) -> Result<Subscriber, Status> {
+    ) -> Result<Subscriber, v1::Error> {
         let (feed, session) = self.feeds.follow(key, Some(Seq(after_seq.max(0)))).await?;
         let cursor = validate::cursor(after_seq, session.state.seq)?;
         Ok(Subscriber::new(self, ticket, feed, &session.state, cursor))

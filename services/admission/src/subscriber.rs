@@ -3,19 +3,19 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
+use rewake_access::Caller;
 use rewake_api::v1::{self, Event, event::Kind, subscribe_response::Kind as Item};
-use rewake_common::{Caller, shutting_down};
+use rewake_common::shutting_down;
 use rewake_session::{DraftCursor, Meaning, Seq, State, Work};
 use tokio::{
     sync::{OwnedSemaphorePermit, watch},
     time::Instant,
 };
 use tokio_util::sync::CancellationToken;
-use tonic::Status;
 
 use crate::{Admission, feed::Feed};
 
-pub type Subscription = BoxStream<'static, Result<v1::SubscribeResponse, Status>>;
+pub type Subscription = BoxStream<'static, Result<v1::SubscribeResponse, v1::Error>>;
 
 /// Leave to subscribe, within the tenant's quota.
 pub struct Ticket<'a> {
@@ -28,7 +28,7 @@ pub struct Subscriber {
     feed: Arc<Feed>,
     changes: watch::Receiver<()>,
     shutdown: CancellationToken,
-    revoked: BoxFuture<'static, Status>,
+    revoked: BoxFuture<'static, v1::Error>,
     _counted: OwnedSemaphorePermit,
     heartbeat: Duration,
     wants_deltas: bool,
@@ -79,14 +79,14 @@ impl Subscriber {
         responses.boxed()
     }
 
-    async fn next(&mut self) -> Result<Item, Status> {
+    async fn next(&mut self) -> Result<Item, v1::Error> {
         if let Some(item) = self.ready.pop_front() {
             return Ok(item);
         }
         let silence_ends = Instant::now() + self.heartbeat;
         while !self.shutdown.is_cancelled() {
-            if let Some(status) = (&mut self.revoked).now_or_never() {
-                return Err(status);
+            if let Some(error) = (&mut self.revoked).now_or_never() {
+                return Err(error);
             }
             self.changes.mark_unchanged();
             self.gather().await?;
@@ -97,14 +97,14 @@ impl Subscriber {
                 biased;
                 _ = self.changes.changed() => {}
                 () = self.shutdown.cancelled() => {}
-                status = &mut self.revoked => return Err(status),
+                error = &mut self.revoked => return Err(error),
                 () = tokio::time::sleep_until(silence_ends) => return Ok(Item::Heartbeat(v1::Heartbeat {})),
             }
         }
         Err(shutting_down())
     }
 
-    async fn gather(&mut self) -> Result<(), Status> {
+    async fn gather(&mut self) -> Result<(), v1::Error> {
         self.end_replay_if_due();
         for event in self.feed.events_after(self.cursor).await? {
             if self.replay_end.is_none() {

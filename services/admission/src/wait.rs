@@ -2,19 +2,23 @@
 
 use std::sync::Arc;
 
+use rewake_access::{Caller, validate};
 use rewake_api::{
     limits::COMPLETION_PARTS,
     v1::{self, Outcome, RequestState},
 };
-use rewake_common::{Caller, shutting_down};
+use rewake_common::shutting_down;
 use rewake_session::{InputId, TurnEnd};
 use rewake_store::{Error, PageRequest, RequestFilter, Snapshot};
-use tonic::Status;
 
-use crate::{Admission, feed::Feed, validate};
+use crate::{Admission, feed::Feed};
 
 impl Admission {
-    pub async fn wait(&self, caller: &Caller, request: v1::WaitRequest) -> Result<v1::WaitResponse, Status> {
+    pub async fn wait(
+        &self,
+        caller: &Caller,
+        request: v1::WaitRequest,
+    ) -> Result<v1::WaitResponse, v1::Error> {
         validate::optional_id("input_id", &request.input_id)?;
         let input = (!request.input_id.is_empty()).then(|| InputId::new(&request.input_id));
         let _counted = self.quotas.open_subscription(&caller.tenant)?;
@@ -22,7 +26,7 @@ impl Admission {
         let TurnEnd { outcome, error, message } = tokio::select! {
             end = self.await_end(&feed, &mut session, input.as_ref()) => end?,
             () = self.shutdown.cancelled() => return Err(shutting_down()),
-            status = caller.revoked() => return Err(status),
+            error = caller.revoked() => return Err(error),
         };
         let message = match message {
             Some(id) => Some(self.store.get_message(&session, &id).await?),

@@ -1,93 +1,23 @@
 //! Who is calling, as the call's metadata tells.
 
 use percent_encoding::percent_decode;
+use rewake_access::{Caller, Credential, Operation, Visitor};
 use rewake_api::{
-    Scope, check_id,
+    check_id,
     v1::{self, ErrorReason},
 };
-use rewake_session::{Origin, SessionKey, TenantId};
-use tonic::{Request, Status, codegen::http::HeaderMap};
+use tonic::{Request, codegen::http::HeaderMap};
 
-use crate::keys::Credential;
-
-#[derive(Clone)]
-pub struct Caller {
-    pub tenant: TenantId,
-    pub origin: Origin,
-    /// `None` where keys are not required.
-    credential: Option<Credential>,
+/// Unpacks a call that the gate let in, if its caller may make it.
+pub fn authorize<R: Operation>(mut request: Request<R>) -> Result<(Caller, R), v1::Error> {
+    let ungated = || ErrorReason::Unauthenticated.because("the call did not pass the gate");
+    let visitor = request.extensions_mut().remove::<Visitor>().ok_or_else(ungated)?;
+    Ok((visitor.authorize(request.get_ref())?, request.into_inner()))
 }
 
-impl Caller {
-    pub(crate) fn new(headers: &HeaderMap, credential: Option<Credential>) -> Result<Self, v1::Error> {
-        let key = credential.as_ref().map(|credential| &credential.key);
-        let author =
-            v1::Author { key_id: key.map(|key| key.id.clone()).unwrap_or_default(), actor: actor(headers)? };
-        Ok(Self {
-            tenant: key.map(|key| key.tenant.clone()).unwrap_or_default(),
-            origin: Origin {
-                trace_parent: given_trace_parent(headers).map_or_else(new_trace, String::from),
-                author: Some(author).filter(|author| *author != v1::Author::default()),
-                idempotency_key: String::new(),
-            },
-            credential,
-        })
-    }
-
-    /// The caller that the gate let in, if it has `scope`.
-    pub fn of<T>(request: &mut Request<T>, scope: Scope) -> Result<Self, v1::Error> {
-        Self::of_either(request, scope, None)
-    }
-
-    /// As [`Self::of`], for a request that another scope allows too.
-    pub fn of_either<T>(
-        request: &mut Request<T>,
-        scope: Scope,
-        other: Option<Scope>,
-    ) -> Result<Self, v1::Error> {
-        let caller = request.extensions_mut().remove::<Self>();
-        caller
-            .filter(|it| it.has(scope) || other.is_some_and(|other| it.has(other)))
-            .ok_or_else(|| lacks(scope))
-    }
-
-    /// For a request that needs a second scope.
-    pub fn require(&self, scope: Scope) -> Result<(), v1::Error> {
-        if self.has(scope) { Ok(()) } else { Err(lacks(scope)) }
-    }
-
-    fn has(&self, scope: Scope) -> bool {
-        self.credential.as_ref().is_none_or(|credential| credential.key.scopes.contains(&scope))
-    }
-
-    /// For a long call: returns once the caller's key is revoked, with the status that ends the call.
-    pub fn revoked(&self) -> impl Future<Output = Status> + Send + use<> {
-        let credential = self.credential.clone();
-        async move {
-            match credential {
-                Some(credential) => Box::pin(credential.revoked()).await,
-                None => std::future::pending().await,
-            }
-        }
-    }
-
-    /// The same caller, with the key that its request has for a retry to be known by.
-    pub fn with_idempotency_key(&self, key: &str) -> Result<Self, v1::Error> {
-        let mut caller = self.clone();
-        if !key.is_empty() {
-            caller.origin.idempotency_key = check_id("idempotency_key", key)?.into();
-        }
-        Ok(caller)
-    }
-
-    /// Names one of the caller's own sessions.
-    pub fn session(&self, id: &str) -> Result<SessionKey, v1::Error> {
-        Ok(SessionKey::new(self.tenant.as_str(), check_id("session_id", id)?))
-    }
-}
-
-fn lacks(scope: Scope) -> v1::Error {
-    ErrorReason::PermissionDenied.because(format!("this call needs a key with the scope {scope}"))
+pub(crate) fn visitor(headers: &HeaderMap, credential: Option<Credential>) -> Result<Visitor, v1::Error> {
+    let trace_parent = given_trace_parent(headers).map_or_else(new_trace, String::from);
+    Ok(Visitor::new(credential, actor(headers)?, trace_parent))
 }
 
 fn actor(headers: &HeaderMap) -> Result<String, v1::Error> {

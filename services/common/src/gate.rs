@@ -7,7 +7,8 @@ use std::{
 };
 
 use futures::future::BoxFuture;
-use rewake_api::v1::ErrorReason;
+use rewake_access::{Keys, Visitor};
+use rewake_api::v1::{Error, ErrorReason};
 use rewake_config::Config;
 use rewake_store::{KeyHash, Store};
 use tonic::{
@@ -18,7 +19,7 @@ use tonic::{
 };
 use tower::{Service, ServiceExt};
 
-use crate::{Caller, keys::Keys, telemetry::Rpc};
+use crate::{caller, telemetry::Rpc};
 
 /// What a caller must show.
 #[derive(Clone)]
@@ -39,29 +40,28 @@ impl Gate {
         if config.auth.required { Self::Token(KeyHash::of(token.as_bytes())) } else { Self::Nothing }
     }
 
-    async fn admit(&self, headers: &HeaderMap) -> Result<Caller, Status> {
+    async fn admit(&self, headers: &HeaderMap) -> Result<Visitor, Error> {
         let credential = match self {
             Self::Nothing => None,
             Self::ApiKey(keys) => Some(keys.authenticate(bearer(headers)?).await?),
             Self::Token(expected) if bearer(headers)? == *expected => None,
             Self::Token(_) => {
-                return Err(ErrorReason::Unauthenticated.because("the token is not this runner's").into());
+                return Err(ErrorReason::Unauthenticated.because("the token is not this runner's"));
             }
         };
-        Ok(Caller::new(headers, credential)?)
+        caller::visitor(headers, credential)
     }
 }
 
-fn bearer(headers: &HeaderMap) -> Result<KeyHash, Status> {
+fn bearer(headers: &HeaderMap) -> Result<KeyHash, Error> {
     let value = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     let secret =
         value.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, secret)| secret.trim());
-    let missing =
-        || ErrorReason::Unauthenticated.because("send the metadata \"authorization: Bearer KEY\"").into();
+    let missing = || ErrorReason::Unauthenticated.because("send the metadata \"authorization: Bearer KEY\"");
     secret.map(|secret| KeyHash::of(secret.as_bytes())).ok_or_else(missing)
 }
 
-/// A service whose every call passes a gate, and carries its [`Caller`].
+/// A service whose every call passes a gate, and carries its [`Visitor`].
 #[derive(Clone)]
 pub(crate) struct Guarded<S> {
     pub gate: Gate,
@@ -93,12 +93,12 @@ where
         Box::pin(async move {
             let mut rpc = Rpc::new(request.uri().path());
             let response = match gate.admit(request.headers()).await {
-                Ok(mut caller) => {
-                    rpc.trace(request.headers(), &mut caller.origin);
-                    request.extensions_mut().insert(caller);
+                Ok(mut visitor) => {
+                    rpc.trace(request.headers(), visitor.origin_mut());
+                    request.extensions_mut().insert(visitor);
                     service.oneshot(request).await?
                 }
-                Err(refusal) => refusal.into_http(),
+                Err(refusal) => Status::from(refusal).into_http(),
             };
             rpc.answered(response.headers());
             Ok(response)

@@ -3,7 +3,6 @@
 mod caller;
 mod gate;
 mod health;
-mod keys;
 pub mod paging;
 mod process;
 mod runners;
@@ -18,17 +17,16 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-pub use caller::Caller;
+pub use caller::authorize;
 pub use gate::Gate;
 pub use process::{init_logging, on_termination};
-use rewake_api::v1::ErrorReason;
+use rewake_api::v1::{self, ErrorReason};
 use rewake_config::Config;
 use rewake_store::Store;
 pub use runners::{Peer, Runners, Wake};
 pub use server::Server;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
-use tonic::Status;
 
 /// What a service is started with.
 pub struct Setup {
@@ -70,6 +68,6 @@ fn time_of_id(prefix: &str, id: &str) -> Option<SystemTime> {
 }
 
 /// How a process that is shutting down ends its long calls.
-pub fn shutting_down() -> Status {
-    ErrorReason::ShuttingDown.because("this process is shutting down; call again").into()
+pub fn shutting_down() -> v1::Error {
+    ErrorReason::ShuttingDown.because("this process is shutting down; call again")
 }

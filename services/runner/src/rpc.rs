@@ -106,7 +106,7 @@ impl Watcher {
                 response = self.outbox.next() => return response.map(Some),
                 () = self.runner.closing.cancelled() => {
                     // A closing runner first sends what it has.
-                    return self.outbox.next().now_or_never().unwrap_or_else(|| Err(shutting_down())).map(Some);
+                    return self.outbox.next().now_or_never().unwrap_or_else(|| Err(shutting_down().into())).map(Some);
                 }
             }
         }

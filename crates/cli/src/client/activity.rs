@@ -32,16 +32,16 @@ impl Activity {
 
     pub fn observe(&mut self, event: &Event) {
         self.cursor = event.seq;
-        match event.kind {
-            Some(Kind::ExecutionStarted(_)) => self.is_busy = true,
-            Some(
-                Kind::ExecutionEnded(_)
-                | Kind::TurnEnded(_)
-                | Kind::InterruptRequested(_)
-                | Kind::InputCancelled(_)
-                | Kind::Quarantined(_),
-            ) => self.check_at = Some(event.seq),
-            _ => {}
+        self.is_busy |= matches!(event.kind, Some(Kind::ExecutionStarted(_)));
+        if let Some(
+            Kind::ExecutionEnded(_)
+            | Kind::TurnEnded(_)
+            | Kind::InterruptRequested(_)
+            | Kind::InputCancelled(_)
+            | Kind::Quarantined(_),
+        ) = event.kind
+        {
+            self.check_at = Some(event.seq);
         }
     }
 

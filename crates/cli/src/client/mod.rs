@@ -3,11 +3,11 @@
 mod activity;
 mod calls;
 mod choice;
+mod completion;
 mod connection;
 mod credentials;
 mod follower;
 mod printer;
-mod reply;
 mod requests;
 
 use std::fmt::Debug;
@@ -17,10 +17,10 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 pub use activity::Activity;
 pub use calls::{new_id, suggest_repeating};
 pub use choice::{Choice, NewSession, describe_choice};
+pub use completion::{CompletionText, Piece};
 pub use connection::{Connection, RecoveryTarget, Refusal, Target};
 pub use follower::{Follower, Update};
-pub use printer::{ReplyPrinter, report};
-pub use reply::{Piece, ReplyText};
+pub use printer::{CompletionPrinter, report};
 pub use requests::{OpenRequests, announce, describe_request, request_content};
 
 /// An enum value as people write it: `timed-out` for `REQUEST_STATE_TIMED_OUT`.

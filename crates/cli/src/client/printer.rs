@@ -1,25 +1,25 @@
-//! Prints replies as they stream: their text on stdout, and on stderr what explains a pause.
+//! Prints completions as they stream: their text on stdout, and on stderr what explains a pause.
 
 use anyhow::Result;
 use rewake_api::v1::{Delta, event::Kind, part};
 
-use super::{Piece, ReplyText, plain_name};
+use super::{CompletionText, Piece, plain_name};
 use crate::output::{note, print};
 
 #[derive(Default)]
-pub struct ReplyPrinter {
-    reply: ReplyText,
+pub struct CompletionPrinter {
+    completion: CompletionText,
     line_is_open: bool,
 }
 
-impl ReplyPrinter {
+impl CompletionPrinter {
     pub fn delta(&mut self, delta: &Delta) -> Result<()> {
-        let pieces = self.reply.delta(delta);
+        let pieces = self.completion.delta(delta);
         self.show(pieces)
     }
 
     pub fn event(&mut self, event: &Kind) -> Result<()> {
-        let pieces = self.reply.event(event);
+        let pieces = self.completion.event(event);
         self.show(pieces)?;
         report(event);
         Ok(())
@@ -78,6 +78,30 @@ pub fn report(event: &Kind) {
             None => note("[older history is summarised]"),
         },
         Kind::Recovered(_) => note("[the runner was lost: another continues the turn]"),
-        _ => {}
+        Kind::SessionCreated(_)
+        | Kind::AgentSwitched(_)
+        | Kind::ModelSwitched(_)
+        | Kind::Resumed(_)
+        | Kind::InterruptRequested(_)
+        | Kind::InstructionsSet(_)
+        | Kind::CompactionRequested(_)
+        | Kind::Forked(_)
+        | Kind::ClientToolsSet(_)
+        | Kind::InputAdmitted(_)
+        | Kind::InputArmed(_)
+        | Kind::InputCancelled(_)
+        | Kind::InputPromoted(_)
+        | Kind::TurnEnded(_)
+        | Kind::StepStarted(_)
+        | Kind::AttemptEnded(_)
+        | Kind::ToolCallStarted(_)
+        | Kind::StepEnded(_)
+        | Kind::RequestOpened(_)
+        | Kind::EpochStarted(_)
+        | Kind::SystemChanged(_)
+        | Kind::ExecutionStarted(_)
+        | Kind::ExecutionEnded(_)
+        | Kind::Quarantined(_)
+        | Kind::QuarantineLifted(_) => {}
     }
 }

@@ -29,10 +29,10 @@ impl OpenRequests {
     }
 
     pub fn observe(&mut self, event: &Kind) {
-        match event {
-            Kind::RequestOpened(opened) => self.is_stale |= !self.knows(&opened.request_id),
-            Kind::RequestClosed(closed) => self.forget(&closed.request_id),
-            _ => {}
+        if let Kind::RequestOpened(opened) = event {
+            self.is_stale |= !self.knows(&opened.request_id);
+        } else if let Kind::RequestClosed(closed) = event {
+            self.forget(&closed.request_id);
         }
     }
 

@@ -40,17 +40,17 @@ pub async fn run(args: Args) -> Result<()> {
         let Update::Event(event) = follower.next().await? else { continue };
         activity.observe(&event);
         event.kind.iter().for_each(|kind| requests.observe(kind));
-        failure = match event.kind {
-            Some(Kind::CompactionEnded(ended)) => match (ended.summary, ended.error.unwrap_or_default()) {
-                (Some(summary), _) => return print_line(summary.text),
-                (None, error) => Some(format!("there is no summary: {error} ({})", error.reason().name())),
-            },
-            Some(Kind::InterruptRequested(_)) => Some("the session was interrupted".into()),
-            Some(Kind::Quarantined(quarantine)) => {
-                Some(format!("the session was quarantined: {}", quarantine.reason))
+        if let Some(Kind::CompactionEnded(ended)) = event.kind {
+            if let Some(summary) = ended.summary {
+                return print_line(summary.text);
             }
-            _ => failure,
-        };
+            let error = ended.error.unwrap_or_default();
+            failure = Some(format!("there is no summary: {error} ({})", error.reason().name()));
+        } else if let Some(Kind::InterruptRequested(_)) = event.kind {
+            failure = Some("the session was interrupted".into());
+        } else if let Some(Kind::Quarantined(quarantine)) = event.kind {
+            failure = Some(format!("the session was quarantined: {}", quarantine.reason));
+        }
     }
     if failure.is_none() {
         note(NOTHING_TO_COMPACT);

@@ -5,21 +5,15 @@ mod attachment;
 mod cancel;
 mod chat;
 mod compact;
-mod completions;
 mod context;
 mod delete;
-mod demo;
-mod dev;
 mod events;
 mod fork;
 mod interrupt;
-mod keys;
-mod migrate;
 mod operate;
 mod prompt;
 mod requests;
 mod resume;
-mod serve;
 mod sessions;
 mod set;
 mod transcript;
@@ -28,18 +22,6 @@ mod wait;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Kill a runner in the middle of a turn and watch another finish it. Needs no key and no set-up
-    Demo,
-    /// Run all three services, with a private Postgres unless a database URL is given
-    Dev(dev::Args),
-    /// Bring the database's schema up to date
-    Migrate(migrate::Args),
-    /// Run Admission, the service that applications call
-    Admission(serve::Args),
-    /// Run a Runner, which calls models and tools
-    Runner(serve::RunnerArgs),
-    /// Run Recovery, which redrives the work of runners that died
-    Recovery(serve::Args),
     /// Send a prompt and print the reply as it streams
     Prompt(prompt::Args),
     /// Talk with a session: typing during a reply steers it, and Ctrl-C interrupts it
@@ -91,22 +73,11 @@ pub enum Command {
     /// List, retry or discard the sessions that Recovery set aside
     #[command(subcommand)]
     Quarantine(operate::Quarantine),
-    /// Create, list or revoke API keys
-    #[command(subcommand)]
-    Keys(keys::Keys),
-    /// Print a script that completes these commands in a shell
-    Completions(completions::Args),
 }
 
 impl Command {
     pub async fn run(self) -> anyhow::Result<()> {
         match self {
-            Self::Demo => demo::run().await,
-            Self::Dev(args) => dev::run(args).await,
-            Self::Migrate(args) => migrate::run(args).await,
-            Self::Admission(args) => serve::admission(args).await,
-            Self::Runner(args) => serve::runner(args).await,
-            Self::Recovery(args) => serve::recovery(args).await,
             Self::Prompt(args) => prompt::run(args).await,
             Self::Wait(args) => wait::run(args).await,
             Self::Requests(args) => requests::list(args).await,
@@ -132,8 +103,6 @@ impl Command {
             Self::Status(args) => operate::status(args).await,
             Self::Recover(args) => operate::recover(args).await,
             Self::Quarantine(command) => operate::quarantine(command).await,
-            Self::Keys(command) => keys::run(command).await,
-            Self::Completions(args) => completions::run(&args),
         }
     }
 }

@@ -11,8 +11,8 @@ use rewake_api::{
 
 use crate::{
     client::{
-        Connection, Follower, NewSession, OpenRequests, ReplyPrinter, Target, Update, new_id, plain_name,
-        report, suggest_repeating,
+        CompletionPrinter, Connection, Follower, NewSession, OpenRequests, Target, Update, new_id,
+        plain_name, report, suggest_repeating,
     },
     exit::Exit,
     input,
@@ -85,7 +85,7 @@ async fn send(args: Args, input_id: &str) -> Result<()> {
         print_output(&connection, request).await?;
         return Ok(());
     }
-    let answer = Answer { printer: Some(ReplyPrinter::default()), ..answer };
+    let answer = Answer { printer: Some(CompletionPrinter::default()), ..answer };
     answer.follow(&connection, &request.session_id, follower.with_deltas()).await.and(close_line())
 }
 
@@ -115,7 +115,7 @@ struct Answer {
     /// Why the input will not go on, unless a later event says otherwise.
     obstacle: Option<String>,
     /// Without one, the model's text is not printed.
-    printer: Option<ReplyPrinter>,
+    printer: Option<CompletionPrinter>,
 }
 
 impl Answer {
@@ -159,31 +159,30 @@ impl Answer {
     fn is_answered_by(&mut self, event: Kind) -> Result<bool> {
         let id = &self.input_id;
         let no_answer = |why: &str| Err(Exit::NoAnswer.because(why));
-        match event {
-            Kind::TurnEnded(end) if end.input_ids.contains(id) => match (end.outcome(), end.error) {
-                (Outcome::Answered, _) => return Ok(true),
+        if let Kind::TurnEnded(end) = &event
+            && end.input_ids.contains(id)
+        {
+            return match (end.outcome(), &end.error) {
+                (Outcome::Answered, _) => Ok(true),
                 (Outcome::Failed, Some(error)) => {
-                    return no_answer(&format!("the turn failed: {error} ({})", error.reason().name()));
+                    no_answer(&format!("the turn failed: {error} ({})", error.reason().name()))
                 }
-                (outcome, _) => {
-                    return no_answer(&format!("the turn ended with no answer: {}", plain_name(outcome)));
-                }
-            },
-            Kind::InputCancelled(input) if input.input_id == *id => {
-                return no_answer("the input was cancelled");
-            }
-            Kind::InputPromoted(input) if input.input_id == *id => {
-                (self.is_promoted, self.obstacle) = (true, None)
-            }
-            Kind::InterruptRequested(interrupt) if interrupt.input_ids.contains(id) => {
-                self.obstacle = Some("the session was interrupted before the input ran".into());
-            }
-            Kind::Resumed(resumed) if resumed.input_ids.contains(id) => self.obstacle = None,
-            Kind::Quarantined(quarantine) => {
-                self.obstacle = Some(format!("the session was quarantined: {}", quarantine.reason));
-            }
-            Kind::QuarantineLifted(lifted) if !lifted.discarded => self.obstacle = None,
-            _ => {}
+                (outcome, _) => no_answer(&format!("the turn ended with no answer: {}", plain_name(outcome))),
+            };
+        }
+        if matches!(&event, Kind::InputCancelled(input) if input.input_id == *id) {
+            return no_answer("the input was cancelled");
+        }
+        if matches!(&event, Kind::InputPromoted(input) if input.input_id == *id) {
+            (self.is_promoted, self.obstacle) = (true, None);
+        } else if matches!(&event, Kind::InterruptRequested(interrupt) if interrupt.input_ids.contains(id)) {
+            self.obstacle = Some("the session was interrupted before the input ran".into());
+        } else if let Kind::Quarantined(quarantine) = &event {
+            self.obstacle = Some(format!("the session was quarantined: {}", quarantine.reason));
+        } else if matches!(&event, Kind::Resumed(resumed) if resumed.input_ids.contains(id))
+            || matches!(&event, Kind::QuarantineLifted(lifted) if !lifted.discarded)
+        {
+            self.obstacle = None;
         }
         Ok(false)
     }

@@ -51,7 +51,7 @@ pub async fn run(args: Args) -> Result<()> {
 pub fn describe(message: &Message) -> String {
     match &message.kind {
         Some(message::Kind::User(user)) => describe_user(user),
-        Some(message::Kind::Assistant(reply)) => describe_reply(reply),
+        Some(message::Kind::Assistant(completion)) => describe_completion(completion),
         Some(message::Kind::Summary(summary)) => entry("summary", &summary.text),
         Some(message::Kind::System(system)) => entry("system", &system.text),
         None => entry("unknown", "(a kind of message from a newer release)"),
@@ -84,12 +84,12 @@ fn describe_file(file: &File) -> String {
     format!("{name} {place}").trim_start().into()
 }
 
-fn describe_reply(reply: &AssistantMessage) -> String {
+fn describe_completion(completion: &AssistantMessage) -> String {
     let mut entries = String::new();
-    for omission in reply.omissions() {
+    for omission in completion.omissions() {
         entries += &entry("step", &format!("sent without {}, after a refusal", omission.description()));
     }
-    for part in reply.parts.iter().filter_map(|part| part.kind.as_ref()) {
+    for part in completion.parts.iter().filter_map(|part| part.kind.as_ref()) {
         entries += &match part {
             part::Kind::Text(text) => entry("assistant", text),
             part::Kind::Reasoning(text) if text.is_empty() => entry("reasoning", "(hidden by the provider)"),
@@ -103,12 +103,12 @@ fn describe_reply(reply: &AssistantMessage) -> String {
             }
         };
     }
-    if !reply.structured_output.is_empty() {
-        entries += &entry("output", &reply.structured_output);
+    if !completion.structured_output.is_empty() {
+        entries += &entry("output", &completion.structured_output);
     }
-    if reply.state() != StepState::Completed {
-        let cause = reply.error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
-        entries += &entry("step", &(plain_name(reply.state()) + &cause));
+    if completion.state() != StepState::Completed {
+        let cause = completion.error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
+        entries += &entry("step", &(plain_name(completion.state()) + &cause));
     }
     entries
 }

@@ -19,8 +19,8 @@ use self::{
 use super::{agents, compact::NOTHING_TO_COMPACT, context, usage};
 use crate::{
     client::{
-        Activity, Connection, Follower, NewSession, OpenRequests, ReplyPrinter, Target, Update, announce,
-        describe_choice, describe_request, new_id, plain_name,
+        Activity, CompletionPrinter, Connection, Follower, NewSession, OpenRequests, Target, Update,
+        announce, describe_choice, describe_request, new_id, plain_name,
     },
     exit::Exit,
     input,
@@ -54,7 +54,7 @@ pub async fn run(args: Args) -> Result<()> {
         session_id: &session.id,
         keyboard: Keyboard::open(),
         activity: Activity::of(&session),
-        printer: ReplyPrinter::default(),
+        printer: CompletionPrinter::default(),
         requests: OpenRequests::of(&session.id),
         asked: None,
         files: Vec::new(),
@@ -93,7 +93,7 @@ struct Chat<'a> {
     session_id: &'a str,
     keyboard: Keyboard,
     activity: Activity,
-    printer: ReplyPrinter,
+    printer: CompletionPrinter,
     requests: OpenRequests,
     /// The request that was shown last, while it is open.
     asked: Option<Request>,
@@ -124,7 +124,7 @@ impl Chat<'_> {
                 }
                 self.show_prompt("> ")?;
             }
-            // A script cannot see when to speak, so its lines take turns with the replies.
+            // A script cannot see when to speak, so its lines take turns with the completions.
             let takes_lines = !self.input_has_ended
                 && (self.keyboard.is_terminal || matches!(mode, Mode::Idle | Mode::Asking));
             let flow = tokio::select! {
@@ -205,21 +205,23 @@ impl Chat<'_> {
         self.printer.event(event)?;
         // A note has taken the cursor from the request's prompt.
         self.is_prompted &= self.asked.is_none() || !self.keyboard.is_terminal || output::line_is_open();
-        match event {
-            Kind::TurnEnded(end) => match (end.outcome(), &end.error) {
+        if let Kind::TurnEnded(end) = event {
+            match (end.outcome(), &end.error) {
                 (Outcome::Answered, _) => {}
                 (Outcome::Failed, Some(error)) => {
                     note(format_args!("[the turn failed: {error} ({})]", error.reason().name()));
                 }
                 (outcome, _) => note(format_args!("[{}]", plain_name(outcome))),
-            },
-            Kind::InterruptRequested(interrupt) if !interrupt.input_ids.is_empty() => {
-                note(format_args!("[messages that the model will not see: {}]", interrupt.input_ids.len()));
             }
+        } else if let Kind::InterruptRequested(interrupt) = event
+            && !interrupt.input_ids.is_empty()
+        {
+            note(format_args!("[messages that the model will not see: {}]", interrupt.input_ids.len()));
+        } else if let Kind::RequestOpened(_) = event {
             // Another client may start a turn before the chat has seen the session at rest.
-            Kind::RequestOpened(_) => self.is_interrupted = false,
-            Kind::Quarantined(quarantine) => note(format_args!("[quarantined: {}]", quarantine.reason)),
-            _ => {}
+            self.is_interrupted = false;
+        } else if let Kind::Quarantined(quarantine) = event {
+            note(format_args!("[quarantined: {}]", quarantine.reason));
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 use std::{env, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
+use rewake_cli::{Exit, output::note};
 use rewake_common::{ServeError, Setup, init_logging, on_termination, telemetry};
 use rewake_config::{Api, Config};
 use rewake_private_postgres::Postgres;
@@ -15,10 +16,8 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
-use crate::{
-    exit::Exit,
-    output::note,
-    server::{ADMISSION_ADDRESS, ANY_PORT, Exposure, RECOVERY_ADDRESS, open_store, raise_open_file_limit},
+use crate::server::{
+    ADMISSION_ADDRESS, ANY_PORT, Exposure, RECOVERY_ADDRESS, open_store, raise_open_file_limit,
 };
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);

@@ -7,10 +7,10 @@ mod story;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use rewake_cli::output::{close_line, print_line};
 use rewake_common::on_termination;
 
 use self::stage::Stage;
-use crate::output::{close_line, print_line};
 
 /// Far more than the turn needs, even on a busy machine.
 const TIME_LIMIT: Duration = Duration::from_secs(60);

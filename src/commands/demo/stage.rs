@@ -9,12 +9,13 @@ use std::{
 };
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
+use rewake_cli::output::StdoutClosed;
 use rewake_private_postgres::Postgres;
 use tempfile::TempDir;
 use tokio::process::{Child, ChildStdin, Command};
 
 use super::script::Script;
-use crate::{output::StdoutClosed, server::ANY_PORT};
+use crate::server::ANY_PORT;
 
 const CONFIG_FILE: &str = "rewake.toml";
 const READY: &str = "listening on http://";

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use rewake_cli::output::note;
 use rewake_config::Config;
 
-use crate::{output::note, server::open_store};
+use crate::server::open_store;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,17 +3,17 @@
 use anyhow::{Result, ensure};
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
 use rewake_api::{Scope, check_id};
+use rewake_cli::{
+    Exit,
+    client::plain_time,
+    output::{note, print_line},
+};
 use rewake_config::Config;
 use rewake_session::TenantId;
 use rewake_store::{ApiKey, Store};
 use serde_json::json;
 
-use crate::{
-    client::plain_time,
-    exit::Exit,
-    output::{note, print_line},
-    server::open_store,
-};
+use crate::server::open_store;
 
 #[derive(clap::Subcommand)]
 pub enum Keys {

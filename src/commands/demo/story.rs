@@ -7,14 +7,14 @@ use rewake_api::v1::{
     CreateSessionRequest, ExecutionEnd, ListActiveRequest, Outcome, Prompt, PromptRequest, event::Kind, part,
     runner_client::RunnerClient,
 };
+use rewake_cli::{
+    client::{CompletionText, Connection, Follower, Piece, Update},
+    output::print,
+};
 
 use super::{
     script::{CUT_SHORT, PROMPT},
     stage::{Service, Stage},
-};
-use crate::{
-    client::{Connection, Follower, Piece, ReplyText, Update},
-    output::print,
 };
 
 const SESSION: &str = "demo";
@@ -40,16 +40,16 @@ pub async fn tell(stage: &mut Stage) -> Result<Ending> {
     let connection = Connection::to(&stage.admission.url)?;
     let mut narrator = Narrator::new(&mut stage.runners).await?;
     let mut follower = Follower::new(&connection, SESSION, 0).with_deltas();
-    let (mut reply, mut events) = (ReplyText::default(), 0);
+    let (mut completion, mut events) = (CompletionText::default(), 0);
     send_prompt(&connection).await?;
     loop {
         match follower.next().await? {
-            Update::Delta(delta) => narrator.speak(reply.delta(&delta)).await?,
+            Update::Delta(delta) => narrator.speak(completion.delta(&delta)).await?,
             Update::Event(event) => {
                 events += 1;
                 ensure!(event.seq == events, "event {} came in place of event {events}", event.seq);
                 let Some(event) = event.kind else { continue };
-                narrator.speak(reply.event(&event)).await?;
+                narrator.speak(completion.event(&event)).await?;
                 if let Kind::TurnEnded(end) = event {
                     ensure!(
                         end.outcome() == Outcome::Answered,
@@ -94,31 +94,27 @@ impl<'a> Narrator<'a> {
     }
 
     fn narrate(&mut self, event: Kind) -> Result<()> {
-        match event {
-            Kind::InputAdmitted(input) if self.killed_at.is_none() => {
-                self.say("you", &format!("\"{}\"", input.prompt.unwrap_or_default().text))
+        if let Kind::InputAdmitted(input) = event {
+            if self.killed_at.is_none() {
+                self.say("you", &format!("\"{}\"", input.prompt.unwrap_or_default().text))?;
             }
-            Kind::ExecutionStarted(execution) => {
-                let holder = self.runners.iter().position(|(id, _)| *id == execution.runner_id);
-                let holder = holder.context("a runner that the demo did not start took the session")?;
-                self.holder = Some(holder);
-                self.takeover = self.killed_at.map(|killed_at| killed_at.elapsed());
-                self.say(self.runners[holder].1.name, "takes the session")
+        } else if let Kind::ExecutionStarted(execution) = event {
+            let holder = self.runners.iter().position(|(id, _)| *id == execution.runner_id);
+            let holder = holder.context("a runner that the demo did not start took the session")?;
+            self.holder = Some(holder);
+            self.takeover = self.killed_at.map(|killed_at| killed_at.elapsed());
+            self.say(self.runners[holder].1.name, "takes the session")?;
+        } else if let Kind::PartFinished(finished) = event {
+            if let Some(part::Kind::ToolCall(call)) = finished.part.and_then(|part| part.kind) {
+                self.say("model", &format!("calls {} {}", call.name, call.arguments))?;
             }
-            Kind::PartFinished(finished) => match finished.part.and_then(|part| part.kind) {
-                Some(part::Kind::ToolCall(call)) => {
-                    self.say("model", &format!("calls {} {}", call.name, call.arguments))
-                }
-                _ => Ok(()),
-            },
-            Kind::ToolCallFinished(call) => {
-                let result = call.result.unwrap_or_default();
-                self.say("tool", &result.error.map_or(result.output, |error| error.message))
-            }
-            Kind::ExecutionEnded(end) if end.reason() == ExecutionEnd::Lost => self
-                .say("recovery", "finds the lease expired, withdraws the half reply and hands the turn on"),
-            _ => Ok(()),
+        } else if let Kind::ToolCallFinished(call) = event {
+            let result = call.result.unwrap_or_default();
+            self.say("tool", &result.error.map_or(result.output, |error| error.message))?;
+        } else if matches!(event, Kind::ExecutionEnded(end) if end.reason() == ExecutionEnd::Lost) {
+            self.say("recovery", "finds the lease expired, withdraws the half reply and hands the turn on")?;
         }
+        Ok(())
     }
 
     async fn speak(&mut self, pieces: Vec<Piece>) -> Result<()> {

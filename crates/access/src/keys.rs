@@ -8,10 +8,9 @@ use std::{
 
 use lru::LruCache;
 use parking_lot::Mutex;
-use rewake_api::v1::ErrorReason;
+use rewake_api::v1::{Error, ErrorReason};
 use rewake_store::{ApiKey, KeyHash, Store};
 use tokio::sync::{OnceCell, Semaphore};
-use tonic::Status;
 
 /// How long a revoked key may still work.
 const MEMORY: Duration = Duration::from_secs(2);
@@ -36,18 +35,18 @@ pub struct Keys {
 
 /// A key that was good when its call began.
 #[derive(Clone)]
-pub(crate) struct Credential {
-    pub key: Arc<ApiKey>,
+pub struct Credential {
+    pub(crate) key: Arc<ApiKey>,
     hash: KeyHash,
     keys: Arc<Keys>,
 }
 
-fn unknown_key() -> Status {
-    ErrorReason::Unauthenticated.because("the API key is unknown or revoked").into()
+fn unknown_key() -> Error {
+    ErrorReason::Unauthenticated.because("the API key is unknown or revoked")
 }
 
 impl Keys {
-    pub(crate) fn new(store: Store) -> Self {
+    pub fn new(store: Store) -> Self {
         Self {
             store,
             lookups: Mutex::new(LruCache::new(REMEMBERED_KEYS)),
@@ -56,7 +55,7 @@ impl Keys {
         }
     }
 
-    pub(crate) async fn authenticate(self: &Arc<Self>, hash: KeyHash) -> Result<Credential, Status> {
+    pub async fn authenticate(self: &Arc<Self>, hash: KeyHash) -> Result<Credential, Error> {
         let key = self.find(hash).await?.ok_or_else(unknown_key)?;
         Ok(Credential { key, hash, keys: self.clone() })
     }
@@ -92,7 +91,7 @@ impl Keys {
 
 impl Credential {
     /// An outage ends no call: only the database's word does.
-    pub async fn revoked(self) -> Status {
+    pub(crate) async fn revoked(self) -> Error {
         loop {
             tokio::time::sleep(MEMORY).await;
             // A stream whose client stops reading is no longer polled, and would keep its turn at lookups.

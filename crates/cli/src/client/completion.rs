@@ -9,7 +9,7 @@ pub enum Piece {
     Text(String),
     /// What follows is another message, or replaces withdrawn text.
     Break,
-    /// This many bytes at the end of the text are not part of the reply after all.
+    /// This many bytes at the end of the text are not part of the completion after all.
     Withdrawn(usize),
     /// The new attempt began with the withdrawn text, which is therefore not given again.
     Reinstated,
@@ -17,7 +17,7 @@ pub enum Piece {
 
 /// Text parts stream one after another. If one turns out longer once the next has begun, both are withdrawn.
 #[derive(Default)]
-pub struct ReplyText {
+pub struct CompletionText {
     /// The message and attempt whose deltas count.
     open: Option<(String, i32)>,
     /// The parts before this index are finished.
@@ -36,7 +36,7 @@ struct Streamed {
     bytes: usize,
 }
 
-impl ReplyText {
+impl CompletionText {
     pub fn delta(&mut self, delta: &Delta) -> Vec<Piece> {
         let is_open =
             self.open.as_ref().is_some_and(|open| (&open.0, open.1) == (&delta.message_id, delta.attempt));
@@ -57,15 +57,15 @@ impl ReplyText {
     }
 
     pub fn event(&mut self, event: &Kind) -> Vec<Piece> {
-        match event {
-            Kind::StepStarted(step) => {
-                self.turn_to(Some((step.message_id.clone(), 1)));
-                self.break_is_owed = true;
-            }
-            Kind::StepRetried(retry) => self.turn_to(Some((retry.message_id.clone(), retry.attempt))),
-            Kind::AttemptEnded(_) | Kind::StepEnded(_) => self.turn_to(None),
-            Kind::PartFinished(finished) => self.finish(finished),
-            _ => {}
+        if let Kind::StepStarted(step) = event {
+            self.turn_to(Some((step.message_id.clone(), 1)));
+            self.break_is_owed = true;
+        } else if let Kind::StepRetried(retry) = event {
+            self.turn_to(Some((retry.message_id.clone(), retry.attempt)));
+        } else if let Kind::AttemptEnded(_) | Kind::StepEnded(_) = event {
+            self.turn_to(None);
+        } else if let Kind::PartFinished(finished) = event {
+            self.finish(finished);
         }
         mem::take(&mut self.pieces)
     }
@@ -152,13 +152,13 @@ mod tests {
     }
 
     fn shown(all: impl IntoIterator<Item = Seen>) -> String {
-        let mut reply = ReplyText::default();
-        reply.event(&Kind::StepStarted(StepStarted::default()));
+        let mut completion = CompletionText::default();
+        completion.event(&Kind::StepStarted(StepStarted::default()));
         let pieces = all.into_iter().flat_map(|seen| match seen {
-            Seen::Event(event) => reply.event(&event),
+            Seen::Event(event) => completion.event(&event),
             Seen::Delta { attempt, index, offset, text } => {
                 let (kind, text) = (DeltaKind::Text.into(), text.into());
-                reply.delta(&Delta { attempt, index, offset, text, kind, ..Default::default() })
+                completion.delta(&Delta { attempt, index, offset, text, kind, ..Default::default() })
             }
         });
         pieces

@@ -3,8 +3,9 @@
 use anyhow::Result;
 use clap::CommandFactory;
 use clap_complete::{Shell, generate};
+use rewake_cli::output::write_bytes;
 
-use crate::{Cli, output::write_bytes};
+use crate::Cli;
 
 #[derive(clap::Args)]
 pub struct Args {

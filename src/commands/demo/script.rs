@@ -6,7 +6,7 @@ use rewake_scripted_model::{Completion, Gate, ModelRequest, ScriptedModel, ToolR
 
 pub const LEASE: Duration = Duration::from_secs(2);
 pub const PROMPT: &str = "Please refund order 1042.";
-/// The reply that never ends, so that the kill always lands in the middle of it.
+/// The completion that never ends, so that the kill always lands in the middle of it.
 pub const CUT_SHORT: &str = "Done! The $25 should reach your";
 const TOOL: &str = "refund";
 const WORD_PAUSE: Duration = Duration::from_millis(60);
@@ -20,7 +20,7 @@ impl Script {
     pub async fn start() -> io::Result<Self> {
         let tools = ToolServer::start().await?;
         tools.serve(TOOL, |_| ToolResponse::ok("refunded $25"));
-        Ok(Self { model: ScriptedModel::start(reply).await?, tools })
+        Ok(Self { model: ScriptedModel::start(completion).await?, tools })
     }
 
     /// As the tool's own server counted them.
@@ -42,7 +42,7 @@ impl Script {
 }
 
 /// Goes by the history alone: if the tool's result were lost, it would call the tool again.
-fn reply(request: &ModelRequest) -> Completion {
+fn completion(request: &ModelRequest) -> Completion {
     if request.tool_results().is_empty() {
         word_by_word("I'll refund it now.").call(TOOL, r#"{"order":1042}"#)
     } else if request.follows_tool() {
@@ -53,5 +53,6 @@ fn reply(request: &ModelRequest) -> Completion {
 }
 
 fn word_by_word(text: &str) -> Completion {
-    text.split_inclusive(' ').fold(Completion::new(), |reply, word| reply.pause(WORD_PAUSE).text(word))
+    text.split_inclusive(' ')
+        .fold(Completion::new(), |completion, word| completion.pause(WORD_PAUSE).text(word))
 }

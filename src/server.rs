@@ -4,11 +4,10 @@ use std::{io, net::SocketAddr};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use rewake_cli::Exit;
 use rewake_config::Config;
 use rewake_store::Store;
 use tokio::net::{TcpListener, TcpSocket, lookup_host};
-
-use crate::exit::Exit;
 
 pub const ADMISSION_ADDRESS: &str = "127.0.0.1:7400";
 pub const RUNNER_ADDRESS: &str = "127.0.0.1:7401";

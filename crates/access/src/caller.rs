@@ -1,0 +1,88 @@
+//! Who is calling.
+
+use rewake_api::{
+    Scope, check_id,
+    v1::{self, ErrorReason},
+};
+use rewake_session::{Origin, SessionKey, TenantId};
+
+use crate::{Credential, Operation};
+
+/// Someone who is known, and not yet allowed anything.
+#[derive(Clone)]
+pub struct Visitor(Caller);
+
+/// Someone who may do what they ask.
+#[derive(Clone)]
+pub struct Caller {
+    pub tenant: TenantId,
+    pub origin: Origin,
+    /// `None` where keys are not required.
+    credential: Option<Credential>,
+}
+
+impl Visitor {
+    /// `actor` is whom they say that they act for, and may be empty.
+    pub fn new(credential: Option<Credential>, actor: String, trace_parent: String) -> Self {
+        let key = credential.as_ref().map(|credential| &credential.key);
+        let author = v1::Author { key_id: key.map(|key| key.id.clone()).unwrap_or_default(), actor };
+        Self(Caller {
+            tenant: key.map(|key| key.tenant.clone()).unwrap_or_default(),
+            origin: Origin {
+                trace_parent,
+                author: Some(author).filter(|author| *author != v1::Author::default()),
+                idempotency_key: String::new(),
+            },
+            credential,
+        })
+    }
+
+    pub fn tenant(&self) -> &TenantId {
+        &self.0.tenant
+    }
+
+    pub fn origin_mut(&mut self) -> &mut Origin {
+        &mut self.0.origin
+    }
+
+    pub fn authorize<R: Operation>(self, request: &R) -> Result<Caller, v1::Error> {
+        if let Some(Credential { key, .. }) = &self.0.credential
+            && !request.lesser_scope().is_some_and(|scope| key.scopes.contains(&scope))
+            && let Some(missing) = R::SCOPES.iter().find(|scope| !key.scopes.contains(scope))
+        {
+            return Err(lacks(*missing));
+        }
+        Ok(self.0)
+    }
+}
+
+impl Caller {
+    /// For a long call: returns once the caller's key is revoked, with the error that ends the call.
+    pub fn revoked(&self) -> impl Future<Output = v1::Error> + Send + use<> {
+        let credential = self.credential.clone();
+        async move {
+            match credential {
+                Some(credential) => Box::pin(credential.revoked()).await,
+                None => std::future::pending().await,
+            }
+        }
+    }
+
+    /// The same caller, with the key that its request has for a retry to be known by.
+    pub fn with_idempotency_key(&self, key: &str) -> Result<Self, v1::Error> {
+        let mut caller = self.clone();
+        if !key.is_empty() {
+            caller.origin.idempotency_key = check_id("idempotency_key", key)?.into();
+        }
+        Ok(caller)
+    }
+
+    /// Names one of the caller's own sessions.
+    pub fn session(&self, id: &str) -> Result<SessionKey, v1::Error> {
+        Ok(SessionKey::new(self.tenant.as_str(), check_id("session_id", id)?))
+    }
+}
+
+fn lacks(scope: Scope) -> v1::Error {
+    ErrorReason::PermissionDenied.because(format!("this call needs a key with the scope {scope}"))
+}
