@@ -10,7 +10,7 @@ pub enum Blame {
     /// Its words point at nothing that we know.
     #[default]
     Unclear,
-    /// Signed or encrypted reasoning from an earlier reply.
+    /// Signed or encrypted reasoning from an earlier completion.
     Reasoning,
     /// An image or a document.
     File,

@@ -78,6 +78,10 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """RESOURCE_EXHAUSTED: calls come too fast, or too many large ones at once. Nothing was recorded: send it
     again with backoff.
     """
+    ERROR_REASON_UPGRADE_UNDER_WAY: _ErrorReason.ValueType  # 26
+    """UNAVAILABLE: an upgrade is rolling, and the call needs a pod that has been replaced. Nothing was recorded: call
+    again.
+    """
     ERROR_REASON_MODEL_UNAVAILABLE: _ErrorReason.ValueType  # 100
     """The provider could not be reached, is overloaded or answered 5xx."""
     ERROR_REASON_MODEL_RATE_LIMITED: _ErrorReason.ValueType  # 101
@@ -194,6 +198,10 @@ ERROR_REASON_PERMISSION_DENIED: ErrorReason.ValueType  # 24
 ERROR_REASON_RATE_LIMITED: ErrorReason.ValueType  # 25
 """RESOURCE_EXHAUSTED: calls come too fast, or too many large ones at once. Nothing was recorded: send it
 again with backoff.
+"""
+ERROR_REASON_UPGRADE_UNDER_WAY: ErrorReason.ValueType  # 26
+"""UNAVAILABLE: an upgrade is rolling, and the call needs a pod that has been replaced. Nothing was recorded: call
+again.
 """
 ERROR_REASON_MODEL_UNAVAILABLE: ErrorReason.ValueType  # 100
 """The provider could not be reached, is overloaded or answered 5xx."""

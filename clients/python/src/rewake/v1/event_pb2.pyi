@@ -126,6 +126,7 @@ class Event(_message.Message):
     TRACE_PARENT_FIELD_NUMBER: _builtins.int
     AUTHOR_FIELD_NUMBER: _builtins.int
     IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
+    FORMAT_FIELD_NUMBER: _builtins.int
     SESSION_CREATED_FIELD_NUMBER: _builtins.int
     AGENT_SWITCHED_FIELD_NUMBER: _builtins.int
     MODEL_SWITCHED_FIELD_NUMBER: _builtins.int
@@ -165,6 +166,10 @@ class Event(_message.Message):
     """For an event that a call caused: the W3C `traceparent` that the work it causes belongs to."""
     idempotency_key: _builtins.str
     """The `idempotency_key` of that call, if it had one."""
+    format: _builtins.int
+    """For Rewake's own services: the oldest stored format that can hold the event, or 0 if any can. A pod of an older
+    format leaves the session to a newer one.
+    """
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp:
         """When the event was decided, by the clock of the process that recorded it."""
@@ -247,6 +252,7 @@ class Event(_message.Message):
         trace_parent: _builtins.str = ...,
         author: Global___Author | None = ...,
         idempotency_key: _builtins.str = ...,
+        format: _builtins.int = ...,
         session_created: Global___SessionCreated | None = ...,
         agent_switched: Global___AgentSwitched | None = ...,
         model_switched: Global___ModelSwitched | None = ...,
@@ -283,7 +289,7 @@ class Event(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["agent_switched", b"agent_switched", "answer_rejected", b"answer_rejected", "attempt_ended", b"attempt_ended", "author", b"author", "client_tools_set", b"client_tools_set", "compaction_ended", b"compaction_ended", "compaction_requested", b"compaction_requested", "compaction_started", b"compaction_started", "create_time", b"create_time", "epoch_started", b"epoch_started", "execution_ended", b"execution_ended", "execution_started", b"execution_started", "forked", b"forked", "input_admitted", b"input_admitted", "input_armed", b"input_armed", "input_cancelled", b"input_cancelled", "input_promoted", b"input_promoted", "instructions_set", b"instructions_set", "interrupt_requested", b"interrupt_requested", "kind", b"kind", "model_switched", b"model_switched", "part_finished", b"part_finished", "quarantine_lifted", b"quarantine_lifted", "quarantined", b"quarantined", "recovered", b"recovered", "request_closed", b"request_closed", "request_opened", b"request_opened", "resumed", b"resumed", "session_created", b"session_created", "step_ended", b"step_ended", "step_retried", b"step_retried", "step_started", b"step_started", "system_changed", b"system_changed", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started", "turn_ended", b"turn_ended"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_switched", b"agent_switched", "answer_rejected", b"answer_rejected", "attempt_ended", b"attempt_ended", "author", b"author", "client_tools_set", b"client_tools_set", "compaction_ended", b"compaction_ended", "compaction_requested", b"compaction_requested", "compaction_started", b"compaction_started", "create_time", b"create_time", "epoch_started", b"epoch_started", "execution_ended", b"execution_ended", "execution_started", b"execution_started", "forked", b"forked", "idempotency_key", b"idempotency_key", "input_admitted", b"input_admitted", "input_armed", b"input_armed", "input_cancelled", b"input_cancelled", "input_promoted", b"input_promoted", "instructions_set", b"instructions_set", "interrupt_requested", b"interrupt_requested", "kind", b"kind", "model_switched", b"model_switched", "part_finished", b"part_finished", "quarantine_lifted", b"quarantine_lifted", "quarantined", b"quarantined", "recovered", b"recovered", "request_closed", b"request_closed", "request_opened", b"request_opened", "resumed", b"resumed", "seq", b"seq", "session_created", b"session_created", "step_ended", b"step_ended", "step_retried", b"step_retried", "step_started", b"step_started", "system_changed", b"system_changed", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started", "trace_parent", b"trace_parent", "turn_ended", b"turn_ended"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_switched", b"agent_switched", "answer_rejected", b"answer_rejected", "attempt_ended", b"attempt_ended", "author", b"author", "client_tools_set", b"client_tools_set", "compaction_ended", b"compaction_ended", "compaction_requested", b"compaction_requested", "compaction_started", b"compaction_started", "create_time", b"create_time", "epoch_started", b"epoch_started", "execution_ended", b"execution_ended", "execution_started", b"execution_started", "forked", b"forked", "format", b"format", "idempotency_key", b"idempotency_key", "input_admitted", b"input_admitted", "input_armed", b"input_armed", "input_cancelled", b"input_cancelled", "input_promoted", b"input_promoted", "instructions_set", b"instructions_set", "interrupt_requested", b"interrupt_requested", "kind", b"kind", "model_switched", b"model_switched", "part_finished", b"part_finished", "quarantine_lifted", b"quarantine_lifted", "quarantined", b"quarantined", "recovered", b"recovered", "request_closed", b"request_closed", "request_opened", b"request_opened", "resumed", b"resumed", "seq", b"seq", "session_created", b"session_created", "step_ended", b"step_ended", "step_retried", b"step_retried", "step_started", b"step_started", "system_changed", b"system_changed", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started", "trace_parent", b"trace_parent", "turn_ended", b"turn_ended"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["session_created", "agent_switched", "model_switched", "resumed", "interrupt_requested", "instructions_set", "compaction_requested", "forked", "client_tools_set", "input_admitted", "input_armed", "input_cancelled", "input_promoted", "turn_ended", "step_started", "part_finished", "attempt_ended", "step_retried", "tool_call_started", "tool_call_finished", "step_ended", "answer_rejected", "request_opened", "request_closed", "epoch_started", "system_changed", "compaction_started", "compaction_ended", "execution_started", "execution_ended", "recovered", "quarantined", "quarantine_lifted"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
@@ -904,6 +910,7 @@ class StepRetried(_message.Message):
     WITHHOLDS_REASONING_FIELD_NUMBER: _builtins.int
     WITHHOLDS_REFUSED_TURNS_FIELD_NUMBER: _builtins.int
     WITHHOLDS_HISTORY_FIELD_NUMBER: _builtins.int
+    WITHHOLDS_OLDER_FILES_FIELD_NUMBER: _builtins.int
     message_id: _builtins.str
     """The assistant message."""
     attempt: _builtins.int
@@ -918,6 +925,8 @@ class StepRetried(_message.Message):
     """The same for the prompts and tool results of earlier turns that the provider refused."""
     withholds_history: _builtins.bool
     """The same for all that came before the turn."""
+    withholds_older_files: _builtins.bool
+    """The same for the images and documents before the newest message that has any."""
     @_builtins.property
     def error(self) -> _error_pb2.Error:
         """Why the last one failed."""
@@ -937,10 +946,11 @@ class StepRetried(_message.Message):
         withholds_reasoning: _builtins.bool = ...,
         withholds_refused_turns: _builtins.bool = ...,
         withholds_history: _builtins.bool = ...,
+        withholds_older_files: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["delay", b"delay", "error", b"error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "delay", b"delay", "error", b"error", "message_id", b"message_id", "withholds_files", b"withholds_files", "withholds_history", b"withholds_history", "withholds_reasoning", b"withholds_reasoning", "withholds_refused_turns", b"withholds_refused_turns"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "delay", b"delay", "error", b"error", "message_id", b"message_id", "withholds_files", b"withholds_files", "withholds_history", b"withholds_history", "withholds_older_files", b"withholds_older_files", "withholds_reasoning", b"withholds_reasoning", "withholds_refused_turns", b"withholds_refused_turns"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1305,22 +1315,26 @@ class ExecutionStarted(_message.Message):
     EXECUTION_ID_FIELD_NUMBER: _builtins.int
     RUNNER_ID_FIELD_NUMBER: _builtins.int
     CONFIG_GENERATION_FIELD_NUMBER: _builtins.int
+    RUNNER_FORMAT_FIELD_NUMBER: _builtins.int
     execution_id: _builtins.str
     """The execution's id, as it appears in logs."""
     runner_id: _builtins.str
     """The runner's id, as it appears in logs."""
     config_generation: _builtins.int
     """How new the runner's configuration is. A session does not go back while a newer one is in service."""
+    runner_format: _builtins.int
+    """The newest stored format that the runner can read."""
     def __init__(
         self,
         *,
         execution_id: _builtins.str = ...,
         runner_id: _builtins.str = ...,
         config_generation: _builtins.int = ...,
+        runner_format: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["config_generation", b"config_generation", "execution_id", b"execution_id", "runner_id", b"runner_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["config_generation", b"config_generation", "execution_id", b"execution_id", "runner_format", b"runner_format", "runner_id", b"runner_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

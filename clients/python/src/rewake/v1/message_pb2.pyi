@@ -392,6 +392,7 @@ class AssistantMessage(_message.Message):
     REASONING_WITHHELD_FIELD_NUMBER: _builtins.int
     REFUSED_TURNS_WITHHELD_FIELD_NUMBER: _builtins.int
     HISTORY_WITHHELD_FIELD_NUMBER: _builtins.int
+    OLDER_FILES_WITHHELD_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     """The agent that ran the step."""
     state: Global___StepState.ValueType
@@ -410,6 +411,8 @@ class AssistantMessage(_message.Message):
     """The same for the prompts and tool results of earlier turns that the provider refused."""
     history_withheld: _builtins.bool
     """The same for all that came before the turn."""
+    older_files_withheld: _builtins.bool
+    """The same for the images and documents before the newest message that has any."""
     @_builtins.property
     def model(self) -> Global___ModelRef:
         """The model that was asked."""
@@ -442,10 +445,11 @@ class AssistantMessage(_message.Message):
         reasoning_withheld: _builtins.bool = ...,
         refused_turns_withheld: _builtins.bool = ...,
         history_withheld: _builtins.bool = ...,
+        older_files_withheld: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "model", b"model", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "agent_revision", b"agent_revision", "error", b"error", "files_withheld", b"files_withheld", "finish_reason", b"finish_reason", "history_withheld", b"history_withheld", "model", b"model", "parts", b"parts", "reasoning_withheld", b"reasoning_withheld", "refused_turns_withheld", b"refused_turns_withheld", "state", b"state", "structured_output", b"structured_output", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "agent_revision", b"agent_revision", "error", b"error", "files_withheld", b"files_withheld", "finish_reason", b"finish_reason", "history_withheld", b"history_withheld", "model", b"model", "older_files_withheld", b"older_files_withheld", "parts", b"parts", "reasoning_withheld", b"reasoning_withheld", "refused_turns_withheld", b"refused_turns_withheld", "state", b"state", "structured_output", b"structured_output", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
