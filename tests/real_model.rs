@@ -114,8 +114,11 @@ async fn converse(cluster: &Cluster, cause: CompactionCause) {
             day + 9,
         );
         // A summary on a busy CPU outlasts the harness's patience. The provider's idle timeout bounds this wait.
-        let request =
-            v1::WaitRequest { session_id: session.id.clone(), input_id: session.prompt(&text).await };
+        let request = v1::WaitRequest {
+            session_id: session.id.clone(),
+            input_id: session.prompt(&text).await,
+            through_outages: true,
+        };
         let end = session.client().wait(request).await.unwrap().into_inner();
         assert_eq!(end.outcome(), Outcome::Answered, "turn {day}: {:?}", end.error);
     }

@@ -65,7 +65,12 @@ async fn malformed_input_and_message_ids_are_refused() {
     }
     for id in bad_ids() {
         assert_names(client.prompt(named(&session, &id, "hello")).await, "input_id");
-        assert_bad!("input_id", client, wait, WaitRequest { session_id: "s", input_id: id });
+        assert_bad!(
+            "input_id",
+            client,
+            wait,
+            WaitRequest { session_id: "s", input_id: id, through_outages: true }
+        );
     }
 
     assert_eq!(session.get().await.last_seq, 1);

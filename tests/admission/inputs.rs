@@ -12,8 +12,11 @@ use crate::harness::*;
 async fn start_waiting(session: &Session, input_id: &str) -> JoinHandle<v1::WaitResponse> {
     let (waiter, id) = (session.clone(), input_id.to_owned());
     let waiting = tokio::spawn(async move { waiter.wait_for(&id).await });
-    let mut request =
-        Request::new(v1::WaitRequest { session_id: session.id.clone(), input_id: input_id.into() });
+    let mut request = Request::new(v1::WaitRequest {
+        session_id: session.id.clone(),
+        input_id: input_id.into(),
+        through_outages: true,
+    });
     request.set_timeout(Duration::from_millis(100));
     let status = session.client().wait(request).await.expect_err("Wait returned too early");
     assert!(matches!(status.code(), Code::Cancelled | Code::DeadlineExceeded), "{status}");

@@ -96,7 +96,7 @@ pub async fn call_everything(session: &Session) -> Vec<(&'static str, Result<(),
         resume ResumeRequest {}
         interrupt InterruptRequest {}
         wait WaitRequest {}
-        wait WaitRequest { input_id: "in".into() }
+        wait WaitRequest { input_id: "in".into(), through_outages: true }
         switch_agent SwitchAgentRequest { agent: "default".into() }
         switch_model SwitchModelRequest {}
         get_message GetMessageRequest { message_id: "in".into() }
@@ -151,7 +151,8 @@ async fn a_session_never_shows_the_messages_or_inputs_of_another() {
     }
     let get = v1::GetInputRequest { session_id: other.id.clone(), input_id: pending.clone() };
     refused(other.client().get_input(get).await, Code::NotFound, ErrorReason::InputNotFound);
-    let wait = v1::WaitRequest { session_id: other.id.clone(), input_id: pending.clone() };
+    let wait =
+        v1::WaitRequest { session_id: other.id.clone(), input_id: pending.clone(), through_outages: true };
     refused(other.client().wait(wait).soon().await, Code::NotFound, ErrorReason::InputNotFound);
     refused(cancel(&other, &pending).await, Code::NotFound, ErrorReason::InputNotFound);
     assert_eq!(owner.input(&pending).await.state(), InputState::Held);

@@ -126,7 +126,11 @@ impl Client {
     /// Returns the open requests if the session parks before the prompt has an outcome.
     pub async fn wait_for(&self, prompt: usize) -> Option<Vec<v1::Request>> {
         let input_id = self.account().prompts[prompt].request.input_id.clone();
-        let end = call!(self, wait, v1::WaitRequest { session_id: self.id(), input_id: input_id.clone() });
+        let end = call!(
+            self,
+            wait,
+            v1::WaitRequest { session_id: self.id(), input_id: input_id.clone(), through_outages: true }
+        );
         if end.outcome() == v1::Outcome::NeedsReply {
             return Some(end.requests);
         }
@@ -135,7 +139,11 @@ impl Client {
     }
 
     pub async fn last_seq_when_idle(&self) -> i64 {
-        call!(self, wait, v1::WaitRequest { session_id: self.id(), input_id: String::new() });
+        call!(
+            self,
+            wait,
+            v1::WaitRequest { session_id: self.id(), input_id: String::new(), through_outages: true }
+        );
         call!(self, get_session, v1::GetSessionRequest { session_id: self.id() }).last_seq
     }
 

@@ -104,11 +104,11 @@ impl Session {
 
     /// Waits until the session owes no work.
     pub async fn wait(&self) -> v1::WaitResponse {
-        call!(self, wait, WaitRequest {})
+        call!(self, wait, WaitRequest { through_outages: true })
     }
 
     pub async fn wait_for(&self, input_id: &str) -> v1::WaitResponse {
-        call!(self, wait, WaitRequest { input_id: input_id.into() })
+        call!(self, wait, WaitRequest { input_id: input_id.into(), through_outages: true })
     }
 
     pub async fn get(&self) -> v1::Session {

@@ -4,6 +4,7 @@ mod attachments;
 mod failures;
 mod files;
 mod keys;
+mod outages;
 mod output;
 mod refusals;
 mod replay;

@@ -29,6 +29,9 @@ pub struct Agent {
     pub model: ModelRef,
     /// Empty once it is read: `model` has it.
     variant: String,
+    /// Asked in this order while the one before is down, out of quota or refuses the key.
+    #[serde(deserialize_with = "models")]
+    pub fallback_models: Vec<ModelRef>,
     pub description: String,
     /// The system prompt.
     pub system: String,
@@ -65,6 +68,7 @@ impl Agent {
             description: String::new(),
             model,
             variant: String::new(),
+            fallback_models: Vec::new(),
             system: String::new(),
             tools: Vec::new(),
             mcp: Vec::new(),
@@ -98,6 +102,10 @@ impl Agent {
         check_model_name(&agent.model.model).at("model")?;
         agent.model = ModelRef { variant: mem::take(&mut agent.variant), ..agent.model }.normalised();
         model_settings(providers, &agent.model).map_err(Mistake::new).at("variant")?;
+        for (index, model) in agent.fallback_models.iter().enumerate() {
+            let is_known = model_settings(providers, model).map_err(Mistake::new);
+            is_known.and(check_model_name(&model.model)).at_item(index).at("fallback_models")?;
+        }
 
         let bytes = agent.system.len();
         ensure(bytes <= SYSTEM_BYTES, format!("expected at most {SYSTEM_BYTES} bytes, found {bytes}"))
@@ -135,6 +143,12 @@ impl Agent {
 
 fn model<'a, D: Deserializer<'a>>(from: D) -> Result<ModelRef, D::Error> {
     text(from, "\"provider/model\"")?.parse().map_err(Error::custom)
+}
+
+fn models<'a, D: Deserializer<'a>>(from: D) -> Result<Vec<ModelRef>, D::Error> {
+    #[derive(Deserialize)]
+    struct Model(#[serde(deserialize_with = "model")] ModelRef);
+    Ok(Vec::<Model>::deserialize(from)?.into_iter().map(|model| model.0).collect())
 }
 
 fn rules<'a, D: Deserializer<'a>>(from: D) -> Result<Vec<(String, Permission)>, D::Error> {

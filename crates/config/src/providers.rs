@@ -73,16 +73,23 @@ pub enum Api {
 /// How failed model requests are sent again.
 #[derive(Clone, Copy, Debug)]
 pub struct Retry {
-    /// Requests per step, the first included.
-    pub max_attempts: u32,
+    /// Requests to one model in a step, the first included. If set, no outage is waited out.
+    pub max_attempts: Option<u32>,
     /// The wait before the second attempt. It doubles with each further one.
     pub first_delay: Duration,
     pub max_delay: Duration,
+    /// How long an outage is waited out.
+    pub patience: Duration,
 }
 
 impl Default for Retry {
     fn default() -> Self {
-        Self { max_attempts: 6, first_delay: Duration::from_millis(500), max_delay: Duration::from_secs(30) }
+        Self {
+            max_attempts: None,
+            first_delay: Duration::from_millis(500),
+            max_delay: Duration::from_secs(30),
+            patience: Duration::from_secs(3600),
+        }
     }
 }
 
@@ -110,6 +117,8 @@ struct RetryKeys {
     first_delay: Option<Duration>,
     #[serde(with = "AnyPeriod")]
     max_delay: Option<Duration>,
+    #[serde(with = "AnyPeriod")]
+    patience: Option<Duration>,
 }
 
 impl RetryKeys {
@@ -118,8 +127,11 @@ impl RetryKeys {
         let (default, least) = (Retry::default(), self.first_delay.unwrap_or_default());
         let max_delay = self.max_delay.unwrap_or(default.max_delay.max(least));
         between(max_delay, least, Duration::from_millis(DAY_MS)).at("max_delay")?;
+        let either = "expected either max_attempts or patience, since each says when to give up";
+        ensure(self.max_attempts.is_none() || self.patience.is_none(), either).at("patience")?;
         Ok(Retry {
-            max_attempts: self.max_attempts.unwrap_or(default.max_attempts),
+            max_attempts: self.max_attempts,
+            patience: self.patience.unwrap_or(default.patience),
             first_delay: self.first_delay.unwrap_or(default.first_delay.min(max_delay)),
             max_delay,
         })

@@ -48,7 +48,7 @@ fn omitted_keys_take_their_defaults() {
     let config = parse(&format!("{PROVIDER}{AGENT}{TOOL}"));
     let (provider, agent, tool) =
         (&config.providers["local"], &config.agents["default"], &config.tools["effect"]);
-    assert_eq!((provider.idle_timeout.as_secs(), provider.retry.max_attempts), (300, 6));
+    assert_eq!((provider.idle_timeout.as_secs(), provider.retry.max_attempts), (300, None));
     assert_eq!((provider.retry.first_delay.as_millis(), provider.retry.max_delay.as_secs()), (500, 30));
     assert_eq!(
         (agent.model.model.as_str(), agent.max_steps, agent.max_parallel_tools),
@@ -101,7 +101,10 @@ fn every_key_reaches_its_setting() {
     assert_eq!(durations.map(|duration| duration.as_secs()), [1, 2, 5, 6, 7, 8, 13, 15, 76, 19]);
     assert_eq!([admission.max_pending_inputs, runner.max_sessions, recovery.batch_size], [3, 4, 9]);
     assert_eq!(runner.max_sessions_per_tenant, 4);
-    assert_eq!([recovery.max_crashes, database.max_connections, provider.retry.max_attempts], [11, 12, 14]);
+    assert_eq!(
+        [recovery.max_crashes, database.max_connections, provider.retry.max_attempts.unwrap()],
+        [11, 12, 14]
+    );
     assert_eq!((agent.max_steps, agent.max_parallel_tools, tool.max_output_bytes), (17, 18, 256));
     assert_eq!(
         [&agent.description, &agent.system, &agent.tools[0], &tool.description],

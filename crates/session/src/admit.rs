@@ -167,7 +167,7 @@ impl Change {
         let input_ids: Vec<String> = unarmed.map(|input| input.id.to_string()).collect();
         let turn_goes_on = state.resume_owed || (state.turn.is_some() && !state.is_cancelled());
         let starts_turn = state.has_history && pending().next().is_none() && !turn_goes_on;
-        if starts_turn || !input_ids.is_empty() {
+        if starts_turn || !input_ids.is_empty() || state.retry_time().is_some() {
             self.record(Kind::Resumed(v1::Resumed { input_ids, starts_turn }));
         }
         Ok(())

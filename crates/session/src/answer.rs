@@ -157,7 +157,7 @@ impl Change {
         let is_filtered = error.reason() == ErrorReason::ModelFiltered;
         if is_filtered && self.untried(step, &completion.remedies).is_some() {
             let (remedies, report) = (completion.remedies.clone(), completion.report.clone());
-            return self.attempt_failed(&AttemptFailure { error, remedies, report });
+            return self.attempt_failed(&AttemptFailure { remedies, report, ..error.into() });
         }
         if completion.has_calls() {
             // The model learns of the cut from its calls' results, in a step of its own.

@@ -7,7 +7,7 @@ use rewake_api::{
     v1::{self, CompactionCause, Error, FinishReason, Outcome, StepState, event::Kind},
 };
 
-use crate::{Change, Step, answer::calls_for_correction};
+use crate::{Change, Setback, Step, answer::calls_for_correction};
 
 /// What the provider said about a model request.
 #[derive(Clone, Debug, Default)]
@@ -15,12 +15,15 @@ pub struct AttemptReport {
     pub finish_reason: FinishReason,
     pub usage: Option<v1::Usage>,
     pub request_id: String,
+    /// No request was sent, because the provider is known to be down.
+    pub skipped: bool,
 }
 
 #[derive(Clone, Debug)]
 pub struct AttemptFailure {
     pub error: Error,
-    /// The likeliest first.
+    pub setback: Option<Setback>,
+    /// Changes to the request, the likeliest first.
     pub remedies: Vec<Remedy>,
     pub report: AttemptReport,
 }
@@ -28,7 +31,6 @@ pub struct AttemptFailure {
 /// What might let a failed model request succeed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Remedy {
-    Wait(Duration),
     Omit(Omission),
     Compact,
 }
@@ -36,7 +38,7 @@ pub enum Remedy {
 impl From<Error> for AttemptFailure {
     /// A failure that no provider had a part in.
     fn from(error: Error) -> Self {
-        Self { error, remedies: Vec::new(), report: AttemptReport::default() }
+        Self { error, setback: None, remedies: Vec::new(), report: AttemptReport::default() }
     }
 }
 
@@ -49,9 +51,15 @@ impl Change {
         }
         let error = failure.error.clone();
         self.end_attempt(&failure.report);
+        if failure
+            .setback
+            .as_ref()
+            .is_some_and(|setback| self.weather(&step, &error, setback, failure.report.skipped))
+        {
+            return;
+        }
         match self.untried(&step, &failure.remedies) {
             _ if calls_for_correction(&error) => self.correct(error),
-            Some(Remedy::Wait(delay)) => self.retry_step(error, delay, None),
             Some(Remedy::Omit(omission)) => self.retry_step(error, Duration::ZERO, Some(omission)),
             Some(Remedy::Compact) => {
                 self.start_compaction(CompactionCause::Overflow, step.agent, step.model, Some(error));
@@ -63,25 +71,24 @@ impl Change {
     /// A step tries each change to its request once, so that a refusal ends.
     pub(crate) fn untried(&self, step: &Step, remedies: &[Remedy]) -> Option<Remedy> {
         remedies.iter().copied().find(|remedy| match remedy {
-            Remedy::Wait(_) => true,
             Remedy::Omit(omission) => !step.omissions.contains(omission),
             Remedy::Compact => !step.compacted && self.state.context.has_grown,
         })
     }
 
     pub(crate) fn retry_step(&mut self, error: Error, delay: Duration, omission: Option<Omission>) {
-        let Some(step) = self.state.step() else { return };
-        let mut retried = v1::StepRetried {
-            message_id: step.message.to_string(),
-            attempt: step.attempts + 1,
-            error: Some(error),
-            delay: delay.try_into().ok(),
-            ..Default::default()
-        };
+        let Some(mut retried) = self.next_attempt(error) else { return };
+        retried.delay = delay.try_into().ok();
         if let Some(omission) = omission {
             retried.omit(omission);
         }
         self.record(Kind::StepRetried(retried));
+    }
+
+    pub(crate) fn next_attempt(&self, error: Error) -> Option<v1::StepRetried> {
+        let step = self.state.step()?;
+        let (message_id, attempt) = (step.message.to_string(), step.attempts + 1);
+        Some(v1::StepRetried { message_id, attempt, error: Some(error), ..Default::default() })
     }
 
     pub(crate) fn fail_step(&mut self, error: Error) {

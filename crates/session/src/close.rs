@@ -91,6 +91,7 @@ impl Change {
             finish_reason: report.finish_reason.into(),
             usage: report.usage,
             provider_request_id: report.request_id.clone(),
+            skipped: report.skipped,
         }));
     }
 

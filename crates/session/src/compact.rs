@@ -7,7 +7,10 @@ use rewake_api::{
     v1::{self, CompactionCause, Error, ErrorReason, ModelRef, event::Kind},
 };
 
-use crate::{AttemptFailure, AttemptReport, Change, Compaction, Remedy, Seq};
+use crate::{AttemptFailure, AttemptReport, Change, Compaction, Seq};
+
+/// How often a summary that was cut is asked for again, shorter each time.
+const MAX_SHORTENINGS: u32 = 2;
 
 /// What a model wrote of the older history.
 #[derive(Clone, Debug)]
@@ -73,13 +76,18 @@ impl Change {
 
     /// Asks again, or goes on without a summary. A step that overflowed then fails with its overflow.
     pub fn summary_failed(&mut self, failure: &AttemptFailure) {
-        let Some(Compaction { cause, agent, model, attempt, overflow, .. }) =
+        let Some(Compaction { cause, agent, model, attempt, cuts, overflow }) =
             self.live_compaction(&failure.report)
         else {
             return;
         };
         self.end_compaction(failure.error.clone(), &failure.report);
-        if let Some(&Remedy::Wait(delay)) = failure.remedies.first() {
+        let delay = match &failure.setback {
+            Some(setback) => setback.retry_at_once(attempt.number.unsigned_abs() - cuts, true),
+            None => (failure.error.reason() == ErrorReason::ModelReplyCut && cuts < MAX_SHORTENINGS)
+                .then_some(Duration::ZERO),
+        };
+        if let Some(delay) = delay {
             self.record(Kind::CompactionStarted(v1::CompactionStarted {
                 cause: cause.into(),
                 agent,
@@ -89,6 +97,13 @@ impl Change {
                 overflow,
             }));
         } else if let Some(overflow) = overflow {
+            // The step starts again after the outage, and overflows again.
+            if let Some((step, setback)) = self.state.step().cloned().zip(failure.setback.as_ref())
+                && setback.may_be_waited_out()
+                && self.postpone(&step, &failure.error, setback)
+            {
+                return;
+            }
             match overflow.reason() {
                 ErrorReason::ModelContextOverflow if self.is_beyond_summary(&failure.error) => {
                     self.retry_step(overflow, Duration::ZERO, Some(Omission::History));

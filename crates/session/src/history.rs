@@ -120,7 +120,7 @@ impl History {
         };
         let applies = |remedy: &Remedy| match remedy {
             Omit(omission) => self.has(*omission),
-            Compact | Remedy::Wait(_) => may_compact,
+            Compact => may_compact,
         };
         candidates.iter().copied().filter(applies).collect()
     }

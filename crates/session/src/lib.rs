@@ -21,6 +21,7 @@ mod meaning;
 mod plan;
 mod recover;
 mod request;
+mod retry;
 mod run;
 mod state;
 mod summary;
@@ -46,6 +47,7 @@ pub use meaning::{InputChange, Meaning, RequestChange, Role, UsageReport, Work};
 pub use plan::{AgentFacts, StepPlan};
 pub use recover::{RECOVERY_PREFIX, RecordFindings, Verdict, continuation_id};
 pub use request::{Ask, check_answer, judge_closed, reply_digest};
+pub use retry::{Outage, OutageStage, RetryPolicy, Setback, SetbackKind, is_outage};
 pub use run::Policy;
 pub use state::{
     Arming, Attempt, Call, CallState, Compaction, ContextState, Continuation, Execution, OpenRequest,

@@ -111,6 +111,7 @@ impl<'a> Meaning<'a> {
             Kind::StepRetried(retried) => {
                 Self { work: Some(Work::AskModel { delay: duration(retried.delay) }), ..none }
             }
+            Kind::AttemptEnded(ended) if ended.skipped => none,
             Kind::AttemptEnded(ended) => {
                 Self { usage: usage(UsagePurpose::Step, ended.usage, &ended.provider_request_id), ..none }
             }
@@ -143,6 +144,7 @@ impl<'a> Meaning<'a> {
             | Kind::Forked(_)
             | Kind::PartFinished(_)
             | Kind::ToolCallFinished(_)
+            | Kind::StepPostponed(_)
             | Kind::StepEnded(_)
             | Kind::EpochStarted(_)
             | Kind::ExecutionStarted(_)

@@ -58,7 +58,7 @@ impl OpenRequest {
 }
 
 impl Change {
-    fn now(&self) -> SystemTime {
+    pub(crate) fn now(&self) -> SystemTime {
         self.stamp.time.try_into().unwrap_or(SystemTime::UNIX_EPOCH)
     }
 

@@ -7,8 +7,8 @@ use rewake_api::v1::{
 };
 
 use crate::{
-    Arming, AttemptReport, CallState, Change, ExecutionId, Format, PendingInput, RunnerId, Seq, State,
-    StepPlan, Transcript,
+    Arming, AttemptReport, CallState, Change, ExecutionId, Format, OutageStage, PendingInput, RunnerId, Seq,
+    State, StepPlan, Transcript,
 };
 
 /// How the next step would run with these inputs promoted, or why it cannot.
@@ -34,10 +34,10 @@ pub(crate) fn step_limit() -> Error {
 }
 
 impl Change {
-    /// Claims the session if it is due, as it may be once its overdue requests have timed out.
+    /// Claims the session if it is due, as it may be once its overdue requests have timed out or its wait is over.
     pub fn claim(&mut self, execution: &ExecutionId, runner: &RunnerId, config_generation: i64) {
         self.expire_requests();
-        if self.state.is_due() {
+        if self.state.wants_runner(self.now()) {
             self.record(Kind::ExecutionStarted(v1::ExecutionStarted {
                 execution_id: execution.to_string(),
                 runner_id: runner.to_string(),
@@ -59,6 +59,13 @@ impl Change {
             _ if self.state.context.compaction.is_some() => return,
             Some(step) if step.attempt.is_some() => return,
             _ if self.state.is_parked() => return self.end_execution(ExecutionEnd::Parked),
+            Some(step) if step.outage_stage() == Some(OutageStage::Due) => {
+                return if policy.draining {
+                    self.end_execution(ExecutionEnd::HandedOver)
+                } else {
+                    self.end_postponement()
+                };
+            }
             Some(step) if step.open_calls().next().is_some() => {
                 return self.start_calls(policy.max_parallel_tools);
             }

@@ -10,7 +10,7 @@ use rewake_api::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{CallId, ExecutionId, Format, InputId, MessageId, RequestId, RunnerId, Seq};
+use crate::{CallId, ExecutionId, Format, InputId, MessageId, Outage, OutageStage, RequestId, RunnerId, Seq};
 
 /// The fold of a session's log.
 ///
@@ -141,12 +141,19 @@ pub struct Step {
     pub message: MessageId,
     /// The agent whose tools were offered, even if the session has switched since.
     pub agent: String,
+    /// The model that is asked now, and the one that comes before any fallback.
     pub model: ModelRef,
+    pub first_model: ModelRef,
     pub last_allowed: bool,
     pub halt_after_crash: bool,
     /// Set until the reply has ended.
     pub attempt: Option<Attempt>,
     pub attempts: i32,
+    /// The attempts that have failed since the step came to this model.
+    pub failures: u32,
+    /// Whether it left an earlier model because that was down.
+    pub passed_outage: bool,
+    pub outage: Option<Outage>,
     /// Each remedy for a refused request is tried once.
     pub compacted: bool,
     pub omissions: Vec<Omission>,
@@ -260,9 +267,12 @@ impl State {
         (self.owes_step() || self.context.owed) && !self.is_parked()
     }
 
-    /// Whether every open call, and there is one, waits for a reply.
+    /// Whether the step waits for its provider, or every open call, and there is one, waits for a reply.
     pub fn is_parked(&self) -> bool {
         let Some(step) = self.step().filter(|step| step.attempt.is_none()) else { return false };
+        if let Some(OutageStage::ParkedUntil(_)) = step.outage_stage() {
+            return true;
+        }
         step.open_calls().next().is_some() && step.open_calls().all(|call| call.state == CallState::Asking)
     }
 
@@ -270,10 +280,19 @@ impl State {
         self.step().into_iter().flat_map(|step| &step.calls).filter_map(|call| call.request.as_ref())
     }
 
-    /// When a parked session becomes due by itself, because a request times out.
+    /// Set while the session is parked because its provider is down.
+    pub fn outage(&self) -> Option<rewake_api::v1::Outage> {
+        self.step()?.describe_outage()
+    }
+
+    pub(crate) fn retry_time(&self) -> Option<SystemTime> {
+        if let OutageStage::ParkedUntil(time) = self.step()?.outage_stage()? { Some(time) } else { None }
+    }
+
+    /// When a parked session becomes due by itself, because a request times out or its provider is tried again.
     pub fn parked_until(&self) -> Option<SystemTime> {
         let expiries = self.open_requests().filter_map(|request| request.expires);
-        expiries.min().filter(|_| self.status() == SessionStatus::Parked)
+        expiries.chain(self.retry_time()).min().filter(|_| self.status() == SessionStatus::Parked)
     }
 
     pub(crate) fn owes_step(&self) -> bool {
@@ -331,12 +350,6 @@ impl State {
 }
 
 impl Step {
-    /// The attempts so far that ended in a fault of the provider's, and not in a change to the request.
-    pub fn failures(&self) -> i32 {
-        let changes = self.corrections as usize + self.omissions.len() + usize::from(self.compacted);
-        (self.attempts - 1 - changes as i32).max(0)
-    }
-
     pub(crate) fn open_calls(&self) -> impl Iterator<Item = &Call> {
         self.calls.iter().filter(|call| call.state != CallState::Finished)
     }

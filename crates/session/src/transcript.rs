@@ -167,6 +167,7 @@ impl Transcript {
             Kind::StepRetried(retried) => {
                 let assistant = self.open_message()?;
                 retried.omissions().for_each(|omission| assistant.omit(omission));
+                assistant.model = retried.model.clone().or(assistant.model.take());
             }
             Kind::ToolCallFinished(finished) => {
                 let call = calls_mut(self.open_message()?).find(|call| call.id == finished.call_id);
@@ -207,6 +208,7 @@ impl Transcript {
             | Kind::ClientToolsSet(_)
             | Kind::InputArmed(_)
             | Kind::TurnEnded(_)
+            | Kind::StepPostponed(_)
             | Kind::ToolCallStarted(_)
             | Kind::RequestOpened(_)
             | Kind::RequestClosed(_)

@@ -77,7 +77,7 @@ impl State {
         }
     }
 
-    /// Why nothing will happen to the session, or to this input of it, until someone acts, if that is so.
+    /// Why nothing will happen to the session, or to this input of it, for now, if that is so.
     pub fn standstill(&self, input: Option<&InputId>) -> Option<TurnEnd> {
         let pending = input.and_then(|id| self.pending_input(id.as_str()));
         match self.status() {
@@ -87,6 +87,9 @@ impl State {
             _ if pending.is_some_and(|input| input.arming == Arming::Disarmed) => {
                 let error = ErrorReason::Interrupted.because("Interrupted by a user before the input ran");
                 Some(TurnEnd::without_turn(Outcome::Interrupted, Some(error)))
+            }
+            SessionStatus::Parked if let Some(outage) = self.outage() => {
+                Some(TurnEnd::without_turn(Outcome::Outage, outage.error))
             }
             SessionStatus::Parked => Some(TurnEnd::without_turn(Outcome::NeedsReply, None)),
             SessionStatus::Idle if input.is_none() => {

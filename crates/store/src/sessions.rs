@@ -48,6 +48,7 @@ impl StoredSession {
             context: self.context.0,
             parent_session_id: self.parent_id.unwrap_or_default(),
             status: state.status().into(),
+            outage: state.outage(),
             agent: state.agent,
             model: state.model,
             quarantine_reason: state.quarantine.unwrap_or_default(),

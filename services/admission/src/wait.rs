@@ -24,7 +24,7 @@ impl Admission {
         let _counted = self.quotas.open_subscription(&caller.tenant)?;
         let (feed, mut session) = self.feeds.follow(&caller.session(&request.session_id)?, None).await?;
         let TurnEnd { outcome, error, message } = tokio::select! {
-            end = self.await_end(&feed, &mut session, input.as_ref()) => end?,
+            end = self.await_end(&feed, &mut session, input.as_ref(), request.through_outages) => end?,
             () = self.shutdown.cancelled() => return Err(shutting_down()),
             error = caller.revoked() => return Err(error),
         };
@@ -42,9 +42,10 @@ impl Admission {
             let page = PageRequest { after: None, size: COMPLETION_PARTS };
             requests = self.store.list_requests(&caller.tenant, &open, &page).await?.items;
         }
+        let outage = session.state.outage().filter(|_| outcome == Outcome::Outage);
         let answer = message.as_ref().and_then(v1::Message::as_assistant);
         let structured_output = answer.map(|answer| answer.structured_output.clone()).unwrap_or_default();
-        Ok(v1::WaitResponse { outcome: outcome.into(), error, message, structured_output, requests })
+        Ok(v1::WaitResponse { outcome: outcome.into(), error, message, structured_output, requests, outage })
     }
 
     async fn await_end(
@@ -52,6 +53,7 @@ impl Admission {
         feed: &Arc<Feed>,
         session: &mut Snapshot,
         input: Option<&InputId>,
+        through_outages: bool,
     ) -> Result<TurnEnd, Error> {
         if let Some(id) = input.filter(|id| session.state.admitted_seq(id.as_str()).is_none()) {
             let stored = self.own_input(&session.key, id).await?;
@@ -62,7 +64,9 @@ impl Admission {
         }
         let mut changes = feed.changes();
         loop {
-            if let Some(end) = session.state.standstill(input) {
+            if let Some(end) = session.state.standstill(input)
+                && !(through_outages && end.outcome == Outcome::Outage)
+            {
                 return Ok(end);
             }
             changes.mark_unchanged();

@@ -7,10 +7,9 @@ use rewake_api::{
     v1::{self, ErrorReason, event::Kind, part},
 };
 use rewake_config::Agent;
-use rewake_providers::{Failure, Request};
+use rewake_providers::Request;
 use rewake_session::{
-    Ask, AttemptFailure, AttemptReport, Completion, CompletionPart, History, Refusal, Remedy, Seq,
-    SessionKey, Step,
+    Ask, AttemptFailure, AttemptReport, Completion, CompletionPart, History, Refusal, Seq, SessionKey, Step,
 };
 use rewake_tools::Kit;
 
@@ -26,12 +25,11 @@ pub struct Asking {
 }
 
 impl Asking {
-    /// Waits out the delay, and any lapse of the lease.
-    pub async fn ready(&mut self) {
+    /// Waits out the delay before a retry.
+    pub async fn pause(&self) {
         if !self.delay.is_zero() {
             tokio::time::sleep(self.delay).await;
         }
-        self.permit.valid().await;
     }
 }
 
@@ -52,6 +50,7 @@ pub fn report_of(completion: &rewake_providers::Completion) -> AttemptReport {
         finish_reason: completion.finish_reason,
         usage: completion.usage,
         request_id: completion.request_id.clone(),
+        skipped: false,
     }
 }
 
@@ -72,6 +71,11 @@ impl Runner {
     ) -> Result<Completion, AttemptFailure> {
         let StepRequest { step, opened, system, schema, client_tools, topic } = request;
         let (agent, settings) = (self.config.agent(&step.agent)?, self.config.model(&step.model)?);
+        let fallback = step.next_model(&agent.fallback_models);
+        asking.pause().await;
+        if let Some(failure) = self.skip_if_down(&step.model, fallback) {
+            return Err(failure);
+        }
         let mut history = History::for_step(std::mem::take(&mut asking.messages), &step.model);
         let so_far = history.completion_so_far();
         if let Some(note) = step.note_to_model() {
@@ -83,7 +87,7 @@ impl Runner {
         let kit = self.tools.kit(agent, &client_tools).await;
         let tools: Vec<_> = kit.offered().cloned().collect();
         let schema = self.output_schema(&asking.key, schema).await?;
-        asking.ready().await;
+        asking.permit.valid().await;
         let request = Request {
             model: &step.model,
             system: &system,
@@ -98,17 +102,17 @@ impl Runner {
         };
         let mut after_output = false;
         let on_fragment = |fragment: rewake_providers::Fragment<'_>| {
-            after_output = true;
+            if !std::mem::replace(&mut after_output, true) {
+                self.breakers.answered(&step.model);
+            }
             topic.streamed(opened, fragment, asking.permit.is_valid());
         };
         let streamed = self.measured_completion(&asking, &request, on_fragment).await;
         let remedies =
             |reason, blame| history.remedies(Refusal { reason, blame, after_output }, agent.auto_compact);
         let mut completion = streamed.map_err(|failure| {
-            let changes = remedies(failure.error.reason(), failure.blame);
-            let mut failure = self.classify(failure, &step.model, step.failures() + 1);
-            failure.remedies.extend(changes);
-            failure
+            let remedies = remedies(failure.error.reason(), failure.blame);
+            AttemptFailure { remedies, ..self.classify(failure, &step.model, fallback, after_output) }
         })?;
         rewake_session::drop_restart(&so_far, &mut completion.parts);
         let is_filtered = completion.finish_reason == v1::FinishReason::ContentFilter;
@@ -125,16 +129,6 @@ impl Runner {
             report: report_of(&completion),
             parts: completion.parts.into_iter().map(|part| vet(&kit, agent, part)).collect(),
         })
-    }
-
-    pub(crate) fn classify(&self, failure: Failure, model: &v1::ModelRef, attempt: i32) -> AttemptFailure {
-        let provider = self.config.providers.get(&model.provider);
-        let delay =
-            provider.and_then(|provider| failure.retry_delay(&provider.retry, attempt.unsigned_abs()));
-        let Failure { error, usage, request_id, .. } = failure;
-        tracing::warn!(attempt, error = error.message, retry_after = ?delay, "a model request failed");
-        let report = AttemptReport { usage, request_id, ..Default::default() };
-        AttemptFailure { error, remedies: delay.map(Remedy::Wait).into_iter().collect(), report }
     }
 
     async fn output_schema(

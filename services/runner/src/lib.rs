@@ -2,6 +2,7 @@
 
 mod activities;
 mod asking;
+mod breakers;
 mod files;
 mod leases;
 mod live;
@@ -12,6 +13,7 @@ mod plan;
 mod rpc;
 mod run;
 mod scheduler;
+mod setbacks;
 mod slots;
 mod summary;
 mod telemetry;
@@ -40,6 +42,7 @@ struct Runner {
     config: Arc<Config>,
     store: Store,
     providers: Providers,
+    breakers: breakers::Breakers,
     tools: Tools,
     peers: Runners,
     leases: Leases,
@@ -79,6 +82,7 @@ pub async fn serve(setup: Setup, advertise: Option<String>) -> Result<(), ServeE
         id: registration.id.clone(),
         config_generation: registration.config_generation,
         providers,
+        breakers: Default::default(),
         tools,
         peers,
         leases: Leases::new(&store, &config.recovery, registration),

@@ -44,10 +44,11 @@ impl Runner {
             output_schema: None,
             cache_key: "",
         };
-        asking.ready().await;
-        let completion = self.measured_completion(&asking, &request, |_| {}).await;
-        let completion =
-            completion.map_err(|failure| self.classify(failure, model, compaction.attempt.number))?;
+        asking.pause().await;
+        asking.permit.valid().await;
+        let mut after_output = false;
+        let completion = self.measured_completion(&asking, &request, |_| after_output = true).await;
+        let completion = completion.map_err(|failure| self.classify(failure, model, None, after_output))?;
         planned.judge(rewake_api::completion_text(&completion.parts), report_of(&completion), system)
     }
 }

@@ -18,6 +18,8 @@ class TurnUpdate:
 
     Withdrawn text that comes again is not repeated. A reply that differs follows whole, on a new line.
     """
+    outage: pb.Outage | None = None
+    """Set while the turn waits for a provider that is down. It goes on by itself."""
 
 
 @dataclass
@@ -37,6 +39,8 @@ class TurnText:
         self._steps: dict[str, _Step] = {}
         self._text = ""
         self._shown: list[str] = []
+        self._outage: pb.Outage | None = None
+        self._told_outage: pb.Outage | None = None
 
     def on_delta(self, delta: pb.Delta) -> None:
         step = self._steps.get(delta.message_id)
@@ -48,6 +52,13 @@ class TurnText:
         # A new stream starts each part again from 0.
         if delta.offset <= len(data):
             data += new[len(data) - delta.offset :]
+
+    def note_outage(self, event: pb.Event) -> None:
+        """An input that is queued waits for the outage too, so this takes the events of any turn."""
+        if event.HasField("step_postponed"):
+            self._outage = event.step_postponed.outage
+        elif event.WhichOneof("kind") in ("step_retried", "step_ended"):
+            self._outage = None
 
     def on_event(self, event: pb.Event) -> None:
         match event.WhichOneof("kind"):
@@ -74,7 +85,7 @@ class TurnText:
             same = next((index for index, (new, old) in pairs if new != old), len(messages))
             rest = _BETWEEN_MESSAGES.join(messages[same:])
             delta, self._shown = rest and f"\n{rest}", messages
-        if text == self._text and not delta:
+        if text == self._text and not delta and self._outage == self._told_outage:
             return None
-        self._text = text
-        return TurnUpdate(text, delta)
+        self._text, self._told_outage = text, self._outage
+        return TurnUpdate(text, delta, self._outage)

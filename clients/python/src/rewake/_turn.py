@@ -86,6 +86,7 @@ class Follower:
 
     def _on_event(self, event: pb.Event) -> Flow[None]:
         self._promoted |= event.input_promoted.input_id == self.input_id
+        self._text.note_outage(event)
         if self._promoted:
             self._text.on_event(event)
         if self.input_id in (*event.turn_ended.input_ids, event.input_cancelled.input_id):

@@ -20,7 +20,7 @@ pub use choice::{Choice, NewSession, describe_choice};
 pub use completion::{CompletionText, Piece};
 pub use connection::{Connection, RecoveryTarget, Refusal, Target};
 pub use follower::{Follower, Update};
-pub use printer::{CompletionPrinter, report};
+pub use printer::{CompletionPrinter, report, report_outage};
 pub use requests::{OpenRequests, announce, describe_request, request_content};
 
 /// An enum value as people write it: `timed-out` for `REQUEST_STATE_TIMED_OUT`.

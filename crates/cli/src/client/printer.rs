@@ -1,7 +1,7 @@
 //! Prints completions as they stream: their text on stdout, and on stderr what explains a pause.
 
 use anyhow::Result;
-use rewake_api::v1::{Delta, event::Kind, part};
+use rewake_api::v1::{Delta, Outage, event::Kind, part};
 
 use super::{CompletionText, Piece, plain_name};
 use crate::output::{note, print};
@@ -66,8 +66,10 @@ pub fn report(event: &Kind) {
             let error = retry.error.clone().unwrap_or_default();
             let without: String =
                 retry.omissions().map(|it| format!(" without {}", it.description())).collect();
-            note(format_args!("[retrying{without}, attempt {}: {error}]", retry.attempt));
+            let with = retry.model.as_ref().map(|model| format!(" with {model}")).unwrap_or_default();
+            note(format_args!("[retrying{with}{without}, attempt {}: {error}]", retry.attempt));
         }
+        Kind::StepPostponed(postponed) => report_outage(postponed.outage.as_ref()),
         Kind::RequestClosed(closed) => {
             note(format_args!("[request {}: {}]", closed.request_id, plain_name(closed.state())));
         }
@@ -104,4 +106,15 @@ pub fn report(event: &Kind) {
         | Kind::Quarantined(_)
         | Kind::QuarantineLifted(_) => {}
     }
+}
+
+/// Says on stderr what the session waits for and until when, if its provider is down.
+pub fn report_outage(outage: Option<&Outage>) {
+    let Some(Outage { model: Some(model), error: Some(error), retry_time, give_up_time, .. }) = outage else {
+        return;
+    };
+    let (retry, give_up) = (super::plain_time(*retry_time), super::plain_time(*give_up_time));
+    note(format_args!(
+        "[waiting for {model}: {error}. The next try is at {retry}, and the last at {give_up}]"
+    ));
 }

@@ -12,7 +12,7 @@ use rewake_api::{
 use crate::{
     client::{
         CompletionPrinter, Connection, Follower, NewSession, OpenRequests, Target, Update, new_id,
-        plain_name, report, suggest_repeating,
+        plain_name, report, report_outage, suggest_repeating,
     },
     exit::Exit,
     input,
@@ -69,7 +69,7 @@ async fn send(args: Args, input_id: &str) -> Result<()> {
         delivery: if args.queue { Delivery::Queue } else { Delivery::Steer }.into(),
         resume: Some(!args.no_resume),
     };
-    args.new_session.open(&connection, &request.session_id).await?;
+    report_outage(args.new_session.open(&connection, &request.session_id).await?.outage.as_ref());
     let receipt = connection.call(async || connection.admission().prompt(request.clone()).await).await?;
     if args.detach || args.no_resume {
         note(format_args!("admitted input {}", receipt.input_id));
@@ -101,7 +101,8 @@ impl Args {
 }
 
 async fn print_output(connection: &Connection, answered: PromptRequest) -> Result<()> {
-    let request = WaitRequest { session_id: answered.session_id, input_id: answered.input_id };
+    let request =
+        WaitRequest { session_id: answered.session_id, input_id: answered.input_id, through_outages: true };
     let end = connection.call(async || connection.admission().wait(request.clone()).await).await?;
     ensure!(!end.structured_output.is_empty(), "the turn was answered with no validated JSON");
     print_line(end.structured_output)
@@ -132,6 +133,8 @@ impl Answer {
                     let Some(event) = event.kind else { continue };
                     requests.observe(&event);
                     match &mut self.printer {
+                        // An input that is queued waits for the outage too.
+                        _ if !self.is_promoted && matches!(event, Kind::StepPostponed(_)) => report(&event),
                         _ if !self.is_promoted => {}
                         Some(printer) => printer.event(&event)?,
                         None => report(&event),

@@ -8,7 +8,7 @@ use rewake_api::{
 };
 
 use crate::{
-    client::{Target, announce, plain_name},
+    client::{Target, announce, plain_name, report_outage},
     exit::Exit,
     output::print_line,
     visible,
@@ -34,8 +34,20 @@ pub async fn run(args: Args) -> Result<()> {
     // An answer to this shows that the URL is right, so that a restart during the wait is sat out.
     connection.session(&args.session).await?;
 
-    let request = WaitRequest { session_id: args.session, input_id: args.id.unwrap_or_default() };
-    let end = connection.call(async || connection.admission().wait(request.clone()).await).await?;
+    let mut request = WaitRequest {
+        session_id: args.session,
+        input_id: args.id.unwrap_or_default(),
+        through_outages: false,
+    };
+    let wait = async |request: &WaitRequest| {
+        connection.call(async || connection.admission().wait(request.clone()).await).await
+    };
+    let mut end = wait(&request).await?;
+    if end.outcome() == Outcome::Outage {
+        report_outage(end.outage.as_ref());
+        request.through_outages = true;
+        end = wait(&request).await?;
+    }
     print_line(if args.json { visible::json(&to_json(&end)?) } else { plain_name(end.outcome()) })?;
     end.requests.iter().for_each(|request| announce(&connection, request));
     match (end.outcome(), end.error) {

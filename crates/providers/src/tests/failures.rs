@@ -74,31 +74,3 @@ fn the_providers_advice_on_retrying_is_read() {
     assert!(matches!(retry(503, &[("retry-after", &date)]), Retry::After(wait) if wait.as_secs() > 3600));
     assert_eq!(classified(429, &[], json!({"details": [{"retryDelay": "7s"}]})).retry, after(7000));
 }
-
-#[test]
-fn delays_double_with_jitter_within_their_bounds() {
-    let seconds = Duration::from_secs;
-    let failure = |retry| Failure {
-        error: Default::default(),
-        retry,
-        blame: Default::default(),
-        usage: None,
-        request_id: String::new(),
-    };
-    let policy = rewake_config::Retry { max_attempts: 100, first_delay: seconds(2), max_delay: seconds(30) };
-    for (retry, attempt, least, most) in [
-        (Retry::Backoff, 1, 1, 2),
-        (Retry::Backoff, 3, 4, 8),
-        (Retry::Backoff, 99, 15, 30),
-        (Retry::After(seconds(50)), 1, 50, 55),
-        (Retry::After(Duration::MAX), 1, 120, 120),
-    ] {
-        let delay = failure(retry).retry_delay(&policy, attempt).unwrap();
-        assert!((seconds(least)..=seconds(most)).contains(&delay), "{retry:?} {attempt} {delay:?}");
-    }
-    assert_eq!(failure(Retry::Backoff).retry_delay(&policy, 100), None);
-    assert_eq!(failure(Retry::Never).retry_delay(&policy, 1), None);
-    let vast = rewake_config::Retry { first_delay: Duration::MAX, max_delay: Duration::MAX, ..policy };
-    let delays: Vec<_> = (0..8).map(|_| failure(Retry::Backoff).retry_delay(&vast, 99).unwrap()).collect();
-    assert!(delays.iter().any(|delay| *delay != delays[0]));
-}

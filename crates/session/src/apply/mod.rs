@@ -68,10 +68,14 @@ impl State {
                 self.model.clone_from(&created.model);
             }
             Kind::AgentSwitched(switched) => self.agent.clone_from(&switched.agent),
-            Kind::ModelSwitched(switched) => self.model.clone_from(&switched.model),
+            Kind::ModelSwitched(switched) => {
+                self.model.clone_from(&switched.model);
+                self.stop_waiting(switched.model.as_ref());
+            }
             Kind::Resumed(resumed) => {
                 self.set_arming(&resumed.input_ids, Arming::Armed)?;
                 self.resume_owed |= resumed.starts_turn;
+                self.stop_waiting(None);
                 self.join_trace(trace_parent);
             }
             Kind::InterruptRequested(requested) => self.interrupt_requested(requested)?,
@@ -99,6 +103,7 @@ impl State {
             Kind::PartFinished(finished) => self.part_finished(finished)?,
             Kind::AttemptEnded(ended) => self.attempt_ended(ended)?,
             Kind::StepRetried(retried) => self.step_retried(retried)?,
+            Kind::StepPostponed(postponed) => self.step_postponed(postponed)?,
             Kind::ToolCallStarted(started) => self.call_started(started)?,
             Kind::ToolCallFinished(finished) => self.call_finished(finished)?,
             Kind::StepEnded(ended) => self.step_ended(ended)?,
@@ -242,6 +247,7 @@ impl State {
     }
 
     fn execution_started(&mut self, started: &v1::ExecutionStarted) -> Applied {
+        self.stop_waiting(None);
         require(self.is_due(), "the session is not due")?;
         self.execution = Some(Execution {
             id: ExecutionId::new(&started.execution_id),

@@ -1,12 +1,13 @@
 //! The part of the fold that concerns one step: its attempts, calls and requests.
 
 use prost::Message;
+use prost_types::Timestamp;
 use rewake_api::v1::{self, FinishReason, StepState, part};
 
 use super::{Applied, require};
 use crate::{
-    Attempt, Call, CallId, CallState, MessageId, OpenRequest, Phase, RequestId, State, Step,
-    answer::calls_for_correction,
+    Attempt, Call, CallId, CallState, MessageId, OpenRequest, Outage, OutageStage, Phase, RequestId, State,
+    Step, answer::calls_for_correction, is_outage,
 };
 
 impl State {
@@ -20,10 +21,14 @@ impl State {
             message,
             agent: started.agent.clone(),
             model: started.model.clone().unwrap_or_default(),
+            first_model: started.model.clone().unwrap_or_default(),
             last_allowed: started.last_allowed,
             halt_after_crash: started.halt_after_crash,
             attempt: Some(Attempt { number: 1, opened: self.seq }),
             attempts: 1,
+            failures: 0,
+            passed_outage: false,
+            outage: None,
             compacted: false,
             omissions: Vec::new(),
             corrections: 0,
@@ -46,8 +51,46 @@ impl State {
         if let Some(error) = retried.error.as_ref().filter(|error| calls_for_correction(error)) {
             step.corrections += 1;
             step.correction = Some(error.clone());
+        } else if let Some(model) = &retried.model {
+            let was_down = retried.error.as_ref().is_some_and(|error| is_outage(error.reason()));
+            step.passed_outage = *model != step.first_model && (step.passed_outage || was_down);
+            (step.model, step.failures) = (model.clone(), 0);
+        } else if retried.omissions().next().is_none() {
+            step.failures += 1;
         }
-        require(step.attempt.replace(attempt).is_none(), "an attempt is open")
+        if let Some(outage) = &mut step.outage {
+            outage.stage = OutageStage::Trying;
+        }
+        require(step.attempt.replace(attempt).is_none(), "an attempt is open")?;
+        self.enter(Phase::Unknown);
+        Ok(())
+    }
+
+    pub(super) fn step_postponed(&mut self, postponed: &v1::StepPostponed) -> Applied {
+        let step = self.open_step(&postponed.message_id)?;
+        require(step.attempt.is_none() && step.calls.is_empty(), "the step is not waiting for a model")?;
+        let outage = postponed.outage.as_ref().ok_or("it has no outage")?;
+        let time = |time: Option<Timestamp>| time.and_then(|it| it.try_into().ok()).ok_or("it lacks a time");
+        step.outage = Some(Outage {
+            error: outage.error.clone().unwrap_or_default(),
+            start: time(outage.start_time)?,
+            give_up: time(outage.give_up_time)?,
+            waits: step.outage.as_ref().map_or(0, |earlier| earlier.waits) + 1,
+            stage: OutageStage::ParkedUntil(time(outage.retry_time)?),
+        });
+        step.compacted = false;
+        Ok(())
+    }
+
+    /// Ends a wait for the provider, if the step is in one. `model` is then asked first.
+    pub(super) fn stop_waiting(&mut self, model: Option<&v1::ModelRef>) {
+        let Some(step) = self.turn.as_mut().and_then(|turn| turn.step.as_mut()) else { return };
+        if let Some(outage) = &mut step.outage {
+            if let OutageStage::ParkedUntil(_) = outage.stage {
+                outage.stage = OutageStage::Due;
+            }
+            model.inspect(|model| step.first_model.clone_from(model));
+        }
     }
 
     pub(super) fn part_finished(&mut self, finished: &v1::PartFinished) -> Applied {

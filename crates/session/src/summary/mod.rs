@@ -2,13 +2,12 @@
 
 mod render;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use rewake_api::v1::{self, CompactionCause, ErrorReason, FinishReason, Message, message::Kind};
 
 use crate::{
-    AttemptFailure, AttemptReport, BYTES_PER_TOKEN, Compaction, History, Remedy, Seq, State, Summary,
-    message_tokens,
+    AttemptFailure, AttemptReport, BYTES_PER_TOKEN, Compaction, History, Seq, State, Summary, message_tokens,
 };
 
 pub const SUMMARY_SYSTEM: &str = "You summarise a conversation between a user and an assistant, so that the \
@@ -23,8 +22,6 @@ const MOST_KEPT_TOKENS: usize = 20_000;
 const MOST_SUMMARY_TOKENS: usize = 16_384;
 /// An output cap that any model allows, for one whose own is not configured.
 const SAFE_SUMMARY_TOKENS: usize = 4096;
-/// How often a summary that was cut is asked for again, shorter each time.
-const MAX_SHORTENINGS: u32 = 2;
 
 /// What the configuration says of a model's size.
 #[derive(Clone, Copy, Debug, Default)]
@@ -40,7 +37,6 @@ pub struct SummaryRequest {
     pub max_output_tokens: Option<u32>,
     first_kept: Option<Seq>,
     kept_requests: Vec<Seq>,
-    cuts: u32,
 }
 
 impl State {
@@ -109,28 +105,25 @@ impl SummaryRequest {
                 .map(|message| Seq(message.seq))
                 .filter(|seq| requests.contains(seq))
                 .collect(),
-            cuts,
         })
     }
 
     /// Only a summary that reached its end may replace history. `system` is the next epoch's system prompt.
     #[expect(clippy::result_large_err, reason = "a summary is no smaller than its failure")]
     pub fn judge(self, text: String, report: AttemptReport, system: &str) -> Result<Summary, AttemptFailure> {
-        let (error, may_shorten) = match report.finish_reason {
-            FinishReason::Length | FinishReason::Paused => (
-                ErrorReason::ModelReplyCut.because("The summary was cut before its end"),
-                self.cuts < MAX_SHORTENINGS,
-            ),
+        let error = match report.finish_reason {
+            FinishReason::Length | FinishReason::Paused => {
+                ErrorReason::ModelReplyCut.because("The summary was cut before its end")
+            }
             finish if finish == FinishReason::ContentFilter || text.trim().is_empty() => {
-                (ErrorReason::EmptySummary.because("The model wrote no summary"), false)
+                ErrorReason::EmptySummary.because("The model wrote no summary")
             }
             _ => {
                 let Self { first_kept, kept_requests, .. } = self;
                 return Ok(Summary { text, first_kept, kept_requests, system: system.into(), report });
             }
         };
-        let remedies = may_shorten.then_some(Remedy::Wait(Duration::ZERO)).into_iter().collect();
-        Err(AttemptFailure { error, remedies, report })
+        Err(AttemptFailure { report, ..error.into() })
     }
 }
 

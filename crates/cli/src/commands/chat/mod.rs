@@ -20,7 +20,7 @@ use super::{agents, compact::NOTHING_TO_COMPACT, context, usage};
 use crate::{
     client::{
         Activity, CompletionPrinter, Connection, Follower, NewSession, OpenRequests, Target, Update,
-        announce, describe_choice, describe_request, new_id, plain_name,
+        announce, describe_choice, describe_request, new_id, plain_name, report_outage,
     },
     exit::Exit,
     input,
@@ -48,6 +48,7 @@ pub async fn run(args: Args) -> Result<()> {
         session.id,
         describe_choice(&session)
     ));
+    report_outage(session.outage.as_ref());
     let follower = Follower::new(&connection, &session.id, session.last_seq).with_deltas();
     let chat = Chat {
         connection: &connection,

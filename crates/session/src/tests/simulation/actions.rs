@@ -1,7 +1,5 @@
 //! What can happen to a session. An action that does not apply at its moment does nothing.
 
-use std::time::Duration;
-
 use proptest::{collection::vec, prelude::*};
 
 use rewake_api::{
@@ -9,7 +7,7 @@ use rewake_api::{
     v1::{ErrorReason, FinishReason},
 };
 
-use crate::Remedy;
+use crate::{Remedy, SetbackKind};
 
 #[derive(Clone, Debug)]
 pub enum Action {
@@ -95,6 +93,8 @@ pub enum Answer {
         finish: FinishReason,
     },
     Failure(ErrorReason, Vec<Remedy>),
+    /// The provider fails, and the agent may have a fallback.
+    Setback(SetbackKind, bool),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -174,7 +174,6 @@ fn any_news() -> impl Strategy<Value = News> {
     let asking = prop::sample::select(vec![Tool::Gated, Tool::Trusted, Tool::Question, Tool::Client]);
     let tool = prop_oneof![3 => Just(Tool::Effect), 2 => Just(Tool::Idempotent), 1 => Just(Tool::Refused), 4 => asking];
     let remedy = prop::sample::select(vec![
-        Remedy::Wait(Duration::ZERO),
         Remedy::Omit(Omission::Files),
         Remedy::Omit(Omission::Reasoning),
         Remedy::Compact,
@@ -191,6 +190,8 @@ fn any_news() -> impl Strategy<Value = News> {
         5 => (vec(tool, 0..4), any::<bool>(), finish)
             .prop_map(|(calls, valid, finish)| Answer::Completion { calls, valid, finish }),
         3 => (reason, vec(remedy, 0..3)).prop_map(|(reason, remedies)| Answer::Failure(reason, remedies)),
+        2 => (prop::sample::select(vec![SetbackKind::Down, SetbackKind::Down, SetbackKind::Broken, SetbackKind::Denied]), any::<bool>())
+            .prop_map(|(kind, has_fallback)| Answer::Setback(kind, has_fallback)),
     ];
     prop_oneof![
         1 => Just(News::Nudge),

@@ -104,6 +104,12 @@ impl ContextAudit {
             }
             Kind::SystemChanged(_) => _ = self.reached.insert("a system message"),
             Kind::StepRetried(retried) => {
+                self.reached.extend(
+                    retried
+                        .model
+                        .as_ref()
+                        .map(|it| if it.model == "fallback" { "a fallback" } else { "the end of a wait" }),
+                );
                 for omission in retried.omissions() {
                     self.try_remedy(omission.description());
                     self.reached.insert("something withheld");
@@ -113,6 +119,10 @@ impl ContextAudit {
                     assert!(self.corrections <= crate::MAX_CORRECTIONS, "the model was corrected too often");
                     self.reached.insert("a correction");
                 }
+            }
+            Kind::StepPostponed(_) => {
+                self.remedies.remove(CompactionCause::Overflow.as_str_name());
+                self.reached.insert("an outage");
             }
             Kind::AttemptEnded(ended) => self.finish = ended.finish_reason(),
             Kind::ToolCallStarted(_) | Kind::RequestOpened(_) => {

@@ -57,6 +57,22 @@ pub fn record_answer(change: &mut Change, answer: &Answer, context: &Transcript)
             let report = AttemptReport { finish_reason: *finish, ..AttemptReport::default() };
             change.completed(&Completion { parts, output, report, ..Completion::default() });
         }
+        Answer::Setback(kind, has_fallback) => {
+            let seconds = Duration::from_secs;
+            let policy = RetryPolicy {
+                max_attempts: None,
+                first_delay: seconds(4),
+                max_delay: seconds(6),
+                patience: seconds(1),
+            };
+            let fallbacks = [model("p/fallback")];
+            let next = change.state().step().and_then(|step| step.next_model(&fallbacks));
+            let fallback = next.filter(|_| *has_fallback).cloned();
+            let setback = Some(Setback { kind: *kind, policy, asked_wait: None, jitter: 0.0, fallback });
+            let failure =
+                AttemptFailure { setback, ..ErrorReason::ModelUnavailable.because("it is down").into() };
+            if summarising { change.summary_failed(&failure) } else { change.attempt_failed(&failure) }
+        }
         Answer::Failure(reason, remedies) => {
             let failure = AttemptFailure { remedies: remedies.clone(), ..reason.because("it failed").into() };
             if summarising { change.summary_failed(&failure) } else { change.attempt_failed(&failure) }

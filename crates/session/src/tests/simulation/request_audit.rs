@@ -96,7 +96,7 @@ impl RequestAudit {
         assert!(self.open.is_empty() || !state.is_cancelled(), "a stop left a request open");
         if state.execution.is_none() && state.quarantine.is_none() {
             let only_asks = !self.open.is_empty() && self.open.len() == self.calls.len();
-            assert_eq!(state.status() == SessionStatus::Parked, only_asks);
+            assert_eq!(state.status() == SessionStatus::Parked, only_asks || state.outage().is_some());
             self.reached.extend(only_asks.then_some("a parked session"));
         }
     }

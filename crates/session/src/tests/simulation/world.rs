@@ -121,6 +121,9 @@ impl World {
             Action::Settle { recoverer, finding: Finding::Sound }
         } else if self.fence.is_some() {
             Action::TakeOver
+        } else if self.state().outage().is_some() {
+            let now = self.now.time.try_into().unwrap();
+            if self.state().wants_runner(now) { Action::Claim { lag: 0 } } else { Action::Tick }
         } else if self.state().is_parked() {
             Action::Ask { request: Request::Reply(0, Response::Grant), lag: 0 }
         } else {

@@ -1,0 +1,68 @@
+//! Tells the session what kind of failure a provider's was.
+
+use std::time::{Duration, Instant};
+
+use rewake_api::v1::{Error, ErrorReason, ModelRef};
+use rewake_providers::{Failure, Retry};
+use rewake_session::{AttemptFailure, AttemptReport, RetryPolicy, Setback, SetbackKind, is_outage};
+
+use crate::Runner;
+
+impl Runner {
+    /// `fallback` is the model that comes after `model`.
+    pub(crate) fn classify(
+        &self,
+        failure: Failure,
+        model: &ModelRef,
+        fallback: Option<&ModelRef>,
+        after_output: bool,
+    ) -> AttemptFailure {
+        let Failure { error, retry, usage, request_id, .. } = failure;
+        tracing::warn!(%model, error = error.message, "a model request failed");
+        let reason = error.reason();
+        let is_denial = matches!(reason, ErrorReason::ModelUnauthorized | ErrorReason::ModelQuotaExhausted);
+        let kind = match retry {
+            Retry::Never => (is_denial || is_outage(reason)).then_some(SetbackKind::Denied),
+            _ if after_output || !is_outage(reason) => Some(SetbackKind::Broken),
+            _ => Some(SetbackKind::Down),
+        };
+        match kind {
+            Some(SetbackKind::Down) => self.breakers.was_down(model, &error, Instant::now()),
+            _ => self.breakers.answered(model),
+        }
+        let asked_wait = if let Retry::After(wait) = retry { Some(wait) } else { None };
+        let setback = kind.and_then(|kind| self.setback(kind, model, fallback, asked_wait));
+        AttemptFailure {
+            setback,
+            report: AttemptReport { usage, request_id, ..Default::default() },
+            ..error.into()
+        }
+    }
+
+    /// The failure of an attempt that is not worth sending. One that `max_attempts` counts is always sent.
+    pub(crate) fn skip_if_down(
+        &self,
+        model: &ModelRef,
+        fallback: Option<&ModelRef>,
+    ) -> Option<AttemptFailure> {
+        let setback = self
+            .setback(SetbackKind::Down, model, fallback, None)
+            .filter(|it| it.policy.max_attempts.is_none())?;
+        let error: Error = self.breakers.admit(model, Instant::now()).err()?;
+        let report = AttemptReport { skipped: true, ..Default::default() };
+        Some(AttemptFailure { setback: Some(setback), report, ..error.into() })
+    }
+
+    fn setback(
+        &self,
+        kind: SetbackKind,
+        model: &ModelRef,
+        fallback: Option<&ModelRef>,
+        asked_wait: Option<Duration>,
+    ) -> Option<Setback> {
+        let rewake_config::Retry { max_attempts, first_delay, max_delay, patience } =
+            self.config.providers.get(&model.provider)?.retry;
+        let policy = RetryPolicy { max_attempts, first_delay, max_delay, patience };
+        Some(Setback { kind, policy, asked_wait, jitter: rand::random(), fallback: fallback.cloned() })
+    }
+}
