@@ -4,7 +4,7 @@ use reqwest::StatusCode;
 use rewake_api::v1::ErrorReason::*;
 
 use super::*;
-use crate::{Failure, Retry, classify};
+use crate::{Retry, classify};
 
 fn classified(status: u16, headers: &[(&str, &str)], error: Value) -> Fault {
     let headers =

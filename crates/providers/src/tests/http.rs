@@ -22,7 +22,12 @@ fn providers(base_url: &str, key: Option<&str>, idle_timeout: Duration) -> Provi
         base_url: base_url.parse().unwrap(),
         api_key_env: Some("LOCAL_KEY".into()),
         idle_timeout,
-        retry: rewake_config::Retry { max_attempts: 1, first_delay: PATIENT, max_delay: PATIENT },
+        retry: rewake_config::Retry {
+            max_attempts: Some(1),
+            first_delay: PATIENT,
+            max_delay: PATIENT,
+            patience: PATIENT,
+        },
     };
     let config = Config { providers: [("local".into(), provider)].into(), ..Default::default() };
     Providers::with_keys(&config, |_| key.map(String::from)).unwrap()
