@@ -112,6 +112,10 @@ async fn old_pods_leave_a_newer_session_and_its_cached_state_alone() {
     assert_sent_on(
         &old.client().delete_session(v1::DeleteSessionRequest { session_id: "s".into() }).await.unwrap_err(),
     );
+    let listed = old.client().list_sessions(v1::ListSessionsRequest::default()).await.unwrap().into_inner();
+    let listed: Vec<_> =
+        listed.sessions.iter().map(|session| (session.id.as_str(), session.status())).collect();
+    assert_eq!(listed, [("plain", v1::SessionStatus::Idle), ("s", v1::SessionStatus::Running)]);
     old_runner.until_idle().await;
 
     assert_eq!(row().await, before);
@@ -121,6 +125,11 @@ async fn old_pods_leave_a_newer_session_and_its_cached_state_alone() {
         "an old runner still serves the rest"
     );
     add_next(&cluster, "recovery").await.recovery_client().recover(v1::RecoverRequest {}).await.unwrap();
+    let due = row().await;
+    old_runner.wake(&old).await;
+    cluster.recover().await;
+    old_runner.until_idle().await;
+    assert_eq!(row().await, due, "old pods leave it alone when it is due, too");
     add_next(&cluster, "runner").await;
     assert_eq!(new.answer(&input).await, "re: continue");
 }

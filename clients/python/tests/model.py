@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 PATIENCE_SECONDS = 60
 BREAK = object()
+OVERLOADED = object()
 
 
 @dataclass
@@ -27,6 +28,7 @@ class Model(ThreadingHTTPServer):
         """Gives the replies, in order, to the conversation whose first user message has `opening`.
 
         A reply is a list of text, calls, events to wait for, and BREAK to drop the connection.
+        OVERLOADED in place of a reply asks for a minute's wait.
         """
         self.scripts[opening] = list(replies)
 
@@ -53,6 +55,11 @@ class _Handler(BaseHTTPRequestHandler):
         if not replies:
             self.begin(400, "application/json")
             self.wfile.write(b'{"error": {"message": "the script has no reply"}}')
+            return
+        if replies[0] is OVERLOADED:
+            self.send_response(503)
+            self.send_header("Retry-After", "60")
+            self.end_headers()
             return
         self.begin(200, "text/event-stream")
         finish = "stop"

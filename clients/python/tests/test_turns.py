@@ -3,7 +3,7 @@ import itertools
 from dataclasses import dataclass
 
 import pytest
-from model import BREAK, Call
+from model import BREAK, OVERLOADED, Call
 
 import rewake
 from rewake import pb
@@ -53,6 +53,15 @@ def test_text_of_a_broken_attempt_is_withdrawn(client, model, gate, second, prin
     rest = list(updates)
     assert (rest[0].text, rest[-1].text) == ("", second)
     assert "".join(update.delta for update in rest) == printed
+
+
+def test_update_says_that_the_provider_is_down(client, model):
+    model.script("go", OVERLOADED)
+    session = client.session()
+    outage = next(iter(session.prompt("go"))).outage
+    assert outage.error.reason == pb.ERROR_REASON_MODEL_UNAVAILABLE
+    assert outage.give_up_time.seconds - outage.start_time.seconds == 3600
+    session.interrupt()
 
 
 def test_prompt_whose_receipt_is_lost_is_admitted_once(client, model, monkeypatch):

@@ -6,8 +6,8 @@ import { json } from "node:stream/consumers";
 
 /** Text to send, something to wait for, a tool call, or a broken stream. */
 export type Action = string | Promise<unknown> | { call: string; with: object } | { breaks: true };
-/** A function is given the text of the request's last message. */
-type Script = Action[] | ((last: string) => Action[]);
+/** A function is given the text of the request's last message. An overloaded model asks for a minute's wait. */
+type Script = Action[] | ((last: string) => Action[]) | "overloaded";
 
 export const never = new Promise(() => undefined);
 export const echo = (last: string) => [last];
@@ -45,6 +45,7 @@ export class Model {
     if (request.url === "/refund") return response.end(`refund ${++this.refunds}`);
     const script = this.#scripts[this.requests++];
     if (!script) return response.writeHead(400).end('{"error": {"message": "the script is over"}}');
+    if (script === "overloaded") return response.writeHead(503, { "retry-after": "60" }).end();
     const content = body.messages.at(-1)?.content;
     const last = typeof content === "string" ? content : JSON.stringify(content);
     const send = (delta: object, finish_reason?: string) =>

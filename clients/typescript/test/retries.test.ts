@@ -52,6 +52,19 @@ test("a retried resume starts no later turn", LIMIT, async (t) => {
   assert.equal((await collect(session.events())).filter(({ kind }) => kind.case === "resumed").length, 1);
 });
 
+test("an update says that the provider is down", LIMIT, async () => {
+  model.script("overloaded");
+  const session = await new Rewake({ url: stack.url }).session();
+  const turn = await session.prompt("a");
+  for await (const { outage } of turn) {
+    if (!outage) continue;
+    assert.equal(outage.error?.reason, ErrorReason.MODEL_UNAVAILABLE);
+    break;
+  }
+  await session.interrupt();
+  await assert.rejects(turn.result(), { reason: ErrorReason.INTERRUPTED });
+});
+
 test("a full count is thrown without a retry", LIMIT, async (t) => {
   const rewake = new Rewake({ url: stack.url });
   const session = await rewake.session();

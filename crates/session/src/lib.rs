@@ -43,7 +43,7 @@ pub use history::{History, Refusal};
 pub use ids::{
     CallId, ExecutionId, InputId, MessageId, RequestId, RunnerId, Seq, SessionId, SessionKey, TenantId,
 };
-pub use meaning::{InputChange, Meaning, RequestChange, Role, UsageReport, Work};
+pub use meaning::{InputChange, Meaning, RequestChange, Role, Span, UsageReport, Work};
 pub use plan::{AgentFacts, StepPlan};
 pub use recover::{RECOVERY_PREFIX, RecordFindings, Verdict, continuation_id};
 pub use request::{Ask, check_answer, judge_closed, reply_digest};

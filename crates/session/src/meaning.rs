@@ -18,6 +18,15 @@ pub struct Meaning<'a> {
     pub request: Option<RequestChange<'a>>,
     pub usage: Option<UsageReport<'a>>,
     pub work: Option<Work<'a>>,
+    pub ends: Option<Span>,
+}
+
+/// A stretch of the log that an event can end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Span {
+    /// The output that an attempt streams. No delta of it comes later.
+    Draft,
+    Step,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,10 +120,15 @@ impl<'a> Meaning<'a> {
             Kind::StepRetried(retried) => {
                 Self { work: Some(Work::AskModel { delay: duration(retried.delay) }), ..none }
             }
-            Kind::AttemptEnded(ended) if ended.skipped => none,
-            Kind::AttemptEnded(ended) => {
-                Self { usage: usage(UsagePurpose::Step, ended.usage, &ended.provider_request_id), ..none }
-            }
+            Kind::PartFinished(_) => Self { ends: Some(Span::Draft), ..none },
+            Kind::AttemptEnded(ended) => Self {
+                usage: usage(UsagePurpose::Step, ended.usage, &ended.provider_request_id)
+                    .filter(|_| !ended.skipped),
+                ends: Some(Span::Draft),
+                ..none
+            },
+            // A fork ends the step that was open where its log was cut.
+            Kind::StepEnded(_) | Kind::Forked(_) => Self { ends: Some(Span::Step), ..none },
             Kind::ToolCallStarted(started) => {
                 Self { work: Some(Work::SendCall { id: &started.call_id }), ..none }
             }
@@ -141,11 +155,8 @@ impl<'a> Meaning<'a> {
             | Kind::InstructionsSet(_)
             | Kind::ClientToolsSet(_)
             | Kind::CompactionRequested(_)
-            | Kind::Forked(_)
-            | Kind::PartFinished(_)
             | Kind::ToolCallFinished(_)
             | Kind::StepPostponed(_)
-            | Kind::StepEnded(_)
             | Kind::EpochStarted(_)
             | Kind::ExecutionStarted(_)
             | Kind::ExecutionEnded(_)

@@ -129,7 +129,7 @@ pub struct Turn {
     pub schema: Option<Seq>,
     /// Answers that did not match that schema.
     pub rejected_answers: u32,
-    /// Steps in a row whose calls did not run because their reply did not reach its end.
+    /// Steps in a row whose calls did not run because their completion did not reach its end.
     pub unfinished_steps: u32,
     /// It is being stopped because a request was declined.
     pub declined: bool,
@@ -146,7 +146,7 @@ pub struct Step {
     pub first_model: ModelRef,
     pub last_allowed: bool,
     pub halt_after_crash: bool,
-    /// Set until the reply has ended.
+    /// Set until the completion has ended.
     pub attempt: Option<Attempt>,
     pub attempts: i32,
     /// The attempts that have failed since the step came to this model.
@@ -157,10 +157,10 @@ pub struct Step {
     /// Each remedy for a refused request is tried once.
     pub compacted: bool,
     pub omissions: Vec<Omission>,
-    /// How often the model was asked again because its reply was no answer, and why it last was.
+    /// How often the model was asked again because its completion was no answer, and why it last was.
     pub corrections: u32,
     pub correction: Option<Error>,
-    /// The parts that are recorded, and their size. A reply that goes on adds to them.
+    /// The parts that are recorded, and their size. A completion that goes on adds to them.
     pub parts: usize,
     pub part_bytes: usize,
     pub calls: Vec<Call>,

@@ -1,7 +1,7 @@
 -- Stored format 2. From here on a session says which releases can read it, so that upgrades can roll.
 --
 -- Pods of format 1 take a newer event for damage, so they must neither run beside this release nor write after it.
--- Each of their statements names a column or a function that changes below, and fails.
+-- Each statement with which they load or commit names a column or a function that changes below, and fails.
 
 LOCK TABLE runners;
 DO $$

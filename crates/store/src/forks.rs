@@ -1,7 +1,7 @@
 //! Forking a session. The database copies the start of the parent's log, and one more event makes it the fork's.
 
 use rewake_api::v1::{self, ErrorReason, event::Kind};
-use rewake_session::{Change, Decision, MessageId, Origin, Seq, SessionKey, State};
+use rewake_session::{Change, Decision, Meaning, MessageId, Origin, Seq, SessionKey, Span, State};
 use sqlx::PgConnection;
 
 use crate::{
@@ -66,8 +66,7 @@ impl Store {
         let mut seq = Seq(message.seq);
         while message.as_assistant().is_some() && seq < end {
             for event in self.read_events(&parent.key, seq, end).await? {
-                // In the copy of a copy, a step may end with the first fork.
-                if let Some(Kind::StepEnded(_) | Kind::Forked(_)) = event.kind {
+                if Meaning::of(&event).ends == Some(Span::Step) {
                     return Ok(Cut { seq: Seq(event.seq), message_id: message.id });
                 }
                 seq = Seq(event.seq);

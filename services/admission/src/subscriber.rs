@@ -4,9 +4,9 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
 use rewake_access::Caller;
-use rewake_api::v1::{self, Event, event::Kind, subscribe_response::Kind as Item};
+use rewake_api::v1::{self, Event, subscribe_response::Kind as Item};
 use rewake_common::shutting_down;
-use rewake_session::{DraftCursor, Meaning, Seq, State, Work};
+use rewake_session::{DraftCursor, Meaning, Seq, Span, State, Work};
 use tokio::{
     sync::{OwnedSemaphorePermit, watch},
     time::Instant,
@@ -128,9 +128,10 @@ impl Subscriber {
     }
 
     fn track_attempt(&mut self, event: &Event) {
-        if let Some(Work::AskModel { .. }) = Meaning::of(event).work {
+        let meaning = Meaning::of(event);
+        if let Some(Work::AskModel { .. }) = meaning.work {
             self.attempt = Some((Seq(event.seq), DraftCursor::default()));
-        } else if let Some(Kind::PartFinished(_) | Kind::AttemptEnded(_)) = event.kind {
+        } else if meaning.ends == Some(Span::Draft) {
             self.gather_deltas();
             self.attempt = None;
         }

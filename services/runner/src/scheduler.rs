@@ -127,7 +127,8 @@ impl Runner {
         if state.generation <= self.config_generation {
             return None;
         }
-        self.any_peer(|runner| runner.config_generation >= state.generation).await
+        self.any_peer(|runner| runner.config_generation >= state.generation && runner.format >= state.format)
+            .await
     }
 
     /// With no such runner the session's wake stays, and one pulls it when it starts.

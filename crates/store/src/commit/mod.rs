@@ -105,6 +105,8 @@ impl Store {
                     if writer != Writer::Unleased || started.elapsed() < CLIENT_PATIENCE =>
                 {
                     tokio::time::sleep(RETRY_PAUSE).await;
+                    // The try may have run out of time on a fold of the whole log. The next one reports any error.
+                    let _ = self.refresh_state(key).await;
                 }
                 Err(error) => return Err(error),
             }

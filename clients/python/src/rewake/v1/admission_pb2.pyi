@@ -526,21 +526,25 @@ class WaitRequest(_message.Message):
 
     SESSION_ID_FIELD_NUMBER: _builtins.int
     INPUT_ID_FIELD_NUMBER: _builtins.int
+    THROUGH_OUTAGES_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """The session."""
     input_id: _builtins.str
     """The input to wait for. When empty, waits until the session owes no work, and reports its last turn.
     A held input is waited for until something arms it and it ends.
     """
+    through_outages: _builtins.bool
+    """Goes on waiting while the provider is down, where the call would otherwise return `OUTCOME_OUTAGE`."""
     def __init__(
         self,
         *,
         session_id: _builtins.str = ...,
         input_id: _builtins.str = ...,
+        through_outages: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["input_id", b"input_id", "session_id", b"session_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["input_id", b"input_id", "session_id", b"session_id", "through_outages", b"through_outages"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -555,6 +559,7 @@ class WaitResponse(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     STRUCTURED_OUTPUT_FIELD_NUMBER: _builtins.int
     REQUESTS_FIELD_NUMBER: _builtins.int
+    OUTAGE_FIELD_NUMBER: _builtins.int
     outcome: _session_pb2.Outcome.ValueType
     """Why the wait is over."""
     structured_output: _builtins.str
@@ -571,6 +576,10 @@ class WaitResponse(_message.Message):
     def requests(self) -> _containers.RepeatedCompositeFieldContainer[_request_pb2.Request]:
         """The open requests, or the first page of them, if the session needs replies. `message` is then unset."""
 
+    @_builtins.property
+    def outage(self) -> _session_pb2.Outage:
+        """What is waited for and until when, if the provider is down."""
+
     def __init__(
         self,
         *,
@@ -579,10 +588,11 @@ class WaitResponse(_message.Message):
         message: _message_pb2.Message | None = ...,
         structured_output: _builtins.str = ...,
         requests: _abc.Iterable[_request_pb2.Request] | None = ...,
+        outage: _session_pb2.Outage | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "message", b"message"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "message", b"message", "outage", b"outage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "message", b"message", "outcome", b"outcome", "requests", b"requests", "structured_output", b"structured_output"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "message", b"message", "outage", b"outage", "outcome", b"outcome", "requests", b"requests", "structured_output", b"structured_output"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -79,8 +79,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     again with backoff.
     """
     ERROR_REASON_UPGRADE_UNDER_WAY: _ErrorReason.ValueType  # 26
-    """UNAVAILABLE: an upgrade is rolling, and the call needs a pod that has been replaced. Nothing was recorded: call
-    again.
+    """UNAVAILABLE: an upgrade is rolling, and the call needs a pod that has been replaced. Call again with the same
+    ids.
     """
     ERROR_REASON_MODEL_UNAVAILABLE: _ErrorReason.ValueType  # 100
     """The provider could not be reached, is overloaded or answered 5xx."""
@@ -200,8 +200,8 @@ ERROR_REASON_RATE_LIMITED: ErrorReason.ValueType  # 25
 again with backoff.
 """
 ERROR_REASON_UPGRADE_UNDER_WAY: ErrorReason.ValueType  # 26
-"""UNAVAILABLE: an upgrade is rolling, and the call needs a pod that has been replaced. Nothing was recorded: call
-again.
+"""UNAVAILABLE: an upgrade is rolling, and the call needs a pod that has been replaced. Call again with the same
+ids.
 """
 ERROR_REASON_MODEL_UNAVAILABLE: ErrorReason.ValueType  # 100
 """The provider could not be reached, is overloaded or answered 5xx."""

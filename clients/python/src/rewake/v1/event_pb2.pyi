@@ -67,7 +67,7 @@ class _ExecutionEndEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Executio
     EXECUTION_END_LOST: _ExecutionEnd.ValueType  # 4
     """Its lease expired."""
     EXECUTION_END_PARKED: _ExecutionEnd.ValueType  # 5
-    """Every open call waits for a reply."""
+    """Every open call waits for a reply, or the step waits for its provider."""
 
 class ExecutionEnd(_ExecutionEnd, metaclass=_ExecutionEndEnumTypeWrapper):
     """Why an execution ended."""
@@ -82,7 +82,7 @@ EXECUTION_END_HANDED_OVER: ExecutionEnd.ValueType  # 3
 EXECUTION_END_LOST: ExecutionEnd.ValueType  # 4
 """Its lease expired."""
 EXECUTION_END_PARKED: ExecutionEnd.ValueType  # 5
-"""Every open call waits for a reply."""
+"""Every open call waits for a reply, or the step waits for its provider."""
 Global___ExecutionEnd: _TypeAlias = ExecutionEnd  # noqa: Y015
 
 class _DeltaKind:
@@ -151,6 +151,7 @@ class Event(_message.Message):
     ANSWER_REJECTED_FIELD_NUMBER: _builtins.int
     REQUEST_OPENED_FIELD_NUMBER: _builtins.int
     REQUEST_CLOSED_FIELD_NUMBER: _builtins.int
+    STEP_POSTPONED_FIELD_NUMBER: _builtins.int
     EPOCH_STARTED_FIELD_NUMBER: _builtins.int
     SYSTEM_CHANGED_FIELD_NUMBER: _builtins.int
     COMPACTION_STARTED_FIELD_NUMBER: _builtins.int
@@ -227,6 +228,8 @@ class Event(_message.Message):
     @_builtins.property
     def request_closed(self) -> Global___RequestClosed: ...
     @_builtins.property
+    def step_postponed(self) -> Global___StepPostponed: ...
+    @_builtins.property
     def epoch_started(self) -> Global___EpochStarted: ...
     @_builtins.property
     def system_changed(self) -> Global___SystemChanged: ...
@@ -277,6 +280,7 @@ class Event(_message.Message):
         answer_rejected: Global___AnswerRejected | None = ...,
         request_opened: Global___RequestOpened | None = ...,
         request_closed: Global___RequestClosed | None = ...,
+        step_postponed: Global___StepPostponed | None = ...,
         epoch_started: Global___EpochStarted | None = ...,
         system_changed: Global___SystemChanged | None = ...,
         compaction_started: Global___CompactionStarted | None = ...,
@@ -287,11 +291,11 @@ class Event(_message.Message):
         quarantined: Global___Quarantined | None = ...,
         quarantine_lifted: Global___QuarantineLifted | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["agent_switched", b"agent_switched", "answer_rejected", b"answer_rejected", "attempt_ended", b"attempt_ended", "author", b"author", "client_tools_set", b"client_tools_set", "compaction_ended", b"compaction_ended", "compaction_requested", b"compaction_requested", "compaction_started", b"compaction_started", "create_time", b"create_time", "epoch_started", b"epoch_started", "execution_ended", b"execution_ended", "execution_started", b"execution_started", "forked", b"forked", "input_admitted", b"input_admitted", "input_armed", b"input_armed", "input_cancelled", b"input_cancelled", "input_promoted", b"input_promoted", "instructions_set", b"instructions_set", "interrupt_requested", b"interrupt_requested", "kind", b"kind", "model_switched", b"model_switched", "part_finished", b"part_finished", "quarantine_lifted", b"quarantine_lifted", "quarantined", b"quarantined", "recovered", b"recovered", "request_closed", b"request_closed", "request_opened", b"request_opened", "resumed", b"resumed", "session_created", b"session_created", "step_ended", b"step_ended", "step_retried", b"step_retried", "step_started", b"step_started", "system_changed", b"system_changed", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started", "turn_ended", b"turn_ended"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["agent_switched", b"agent_switched", "answer_rejected", b"answer_rejected", "attempt_ended", b"attempt_ended", "author", b"author", "client_tools_set", b"client_tools_set", "compaction_ended", b"compaction_ended", "compaction_requested", b"compaction_requested", "compaction_started", b"compaction_started", "create_time", b"create_time", "epoch_started", b"epoch_started", "execution_ended", b"execution_ended", "execution_started", b"execution_started", "forked", b"forked", "input_admitted", b"input_admitted", "input_armed", b"input_armed", "input_cancelled", b"input_cancelled", "input_promoted", b"input_promoted", "instructions_set", b"instructions_set", "interrupt_requested", b"interrupt_requested", "kind", b"kind", "model_switched", b"model_switched", "part_finished", b"part_finished", "quarantine_lifted", b"quarantine_lifted", "quarantined", b"quarantined", "recovered", b"recovered", "request_closed", b"request_closed", "request_opened", b"request_opened", "resumed", b"resumed", "session_created", b"session_created", "step_ended", b"step_ended", "step_postponed", b"step_postponed", "step_retried", b"step_retried", "step_started", b"step_started", "system_changed", b"system_changed", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started", "turn_ended", b"turn_ended"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_switched", b"agent_switched", "answer_rejected", b"answer_rejected", "attempt_ended", b"attempt_ended", "author", b"author", "client_tools_set", b"client_tools_set", "compaction_ended", b"compaction_ended", "compaction_requested", b"compaction_requested", "compaction_started", b"compaction_started", "create_time", b"create_time", "epoch_started", b"epoch_started", "execution_ended", b"execution_ended", "execution_started", b"execution_started", "forked", b"forked", "format", b"format", "idempotency_key", b"idempotency_key", "input_admitted", b"input_admitted", "input_armed", b"input_armed", "input_cancelled", b"input_cancelled", "input_promoted", b"input_promoted", "instructions_set", b"instructions_set", "interrupt_requested", b"interrupt_requested", "kind", b"kind", "model_switched", b"model_switched", "part_finished", b"part_finished", "quarantine_lifted", b"quarantine_lifted", "quarantined", b"quarantined", "recovered", b"recovered", "request_closed", b"request_closed", "request_opened", b"request_opened", "resumed", b"resumed", "seq", b"seq", "session_created", b"session_created", "step_ended", b"step_ended", "step_retried", b"step_retried", "step_started", b"step_started", "system_changed", b"system_changed", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started", "trace_parent", b"trace_parent", "turn_ended", b"turn_ended"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_switched", b"agent_switched", "answer_rejected", b"answer_rejected", "attempt_ended", b"attempt_ended", "author", b"author", "client_tools_set", b"client_tools_set", "compaction_ended", b"compaction_ended", "compaction_requested", b"compaction_requested", "compaction_started", b"compaction_started", "create_time", b"create_time", "epoch_started", b"epoch_started", "execution_ended", b"execution_ended", "execution_started", b"execution_started", "forked", b"forked", "format", b"format", "idempotency_key", b"idempotency_key", "input_admitted", b"input_admitted", "input_armed", b"input_armed", "input_cancelled", b"input_cancelled", "input_promoted", b"input_promoted", "instructions_set", b"instructions_set", "interrupt_requested", b"interrupt_requested", "kind", b"kind", "model_switched", b"model_switched", "part_finished", b"part_finished", "quarantine_lifted", b"quarantine_lifted", "quarantined", b"quarantined", "recovered", b"recovered", "request_closed", b"request_closed", "request_opened", b"request_opened", "resumed", b"resumed", "seq", b"seq", "session_created", b"session_created", "step_ended", b"step_ended", "step_postponed", b"step_postponed", "step_retried", b"step_retried", "step_started", b"step_started", "system_changed", b"system_changed", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started", "trace_parent", b"trace_parent", "turn_ended", b"turn_ended"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["session_created", "agent_switched", "model_switched", "resumed", "interrupt_requested", "instructions_set", "compaction_requested", "forked", "client_tools_set", "input_admitted", "input_armed", "input_cancelled", "input_promoted", "turn_ended", "step_started", "part_finished", "attempt_ended", "step_retried", "tool_call_started", "tool_call_finished", "step_ended", "answer_rejected", "request_opened", "request_closed", "epoch_started", "system_changed", "compaction_started", "compaction_ended", "execution_started", "execution_ended", "recovered", "quarantined", "quarantine_lifted"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["session_created", "agent_switched", "model_switched", "resumed", "interrupt_requested", "instructions_set", "compaction_requested", "forked", "client_tools_set", "input_admitted", "input_armed", "input_cancelled", "input_promoted", "turn_ended", "step_started", "part_finished", "attempt_ended", "step_retried", "tool_call_started", "tool_call_finished", "step_ended", "answer_rejected", "request_opened", "request_closed", "step_postponed", "epoch_started", "system_changed", "compaction_started", "compaction_ended", "execution_started", "execution_ended", "recovered", "quarantined", "quarantine_lifted"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -860,6 +864,7 @@ class AttemptEnded(_message.Message):
     FINISH_REASON_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
     PROVIDER_REQUEST_ID_FIELD_NUMBER: _builtins.int
+    SKIPPED_FIELD_NUMBER: _builtins.int
     message_id: _builtins.str
     """The assistant message."""
     attempt: _builtins.int
@@ -868,6 +873,8 @@ class AttemptEnded(_message.Message):
     """Why the model stopped. Unspecified if the reply did not reach its end."""
     provider_request_id: _builtins.str
     """The provider's id for the request, if it gave one."""
+    skipped: _builtins.bool
+    """True if no request was sent, because the runner knew the provider to be down. There is no usage record."""
     @_builtins.property
     def model(self) -> _message_pb2.ModelRef:
         """The model that was asked."""
@@ -885,10 +892,11 @@ class AttemptEnded(_message.Message):
         finish_reason: _message_pb2.FinishReason.ValueType = ...,
         usage: _message_pb2.Usage | None = ...,
         provider_request_id: _builtins.str = ...,
+        skipped: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "finish_reason", b"finish_reason", "message_id", b"message_id", "model", b"model", "provider_request_id", b"provider_request_id", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "finish_reason", b"finish_reason", "message_id", b"message_id", "model", b"model", "provider_request_id", b"provider_request_id", "skipped", b"skipped", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -911,6 +919,7 @@ class StepRetried(_message.Message):
     WITHHOLDS_REFUSED_TURNS_FIELD_NUMBER: _builtins.int
     WITHHOLDS_HISTORY_FIELD_NUMBER: _builtins.int
     WITHHOLDS_OLDER_FILES_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
     message_id: _builtins.str
     """The assistant message."""
     attempt: _builtins.int
@@ -935,6 +944,10 @@ class StepRetried(_message.Message):
     def delay(self) -> _duration_pb2.Duration:
         """How long the runner waits first."""
 
+    @_builtins.property
+    def model(self) -> _message_pb2.ModelRef:
+        """The model that is asked from now on, if the step moves to a fallback or starts again after an outage."""
+
     def __init__(
         self,
         *,
@@ -947,14 +960,43 @@ class StepRetried(_message.Message):
         withholds_refused_turns: _builtins.bool = ...,
         withholds_history: _builtins.bool = ...,
         withholds_older_files: _builtins.bool = ...,
+        model: _message_pb2.ModelRef | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["delay", b"delay", "error", b"error"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["delay", b"delay", "error", b"error", "model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "delay", b"delay", "error", b"error", "message_id", b"message_id", "withholds_files", b"withholds_files", "withholds_history", b"withholds_history", "withholds_older_files", b"withholds_older_files", "withholds_reasoning", b"withholds_reasoning", "withholds_refused_turns", b"withholds_refused_turns"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "delay", b"delay", "error", b"error", "message_id", b"message_id", "model", b"model", "withholds_files", b"withholds_files", "withholds_history", b"withholds_history", "withholds_older_files", b"withholds_older_files", "withholds_reasoning", b"withholds_reasoning", "withholds_refused_turns", b"withholds_refused_turns"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___StepRetried: _TypeAlias = StepRetried  # noqa: Y015
+
+@_typing.final
+class StepPostponed(_message.Message):
+    """The provider is down. The session parks, and the step goes on with a `StepRetried`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MESSAGE_ID_FIELD_NUMBER: _builtins.int
+    OUTAGE_FIELD_NUMBER: _builtins.int
+    message_id: _builtins.str
+    """The assistant message."""
+    @_builtins.property
+    def outage(self) -> _session_pb2.Outage:
+        """Why, and until when."""
+
+    def __init__(
+        self,
+        *,
+        message_id: _builtins.str = ...,
+        outage: _session_pb2.Outage | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["outage", b"outage"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["message_id", b"message_id", "outage", b"outage"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StepPostponed: _TypeAlias = StepPostponed  # noqa: Y015
 
 @_typing.final
 class ToolCallStarted(_message.Message):

@@ -415,7 +415,7 @@ class AssistantMessage(_message.Message):
     """The same for the images and documents before the newest message that has any."""
     @_builtins.property
     def model(self) -> Global___ModelRef:
-        """The model that was asked."""
+        """The model that was asked last."""
 
     @_builtins.property
     def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Part]:

@@ -38,7 +38,7 @@ class _SessionStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Session
     SESSION_STATUS_QUARANTINED: _SessionStatus.ValueType  # 4
     """Recovery set it aside. It takes no prompt until an operator retries or discards its work."""
     SESSION_STATUS_PARKED: _SessionStatus.ValueType  # 5
-    """It waits for replies to its requests, and holds no lease meanwhile."""
+    """It waits for replies to its requests, or for a provider that is down, and holds no lease meanwhile."""
 
 class SessionStatus(_SessionStatus, metaclass=_SessionStatusEnumTypeWrapper):
     """What a session is doing."""
@@ -53,7 +53,7 @@ SESSION_STATUS_RUNNING: SessionStatus.ValueType  # 3
 SESSION_STATUS_QUARANTINED: SessionStatus.ValueType  # 4
 """Recovery set it aside. It takes no prompt until an operator retries or discards its work."""
 SESSION_STATUS_PARKED: SessionStatus.ValueType  # 5
-"""It waits for replies to its requests, and holds no lease meanwhile."""
+"""It waits for replies to its requests, or for a provider that is down, and holds no lease meanwhile."""
 Global___SessionStatus: _TypeAlias = SessionStatus  # noqa: Y015
 
 class _Delivery:
@@ -147,6 +147,8 @@ class _OutcomeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Outcome.Value
     """Wait only: the session has run no turn and owes none."""
     OUTCOME_NEEDS_REPLY: _Outcome.ValueType  # 7
     """Wait only: the session is parked until its requests have replies."""
+    OUTCOME_OUTAGE: _Outcome.ValueType  # 8
+    """Wait only: the provider is down. The session is parked, and goes on by itself."""
 
 class Outcome(_Outcome, metaclass=_OutcomeEnumTypeWrapper):
     """How a turn ended, or why Wait returned."""
@@ -166,6 +168,8 @@ OUTCOME_IDLE: Outcome.ValueType  # 6
 """Wait only: the session has run no turn and owes none."""
 OUTCOME_NEEDS_REPLY: Outcome.ValueType  # 7
 """Wait only: the session is parked until its requests have replies."""
+OUTCOME_OUTAGE: Outcome.ValueType  # 8
+"""Wait only: the provider is down. The session is parked, and goes on by itself."""
 Global___Outcome: _TypeAlias = Outcome  # noqa: Y015
 
 class _UsagePurpose:
@@ -276,6 +280,7 @@ class Session(_message.Message):
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     UPDATE_TIME_FIELD_NUMBER: _builtins.int
     PARENT_SESSION_ID_FIELD_NUMBER: _builtins.int
+    OUTAGE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique within the tenant."""
     subject: _builtins.str
@@ -310,6 +315,10 @@ class Session(_message.Message):
     def update_time(self) -> _timestamp_pb2.Timestamp:
         """When the newest event was recorded."""
 
+    @_builtins.property
+    def outage(self) -> Global___Outage:
+        """Set while the session is parked because its model's provider is down."""
+
     def __init__(
         self,
         *,
@@ -325,14 +334,63 @@ class Session(_message.Message):
         create_time: _timestamp_pb2.Timestamp | None = ...,
         update_time: _timestamp_pb2.Timestamp | None = ...,
         parent_session_id: _builtins.str = ...,
+        outage: Global___Outage | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "model", b"model", "update_time", b"update_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "model", b"model", "outage", b"outage", "update_time", b"update_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "context", b"context", "create_time", b"create_time", "id", b"id", "labels", b"labels", "last_seq", b"last_seq", "model", b"model", "parent_session_id", b"parent_session_id", "quarantine_reason", b"quarantine_reason", "status", b"status", "subject", b"subject", "update_time", b"update_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "context", b"context", "create_time", b"create_time", "id", b"id", "labels", b"labels", "last_seq", b"last_seq", "model", b"model", "outage", b"outage", "parent_session_id", b"parent_session_id", "quarantine_reason", b"quarantine_reason", "status", b"status", "subject", b"subject", "update_time", b"update_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Session: _TypeAlias = Session  # noqa: Y015
+
+@_typing.final
+class Outage(_message.Message):
+    """Why a step waits for its provider, and for how long."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    START_TIME_FIELD_NUMBER: _builtins.int
+    RETRY_TIME_FIELD_NUMBER: _builtins.int
+    GIVE_UP_TIME_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def model(self) -> _message_pb2.ModelRef:
+        """The model that was last asked."""
+
+    @_builtins.property
+    def error(self) -> _error_pb2.Error:
+        """What went wrong."""
+
+    @_builtins.property
+    def start_time(self) -> _timestamp_pb2.Timestamp:
+        """When the step began to wait."""
+
+    @_builtins.property
+    def retry_time(self) -> _timestamp_pb2.Timestamp:
+        """When the model is asked again. Resume or SwitchModel has it asked at once."""
+
+    @_builtins.property
+    def give_up_time(self) -> _timestamp_pb2.Timestamp:
+        """When the turn fails, if the provider is still down."""
+
+    def __init__(
+        self,
+        *,
+        model: _message_pb2.ModelRef | None = ...,
+        error: _error_pb2.Error | None = ...,
+        start_time: _timestamp_pb2.Timestamp | None = ...,
+        retry_time: _timestamp_pb2.Timestamp | None = ...,
+        give_up_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "give_up_time", b"give_up_time", "model", b"model", "retry_time", b"retry_time", "start_time", b"start_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "give_up_time", b"give_up_time", "model", b"model", "retry_time", b"retry_time", "start_time", b"start_time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Outage: _TypeAlias = Outage  # noqa: Y015
 
 @_typing.final
 class Input(_message.Message):

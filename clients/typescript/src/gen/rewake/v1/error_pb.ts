@@ -232,8 +232,8 @@ export enum ErrorReason {
   RATE_LIMITED = 25,
 
   /**
-   * UNAVAILABLE: an upgrade is rolling, and the call needs a pod that has been replaced. Nothing was recorded: call
-   * again.
+   * UNAVAILABLE: an upgrade is rolling, and the call needs a pod that has been replaced. Call again with the same
+   * ids.
    *
    * @generated from enum value: ERROR_REASON_UPGRADE_UNDER_WAY = 26;
    */

@@ -12,7 +12,7 @@ import type { FinishReason, ModelRef, Part, Prompt, Source, StepState, SummaryMe
 import { file_rewake_v1_message } from "./message_pb.js";
 import type { ClientTool, RequestKind, RequestState } from "./request_pb.js";
 import { file_rewake_v1_request } from "./request_pb.js";
-import type { Delivery, Outcome } from "./session_pb.js";
+import type { Delivery, Outage, Outcome } from "./session_pb.js";
 import { file_rewake_v1_session } from "./session_pb.js";
 import type { Message } from "@bufbuild/protobuf";
 
@@ -20,7 +20,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file rewake/v1/event.proto.
  */
 export const file_rewake_v1_event: GenFile = /*@__PURE__*/
-  fileDesc("ChVyZXdha2UvdjEvZXZlbnQucHJvdG8SCXJld2FrZS52MSLeDgoFRXZlbnQSCwoDc2VxGAEgASgDEi8KC2NyZWF0ZV90aW1lGAIgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIUCgx0cmFjZV9wYXJlbnQYAyABKAkSIQoGYXV0aG9yGAQgASgLMhEucmV3YWtlLnYxLkF1dGhvchIXCg9pZGVtcG90ZW5jeV9rZXkYBSABKAkSDgoGZm9ybWF0GAYgASgFEjQKD3Nlc3Npb25fY3JlYXRlZBgKIAEoCzIZLnJld2FrZS52MS5TZXNzaW9uQ3JlYXRlZEgAEjIKDmFnZW50X3N3aXRjaGVkGAsgASgLMhgucmV3YWtlLnYxLkFnZW50U3dpdGNoZWRIABIyCg5tb2RlbF9zd2l0Y2hlZBgMIAEoCzIYLnJld2FrZS52MS5Nb2RlbFN3aXRjaGVkSAASJQoHcmVzdW1lZBgNIAEoCzISLnJld2FrZS52MS5SZXN1bWVkSAASPAoTaW50ZXJydXB0X3JlcXVlc3RlZBgOIAEoCzIdLnJld2FrZS52MS5JbnRlcnJ1cHRSZXF1ZXN0ZWRIABI2ChBpbnN0cnVjdGlvbnNfc2V0GA8gASgLMhoucmV3YWtlLnYxLkluc3RydWN0aW9uc1NldEgAEj4KFGNvbXBhY3Rpb25fcmVxdWVzdGVkGBAgASgLMh4ucmV3YWtlLnYxLkNvbXBhY3Rpb25SZXF1ZXN0ZWRIABIjCgZmb3JrZWQYESABKAsyES5yZXdha2UudjEuRm9ya2VkSAASNQoQY2xpZW50X3Rvb2xzX3NldBgSIAEoCzIZLnJld2FrZS52MS5DbGllbnRUb29sc1NldEgAEjIKDmlucHV0X2FkbWl0dGVkGBQgASgLMhgucmV3YWtlLnYxLklucHV0QWRtaXR0ZWRIABIsCgtpbnB1dF9hcm1lZBgVIAEoCzIVLnJld2FrZS52MS5JbnB1dEFybWVkSAASNAoPaW5wdXRfY2FuY2VsbGVkGBYgASgLMhkucmV3YWtlLnYxLklucHV0Q2FuY2VsbGVkSAASMgoOaW5wdXRfcHJvbW90ZWQYFyABKAsyGC5yZXdha2UudjEuSW5wdXRQcm9tb3RlZEgAEioKCnR1cm5fZW5kZWQYGCABKAsyFC5yZXdha2UudjEuVHVybkVuZGVkSAASLgoMc3RlcF9zdGFydGVkGB4gASgLMhYucmV3YWtlLnYxLlN0ZXBTdGFydGVkSAASMAoNcGFydF9maW5pc2hlZBgfIAEoCzIXLnJld2FrZS52MS5QYXJ0RmluaXNoZWRIABIwCg1hdHRlbXB0X2VuZGVkGCAgASgLMhcucmV3YWtlLnYxLkF0dGVtcHRFbmRlZEgAEi4KDHN0ZXBfcmV0cmllZBghIAEoCzIWLnJld2FrZS52MS5TdGVwUmV0cmllZEgAEjcKEXRvb2xfY2FsbF9zdGFydGVkGCIgASgLMhoucmV3YWtlLnYxLlRvb2xDYWxsU3RhcnRlZEgAEjkKEnRvb2xfY2FsbF9maW5pc2hlZBgjIAEoCzIbLnJld2FrZS52MS5Ub29sQ2FsbEZpbmlzaGVkSAASKgoKc3RlcF9lbmRlZBgkIAEoCzIULnJld2FrZS52MS5TdGVwRW5kZWRIABI0Cg9hbnN3ZXJfcmVqZWN0ZWQYJSABKAsyGS5yZXdha2UudjEuQW5zd2VyUmVqZWN0ZWRIABIyCg5yZXF1ZXN0X29wZW5lZBgmIAEoCzIYLnJld2FrZS52MS5SZXF1ZXN0T3BlbmVkSAASMgoOcmVxdWVzdF9jbG9zZWQYJyABKAsyGC5yZXdha2UudjEuUmVxdWVzdENsb3NlZEgAEjAKDWVwb2NoX3N0YXJ0ZWQYKCABKAsyFy5yZXdha2UudjEuRXBvY2hTdGFydGVkSAASMgoOc3lzdGVtX2NoYW5nZWQYKSABKAsyGC5yZXdha2UudjEuU3lzdGVtQ2hhbmdlZEgAEjoKEmNvbXBhY3Rpb25fc3RhcnRlZBgqIAEoCzIcLnJld2FrZS52MS5Db21wYWN0aW9uU3RhcnRlZEgAEjYKEGNvbXBhY3Rpb25fZW5kZWQYKyABKAsyGi5yZXdha2UudjEuQ29tcGFjdGlvbkVuZGVkSAASOAoRZXhlY3V0aW9uX3N0YXJ0ZWQYMiABKAsyGy5yZXdha2UudjEuRXhlY3V0aW9uU3RhcnRlZEgAEjQKD2V4ZWN1dGlvbl9lbmRlZBgzIAEoCzIZLnJld2FrZS52MS5FeGVjdXRpb25FbmRlZEgAEikKCXJlY292ZXJlZBg0IAEoCzIULnJld2FrZS52MS5SZWNvdmVyZWRIABItCgtxdWFyYW50aW5lZBg1IAEoCzIWLnJld2FrZS52MS5RdWFyYW50aW5lZEgAEjgKEXF1YXJhbnRpbmVfbGlmdGVkGDYgASgLMhsucmV3YWtlLnYxLlF1YXJhbnRpbmVMaWZ0ZWRIAEIGCgRraW5kIicKBkF1dGhvchIOCgZrZXlfaWQYASABKAkSDQoFYWN0b3IYAiABKAkiowIKDlNlc3Npb25DcmVhdGVkEg8KB3N1YmplY3QYASABKAkSNQoGbGFiZWxzGAIgAygLMiUucmV3YWtlLnYxLlNlc3Npb25DcmVhdGVkLkxhYmVsc0VudHJ5EjcKB2NvbnRleHQYAyADKAsyJi5yZXdha2UudjEuU2Vzc2lvbkNyZWF0ZWQuQ29udGV4dEVudHJ5Eg0KBWFnZW50GAQgASgJEiIKBW1vZGVsGAUgASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEaLgoMQ29udGV4dEVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiHgoNQWdlbnRTd2l0Y2hlZBINCgVhZ2VudBgBIAEoCSIzCg1Nb2RlbFN3aXRjaGVkEiIKBW1vZGVsGAEgASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmIjEKB1Jlc3VtZWQSEQoJaW5wdXRfaWRzGAEgAygJEhMKC3N0YXJ0c190dXJuGAIgASgIIjkKEkludGVycnVwdFJlcXVlc3RlZBIRCglpbnB1dF9pZHMYASADKAkSEAoIZGVjbGluZWQYAiABKAgiJwoPSW5zdHJ1Y3Rpb25zU2V0EhQKDGluc3RydWN0aW9ucxgBIAEoCSI9Cg5DbGllbnRUb29sc1NldBIrCgxjbGllbnRfdG9vbHMYASADKAsyFS5yZXdha2UudjEuQ2xpZW50VG9vbCIVChNDb21wYWN0aW9uUmVxdWVzdGVkIo4BCgZGb3JrZWQSGQoRcGFyZW50X3Nlc3Npb25faWQYASABKAkSEgoKbWVzc2FnZV9pZBgCIAEoCRIqCgdzZXNzaW9uGAMgASgLMhkucmV3YWtlLnYxLlNlc3Npb25DcmVhdGVkEhYKDmZpcnN0X2tlcHRfc2VxGAQgASgDEhEKCWhhc19lcG9jaBgFIAEoCCK9AQoNSW5wdXRBZG1pdHRlZBIQCghpbnB1dF9pZBgBIAEoCRIhCgZwcm9tcHQYAiABKAsyES5yZXdha2UudjEuUHJvbXB0EiUKCGRlbGl2ZXJ5GAMgASgOMhMucmV3YWtlLnYxLkRlbGl2ZXJ5EiEKBnNvdXJjZRgEIAEoDjIRLnJld2FrZS52MS5Tb3VyY2USDQoFYXJtZWQYBSABKAgSHgoWd2FpdGluZ19vbl9yZXF1ZXN0X2lkcxgGIAMoCSIeCgpJbnB1dEFybWVkEhAKCGlucHV0X2lkGAEgASgJIiIKDklucHV0Q2FuY2VsbGVkEhAKCGlucHV0X2lkGAEgASgJIjcKDUlucHV0UHJvbW90ZWQSEAoIaW5wdXRfaWQYASABKAkSFAoMYWRtaXR0ZWRfc2VxGAIgASgDIngKCVR1cm5FbmRlZBIRCglpbnB1dF9pZHMYASADKAkSIwoHb3V0Y29tZRgCIAEoDjISLnJld2FrZS52MS5PdXRjb21lEh8KBWVycm9yGAMgASgLMhAucmV3YWtlLnYxLkVycm9yEhIKCm1lc3NhZ2VfaWQYBCABKAkinAEKC1N0ZXBTdGFydGVkEhIKCm1lc3NhZ2VfaWQYASABKAkSDQoFYWdlbnQYAiABKAkSIgoFbW9kZWwYAyABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYSFAoMbGFzdF9hbGxvd2VkGAQgASgIEhgKEGhhbHRfYWZ0ZXJfY3Jhc2gYBSABKAgSFgoOYWdlbnRfcmV2aXNpb24YBiABKAkiYQoMUGFydEZpbmlzaGVkEhIKCm1lc3NhZ2VfaWQYASABKAkSDwoHYXR0ZW1wdBgCIAEoBRINCgVpbmRleBgDIAEoBRIdCgRwYXJ0GAQgASgLMg8ucmV3YWtlLnYxLlBhcnQixQEKDEF0dGVtcHRFbmRlZBISCgptZXNzYWdlX2lkGAEgASgJEg8KB2F0dGVtcHQYAiABKAUSIgoFbW9kZWwYAyABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYSLgoNZmluaXNoX3JlYXNvbhgEIAEoDjIXLnJld2FrZS52MS5GaW5pc2hSZWFzb24SHwoFdXNhZ2UYBSABKAsyEC5yZXdha2UudjEuVXNhZ2USGwoTcHJvdmlkZXJfcmVxdWVzdF9pZBgGIAEoCSKOAgoLU3RlcFJldHJpZWQSEgoKbWVzc2FnZV9pZBgBIAEoCRIPCgdhdHRlbXB0GAIgASgFEh8KBWVycm9yGAMgASgLMhAucmV3YWtlLnYxLkVycm9yEigKBWRlbGF5GAQgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhcKD3dpdGhob2xkc19maWxlcxgFIAEoCBIbChN3aXRoaG9sZHNfcmVhc29uaW5nGAYgASgIEh8KF3dpdGhob2xkc19yZWZ1c2VkX3R1cm5zGAcgASgIEhkKEXdpdGhob2xkc19oaXN0b3J5GAggASgIEh0KFXdpdGhob2xkc19vbGRlcl9maWxlcxgJIAEoCCI2Cg9Ub29sQ2FsbFN0YXJ0ZWQSEgoKbWVzc2FnZV9pZBgBIAEoCRIPCgdjYWxsX2lkGAIgASgJIl4KEFRvb2xDYWxsRmluaXNoZWQSEgoKbWVzc2FnZV9pZBgBIAEoCRIPCgdjYWxsX2lkGAIgASgJEiUKBnJlc3VsdBgDIAEoCzIVLnJld2FrZS52MS5Ub29sUmVzdWx0IoABCglTdGVwRW5kZWQSEgoKbWVzc2FnZV9pZBgBIAEoCRIjCgVzdGF0ZRgCIAEoDjIULnJld2FrZS52MS5TdGVwU3RhdGUSHwoFZXJyb3IYAyABKAsyEC5yZXdha2UudjEuRXJyb3ISGQoRc3RydWN0dXJlZF9vdXRwdXQYBCABKAkiMgoOQW5zd2VyUmVqZWN0ZWQSEgoKbWVzc2FnZV9pZBgBIAEoCRIMCgR0ZXh0GAIgASgJItYBCg1SZXF1ZXN0T3BlbmVkEhIKCnJlcXVlc3RfaWQYASABKAkSEgoKbWVzc2FnZV9pZBgCIAEoCRIPCgdjYWxsX2lkGAMgASgJEhAKCGNhbGxfc2VxGAQgASgDEiQKBGtpbmQYBSABKA4yFi5yZXdha2UudjEuUmVxdWVzdEtpbmQSDAoEdG9vbBgGIAEoCRIVCg1hbGxvd3NfYWx3YXlzGAcgASgIEi8KC2V4cGlyZV90aW1lGAggASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCJxCg1SZXF1ZXN0Q2xvc2VkEhIKCnJlcXVlc3RfaWQYASABKAkSJgoFc3RhdGUYAiABKA4yFy5yZXdha2UudjEuUmVxdWVzdFN0YXRlEg4KBmFsd2F5cxgDIAEoCBIUCgxyZXBseV9kaWdlc3QYBCABKAwiHgoMRXBvY2hTdGFydGVkEg4KBnN5c3RlbRgBIAEoCSIzCg1TeXN0ZW1DaGFuZ2VkEhIKCm1lc3NhZ2VfaWQYASABKAkSDgoGc3lzdGVtGAIgASgJItABChFDb21wYWN0aW9uU3RhcnRlZBIpCgVjYXVzZRgBIAEoDjIaLnJld2FrZS52MS5Db21wYWN0aW9uQ2F1c2USDQoFYWdlbnQYAiABKAkSIgoFbW9kZWwYAyABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYSDwoHYXR0ZW1wdBgEIAEoBRIoCgVkZWxheRgFIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIiCghvdmVyZmxvdxgGIAEoCzIQLnJld2FrZS52MS5FcnJvciLAAQoPQ29tcGFjdGlvbkVuZGVkEhIKCm1lc3NhZ2VfaWQYASABKAkSKgoHc3VtbWFyeRgCIAEoCzIZLnJld2FrZS52MS5TdW1tYXJ5TWVzc2FnZRIOCgZzeXN0ZW0YAyABKAkSHwoFZXJyb3IYBCABKAsyEC5yZXdha2UudjEuRXJyb3ISHwoFdXNhZ2UYBSABKAsyEC5yZXdha2UudjEuVXNhZ2USGwoTcHJvdmlkZXJfcmVxdWVzdF9pZBgGIAEoCSJtChBFeGVjdXRpb25TdGFydGVkEhQKDGV4ZWN1dGlvbl9pZBgBIAEoCRIRCglydW5uZXJfaWQYAiABKAkSGQoRY29uZmlnX2dlbmVyYXRpb24YAyABKAMSFQoNcnVubmVyX2Zvcm1hdBgEIAEoBSJPCg5FeGVjdXRpb25FbmRlZBIUCgxleGVjdXRpb25faWQYASABKAkSJwoGcmVhc29uGAIgASgOMhcucmV3YWtlLnYxLkV4ZWN1dGlvbkVuZCJHCglSZWNvdmVyZWQSFAoMZXhlY3V0aW9uX2lkGAEgASgJEhAKCGlucHV0X2lkGAIgASgJEhIKCm1lc3NhZ2VfaWQYAyABKAkiHQoLUXVhcmFudGluZWQSDgoGcmVhc29uGAEgASgJIiUKEFF1YXJhbnRpbmVMaWZ0ZWQSEQoJZGlzY2FyZGVkGAEgASgIIosBCgVEZWx0YRISCgptZXNzYWdlX2lkGAEgASgJEg8KB2F0dGVtcHQYAiABKAUSDQoFaW5kZXgYAyABKAUSIgoEa2luZBgEIAEoDjIULnJld2FrZS52MS5EZWx0YUtpbmQSDgoGb2Zmc2V0GAUgASgDEgwKBHRleHQYBiABKAkSDAoEdG9vbBgHIAEoCSqPAQoPQ29tcGFjdGlvbkNhdXNlEiAKHENPTVBBQ1RJT05fQ0FVU0VfVU5TUEVDSUZJRUQQABIeChpDT01QQUNUSU9OX0NBVVNFX1JFUVVFU1RFRBABEhsKF0NPTVBBQ1RJT05fQ0FVU0VfV0lORE9XEAISHQoZQ09NUEFDVElPTl9DQVVTRV9PVkVSRkxPVxADKrUBCgxFeGVjdXRpb25FbmQSHQoZRVhFQ1VUSU9OX0VORF9VTlNQRUNJRklFRBAAEhYKEkVYRUNVVElPTl9FTkRfRE9ORRABEh0KGUVYRUNVVElPTl9FTkRfSU5URVJSVVBURUQQAhIdChlFWEVDVVRJT05fRU5EX0hBTkRFRF9PVkVSEAMSFgoSRVhFQ1VUSU9OX0VORF9MT1NUEAQSGAoURVhFQ1VUSU9OX0VORF9QQVJLRUQQBSpxCglEZWx0YUtpbmQSGgoWREVMVEFfS0lORF9VTlNQRUNJRklFRBAAEhMKD0RFTFRBX0tJTkRfVEVYVBABEhgKFERFTFRBX0tJTkRfUkVBU09OSU5HEAISGQoVREVMVEFfS0lORF9UT09MX0lOUFVUEANCLQoJcmV3YWtlLnYxQgpFdmVudFByb3RvUAFaEnJld2FrZS92MTtyZXdha2V2MWIGcHJvdG8z", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_rewake_v1_error, file_rewake_v1_message, file_rewake_v1_request, file_rewake_v1_session]);
+  fileDesc("ChVyZXdha2UvdjEvZXZlbnQucHJvdG8SCXJld2FrZS52MSKSDwoFRXZlbnQSCwoDc2VxGAEgASgDEi8KC2NyZWF0ZV90aW1lGAIgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIUCgx0cmFjZV9wYXJlbnQYAyABKAkSIQoGYXV0aG9yGAQgASgLMhEucmV3YWtlLnYxLkF1dGhvchIXCg9pZGVtcG90ZW5jeV9rZXkYBSABKAkSDgoGZm9ybWF0GAYgASgFEjQKD3Nlc3Npb25fY3JlYXRlZBgKIAEoCzIZLnJld2FrZS52MS5TZXNzaW9uQ3JlYXRlZEgAEjIKDmFnZW50X3N3aXRjaGVkGAsgASgLMhgucmV3YWtlLnYxLkFnZW50U3dpdGNoZWRIABIyCg5tb2RlbF9zd2l0Y2hlZBgMIAEoCzIYLnJld2FrZS52MS5Nb2RlbFN3aXRjaGVkSAASJQoHcmVzdW1lZBgNIAEoCzISLnJld2FrZS52MS5SZXN1bWVkSAASPAoTaW50ZXJydXB0X3JlcXVlc3RlZBgOIAEoCzIdLnJld2FrZS52MS5JbnRlcnJ1cHRSZXF1ZXN0ZWRIABI2ChBpbnN0cnVjdGlvbnNfc2V0GA8gASgLMhoucmV3YWtlLnYxLkluc3RydWN0aW9uc1NldEgAEj4KFGNvbXBhY3Rpb25fcmVxdWVzdGVkGBAgASgLMh4ucmV3YWtlLnYxLkNvbXBhY3Rpb25SZXF1ZXN0ZWRIABIjCgZmb3JrZWQYESABKAsyES5yZXdha2UudjEuRm9ya2VkSAASNQoQY2xpZW50X3Rvb2xzX3NldBgSIAEoCzIZLnJld2FrZS52MS5DbGllbnRUb29sc1NldEgAEjIKDmlucHV0X2FkbWl0dGVkGBQgASgLMhgucmV3YWtlLnYxLklucHV0QWRtaXR0ZWRIABIsCgtpbnB1dF9hcm1lZBgVIAEoCzIVLnJld2FrZS52MS5JbnB1dEFybWVkSAASNAoPaW5wdXRfY2FuY2VsbGVkGBYgASgLMhkucmV3YWtlLnYxLklucHV0Q2FuY2VsbGVkSAASMgoOaW5wdXRfcHJvbW90ZWQYFyABKAsyGC5yZXdha2UudjEuSW5wdXRQcm9tb3RlZEgAEioKCnR1cm5fZW5kZWQYGCABKAsyFC5yZXdha2UudjEuVHVybkVuZGVkSAASLgoMc3RlcF9zdGFydGVkGB4gASgLMhYucmV3YWtlLnYxLlN0ZXBTdGFydGVkSAASMAoNcGFydF9maW5pc2hlZBgfIAEoCzIXLnJld2FrZS52MS5QYXJ0RmluaXNoZWRIABIwCg1hdHRlbXB0X2VuZGVkGCAgASgLMhcucmV3YWtlLnYxLkF0dGVtcHRFbmRlZEgAEi4KDHN0ZXBfcmV0cmllZBghIAEoCzIWLnJld2FrZS52MS5TdGVwUmV0cmllZEgAEjcKEXRvb2xfY2FsbF9zdGFydGVkGCIgASgLMhoucmV3YWtlLnYxLlRvb2xDYWxsU3RhcnRlZEgAEjkKEnRvb2xfY2FsbF9maW5pc2hlZBgjIAEoCzIbLnJld2FrZS52MS5Ub29sQ2FsbEZpbmlzaGVkSAASKgoKc3RlcF9lbmRlZBgkIAEoCzIULnJld2FrZS52MS5TdGVwRW5kZWRIABI0Cg9hbnN3ZXJfcmVqZWN0ZWQYJSABKAsyGS5yZXdha2UudjEuQW5zd2VyUmVqZWN0ZWRIABIyCg5yZXF1ZXN0X29wZW5lZBgmIAEoCzIYLnJld2FrZS52MS5SZXF1ZXN0T3BlbmVkSAASMgoOcmVxdWVzdF9jbG9zZWQYJyABKAsyGC5yZXdha2UudjEuUmVxdWVzdENsb3NlZEgAEjIKDnN0ZXBfcG9zdHBvbmVkGDwgASgLMhgucmV3YWtlLnYxLlN0ZXBQb3N0cG9uZWRIABIwCg1lcG9jaF9zdGFydGVkGCggASgLMhcucmV3YWtlLnYxLkVwb2NoU3RhcnRlZEgAEjIKDnN5c3RlbV9jaGFuZ2VkGCkgASgLMhgucmV3YWtlLnYxLlN5c3RlbUNoYW5nZWRIABI6ChJjb21wYWN0aW9uX3N0YXJ0ZWQYKiABKAsyHC5yZXdha2UudjEuQ29tcGFjdGlvblN0YXJ0ZWRIABI2ChBjb21wYWN0aW9uX2VuZGVkGCsgASgLMhoucmV3YWtlLnYxLkNvbXBhY3Rpb25FbmRlZEgAEjgKEWV4ZWN1dGlvbl9zdGFydGVkGDIgASgLMhsucmV3YWtlLnYxLkV4ZWN1dGlvblN0YXJ0ZWRIABI0Cg9leGVjdXRpb25fZW5kZWQYMyABKAsyGS5yZXdha2UudjEuRXhlY3V0aW9uRW5kZWRIABIpCglyZWNvdmVyZWQYNCABKAsyFC5yZXdha2UudjEuUmVjb3ZlcmVkSAASLQoLcXVhcmFudGluZWQYNSABKAsyFi5yZXdha2UudjEuUXVhcmFudGluZWRIABI4ChFxdWFyYW50aW5lX2xpZnRlZBg2IAEoCzIbLnJld2FrZS52MS5RdWFyYW50aW5lTGlmdGVkSABCBgoEa2luZCInCgZBdXRob3ISDgoGa2V5X2lkGAEgASgJEg0KBWFjdG9yGAIgASgJIqMCCg5TZXNzaW9uQ3JlYXRlZBIPCgdzdWJqZWN0GAEgASgJEjUKBmxhYmVscxgCIAMoCzIlLnJld2FrZS52MS5TZXNzaW9uQ3JlYXRlZC5MYWJlbHNFbnRyeRI3Cgdjb250ZXh0GAMgAygLMiYucmV3YWtlLnYxLlNlc3Npb25DcmVhdGVkLkNvbnRleHRFbnRyeRINCgVhZ2VudBgEIAEoCRIiCgVtb2RlbBgFIAEoCzITLnJld2FrZS52MS5Nb2RlbFJlZhotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBGi4KDENvbnRleHRFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIh4KDUFnZW50U3dpdGNoZWQSDQoFYWdlbnQYASABKAkiMwoNTW9kZWxTd2l0Y2hlZBIiCgVtb2RlbBgBIAEoCzITLnJld2FrZS52MS5Nb2RlbFJlZiIxCgdSZXN1bWVkEhEKCWlucHV0X2lkcxgBIAMoCRITCgtzdGFydHNfdHVybhgCIAEoCCI5ChJJbnRlcnJ1cHRSZXF1ZXN0ZWQSEQoJaW5wdXRfaWRzGAEgAygJEhAKCGRlY2xpbmVkGAIgASgIIicKD0luc3RydWN0aW9uc1NldBIUCgxpbnN0cnVjdGlvbnMYASABKAkiPQoOQ2xpZW50VG9vbHNTZXQSKwoMY2xpZW50X3Rvb2xzGAEgAygLMhUucmV3YWtlLnYxLkNsaWVudFRvb2wiFQoTQ29tcGFjdGlvblJlcXVlc3RlZCKOAQoGRm9ya2VkEhkKEXBhcmVudF9zZXNzaW9uX2lkGAEgASgJEhIKCm1lc3NhZ2VfaWQYAiABKAkSKgoHc2Vzc2lvbhgDIAEoCzIZLnJld2FrZS52MS5TZXNzaW9uQ3JlYXRlZBIWCg5maXJzdF9rZXB0X3NlcRgEIAEoAxIRCgloYXNfZXBvY2gYBSABKAgivQEKDUlucHV0QWRtaXR0ZWQSEAoIaW5wdXRfaWQYASABKAkSIQoGcHJvbXB0GAIgASgLMhEucmV3YWtlLnYxLlByb21wdBIlCghkZWxpdmVyeRgDIAEoDjITLnJld2FrZS52MS5EZWxpdmVyeRIhCgZzb3VyY2UYBCABKA4yES5yZXdha2UudjEuU291cmNlEg0KBWFybWVkGAUgASgIEh4KFndhaXRpbmdfb25fcmVxdWVzdF9pZHMYBiADKAkiHgoKSW5wdXRBcm1lZBIQCghpbnB1dF9pZBgBIAEoCSIiCg5JbnB1dENhbmNlbGxlZBIQCghpbnB1dF9pZBgBIAEoCSI3Cg1JbnB1dFByb21vdGVkEhAKCGlucHV0X2lkGAEgASgJEhQKDGFkbWl0dGVkX3NlcRgCIAEoAyJ4CglUdXJuRW5kZWQSEQoJaW5wdXRfaWRzGAEgAygJEiMKB291dGNvbWUYAiABKA4yEi5yZXdha2UudjEuT3V0Y29tZRIfCgVlcnJvchgDIAEoCzIQLnJld2FrZS52MS5FcnJvchISCgptZXNzYWdlX2lkGAQgASgJIpwBCgtTdGVwU3RhcnRlZBISCgptZXNzYWdlX2lkGAEgASgJEg0KBWFnZW50GAIgASgJEiIKBW1vZGVsGAMgASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmEhQKDGxhc3RfYWxsb3dlZBgEIAEoCBIYChBoYWx0X2FmdGVyX2NyYXNoGAUgASgIEhYKDmFnZW50X3JldmlzaW9uGAYgASgJImEKDFBhcnRGaW5pc2hlZBISCgptZXNzYWdlX2lkGAEgASgJEg8KB2F0dGVtcHQYAiABKAUSDQoFaW5kZXgYAyABKAUSHQoEcGFydBgEIAEoCzIPLnJld2FrZS52MS5QYXJ0ItYBCgxBdHRlbXB0RW5kZWQSEgoKbWVzc2FnZV9pZBgBIAEoCRIPCgdhdHRlbXB0GAIgASgFEiIKBW1vZGVsGAMgASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmEi4KDWZpbmlzaF9yZWFzb24YBCABKA4yFy5yZXdha2UudjEuRmluaXNoUmVhc29uEh8KBXVzYWdlGAUgASgLMhAucmV3YWtlLnYxLlVzYWdlEhsKE3Byb3ZpZGVyX3JlcXVlc3RfaWQYBiABKAkSDwoHc2tpcHBlZBgHIAEoCCKyAgoLU3RlcFJldHJpZWQSEgoKbWVzc2FnZV9pZBgBIAEoCRIPCgdhdHRlbXB0GAIgASgFEh8KBWVycm9yGAMgASgLMhAucmV3YWtlLnYxLkVycm9yEigKBWRlbGF5GAQgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhcKD3dpdGhob2xkc19maWxlcxgFIAEoCBIbChN3aXRoaG9sZHNfcmVhc29uaW5nGAYgASgIEh8KF3dpdGhob2xkc19yZWZ1c2VkX3R1cm5zGAcgASgIEhkKEXdpdGhob2xkc19oaXN0b3J5GAggASgIEh0KFXdpdGhob2xkc19vbGRlcl9maWxlcxgJIAEoCBIiCgVtb2RlbBgKIAEoCzITLnJld2FrZS52MS5Nb2RlbFJlZiJGCg1TdGVwUG9zdHBvbmVkEhIKCm1lc3NhZ2VfaWQYASABKAkSIQoGb3V0YWdlGAIgASgLMhEucmV3YWtlLnYxLk91dGFnZSI2Cg9Ub29sQ2FsbFN0YXJ0ZWQSEgoKbWVzc2FnZV9pZBgBIAEoCRIPCgdjYWxsX2lkGAIgASgJIl4KEFRvb2xDYWxsRmluaXNoZWQSEgoKbWVzc2FnZV9pZBgBIAEoCRIPCgdjYWxsX2lkGAIgASgJEiUKBnJlc3VsdBgDIAEoCzIVLnJld2FrZS52MS5Ub29sUmVzdWx0IoABCglTdGVwRW5kZWQSEgoKbWVzc2FnZV9pZBgBIAEoCRIjCgVzdGF0ZRgCIAEoDjIULnJld2FrZS52MS5TdGVwU3RhdGUSHwoFZXJyb3IYAyABKAsyEC5yZXdha2UudjEuRXJyb3ISGQoRc3RydWN0dXJlZF9vdXRwdXQYBCABKAkiMgoOQW5zd2VyUmVqZWN0ZWQSEgoKbWVzc2FnZV9pZBgBIAEoCRIMCgR0ZXh0GAIgASgJItYBCg1SZXF1ZXN0T3BlbmVkEhIKCnJlcXVlc3RfaWQYASABKAkSEgoKbWVzc2FnZV9pZBgCIAEoCRIPCgdjYWxsX2lkGAMgASgJEhAKCGNhbGxfc2VxGAQgASgDEiQKBGtpbmQYBSABKA4yFi5yZXdha2UudjEuUmVxdWVzdEtpbmQSDAoEdG9vbBgGIAEoCRIVCg1hbGxvd3NfYWx3YXlzGAcgASgIEi8KC2V4cGlyZV90aW1lGAggASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCJxCg1SZXF1ZXN0Q2xvc2VkEhIKCnJlcXVlc3RfaWQYASABKAkSJgoFc3RhdGUYAiABKA4yFy5yZXdha2UudjEuUmVxdWVzdFN0YXRlEg4KBmFsd2F5cxgDIAEoCBIUCgxyZXBseV9kaWdlc3QYBCABKAwiHgoMRXBvY2hTdGFydGVkEg4KBnN5c3RlbRgBIAEoCSIzCg1TeXN0ZW1DaGFuZ2VkEhIKCm1lc3NhZ2VfaWQYASABKAkSDgoGc3lzdGVtGAIgASgJItABChFDb21wYWN0aW9uU3RhcnRlZBIpCgVjYXVzZRgBIAEoDjIaLnJld2FrZS52MS5Db21wYWN0aW9uQ2F1c2USDQoFYWdlbnQYAiABKAkSIgoFbW9kZWwYAyABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYSDwoHYXR0ZW1wdBgEIAEoBRIoCgVkZWxheRgFIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIiCghvdmVyZmxvdxgGIAEoCzIQLnJld2FrZS52MS5FcnJvciLAAQoPQ29tcGFjdGlvbkVuZGVkEhIKCm1lc3NhZ2VfaWQYASABKAkSKgoHc3VtbWFyeRgCIAEoCzIZLnJld2FrZS52MS5TdW1tYXJ5TWVzc2FnZRIOCgZzeXN0ZW0YAyABKAkSHwoFZXJyb3IYBCABKAsyEC5yZXdha2UudjEuRXJyb3ISHwoFdXNhZ2UYBSABKAsyEC5yZXdha2UudjEuVXNhZ2USGwoTcHJvdmlkZXJfcmVxdWVzdF9pZBgGIAEoCSJtChBFeGVjdXRpb25TdGFydGVkEhQKDGV4ZWN1dGlvbl9pZBgBIAEoCRIRCglydW5uZXJfaWQYAiABKAkSGQoRY29uZmlnX2dlbmVyYXRpb24YAyABKAMSFQoNcnVubmVyX2Zvcm1hdBgEIAEoBSJPCg5FeGVjdXRpb25FbmRlZBIUCgxleGVjdXRpb25faWQYASABKAkSJwoGcmVhc29uGAIgASgOMhcucmV3YWtlLnYxLkV4ZWN1dGlvbkVuZCJHCglSZWNvdmVyZWQSFAoMZXhlY3V0aW9uX2lkGAEgASgJEhAKCGlucHV0X2lkGAIgASgJEhIKCm1lc3NhZ2VfaWQYAyABKAkiHQoLUXVhcmFudGluZWQSDgoGcmVhc29uGAEgASgJIiUKEFF1YXJhbnRpbmVMaWZ0ZWQSEQoJZGlzY2FyZGVkGAEgASgIIosBCgVEZWx0YRISCgptZXNzYWdlX2lkGAEgASgJEg8KB2F0dGVtcHQYAiABKAUSDQoFaW5kZXgYAyABKAUSIgoEa2luZBgEIAEoDjIULnJld2FrZS52MS5EZWx0YUtpbmQSDgoGb2Zmc2V0GAUgASgDEgwKBHRleHQYBiABKAkSDAoEdG9vbBgHIAEoCSqPAQoPQ29tcGFjdGlvbkNhdXNlEiAKHENPTVBBQ1RJT05fQ0FVU0VfVU5TUEVDSUZJRUQQABIeChpDT01QQUNUSU9OX0NBVVNFX1JFUVVFU1RFRBABEhsKF0NPTVBBQ1RJT05fQ0FVU0VfV0lORE9XEAISHQoZQ09NUEFDVElPTl9DQVVTRV9PVkVSRkxPVxADKrUBCgxFeGVjdXRpb25FbmQSHQoZRVhFQ1VUSU9OX0VORF9VTlNQRUNJRklFRBAAEhYKEkVYRUNVVElPTl9FTkRfRE9ORRABEh0KGUVYRUNVVElPTl9FTkRfSU5URVJSVVBURUQQAhIdChlFWEVDVVRJT05fRU5EX0hBTkRFRF9PVkVSEAMSFgoSRVhFQ1VUSU9OX0VORF9MT1NUEAQSGAoURVhFQ1VUSU9OX0VORF9QQVJLRUQQBSpxCglEZWx0YUtpbmQSGgoWREVMVEFfS0lORF9VTlNQRUNJRklFRBAAEhMKD0RFTFRBX0tJTkRfVEVYVBABEhgKFERFTFRBX0tJTkRfUkVBU09OSU5HEAISGQoVREVMVEFfS0lORF9UT09MX0lOUFVUEANCLQoJcmV3YWtlLnYxQgpFdmVudFByb3RvUAFaEnJld2FrZS92MTtyZXdha2V2MWIGcHJvdG8z", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_rewake_v1_error, file_rewake_v1_message, file_rewake_v1_request, file_rewake_v1_session]);
 
 /**
  * An entry of a session's log. The log is append-only, and all that is known of a session follows from it.
@@ -223,6 +223,12 @@ export type Event = Message<"rewake.v1.Event"> & {
      */
     value: RequestClosed;
     case: "requestClosed";
+  } | {
+    /**
+     * @generated from field: rewake.v1.StepPostponed step_postponed = 60;
+     */
+    value: StepPostponed;
+    case: "stepPostponed";
   } | {
     /**
      * @generated from field: rewake.v1.EpochStarted epoch_started = 40;
@@ -882,6 +888,13 @@ export type AttemptEnded = Message<"rewake.v1.AttemptEnded"> & {
    * @generated from field: string provider_request_id = 6;
    */
   providerRequestId: string;
+
+  /**
+   * True if no request was sent, because the runner knew the provider to be down. There is no usage record.
+   *
+   * @generated from field: bool skipped = 7;
+   */
+  skipped: boolean;
 };
 
 /**
@@ -961,6 +974,13 @@ export type StepRetried = Message<"rewake.v1.StepRetried"> & {
    * @generated from field: bool withholds_older_files = 9;
    */
   withholdsOlderFiles: boolean;
+
+  /**
+   * The model that is asked from now on, if the step moves to a fallback or starts again after an outage.
+   *
+   * @generated from field: rewake.v1.ModelRef model = 10;
+   */
+  model?: ModelRef | undefined;
 };
 
 /**
@@ -969,6 +989,34 @@ export type StepRetried = Message<"rewake.v1.StepRetried"> & {
  */
 export const StepRetriedSchema: GenMessage<StepRetried> = /*@__PURE__*/
   messageDesc(file_rewake_v1_event, 19);
+
+/**
+ * The provider is down. The session parks, and the step goes on with a `StepRetried`.
+ *
+ * @generated from message rewake.v1.StepPostponed
+ */
+export type StepPostponed = Message<"rewake.v1.StepPostponed"> & {
+  /**
+   * The assistant message.
+   *
+   * @generated from field: string message_id = 1;
+   */
+  messageId: string;
+
+  /**
+   * Why, and until when.
+   *
+   * @generated from field: rewake.v1.Outage outage = 2;
+   */
+  outage?: Outage | undefined;
+};
+
+/**
+ * Describes the message rewake.v1.StepPostponed.
+ * Use `create(StepPostponedSchema)` to create a new message.
+ */
+export const StepPostponedSchema: GenMessage<StepPostponed> = /*@__PURE__*/
+  messageDesc(file_rewake_v1_event, 20);
 
 /**
  * A tool call is about to be sent. It occurs again for the same call only if the tool is idempotent.
@@ -996,7 +1044,7 @@ export type ToolCallStarted = Message<"rewake.v1.ToolCallStarted"> & {
  * Use `create(ToolCallStartedSchema)` to create a new message.
  */
 export const ToolCallStartedSchema: GenMessage<ToolCallStarted> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 20);
+  messageDesc(file_rewake_v1_event, 21);
 
 /**
  * A tool call has its one outcome.
@@ -1031,7 +1079,7 @@ export type ToolCallFinished = Message<"rewake.v1.ToolCallFinished"> & {
  * Use `create(ToolCallFinishedSchema)` to create a new message.
  */
 export const ToolCallFinishedSchema: GenMessage<ToolCallFinished> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 21);
+  messageDesc(file_rewake_v1_event, 22);
 
 /**
  * An assistant message is final.
@@ -1073,7 +1121,7 @@ export type StepEnded = Message<"rewake.v1.StepEnded"> & {
  * Use `create(StepEndedSchema)` to create a new message.
  */
 export const StepEndedSchema: GenMessage<StepEnded> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 22);
+  messageDesc(file_rewake_v1_event, 23);
 
 /**
  * An answer did not match the output schema. A user message tells the model, and the turn goes on.
@@ -1101,7 +1149,7 @@ export type AnswerRejected = Message<"rewake.v1.AnswerRejected"> & {
  * Use `create(AnswerRejectedSchema)` to create a new message.
  */
 export const AnswerRejectedSchema: GenMessage<AnswerRejected> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 23);
+  messageDesc(file_rewake_v1_event, 24);
 
 /**
  * A tool call waits for a reply. GetRequest returns the request with the call's arguments.
@@ -1171,7 +1219,7 @@ export type RequestOpened = Message<"rewake.v1.RequestOpened"> & {
  * Use `create(RequestOpenedSchema)` to create a new message.
  */
 export const RequestOpenedSchema: GenMessage<RequestOpened> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 24);
+  messageDesc(file_rewake_v1_event, 25);
 
 /**
  * A request is over. What that means for its call is in the events that follow.
@@ -1213,7 +1261,7 @@ export type RequestClosed = Message<"rewake.v1.RequestClosed"> & {
  * Use `create(RequestClosedSchema)` to create a new message.
  */
 export const RequestClosedSchema: GenMessage<RequestClosed> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 25);
+  messageDesc(file_rewake_v1_event, 26);
 
 /**
  * The session's first system prompt. It stays byte for byte the same until a compaction.
@@ -1234,7 +1282,7 @@ export type EpochStarted = Message<"rewake.v1.EpochStarted"> & {
  * Use `create(EpochStartedSchema)` to create a new message.
  */
 export const EpochStartedSchema: GenMessage<EpochStarted> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 26);
+  messageDesc(file_rewake_v1_event, 27);
 
 /**
  * The system prompt changed within an epoch. A system message records the new one.
@@ -1262,7 +1310,7 @@ export type SystemChanged = Message<"rewake.v1.SystemChanged"> & {
  * Use `create(SystemChangedSchema)` to create a new message.
  */
 export const SystemChangedSchema: GenMessage<SystemChanged> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 27);
+  messageDesc(file_rewake_v1_event, 28);
 
 /**
  * A request for a summary is about to be sent.
@@ -1318,7 +1366,7 @@ export type CompactionStarted = Message<"rewake.v1.CompactionStarted"> & {
  * Use `create(CompactionStartedSchema)` to create a new message.
  */
 export const CompactionStartedSchema: GenMessage<CompactionStarted> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 28);
+  messageDesc(file_rewake_v1_event, 29);
 
 /**
  * A request for a summary is over, however it ended. With a summary, a new epoch starts.
@@ -1374,7 +1422,7 @@ export type CompactionEnded = Message<"rewake.v1.CompactionEnded"> & {
  * Use `create(CompactionEndedSchema)` to create a new message.
  */
 export const CompactionEndedSchema: GenMessage<CompactionEnded> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 29);
+  messageDesc(file_rewake_v1_event, 30);
 
 /**
  * A runner claimed the session.
@@ -1416,7 +1464,7 @@ export type ExecutionStarted = Message<"rewake.v1.ExecutionStarted"> & {
  * Use `create(ExecutionStartedSchema)` to create a new message.
  */
 export const ExecutionStartedSchema: GenMessage<ExecutionStarted> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 30);
+  messageDesc(file_rewake_v1_event, 31);
 
 /**
  * The session is no longer claimed.
@@ -1444,7 +1492,7 @@ export type ExecutionEnded = Message<"rewake.v1.ExecutionEnded"> & {
  * Use `create(ExecutionEndedSchema)` to create a new message.
  */
 export const ExecutionEndedSchema: GenMessage<ExecutionEnded> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 31);
+  messageDesc(file_rewake_v1_event, 32);
 
 /**
  * Recovery continues the turn of a lost execution.
@@ -1479,7 +1527,7 @@ export type Recovered = Message<"rewake.v1.Recovered"> & {
  * Use `create(RecoveredSchema)` to create a new message.
  */
 export const RecoveredSchema: GenMessage<Recovered> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 32);
+  messageDesc(file_rewake_v1_event, 33);
 
 /**
  * Recovery set the session aside.
@@ -1500,7 +1548,7 @@ export type Quarantined = Message<"rewake.v1.Quarantined"> & {
  * Use `create(QuarantinedSchema)` to create a new message.
  */
 export const QuarantinedSchema: GenMessage<Quarantined> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 33);
+  messageDesc(file_rewake_v1_event, 34);
 
 /**
  * The quarantine is over.
@@ -1521,7 +1569,7 @@ export type QuarantineLifted = Message<"rewake.v1.QuarantineLifted"> & {
  * Use `create(QuarantineLiftedSchema)` to create a new message.
  */
 export const QuarantineLiftedSchema: GenMessage<QuarantineLifted> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 34);
+  messageDesc(file_rewake_v1_event, 35);
 
 /**
  * Live text of a part that is not finished yet. Deltas are never stored and have no sequence number.
@@ -1584,7 +1632,7 @@ export type Delta = Message<"rewake.v1.Delta"> & {
  * Use `create(DeltaSchema)` to create a new message.
  */
 export const DeltaSchema: GenMessage<Delta> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 35);
+  messageDesc(file_rewake_v1_event, 36);
 
 /**
  * Why a compaction runs.
@@ -1665,7 +1713,7 @@ export enum ExecutionEnd {
   LOST = 4,
 
   /**
-   * Every open call waits for a reply.
+   * Every open call waits for a reply, or the step waits for its provider.
    *
    * @generated from enum value: EXECUTION_END_PARKED = 5;
    */

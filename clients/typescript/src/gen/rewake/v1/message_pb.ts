@@ -328,7 +328,7 @@ export type AssistantMessage = Message$1<"rewake.v1.AssistantMessage"> & {
   agent: string;
 
   /**
-   * The model that was asked.
+   * The model that was asked last.
    *
    * @generated from field: rewake.v1.ModelRef model = 2;
    */

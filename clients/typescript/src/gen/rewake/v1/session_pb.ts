@@ -16,7 +16,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file rewake/v1/session.proto.
  */
 export const file_rewake_v1_session: GenFile = /*@__PURE__*/
-  fileDesc("ChdyZXdha2UvdjEvc2Vzc2lvbi5wcm90bxIJcmV3YWtlLnYxIjAKClNlc3Npb25SZWYSDgoGdGVuYW50GAEgASgJEhIKCnNlc3Npb25faWQYAiABKAki7gMKB1Nlc3Npb24SCgoCaWQYASABKAkSDwoHc3ViamVjdBgCIAEoCRIuCgZsYWJlbHMYAyADKAsyHi5yZXdha2UudjEuU2Vzc2lvbi5MYWJlbHNFbnRyeRIwCgdjb250ZXh0GAQgAygLMh8ucmV3YWtlLnYxLlNlc3Npb24uQ29udGV4dEVudHJ5Eg0KBWFnZW50GAUgASgJEiIKBW1vZGVsGAYgASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmEigKBnN0YXR1cxgHIAEoDjIYLnJld2FrZS52MS5TZXNzaW9uU3RhdHVzEhkKEXF1YXJhbnRpbmVfcmVhc29uGAggASgJEhAKCGxhc3Rfc2VxGAkgASgDEi8KC2NyZWF0ZV90aW1lGAogASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCgt1cGRhdGVfdGltZRgLIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASGQoRcGFyZW50X3Nlc3Npb25faWQYDCABKAkaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ARouCgxDb250ZXh0RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASLzAgoFSW5wdXQSCgoCaWQYASABKAkSEgoKc2Vzc2lvbl9pZBgCIAEoCRIhCgZwcm9tcHQYAyABKAsyES5yZXdha2UudjEuUHJvbXB0EiUKCGRlbGl2ZXJ5GAQgASgOMhMucmV3YWtlLnYxLkRlbGl2ZXJ5EiEKBnNvdXJjZRgFIAEoDjIRLnJld2FrZS52MS5Tb3VyY2USJAoFc3RhdGUYBiABKA4yFS5yZXdha2UudjEuSW5wdXRTdGF0ZRIUCgxhZG1pdHRlZF9zZXEYByABKAMSFAoMcHJvbW90ZWRfc2VxGAggASgDEh8KBWVycm9yGAkgASgLMhAucmV3YWtlLnYxLkVycm9yEhkKEWFuc3dlcl9tZXNzYWdlX2lkGAogASgJEi8KC2NyZWF0ZV90aW1lGAsgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIeChZ3YWl0aW5nX29uX3JlcXVlc3RfaWRzGAwgAygJIp0CCgtVc2FnZVJlY29yZBISCgpzZXNzaW9uX2lkGAEgASgJEgsKA3NlcRgCIAEoAxIPCgdzdWJqZWN0GAMgASgJEg0KBWFnZW50GAQgASgJEiIKBW1vZGVsGAUgASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmEigKB3B1cnBvc2UYBiABKA4yFy5yZXdha2UudjEuVXNhZ2VQdXJwb3NlEh8KBXVzYWdlGAcgASgLMhAucmV3YWtlLnYxLlVzYWdlEhsKE3Byb3ZpZGVyX3JlcXVlc3RfaWQYCCABKAkSEAoIdHJhY2VfaWQYCSABKAkSLwoLY3JlYXRlX3RpbWUYCiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wKrcBCg1TZXNzaW9uU3RhdHVzEh4KGlNFU1NJT05fU1RBVFVTX1VOU1BFQ0lGSUVEEAASFwoTU0VTU0lPTl9TVEFUVVNfSURMRRABEhYKElNFU1NJT05fU1RBVFVTX0RVRRACEhoKFlNFU1NJT05fU1RBVFVTX1JVTk5JTkcQAxIeChpTRVNTSU9OX1NUQVRVU19RVUFSQU5USU5FRBAEEhkKFVNFU1NJT05fU1RBVFVTX1BBUktFRBAFKkwKCERlbGl2ZXJ5EhgKFERFTElWRVJZX1VOU1BFQ0lGSUVEEAASEgoOREVMSVZFUllfU1RFRVIQARISCg5ERUxJVkVSWV9RVUVVRRACKvQBCgpJbnB1dFN0YXRlEhsKF0lOUFVUX1NUQVRFX1VOU1BFQ0lGSUVEEAASFAoQSU5QVVRfU1RBVEVfSEVMRBABEhUKEUlOUFVUX1NUQVRFX0FSTUVEEAISGAoUSU5QVVRfU1RBVEVfRElTQVJNRUQQAxIYChRJTlBVVF9TVEFURV9QUk9NT1RFRBAEEhgKFElOUFVUX1NUQVRFX0FOU1dFUkVEEAUSFgoSSU5QVVRfU1RBVEVfRkFJTEVEEAYSGwoXSU5QVVRfU1RBVEVfSU5URVJSVVBURUQQBxIZChVJTlBVVF9TVEFURV9DQU5DRUxMRUQQCCrAAQoHT3V0Y29tZRIXChNPVVRDT01FX1VOU1BFQ0lGSUVEEAASFAoQT1VUQ09NRV9BTlNXRVJFRBABEhIKDk9VVENPTUVfRkFJTEVEEAISFwoTT1VUQ09NRV9JTlRFUlJVUFRFRBADEhUKEU9VVENPTUVfQ0FOQ0VMTEVEEAQSFwoTT1VUQ09NRV9RVUFSQU5USU5FRBAFEhAKDE9VVENPTUVfSURMRRAGEhcKE09VVENPTUVfTkVFRFNfUkVQTFkQBypgCgxVc2FnZVB1cnBvc2USHQoZVVNBR0VfUFVSUE9TRV9VTlNQRUNJRklFRBAAEhYKElVTQUdFX1BVUlBPU0VfU1RFUBABEhkKFVVTQUdFX1BVUlBPU0VfU1VNTUFSWRACQi8KCXJld2FrZS52MUIMU2Vzc2lvblByb3RvUAFaEnJld2FrZS92MTtyZXdha2V2MWIGcHJvdG8z", [file_google_protobuf_timestamp, file_rewake_v1_error, file_rewake_v1_message]);
+  fileDesc("ChdyZXdha2UvdjEvc2Vzc2lvbi5wcm90bxIJcmV3YWtlLnYxIjAKClNlc3Npb25SZWYSDgoGdGVuYW50GAEgASgJEhIKCnNlc3Npb25faWQYAiABKAkikQQKB1Nlc3Npb24SCgoCaWQYASABKAkSDwoHc3ViamVjdBgCIAEoCRIuCgZsYWJlbHMYAyADKAsyHi5yZXdha2UudjEuU2Vzc2lvbi5MYWJlbHNFbnRyeRIwCgdjb250ZXh0GAQgAygLMh8ucmV3YWtlLnYxLlNlc3Npb24uQ29udGV4dEVudHJ5Eg0KBWFnZW50GAUgASgJEiIKBW1vZGVsGAYgASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmEigKBnN0YXR1cxgHIAEoDjIYLnJld2FrZS52MS5TZXNzaW9uU3RhdHVzEhkKEXF1YXJhbnRpbmVfcmVhc29uGAggASgJEhAKCGxhc3Rfc2VxGAkgASgDEi8KC2NyZWF0ZV90aW1lGAogASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCgt1cGRhdGVfdGltZRgLIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASGQoRcGFyZW50X3Nlc3Npb25faWQYDCABKAkSIQoGb3V0YWdlGA0gASgLMhEucmV3YWtlLnYxLk91dGFnZRotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBGi4KDENvbnRleHRFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIt8BCgZPdXRhZ2USIgoFbW9kZWwYASABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYSHwoFZXJyb3IYAiABKAsyEC5yZXdha2UudjEuRXJyb3ISLgoKc3RhcnRfdGltZRgDIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLgoKcmV0cnlfdGltZRgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASMAoMZ2l2ZV91cF90aW1lGAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCLzAgoFSW5wdXQSCgoCaWQYASABKAkSEgoKc2Vzc2lvbl9pZBgCIAEoCRIhCgZwcm9tcHQYAyABKAsyES5yZXdha2UudjEuUHJvbXB0EiUKCGRlbGl2ZXJ5GAQgASgOMhMucmV3YWtlLnYxLkRlbGl2ZXJ5EiEKBnNvdXJjZRgFIAEoDjIRLnJld2FrZS52MS5Tb3VyY2USJAoFc3RhdGUYBiABKA4yFS5yZXdha2UudjEuSW5wdXRTdGF0ZRIUCgxhZG1pdHRlZF9zZXEYByABKAMSFAoMcHJvbW90ZWRfc2VxGAggASgDEh8KBWVycm9yGAkgASgLMhAucmV3YWtlLnYxLkVycm9yEhkKEWFuc3dlcl9tZXNzYWdlX2lkGAogASgJEi8KC2NyZWF0ZV90aW1lGAsgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIeChZ3YWl0aW5nX29uX3JlcXVlc3RfaWRzGAwgAygJIp0CCgtVc2FnZVJlY29yZBISCgpzZXNzaW9uX2lkGAEgASgJEgsKA3NlcRgCIAEoAxIPCgdzdWJqZWN0GAMgASgJEg0KBWFnZW50GAQgASgJEiIKBW1vZGVsGAUgASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmEigKB3B1cnBvc2UYBiABKA4yFy5yZXdha2UudjEuVXNhZ2VQdXJwb3NlEh8KBXVzYWdlGAcgASgLMhAucmV3YWtlLnYxLlVzYWdlEhsKE3Byb3ZpZGVyX3JlcXVlc3RfaWQYCCABKAkSEAoIdHJhY2VfaWQYCSABKAkSLwoLY3JlYXRlX3RpbWUYCiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wKrcBCg1TZXNzaW9uU3RhdHVzEh4KGlNFU1NJT05fU1RBVFVTX1VOU1BFQ0lGSUVEEAASFwoTU0VTU0lPTl9TVEFUVVNfSURMRRABEhYKElNFU1NJT05fU1RBVFVTX0RVRRACEhoKFlNFU1NJT05fU1RBVFVTX1JVTk5JTkcQAxIeChpTRVNTSU9OX1NUQVRVU19RVUFSQU5USU5FRBAEEhkKFVNFU1NJT05fU1RBVFVTX1BBUktFRBAFKkwKCERlbGl2ZXJ5EhgKFERFTElWRVJZX1VOU1BFQ0lGSUVEEAASEgoOREVMSVZFUllfU1RFRVIQARISCg5ERUxJVkVSWV9RVUVVRRACKvQBCgpJbnB1dFN0YXRlEhsKF0lOUFVUX1NUQVRFX1VOU1BFQ0lGSUVEEAASFAoQSU5QVVRfU1RBVEVfSEVMRBABEhUKEUlOUFVUX1NUQVRFX0FSTUVEEAISGAoUSU5QVVRfU1RBVEVfRElTQVJNRUQQAxIYChRJTlBVVF9TVEFURV9QUk9NT1RFRBAEEhgKFElOUFVUX1NUQVRFX0FOU1dFUkVEEAUSFgoSSU5QVVRfU1RBVEVfRkFJTEVEEAYSGwoXSU5QVVRfU1RBVEVfSU5URVJSVVBURUQQBxIZChVJTlBVVF9TVEFURV9DQU5DRUxMRUQQCCrUAQoHT3V0Y29tZRIXChNPVVRDT01FX1VOU1BFQ0lGSUVEEAASFAoQT1VUQ09NRV9BTlNXRVJFRBABEhIKDk9VVENPTUVfRkFJTEVEEAISFwoTT1VUQ09NRV9JTlRFUlJVUFRFRBADEhUKEU9VVENPTUVfQ0FOQ0VMTEVEEAQSFwoTT1VUQ09NRV9RVUFSQU5USU5FRBAFEhAKDE9VVENPTUVfSURMRRAGEhcKE09VVENPTUVfTkVFRFNfUkVQTFkQBxISCg5PVVRDT01FX09VVEFHRRAIKmAKDFVzYWdlUHVycG9zZRIdChlVU0FHRV9QVVJQT1NFX1VOU1BFQ0lGSUVEEAASFgoSVVNBR0VfUFVSUE9TRV9TVEVQEAESGQoVVVNBR0VfUFVSUE9TRV9TVU1NQVJZEAJCLwoJcmV3YWtlLnYxQgxTZXNzaW9uUHJvdG9QAVoScmV3YWtlL3YxO3Jld2FrZXYxYgZwcm90bzM", [file_google_protobuf_timestamp, file_rewake_v1_error, file_rewake_v1_message]);
 
 /**
  * A session of any tenant.
@@ -135,6 +135,13 @@ export type Session = Message<"rewake.v1.Session"> & {
    * @generated from field: string parent_session_id = 12;
    */
   parentSessionId: string;
+
+  /**
+   * Set while the session is parked because its model's provider is down.
+   *
+   * @generated from field: rewake.v1.Outage outage = 13;
+   */
+  outage?: Outage | undefined;
 };
 
 /**
@@ -143,6 +150,55 @@ export type Session = Message<"rewake.v1.Session"> & {
  */
 export const SessionSchema: GenMessage<Session> = /*@__PURE__*/
   messageDesc(file_rewake_v1_session, 1);
+
+/**
+ * Why a step waits for its provider, and for how long.
+ *
+ * @generated from message rewake.v1.Outage
+ */
+export type Outage = Message<"rewake.v1.Outage"> & {
+  /**
+   * The model that was last asked.
+   *
+   * @generated from field: rewake.v1.ModelRef model = 1;
+   */
+  model?: ModelRef | undefined;
+
+  /**
+   * What went wrong.
+   *
+   * @generated from field: rewake.v1.Error error = 2;
+   */
+  error?: Error | undefined;
+
+  /**
+   * When the step began to wait.
+   *
+   * @generated from field: google.protobuf.Timestamp start_time = 3;
+   */
+  startTime?: Timestamp | undefined;
+
+  /**
+   * When the model is asked again. Resume or SwitchModel has it asked at once.
+   *
+   * @generated from field: google.protobuf.Timestamp retry_time = 4;
+   */
+  retryTime?: Timestamp | undefined;
+
+  /**
+   * When the turn fails, if the provider is still down.
+   *
+   * @generated from field: google.protobuf.Timestamp give_up_time = 5;
+   */
+  giveUpTime?: Timestamp | undefined;
+};
+
+/**
+ * Describes the message rewake.v1.Outage.
+ * Use `create(OutageSchema)` to create a new message.
+ */
+export const OutageSchema: GenMessage<Outage> = /*@__PURE__*/
+  messageDesc(file_rewake_v1_session, 2);
 
 /**
  * A prompt that was admitted, and what became of it.
@@ -240,7 +296,7 @@ export type Input = Message<"rewake.v1.Input"> & {
  * Use `create(InputSchema)` to create a new message.
  */
 export const InputSchema: GenMessage<Input> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_session, 2);
+  messageDesc(file_rewake_v1_session, 3);
 
 /**
  * What one model request used. It holds no content, and outlives its session.
@@ -324,7 +380,7 @@ export type UsageRecord = Message<"rewake.v1.UsageRecord"> & {
  * Use `create(UsageRecordSchema)` to create a new message.
  */
 export const UsageRecordSchema: GenMessage<UsageRecord> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_session, 3);
+  messageDesc(file_rewake_v1_session, 4);
 
 /**
  * What a session is doing.
@@ -366,7 +422,7 @@ export enum SessionStatus {
   QUARANTINED = 4,
 
   /**
-   * It waits for replies to its requests, and holds no lease meanwhile.
+   * It waits for replies to its requests, or for a provider that is down, and holds no lease meanwhile.
    *
    * @generated from enum value: SESSION_STATUS_PARKED = 5;
    */
@@ -546,6 +602,13 @@ export enum Outcome {
    * @generated from enum value: OUTCOME_NEEDS_REPLY = 7;
    */
   NEEDS_REPLY = 7,
+
+  /**
+   * Wait only: the provider is down. The session is parked, and goes on by itself.
+   *
+   * @generated from enum value: OUTCOME_OUTAGE = 8;
+   */
+  OUTAGE = 8,
 }
 
 /**
