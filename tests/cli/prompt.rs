@@ -170,7 +170,7 @@ async fn a_session_that_has_a_subject_takes_prompts() {
 #[tokio::test]
 async fn an_unreachable_model_fails_the_prompt_and_says_what_to_check() {
     let (_socket, address) = dead_address();
-    let config = format!("providers.local.base_url = 'http://{address}/v1'");
+    let config = format!("providers.local = {{ base_url = 'http://{address}/v1', retry.max_attempts = 2 }}");
     let cluster = Cluster::builder().config(&config).start().await;
     let output = cluster.cli(&prompt("hi")).await;
     assert_exits(&output, NO_ANSWER, "MODEL_UNAVAILABLE");

@@ -5,7 +5,7 @@ mod scenes;
 mod table;
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     os::unix::process::ExitStatusExt,
     sync::{
         Mutex,
@@ -26,16 +26,18 @@ const FAULTS: &str = "REWAKE_FAULTS";
 const OUTCOMES: [InputState; 3] = [InputState::Answered, InputState::Interrupted, InputState::Failed];
 
 /// The model calls the tool unless its history has a call, and then says "done". A prompt's first word can make
-/// the first request fail or hang, the tool hang, or the answer miss its schema, or the call ask.
-/// A summary repeats the prompt.
+/// the first request fail or hang, the first four fail, the tool hang, the answer miss its schema, or the call
+/// ask. A summary repeats the prompt.
 async fn start_cluster() -> Cluster {
-    let seen = Mutex::new(HashSet::new());
+    let seen = Mutex::new(HashMap::<String, usize>::new());
     let model = Cluster::with_model(move |request| {
         let prompt = prompt_of(request);
-        let is_first = seen.lock().unwrap().insert(prompt.to_owned());
+        let nth = *seen.lock().unwrap().entry(prompt.to_owned()).and_modify(|nth| *nth += 1).or_insert(1);
+        let is_first = nth == 1;
         match prompt.split(' ').next() {
             _ if request.system.starts_with("You summarise") => Completion::say(prompt),
             Some("fail") if is_first => Completion::error(503, "overloaded"),
+            Some("outage") if nth <= 4 => Completion::error(503, "overloaded"),
             Some("hang") if is_first => Completion::say("lost").wait(&Gate::new()),
             Some("ask") if request.tool_results().is_empty() => {
                 Completion::new().call("gated", json!({ "for": prompt }))
@@ -137,7 +139,7 @@ impl Trial<'_> {
                 for request in end.requests.iter().filter(|request| request.expire_time.is_none()) {
                     session.reply(request, replies::approve()).await;
                 }
-                end.outcome() != Outcome::NeedsReply
+                !matches!(end.outcome(), Outcome::NeedsReply | Outcome::Outage)
             })
             .await;
             runner.kill().await;

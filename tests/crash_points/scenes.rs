@@ -33,6 +33,8 @@ pub enum Scene {
     /// A reply with a call, the call, and an answer.
     Turn,
     RetriedTurn,
+    /// The provider is down for longer than the quick retries last.
+    PostponedTurn,
     InterruptedTurn,
     Renewal,
     /// Taking up a turn that another runner lost.
@@ -154,7 +156,7 @@ impl<'a> Trial<'a> {
 
             Scene::Turn | Scene::RetriedTurn | Scene::ContinuedTurn => _ = self.run().await,
             Scene::InstructedTurn | Scene::ReinstructedTurn => _ = self.run().await,
-            Scene::CompactedTurn | Scene::RejectedTurn => _ = self.run().await,
+            Scene::CompactedTurn | Scene::RejectedTurn | Scene::PostponedTurn => _ = self.run().await,
             Scene::AskingTurn | Scene::ApprovedTurn | Scene::TimedOutTurn => _ = self.run().await,
             Scene::InterruptedTurn | Scene::Renewal => {
                 let runner = self.run().await;
@@ -262,6 +264,7 @@ impl<'a> Trial<'a> {
         use Scene::*;
         let behaviour = match self.scene {
             RetriedTurn => "fail",
+            PostponedTurn => "outage",
             PassOverLostCall => "stick",
             Approve | Decline | InterruptParked | AskingTurn | ApprovedTurn | TimedOutTurn => "ask",
             RejectedTurn => "mismatch",

@@ -69,6 +69,7 @@ pub const ROWS: &[Row] = &[
     row(Turn, &["ToolCallFinished", "StepEnded", "StepStarted@2"], CONTINUED, CONTINUED),
     row(Turn, &["TurnEnded", "ExecutionEnded"], CONTINUED, ANSWERED),
     row(RetriedTurn, &["StepRetried"], CONTINUED, CONTINUED),
+    row(PostponedTurn, &["StepPostponed"], CONTINUED, ANSWERED),
     row(InterruptedTurn, &["TurnEnded"], INTERRUPTED, INTERRUPTED),
     row(Renewal, &["Renew"], CONTINUED, CONTINUED),
     row(ContinuedTurn, &["ExecutionStarted", "InputPromoted"], CONTINUED, CONTINUED_TWICE),

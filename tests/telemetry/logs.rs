@@ -17,5 +17,5 @@ async fn json_logs_are_one_object_a_line_and_name_the_session() {
     let find = |message: &str| lines.iter().find(|line| line["message"] == message).expect(message);
     assert_eq!(find(&format!("Runner is listening on {}", runner.url()))["level"], "INFO");
     let failure = find("a model request failed");
-    assert_eq!((&failure["attempt"], &failure["span"]["session"]), (&json!(1), &json!("s")));
+    assert_eq!((&failure["model"], &failure["span"]["session"]), (&json!("local/scripted"), &json!("s")));
 }

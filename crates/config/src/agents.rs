@@ -147,6 +147,7 @@ fn model<'a, D: Deserializer<'a>>(from: D) -> Result<ModelRef, D::Error> {
 
 fn models<'a, D: Deserializer<'a>>(from: D) -> Result<Vec<ModelRef>, D::Error> {
     #[derive(Deserialize)]
+    #[serde(transparent)]
     struct Model(#[serde(deserialize_with = "model")] ModelRef);
     Ok(Vec::<Model>::deserialize(from)?.into_iter().map(|model| model.0).collect())
 }
