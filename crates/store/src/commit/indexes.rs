@@ -18,7 +18,8 @@ pub struct Indexer<'a> {
 
 impl Indexer<'_> {
     pub fn index(&mut self, event: &Event) {
-        let Meaning { creates, message, inputs, request, usage, format: _, work: _ } = Meaning::of(event);
+        let Meaning { creates, message, inputs, request, usage, format: _, work: _, ends: _ } =
+            Meaning::of(event);
         let seq = event.seq;
         if let Some(created) = creates {
             self.new_session = Some(SessionRow {
