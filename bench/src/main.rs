@@ -9,6 +9,7 @@ mod growth;
 mod measure;
 mod memory;
 mod model;
+mod outage;
 mod peer;
 mod process;
 mod recovery;
@@ -107,10 +108,21 @@ enum Benchmark {
     },
     /// Streams deltas past a subscriber that does not read, and watches Admission's memory.
     StuckSubscriber,
-    /// Kills a runner, and times how soon all its sessions run elsewhere.
+    /// Kills a runner, and times how soon the model is asked again for all its sessions.
     Takeover {
-        #[arg(long, default_value_t = 1000)]
-        sessions: usize,
+        #[arg(long, value_delimiter = ',', default_value = "1,1000")]
+        sessions: Vec<NonZero<usize>>,
+        /// For each number of sessions.
+        #[arg(long, default_value = "5")]
+        kills: NonZero<usize>,
+    },
+    /// Prompts sessions while their provider answers 503, and watches them return when it is back.
+    Outage {
+        #[arg(long, default_value = "1000")]
+        sessions: NonZero<usize>,
+        /// How long the provider is down, from the first prompt.
+        #[arg(long, default_value = "120")]
+        seconds: NonZero<u32>,
     },
     /// Times a recovery pass with nothing due, beside few and many idle sessions.
     IdlePass {
@@ -165,7 +177,8 @@ async fn run(Arguments { benchmark, load, mut only, peers }: Arguments) -> Resul
         }
         Benchmark::Parked { sessions } => memory::parked(sessions).await,
         Benchmark::StuckSubscriber => memory::stuck_subscriber().await,
-        Benchmark::Takeover { sessions } => recovery::takeover(sessions).await,
+        Benchmark::Takeover { sessions, kills } => recovery::takeover(&sessions, kills).await,
+        Benchmark::Outage { sessions, seconds: length } => outage::run(sessions.get(), seconds(length)).await,
         Benchmark::IdlePass { sessions } => recovery::idle_pass(sessions).await,
     }
 }

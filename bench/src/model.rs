@@ -4,10 +4,10 @@ use std::{
     convert::Infallible,
     net::{Ipv4Addr, SocketAddr},
     sync::{
-        Arc, LazyLock,
+        Arc, LazyLock, Mutex, PoisonError,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Result, bail, ensure};
@@ -15,7 +15,7 @@ use bytes::Bytes;
 use futures::{Stream, StreamExt, stream};
 use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
 use hyper::{
-    Request,
+    Request, StatusCode,
     body::{Frame, Incoming},
     server::conn::http1,
     service::service_fn,
@@ -56,6 +56,10 @@ pub struct Counts {
     summaries: AtomicUsize,
     slow_deltas: AtomicUsize,
     slow_completions_end: AtomicBool,
+    outage_is_over: AtomicBool,
+    refusals: AtomicUsize,
+    /// When each request came that the unsteady model answered.
+    served: Mutex<Vec<Instant>>,
 }
 
 pub struct Model {
@@ -94,6 +98,19 @@ impl Model {
         self.counts.slow_completions_end.store(true, Relaxed);
     }
 
+    pub fn end_outage(&self) {
+        self.counts.outage_is_over.store(true, Relaxed);
+    }
+
+    pub fn refusals(&self) -> usize {
+        self.counts.refusals.load(Relaxed)
+    }
+
+    /// When each request since the outage came, in order.
+    pub fn served(&self) -> Vec<Instant> {
+        self.counts.served.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
     /// Its requests and its tool calls.
     pub fn standard_counts(&self) -> (usize, usize) {
         (self.requests(), self.calls())
@@ -130,6 +147,7 @@ async fn answer(counts: Arc<Counts>, request: Request<Incoming>) -> Result<Respo
         "/slow/chat/completions" => slow(counts),
         "/stalled/chat/completions" => stalled(&counts),
         "/flooding/chat/completions" => flooding(&counts),
+        "/unsteady/chat/completions" => unsteady(&counts),
         "/effect" => effect(&counts),
         other => bail!("nothing is served at {other}"),
     })
@@ -191,6 +209,19 @@ fn flooding(counts: &Counts) -> Response {
         return events(stream::repeat(frame(json!({ "content": "x".repeat(4000) }), None)).take(500));
     }
     events(stream::iter([TEXT.clone(), STOP.clone(), DONE]))
+}
+
+/// 503 with no `Retry-After` until the outage is ended, and then a short completion.
+fn unsteady(counts: &Counts) -> Response {
+    if counts.outage_is_over.load(Relaxed) {
+        counts.served.lock().unwrap_or_else(PoisonError::into_inner).push(Instant::now());
+        return events(stream::iter([TEXT.clone(), STOP.clone(), DONE]));
+    }
+    counts.refusals.fetch_add(1, Relaxed);
+    let mut response =
+        Response::new(Full::from(r#"{"error":{"message":"Service Unavailable"}}"#).boxed_unsync());
+    *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
+    response
 }
 
 fn effect(counts: &Counts) -> Response {

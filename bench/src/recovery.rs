@@ -1,6 +1,9 @@
 //! How fast recovery is, and what it costs when there is nothing to do.
 
-use std::time::{Duration, Instant};
+use std::{
+    num::NonZero,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, ensure};
 use rewake_api::v1::{RecoverRequest, RecoverResponse, recovery_client::RecoveryClient};
@@ -12,10 +15,24 @@ use crate::{
     stack::Stack,
 };
 
-const LEASE: Duration = Duration::from_secs(10);
 const PASSES: usize = 2000;
 
-pub async fn takeover(sessions: usize) -> Result<()> {
+pub async fn takeover(sizes: &[NonZero<usize>], kills: NonZero<usize>) -> Result<()> {
+    for sessions in sizes {
+        let mut times = Vec::new();
+        for _ in 0..kills.get() {
+            times.push(time_takeover(sessions.get()).await?);
+        }
+        let (median, worst) = (percentile_ms(&mut times, 50), percentile_ms(&mut times, 100));
+        println!(
+            "{sessions:>6} sessions: from SIGKILL until the model was asked again for all, \
+             {median:.0} ms (median of {kills}), {worst:.0} ms (worst)"
+        );
+    }
+    Ok(())
+}
+
+async fn time_takeover(sessions: usize) -> Result<Duration> {
     let stack = Stack::start("").await?;
     let (admission, _recovery) = (stack.launch("admission").await?, stack.launch("recovery").await?);
     let mut doomed = stack.launch("runner").await?;
@@ -23,14 +40,12 @@ pub async fn takeover(sessions: usize) -> Result<()> {
     until("every session to run", async || Ok(stack.model.requests() == sessions)).await?;
     let _heir = stack.launch("runner").await?;
 
-    // The worst case is a death just after a renewal.
     let mut db = stack.connect().await?;
-    let first_expiry = "SELECT min(lease_ends_at)::text FROM executions";
-    let before: String = sqlx::query_scalar(first_expiry).fetch_one(&mut db).await?;
-    until("a renewal", async || {
-        Ok(sqlx::query_scalar::<_, String>(first_expiry).fetch_one(&mut db).await? != before)
-    })
-    .await?;
+    let witnessed = "SELECT count(backend_pid) = 2 FROM runners";
+    until("both runners to register", async || Ok(sqlx::query_scalar(witnessed).fetch_one(&mut db).await?))
+        .await?;
+    // Anywhere between two of Recovery's looks.
+    tokio::time::sleep(Duration::from_millis(rand::random_range(0..1000))).await;
     let killed = Instant::now();
     doomed.process.kill().await?;
     until("every session to run again", async || Ok(stack.model.requests() >= 2 * sessions)).await?;
@@ -39,11 +54,7 @@ pub async fn takeover(sessions: usize) -> Result<()> {
     let continued = "SELECT count(DISTINCT session_id) FROM recoveries WHERE NOT wake_pending";
     let continued: i64 = sqlx::query_scalar(continued).fetch_one(&mut db).await?;
     ensure!(continued == sessions as i64, "only {continued} sessions were continued");
-    let beyond = elapsed.saturating_sub(LEASE);
-    println!(
-        "{sessions} sessions ran elsewhere {elapsed:.2?} after SIGKILL: the lease of {LEASE:?} plus {beyond:.2?}"
-    );
-    Ok(())
+    Ok(elapsed)
 }
 
 pub async fn idle_pass(sessions: i64) -> Result<()> {

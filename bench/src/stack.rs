@@ -23,7 +23,7 @@ use crate::{
 const DATABASE: &str = "bench";
 
 /// The scripted model's ways of answering. Each is the name of an agent.
-const AGENTS: [&str; 4] = ["standard", "slow", "stalled", "flooding"];
+const AGENTS: [&str; 5] = ["standard", "slow", "stalled", "flooding", "unsteady"];
 
 pub struct Stack {
     pub model: Model,
@@ -132,8 +132,8 @@ impl Stack {
         };
         tokio::spawn(async move {
             while let Ok(Some(line)) = log.next_line().await {
-                // The flooding model's completions are meant to fail.
-                if !line.contains(" INFO ") && !line.contains("flooding") {
+                // The completions of two models are meant to fail.
+                if ![" INFO ", "flooding", "unsteady"].iter().any(|mark| line.contains(mark)) {
                     eprintln!("{line}");
                 }
             }
