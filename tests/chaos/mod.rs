@@ -5,7 +5,7 @@
 
 mod checker;
 mod client;
-mod database_proxy;
+pub mod database_proxy;
 mod faults;
 mod fleet;
 mod journal;

@@ -30,7 +30,7 @@ async fn get(service: &Service, path: &str) -> (u16, String) {
 }
 
 /// The value of one series, written as in the scrape.
-async fn metric(service: &Service, series: &str) -> Option<f64> {
+pub async fn metric(service: &Service, series: &str) -> Option<f64> {
     let (status, text) = get(service, "/metrics").await;
     assert_eq!(status, 200);
     text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())

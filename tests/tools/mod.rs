@@ -2,7 +2,7 @@
 
 mod http;
 mod mcp;
-mod mock;
+pub mod mock;
 mod outages;
 mod permissions;
 mod quirks;
