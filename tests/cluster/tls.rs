@@ -85,6 +85,21 @@ async fn with_tls_clients_and_services_talk_and_plain_text_gets_nothing() {
 }
 
 #[tokio::test]
+async fn with_tls_a_runner_that_was_replaced_at_its_address_is_found_dead() {
+    let ours = Authority::signing("IP:127.0.0.1");
+    let cluster = stalling().config(&ours.config()).config("recovery.lease = '1h'");
+    let mut cluster = cluster.runners(0).recoveries(0).start().await;
+    cluster.db.url = cluster.db.direct_url.clone();
+    let old = cluster.add("runner").await;
+    eventually("a witness", async || cluster.db.count("runners WHERE backend_pid IS NOT NULL").await == 1)
+        .await;
+
+    cluster.restart(&old).await;
+
+    cluster.add("recovery").await.logged("another runner answers at its address").await;
+}
+
+#[tokio::test]
 async fn with_mutual_tls_every_service_needs_a_certificate_from_its_authority() {
     let (ours, theirs) = (Authority::signing("DNS:rewake.test"), Authority::signing("DNS:rewake.test"));
     let mutual = format!("tls = {{ client_ca_file = '{}', runner_name = 'rewake.test' }}", ours.path("ca"));

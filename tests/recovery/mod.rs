@@ -3,6 +3,7 @@
 mod cancelled;
 mod claims;
 mod crash_limit;
+mod deaths;
 mod fairness;
 mod mid_step;
 mod operators;

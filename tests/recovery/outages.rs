@@ -19,6 +19,8 @@ async fn until_a_pass_has_run(cluster: &Cluster) {
 async fn a_recovery_that_has_just_started_leaves_expired_leases_alone() {
     let cluster = stalling_on_go().recoveries(0).config(r#"recovery.interval = "50ms""#).start().await;
     crashed(&cluster, &["s"]).await;
+    // Or Recovery would know that the runner is dead.
+    cluster.db.execute("UPDATE runners SET backend_pid = NULL").await;
 
     cluster.add("recovery").await;
     until_a_pass_has_run(&cluster).await;

@@ -120,29 +120,31 @@ impl Store {
         self.database().run(async |db| Ok(insert.execute(db).await.map(drop)?)).await
     }
 
-    /// Becomes the owner, for one lease, of the oldest claims that had expired by `cutoff`.
+    /// Becomes the owner, for one lease, of the oldest claims whose runner is dead, or that had expired by
+    /// `cutoff` if there is one.
     pub async fn take_expired(
         &self,
         owner: &RunnerId,
-        cutoff: Moment,
+        cutoff: Option<Moment>,
         limit: usize,
     ) -> Result<Vec<ExpiredClaim>> {
         let rows = sqlx::query!(
-            r#"WITH taken AS (
+            r#"WITH dead AS (SELECT id FROM runners WHERE dead), taken AS (
                    UPDATE executions
                    SET owner = $1, fence = nextval('fences'), lease_ends_at = now() + make_interval(secs => $2)
                    WHERE fence = ANY (ARRAY (
                        SELECT e.fence
                        FROM (SELECT fence, tenant, session_id FROM executions
-                             WHERE lease_ends_at < to_timestamp($3) AND quarantine_reason IS NULL
+                             WHERE (lease_ends_at < to_timestamp($3) OR owner = ANY (ARRAY (TABLE dead)))
+                               AND quarantine_reason IS NULL
                              ORDER BY created_at, id OFFSET 0) AS oldest,
                             LATERAL (SELECT oldest.fence FROM sessions
                                      WHERE tenant = oldest.tenant AND id = oldest.session_id AND format <= $5
                                      FOR NO KEY UPDATE SKIP LOCKED) AS s,
                             -- Locking the row reads it again, so a renewal since the scan is seen.
                             LATERAL (SELECT fence FROM executions
-                                     WHERE fence = s.fence AND lease_ends_at < to_timestamp($3)
-                                       AND quarantine_reason IS NULL
+                                     WHERE fence = s.fence AND quarantine_reason IS NULL
+                                       AND (lease_ends_at < to_timestamp($3) OR owner = ANY (ARRAY (TABLE dead)))
                                      FOR UPDATE SKIP LOCKED) AS e
                        LIMIT $4))
                    RETURNING *, xmin::text AS version
@@ -154,7 +156,7 @@ impl Store {
                FROM taken ORDER BY created_at, id"#,
             owner.as_str(),
             self.0.lease.as_secs_f64(),
-            cutoff.0,
+            cutoff.map(|moment| moment.0),
             limit as i64,
             Format::CURRENT.0,
         );

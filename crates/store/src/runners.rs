@@ -34,17 +34,40 @@ pub struct Waiting {
 /// The key of the advisory lock that starting runners take turns on: "runner" in ASCII.
 const ENLISTING_LOCK: i64 = 0x7275_6e6e_6572;
 
-/// Registers a runner for one lease, and forgets others whose time is up or whose address it now has.
-async fn register(db: &mut PgConnection, runner: &Registration, lease: Duration) -> Result<()> {
-    let register = sqlx::query!(
-        "WITH forgotten AS (
-             DELETE FROM runners WHERE id IN (
-                 SELECT id FROM runners WHERE id <> $1 AND (expires_at < now() OR url = $2)
-                 FOR UPDATE SKIP LOCKED)
-         )
-         INSERT INTO runners (id, url, draining, config_digest, config_generation, token, format, expires_at)
-         VALUES ($1, $2, $3, $4, $5, $7, $8, now() + make_interval(secs => $6))
-         ON CONFLICT (id) DO UPDATE SET draining = excluded.draining, expires_at = excluded.expires_at",
+/// Whether the end of a connection will be a witness of its runner's death.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Witness {
+    Present,
+    Absent,
+}
+
+/// Registers a runner for one lease, and ends the registration of another whose address it now has. An ended
+/// registration is kept for one more lease, since its runner may have leases for that long.
+async fn register(
+    db: &mut PgConnection,
+    runner: &Registration,
+    lease: Duration,
+    offered: Witness,
+) -> Result<Witness> {
+    let register = sqlx::query_scalar!(
+        r#"WITH forgotten AS (
+               DELETE FROM runners WHERE id IN (
+                   SELECT id FROM runners WHERE id <> $1 AND expires_at < now() - make_interval(secs => $6)
+                   FOR UPDATE SKIP LOCKED)
+           ), replaced AS (
+               UPDATE runners SET expires_at = now() WHERE id IN (
+                   SELECT id FROM runners WHERE id <> $1 AND url = $2 AND expires_at > now() FOR UPDATE SKIP LOCKED)
+           )
+           INSERT INTO runners (id, url, draining, config_digest, config_generation, token, format, expires_at,
+                                registered_at, server_started_at, backend_pid)
+           VALUES ($1, $2, $3, $4, $5, $7, $8, now() + make_interval(secs => $6), now(), pg_postmaster_start_time(),
+                   -- PgBouncer opens and closes backends as it likes. It shows in the name of this very statement.
+                   (SELECT pg_backend_pid()
+                    WHERE $9 AND NOT EXISTS (SELECT FROM pg_prepared_statements WHERE name LIKE 'PGBOUNCER%')))
+           ON CONFLICT (id) DO UPDATE
+           SET draining = excluded.draining, expires_at = excluded.expires_at, registered_at = excluded.registered_at,
+               server_started_at = excluded.server_started_at, backend_pid = excluded.backend_pid, dead = false
+           RETURNING backend_pid"#,
         runner.id.as_str(),
         runner.url,
         runner.draining,
@@ -53,13 +76,14 @@ async fn register(db: &mut PgConnection, runner: &Registration, lease: Duration)
         lease.as_secs_f64(),
         runner.token,
         runner.format.0,
+        offered == Witness::Present,
     );
-    Ok(register.execute(db).await.map(drop)?)
+    Ok(register.fetch_one(db).await?.map_or(Witness::Absent, |_| Witness::Present))
 }
 
 impl LeaseKeeper {
-    pub async fn register(&self, runner: &Registration) -> Result<()> {
-        self.database.run(async |db| register(db, runner, self.lease).await).await
+    pub async fn register(&self, runner: &Registration) -> Result<Witness> {
+        self.database.run(async |db| register(db, runner, self.lease, Witness::Present).await).await
     }
 
     pub async fn deregister(&self, id: &RunnerId) -> Result<()> {
@@ -93,7 +117,8 @@ impl Store {
                 config_generation,
                 format: Format::CURRENT,
             };
-            register(&mut transaction, &runner, self.0.lease).await?;
+            // A connection of the pool may be closed while the runner lives.
+            register(&mut transaction, &runner, self.0.lease, Witness::Absent).await?;
             transaction.commit().await?;
             Ok(runner)
         };

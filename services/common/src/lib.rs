@@ -1,5 +1,6 @@
 //! What every service process needs: logs, signals, a guarded gRPC server, page tokens and calls to runners.
 
+mod absence;
 mod caller;
 mod gate;
 mod health;
@@ -17,6 +18,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+pub use absence::Absence;
 pub use caller::authorize;
 pub use gate::Gate;
 pub use process::{init_logging, on_termination};
@@ -25,6 +27,7 @@ use rewake_config::Config;
 use rewake_store::Store;
 pub use runners::{Peer, Runners, Wake};
 pub use server::Server;
+pub use tls::check_tls;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 

@@ -23,7 +23,7 @@ use tonic::{
 use crate::{ServeError, tls};
 
 const LIST_LIFETIME: Duration = Duration::from_secs(1);
-const CALL_TIMEOUT: Duration = Duration::from_secs(1);
+pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a runner that failed a call is tried only after the others.
 const DOUBT: Duration = Duration::from_secs(3);
 const KEEPALIVE: Duration = Duration::from_secs(10);
@@ -58,6 +58,12 @@ pub struct Peer {
 #[derive(Clone)]
 pub struct Token(AsciiMetadataValue);
 
+impl Token {
+    pub(crate) fn new(secret: &str) -> Option<Self> {
+        format!("Bearer {secret}").parse().ok().map(Self)
+    }
+}
+
 impl Interceptor for Token {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
         request.metadata_mut().insert("authorization", self.0.clone());
@@ -67,7 +73,7 @@ impl Interceptor for Token {
 
 pub struct Runners {
     store: Store,
-    tls: Option<ClientTlsConfig>,
+    pub(crate) tls: Option<ClientTlsConfig>,
     peers: watch::Sender<Arc<[Peer]>>,
     /// When the last read of the register began. The lock lets callers share one read.
     read_at: tokio::sync::Mutex<Option<Instant>>,
@@ -148,6 +154,13 @@ impl Runners {
     }
 }
 
+pub(crate) fn endpoint(url: &str, tls: Option<&ClientTlsConfig>) -> Option<Endpoint> {
+    let endpoint = Endpoint::from_shared(url.to_owned()).ok()?;
+    let Some(tls) = tls else { return Some(endpoint) };
+    let secured = endpoint.tls_config(tls.clone());
+    secured.inspect_err(|error| tracing::warn!(?error, "cannot call a runner over TLS")).ok()
+}
+
 /// Gives each wake to its preferred runner, or else to the next in turn. With no runner, all are left over.
 fn share_out<'a>(wakes: Vec<Wake>, peers: &[&'a Peer]) -> (Vec<(&'a Peer, Vec<Wake>)>, Vec<Wake>) {
     let trusted: Vec<&Peer> = peers.iter().copied().filter(|peer| !peer.is_in_doubt()).collect();
@@ -169,13 +182,7 @@ impl Peer {
         if let Some(peer) = known.iter().find(|peer| peer.registration.id == registration.id) {
             return Some(Self { registration, ..peer.clone() });
         }
-        let mut endpoint = Endpoint::from_shared(registration.url.clone()).ok()?;
-        if let Some(tls) = tls {
-            let secured = endpoint.tls_config(tls.clone());
-            endpoint =
-                secured.inspect_err(|error| tracing::warn!(?error, "cannot call a runner over TLS")).ok()?;
-        }
-        let token = Token(format!("Bearer {}", registration.token).parse().ok()?);
+        let (endpoint, token) = (endpoint(&registration.url, tls)?, Token::new(&registration.token)?);
         let channel =
             endpoint.connect_timeout(CALL_TIMEOUT).http2_keep_alive_interval(KEEPALIVE).connect_lazy();
         Some(Self {

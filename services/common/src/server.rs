@@ -55,8 +55,7 @@ impl Server {
         let unreadable = |error| ServeError::Setup(format!("cannot serve reflection: {error}"));
         let (mut builder, mut scheme) = (tonic::transport::Server::builder(), "http");
         if let Some(settings) = &self.config.tls {
-            let mismatch = |error| ServeError::Setup(format!("cannot use the files in [tls]: {error:?}"));
-            (builder, scheme) = (builder.tls_config(tls::for_server(settings)?).map_err(mismatch)?, "https");
+            (builder, scheme) = (tls::server(settings)?, "https");
         }
         let origins = Origins(self.origins.into());
         let router = builder

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use rewake_config::TlsSettings;
-use tonic::transport::{Certificate, ClientTlsConfig, Identity, ServerTlsConfig};
+use tonic::transport::{Certificate, ClientTlsConfig, Identity, Server, ServerTlsConfig};
 
 use crate::ServeError;
 
@@ -20,7 +20,17 @@ fn identity(tls: &TlsSettings) -> Result<Identity, ServeError> {
     Ok(Identity::from_pem(read("cert_file", &tls.cert_file)?, read("key_file", &tls.key_file)?))
 }
 
-pub(crate) fn for_server(tls: &TlsSettings) -> Result<ServerTlsConfig, ServeError> {
+/// Reads the files as a service does when it starts.
+pub fn check_tls(tls: &TlsSettings) -> Result<(), ServeError> {
+    server(tls).and(for_calls_to_runners(tls)).map(drop)
+}
+
+pub(crate) fn server(tls: &TlsSettings) -> Result<Server, ServeError> {
+    let mismatch = |error| ServeError::Setup(format!("cannot use the files in [tls]: {error:?}"));
+    Server::builder().tls_config(for_server(tls)?).map_err(mismatch)
+}
+
+fn for_server(tls: &TlsSettings) -> Result<ServerTlsConfig, ServeError> {
     let config = ServerTlsConfig::new().identity(identity(tls)?).timeout(std::time::Duration::from_secs(10));
     Ok(match &tls.client_ca_file {
         Some(path) => config.client_ca_root(Certificate::from_pem(read("client_ca_file", path)?)),

@@ -2,6 +2,7 @@
 
 mod claims;
 mod contact;
+mod deaths;
 mod gauges;
 mod pass;
 mod records;
@@ -14,7 +15,7 @@ use rewake_common::{Gate, Runners, ServeError, Server, Setup, new_id};
 use rewake_config::RecoverySettings;
 use rewake_session::RunnerId;
 use rewake_store::{Backoff, Moment, Store};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 struct Recovery {
     /// Who owns the claims that this process takes over.
@@ -22,6 +23,8 @@ struct Recovery {
     settings: RecoverySettings,
     store: Store,
     runners: Runners,
+    /// A runner was found dead, so the next pass is due now.
+    death: Notify,
 }
 
 /// Runs passes until shutdown. A pass that is cut short leaves claims that expire again.
@@ -33,6 +36,7 @@ pub async fn serve(setup: Setup) -> Result<(), ServeError> {
         settings: config.recovery.clone(),
         runners: Runners::new(store.clone(), &config)?,
         store: store.clone(),
+        death: Notify::new(),
     });
     gauges::report(store.clone());
     let (cutoff, cutoffs) = watch::channel(None);
@@ -49,6 +53,7 @@ pub async fn serve(setup: Setup) -> Result<(), ServeError> {
     tokio::select! {
         served = server.serve(RecoveryServer::new(rpc::Service(recovery.clone()))) => served,
         () = recovery.keep_contact(cutoff) => Ok(()),
+        () = recovery.watch_for_deaths() => Ok(()),
         () = recovery.run_passes(cutoffs) => Ok(()),
     }
 }
@@ -58,7 +63,7 @@ impl Recovery {
         let mut more_is_due = false;
         loop {
             if !more_is_due {
-                tokio::time::sleep(self.settings.interval).await;
+                let _ = tokio::time::timeout(self.settings.interval, self.death.notified()).await;
             }
             let cutoff = *cutoffs.borrow();
             more_is_due = match self.pass(cutoff, Backoff::Honour).await {

@@ -42,15 +42,12 @@ impl Pass {
 }
 
 impl Recovery {
-    /// Takes over the claims that had expired by `cutoff`, if there is one, then sends due wakes.
+    /// Takes over the claims of dead runners and those that had expired by `cutoff`, then sends due wakes.
     pub(crate) async fn pass(&self, cutoff: Option<Moment>, backoff: Backoff) -> Result<Pass> {
         let batch = self.settings.batch_size;
         let mut pass = Pass::default();
 
-        let claims = match cutoff {
-            Some(cutoff) => self.store.take_expired(&self.id, cutoff, batch).await?,
-            None => Vec::new(),
-        };
+        let claims = self.store.take_expired(&self.id, cutoff, batch).await?;
         let settling =
             claims.iter().map(|claim| self.isolated(&claim.key, &claim.execution, self.settle(claim)));
         join_all(settling).await.into_iter().for_each(|handling| pass.count(handling));

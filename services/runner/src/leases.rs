@@ -8,7 +8,7 @@ use std::{
 
 use parking_lot::Mutex;
 use rewake_config::RecoverySettings;
-use rewake_store::{Fence, LeaseKeeper, Registration, Renewal, Result, Store};
+use rewake_store::{Fence, LeaseKeeper, Registration, Renewal, Result, Store, Witness};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -97,22 +97,30 @@ impl Leases {
         self.held.lock().keys().copied().collect()
     }
 
-    async fn register(&self, draining: bool) -> Result<()> {
+    async fn register(&self, draining: bool) -> Result<Witness> {
         self.keeper.register(&Registration { draining, ..self.registration.clone() }).await
     }
 
     /// Renews until it is dropped.
     pub async fn keep(&self, draining: &CancellationToken) {
-        let mut failing = false;
+        let (mut failing, mut witness) = (false, Witness::Present);
         loop {
             let (started, was_draining) = (Instant::now(), draining.is_cancelled());
             let renewed = async { self.renew().await.and(self.register(was_draining).await) }.await;
             match &renewed {
                 Err(error) if !failing => tracing::warn!(%error, "cannot renew leases; trying again"),
-                Ok(()) if failing => tracing::info!("leases are being renewed again"),
+                Ok(_) if failing => tracing::info!("leases are being renewed again"),
                 _ => {}
             }
             failing = renewed.is_err();
+            if let Ok(now) = renewed
+                && std::mem::replace(&mut witness, now) != now
+                && now == Witness::Absent
+            {
+                tracing::info!(
+                    "connected through a pooler: if this runner dies, its sessions wait for their leases"
+                );
+            }
             let next = if failing {
                 Instant::now() + RETRY_PAUSE
             } else {

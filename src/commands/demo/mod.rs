@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use rewake_cli::output::{close_line, print_line};
 use rewake_common::on_termination;
+use rewake_config::RecoverySettings;
 
 use self::stage::Stage;
 
@@ -40,10 +41,10 @@ async fn perform() -> Result<()> {
     ensure!(tool_calls == 1, "the tool ran {tool_calls} times, and should have run once");
     print_line(format_args!(
         "\nThe prompt was answered. The tool ran once.\n\
-         Another runner took over {:.1} s after the kill, with a lease of {} s.\n\
+         Another runner took over {:.2} s after the kill, with the default lease of {} s.\n\
          The subscriber saw {} events, in order and each once.",
         ending.takeover.as_secs_f64(),
-        script::LEASE.as_secs(),
+        RecoverySettings::default().lease.as_secs(),
         ending.events,
     ))?;
     print_line(NEXT_STEPS)

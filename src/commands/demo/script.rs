@@ -4,7 +4,6 @@ use std::{io, time::Duration};
 
 use rewake_scripted_model::{Completion, Gate, ModelRequest, ScriptedModel, ToolResponse, ToolServer};
 
-pub const LEASE: Duration = Duration::from_secs(2);
 pub const PROMPT: &str = "Please refund order 1042.";
 /// The completion that never ends, so that the kill always lands in the middle of it.
 pub const CUT_SHORT: &str = "Done! The $25 should reach your";
@@ -29,13 +28,12 @@ impl Script {
     }
 
     pub fn config(&self) -> String {
-        let (model_url, tool_url, lease) = (self.model.base_url(), self.tools.url(TOOL), LEASE.as_secs());
+        let (model_url, tool_url) = (self.model.base_url(), self.tools.url(TOOL));
         format!(
             r#"
             providers.scripted = {{ api = "openai-chat", base_url = "{model_url}" }}
             agents.default = {{ model = "scripted/demo", tools = ["{TOOL}"] }}
             tools.{TOOL} = {{ url = "{tool_url}", description = "Refunds an order.", permission = "allow" }}
-            recovery.lease = "{lease}s"
             "#
         )
     }

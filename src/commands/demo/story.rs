@@ -112,7 +112,7 @@ impl<'a> Narrator<'a> {
             let result = call.result.unwrap_or_default();
             self.say("tool", &result.error.map_or(result.output, |error| error.message))?;
         } else if matches!(event, Kind::ExecutionEnded(end) if end.reason() == ExecutionEnd::Lost) {
-            self.say("recovery", "finds the lease expired, withdraws the half reply and hands the turn on")?;
+            self.say("recovery", "finds the runner dead, withdraws the half reply and hands the turn on")?;
         }
         Ok(())
     }

@@ -28,6 +28,7 @@ type Source = Box<dyn Fn() -> BoxFuture<'static, Vec<Reading>> + Send>;
 pub(super) struct Metrics {
     pub rpcs: Family<[(&'static str, &'static str); 2], Counter>,
     pub takeovers: Counter,
+    pub dead_runners: Counter,
     pub model_requests: Family<Labels, Counter>,
     pub model_failures: Family<Labels, Counter>,
     pub first_token: Family<Labels, Histogram>,
@@ -38,6 +39,7 @@ pub(super) struct Metrics {
 pub(super) static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
     rpcs: Family::default(),
     takeovers: Counter::default(),
+    dead_runners: Counter::default(),
     model_requests: Family::default(),
     model_failures: Family::default(),
     first_token: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.0625, 2.0, 12))),
@@ -49,6 +51,7 @@ static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
     let (mut registry, all) = (Registry::with_prefix("rewake"), &*METRICS);
     registry.register("rpcs", "gRPC calls, by the code that they began with", all.rpcs.clone());
     registry.register("takeovers", "Expired leases that this process took over", all.takeovers.clone());
+    registry.register("dead_runners", "Runners that this process found dead", all.dead_runners.clone());
     registry.register("model_requests", "Model requests that have ended", all.model_requests.clone());
     registry.register("model_failures", "Model requests that failed", all.model_failures.clone());
     registry.register(
@@ -60,6 +63,10 @@ static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
     registry.register("tool_calls", "Calls that were sent to tools and have ended", all.tool_calls.clone());
     registry
 });
+
+pub fn found_dead_runner() {
+    METRICS.dead_runners.inc();
+}
 
 static SOURCES: Mutex<Vec<Source>> = Mutex::new(Vec::new());
 
