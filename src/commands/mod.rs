@@ -1,5 +1,6 @@
 //! One module for each command, or group of commands, that is more than a client.
 
+mod check;
 mod completions;
 mod demo;
 mod dev;
@@ -13,6 +14,8 @@ pub enum Command {
     Demo,
     /// Run all three services, with a private Postgres unless a database URL is given
     Dev(dev::Args),
+    /// Check a configuration file, and with --connect its models and tool servers. Needs no database
+    Check(check::Args),
     /// Bring the database's schema up to date
     Migrate(migrate::Args),
     /// Run Admission, the service that applications call
@@ -35,6 +38,7 @@ impl Command {
         match self {
             Self::Demo => demo::run().await,
             Self::Dev(args) => dev::run(args).await,
+            Self::Check(args) => check::run(args).await,
             Self::Migrate(args) => migrate::run(args).await,
             Self::Admission(args) => serve::admission(args).await,
             Self::Runner(args) => serve::runner(args).await,

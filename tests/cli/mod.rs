@@ -1,6 +1,7 @@
 //! The `rewake` command, as a user runs it.
 
 mod chat;
+mod check;
 mod credentials;
 mod demo;
 mod dev;
@@ -26,6 +27,9 @@ const USAGE: i32 = 2;
 const NO_ANSWER: i32 = 3;
 const NEEDS_REPLY: i32 = 4;
 const UNREACHABLE: i32 = 5;
+/// The least that a configuration file holds.
+const ONE_AGENT: &str = "[providers.local]\napi = 'openai-chat'\nbase_url = 'http://127.0.0.1:1/v1'\n\
+                         [agents.default]\nmodel = 'local/m'\n";
 
 /// An address that refuses connections, and that nothing else can take while the socket lives.
 fn dead_address() -> (tokio::net::TcpSocket, String) {

@@ -4,7 +4,7 @@ use super::*;
 
 fn config_file(text: &str) -> NamedTempFile {
     let file = NamedTempFile::new().unwrap();
-    fs::write(&file, text).unwrap();
+    fs::write(&file, format!("{text}\n{ONE_AGENT}")).unwrap();
     file
 }
 
@@ -93,4 +93,34 @@ async fn a_service_raises_its_file_limit_and_queues_a_burst_of_connections() {
     for _ in 0..kernel_limit.min(1100) {
         tokio::net::TcpStream::connect(address).soon().await.unwrap();
     }
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn sighup_drains_a_runner_unless_it_was_started_to_ignore_it() {
+    let gate = Gate::new();
+    let cluster = Cluster::with_completions([Completion::new().wait(&gate).text("done")]);
+    let cluster = cluster.runners(0).manual_recovery().start().await;
+    let start = async |disposition| {
+        let mut command = std::process::Command::new("/usr/bin/env");
+        command.arg(disposition).arg(rewake().get_program()).env_clear();
+        command.args(["runner", "--listen", "127.0.0.1:0", "--database-url", &cluster.db.url, "--config"]);
+        let runner = Process::spawn("runner", command.arg(cluster.config_path()));
+        runner.logged("listening on").await;
+        runner
+    };
+    let (runner, session) = (start("--default-signal=HUP").await, cluster.session("s").await);
+    let input = session.prompt("go").await;
+    gate.reached().soon().await;
+
+    runner.signal(Signal::SIGHUP);
+    runner.logged("shutting down").await;
+    gate.open();
+    assert_eq!(session.answer(&input).await, "done");
+    assert!(runner.exit().await.success());
+
+    let detached = start("--ignore-signal=HUP").await;
+    detached.signal(Signal::SIGHUP);
+    assert_eq!(session.ask("again").await, "done");
+    assert!(!detached.log().contains("shutting down"));
 }

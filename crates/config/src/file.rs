@@ -27,6 +27,10 @@ pub enum ConfigError {
     Unreadable { origin: String, cause: io::Error },
     #[error("{origin}:{line}: {message}")]
     Mistake { origin: String, line: usize, message: String },
+    #[error(
+        "{origin}: expected at least one agent, such as [agents.default] with model = \"PROVIDER/MODEL\""
+    )]
+    NoAgent { origin: String },
 }
 
 impl ConfigError {
@@ -37,7 +41,7 @@ impl ConfigError {
 }
 
 impl Config {
-    /// Reads and validates a configuration file.
+    /// Reads and validates a configuration file. With no agent, a service could run no session.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
         let origin = path.as_ref().display().to_string();
         let bytes =
@@ -50,10 +54,11 @@ impl Config {
                 "this line is not UTF-8; save the file as UTF-8",
             )
         })?;
-        Self::parse(text, &origin)
+        let config = Self::parse(text, &origin)?;
+        if config.agents.is_empty() { Err(ConfigError::NoAgent { origin }) } else { Ok(config) }
     }
 
-    /// Validates a configuration. `origin` stands for the file's name in errors.
+    /// Validates a configuration, or part of one. `origin` stands for the file's name in errors.
     pub fn parse(text: &str, origin: &str) -> Result<Self, ConfigError> {
         // Line ends within a string would otherwise reach the model, and change the agent's revision.
         let text = &text.replace("\r\n", "\n");

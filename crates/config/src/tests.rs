@@ -202,7 +202,7 @@ fn a_pasted_key_is_refused_and_not_repeated() {
 
 #[test]
 fn a_byte_order_mark_and_crlf_are_accepted() {
-    let config = load(b"\xef\xbb\xbf[recovery]\r\nlease = '3s'\r\n").unwrap();
+    let config = load(format!("\u{feff}[recovery]\r\nlease = '3s'\r\n{PROVIDER}{AGENT}").as_bytes()).unwrap();
     assert_eq!(config.recovery.lease, Duration::from_secs(3));
     assert_mistake("\u{feff}[recovery]\r\n\r\nlease = 3 #!\r\n", "expected a duration");
 }

@@ -31,6 +31,7 @@ mod tags;
 #[cfg(test)]
 mod tests;
 mod text;
+mod trial;
 mod usage;
 mod words;
 

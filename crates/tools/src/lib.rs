@@ -8,6 +8,7 @@ mod kit;
 mod mcp;
 #[cfg(test)]
 mod tests;
+mod trial;
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -16,6 +17,7 @@ pub use kit::{Checked, Kit};
 use rewake_api::v1::{self, ToolResult};
 use rewake_config::{Agent, Config, MCP_SEPARATOR, Permission};
 use rewake_outbound::{Clients, Requests};
+pub use trial::{try_http_tool, try_mcp_server};
 
 use crate::{http::HttpTool, kit::Entry};
 

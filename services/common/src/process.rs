@@ -22,17 +22,27 @@ pub fn init_logging() {
     }
 }
 
-/// A token that the first SIGTERM or SIGINT cancels.
+/// A token that the first SIGTERM, SIGINT or SIGHUP cancels.
 pub fn on_termination() -> io::Result<CancellationToken> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut hangup = (!ignores_hangups()).then(|| signal(SignalKind::hangup())).transpose()?;
     let token = CancellationToken::new();
     let trigger = token.clone();
     tokio::spawn(async move {
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
+            Some(()) = async { hangup.as_mut()?.recv().await } => {}
         }
         trigger.cancel();
     });
     Ok(token)
+}
+
+/// Whether the process was started to outlive its terminal, as by `nohup`. A handler would undo that.
+fn ignores_hangups() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask =
+        status.lines().find_map(|line| u128::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    mask.is_some_and(|mask| mask & (1 << (SignalKind::hangup().as_raw_value() - 1)) != 0)
 }

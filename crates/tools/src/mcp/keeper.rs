@@ -113,6 +113,11 @@ impl Keeper {
         }
     }
 
+    /// Connects once, and counts the tools.
+    pub async fn try_once(&self) -> Result<usize, String> {
+        self.connect().await.map(|(_, tools)| tools.len()).map_err(|error| self.describe(&*error))
+    }
+
     async fn connect(&self) -> Result<(Arc<Connection>, Arc<Listing>), Failure> {
         let connection = Arc::new(self.patiently(self.target.connect(&self.name, &self.secrets)).await?);
         let tools = self.list(&connection).await?;

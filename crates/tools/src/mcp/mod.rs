@@ -26,7 +26,8 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use self::{connection::Connection, keeper::Keeper};
+use self::connection::Connection;
+pub use self::keeper::Keeper;
 use crate::{
     arguments,
     call::{BROKEN, Call, UNREACHABLE, failure},
