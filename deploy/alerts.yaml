@@ -29,6 +29,15 @@ groups:
           summary: A session has waited {{ $value | humanizeDuration }} for a runner
           description: Add runners, or check whether a tenant is at its limit of running sessions.
 
+      - alert: RewakeProviderIsDown
+        # A session is not parked while it tries again, so single scrapes may miss it.
+        expr: max(max_over_time(rewake_oldest_waiting_seconds[2m])) > 300
+        labels:
+          severity: critical
+        annotations:
+          summary: A session has waited {{ $value | humanizeDuration }} for its provider
+          description: '"rewake sessions --status parked" says why. Turns fail once retry.patience is over.'
+
       - alert: RewakeRunnersNearlyFull
         expr: sum(rewake_runner_sessions) / sum(rewake_runner_slots) > 0.9
         for: 10m

@@ -6,6 +6,7 @@ mod credentials;
 mod demo;
 mod dev;
 mod example;
+mod failures;
 mod files;
 mod managing;
 mod operating;

@@ -25,7 +25,7 @@ async fn completions_offer_the_values_of_a_status_state_and_kind() {
     let script = r#"eval "$("$0" completions bash)"
         COMP_WORDS=(rewake "$1" "$2" "") COMP_CWORD=3; _rewake rewake "" "$2"; echo "${COMPREPLY[@]}""#;
     for (command, flag, values) in [
-        ("sessions", "--status", "idle due running quarantined parked\n"),
+        ("sessions", "--status", "idle due running quarantined parked unreadable\n"),
         ("requests", "--state", "open approved declined answered timed-out cancelled\n"),
         ("requests", "--kind", "approval question client-tool\n"),
     ] {

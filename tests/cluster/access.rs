@@ -64,6 +64,7 @@ async fn admission_calls(owner: &Client) -> Vec<(&'static str, Scope, Value)> {
         ("ListSessions", Scope::Read, json!({})),
         ("ListRequests", Scope::Read, json!({})),
         ("ListUsage", Scope::Manage, json!({})),
+        ("SumUsage", Scope::Manage, json!({})),
         ("ListAgents", Scope::Read, json!({})),
         ("CreateSession", Scope::Prompt, json!({ "sessionId": "new" })),
         ("GetSession", Scope::Read, on_s(json!({}))),
@@ -90,6 +91,7 @@ async fn admission_calls(owner: &Client) -> Vec<(&'static str, Scope, Value)> {
         ("SwitchModel", Scope::Prompt, on_s(model)),
         ("SetInstructions", Scope::Prompt, on_s(json!({ "instructions": "Be brief." }))),
         ("SetClientTools", Scope::Prompt, on_s(json!({}))),
+        ("RetryTurn", Scope::Prompt, on_s(json!({}))),
         ("Resume", Scope::Prompt, on_s(json!({}))),
         ("Compact", Scope::Prompt, on_s(json!({}))),
         ("DeleteSession", Scope::Manage, on_s(json!({}))),
@@ -127,6 +129,9 @@ async fn every_admission_rpc_needs_its_scope_and_its_tenant_and_every_change_nam
         let response = anyone.showing(&key.secret).with("rewake-actor", rpc).call(rpc, request).await;
         match rpc {
             "ListSessions" | "ListRequests" | "ListUsage" => assert!(response.to_string().contains(MARK)),
+            "SumUsage" => assert_eq!(response["requests"], "1"),
+            // No turn of this session has failed.
+            "RetryTurn" => assert_ne!(response["retried"], true),
             "DeleteSession" => {
                 let by = cluster.db.column::<Value>("SELECT deleted_by FROM sessions WHERE id = 's'").await;
                 assert_eq!(by, [json!({ "key_id": key.id, "actor": rpc })]);

@@ -137,5 +137,5 @@ async fn resume_does_not_bring_back_a_continuation_that_was_interrupted() {
     session.resume().await;
 
     let resumed = events_of!(session.events().await, Resumed);
-    assert_eq!(resumed, [v1::Resumed { input_ids: Vec::new(), starts_turn: true }]);
+    assert_eq!(resumed, [v1::Resumed { starts_turn: true, ..Default::default() }]);
 }

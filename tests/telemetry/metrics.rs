@@ -87,6 +87,8 @@ async fn gauges_count_parked_running_due_and_quarantined_sessions() {
     expect(&runner, &[("rewake_runner_sessions", 2)]).await;
     let counts = [
         ("rewake_parked_sessions", 1),
+        ("rewake_waiting_sessions", 0),
+        ("rewake_oldest_waiting_seconds", 0),
         ("rewake_running_sessions", 2),
         ("rewake_due_sessions", 3),
         ("rewake_quarantined_sessions", 0),

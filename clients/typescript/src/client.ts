@@ -89,4 +89,8 @@ export class Client {
       options,
     );
   }
+
+  sumUsage(filter: Fields<typeof v1.SumUsageRequestSchema> = {}, options?: Abortable) {
+    return this.call((stub, call) => stub.sumUsage(filter, call), options);
+  }
 }

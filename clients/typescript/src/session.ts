@@ -129,6 +129,12 @@ export class Session {
     return this.#connection.call((stub, call) => stub.resume(request, call), options);
   }
 
+  /** Runs a failed last turn again, unless the session has moved past `lastSeq`. Says if it does. */
+  async retryTurn(options: { lastSeq?: bigint } & Abortable = {}): Promise<boolean> {
+    const request = { sessionId: this.id, lastSeq: options.lastSeq, idempotencyKey: newId("idem") };
+    return (await this.#connection.call((stub, call) => stub.retryTurn(request, call), options)).retried;
+  }
+
   /** Copies the history up to a message, or all of it. The fork has this session's handlers. */
   async fork(options: { id?: string; messageId?: string } & Abortable = {}): Promise<Session> {
     const request = {

@@ -39,6 +39,7 @@ operations! {
     CancelInputRequest: Prompt;
 
     ResumeRequest: Prompt;
+    RetryTurnRequest: Prompt;
     InterruptRequest: Prompt;
     WaitRequest: Read;
     CompactRequest: Prompt;
@@ -57,6 +58,7 @@ operations! {
     GetContextRequest: Read;
     ReadAttachmentRequest: Read;
     ListUsageRequest: Manage;
+    SumUsageRequest: Manage;
     ListEventsRequest: Read;
     SubscribeRequest: Read;
     PromptAndSubscribeRequest: Prompt + Read;

@@ -1,10 +1,12 @@
 //! Decisions on what users ask for.
 
 use prost::bytes::Bytes;
-use rewake_api::v1::{self, Delivery, Error, ErrorReason, ModelRef, Source, event::Kind};
+use rewake_api::v1::{
+    self, Delivery, Error, ErrorReason, ModelRef, Outcome, SessionStatus, Source, event::Kind,
+};
 use sha2::{Digest, Sha256};
 
-use crate::{Arming, Change, InputId, SessionId};
+use crate::{Arming, Change, InputId, Seq, SessionId};
 
 /// A prompt whose id is not taken.
 #[derive(Clone, Debug)]
@@ -168,9 +170,26 @@ impl Change {
         let turn_goes_on = state.resume_owed || (state.turn.is_some() && !state.is_cancelled());
         let starts_turn = state.has_history && pending().next().is_none() && !turn_goes_on;
         if starts_turn || !input_ids.is_empty() || state.retry_time().is_some() {
-            self.record(Kind::Resumed(v1::Resumed { input_ids, starts_turn }));
+            self.record(Kind::Resumed(v1::Resumed { input_ids, starts_turn, retries_turn: false }));
         }
         Ok(())
+    }
+
+    /// Runs the last turn again if it failed and the session is idle, with its log still ending at `seen`. Returns
+    /// whether it does.
+    pub fn retry_turn(&mut self, seen: Option<Seq>) -> bool {
+        let state = &self.state;
+        let retries = state.status() == SessionStatus::Idle
+            && state.last_turn.as_ref().is_some_and(|turn| turn.outcome == Outcome::Failed)
+            && seen.is_none_or(|seq| seq == state.seq);
+        if retries {
+            self.record(Kind::Resumed(v1::Resumed {
+                input_ids: Vec::new(),
+                starts_turn: true,
+                retries_turn: true,
+            }));
+        }
+        retries
     }
 
     /// Disarms all owed work. A runner that holds the session closes the turn, since only it has the partial

@@ -28,6 +28,8 @@ pub struct State {
     pub instructions: Option<Seq>,
     /// The event that holds the session's client-side tools.
     pub client_tools: Option<Seq>,
+    /// Where the input with the last turn's output schema was admitted.
+    pub last_schema: Option<Seq>,
     /// Tools that an approval covers for the rest of the session.
     pub always_allowed: Vec<String>,
     pub context: ContextState,

@@ -12,7 +12,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::{Error, Result, database::Database};
+use crate::{Error, Result, database::Database, pool::Share};
 
 /// How long a statement may take before the next batch goes without waiting for it,
 const PATIENCE: Duration = Duration::from_millis(25);
@@ -114,7 +114,7 @@ async fn answer<S: Statement>(
     statement: &S,
     items: &[S::Item],
 ) -> Vec<Result<S::Answer>> {
-    match database.run(async |db| statement.run(db, items).await).await {
+    match database.run_in(Share::Whole, async |db| statement.run(db, items).await).await {
         Ok(answers) => answers.into_iter().map(Ok).collect(),
         Err(Error::Unavailable(why)) => items.iter().map(|_| Err(Error::Unavailable(why.clone()))).collect(),
         Err(error) if items.len() == 1 => vec![Err(error)],

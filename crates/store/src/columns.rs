@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use prost_types::Timestamp;
-use rewake_api::v1::{InputState, RequestKind, RequestState, SessionStatus, UsagePurpose};
+use rewake_api::v1::{InputState, Outcome, RequestKind, RequestState, SessionStatus, UsagePurpose};
 use rewake_session::{Role, SessionKey, WakeKind};
 
 const REQUEST_STATE: &str = "REQUEST_STATE_";
@@ -34,6 +34,16 @@ pub(crate) fn status_name(status: SessionStatus) -> &'static str {
         SessionStatus::Running => "running",
         SessionStatus::Quarantined => "quarantined",
         SessionStatus::Parked => "parked",
+        SessionStatus::Unreadable => "unreadable",
+    }
+}
+
+/// `None` for a turn that was answered.
+pub(crate) fn stop_name(outcome: Outcome) -> Option<&'static str> {
+    match outcome {
+        Outcome::Failed => Some("failed"),
+        Outcome::Interrupted => Some("interrupted"),
+        _ => None,
     }
 }
 

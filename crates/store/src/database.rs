@@ -2,20 +2,30 @@
 
 use std::{sync::Arc, time::Duration};
 
-use sqlx::{
-    AssertSqlSafe, ConnectOptions, Connection, PgConnection, PgTransaction, postgres::PgConnectOptions,
-};
-use tokio::time::timeout;
+use rewake_api::v1::ErrorReason;
+use sqlx::{ConnectOptions, PgConnection, PgTransaction, postgres::PgConnectOptions};
+use tokio::{sync::Semaphore, time::timeout};
 
-use crate::{Error, Result, pool::Pool, pooler};
+use crate::{
+    Error, Result,
+    pool::{Pool, Share},
+    pooler,
+    settings::{self, OPERATION_TIMEOUT},
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const OPERATION_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long a list may wait for its turn, and how long its statement may then take.
+pub(crate) const LIST_TIMEOUT: Duration = Duration::from_secs(5);
+/// The SQLSTATE of a statement that ran out of time.
+const CANCELLED: &str = "57014";
 
 #[derive(Clone)]
 pub(crate) struct Database {
     pool: Arc<Pool>,
-    begin: Arc<str>,
+    /// Lists have a quarter of the pool.
+    lists: Arc<Semaphore>,
+    /// The `SET LOCAL` statements of every transaction.
+    limits: Arc<str>,
 }
 
 impl Database {
@@ -26,22 +36,19 @@ impl Database {
         timeout(OPERATION_TIMEOUT, pooler::check(clients)).await.map_err(silent)??;
         // A pod that freezes inside a transaction must lose its locks before anyone's lease runs out.
         let limit_ms = (lease / 2).as_millis().max(1);
-        let begin = format!(
-            "BEGIN ISOLATION LEVEL READ COMMITTED; \
-             SET LOCAL idle_in_transaction_session_timeout = {limit_ms}; SET LOCAL lock_timeout = {limit_ms}"
+        let limits = format!(
+            "SET LOCAL idle_in_transaction_session_timeout = {limit_ms}; SET LOCAL lock_timeout = {limit_ms}"
         );
         Ok(Self {
             pool: Arc::new(Pool::new(options, max_connections, OPERATION_TIMEOUT)),
-            begin: begin.into(),
+            lists: Arc::new(Semaphore::new((max_connections as usize / 4).max(1))),
+            limits: limits.into(),
         })
     }
 
     /// One more connection, which the load on this pool cannot starve.
     pub fn dedicated(&self, time_limit: Duration) -> Self {
-        Self {
-            pool: Arc::new(Pool::new(self.pool.options.clone(), 1, time_limit)),
-            begin: self.begin.clone(),
-        }
+        Self { pool: Arc::new(Pool::new(self.pool.options.clone(), 1, time_limit)), ..self.clone() }
     }
 
     /// A connection outside the pool, with no time limit and the server's own settings.
@@ -51,8 +58,16 @@ impl Database {
 
     /// Runs one operation. If the server goes silent, the connection is dropped rather than reused.
     pub async fn run<T>(&self, operation: impl AsyncFnOnce(&mut PgConnection) -> Result<T>) -> Result<T> {
+        self.run_in(Share::Most, operation).await
+    }
+
+    pub async fn run_in<T>(
+        &self,
+        share: Share,
+        operation: impl AsyncFnOnce(&mut PgConnection) -> Result<T>,
+    ) -> Result<T> {
         // Boxed, or every session's task would have room for a query while it waits for a model.
-        Box::pin(self.pool.run(operation)).await
+        Box::pin(self.pool.run(share, operation)).await
     }
 
     pub async fn close(&self) {
@@ -60,23 +75,40 @@ impl Database {
     }
 
     pub async fn begin<'c>(&self, connection: &'c mut PgConnection) -> Result<PgTransaction<'c>> {
-        Ok(connection.begin_with(AssertSqlSafe(self.begin.clone())).await?)
+        settings::begin(connection, &self.limits).await
     }
 
-    /// Runs a query whose best index depends on which of its filters are set.
-    pub async fn run_filtered<T>(
+    /// Runs a query across sessions, whose best index depends on which of its filters are set.
+    pub async fn run_list<T>(
         &self,
         query: impl AsyncFnOnce(&mut PgConnection) -> sqlx::Result<T>,
     ) -> Result<T> {
-        let begin = format!("{}; SET LOCAL plan_cache_mode = force_custom_plan", self.begin);
+        let _turn = timeout(LIST_TIMEOUT, self.lists.acquire()).await.map_err(|_| {
+            ErrorReason::RateLimited.because("too many lists are being read at once; try again")
+        })?;
+        let locals = format!(
+            "{}; SET LOCAL lock_timeout = 0; SET LOCAL statement_timeout = {}; SET LOCAL jit = off; \
+             SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL enable_seqscan = off; \
+             SET LOCAL max_parallel_workers_per_gather = 0",
+            self.limits,
+            LIST_TIMEOUT.as_millis(),
+        );
         let run = async |db: &mut PgConnection| {
-            let mut transaction = db.begin_with(AssertSqlSafe(begin)).await?;
-            let rows = query(&mut transaction).await?;
+            let mut transaction = settings::begin(db, &locals).await?;
+            let rows = query(&mut transaction).await.map_err(explain_timeout)?;
             transaction.commit().await?;
             Ok(rows)
         };
         self.run(run).await
     }
+}
+
+fn explain_timeout(error: sqlx::Error) -> Error {
+    if error.as_database_error().and_then(|error| error.code()).is_none_or(|code| code != CANCELLED) {
+        return error.into();
+    }
+    let message = format!("the query took longer than its limit of {LIST_TIMEOUT:?}; narrow its filters");
+    ErrorReason::LimitReached.because(message).into()
 }
 
 /// Checks the database on a connection of its own, so that a busy process does not take it for an outage.

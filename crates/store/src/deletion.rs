@@ -44,7 +44,8 @@ async fn erase(db: &mut PgConnection, key: &SessionKey, deleted_by: serde_json::
               recoveries AS (DELETE FROM recoveries WHERE tenant = $1 AND session_id = $2)
          UPDATE sessions
          SET subject = '', labels = '{}', context = '{}', parent_id = NULL, seq = seq + 1, status = 'deleted',
-             cached_state = '', updated_at = now(), deleted_by = $3
+             cached_state = '', updated_at = now(), deleted_by = $3, waits_for = NULL, waiting_since = NULL,
+             stop_outcome = NULL, stop_reason = NULL, stopped_at = NULL
          WHERE tenant = $1 AND id = $2",
         key.tenant.as_str(),
         key.id.as_str(),

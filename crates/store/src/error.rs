@@ -55,7 +55,7 @@ const PASSING_STATES: [&str; 7] = ["08", "40", "53", "57", "55P03", "25P03", "25
 
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
-        use sqlx::Error::{Database, Io, PoolClosed, PoolTimedOut, Protocol, Tls};
+        use sqlx::Error::{Database, Io, PoolClosed, Protocol, Tls};
         match &error {
             Database(reported) if reported.constraint() == Some("input_id_is_unique") => Self::InputExists,
             Database(reported) => match reported.code() {
@@ -64,7 +64,6 @@ impl From<sqlx::Error> for Error {
                 }
                 _ => Self::Database(error),
             },
-            PoolTimedOut => Self::Unavailable("no connection could be made or was free in time".into()),
             Io(_) | Tls(_) | Protocol(_) | PoolClosed => Self::Unavailable(error.to_string()),
             _ => Self::Database(error),
         }

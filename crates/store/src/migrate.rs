@@ -19,7 +19,8 @@ impl Store {
         outwait_dead_runners(&mut connection).await?;
         let begin = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL client_min_messages = warning; \
                      SET LOCAL idle_in_transaction_session_timeout = '10s'; \
-                     SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0";
+                     SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0; \
+                     SELECT set_config(name, '0', true) FROM pg_settings WHERE name = 'transaction_timeout'";
         let mut transaction = connection.begin_with(begin).await?;
         // The migrator's own lock belongs to the server session, which a transaction pooler would lose.
         sqlx::query("SELECT pg_advisory_xact_lock($1)")
@@ -76,8 +77,9 @@ fn explain(error: MigrateError) -> Error {
             format!("cannot migrate the database: {}", refusal.message())
         }
         error => format!(
-            "cannot migrate the database: {error}. Check that the user may create tables, and that no other \
-             application's tables are in the same schema"
+            "cannot migrate the database: {error}. Rewake needs a schema in which its user may create tables, and \
+             which holds no other application's. To share a database, run CREATE SCHEMA rewake AUTHORIZATION NAME \
+             and ALTER ROLE NAME SET search_path = rewake, with Rewake's user as NAME"
         ),
     })
 }

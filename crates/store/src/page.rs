@@ -1,12 +1,31 @@
 //! Pages that are bounded in count and in bytes.
 
+use prost_types::Timestamp;
 use rewake_api::limits::PAGE_BYTES;
+
+use crate::columns::epoch_seconds;
 
 /// Which page to read. `C` is the position of the last item of the page before.
 #[derive(Clone, Debug)]
 pub struct PageRequest<C = i64> {
     pub after: Option<C>,
     pub size: usize,
+}
+
+/// A position in a list that is ordered by time: microseconds since 1970, and an ordinal.
+pub type TimeCursor = (i64, i64);
+
+pub(crate) fn time_cursor(epoch_seconds: f64, ordinal: i64) -> TimeCursor {
+    ((epoch_seconds * 1e6).round() as i64, ordinal)
+}
+
+impl PageRequest<TimeCursor> {
+    /// The time, in seconds since 1970, and the ordinal that the page comes after. None of it is before `start`.
+    pub(crate) fn after_time(&self, start: Option<Timestamp>) -> (f64, i64) {
+        let start = start.map(|start| time_cursor(epoch_seconds(start), 0));
+        let (micros, ordinal) = self.after.max(start).unwrap_or_default();
+        (micros as f64 / 1e6, ordinal)
+    }
 }
 
 impl<C> PageRequest<C> {

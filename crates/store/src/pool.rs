@@ -3,13 +3,16 @@
 //! The driver's own pool pings each connection that is returned. That costs a round trip for every query, and
 //! holds the slot without limit when a cancelled call leaves a connection whose server has gone silent.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use sqlx::{ConnectOptions, Connection, Executor, PgConnection, postgres::PgConnectOptions};
-use tokio::{sync::Semaphore, time::timeout};
+use sqlx::{ConnectOptions, Connection, PgConnection, postgres::PgConnectOptions};
+use tokio::{
+    sync::{Notify, Semaphore},
+    time::{Instant, timeout, timeout_at},
+};
 
-use crate::{Error, Result};
+use crate::{Error, Result, settings::Settings};
 
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(5);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
@@ -17,79 +20,147 @@ const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
 const TRUSTED_IDLE: Duration = Duration::from_secs(1);
 const PING_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Every query here has an index to go by. These settings keep its plan the same whatever the statistics
-/// said when it was made. They only affect speed. In transaction mode PgBouncer would hand them on to its other
-/// clients, so they are left out there. It shows in the name that it gives to this very statement.
-const PLANNER_SETTINGS: &str = "SELECT set_config('plan_cache_mode', 'force_generic_plan', false), \
-     set_config('enable_seqscan', 'off', false), set_config('jit', 'off', false) \
-     WHERE NOT EXISTS (SELECT FROM pg_prepared_statements WHERE name LIKE 'PGBOUNCER%')";
+/// How much of a pool an operation may draw on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Share {
+    /// For commits, and the loads that they are decided on.
+    Whole,
+    /// All but a third, which stays free for commits.
+    Most,
+}
 
 pub(crate) struct Pool {
     pub options: PgConnectOptions,
     time_limit: Duration,
     slots: Semaphore,
-    idle: Mutex<Vec<Idle>>,
+    unreserved_slots: Semaphore,
+    idle: Mutex<Vec<Pooled>>,
+    returned: Notify,
+    /// Set from a failure to connect until a success.
+    refusal: Mutex<Option<Refusal>>,
+    /// While connecting fails, operations take turns at the connections that come back.
+    line: tokio::sync::Mutex<()>,
 }
 
-struct Idle {
+struct Pooled {
     connection: Box<PgConnection>,
+    settings: Settings,
     trusted_until: Instant,
+}
+
+struct Refusal {
+    why: String,
+    retry_at: Instant,
 }
 
 impl Pool {
     pub fn new(options: PgConnectOptions, size: u32, time_limit: Duration) -> Self {
-        Self { options, time_limit, slots: Semaphore::new(size as usize), idle: Mutex::default() }
+        let size = size as usize;
+        Self {
+            options,
+            time_limit,
+            slots: Semaphore::new(size),
+            unreserved_slots: Semaphore::new((size - (size / 3).max(1)).max(1)),
+            idle: Mutex::default(),
+            returned: Notify::new(),
+            refusal: Mutex::default(),
+            line: tokio::sync::Mutex::default(),
+        }
     }
 
-    pub async fn run<T>(&self, operation: impl AsyncFnOnce(&mut PgConnection) -> Result<T>) -> Result<T> {
+    pub async fn run<T>(
+        &self,
+        share: Share,
+        operation: impl AsyncFnOnce(&mut PgConnection) -> Result<T>,
+    ) -> Result<T> {
         let acquire = async {
-            let slot = self.slots.acquire().await.map_err(|_| sqlx::Error::PoolClosed)?;
-            Ok::<_, Error>((slot, self.take_connection().await?))
+            let closed = |_| sqlx::Error::PoolClosed;
+            let unreserved = match share {
+                Share::Most => Some(self.unreserved_slots.acquire().await.map_err(closed)?),
+                Share::Whole => None,
+            };
+            let slot = self.slots.acquire().await.map_err(closed)?;
+            Ok::<_, Error>(((slot, unreserved), self.take_connection().await?))
         };
-        let (_slot, mut connection) =
-            timeout(ACQUIRE_TIMEOUT, acquire).await.map_err(|_| sqlx::Error::PoolTimedOut)??;
+        let (_slots, mut pooled) =
+            timeout(ACQUIRE_TIMEOUT, acquire).await.map_err(|_| self.exhausted())??;
+        let Pooled { connection, settings, .. } = &mut pooled;
         let silent = |_| Err(Error::Unavailable(format!("no answer in {:?}", self.time_limit)));
-        let result = timeout(self.time_limit, operation(&mut connection)).await.unwrap_or_else(silent);
+        let result =
+            timeout(self.time_limit, settings.run(connection, operation)).await.unwrap_or_else(silent);
         if matches!(result, Err(Error::Unavailable(_))) {
             // What broke this connection has probably broken the others.
             self.idle.lock().iter_mut().for_each(|idle| idle.trusted_until = Instant::now());
-        } else if !connection.should_flush() || answers(&mut connection).await {
+        } else if !connection.should_flush() || answers(connection).await {
             // The ping sends the rollback of a transaction that was dropped, which frees its locks.
-            self.idle.lock().push(Idle { connection, trusted_until: Instant::now() + TRUSTED_IDLE });
+            self.idle.lock().push(Pooled { trusted_until: Instant::now() + TRUSTED_IDLE, ..pooled });
+            self.returned.notify_one();
         }
         result
     }
 
-    async fn take_connection(&self) -> Result<Box<PgConnection>> {
-        let next_idle = || self.idle.lock().pop();
-        while let Some(Idle { mut connection, trusted_until }) = next_idle() {
-            if Instant::now() < trusted_until || answers(&mut connection).await {
-                return Ok(connection);
-            }
-        }
-        // Boxed, or every query's future would have room for a TLS handshake.
-        Box::pin(self.connect()).await
+    fn exhausted(&self) -> Error {
+        Error::Unavailable(match &*self.refusal.lock() {
+            Some(refusal) => format!("no connection was free in time, and none can be made: {}", refusal.why),
+            None => "no connection could be made or was free in time".into(),
+        })
     }
 
-    /// Keeps trying while the server restarts.
-    async fn connect(&self) -> Result<Box<PgConnection>> {
+    /// Keeps trying while the server restarts or is full.
+    async fn take_connection(&self) -> Result<Pooled> {
+        let mut turn = None;
         loop {
-            match self.options.connect().await.map_err(Error::from) {
-                Ok(mut connection) => {
-                    connection.execute(sqlx::query(PLANNER_SETTINGS)).await?;
-                    return Ok(Box::new(connection));
-                }
-                Err(Error::Unavailable(_)) => tokio::time::sleep(RECONNECT_PAUSE).await,
-                Err(error) => return Err(error),
+            if turn.is_none() && self.retry_at().is_some() {
+                turn = Some(self.line.lock().await);
+            }
+            if let Some(pooled) = self.take_idle().await {
+                return Ok(pooled);
+            }
+            match self.retry_at().filter(|time| Instant::now() < *time) {
+                Some(time) => drop(timeout_at(time, self.returned.notified()).await),
+                // Boxed, or every query's future would have room for a TLS handshake.
+                None => match Box::pin(self.connect()).await {
+                    Err(Error::Unavailable(why)) => self.note_refusal(why),
+                    result => return result,
+                },
             }
         }
+    }
+
+    fn retry_at(&self) -> Option<Instant> {
+        self.refusal.lock().as_ref().map(|refusal| refusal.retry_at)
+    }
+
+    async fn take_idle(&self) -> Option<Pooled> {
+        let next_idle = || self.idle.lock().pop();
+        while let Some(mut pooled) = next_idle() {
+            if Instant::now() < pooled.trusted_until || answers(&mut pooled.connection).await {
+                return Some(pooled);
+            }
+        }
+        None
+    }
+
+    async fn connect(&self) -> Result<Pooled> {
+        let mut connection = Box::new(self.options.connect().await?);
+        let settings = Settings::apply(&mut connection).await?;
+        *self.refusal.lock() = None;
+        Ok(Pooled { connection, settings, trusted_until: Instant::now() })
+    }
+
+    fn note_refusal(&self, why: String) {
+        let mut refusal = self.refusal.lock();
+        if refusal.as_ref().is_none_or(|earlier| earlier.why != why) {
+            tracing::warn!(reason = why, "cannot open another connection to Postgres");
+        }
+        *refusal = Some(Refusal { why, retry_at: Instant::now() + RECONNECT_PAUSE });
     }
 
     /// Refuses further operations, and ends the idle connections politely.
     pub async fn close(&self) {
         self.slots.close();
         let idle = std::mem::take(&mut *self.idle.lock());
-        for Idle { connection, .. } in idle {
+        for Pooled { connection, .. } in idle {
             // The connection is gone either way.
             let _ = connection.close().await;
         }

@@ -4,13 +4,24 @@ use rewake_api::v1;
 use rewake_session::{ExecutionId, InputId, RecordFindings, SessionKey, State};
 use sqlx::PgConnection;
 
-use crate::{Error, Page, PageRequest, Result, Snapshot, Store, columns::key_columns, snapshot};
+use crate::{
+    Error, Fence, Page, PageRequest, Result, Snapshot, Store,
+    columns::{key_columns, timestamp},
+    snapshot,
+};
 
 /// A row as it was when it was judged. The version is its `xmin`, which any update changes.
 #[derive(Clone, Debug)]
 pub enum Suspect {
-    Claim { version: String },
-    Record { execution: ExecutionId, version: String },
+    Claim {
+        version: String,
+    },
+    Record {
+        execution: ExecutionId,
+        version: String,
+    },
+    /// A claim that its own runner gives up.
+    Lease(Fence),
 }
 
 /// A recovery record whose continuation has not been promoted.
@@ -73,7 +84,12 @@ impl Store {
                 self.change_locked(&mut transaction, key, &state, |change| change.quarantine(reason)).await?;
             }
             let (tenant, id) = (key.tenant.as_str(), key.id.as_str());
-            let clear = sqlx::query!("DELETE FROM wakes WHERE tenant = $1 AND session_id = $2", tenant, id);
+            let clear = sqlx::query!(
+                "WITH wakes AS (DELETE FROM wakes WHERE tenant = $1 AND session_id = $2)
+                 UPDATE sessions SET waits_for = NULL, waiting_since = NULL WHERE tenant = $1 AND id = $2",
+                tenant,
+                id,
+            );
             clear.execute(&mut *transaction).await?;
             transaction.commit().await?;
             Ok(true)
@@ -83,6 +99,20 @@ impl Store {
         let marked = self.database().run(quarantine).await?;
         crash_point!(After, "Quarantined" if marked);
         Ok(marked)
+    }
+
+    /// Sets aside a session whose runner has found its log damaged. Another runner would fare no better.
+    pub async fn quarantine_unreadable(&self, key: &SessionKey, fence: Fence, why: &str) -> Result<()> {
+        let reason = format!("Unreadable log: {why}");
+        if self.quarantine(key, &Suspect::Lease(fence), &reason).await? {
+            tracing::error!(tenant = key.tenant.as_str(), session = key.id.as_str(), reason, "quarantined");
+        }
+        Ok(())
+    }
+
+    /// As the rows have it, for a session whose log cannot say.
+    pub(crate) async fn quarantine_reason(&self, key: &SessionKey) -> Result<Option<String>> {
+        self.database().run(async |db| marked_reason(db, key).await).await
     }
 
     /// Loads a session whose quarantine is about to end, with its rows and its log in agreement.
@@ -116,21 +146,29 @@ impl Store {
         let after = request.after.as_ref().map_or(("", ""), |key| (key.tenant.as_str(), key.id.as_str()));
         let rows = sqlx::query!(
             r#"SELECT DISTINCT ON (tenant, session_id) tenant AS "tenant!", session_id AS "session_id!",
-                      id AS "execution_id!", quarantine_reason AS "reason!"
-               FROM (SELECT tenant, session_id, id, quarantine_reason FROM executions
+                      id AS "execution_id!", quarantine_reason AS "reason!", date_part('epoch', quarantined_at) AS time
+               FROM (SELECT tenant, session_id, id, quarantine_reason, quarantined_at FROM executions
                      UNION ALL
-                     SELECT tenant, session_id, execution_id, quarantine_reason FROM recoveries) AS suspects
+                     SELECT tenant, session_id, execution_id, quarantine_reason, quarantined_at FROM recoveries) AS suspects
                WHERE quarantine_reason IS NOT NULL AND (tenant, session_id) > ($1, $2)
                ORDER BY tenant, session_id LIMIT $3"#,
             after.0,
             after.1,
             request.row_limit(),
         );
-        let rows = self.database().run(async |db| Ok(rows.fetch_all(db).await?)).await?;
+        let rows = self.database().run_list(async |db: &mut PgConnection| rows.fetch_all(db).await).await?;
         let sessions = rows.into_iter().map(|row| {
             let key = SessionKey::new(row.tenant, row.session_id);
             let session = Some((&key).into());
-            (key, v1::QuarantinedSession { session, execution_id: row.execution_id, reason: row.reason })
+            (
+                key,
+                v1::QuarantinedSession {
+                    session,
+                    execution_id: row.execution_id,
+                    reason: row.reason,
+                    quarantine_time: row.time.map(timestamp),
+                },
+            )
         });
         Ok(Page::of(request, sessions))
     }
@@ -171,15 +209,21 @@ async fn mark(db: &mut PgConnection, key: &SessionKey, suspect: &Suspect, reason
     let (tenant, id) = (key.tenant.as_str(), key.id.as_str());
     let update = match suspect {
         Suspect::Claim { version } => sqlx::query!(
-            "UPDATE executions SET quarantine_reason = $4 WHERE tenant = $1 AND session_id = $2 AND xmin::text = $3",
+            "UPDATE executions SET quarantine_reason = $4, quarantined_at = now()
+             WHERE tenant = $1 AND session_id = $2 AND xmin::text = $3",
             tenant,
             id,
             version,
             reason,
         ),
+        Suspect::Lease(fence) => sqlx::query!(
+            "UPDATE executions SET quarantine_reason = $2, quarantined_at = now() WHERE fence = $1",
+            fence.0,
+            reason,
+        ),
         // A runner that has claimed the session goes by the log, and the record no longer matters.
         Suspect::Record { execution, version } => sqlx::query!(
-            "UPDATE recoveries SET quarantine_reason = $4
+            "UPDATE recoveries SET quarantine_reason = $4, quarantined_at = now()
              WHERE tenant = $1 AND session_id = $2 AND xmin::text = $3 AND execution_id = $5
                AND NOT EXISTS (SELECT FROM executions WHERE tenant = $1 AND session_id = $2)",
             tenant,

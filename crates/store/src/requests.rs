@@ -8,7 +8,7 @@ use sqlx::PgConnection;
 use crate::{
     Error, Page, PageRequest, Result, Store,
     columns::{epoch_seconds, request_kind_name, request_state_name, request_state_named},
-    page::PageBuilder,
+    page::{PageBuilder, TimeCursor, time_cursor},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -29,6 +29,7 @@ pub struct StoredRequest {
 
 struct Found {
     ordinal: i64,
+    created: f64,
     session_id: String,
     seq: i64,
     call_seq: i64,
@@ -49,7 +50,9 @@ impl Store {
     pub async fn find_request(&self, key: &SessionKey, id: &RequestId) -> Result<Option<StoredRequest>> {
         let row = sqlx::query_as!(
             Found,
-            "SELECT ordinal, session_id, seq, call_seq, state, reply_digest FROM requests WHERE tenant = $1 AND id = $2",
+            r#"SELECT ordinal, date_part('epoch', created_at) AS "created!", session_id, seq, call_seq, state,
+                      reply_digest
+               FROM requests WHERE tenant = $1 AND id = $2"#,
             key.tenant.as_str(),
             id.as_str(),
         );
@@ -66,40 +69,41 @@ impl Store {
         &self,
         tenant: &TenantId,
         filter: &RequestFilter,
-        request: &PageRequest,
-    ) -> Result<Page<v1::Request>> {
+        request: &PageRequest<TimeCursor>,
+    ) -> Result<Page<v1::Request, TimeCursor>> {
+        let (after_time, after_ordinal) = request.after_time(filter.start);
         let rows = sqlx::query_as!(
             Found,
-            "SELECT ordinal, session_id, seq, call_seq, state, reply_digest FROM requests
-             WHERE tenant = $1 AND ordinal > $2
-               AND ($3::text IS NULL OR session_id = $3)
-               AND ($4::text IS NULL OR state = $4)
-               AND ($5::text IS NULL OR kind = $5)
-               AND ($6::text IS NULL OR tool = $6)
-               AND ($7::float8 IS NULL OR created_at >= to_timestamp($7))
-               AND ($8::float8 IS NULL OR created_at < to_timestamp($8))
-             ORDER BY ordinal LIMIT $9",
+            r#"SELECT ordinal, date_part('epoch', created_at) AS "created!", session_id, seq, call_seq, state,
+                      reply_digest
+               FROM requests
+               WHERE tenant = $1 AND created_at >= to_timestamp($2) AND (created_at > to_timestamp($2) OR ordinal > $7)
+                 AND ($3::text IS NULL OR session_id = $3)
+                 AND ($4::text IS NULL OR state = $4)
+                 AND ($5::text IS NULL OR kind = $5)
+                 AND ($6::text IS NULL OR tool = $6)
+                 AND ($8::float8 IS NULL OR created_at < to_timestamp($8))
+               ORDER BY created_at, ordinal LIMIT $9"#,
             tenant.as_str(),
-            request.after.unwrap_or_default(),
+            after_time,
             filter.session_id,
             filter.state.map(request_state_name),
             filter.kind.map(request_kind_name),
             filter.tool,
-            filter.start.map(epoch_seconds),
+            after_ordinal,
             filter.end.map(epoch_seconds),
             request.row_limit(),
         );
-        let rows =
-            self.database().run_filtered(async |db: &mut PgConnection| rows.fetch_all(db).await).await?;
+        let rows = self.database().run_list(async |db: &mut PgConnection| rows.fetch_all(db).await).await?;
         let mut page = PageBuilder::new(request);
         // One step at a time, since a few large ones may fill the page.
         for step in rows.chunk_by(|one, next| one.session_id == next.session_id && next.call_seq < one.seq) {
             let has_room = match self.with_calls(tenant, step).await {
-                Ok(requests) => page.fill(step.iter().map(|row| row.ordinal).zip(requests)),
+                Ok(requests) => page.fill(step.iter().map(Found::cursor).zip(requests)),
                 // One session that is damaged, or was deleted just now, must not hide the others' requests.
                 Err(error @ (Error::Damaged(_) | Error::Refused(_))) => {
                     tracing::warn!(%error, "requests were left out of a list");
-                    page.skip_to(step[step.len() - 1].ordinal);
+                    page.skip_to(step[step.len() - 1].cursor());
                     true
                 }
                 Err(error) => return Err(error),
@@ -126,6 +130,10 @@ impl Store {
 }
 
 impl Found {
+    fn cursor(&self) -> TimeCursor {
+        time_cursor(self.created, self.ordinal)
+    }
+
     fn describe(&self, key: &SessionKey, events: &[Event]) -> Result<v1::Request> {
         let at = |seq| events.iter().find(|event| event.seq == seq);
         let (

@@ -1,12 +1,11 @@
-//! The register of runners, and the cluster's counts.
+//! The register of runners.
 
 use std::time::Duration;
 
-use rewake_api::v1;
 use rewake_session::{Format, RunnerId};
 use sqlx::PgConnection;
 
-use crate::{LeaseKeeper, Result, Store, columns::timestamp};
+use crate::{LeaseKeeper, Result, Store};
 
 /// How to reach a runner.
 #[derive(Clone)]
@@ -22,13 +21,6 @@ pub struct Registration {
     pub config_generation: i64,
     /// The newest that it reads.
     pub format: Format,
-}
-
-/// What waits for a person or a runner, across the cluster.
-pub struct Waiting {
-    pub sessions_with_requests: i64,
-    /// By the database's clock. 0 if nothing is due.
-    pub oldest_due_seconds: f64,
 }
 
 /// The key of the advisory lock that starting runners take turns on: "runner" in ASCII.
@@ -142,43 +134,5 @@ impl Store {
             format: Format(row.format),
         });
         Ok(runners.collect())
-    }
-
-    /// No index covers a session's status, so parked sessions are found by their open requests.
-    pub async fn waiting(&self) -> Result<Waiting> {
-        let counts = sqlx::query_as(
-            "SELECT (SELECT count(*) FROM (SELECT DISTINCT tenant, session_id FROM requests
-                                           WHERE state = 'open') AS asking),
-                    (SELECT coalesce(date_part('epoch', now() - min(falls_due_at)), 0) FROM wakes
-                     WHERE falls_due_at <= now())",
-        );
-        let (sessions_with_requests, oldest_due_seconds) =
-            self.database().run(async |db| Ok(counts.fetch_one(db).await?)).await?;
-        Ok(Waiting { sessions_with_requests, oldest_due_seconds })
-    }
-
-    pub async fn cluster_status(&self) -> Result<v1::GetStatusResponse> {
-        let counts = sqlx::query!(
-            r#"SELECT (SELECT count(*) FROM runners WHERE expires_at > now()) AS "runners!",
-                      running AS "running!", expired AS "expired!", due AS "due!", oldest_due,
-                      quarantined + (SELECT count(*) FROM recoveries WHERE quarantine_reason IS NOT NULL)
-                          AS "quarantined!"
-               FROM (SELECT count(*) FILTER (WHERE quarantine_reason IS NULL AND lease_ends_at >= now()) AS running,
-                            count(*) FILTER (WHERE quarantine_reason IS NULL AND lease_ends_at < now()) AS expired,
-                            count(quarantine_reason) AS quarantined
-                     FROM executions) AS claims,
-                    (SELECT count(*) AS due, date_part('epoch', min(falls_due_at)) AS oldest_due
-                     FROM wakes WHERE falls_due_at <= now()) AS waiting"#
-        );
-        let counts = self.database().run(async |db| Ok(counts.fetch_one(db).await?)).await?;
-        let capped = |count: i64| i32::try_from(count).unwrap_or(i32::MAX);
-        Ok(v1::GetStatusResponse {
-            runners: capped(counts.runners),
-            running: capped(counts.running),
-            expired: capped(counts.expired),
-            due: capped(counts.due),
-            oldest_due_time: counts.oldest_due.map(timestamp),
-            quarantined: capped(counts.quarantined),
-        })
     }
 }

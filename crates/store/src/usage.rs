@@ -1,14 +1,20 @@
 //! Reading the record of what each model request used.
 
+use std::time::{Duration, Instant};
+
 use prost_types::Timestamp;
 use rewake_api::v1::{self, ModelRef, UsagePurpose};
 use rewake_session::TenantId;
 use sqlx::PgConnection;
 
 use crate::{
-    Page, PageRequest, Result, Store,
+    Error, Page, PageRequest, Result, Store,
     columns::{epoch_seconds, timestamp},
+    database::LIST_TIMEOUT,
+    page::{TimeCursor, time_cursor},
 };
+
+const WRITER_POLL: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Debug, Default)]
 pub struct UsageFilter {
@@ -24,29 +30,29 @@ impl Store {
         &self,
         tenant: &TenantId,
         filter: &UsageFilter,
-        request: &PageRequest,
-    ) -> Result<Page<v1::UsageRecord>> {
+        request: &PageRequest<TimeCursor>,
+    ) -> Result<Page<v1::UsageRecord, TimeCursor>> {
+        let (after_time, after_ordinal) = request.after_time(filter.start);
+        let end = self.settled_end(filter).await?;
         let rows = sqlx::query!(
             r#"SELECT ordinal, session_id, seq, subject, agent, provider, model, variant, purpose, input_tokens,
                       output_tokens, cache_read_tokens, cache_write_tokens, reasoning_tokens, provider_request_id,
                       trace_id, date_part('epoch', created_at) AS "created!"
                FROM usage
-               WHERE tenant = $1 AND ordinal > $2
+               WHERE tenant = $1 AND created_at >= to_timestamp($2) AND (created_at > to_timestamp($2) OR ordinal > $5)
+                 AND created_at < to_timestamp($6)
                  AND ($3::text IS NULL OR session_id = $3)
                  AND ($4::text IS NULL OR subject = $4)
-                 AND ($5::float8 IS NULL OR created_at >= to_timestamp($5))
-                 AND ($6::float8 IS NULL OR created_at < to_timestamp($6))
-               ORDER BY ordinal LIMIT $7"#,
+               ORDER BY created_at, ordinal LIMIT $7"#,
             tenant.as_str(),
-            request.after.unwrap_or_default(),
+            after_time,
             filter.session_id,
             filter.subject,
-            filter.start.map(epoch_seconds),
-            filter.end.map(epoch_seconds),
+            after_ordinal,
+            end,
             request.row_limit(),
         );
-        let rows =
-            self.database().run_filtered(async |db: &mut PgConnection| rows.fetch_all(db).await).await?;
+        let rows = self.database().run_list(async |db: &mut PgConnection| rows.fetch_all(db).await).await?;
         let records = rows.into_iter().map(|row| {
             let record = v1::UsageRecord {
                 session_id: row.session_id,
@@ -67,8 +73,75 @@ impl Store {
                 trace_id: row.trace_id,
                 create_time: Some(timestamp(row.created)),
             };
-            (row.ordinal, record)
+            (time_cursor(row.created, row.ordinal), record)
         });
         Ok(Page::of(request, records))
     }
+
+    pub async fn sum_usage(&self, tenant: &TenantId, filter: &UsageFilter) -> Result<v1::SumUsageResponse> {
+        let end = self.settled_end(filter).await?;
+        let totals = sqlx::query!(
+            r#"SELECT count(*) AS "requests!",
+                      ARRAY[sum(input_tokens), sum(output_tokens), sum(cache_read_tokens), sum(cache_write_tokens),
+                            sum(reasoning_tokens)]::text[] AS "sums!: Vec<Option<String>>",
+                      ARRAY[count(input_tokens), count(output_tokens), count(cache_read_tokens),
+                            count(cache_write_tokens), count(reasoning_tokens)] AS "known!"
+               FROM usage
+               WHERE tenant = $1 AND created_at >= to_timestamp($2) AND created_at < to_timestamp($3)
+                 AND ($4::text IS NULL OR session_id = $4)
+                 AND ($5::text IS NULL OR subject = $5)"#,
+            tenant.as_str(),
+            filter.start.map_or(0.0, epoch_seconds),
+            end,
+            filter.session_id,
+            filter.subject,
+        );
+        let totals =
+            self.database().run_list(async |db: &mut PgConnection| totals.fetch_one(db).await).await?;
+        let total = |index: usize| {
+            // The counts come from providers, so their sum may be beyond 64 bits.
+            let sum = totals.sums[index].as_ref().map_or(0, |sum| sum.parse().unwrap_or(i64::MAX));
+            Some(v1::TokenTotal { sum, unknown_requests: totals.requests - totals.known[index] })
+        };
+        Ok(v1::SumUsageResponse {
+            requests: totals.requests,
+            input_tokens: total(0),
+            output_tokens: total(1),
+            cache_read_tokens: total(2),
+            cache_write_tokens: total(3),
+            reasoning_tokens: total(4),
+            end_time: Some(timestamp(end.max(0.0))),
+        })
+    }
+
+    /// The filter's end, or now if that is earlier, once no record can appear before it any more.
+    ///
+    /// A row gets its time while its writer has a lock on the table, which lasts until the commit. So it is enough
+    /// to read the clock, and then to outwait those who have that lock.
+    async fn settled_end(&self, filter: &UsageFilter) -> Result<f64> {
+        let started = Instant::now();
+        let find = async |db: &mut PgConnection| {
+            let now = sqlx::query_scalar!(r#"SELECT date_part('epoch', clock_timestamp()) AS "now!""#);
+            Ok((now.fetch_one(&mut *db).await?, writers(db).await?))
+        };
+        let (now, mut awaited) = self.database().run_list(find).await?;
+        while !awaited.is_empty() {
+            if started.elapsed() > LIST_TIMEOUT {
+                return Err(Error::Unavailable("a transaction that writes usage has not ended".into()));
+            }
+            tokio::time::sleep(WRITER_POLL.max(started.elapsed() / 4)).await;
+            let current = self.database().run_list(writers).await?;
+            awaited.retain(|writer| current.contains(writer));
+        }
+        Ok(filter.end.map_or(now, |end| epoch_seconds(end).min(now)))
+    }
+}
+
+async fn writers(db: &mut PgConnection) -> sqlx::Result<Vec<String>> {
+    let writers = sqlx::query_scalar!(
+        r#"SELECT virtualtransaction AS "writer!" FROM pg_locks
+           WHERE relation = 'usage'::regclass AND mode = 'RowExclusiveLock'
+             AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"#
+    );
+    writers.fetch_all(db).await
 }

@@ -2,7 +2,7 @@
 
 use rewake_access::{Caller, validate};
 use rewake_api::{check_id, v1};
-use rewake_session::Change;
+use rewake_session::{Change, Seq};
 
 use crate::Admission;
 
@@ -14,6 +14,22 @@ impl Admission {
     ) -> Result<v1::Session, v1::Error> {
         let caller = &caller.with_idempotency_key(&request.idempotency_key)?;
         self.change(caller, &request.session_id, Change::resume).await
+    }
+
+    pub async fn retry_turn(
+        &self,
+        caller: &Caller,
+        request: v1::RetryTurnRequest,
+    ) -> Result<v1::RetryTurnResponse, v1::Error> {
+        if request.last_seq < 0 {
+            return Err(validate::invalid("last_seq must not be negative"));
+        }
+        let caller = &caller.with_idempotency_key(&request.idempotency_key)?;
+        let seen = (request.last_seq > 0).then_some(Seq(request.last_seq));
+        let mut session = self.store.load(&caller.session(&request.session_id)?).await?;
+        let retried =
+            self.commit(caller, &mut session, |change| Ok(change.is_retry() || change.retry_turn(seen)));
+        Ok(v1::RetryTurnResponse { retried: retried.await? })
     }
 
     pub async fn interrupt(

@@ -114,8 +114,13 @@ impl Admission {
         caller: &Caller,
         request: v1::ListInputsRequest,
     ) -> Result<v1::ListInputsResponse, v1::Error> {
-        let page = INPUTS.request(request.page_size, &request.page_token)?;
+        let mut page = INPUTS.request(request.page_size, &request.page_token)?;
         let session = self.store.load(&caller.session(&request.session_id)?).await?;
+        if request.pending_only {
+            // The inputs before the oldest pending one need not be read.
+            let oldest = session.state.pending.first().map(|input| input.admitted.previous());
+            page.after = page.after.max(Some(oldest.unwrap_or(session.state.seq).0));
+        }
         let page = self.store.list_inputs(&session.key, request.pending_only, &page).await?;
         Ok(v1::ListInputsResponse { inputs: page.items, next_page_token: INPUTS.token(page.next) })
     }

@@ -121,17 +121,19 @@ impl Admission {
         caller: &Caller,
         request: v1::ListUsageRequest,
     ) -> Result<v1::ListUsageResponse, v1::Error> {
-        validate::optional_id("session_id", &request.session_id)?;
-        validate::optional_id("subject", request.subject.as_deref().unwrap_or_default())?;
-        let filter = UsageFilter {
-            session_id: Some(request.session_id).filter(|id| !id.is_empty()),
-            subject: request.subject,
-            start: validate::time("start_time", request.start_time)?,
-            end: validate::time("end_time", request.end_time)?,
-        };
+        let v1::ListUsageRequest { session_id, subject, start_time, end_time, .. } = request;
+        let filter = usage_filter(v1::SumUsageRequest { session_id, subject, start_time, end_time })?;
         let page = USAGE.request(request.page_size, &request.page_token)?;
         let page = self.store.list_usage(&caller.tenant, &filter, &page).await?;
         Ok(v1::ListUsageResponse { records: page.items, next_page_token: USAGE.token(page.next) })
+    }
+
+    pub async fn sum_usage(
+        &self,
+        caller: &Caller,
+        request: v1::SumUsageRequest,
+    ) -> Result<v1::SumUsageResponse, v1::Error> {
+        Ok(self.store.sum_usage(&caller.tenant, &usage_filter(request)?).await?)
     }
 
     pub async fn list_events(
@@ -145,4 +147,15 @@ impl Admission {
         let page = self.store.list_events(&session.key, session.state.seq, &page).await?;
         Ok(v1::ListEventsResponse { events: page.items, next_page_token: EVENTS.token(page.next) })
     }
+}
+
+fn usage_filter(request: v1::SumUsageRequest) -> Result<UsageFilter, v1::Error> {
+    validate::optional_id("session_id", &request.session_id)?;
+    validate::optional_id("subject", request.subject.as_deref().unwrap_or_default())?;
+    Ok(UsageFilter {
+        session_id: Some(request.session_id).filter(|id| !id.is_empty()),
+        subject: request.subject,
+        start: validate::time("start_time", request.start_time)?,
+        end: validate::time("end_time", request.end_time)?,
+    })
 }

@@ -43,6 +43,7 @@ rpcs! {
     cancel_input(CancelInputRequest) => v1::Input;
 
     resume(ResumeRequest) => v1::Session;
+    retry_turn(RetryTurnRequest) => v1::RetryTurnResponse;
     interrupt(InterruptRequest) => v1::Session;
     wait(WaitRequest) => v1::WaitResponse;
     compact(CompactRequest) => v1::Session;
@@ -61,6 +62,7 @@ rpcs! {
     get_context(GetContextRequest) => v1::GetContextResponse;
     read_attachment(ReadAttachmentRequest) => v1::ReadAttachmentResponse;
     list_usage(ListUsageRequest) => v1::ListUsageResponse;
+    sum_usage(SumUsageRequest) => v1::SumUsageResponse;
     list_events(ListEventsRequest) => v1::ListEventsResponse;
     subscribe(SubscribeRequest).err_into() => Stream;
     prompt_and_subscribe(PromptAndSubscribeRequest).err_into() => Stream;

@@ -1,7 +1,7 @@
 //! Forking, reading, listing and deleting sessions.
 
 use rewake_access::{Caller, validate};
-use rewake_api::v1::{self, ErrorReason};
+use rewake_api::v1::{self, ErrorReason, Outcome};
 use rewake_common::{new_id, paging::List};
 use rewake_session::MessageId;
 use rewake_store::SessionFilter;
@@ -60,15 +60,23 @@ impl Admission {
         caller: &Caller,
         request: v1::ListSessionsRequest,
     ) -> Result<v1::ListSessionsResponse, v1::Error> {
-        let v1::ListSessionsRequest { status, subject, labels, page_size, page_token } = request;
-        validate::optional_id("subject", subject.as_deref().unwrap_or_default())?;
-        validate::text_map("labels", &labels)?;
-        let status = validate::known_or_any("status", status)?;
-        let filter = SessionFilter { status, subject, labels };
-        let page = self
-            .store
-            .list_sessions(&caller.tenant, &filter, &SESSIONS.request(page_size, &page_token)?)
-            .await?;
+        validate::optional_id("subject", request.subject.as_deref().unwrap_or_default())?;
+        validate::text_map("labels", &request.labels)?;
+        let filter = SessionFilter {
+            status: validate::known_or_any("status", request.status)?,
+            subject: request.subject,
+            labels: request.labels,
+            outcome: validate::known_or_any("last_outcome", request.last_outcome)?,
+            reason: validate::known_or_any("last_error_reason", request.last_error_reason)?,
+            start: validate::time("error_start_time", request.error_start_time)?,
+            end: validate::time("error_end_time", request.error_end_time)?,
+        };
+        if !matches!(filter.outcome, None | Some(Outcome::Answered | Outcome::Failed | Outcome::Interrupted))
+        {
+            return Err(validate::invalid("last_outcome must be answered, failed or interrupted"));
+        }
+        let page = SESSIONS.request(request.page_size, &request.page_token)?;
+        let page = self.store.list_sessions(&caller.tenant, &filter, &page).await?;
         Ok(v1::ListSessionsResponse { sessions: page.items, next_page_token: SESSIONS.token(page.next) })
     }
 }

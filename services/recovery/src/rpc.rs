@@ -49,7 +49,7 @@ impl Recovery {
         _: &Caller,
         _: v1::GetStatusRequest,
     ) -> Result<v1::GetStatusResponse, v1::Error> {
-        Ok(self.store.cluster_status().await?)
+        Ok(self.store.cluster_status().await?.counts)
     }
 
     async fn list_quarantined(

@@ -76,7 +76,14 @@ impl<'a> Run<'a> {
             topic,
             trace,
         };
-        run.finish(claim.events).await
+        match run.finish(claim.events).await {
+            Err(Error::Damaged(why)) => {
+                run.activities.abort_all();
+                runner.store.quarantine_unreadable(&run.session.key, fence, &why).await?;
+                Err(Error::Damaged(why))
+            }
+            finished => finished,
+        }
     }
 
     async fn finish(&mut self, mut events: Vec<Event>) -> Result<()> {

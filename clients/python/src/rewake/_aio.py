@@ -119,6 +119,10 @@ class AsyncClient:
         """Lists what model attempts used. Takes the fields of ListUsageRequest."""
         return self.items(pb.ListUsageRequest(**fields), pb.UsageRecord)
 
+    async def sum_usage(self, **fields: Any) -> pb.SumUsageResponse:
+        """Sums what model attempts used. Takes the fields of SumUsageRequest."""
+        return await self.call(pb.SumUsageRequest(**fields), pb.SumUsageResponse)
+
     async def reply(self, request: pb.Request, reply: pb.Reply) -> pb.Request:
         """Replies with `approve()`, `decline()` or `answer()`. The first reply wins."""
         return await self._run(send_reply(self._link, request, reply))
@@ -211,6 +215,11 @@ class AsyncSession:
         """Makes the session run. A retry does not start a later turn."""
         request = pb.ResumeRequest(session_id=self.id, idempotency_key=idempotency_key or new_id("idem"))
         return await self._client.call(request, pb.Session)
+
+    async def retry_turn(self, *, last_seq: int = 0) -> bool:
+        """Runs a failed last turn again, unless the session has moved past `last_seq`. Says if it does."""
+        request = pb.RetryTurnRequest(session_id=self.id, last_seq=last_seq, idempotency_key=new_id("idem"))
+        return (await self._client.call(request, pb.RetryTurnResponse)).retried
 
     async def fork(self, session_id: str | None = None, *, message_id: str = "") -> AsyncSession:
         """Copies the history up to a message, or all of it. The fork has this session's handlers."""

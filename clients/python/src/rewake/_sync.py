@@ -97,6 +97,10 @@ class Client:
         """Lists what model attempts used. Takes the fields of ListUsageRequest."""
         return self.items(pb.ListUsageRequest(**fields), pb.UsageRecord)
 
+    def sum_usage(self, **fields: Any) -> pb.SumUsageResponse:
+        """Sums what model attempts used. Takes the fields of SumUsageRequest."""
+        return self.call(pb.SumUsageRequest(**fields), pb.SumUsageResponse)
+
     def reply(self, request: pb.Request, reply: pb.Reply) -> pb.Request:
         """Replies with `approve()`, `decline()` or `answer()`. The first reply wins."""
         return self._run(send_reply(self._link, request, reply))
@@ -189,6 +193,11 @@ class Session:
         """Makes the session run. A retry does not start a later turn."""
         request = pb.ResumeRequest(session_id=self.id, idempotency_key=idempotency_key or new_id("idem"))
         return self._client.call(request, pb.Session)
+
+    def retry_turn(self, *, last_seq: int = 0) -> bool:
+        """Runs a failed last turn again, unless the session has moved past `last_seq`. Says if it does."""
+        request = pb.RetryTurnRequest(session_id=self.id, last_seq=last_seq, idempotency_key=new_id("idem"))
+        return self._client.call(request, pb.RetryTurnResponse).retried
 
     def fork(self, session_id: str | None = None, *, message_id: str = "") -> Session:
         """Copies the history up to a message, or all of it. The fork has this session's handlers."""

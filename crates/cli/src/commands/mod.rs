@@ -12,8 +12,10 @@ mod fork;
 mod interrupt;
 mod operate;
 mod prompt;
+mod quarantine;
 mod requests;
 mod resume;
+mod retry;
 mod sessions;
 mod set;
 mod transcript;
@@ -42,6 +44,8 @@ pub enum Command {
     Interrupt(interrupt::Args),
     /// Start a session's pending inputs, or with none, one more turn on its history
     Resume(resume::Args),
+    /// Run failed turns again: one session's, or all with some reason or in some period
+    Retry(retry::Args),
     /// Withdraw an input that the model has not seen yet
     Cancel(cancel::Args),
     /// Change a session's agent, model or instructions, from its next step on
@@ -66,13 +70,13 @@ pub enum Command {
     Usage(usage::Args),
     /// List the configured agents
     Agents(agents::Args),
-    /// Count the runners, and the sessions that are running, due and quarantined
+    /// Count the runners, and the sessions that are running, due, parked and quarantined
     Status(operate::Report),
     /// Have Recovery run one pass now, and print its counts
     Recover(operate::Report),
     /// List, retry or discard the sessions that Recovery set aside
     #[command(subcommand)]
-    Quarantine(operate::Quarantine),
+    Quarantine(quarantine::Command),
 }
 
 impl Command {
@@ -88,6 +92,7 @@ impl Command {
             Self::Delete(args) => delete::run(args).await,
             Self::Interrupt(args) => interrupt::run(args).await,
             Self::Resume(args) => resume::run(args).await,
+            Self::Retry(args) => retry::run(args).await,
             Self::Cancel(args) => cancel::run(args).await,
             Self::Events(args) => events::run(args).await,
             Self::Sessions(args) => sessions::run(args).await,
@@ -102,7 +107,7 @@ impl Command {
             Self::Agents(args) => agents::run(args).await,
             Self::Status(args) => operate::status(args).await,
             Self::Recover(args) => operate::recover(args).await,
-            Self::Quarantine(command) => operate::quarantine(command).await,
+            Self::Quarantine(command) => quarantine::run(command).await,
         }
     }
 }

@@ -1,13 +1,15 @@
 //! `rewake sessions`.
 
 use anyhow::{Context, Result};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use prost_types::Timestamp;
 use rewake_api::{
     to_json,
-    v1::{ListSessionsRequest, Session, SessionStatus},
+    v1::{ErrorReason, ListSessionsRequest, Outcome, Session, SessionStatus},
 };
 
 use crate::{
-    client::{Target, by_plain_name, plain_name, plain_time},
+    client::{Connection, Target, by_plain_name, plain_name, plain_time},
     output::print_line,
 };
 
@@ -16,12 +18,11 @@ pub struct Args {
     /// Only sessions with this status
     #[arg(long, value_parser = by_plain_name::<SessionStatus>())]
     status: Option<SessionStatus>,
-    /// Only sessions for this end user
-    #[arg(long)]
-    subject: Option<String>,
-    /// Only sessions with this label. May be repeated
-    #[arg(long, value_name = "KEY=VALUE", value_parser = label)]
-    label: Vec<(String, String)>,
+    /// Only sessions whose last turn ended so
+    #[arg(long, value_parser = turn_outcome())]
+    outcome: Option<Outcome>,
+    #[command(flatten)]
+    filter: Filter,
     /// One session a line, in protobuf's JSON form
     #[arg(long)]
     json: bool,
@@ -29,23 +30,62 @@ pub struct Args {
     target: Target,
 }
 
+#[derive(clap::Args)]
+pub struct Filter {
+    /// Only sessions for this end user
+    #[arg(long)]
+    subject: Option<String>,
+    /// Only sessions with this label. May be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = label)]
+    label: Vec<(String, String)>,
+    /// Only sessions whose last turn ended with this error, such as MODEL_UNAVAILABLE
+    #[arg(long, value_parser = reason)]
+    reason: Option<ErrorReason>,
+    /// Only sessions whose last turn ended with an error from this time on, such as 2030-01-31T12:00:00Z
+    #[arg(long, value_name = "TIME")]
+    since: Option<Timestamp>,
+    /// Only sessions whose last turn ended with an error before this time
+    #[arg(long, value_name = "TIME")]
+    until: Option<Timestamp>,
+}
+
+impl Filter {
+    pub fn request(self, status: Option<SessionStatus>, outcome: Option<Outcome>) -> ListSessionsRequest {
+        ListSessionsRequest {
+            status: status.unwrap_or_default().into(),
+            subject: self.subject,
+            labels: self.label.into_iter().collect(),
+            last_outcome: outcome.unwrap_or_default().into(),
+            last_error_reason: self.reason.unwrap_or_default().into(),
+            error_start_time: self.since,
+            error_end_time: self.until,
+            ..Default::default()
+        }
+    }
+}
+
 pub async fn run(args: Args) -> Result<()> {
-    let connection = args.target.connection()?;
-    let mut request = ListSessionsRequest {
-        status: args.status.unwrap_or_default().into(),
-        subject: args.subject,
-        labels: args.label.into_iter().collect(),
-        ..Default::default()
+    let mut heading =
+        (!args.json).then(|| row(["STATUS", "UPDATED", "AGENT", "LAST-TURN", "SESSION", "PROBLEM"]));
+    let request = args.filter.request(args.status, args.outcome);
+    let print = async |sessions: Vec<Session>| {
+        heading.take().map(print_line).transpose()?;
+        let line =
+            |session| Ok::<_, anyhow::Error>(if args.json { to_json(session)? } else { describe(session) });
+        sessions.iter().try_for_each(|session| print_line(line(session)?))
     };
+    for_each_page(&args.target.connection()?, request, print).await
+}
+
+pub async fn for_each_page(
+    connection: &Connection,
+    mut request: ListSessionsRequest,
+    mut visit: impl AsyncFnMut(Vec<Session>) -> Result<()>,
+) -> Result<()> {
     loop {
         let page =
             connection.call(async || connection.admission().list_sessions(request.clone()).await).await?;
-        if !args.json && request.page_token.is_empty() {
-            print_line(row("STATUS", "UPDATED", "AGENT", "SESSION"))?;
-        }
-        for session in &page.sessions {
-            print_line(if args.json { to_json(session)? } else { describe(session) })?;
-        }
+        visit(page.sessions).await?;
         if page.next_page_token.is_empty() {
             return Ok(());
         }
@@ -54,11 +94,52 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 fn describe(session: &Session) -> String {
-    row(&plain_name(session.status()), &plain_time(session.update_time), &session.agent, &session.id)
+    let last_turn = match session.last_outcome() {
+        Outcome::Unspecified => "-".into(),
+        outcome => plain_name(outcome),
+    };
+    let agent = if session.agent.is_empty() { "-" } else { &session.agent };
+    let (status, updated) = (plain_name(session.status()), plain_time(session.update_time));
+    // A provider's message may hold anything.
+    row([&status, &updated, agent, &last_turn, &session.id, &problem(session).replace(char::is_control, " ")])
 }
 
-fn row(status: &str, updated: &str, agent: &str, id: &str) -> String {
-    format!("{status:<11}  {updated:<20}  {agent:<12}  {id}")
+fn problem(session: &Session) -> String {
+    if !session.quarantine_reason.is_empty() {
+        session.quarantine_reason.clone()
+    } else if let Some(outage) = &session.outage {
+        let (model, error) =
+            (outage.model.clone().unwrap_or_default(), outage.error.clone().unwrap_or_default());
+        format!("waits for {model} until {}: {error}", plain_time(outage.give_up_time))
+    } else if let Some(error) =
+        session.last_error.as_ref().filter(|_| session.last_outcome() == Outcome::Failed)
+    {
+        format!("{}: {error}", error.reason().name())
+    } else {
+        String::new()
+    }
+}
+
+fn row([status, updated, agent, last_turn, id, problem]: [&str; 6]) -> String {
+    format!("{status:<11}  {updated:<20}  {agent:<12}  {last_turn:<11}  {id:<24}  {problem}")
+        .trim_end()
+        .into()
+}
+
+fn turn_outcome() -> impl TypedValueParser<Value = Outcome> {
+    PossibleValuesParser::new(["answered", "failed", "interrupted"]).try_map(|name| {
+        Outcome::from_str_name(&format!("OUTCOME_{}", name.to_uppercase())).ok_or("unknown name")
+    })
+}
+
+/// As errors show it, as JSON has it, or in lower case with hyphens.
+fn reason(text: &str) -> Result<ErrorReason> {
+    let name = text.to_uppercase().replace('-', "_");
+    ErrorReason::from_str_name(&format!("ERROR_REASON_{}", name.trim_start_matches("ERROR_REASON_")))
+        .filter(|reason| *reason != ErrorReason::Unspecified)
+        .context(
+            "expected a reason such as MODEL_UNAVAILABLE, as `rewake sessions --outcome failed` shows them",
+        )
 }
 
 fn label(text: &str) -> Result<(String, String)> {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use prost_types::Timestamp;
 use rewake_api::{
     to_json,
-    v1::{ListUsageRequest, UsageRecord},
+    v1::{ListUsageRequest, SumUsageRequest, SumUsageResponse, TokenTotal, UsageRecord},
 };
 use serde_json::{Value, json};
 
@@ -66,30 +66,37 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 pub async fn show(connection: &Connection, mut request: ListUsageRequest, format: Format) -> Result<()> {
-    let mut totals = Totals::default();
+    if format.json && !format.total {
+        return list(connection, request, |record| Ok(to_json(record)?)).await;
+    }
+    let ListUsageRequest { session_id, subject, start_time, end_time, .. } = request.clone();
+    let sum = SumUsageRequest { session_id, subject, start_time, end_time };
+    let totals = connection.call(async || connection.admission().sum_usage(sum.clone()).await).await?;
+    if format.json {
+        return print_line(totals_json(&totals));
+    }
+    let rest = if format.total { "" } else { "KIND     MODEL, SESSION" };
+    print_line(row("TIME", COUNTS.map(|(heading, _)| heading), rest))?;
+    if !format.total {
+        // So that the lines are those that were summed.
+        request.end_time = totals.end_time;
+        list(connection, request, |record| Ok(describe(record))).await?;
+    }
+    print_line(row("total", sums(&totals), &format!("requests: {}", totals.requests)))
+}
+
+async fn list(
+    connection: &Connection,
+    mut request: ListUsageRequest,
+    line: fn(&UsageRecord) -> Result<String>,
+) -> Result<()> {
     loop {
         let page = connection.call(async || connection.admission().list_usage(request.clone()).await).await?;
-        if !format.json && request.page_token.is_empty() {
-            let rest = if format.total { "" } else { "KIND     MODEL, SESSION" };
-            print_line(row("TIME", COUNTS.map(|(heading, _)| heading), rest))?;
-        }
-        for record in &page.records {
-            totals.add(record);
-            if !format.total {
-                print_line(if format.json { to_json(record)? } else { describe(record) })?;
-            }
-        }
+        page.records.iter().try_for_each(|record| print_line(line(record)?))?;
         if page.next_page_token.is_empty() {
-            break;
+            return Ok(());
         }
         request.page_token = page.next_page_token;
-    }
-    match format {
-        Format { json: false, .. } => {
-            print_line(row("total", totals.sums, &format!("requests: {}", totals.requests)))
-        }
-        Format { total: true, .. } => print_line(totals.to_json()),
-        Format { total: false, .. } => Ok(()),
     }
 }
 
@@ -107,7 +114,11 @@ fn counts(record: &UsageRecord) -> [Option<i64>; 5] {
 fn describe(record: &UsageRecord) -> String {
     let kind = plain_name(record.purpose());
     let rest = format!("{kind:<7}  {}, {}", record.model.clone().unwrap_or_default(), record.session_id);
-    row(&plain_time(record.create_time), counts(record).map(|count| Sum::default().plus(count)), &rest)
+    row(
+        &plain_time(record.create_time),
+        counts(record).map(|count| count.map_or("?".into(), |count| count.to_string())),
+        &rest,
+    )
 }
 
 fn row(time: &str, counts: [impl ToString; 5], rest: &str) -> String {
@@ -115,53 +126,38 @@ fn row(time: &str, counts: [impl ToString; 5], rest: &str) -> String {
     format!("{time:<20}{counts}  {rest}").trim_end().into()
 }
 
-#[derive(Default)]
-struct Totals {
-    requests: u64,
-    sums: [Sum; 5],
+fn sums(totals: &SumUsageResponse) -> [Sum; 5] {
+    let counts = [
+        totals.input_tokens,
+        totals.output_tokens,
+        totals.cache_read_tokens,
+        totals.cache_write_tokens,
+        totals.reasoning_tokens,
+    ];
+    counts.map(|total| {
+        let TokenTotal { sum, unknown_requests: unknown } = total.unwrap_or_default();
+        // No request at all is zero. Only requests without a count are not.
+        Sum { value: (unknown == 0 || unknown < totals.requests).then_some(sum), unknown }
+    })
 }
 
-impl Totals {
-    fn add(&mut self, record: &UsageRecord) {
-        self.requests += 1;
-        for (sum, count) in self.sums.iter_mut().zip(counts(record)) {
-            *sum = sum.plus(count);
-        }
+fn totals_json(totals: &SumUsageResponse) -> Value {
+    let mut object = json!({ "requests": totals.requests });
+    for ((_, name), sum) in COUNTS.into_iter().zip(sums(totals)) {
+        object[name] = json!({ "sum": sum.value, "unknownRequests": sum.unknown });
     }
-
-    fn to_json(&self) -> Value {
-        let mut totals = json!({ "requests": self.requests });
-        for ((_, name), sum) in COUNTS.into_iter().zip(self.sums) {
-            totals[name] = json!({ "sum": sum.value(), "unknownRequests": sum.unknown });
-        }
-        totals
-    }
+    object
 }
 
 /// A sum of counts, some of which the provider may not have given.
-#[derive(Clone, Copy, Default)]
 struct Sum {
-    known: Option<i64>,
-    unknown: u64,
-}
-
-impl Sum {
-    fn plus(self, count: Option<i64>) -> Self {
-        match count {
-            Some(count) => Self { known: Some(self.known.unwrap_or(0).saturating_add(count)), ..self },
-            None => Self { unknown: self.unknown + 1, ..self },
-        }
-    }
-
-    /// No request at all is zero. Only requests without a count are not.
-    fn value(self) -> Option<i64> {
-        self.known.or((self.unknown == 0).then_some(0))
-    }
+    value: Option<i64>,
+    unknown: i64,
 }
 
 impl fmt::Display for Sum {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.value() {
+        match self.value {
             None => formatter.write_str("?"),
             Some(sum) if self.unknown > 0 => write!(formatter, "{sum}+?"),
             Some(sum) => write!(formatter, "{sum}"),

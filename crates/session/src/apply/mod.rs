@@ -77,6 +77,9 @@ impl State {
                 self.resume_owed |= resumed.starts_turn;
                 self.stop_waiting(None);
                 self.join_trace(trace_parent);
+                if resumed.retries_turn {
+                    self.turn.get_or_insert_default().schema = self.last_schema;
+                }
             }
             Kind::InterruptRequested(requested) => self.interrupt_requested(requested)?,
             Kind::InstructionsSet(set) => {
@@ -200,7 +203,7 @@ impl State {
         require(self.step().is_none(), "a step is open")?;
         // A Resume that came after the interrupt is still owed.
         self.resume_owed &= ended.outcome() == Outcome::Interrupted;
-        self.turn = None;
+        self.last_schema = self.turn.take().and_then(|turn| turn.schema);
         self.crashes = 0;
         self.last_turn = Some(ended.into());
         self.enter(Phase::Ready);

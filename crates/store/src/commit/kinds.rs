@@ -35,6 +35,8 @@ row_kinds! {
     put_requests: RequestRow,
     add_attachments: AttachmentRow,
     change_recoveries: RecoveryRow,
+    set_waits: WaitRow,
+    set_stops: StopRow,
 }
 
 /// NULL in place of no rows, which spares the database a statement.

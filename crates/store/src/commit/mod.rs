@@ -16,14 +16,17 @@ use std::{
 };
 
 use prost_types::Timestamp;
-use rewake_api::v1::{self, Event};
+use rewake_api::v1::{self, ErrorReason, Event, Outcome, event::Kind};
 use rewake_session::{Change, Decision, SessionKey, Stamp, State};
 use rows::Rows;
 use sqlx::PgConnection;
 use write::Fate;
 pub(crate) use write::Write;
 
-use crate::{Error, Fence, Result, Snapshot, Store, Writer, batch::Statement, columns::timestamp, snapshot};
+use crate::{
+    Error, Fence, Result, Snapshot, Store, Writer, batch::Statement, columns::timestamp, pool::Share,
+    snapshot,
+};
 
 /// How long a writer without a lease keeps trying while the database is unavailable.
 const CLIENT_PATIENCE: Duration = Duration::from_secs(2);
@@ -71,8 +74,23 @@ impl<T> Proposal<T> {
 
     fn accept(self, session: &mut Snapshot, claimed: Option<Fence>) -> Committed<T> {
         crash_point!(After, &self.decision.events);
+        log_failed_turns(&session.key, &self.decision.events);
         session.state = self.decision.state;
         Committed { value: self.value, events: self.decision.events, claimed }
+    }
+}
+
+/// Here, since any of the services may end a turn.
+fn log_failed_turns(key: &SessionKey, events: &[Event]) {
+    for event in events {
+        if let Some(Kind::TurnEnded(ended @ v1::TurnEnded { error: Some(error), .. })) = &event.kind
+            && ended.outcome() == Outcome::Failed
+        {
+            // That message quotes the answer, and content stays out of logs.
+            let message = (error.reason() != ErrorReason::InvalidOutput).then_some(error.message.as_str());
+            let (tenant, session, reason) = (key.tenant.as_str(), key.id.as_str(), error.reason().name());
+            tracing::warn!(tenant, session, reason, error = message, "a turn failed");
+        }
     }
 }
 
@@ -99,8 +117,8 @@ impl Store {
             let attempt = async |db: &mut PgConnection| {
                 self.commit_locked(db, key, writer, &mut in_doubt, &mut decide).await
             };
-            match self.database().run(attempt).await {
-                Ok((proposal, fence)) => return Ok(proposal.accept(session, fence)),
+            match self.database().run_in(Share::Whole, attempt).await {
+                Ok(fence) => return Ok(in_doubt.expect("a try leaves its proposal").accept(session, fence)),
                 Err(Error::Unavailable(_))
                     if writer != Writer::Unleased || started.elapsed() < CLIENT_PATIENCE =>
                 {
@@ -128,7 +146,8 @@ impl Store {
         Ok(Some((session, committed, timestamp(time))))
     }
 
-    /// One try under the session's lock. `in_doubt` is a proposal that was sent and got no answer.
+    /// One try under the session's lock. `in_doubt` is a proposal that was sent and got no answer. After a
+    /// success it is the one that was committed.
     async fn commit_locked<T>(
         &self,
         db: &mut PgConnection,
@@ -136,7 +155,7 @@ impl Store {
         writer: Writer,
         in_doubt: &mut Option<Proposal<T>>,
         decide: &mut impl FnMut(&mut Change) -> Result<T, v1::Error>,
-    ) -> Result<(Proposal<T>, Option<Fence>)> {
+    ) -> Result<Option<Fence>> {
         let mut transaction = self.database().begin(db).await?;
         let state = snapshot::lock(&mut transaction, key).await?;
         let sent = in_doubt.as_ref().and_then(|proposal| proposal.rows.clone());
@@ -159,7 +178,7 @@ impl Store {
             }
         };
         transaction.commit().await?;
-        Ok((in_doubt.take().expect("every path above leaves a proposal"), fence))
+        Ok(fence)
     }
 
     /// Commits what `decide` records, in a transaction that has the session's lock and no lease. Returns the

@@ -2,11 +2,12 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use rewake_api::v1::{SessionStatus, event::Kind};
 use rewake_session::{Attachment, Decision, Execution, SessionKey, State};
 
 use super::{indexes::Indexer, kinds::Changes, types::*};
 use crate::{
-    columns::{status_name, wake_kind_name},
+    columns::{epoch_seconds, status_name, stop_name, wake_kind_name},
     encoding,
     fence::Writer,
     state_cache,
@@ -54,6 +55,8 @@ impl Rows {
             ..(&commit).into()
         }));
         changes.change_recoveries.extend(recovery(&commit, before, after));
+        changes.set_waits.extend(wait(&commit, before, after));
+        changes.set_stops.extend(stop(&commit, before, decision));
         let mut rows = Self { key: key.clone(), commit, new_session, new_claim: None, changes };
         rows.add_claim(before, after);
         rows.add_wake(before, after);
@@ -109,6 +112,29 @@ fn recovery(commit: &CommitRow, before: &State, after: &State) -> Option<Recover
         input_id: new.map(|record| record.input.to_string()),
         message_id: new.and_then(|record| record.message.as_ref()).map(ToString::to_string),
         seq: commit.seq,
+        ..commit.into()
+    })
+}
+
+fn wait(commit: &CommitRow, before: &State, after: &State) -> Option<WaitRow> {
+    let columns = |state: &State| match (state.status(), state.outage()) {
+        (SessionStatus::Parked, Some(outage)) => (Some("provider"), outage.start_time.map(epoch_seconds)),
+        (SessionStatus::Parked, None) => (Some("reply"), None),
+        _ => (None, None),
+    };
+    let (waits_for, since) = columns(after);
+    (columns(before) != (waits_for, since)).then(|| WaitRow { waits_for, since, ..commit.into() })
+}
+
+/// One answer after another writes nothing.
+fn stop(commit: &CommitRow, before: &State, decision: &Decision) -> Option<StopRow> {
+    let name = |state: &State| stop_name(state.last_turn.as_ref()?.outcome);
+    let (outcome, last_turn) = (name(&decision.state), &decision.state.last_turn);
+    let has_ended = before.last_turn != *last_turn
+        || decision.events.iter().any(|event| matches!(event.kind, Some(Kind::TurnEnded(_))));
+    (has_ended && (outcome.is_some() || name(before).is_some())).then(|| StopRow {
+        outcome,
+        reason: last_turn.as_ref().and_then(|turn| turn.error.as_ref()).map(|error| error.reason),
         ..commit.into()
     })
 }

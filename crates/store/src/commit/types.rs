@@ -61,6 +61,8 @@ row_types! {
     RequestRow = "request_row" {
         id: String, seq: i64, call_seq: i64, kind: String, tool: String, state: String, reply_digest: Vec<u8>,
     }
+    WaitRow = "wait_row" { waits_for: Option<&'static str>, since: Option<f64> }
+    StopRow = "stop_row" { outcome: Option<&'static str>, reason: Option<i32> }
     AttachmentRow = "attachment_row" { id: String, seq: i64, data: Vec<u8> }
     RecoveryRow = "recovery_row" {
         earlier: Option<&'static str>, execution_id: Option<String>, input_id: Option<String>,

@@ -1,0 +1,141 @@
+//! Listing sessions. Indexes find the candidates, and each one's state has the last word.
+
+use prost_types::Timestamp;
+use rewake_api::v1::{self, ErrorReason, Outcome, SessionStatus};
+use rewake_session::{SessionKey, State, TenantId};
+use sqlx::{PgConnection, types::Json};
+
+use crate::{
+    Error, Page, PageRequest, Result, Store,
+    columns::{epoch_seconds, status_name, stop_name},
+    page::PageBuilder,
+    sessions::{StoredSession, TextMap},
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct SessionFilter {
+    pub status: Option<SessionStatus>,
+    pub subject: Option<String>,
+    pub labels: TextMap,
+    pub outcome: Option<Outcome>,
+    pub reason: Option<ErrorReason>,
+    /// The period in which the last turn failed or was interrupted.
+    pub start: Option<Timestamp>,
+    pub end: Option<Timestamp>,
+}
+
+impl SessionFilter {
+    /// What no column says for certain.
+    fn admits(&self, session: &v1::Session) -> bool {
+        let reason = session.last_error.as_ref().map(v1::Error::reason);
+        self.outcome.is_none_or(|outcome| outcome == session.last_outcome())
+            && (self.reason.is_none() || self.reason == reason)
+            && (self.start.or(self.end).is_none() || reason.is_some())
+            && (self.status != Some(SessionStatus::Unreadable)
+                || session.status() == SessionStatus::Unreadable)
+    }
+}
+
+impl Store {
+    /// Newest first.
+    pub async fn list_sessions(
+        &self,
+        tenant: &TenantId,
+        filter: &SessionFilter,
+        request: &PageRequest,
+    ) -> Result<Page<v1::Session>> {
+        let rows = self.candidates(tenant, filter, request).await?;
+        let has_more = rows.len() > request.size;
+        let mut page = PageBuilder::new(request);
+        for row in rows.into_iter().take(request.size) {
+            let ordinal = row.ordinal;
+            match self.describe_listed(tenant, row).await?.filter(|session| filter.admits(session)) {
+                Some(session) => {
+                    if !page.fill([(ordinal, session)]) {
+                        return Ok(page.finish());
+                    }
+                }
+                None => page.skip_to(ordinal),
+            }
+        }
+        if has_more {
+            page.more_follow();
+        }
+        Ok(page.finish())
+    }
+
+    /// No index can cover `status`, which every commit changes. So sessions that are due, running or quarantined
+    /// are looked up from the small tables that have a row for each. The plan is made for the values given, which
+    /// leaves one branch of the union. A condition inside the first would hide its order from the planner.
+    async fn candidates(
+        &self,
+        tenant: &TenantId,
+        filter: &SessionFilter,
+        request: &PageRequest,
+    ) -> Result<Vec<StoredSession>> {
+        let rows = sqlx::query_as!(
+            StoredSession,
+            r#"SELECT id AS "id!", ordinal AS "ordinal!", subject AS "subject!", labels AS "labels!: _",
+                      context AS "context!: _", parent_id, seq AS "seq!", format AS "format!",
+                      cached_state AS "cached_state!", date_part('epoch', created_at) AS "created!",
+                      date_part('epoch', updated_at) AS "updated!", date_part('epoch', stopped_at) AS stopped
+               FROM (SELECT *, false AS is_looked_up FROM sessions
+                     UNION ALL
+                     SELECT s.*, true
+                     FROM (SELECT session_id FROM wakes WHERE $3::text = 'due' AND tenant = $1 AND falls_due_at <= now()
+                           UNION
+                           SELECT session_id FROM executions
+                           WHERE $3 = 'running' AND tenant = $1 AND quarantine_reason IS NULL
+                           UNION
+                           SELECT session_id FROM executions
+                           WHERE $3 = 'quarantined' AND tenant = $1 AND quarantine_reason IS NOT NULL
+                           UNION
+                           SELECT session_id FROM recoveries
+                           WHERE $3 = 'quarantined' AND tenant = $1 AND quarantine_reason IS NOT NULL) AS work,
+                          LATERAL (SELECT * FROM sessions WHERE tenant = $1 AND id = work.session_id OFFSET 0) AS s
+                    ) AS candidates
+               WHERE is_looked_up = coalesce($3 IN ('due', 'running', 'quarantined'), false)
+                 AND tenant = $1 AND ordinal < $2 AND status <> 'deleted'
+                 AND ($3 IS NULL OR $3 IN ('quarantined', 'unreadable') OR status = $3)
+                 AND ($3 IS DISTINCT FROM 'parked' OR waits_for IS NOT NULL)
+                 AND ($4::text IS NULL OR subject = $4)
+                 AND ($5::jsonb = '{}' OR (labels <> '{}' AND labels @> $5))
+                 AND ($6::text IS NULL OR stop_outcome = $6)
+                 AND ($7::integer IS NULL OR stop_reason = $7)
+                 AND ($8::float8 IS NULL OR stopped_at >= to_timestamp($8))
+                 AND ($9::float8 IS NULL OR stopped_at < to_timestamp($9))
+               ORDER BY ordinal DESC LIMIT $10"#,
+            tenant.as_str(),
+            request.after.unwrap_or(i64::MAX),
+            filter.status.map(status_name),
+            filter.subject,
+            Json(&filter.labels) as _,
+            filter.outcome.and_then(stop_name),
+            filter.reason.map(i32::from),
+            filter.start.map(epoch_seconds),
+            filter.end.map(epoch_seconds),
+            request.row_limit(),
+        );
+        self.database().run_list(async |db: &mut PgConnection| rows.fetch_all(db).await).await
+    }
+
+    /// One session that is damaged, or was deleted just now, must not hide the others.
+    async fn describe_listed(
+        &self,
+        tenant: &TenantId,
+        mut row: StoredSession,
+    ) -> Result<Option<v1::Session>> {
+        let key = SessionKey::new(tenant.as_str(), &row.id);
+        match row.take_state(self, &key).await {
+            Ok(state) => Ok(Some(row.describe(state))),
+            Err(Error::Damaged(why)) => {
+                tracing::error!(tenant = tenant.as_str(), session = row.id, why, "the session is unreadable");
+                let quarantine = self.quarantine_reason(&key).await?;
+                let described = row.describe(State { quarantine, ..State::default() });
+                Ok(Some(v1::Session { status: SessionStatus::Unreadable.into(), ..described }))
+            }
+            Err(error) if error.reason() == ErrorReason::SessionNotFound => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+}
