@@ -25,7 +25,7 @@ pub enum Command {
     /// Run Recovery, which redrives the work of runners that died
     Recovery(serve::Args),
     #[command(flatten)]
-    Client(rewake_cli::Command),
+    Client(Box<rewake_cli::Command>),
     /// Create, list or revoke API keys
     #[command(subcommand)]
     Keys(keys::Keys),
