@@ -46,6 +46,14 @@ impl Client {
         Ok(())
     }
 
+    pub async fn show(&mut self, session: &str, image: Vec<u8>) -> Result<()> {
+        let mut request = prompt_request(session);
+        let file = v1::File { name: "image.png".into(), data: image.into(), ..Default::default() };
+        request.prompt.get_or_insert_default().files.push(file);
+        self.0.prompt(request).await?;
+        Ok(())
+    }
+
     pub async fn subscribe(&mut self, session: &str, after_seq: i64) -> Result<Subscriber> {
         let request = v1::SubscribeRequest { session_id: session.into(), after_seq, deltas: true };
         Ok(Subscriber { stream: self.0.subscribe(request).await?.into_inner(), seq: after_seq })

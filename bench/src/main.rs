@@ -1,5 +1,6 @@
 //! Benchmarks. Each starts its own Postgres, scripted model and Rewake processes, all on loopback.
 
+mod backlog;
 mod client;
 mod copies;
 mod crowd;
@@ -106,6 +107,11 @@ enum Benchmark {
         #[arg(long, default_value_t = 100_000)]
         sessions: usize,
     },
+    /// Starts a runner with the budget of 1 GiB on sessions with a 4 MB image each, and watches its memory.
+    Backlog {
+        #[arg(long, default_value = "400")]
+        sessions: NonZero<u16>,
+    },
     /// Streams deltas past a subscriber that does not read, and watches Admission's memory.
     StuckSubscriber,
     /// Kills a runner, and times how soon the model is asked again for all its sessions.
@@ -176,6 +182,7 @@ async fn run(Arguments { benchmark, load, mut only, peers }: Arguments) -> Resul
             soak::run(users.get(), periods.get().into(), seconds(period_seconds)).await
         }
         Benchmark::Parked { sessions } => memory::parked(sessions).await,
+        Benchmark::Backlog { sessions } => backlog::run(sessions.get().into()).await,
         Benchmark::StuckSubscriber => memory::stuck_subscriber().await,
         Benchmark::Takeover { sessions, kills } => recovery::takeover(&sessions, kills).await,
         Benchmark::Outage { sessions, seconds: length } => outage::run(sessions.get(), seconds(length)).await,

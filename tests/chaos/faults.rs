@@ -5,6 +5,7 @@ use std::{
     cmp::Reverse,
     collections::{BTreeMap, VecDeque},
     os::unix::process::ExitStatusExt,
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
@@ -28,7 +29,8 @@ use super::{
         Victim,
     },
     journal::Journal,
-    script,
+    poison,
+    script::{self, Outages},
     trial::{PATIENCE, POLL_INTERVAL, Plan},
 };
 use crate::harness::{Cluster, Process, Signal, eventually};
@@ -46,6 +48,10 @@ pub enum Fault {
     LoseAcknowledgement,
     /// Hits every service, whatever role it is listed with.
     CrashPostgres,
+    /// The model refuses every request, at least until a session has parked.
+    ProviderOutage,
+    /// Once in a run. It needs a crash point, so a release build goes without.
+    Poison,
 }
 
 pub const REQUIRED: &[(Fault, Role)] = &[
@@ -61,6 +67,9 @@ pub const REQUIRED: &[(Fault, Role)] = &[
     (Fault::LoseAcknowledgement, Admission),
     (Fault::LoseAcknowledgement, Runner),
     (Fault::CrashPostgres, Runner),
+    (Fault::ProviderOutage, Runner),
+    #[cfg(debug_assertions)]
+    (Fault::Poison, Runner),
 ];
 
 pub const MENU: &[(Fault, Role, u32)] = &[
@@ -87,6 +96,7 @@ pub const MENU: &[(Fault, Role, u32)] = &[
     (Fault::LoseAcknowledgement, Admission, 4),
     (Fault::LoseAcknowledgement, Recovery, 2),
     (Fault::CrashPostgres, Runner, 2),
+    (Fault::ProviderOutage, Runner, 3),
 ];
 
 /// How long a fault waits for its moment, or for its effect.
@@ -139,14 +149,15 @@ pub async fn inject(
     plan: &Plan,
     cluster: &Cluster,
     fleet: &Fleet<'_>,
-    journal: &Journal,
+    journal: &Arc<Journal>,
+    outages: &Outages,
 ) -> BTreeMap<(Fault, Role), u64> {
     let mut dice = script::dice(plan.seed, u64::MAX);
     let mut owed = plan.required.clone();
     owed.shuffle(&mut dice);
     let dealer = RefCell::new(Dealer { plan, dice, owed: owed.into(), counts: BTreeMap::new(), misses: 0 });
     let deal = || dealer.borrow_mut().deal(journal);
-    let saboteur = Saboteur { cluster, fleet, journal };
+    let saboteur = Saboteur { cluster, fleet, journal, outages };
     let lanes = (0..plan.faults_at_once).map(async |_| {
         while let Some((fault, role, mut dice)) = deal() {
             sleep(Duration::from_millis(dice.random_range(200..800))).await;
@@ -164,7 +175,8 @@ pub async fn inject(
 struct Saboteur<'a> {
     cluster: &'a Cluster,
     fleet: &'a Fleet<'a>,
-    journal: &'a Journal,
+    journal: &'a Arc<Journal>,
+    outages: &'a Outages,
 }
 
 impl Saboteur<'_> {
@@ -190,6 +202,17 @@ impl Saboteur<'_> {
                 self.cluster.db.postgres().crash_and_restart().await.unwrap();
                 true
             }
+            Fault::ProviderOutage => {
+                self.outages.fetch_add(1, Relaxed);
+                let parked =
+                    "SELECT session_id FROM wakes JOIN sessions ON id = session_id WHERE status = $1";
+                let has_parked = async || self.ask(parked, "parked").await.is_some_and(|ids| !ids.is_empty());
+                let took_effect = within_ambush(has_parked).await;
+                sleep(duration).await;
+                self.outages.fetch_sub(1, Relaxed);
+                took_effect
+            }
+            Fault::Poison => poison::strike(self.fleet, self.journal).await,
         }
     }
 

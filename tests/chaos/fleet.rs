@@ -12,7 +12,7 @@ use tokio::{
 };
 use tonic::transport::{Channel, Endpoint};
 
-use super::{database_proxy::DatabaseProxy, journal::Journal, runner_proxy::RunnerProxy};
+use super::{database_proxy::DatabaseProxy, journal::Journal, runner_proxy::RunnerProxy, script};
 use crate::harness::{Cluster, Process, Soon, rewake};
 
 pub const LEASE: Duration = Duration::from_secs(2);
@@ -108,6 +108,7 @@ impl<'a> Pod<'a> {
             command.args(["--database-url", &self.database.url, "--listen", "127.0.0.1:0"]);
             command.arg("--config").arg(self.cluster.config_path());
             command.args(self.front.iter().flat_map(|front| ["--advertise", &front.url]));
+            command.env("REWAKE_FAULTS", format!("after:StepStarted/{}=kill", script::POISON));
             let process = Process::spawn(&self.name, &mut command);
             if let Some(line) = process.try_logged(READY).await {
                 let is_address = |c: &char| c.is_ascii_digit() || matches!(c, '.' | ':');

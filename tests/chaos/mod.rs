@@ -9,6 +9,7 @@ pub mod database_proxy;
 mod faults;
 mod fleet;
 mod journal;
+mod poison;
 mod runner_proxy;
 mod script;
 mod trial;

@@ -1,6 +1,12 @@
 //! The model and the tools. Each answer names its entry in the ledger, so that the checker can trace it.
 
-use std::time::Duration;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use rewake_scripted_model::{Turn, Usage};
@@ -17,12 +23,22 @@ const WINDOW_TOKENS: u64 = 2048;
 /// The longest that a tool takes.
 const TOOL_PACE: Duration = Duration::from_millis(80);
 
-pub fn cluster(seed: u64, pace: Duration) -> Builder {
+/// The session that kills each runner as soon as it has started a step.
+pub const POISON: &str = "poison";
+
+/// How many faults keep the model down at the moment.
+pub type Outages = Arc<AtomicUsize>;
+
+pub fn cluster(seed: u64, pace: Duration, outages: Outages) -> Builder {
     let tool = move |call: &ToolRequest| {
         ToolResponse::ok(tool_output(call.index))
             .pause(TOOL_PACE.mul_f64(dice(seed, call.index as u64).random()))
     };
-    Cluster::with_model(move |request| reply(request, dice(seed, request.index as u64), pace))
+    let model = move |request: &ModelRequest| match outages.load(Relaxed) {
+        0 => reply(request, dice(seed, request.index as u64), pace),
+        _ => Completion::error([503, 429][request.index % 2], "try again later"),
+    };
+    Cluster::with_model(model)
         .tool(EFFECT_TOOL, tool)
         .tool(IDEMPOTENT_TOOL, tool)
         .tool(GATED_TOOL, tool)

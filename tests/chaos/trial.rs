@@ -67,9 +67,9 @@ pub struct Report {
 }
 
 pub async fn run(plan: &Plan) -> Report {
-    let cluster = script::cluster(plan.seed, plan.pace)
-        // The crash limit would rightly quarantine the odd session at this rate of faults.
-        .config(&format!(r#"recovery = {{ lease = "{}ms", max_crashes = 1000 }}"#, LEASE.as_millis()))
+    let outages = script::Outages::default();
+    let cluster = script::cluster(plan.seed, plan.pace, outages.clone())
+        .config(&format!(r#"recovery.lease = "{}ms""#, LEASE.as_millis()))
         .config(r#"runner.shutdown_grace = "2s""#)
         .config(r#"admission.heartbeat_interval = "500ms""#)
         .private_postgres();
@@ -90,7 +90,7 @@ pub async fn run(plan: &Plan) -> Report {
     while journal.turns() < plan.clients as u64 && !journal.has_stalled(PATIENCE) {
         sleep(POLL_INTERVAL).await;
     }
-    let faults = faults::inject(plan, &cluster, &fleet, &journal).await;
+    let faults = faults::inject(plan, &cluster, &fleet, &journal, &outages).await;
     journal.wind_down();
     while !clients.is_empty() && !journal.has_stalled(plan.final_patience) {
         while let Some(ended) = clients.try_join_next() {

@@ -7,6 +7,7 @@ mod handoff;
 mod history;
 mod interrupts;
 mod leases;
+mod memory;
 mod promotion;
 mod tool_calls;
 mod tool_errors;

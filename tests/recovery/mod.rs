@@ -14,6 +14,7 @@ mod resumption;
 mod settled;
 mod shutdown;
 pub mod support;
+mod suspects;
 mod wakes;
 
 use crate::harness::*;

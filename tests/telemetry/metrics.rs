@@ -71,7 +71,11 @@ async fn gauges_count_parked_running_due_and_quarantined_sessions() {
     let cluster =
         Cluster::with_completions([Completion::new().call("refund", "{}").call("refund", "{}"), stall]);
     let cluster = with_metrics(cluster).fixed_tool("refund", ToolResponse::ok("")).manual_recovery();
-    let cluster = cluster.config("tools.refund.permission = 'ask'\nrunner.max_sessions = 2").start().await;
+    let cluster = cluster
+        .config("tools.refund.permission = 'ask'\nrunner.max_sessions = 2")
+        .config("runner.max_memory_bytes = 16777216")
+        .start()
+        .await;
     let (runner, recovery) = (cluster.runner(0), cluster.recovery(0));
     let parked = cluster.session("parked").await;
     parked.prompt("go").await;
@@ -85,6 +89,7 @@ async fn gauges_count_parked_running_due_and_quarantined_sessions() {
     }
     gate.reached_by(2).soon().await;
     expect(&runner, &[("rewake_runner_sessions", 2)]).await;
+    expect(&runner, &[("rewake_runner_memory_budget_bytes", 1 << 24)]).await;
     let counts = [
         ("rewake_parked_sessions", 1),
         ("rewake_waiting_sessions", 0),

@@ -71,6 +71,9 @@ pub struct RunnerSettings {
     /// How many of those one tenant may have.
     #[serde(with = "Whole::<1, 1_000_000>")]
     pub max_sessions_per_tenant: usize,
+    /// The memory that sessions may take. Unset, it follows from what the process may use.
+    #[serde(with = "Whole::<{ 1 << 20 }, { 1 << 40 }>")]
+    pub max_memory_bytes: Option<u64>,
     /// How often a runner with a free slot looks for due work that nobody woke it for.
     #[serde(with = "AnyPeriod")]
     pub poll_interval: Duration,
@@ -94,6 +97,7 @@ impl Default for RunnerSettings {
         Self {
             max_sessions: 10_000,
             max_sessions_per_tenant: 10_000,
+            max_memory_bytes: None,
             poll_interval: Duration::from_secs(1),
             shutdown_grace: Duration::from_secs(60),
         }
@@ -112,7 +116,7 @@ pub struct RecoverySettings {
     /// Sessions of each kind that one pass takes.
     #[serde(with = "Whole::<1, 10_000>")]
     pub batch_size: usize,
-    /// Lost claims in a row, with no step settling, that quarantine a session.
+    /// Crashes with no other suspect, and no step settling between them, that quarantine a session.
     #[serde(with = "Whole::<1, 10_000>")]
     pub max_crashes: u32,
 }

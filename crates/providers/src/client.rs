@@ -2,8 +2,7 @@
 
 use std::{collections::BTreeMap, env, pin::pin, time::Duration};
 
-use bytes::Bytes;
-use reqwest::Response;
+use reqwest::{Body, Response};
 use rewake_api::v1::{DeltaKind, ErrorReason};
 use rewake_config::{Config, ModelSettings};
 use rewake_outbound::{Clients, Requests, root_cause};
@@ -25,6 +24,7 @@ use crate::{
 const ERROR_BODY_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a finished completion waits for the end of its body, without which the connection cannot be reused.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(50);
+const MAX_KEPT_BODY_BYTES: usize = 256 * 1024;
 const REQUEST_ID_HEADERS: [&str; 2] = ["x-request-id", "request-id"];
 
 /// The configured providers, with their pools of connections.
@@ -87,14 +87,14 @@ impl Providers {
         let mut request_id = String::new();
         loop {
             let (dialect, body) = next.map_err(|fault| endpoint.failure(fault, None, &request_id))?;
-            let (body, mut newest) = (Bytes::from(body), None);
+            let mut newest = None;
             let mut on_delta = |fragment: Fragment<'_>| {
                 newest = Some((fragment.kind, fragment.text.is_empty()));
                 on_delta(fragment);
             };
             let mut reader =
                 Reader::new(endpoint.format.decoder(), Assembly::new(request.model, &mut on_delta));
-            let fault = match self.exchange(endpoint, settings, body.clone(), &mut reader).await {
+            let fault = match self.exchange(endpoint, settings, sendable(body), &mut reader).await {
                 Ok(completion) => {
                     self.learn(request, known, dialect);
                     return Ok(Completion {
@@ -116,7 +116,13 @@ impl Providers {
                 return Err(endpoint.failure(fault, usage, &request_id));
             }
             let cap = endpoint.format.cap(&Options::new(request, settings, dialect));
-            next = negotiation.next((dialect, &body, cap), fault, encode);
+            // A body is not kept while its answer is awaited, so one that was refused is made again.
+            next = match fault.reason {
+                ErrorReason::ModelRejected | ErrorReason::ModelContextOverflow => {
+                    encode(dialect).and_then(|body| negotiation.next((dialect, &body, cap), fault, encode))
+                }
+                _ => Err(fault),
+            };
         }
     }
 
@@ -134,7 +140,7 @@ impl Providers {
         &self,
         endpoint: &Endpoint,
         settings: &ModelSettings,
-        body: Bytes,
+        body: Body,
         reader: &mut Reader<'_>,
     ) -> Result<Completion, Fault> {
         let headers = endpoint.headers(settings)?;
@@ -155,6 +161,12 @@ impl Providers {
         follow(endpoint, &mut response, reader).await?;
         reader.finish()
     }
+}
+
+/// The HTTP client keeps a plain body until the response begins, to send it again if the connection turns it away. A
+/// wrapped one is freed as soon as it is sent.
+fn sendable(json: Vec<u8>) -> Body {
+    if json.len() > MAX_KEPT_BODY_BYTES { Body::wrap(Body::from(json)) } else { json.into() }
 }
 
 /// Feeds the body to the reader. Only a growing completion holds off the idle timeout: keep-alives do not.

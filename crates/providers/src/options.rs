@@ -27,6 +27,8 @@ pub(crate) struct Options<'a> {
     pub reasoning_effort: Option<&'a str>,
     pub temperature: Option<f64>,
     pub top_p: Option<f64>,
+    /// What the request's files take in Base64.
+    file_bytes: usize,
 }
 
 /// A tool, as the model is told of it.
@@ -49,6 +51,7 @@ impl<'a> Options<'a> {
             reasoning_effort: settings.reasoning_effort.as_deref().filter(|_| dialect.has(Feature::Effort)),
             temperature: settings.temperature.filter(|_| dialect.has(Feature::Temperature)),
             top_p: settings.top_p.filter(|_| dialect.has(Feature::TopP)),
+            file_bytes: request.attachments.values().map(|content| content.len().div_ceil(3) * 4).sum(),
         }
     }
 
@@ -93,21 +96,30 @@ impl<'a> Options<'a> {
 
     /// The JSON of `body`, with the configured fields laid over it.
     pub fn encode(&self, body: &impl Serialize) -> serde_json::Result<Vec<u8>> {
-        let json = serde_json::to_vec(body)?;
+        let json = self.to_json(body)?;
         if self.settings.body.is_empty() {
             return Ok(json);
         }
         // Only the fields that change are parsed: the history can be large.
-        let mut fields: BTreeMap<String, Box<RawValue>> = serde_json::from_slice(&json)?;
+        let fields: BTreeMap<String, &RawValue> = serde_json::from_slice(&json)?;
+        let mut fields: BTreeMap<_, _> =
+            fields.into_iter().map(|(name, own)| (name, Cow::Borrowed(own))).collect();
         for (name, over) in &self.settings.body {
             let mut value = match fields.get(name) {
                 Some(own) if over.is_object() => serde_json::from_str(own.get())?,
                 _ => Value::Null,
             };
             merge(&mut value, over);
-            fields.insert(name.clone(), to_raw_value(&value)?);
+            fields.insert(name.clone(), Cow::Owned(to_raw_value(&value)?));
         }
-        serde_json::to_vec(&fields)
+        self.to_json(&fields)
+    }
+
+    /// Has room for the files from the start, since a buffer that grows by doubling could take twice their size.
+    fn to_json(&self, value: &impl Serialize) -> serde_json::Result<Vec<u8>> {
+        let mut json = Vec::with_capacity(self.file_bytes + self.file_bytes / 8);
+        serde_json::to_writer(&mut json, value)?;
+        Ok(json)
     }
 }
 

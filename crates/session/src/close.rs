@@ -1,6 +1,6 @@
 //! How attempts, steps, turns and executions are closed, whoever closes them.
 
-use rewake_api::v1::{self, Error, ErrorReason, ExecutionEnd, Outcome, StepState, event::Kind};
+use rewake_api::v1::{self, CrashExcuse, Error, ErrorReason, ExecutionEnd, Outcome, StepState, event::Kind};
 
 use crate::{Attachment, AttemptReport, Call, CallId, CallState, Change};
 
@@ -117,8 +117,16 @@ impl Change {
     }
 
     pub(crate) fn end_execution(&mut self, reason: ExecutionEnd) {
+        self.end_execution_with(reason, CrashExcuse::Unspecified);
+    }
+
+    pub(crate) fn end_execution_with(&mut self, reason: ExecutionEnd, excuse: CrashExcuse) {
         let Some(execution) = &self.state.execution else { return };
         let execution_id = execution.id.to_string();
-        self.record(Kind::ExecutionEnded(v1::ExecutionEnded { execution_id, reason: reason.into() }));
+        self.record(Kind::ExecutionEnded(v1::ExecutionEnded {
+            execution_id,
+            reason: reason.into(),
+            excuse: excuse.into(),
+        }));
     }
 }

@@ -1,10 +1,10 @@
 //! Decisions on a session whose runner was lost.
 
 use rewake_api::v1::{
-    self, Delivery, Error, ErrorReason, ExecutionEnd, Outcome, Source, StepState, event::Kind,
+    self, CrashExcuse, Delivery, Error, ErrorReason, ExecutionEnd, Outcome, Source, StepState, event::Kind,
 };
 
-use crate::{AttemptReport, Change, Execution, ExecutionId, InputId, NewInput, Phase, State};
+use crate::{AttemptReport, Change, Execution, ExecutionId, InputId, Loss, NewInput, Phase, State};
 
 /// Input ids that begin with this are reserved for recovery.
 pub const RECOVERY_PREFIX: &str = "msg_recovery_";
@@ -68,18 +68,25 @@ impl State {
 
 impl Change {
     /// Settles an execution whose lease has expired.
-    pub fn recover(&mut self, max_crashes: u32) -> Verdict {
-        let crashes = self.state.crashes + 1;
-        if self.state.execution.is_some() && !self.state.is_cancelled() && crashes >= max_crashes {
+    pub fn recover(&mut self, loss: Loss, max_crashes: u32) -> Verdict {
+        let excuse = self.state.crashes.excuse(loss);
+        let crashes = self.state.crashes.after(excuse).counted;
+        let counts = excuse == CrashExcuse::Unspecified
+            && self.state.execution.is_some()
+            && !self.state.is_cancelled();
+        if counts && crashes >= max_crashes {
             return Verdict::Quarantine(format!("Crashed {crashes} times in a row with no step settling"));
         }
-        self.settle_lost_execution()
+        self.settle_lost_execution(excuse)
     }
 
     /// Clears a claim that the transcript has moved past. Going on would answer a question twice.
     pub fn supersede(&mut self) -> Verdict {
         if self.state.execution.is_some() {
-            self.fail_lost_turn("The execution was superseded by a newer assistant message");
+            self.fail_lost_turn(
+                "The execution was superseded by a newer assistant message",
+                CrashExcuse::Unspecified,
+            );
         }
         Verdict::Cleared
     }
@@ -90,7 +97,7 @@ impl Change {
 
     pub fn retry_quarantined(&mut self) -> Result<(), Error> {
         self.require_quarantine()?;
-        self.settle_lost_execution();
+        self.settle_lost_execution(CrashExcuse::Unspecified);
         self.record(Kind::QuarantineLifted(v1::QuarantineLifted { discarded: false }));
         Ok(())
     }
@@ -108,17 +115,20 @@ impl Change {
         }
     }
 
-    fn settle_lost_execution(&mut self) -> Verdict {
+    fn settle_lost_execution(&mut self, excuse: CrashExcuse) -> Verdict {
         let Some(Execution { id, phase, .. }) = self.state.execution.clone() else { return Verdict::Cleared };
         match phase {
-            Phase::Ready => self.end_execution(ExecutionEnd::Lost),
+            Phase::Ready => self.end_execution_with(ExecutionEnd::Lost, excuse),
             Phase::Cancelled => self.stop(Vec::new()),
             Phase::Unknown if self.state.step().is_some_and(|step| step.halt_after_crash) => {
-                self.fail_lost_turn("The runner was lost in mid-step, and the agent halts after a crash");
+                self.fail_lost_turn(
+                    "The runner was lost in mid-step, and the agent halts after a crash",
+                    excuse,
+                );
             }
             Phase::Unknown | Phase::Continue => {
                 self.close_lost_step();
-                self.end_execution(ExecutionEnd::Lost);
+                self.end_execution_with(ExecutionEnd::Lost, excuse);
                 // A compaction outside any turn is still owed, and a step with requests goes on at their replies.
                 let mut calls = self.state.step().into_iter().flat_map(|step| &step.calls);
                 let goes_on_by_reply = calls.any(|call| call.state.is_held_back());
@@ -159,11 +169,11 @@ impl Change {
         );
     }
 
-    fn fail_lost_turn(&mut self, why: &str) {
+    fn fail_lost_turn(&mut self, why: &str, excuse: CrashExcuse) {
         if let Some(continuation) = self.state.continuation.clone() {
             self.cancel_input(&continuation.input);
         }
         self.abandon_turn(Outcome::Failed, runner_lost(why), |_| true);
-        self.end_execution(ExecutionEnd::Lost);
+        self.end_execution_with(ExecutionEnd::Lost, excuse);
     }
 }

@@ -24,7 +24,7 @@ pub struct Policy<'a> {
     /// The reply that has streamed so far.
     pub partial_completion: &'a dyn Fn() -> Vec<v1::Part>,
     pub max_parallel_tools: usize,
-    /// The runner is shutting down or needs the slot, and starts no further step.
+    /// The runner is shutting down, needs the slot or has no room for the session, and starts no further step.
     pub draining: bool,
 }
 

@@ -10,7 +10,10 @@ use rewake_api::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{CallId, ExecutionId, Format, InputId, MessageId, Outage, OutageStage, RequestId, RunnerId, Seq};
+use crate::{
+    CallId, ContextWeight, Crashes, ExecutionId, Format, InputId, MessageId, Outage, OutageStage, RequestId,
+    RunnerId, Seq, Weight,
+};
 
 /// The fold of a session's log.
 ///
@@ -51,8 +54,7 @@ pub struct State {
     pub continuation: Option<Continuation>,
     /// Set from a recovery until the session goes idle. Held inputs stay out meanwhile.
     pub recovered: bool,
-    /// Claims lost since a step last settled.
-    pub crashes: u32,
+    pub crashes: Crashes,
     pub quarantine: Option<String>,
     /// The keys of the latest calls that had one and changed the session.
     pub idempotency_keys: Vec<String>,
@@ -66,6 +68,7 @@ pub struct PendingInput {
     pub source: Source,
     pub arming: Arming,
     pub has_schema: bool,
+    pub weight: Weight,
     pub trace_parent: String,
 }
 
@@ -74,6 +77,7 @@ pub struct PendingInput {
 pub struct ContextState {
     /// The context is the fold of the events after this one.
     pub after: Seq,
+    pub weight: ContextWeight,
     /// Whether a model has been given a system prompt, even an empty one.
     pub has_epoch: bool,
     /// Whether a step has ended since the last summary.

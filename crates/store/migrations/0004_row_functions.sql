@@ -8,6 +8,12 @@
 DROP FUNCTION commit_sessions;
 ALTER TYPE commit_row ADD ATTRIBUTE format integer;
 ALTER TYPE wake_row ADD ATTRIBUTE format integer;
+ALTER TYPE wake_row ADD ATTRIBUTE lane text, ADD ATTRIBUTE bytes bigint, ADD ATTRIBUTE suspicion bigint;
+-- What the session needs of a runner, so that one pulls only what it has room for.
+ALTER TABLE wakes ADD lane text COLLATE "C" NOT NULL DEFAULT 'light', ADD bytes bigint NOT NULL DEFAULT 0,
+                  ADD suspicion bigint NOT NULL DEFAULT 0;
+-- The runner, also after Recovery has become the owner.
+ALTER TABLE executions ADD claimed_by text COLLATE "C";
 
 -- Takes each commit whose session is not locked, is still at `base_seq`, and still has the fence `held`.
 -- Returns the ids of those taken, and the fence of each new claim. No two commits may name one session, and new
@@ -55,8 +61,8 @@ BEGIN
 
     IF new_claims IS NOT NULL THEN
         WITH made AS (
-            INSERT INTO executions (tenant, session_id, id, owner, lease_ends_at, phase, message_id, last_seq)
-            SELECT tenant, session_id, id, owner, clock_timestamp() + lease, phase, message_id, last_seq
+            INSERT INTO executions (tenant, session_id, id, owner, claimed_by, lease_ends_at, phase, message_id, last_seq)
+            SELECT tenant, session_id, id, owner, owner, clock_timestamp() + lease, phase, message_id, last_seq
             FROM unnest(new_claims) WHERE commit_id = ANY (taken)
             RETURNING id, fence
         )
@@ -83,13 +89,14 @@ $$;
 
 CREATE FUNCTION put_wakes(taken bigint[], rows wake_row[]) RETURNS void LANGUAGE plpgsql STRICT AS $$
 BEGIN
-    INSERT INTO wakes (tenant, session_id, kind, format, falls_due_at, retry_at, pull_at)
-    SELECT tenant, session_id, kind, format, coalesce(to_timestamp(due), now()),
+    INSERT INTO wakes (tenant, session_id, kind, format, lane, bytes, suspicion, falls_due_at, retry_at, pull_at)
+    SELECT tenant, session_id, kind, format, lane, bytes, suspicion, coalesce(to_timestamp(due), now()),
            coalesce(to_timestamp(due), now() + make_interval(secs => head_start)), coalesce(to_timestamp(due), now())
     FROM unnest(rows) WHERE commit_id = ANY (taken)
     ON CONFLICT (tenant, session_id) DO UPDATE
     SET kind = excluded.kind, format = excluded.format, falls_due_at = excluded.falls_due_at,
-        retry_at = excluded.retry_at, pull_at = excluded.pull_at;
+        retry_at = excluded.retry_at, pull_at = excluded.pull_at, lane = excluded.lane, bytes = excluded.bytes,
+        suspicion = excluded.suspicion;
 END
 $$;
 

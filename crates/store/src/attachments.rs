@@ -8,6 +8,7 @@ use rewake_api::{
     v1::{ErrorReason, ReadAttachmentResponse},
 };
 use rewake_session::SessionKey;
+use sqlx::{Connection, PgConnection};
 
 use crate::{Result, Store};
 
@@ -20,7 +21,13 @@ impl Store {
             key.id.as_str(),
             ids as _,
         );
-        let rows = self.database().run(async |db| Ok(rows.fetch_all(db).await?)).await?;
+        let fetch = async |db: &mut PgConnection| {
+            let rows = rows.fetch_all(&mut *db).await?;
+            // The connection's buffer has a second copy.
+            db.shrink_buffers();
+            Ok(rows)
+        };
+        let rows = self.database().run(fetch).await?;
         Ok(rows.into_iter().map(|row| (row.id, row.data.into())).collect())
     }
 

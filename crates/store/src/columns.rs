@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use prost_types::Timestamp;
 use rewake_api::v1::{InputState, Outcome, RequestKind, RequestState, SessionStatus, UsagePurpose};
-use rewake_session::{Role, SessionKey, WakeKind};
+use rewake_session::{Lane, Role, SessionKey, WakeKind};
 
 const REQUEST_STATE: &str = "REQUEST_STATE_";
 
@@ -44,6 +44,14 @@ pub(crate) fn stop_name(outcome: Outcome) -> Option<&'static str> {
         Outcome::Failed => Some("failed"),
         Outcome::Interrupted => Some("interrupted"),
         _ => None,
+    }
+}
+
+pub(crate) fn lane_name(lane: Lane) -> &'static str {
+    match lane {
+        Lane::Light => "light",
+        Lane::Heavy => "heavy",
+        Lane::Suspect => "suspect",
     }
 }
 

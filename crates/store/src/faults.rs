@@ -4,6 +4,7 @@
 //! between them. Each fires once, the first time that the process reaches its point or the time after the `@`.
 //!
 //! - A point is `before:` or `after:` and a name: one of [`WRITES`], or a kind of event that a commit holds.
+//! - With a session's id, as in `after:StepStarted/poison=kill`, only that session's commits reach the point.
 //! - `before` is reached on every try, so again, under the session's lock, when a commit is decided again.
 //!   `after` is reached once the write is durable, and not by a poll that found nothing.
 //! - `kill` sends the process SIGKILL, `stop` freezes it until SIGCONT, and `panic` ends the calling task.
@@ -18,6 +19,7 @@ use nix::sys::signal::{Signal, raise};
 use prost::Message;
 use prost_types::FileDescriptorSet;
 use rewake_api::v1::Event;
+use rewake_session::SessionKey;
 
 use crate::{Error, Result};
 
@@ -47,6 +49,7 @@ struct Rule {
     text: String,
     side: Side,
     name: String,
+    session: Option<String>,
     nth: u64,
     action: Action,
     reached: AtomicU64,
@@ -69,17 +72,20 @@ pub(crate) fn check() -> Result<()> {
 }
 
 pub(crate) fn at_write(side: Side, name: &str) {
-    reach(side, |wanted| wanted == name);
+    reach(side, |rule| rule.name == name);
 }
 
-pub(crate) fn at_commit(side: Side, events: &[Event]) {
+pub(crate) fn at_commit(side: Side, key: &SessionKey, events: &[Event]) {
     // A variant's `Debug` form begins with its name, so a new kind needs no edit here.
     let kinds = || events.iter().flat_map(|event| &event.kind);
-    reach(side, |wanted| kinds().any(|kind| format!("{kind:?}").split('(').next() == Some(wanted)));
+    reach(side, |rule| {
+        rule.session.as_ref().is_none_or(|id| id == key.id.as_str())
+            && kinds().any(|kind| format!("{kind:?}").split('(').next() == Some(&rule.name))
+    });
 }
 
-fn reach(side: Side, is_here: impl Fn(&str) -> bool) {
-    for rule in RULES.iter().flatten().filter(|rule| rule.side == side && is_here(&rule.name)) {
+fn reach(side: Side, is_here: impl Fn(&Rule) -> bool) {
+    for rule in RULES.iter().flatten().filter(|rule| rule.side == side && is_here(rule)) {
         if rule.reached.fetch_add(1, Ordering::Relaxed) + 1 == rule.nth {
             tracing::error!("crash point fired: {}", rule.text);
             // `raise` aims at this thread, which so cannot run on while the signal is on its way.
@@ -111,8 +117,12 @@ fn parse_rule(text: &str) -> Result<Rule, &'static str> {
     };
     let (name, nth) = name.split_once('@').unwrap_or((name, "1"));
     let nth = nth.parse().ok().filter(|nth| *nth > 0).ok_or("the count after @ must be 1 or more")?;
+    let (name, session) = name.split_once('/').map_or((name, None), |(name, id)| (name, Some(id.to_owned())));
+    if session.is_some() && (WRITES.contains(&name) || ["Forked", "Quarantined"].contains(&name)) {
+        return Err("this point cannot be narrowed to a session");
+    }
     if !WRITES.contains(&name) && !event_kinds().iter().any(|kind| kind == name) {
         return Err("the name is neither a kind of event nor a write");
     }
-    Ok(Rule { text: text.into(), side, name: name.into(), nth, action, reached: AtomicU64::new(0) })
+    Ok(Rule { text: text.into(), side, name: name.into(), session, nth, action, reached: AtomicU64::new(0) })
 }

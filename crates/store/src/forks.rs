@@ -93,12 +93,15 @@ impl Store {
             first_kept_seq = ended.summary.unwrap_or_default().first_kept_seq;
         }
         let (agent, model) = (parent.state.agent.clone(), parent.state.model.clone());
+        let weight = parent.state.context.weight.total();
         Ok(v1::Forked {
             parent_session_id: parent.key.id.to_string(),
             message_id: cut.message_id.clone(),
             session: Some(v1::SessionCreated { subject, labels, context, agent, model }),
             first_kept_seq,
             has_epoch: newest.has_epoch,
+            text_bytes: weight.text as i64,
+            file_bytes: weight.files as i64,
         })
     }
 }

@@ -11,9 +11,9 @@ macro_rules! crash_point {
             $crate::faults::at_write($crate::faults::Side::$side, $write);
         }
     };
-    ($side:ident, $events:expr) => {
+    ($side:ident, $key:expr, $events:expr) => {
         #[cfg(debug_assertions)]
-        $crate::faults::at_commit($crate::faults::Side::$side, $events);
+        $crate::faults::at_commit($crate::faults::Side::$side, $key, $events);
     };
 }
 
@@ -34,6 +34,7 @@ mod inputs;
 mod keys;
 mod leases;
 mod log;
+mod losses;
 mod messages;
 mod migrate;
 mod page;
@@ -72,7 +73,7 @@ pub use session_lists::SessionFilter;
 pub use snapshot::Snapshot;
 pub use status::ClusterStatus;
 pub use usage::UsageFilter;
-pub use wakes::{Backoff, Shares};
+pub use wakes::{Backoff, Pull, Room, Shares};
 
 use crate::{batch::Batcher, commit::Write, database::Database, snapshot::Load};
 

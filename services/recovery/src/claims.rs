@@ -2,14 +2,14 @@
 
 use rewake_api::v1::ErrorReason;
 use rewake_common::telemetry;
-use rewake_session::{Phase, Verdict};
+use rewake_session::{Loss, Phase, Verdict};
 use rewake_store::{Error, ExpiredClaim, Result, Writer};
 
 use crate::{Recovery, pass::Handling};
 
 impl Recovery {
-    pub(crate) async fn settle(&self, claim: &ExpiredClaim) -> Result<Handling> {
-        match self.judge(claim).await? {
+    pub(crate) async fn settle(&self, claim: &ExpiredClaim, loss: Loss) -> Result<Handling> {
+        match self.judge(claim, loss).await? {
             Verdict::Continued => {
                 tracing::info!(phase = claim.phase, "the lease expired; the turn continues");
                 Ok(Handling::Continued)
@@ -23,7 +23,7 @@ impl Recovery {
     }
 
     /// Commits the verdict, unless it is a quarantine.
-    async fn judge(&self, claim: &ExpiredClaim) -> Result<Verdict> {
+    async fn judge(&self, claim: &ExpiredClaim, loss: Loss) -> Result<Verdict> {
         if Phase::from_name(&claim.phase).is_none() {
             return Ok(Verdict::Quarantine(format!("Invalid execution phase: {:.100}", claim.phase)));
         }
@@ -35,7 +35,11 @@ impl Recovery {
         };
         let lost = session.state.clone();
         let committed = self.store.commit(&mut session, Writer::Holder(claim.fence), |change| {
-            Ok(if claim.superseded { change.supersede() } else { change.recover(self.settings.max_crashes) })
+            Ok(if claim.superseded {
+                change.supersede()
+            } else {
+                change.recover(loss, self.settings.max_crashes)
+            })
         });
         let verdict = committed.await?.value;
         telemetry::took_over(&claim.key, &lost);

@@ -48,8 +48,9 @@ impl Recovery {
         let mut pass = Pass::default();
 
         let claims = self.store.take_expired(&self.id, cutoff, batch).await?;
+        let lost = claims.iter().zip(self.store.losses(&claims).await?);
         let settling =
-            claims.iter().map(|claim| self.isolated(&claim.key, &claim.execution, self.settle(claim)));
+            lost.map(|(claim, loss)| self.isolated(&claim.key, &claim.execution, self.settle(claim, loss)));
         join_all(settling).await.into_iter().for_each(|handling| pass.count(handling));
 
         let mut recovering = self.store.take_wakes(WakeKind::Recovery, backoff, batch).await?;

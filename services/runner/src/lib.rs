@@ -3,9 +3,11 @@
 mod activities;
 mod asking;
 mod breakers;
+mod budget;
 mod files;
 mod leases;
 mod live;
+mod memory_limit;
 mod outage;
 mod outbox;
 mod output;
@@ -33,7 +35,7 @@ use tokio_util::{
     task::{AbortOnDropHandle, TaskTracker},
 };
 
-use crate::{leases::Leases, live::Topics, slots::Slots, warm::WarmSessions};
+use crate::{leases::Leases, live::Topics, memory_limit::memory_limit, slots::Slots, warm::WarmSessions};
 
 /// What all the tasks of one runner share.
 struct Runner {
@@ -78,6 +80,9 @@ pub async fn serve(setup: Setup, advertise: Option<String>) -> Result<(), ServeE
     store.migrate().await?;
     let registration = store.enlist(RunnerId::new(new_id("run_")), url, config.digest.clone()).await?;
     let gate = Gate::token(&config, &registration.token);
+    // The other half is for the program itself, tools' results on their way, and what the allocator has yet to return.
+    let budget = config.runner.max_memory_bytes.unwrap_or_else(|| memory_limit() / 2);
+    let warm_bytes = WarmSessions::share_of(budget);
     let runner = Arc::new(Runner {
         id: registration.id.clone(),
         config_generation: registration.config_generation,
@@ -86,9 +91,9 @@ pub async fn serve(setup: Setup, advertise: Option<String>) -> Result<(), ServeE
         tools,
         peers,
         leases: Leases::new(&store, &config.recovery, registration),
-        slots: Slots::new(&config.runner),
+        slots: Slots::new(&config.runner, budget - warm_bytes),
         topics: Arc::default(),
-        warm: WarmSessions::default(),
+        warm: WarmSessions::new(warm_bytes),
         tasks: TaskTracker::new(),
         draining: shutdown.child_token(),
         aborting: CancellationToken::new(),
@@ -97,7 +102,7 @@ pub async fn serve(setup: Setup, advertise: Option<String>) -> Result<(), ServeE
         store: store.clone(),
     });
 
-    runner.report_slots();
+    runner.report_capacity(budget);
     let server = Server {
         listener,
         config,
@@ -130,6 +135,12 @@ async fn work(runner: &Arc<Runner>) {
     };
     runner.aborting.cancel();
     runner.tasks.wait().await;
+    if !unsettled.is_empty() {
+        let noting = runner.store.note_shutdown(&runner.id);
+        if !matches!(tokio::time::timeout(runner.config.recovery.lease / 2, noting).await, Ok(Ok(()))) {
+            tracing::warn!("cannot record the shutdown; the unsettled steps will pass for a crash");
+        }
+    }
     drop(renewing);
     runner.leases.leave(&unsettled).await;
     runner.closing.cancel();

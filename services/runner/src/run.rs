@@ -4,7 +4,9 @@ use std::{sync::Arc, time::Instant};
 
 use rewake_api::{limits::STEP_RESULT_BYTES, v1::Event};
 use rewake_common::{new_id, telemetry::AgentTrace};
-use rewake_session::{CallId, Change, Draft, ExecutionId, Meaning, Policy, Seq, Transcript, Work};
+use rewake_session::{
+    CallId, Change, Draft, ExecutionId, Meaning, Policy, Seq, SessionKey, Transcript, Work,
+};
 use rewake_store::{Error, Result, Snapshot, Writer};
 use tokio::task::{JoinError, JoinSet};
 use tracing::Instrument;
@@ -46,13 +48,17 @@ impl<'a> Run<'a> {
         let (asked, generation) = (Instant::now(), session.state.generation.max(runner.config_generation));
         let (topic, mut trace) =
             (runner.topics.open(&session.key), AgentTrace::new(&session.key, &execution, &session.state));
+        let key = session.key.clone();
         let claim = runner.store.commit(session, Writer::Claimant, |change| {
             let (seq, is_free) = (change.state().seq, change.state().execution.is_none());
-            // If a newer runner had the session meanwhile, the caller must look again.
-            if is_free && change.state().generation <= generation {
+            // If a newer runner had the session meanwhile, or it has grown, the caller must look again.
+            if is_free
+                && change.state().generation <= generation
+                && runner.slots.make_room(&key, change.state().demand())
+            {
                 change.claim(&execution, &runner.id, runner.config_generation);
                 if transcript.seq() == seq {
-                    runner.advance(change, transcript, &topic, false);
+                    runner.advance(&key, change, transcript, &topic, false);
                 }
             }
             Ok(())
@@ -109,13 +115,17 @@ impl<'a> Run<'a> {
         let (runner, topic, context) = (self.runner, &self.topic, &*self.transcript);
         // A session with a long queue must not keep its slot from others for longer than a turn.
         self.has_had_turn |= self.session.state.turn.is_some();
-        let gives_way = self.has_had_turn && runner.slots.has_backlog();
+        let key = self.session.key.clone();
+        let gives_way = self.has_had_turn && runner.slots.is_wanted(&key);
         let committed = runner.store.commit(self.session, Writer::Holder(self.lease.fence), |change| {
             finished.iter().for_each(|activity| activity.record(change));
-            runner.advance(change, context, topic, gives_way);
+            runner.advance(&key, change, context, topic, gives_way);
             Ok(())
         });
-        Ok(committed.await?.events)
+        let events = committed.await?.events;
+        // A step that has settled makes way for the next suspect.
+        runner.slots.make_room(&key, self.session.state.demand());
+        Ok(events)
     }
 
     /// Publishes this run's newest events, and folds them into the transcript after any that others wrote.
@@ -225,15 +235,24 @@ impl<'a> Run<'a> {
 }
 
 impl Runner {
-    fn advance(&self, change: &mut Change, context: &Transcript, topic: &Topic, gives_way: bool) {
+    fn advance(
+        &self,
+        key: &SessionKey,
+        change: &mut Change,
+        context: &Transcript,
+        topic: &Topic,
+        gives_way: bool,
+    ) {
         let state = change.state();
         let agent = state.step().and_then(|step| self.config.agents.get(&step.agent));
+        // A session that has outgrown its room waits for more with no lease and no memory, so it blocks no other.
+        let has_room = self.slots.make_room(key, state.demand());
         change.advance(&Policy {
             plan: &|state, context, inputs| self.plan(state, context, inputs),
             instructions: state.instructions.filter(|seq| context.instructions(*seq).is_some()),
             partial_completion: &|| topic.partial_completion(),
             max_parallel_tools: agent.map_or(1, |agent| agent.max_parallel_tools),
-            draining: self.draining.is_cancelled() || (gives_way && state.turn.is_none()),
+            draining: self.draining.is_cancelled() || !has_room || (gives_way && state.turn.is_none()),
             context,
         });
     }

@@ -109,9 +109,12 @@ impl Runner {
                 newer.offer(vec![Wake::from(key.clone())]).await;
                 return Ok(());
             }
+            if !self.slots.make_room(key, session.state.demand()) {
+                return Ok(());
+            }
             Run::claim_and_finish(self, session, transcript, nudge).await?;
-            // Others wait for a slot, so what this session still owes takes its turn with them.
-            if self.slots.has_backlog() && !self.draining.is_cancelled() {
+            // Others wait for a slot or for room, so what this session still owes takes its turn with them.
+            if self.slots.is_wanted(key) && !self.draining.is_cancelled() {
                 return Ok(());
             }
         }
@@ -150,14 +153,7 @@ impl Runner {
         loop {
             self.warm.drop_old();
             let room = self.slots.free().min(PULL_BATCH);
-            let pulled = if room == 0 {
-                Ok(Vec::new())
-            } else {
-                self.store.pull_due(room, &self.slots.shares()).await
-            };
-            let pulled = pulled.inspect_err(|error| tracing::debug!(%error, "cannot look for due work"));
-            let started =
-                pulled.unwrap_or_default().iter().filter(|key| self.wake(key, Via::Pull, Vec::new())).count();
+            let started = if room == 0 { 0 } else { self.pull(room).await };
             if started < room {
                 self.slots.backlog_cleared();
             }
@@ -166,6 +162,21 @@ impl Runner {
                 let _ = tokio::time::timeout(pause, self.slots.worth_pulling()).await;
             }
         }
+    }
+
+    /// Returns how many sessions it has started.
+    async fn pull(self: &Arc<Self>, most: usize) -> usize {
+        let pulled = self.store.pull_due(most, &self.slots.shares()).await;
+        let Ok(pull) = pulled.inspect_err(|error| tracing::debug!(%error, "cannot look for due work")) else {
+            return 0;
+        };
+        let started = pull
+            .sessions
+            .iter()
+            .filter(|(key, demand)| self.wake(key, Via::Pull(*demand), Vec::new()))
+            .count();
+        self.slots.note_held_up(&pull.held_up);
+        started
     }
 }
 

@@ -1,4 +1,4 @@
-//! Which sessions have a task here. A slot is taken before its session is claimed.
+//! Which sessions have a task here. A slot, and room for its session, are taken before the session is claimed.
 
 use std::{
     collections::HashMap,
@@ -10,9 +10,11 @@ use std::{
 
 use parking_lot::Mutex;
 use rewake_config::RunnerSettings;
-use rewake_session::{SessionKey, TenantId};
+use rewake_session::{Demand, Lane, SessionKey, TenantId};
 use rewake_store::Shares;
 use tokio::sync::Notify;
+
+use crate::budget::Budget;
 
 /// Tells a session's task that its log has moved. Any number of nudges coalesce.
 #[derive(Default)]
@@ -46,19 +48,59 @@ pub struct Slots {
 }
 
 #[derive(Default)]
+struct Seat {
+    nudge: Arc<Nudge>,
+    /// Nothing, until a pull or the session's state has told what it needs.
+    held: Demand,
+    /// A pull gave the session its turn while its task was on the way out.
+    was_pulled: bool,
+    was_refused: bool,
+}
+
 struct Seats {
-    occupied: HashMap<SessionKey, Arc<Nudge>>,
-    per_tenant: HashMap<TenantId, usize>,
+    occupied: HashMap<SessionKey, Seat>,
+    budget: Budget,
+    /// By lane, whether sessions wait for room. Meanwhile only pulls enter that lane, because they keep its order.
+    is_held_up: [bool; 3],
+    /// By lane.
+    per_tenant: HashMap<TenantId, [usize; 3]>,
     /// Set from when the slots are full until no due work is left. Meanwhile only pulls are seated, because
     /// they share slots among tenants, whereas calls would favour whoever calls most.
     has_backlog: bool,
+}
+
+impl Seats {
+    fn slots_of(&self, tenant: &TenantId) -> usize {
+        self.per_tenant.get(tenant).map_or(0, |slots| slots.iter().sum())
+    }
+
+    /// Gives a seated session `wanted` in place of what it holds, if that fits.
+    fn exchange(&mut self, key: &SessionKey, wanted: Demand) -> bool {
+        let Some((seat, slots)) = self.occupied.get_mut(key).zip(self.per_tenant.get_mut(&key.tenant)) else {
+            return false;
+        };
+        slots[seat.held.lane() as usize] -= 1;
+        let fits = self.budget.exchange(&mut seat.held, wanted);
+        slots[seat.held.lane() as usize] += 1;
+        fits
+    }
+
+    fn is_wanted(&self, key: &SessionKey) -> bool {
+        self.has_backlog
+            || self.occupied.get(key).is_some_and(|seat| self.is_held_up[seat.held.lane() as usize])
+    }
+
+    /// Whether room that was freed in this lane may let a waiting session in.
+    fn is_awaited(&self, lane: Lane) -> bool {
+        if lane == Lane::Light { self.is_held_up[lane as usize] } else { self.is_held_up.contains(&true) }
+    }
 }
 
 /// How a session came to this runner.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Via {
     Call,
-    Pull,
+    Pull(Demand),
 }
 
 /// What became of a request for a slot.
@@ -71,22 +113,32 @@ pub enum Seating {
 }
 
 impl Slots {
-    pub fn new(settings: &RunnerSettings) -> Self {
+    pub fn new(settings: &RunnerSettings, bytes: u64) -> Self {
+        let seats = Seats {
+            occupied: HashMap::new(),
+            budget: Budget::new(bytes),
+            // A new runner often follows a crash, and the suspects who were in it must not pass those who waited.
+            is_held_up: Lane::ALL.map(|lane| lane == Lane::Suspect),
+            per_tenant: HashMap::new(),
+            has_backlog: false,
+        };
         Self {
             capacity: settings.max_sessions,
             most_per_tenant: settings.max_sessions_per_tenant,
-            seats: Mutex::default(),
+            seats: Mutex::new(seats),
             worth_pulling: Notify::new(),
         }
     }
 
     pub fn take(&self, key: &SessionKey, via: Via) -> Seating {
         let seats = &mut *self.seats.lock();
-        if let Some(nudge) = seats.occupied.get(key) {
-            nudge.send();
+        let was_pulled = matches!(via, Via::Pull(demand) if seats.exchange(key, demand));
+        if let Some(seat) = seats.occupied.get_mut(key) {
+            seat.was_pulled |= was_pulled;
+            seat.nudge.send();
             return Seating::Present;
         }
-        let has_room = seats.per_tenant.get(&key.tenant).is_none_or(|slots| *slots < self.most_per_tenant);
+        let has_room = seats.slots_of(&key.tenant) < self.most_per_tenant;
         if seats.occupied.len() >= self.capacity || !has_room {
             return Seating::Full;
         }
@@ -94,30 +146,58 @@ impl Slots {
             self.worth_pulling.notify_one();
             return Seating::Full;
         }
-        *seats.per_tenant.entry(key.tenant.clone()).or_default() += 1;
+        let mut seat = Seat::default();
+        if let Via::Pull(demand) = via
+            && !seats.budget.exchange(&mut seat.held, demand)
+        {
+            return Seating::Full;
+        }
+        seats.per_tenant.entry(key.tenant.clone()).or_default()[seat.held.lane() as usize] += 1;
         seats.has_backlog |= seats.occupied.len() + 1 >= self.capacity;
-        Seating::New(seats.occupied.entry(key.clone()).or_default().clone())
+        Seating::New(seats.occupied.entry(key.clone()).or_insert(seat).nudge.clone())
+    }
+
+    /// Takes the room that a seated session needs now. Returns false if it must wait for that, outside its slot.
+    pub fn make_room(&self, key: &SessionKey, demand: Demand) -> bool {
+        let seats = &mut *self.seats.lock();
+        let Some(had) = seats.occupied.get(key).map(|seat| seat.held) else { return false };
+        let lane = demand.lane();
+        let enters_lane = had == Demand::default() || (had.lane() != lane && demand.bytes > had.bytes);
+        let would_pass = enters_lane && seats.is_held_up[lane as usize];
+        if would_pass || !seats.exchange(key, demand) {
+            seats.is_held_up[lane as usize] = true;
+            seats.occupied.entry(key.clone()).and_modify(|seat| seat.was_refused = true);
+            return false;
+        }
+        if (demand.bytes < had.bytes || demand.suspicion < had.suspicion) && seats.is_awaited(had.lane()) {
+            self.worth_pulling.notify_one();
+        }
+        true
     }
 
     /// Returns whether the session has a task.
     pub fn nudge(&self, key: &SessionKey) -> bool {
-        self.seats.lock().occupied.get(key).inspect(|nudge| nudge.send()).is_some()
+        self.seats.lock().occupied.get(key).inspect(|seat| seat.nudge.send()).is_some()
     }
 
     /// Frees the slot, unless a nudge came that the task has not acted on. Both happen under one lock, so
     /// a wake either reaches this task or starts the next.
     pub fn leave(&self, key: &SessionKey, nudge: &Nudge) -> bool {
         let seats = &mut *self.seats.lock();
-        // With a backlog the session must queue too, and a pull will find it if it is due.
-        if nudge.take() && !seats.has_backlog {
+        let was_pulled = seats.occupied.get_mut(key).is_some_and(|seat| std::mem::take(&mut seat.was_pulled));
+        // While others wait the session must queue too, and a pull will find it if it is due.
+        if nudge.take() && (was_pulled || !seats.is_wanted(key)) {
             return false;
         }
-        seats.occupied.remove(key);
-        let had = seats.per_tenant.remove(&key.tenant).unwrap_or_default();
-        if had > 1 {
-            seats.per_tenant.insert(key.tenant.clone(), had - 1);
+        let Seat { held, was_refused, .. } = seats.occupied.remove(key).unwrap_or_default();
+        seats.budget.release(held);
+        let had = seats.slots_of(&key.tenant);
+        if had <= 1 {
+            seats.per_tenant.remove(&key.tenant);
+        } else if let Some(slots) = seats.per_tenant.get_mut(&key.tenant) {
+            slots[held.lane() as usize] -= 1;
         }
-        if seats.has_backlog || had >= self.most_per_tenant {
+        if seats.has_backlog || had >= self.most_per_tenant || was_refused || seats.is_awaited(held.lane()) {
             self.worth_pulling.notify_one();
         }
         true
@@ -127,14 +207,27 @@ impl Slots {
         self.capacity - self.seats.lock().occupied.len()
     }
 
-    pub fn shares(&self) -> Shares {
-        let running =
-            self.seats.lock().per_tenant.iter().map(|(tenant, slots)| (tenant.clone(), *slots)).collect();
-        Shares { running, most_per_tenant: self.most_per_tenant }
+    pub fn held_bytes(&self) -> u64 {
+        self.seats.lock().budget.held_bytes()
     }
 
-    pub fn has_backlog(&self) -> bool {
-        self.seats.lock().has_backlog
+    pub fn shares(&self) -> Shares {
+        let seats = self.seats.lock();
+        Shares {
+            running: seats.per_tenant.iter().map(|(tenant, slots)| (tenant.clone(), *slots)).collect(),
+            most_per_tenant: self.most_per_tenant,
+            rooms: Lane::ALL.map(|lane| seats.budget.room(lane)),
+        }
+    }
+
+    /// Whether others wait for this session's slot or its room.
+    pub fn is_wanted(&self, key: &SessionKey) -> bool {
+        self.seats.lock().is_wanted(key)
+    }
+
+    /// Called with the lanes in which a pull has left sessions waiting.
+    pub fn note_held_up(&self, lanes: &[Lane]) {
+        self.seats.lock().is_held_up = Lane::ALL.map(|lane| lanes.contains(&lane));
     }
 
     /// Called when a pull has found less than it had room for.

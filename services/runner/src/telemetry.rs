@@ -1,4 +1,4 @@
-//! What a runner measures: its slots, and each model request.
+//! What a runner measures: its slots, its memory, and each model request.
 
 use std::{future::ready, sync::Arc};
 
@@ -8,10 +8,11 @@ use rewake_providers::{Completion, Failure, Fragment, Request};
 use crate::{Runner, asking::Asking};
 
 impl Runner {
-    pub(crate) fn report_slots(self: &Arc<Self>) {
+    pub(crate) fn report_capacity(self: &Arc<Self>, budget: u64) {
         let (runner, slots) = (Arc::downgrade(self), self.config.runner.max_sessions);
         read_on_scrape(move || {
             let taken = runner.upgrade().map_or(0, |runner| slots - runner.slots.free());
+            let held = runner.upgrade().map_or(0, |runner| runner.slots.held_bytes() + runner.warm.bytes());
             ready(vec![
                 Reading {
                     name: "rewake_runner_sessions",
@@ -19,6 +20,16 @@ impl Runner {
                     value: taken as f64,
                 },
                 Reading { name: "rewake_runner_slots", help: "The most that it takes", value: slots as f64 },
+                Reading {
+                    name: "rewake_runner_memory_bytes",
+                    help: "Memory that is set aside for sessions",
+                    value: held as f64,
+                },
+                Reading {
+                    name: "rewake_runner_memory_budget_bytes",
+                    help: "The most that it sets aside",
+                    value: budget as f64,
+                },
             ])
         });
     }

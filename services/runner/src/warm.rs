@@ -8,7 +8,7 @@ use rewake_session::{Seq, SessionKey, State, Transcript};
 
 /// This also bounds how long a deleted session's content can stay in a runner that was not told.
 const MAX_AGE: Duration = Duration::from_secs(5 * 60);
-const MAX_BYTES: usize = 64 * 1024 * 1024;
+const MAX_BYTES: u64 = 64 * 1024 * 1024;
 /// What an entry is charged beyond its content, which also keeps their number under 4,096.
 const ENTRY_BYTES: usize = 16 * 1024;
 const PENDING_INPUT_BYTES: usize = 256;
@@ -25,16 +25,11 @@ pub struct WarmSessions(Mutex<Cache>);
 struct Cache {
     sessions: LruCache<SessionKey, (Memory, Instant)>,
     bytes: usize,
+    max_bytes: usize,
 }
 
 fn cost(Memory { state, transcript }: &Memory) -> usize {
     transcript.bytes() + state.pending.len() * PENDING_INPUT_BYTES + ENTRY_BYTES
-}
-
-impl Default for WarmSessions {
-    fn default() -> Self {
-        Self(Mutex::new(Cache { sessions: LruCache::unbounded(), bytes: 0 }))
-    }
 }
 
 impl Cache {
@@ -46,7 +41,7 @@ impl Cache {
 
     fn trim(&mut self) {
         while let Some((key, (_, since))) = self.sessions.peek_lru()
-            && (self.bytes > MAX_BYTES || since.elapsed() > MAX_AGE)
+            && (self.bytes > self.max_bytes || since.elapsed() > MAX_AGE)
         {
             self.take(&key.clone());
         }
@@ -54,6 +49,19 @@ impl Cache {
 }
 
 impl WarmSessions {
+    /// The part of a runner's memory budget that is set aside for this cache.
+    pub fn share_of(budget: u64) -> u64 {
+        MAX_BYTES.min(budget / 8)
+    }
+
+    pub fn new(max_bytes: u64) -> Self {
+        Self(Mutex::new(Cache { sessions: LruCache::unbounded(), bytes: 0, max_bytes: max_bytes as usize }))
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.0.lock().bytes as u64
+    }
+
     pub fn take(&self, key: &SessionKey) -> Option<Memory> {
         self.0.lock().take(key)
     }

@@ -87,6 +87,7 @@ impl Evidence {
             others: vec![
                 ("idempotent calls sent again", tool_calls - self.deliveries.len() as u64),
                 ("calls with an unknown outcome", count(&unknown)),
+                ("waits for the provider", count(&|kind| matches!(kind, Kind::StepPostponed(_)))),
                 ("handovers", ended(ExecutionEnd::HandedOver)),
                 ("sessions", self.accounts.len() as u64),
                 ("prompts", accounts(|account| account.prompts.len())),

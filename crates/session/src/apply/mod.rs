@@ -5,8 +5,8 @@ mod steps;
 use rewake_api::v1::{self, ErrorReason, Event, ExecutionEnd, Outcome, Source, event::Kind};
 
 use crate::{
-    Arming, Attempt, CallState, Compaction, ContextState, Continuation, Execution, ExecutionId, Format,
-    InputId, MessageId, PendingInput, Phase, RunnerId, Seq, State, TurnEnd,
+    Arming, Attempt, CallState, Compaction, ContextState, Continuation, Crashes, Execution, ExecutionId,
+    Format, InputId, MessageId, PendingInput, Phase, RunnerId, Seq, State, TurnEnd, Weight,
 };
 
 /// An event that cannot follow the ones before it. The log is damaged.
@@ -49,7 +49,9 @@ impl State {
         (self.seq, self.format) = (seq, self.format.max(Format::of(event)));
         self.remember_key(&event.idempotency_key);
         let kind = event.kind.as_ref().ok_or_else(|| illegal("this release does not know its kind"))?;
-        self.apply_kind(kind, &event.trace_parent).map_err(illegal)
+        self.apply_kind(kind, &event.trace_parent).map_err(illegal)?;
+        self.context.weight.follow(seq, kind);
+        Ok(())
     }
 
     fn remember_key(&mut self, key: &String) {
@@ -124,7 +126,7 @@ impl State {
             Kind::Quarantined(quarantined) => self.quarantine = Some(quarantined.reason.clone()),
             Kind::QuarantineLifted(_) => {
                 self.quarantine.take().ok_or("the session is not quarantined")?;
-                self.crashes = 0;
+                self.crashes = Crashes::default();
             }
         }
         Ok(())
@@ -177,6 +179,7 @@ impl State {
             source: admitted.source(),
             arming: if admitted.armed { Arming::Armed } else { Arming::Held },
             has_schema: admitted.prompt.as_ref().is_some_and(|prompt| !prompt.output_schema.is_empty()),
+            weight: admitted.prompt.as_ref().map(|it| Weight::of(it, &it.files)).unwrap_or_default(),
             trace_parent: trace_parent.into(),
         });
         Ok(())
@@ -186,6 +189,7 @@ impl State {
         require(self.step().is_none(), "a step is open")?;
         let input = self.take_pending(&promoted.input_id)?;
         self.join_trace(&input.trace_parent);
+        self.context.weight.add(self.seq, input.weight);
         let turn = self.turn.get_or_insert_default();
         // A crash must not refill the allowance, or a turn that keeps crashing would never reach it.
         if input.source == Source::User {
@@ -204,7 +208,7 @@ impl State {
         // A Resume that came after the interrupt is still owed.
         self.resume_owed &= ended.outcome() == Outcome::Interrupted;
         self.last_schema = self.turn.take().and_then(|turn| turn.schema);
-        self.crashes = 0;
+        self.crashes = Crashes::default();
         self.last_turn = Some(ended.into());
         self.enter(Phase::Ready);
         Ok(())
@@ -243,7 +247,7 @@ impl State {
             Some(turn) if turn.step.is_some() => {}
             Some(_) => self.enter(Phase::Continue),
             None => {
-                self.crashes = 0;
+                self.crashes = Crashes::default();
                 self.enter(Phase::Ready);
             }
         }
@@ -274,7 +278,7 @@ impl State {
         }
         require(self.context.compaction.is_none(), "a compaction is open")?;
         if ended.reason() == ExecutionEnd::Lost {
-            self.crashes += 1;
+            self.crashes = self.crashes.after(ended.excuse());
         }
         self.recovered &= self.owes_work() || self.is_parked();
         Ok(())

@@ -6,8 +6,8 @@ use rewake_api::v1::{self, FinishReason, StepState, part};
 
 use super::{Applied, require};
 use crate::{
-    Attempt, Call, CallId, CallState, MessageId, OpenRequest, Outage, OutageStage, Phase, RequestId, State,
-    Step, answer::calls_for_correction, is_outage,
+    Attempt, Call, CallId, CallState, Crashes, MessageId, OpenRequest, Outage, OutageStage, Phase, RequestId,
+    State, Step, answer::calls_for_correction, is_outage,
 };
 
 impl State {
@@ -172,7 +172,7 @@ impl State {
         self.turn.get_or_insert_default().step = None;
         (self.context.has_grown, self.context.was_tried) = (true, false);
         if ended.state() != StepState::Interrupted {
-            self.crashes = 0;
+            self.crashes = Crashes::default();
         }
         self.enter(Phase::Continue);
         Ok(())

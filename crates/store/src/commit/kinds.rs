@@ -27,6 +27,7 @@ row_kinds! {
     change_claims: ClaimRow,
     end_claims: ClaimRow,
     put_wakes: WakeRow,
+    weigh_wakes: WakeRow,
     end_wakes: WakeRow,
     add_inputs: InputRow,
     change_inputs: InputRow,

@@ -67,13 +67,13 @@ impl<T> Proposal<T> {
         if writer == Writer::Unleased {
             decision.spare_older_runner(state)?;
         }
-        crash_point!(Before, &decision.events);
+        crash_point!(Before, key, &decision.events);
         let rows = (!decision.events.is_empty()).then(|| Arc::new(Rows::new(key, state, &decision, writer)));
         Ok(Self { value, decision, rows })
     }
 
     fn accept(self, session: &mut Snapshot, claimed: Option<Fence>) -> Committed<T> {
-        crash_point!(After, &self.decision.events);
+        crash_point!(After, &session.key, &self.decision.events);
         log_failed_turns(&session.key, &self.decision.events);
         session.state = self.decision.state;
         Committed { value: self.value, events: self.decision.events, claimed }

@@ -7,7 +7,7 @@ use rewake_session::{Attachment, Decision, Execution, SessionKey, State};
 
 use super::{indexes::Indexer, kinds::Changes, types::*};
 use crate::{
-    columns::{epoch_seconds, status_name, stop_name, wake_kind_name},
+    columns::{epoch_seconds, lane_name, status_name, stop_name, wake_kind_name},
     encoding,
     fence::Writer,
     state_cache,
@@ -87,6 +87,13 @@ impl Rows {
     fn add_wake(&mut self, before: &State, after: &State) {
         let commit = &self.commit;
         let seconds = |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
+        let demand = after.demand();
+        let weighed = || WakeRow {
+            lane: lane_name(demand.lane()),
+            bytes: demand.bytes as i64,
+            suspicion: demand.suspicion as i64,
+            ..commit.into()
+        };
         match (before.wake(), after.wake()) {
             (was, Some(is)) if was != Some(is) || before.format != after.format => {
                 self.changes.put_wakes.push(WakeRow {
@@ -94,9 +101,10 @@ impl Rows {
                     due: is.at.map(seconds),
                     head_start: if commit.held.is_none() { HEAD_START_SECONDS } else { 0.0 },
                     format: commit.format,
-                    ..commit.into()
+                    ..weighed()
                 })
             }
+            (Some(_), Some(_)) if before.demand() != demand => self.changes.weigh_wakes.push(weighed()),
             (Some(_), None) => self.changes.end_wakes.push(commit.into()),
             _ => {}
         }

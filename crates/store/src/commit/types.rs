@@ -46,7 +46,10 @@ row_types! {
     ClaimRow = "claim_row" {
         id: String, owner: Option<String>, phase: &'static str, message_id: Option<String>, last_seq: Option<i64>,
     }
-    WakeRow = "wake_row" { kind: &'static str, due: Option<f64>, head_start: f64, format: i32 }
+    WakeRow = "wake_row" {
+        kind: &'static str, due: Option<f64>, head_start: f64, format: i32, lane: &'static str, bytes: i64,
+        suspicion: i64,
+    }
     InputRow = "input_row" {
         id: String, admitted_seq: i64, promoted_seq: Option<i64>, state: &'static str, error: Option<Vec<u8>>,
         answer_id: Option<String>,

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, sync::Arc, time::Duration};
 
-use sqlx::{PgConnection, QueryBuilder, Row};
+use sqlx::{Connection, PgConnection, QueryBuilder, Row};
 
 use super::{
     kinds::{Changes, unless_empty},
@@ -50,7 +50,11 @@ impl Statement for Write {
             .push(", new_sessions => ")
             .push_bind(unless_empty(sent.iter().flat_map(|rows| &rows.new_session)));
         query.push(", new_claims => ").push_bind(unless_empty(sent.iter().flat_map(|rows| &rows.new_claim)));
-        let result = query.push(")").build().fetch_one(db).await?;
+        let result = query.push(")").build().fetch_one(&mut *db).await?;
+        // Or each connection would keep a buffer as large as the largest file that it has carried.
+        if sent.iter().any(|rows| !rows.changes.add_attachments.is_empty()) {
+            db.shrink_buffers();
+        }
 
         let taken = result.try_get::<Option<Vec<i64>>, _>(0)?.unwrap_or_default();
         let claimed = result.try_get::<Option<Vec<String>>, _>(1)?.unwrap_or_default();

@@ -228,7 +228,7 @@ impl World {
         let mut verdict = Verdict::Cleared;
         let committed = self.commit(&mut self.state().clone(), Some(fence), |change| {
             verdict = match finding {
-                Finding::Sound => change.recover(MAX_CRASHES),
+                Finding::Sound => change.recover(crate::Loss::Alone, MAX_CRASHES),
                 Finding::Superseded => change.supersede(),
                 Finding::Broken => Verdict::Quarantine("a broken claim".into()),
             }
