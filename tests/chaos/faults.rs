@@ -50,7 +50,7 @@ pub enum Fault {
     CrashPostgres,
     /// The model refuses every request, at least until a session has parked.
     ProviderOutage,
-    /// Once in a run. It needs a crash point, so a release build goes without.
+    /// Once in a run, since it keeps all other faults from the runners.
     Poison,
 }
 
@@ -68,7 +68,6 @@ pub const REQUIRED: &[(Fault, Role)] = &[
     (Fault::LoseAcknowledgement, Runner),
     (Fault::CrashPostgres, Runner),
     (Fault::ProviderOutage, Runner),
-    #[cfg(debug_assertions)]
     (Fault::Poison, Runner),
 ];
 
