@@ -6,7 +6,11 @@ use reqwest::{Body, Response};
 use rewake_api::v1::{DeltaKind, ErrorReason};
 use rewake_config::{Config, ModelSettings};
 use rewake_outbound::{Clients, Requests, root_cause};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{
+    sync::Mutex,
+    task::yield_now,
+    time::{Instant, sleep, timeout},
+};
 
 use crate::{
     assembly::Assembly,
@@ -32,6 +36,8 @@ pub struct Providers {
     config: Config,
     endpoints: BTreeMap<String, Endpoint>,
     dialects: Memory,
+    /// Files are encoded for one request at a time, or a burst of them would keep every thread from other work.
+    file_encoding: Mutex<()>,
 }
 
 /// The HTTP client could not be built.
@@ -58,7 +64,7 @@ impl Providers {
                 .map_err(|problem| SetupError { name: name.clone(), problem })?;
             endpoints.insert(name.clone(), endpoint);
         }
-        Ok(Self { config: config.clone(), endpoints, dialects: Memory::new() })
+        Ok(Self { config: config.clone(), endpoints, dialects: Memory::new(), file_encoding: Mutex::new(()) })
     }
 
     /// Makes one attempt. Its request is sent again only in another dialect, after a refusal before any output.
@@ -83,7 +89,14 @@ impl Providers {
         };
         let guess = Dialect::guess(endpoint.api, endpoint.vendor, &request.model.model);
         let known = self.dialects.recall(request, guess);
-        let (mut next, mut negotiation) = (encode(known).map(|body| (known, body)), Negotiation::default());
+        let first = if request.attachments.is_empty() {
+            encode(known)
+        } else {
+            let _turn = self.file_encoding.lock().await;
+            yield_now().await;
+            encode(known)
+        };
+        let (mut next, mut negotiation) = (first.map(|body| (known, body)), Negotiation::default());
         let mut request_id = String::new();
         loop {
             let (dialect, body) = next.map_err(|fault| endpoint.failure(fault, None, &request_id))?;
