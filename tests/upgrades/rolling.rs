@@ -115,7 +115,7 @@ async fn old_pods_leave_a_newer_session_and_its_cached_state_alone() {
     let listed = old.client().list_sessions(v1::ListSessionsRequest::default()).await.unwrap().into_inner();
     let listed: Vec<_> =
         listed.sessions.iter().map(|session| (session.id.as_str(), session.status())).collect();
-    assert_eq!(listed, [("plain", v1::SessionStatus::Idle), ("s", v1::SessionStatus::Running)]);
+    assert_eq!(listed, [("plain", v1::SessionStatus::Idle), ("s", v1::SessionStatus::Unreadable)]);
     old_runner.until_idle().await;
 
     assert_eq!(row().await, before);

@@ -119,7 +119,7 @@ impl Store {
         self.database().run_list(async |db: &mut PgConnection| rows.fetch_all(db).await).await
     }
 
-    /// One session that is damaged, or was deleted just now, must not hide the others.
+    /// One session that is damaged, is a newer release's or was deleted just now must not hide the others.
     async fn describe_listed(
         &self,
         tenant: &TenantId,
@@ -134,6 +134,10 @@ impl Store {
                 let described = row.describe(State { quarantine, ..State::default() });
                 Ok(Some(v1::Session { status: SessionStatus::Unreadable.into(), ..described }))
             }
+            Err(Error::Newer(_)) => Ok(Some(v1::Session {
+                status: SessionStatus::Unreadable.into(),
+                ..row.describe(State::default())
+            })),
             Err(error) if error.reason() == ErrorReason::SessionNotFound => Ok(None),
             Err(error) => Err(error),
         }

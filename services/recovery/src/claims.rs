@@ -11,11 +11,11 @@ impl Recovery {
     pub(crate) async fn settle(&self, claim: &ExpiredClaim, loss: Loss) -> Result<Handling> {
         match self.judge(claim, loss).await? {
             Verdict::Continued => {
-                tracing::info!(phase = claim.phase, "the lease expired; the turn continues");
+                tracing::info!(phase = claim.phase, "the runner was lost; the turn continues");
                 Ok(Handling::Continued)
             }
             Verdict::Cleared => {
-                tracing::info!(phase = claim.phase, "the lease expired; the claim is cleared");
+                tracing::info!(phase = claim.phase, "the runner was lost; the claim is cleared");
                 Ok(Handling::Cleared)
             }
             Verdict::Quarantine(reason) => self.quarantine(&claim.key, &claim.row, &reason).await,
