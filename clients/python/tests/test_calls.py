@@ -23,6 +23,7 @@ def test_session_is_forked_read_and_deleted(client, model):
     result = session.prompt("go", output_schema={"type": "object"}).result()
     assert result.output == {"a": 1}
     assert len(list(client.usage(session_id=session.id))) == 1
+    assert client.sum_usage(session_id=session.id).requests == 1
     fork = client.attach(session.id).fork(message_id=result.message_id)
     assert [event.seq for event in fork.events(page_size=2)] == list(range(1, fork.get().last_seq + 1))
     session.delete()

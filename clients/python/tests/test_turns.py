@@ -64,6 +64,16 @@ def test_update_says_that_the_provider_is_down(client, model):
     session.interrupt()
 
 
+def test_failed_turn_is_run_again(client, model):
+    session = client.session()
+    with pytest.raises(rewake.TurnError):
+        session.ask("go")
+    model.script("go", ["Now."])
+    assert session.retry_turn()
+    assert client.call(pb.WaitRequest(session_id=session.id), pb.WaitResponse).outcome == pb.OUTCOME_ANSWERED
+    assert not session.retry_turn()
+
+
 def test_prompt_whose_receipt_is_lost_is_admitted_once(client, model, monkeypatch):
     model.script("go", ["Once."])
     send, sent = client._stub.Prompt, []

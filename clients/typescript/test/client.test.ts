@@ -196,6 +196,7 @@ test("lists go through every page", LIMIT, async () => {
   assert.deepEqual(ids, [forks[1]?.id, forks[0]?.id, session.id]);
   assert.equal((await collect(session.messages({ pageSize: 1 }))).length, 2);
   assert.equal((await collect(rewake.usage({ sessionId: session.id }))).length, 1);
+  assert.equal((await rewake.sumUsage({ sessionId: session.id })).requests, 1n);
   const events = await collect(session.events({ afterSeq: 1n, pageSize: 2 }));
   assert.ok(events.length > 4 && events.every(({ seq }, index) => seq === BigInt(index + 2)));
 });

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { after, before, test, type TestContext } from "node:test";
 import { Code, ConnectError } from "@connectrpc/connect";
-import { ErrorReason, Rewake } from "rewake";
+import { ErrorReason, Outcome, Rewake } from "rewake";
 import { Rewake as WebRewake } from "rewake/web";
 import { gate, never } from "./model.js";
 import { collect, LIMIT, Stack } from "./stack.js";
@@ -63,6 +63,17 @@ test("an update says that the provider is down", LIMIT, async () => {
   }
   await session.interrupt();
   await assert.rejects(turn.result(), { reason: ErrorReason.INTERRUPTED });
+});
+
+test("a failed turn is run again", LIMIT, async () => {
+  model.script();
+  const rewake = new Rewake({ url: stack.url });
+  const session = await rewake.session();
+  await assert.rejects((await session.prompt("a")).result(), { reason: ErrorReason.MODEL_REJECTED });
+  model.script(["now"]);
+  assert.equal(await session.retryTurn(), true);
+  assert.equal((await rewake.stub.wait({ sessionId: session.id })).outcome, Outcome.ANSWERED);
+  assert.equal(await session.retryTurn(), false);
 });
 
 test("a full count is thrown without a retry", LIMIT, async (t) => {
