@@ -170,6 +170,10 @@ class ListSessionsRequest(_message.Message):
     LABELS_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    LAST_OUTCOME_FIELD_NUMBER: _builtins.int
+    LAST_ERROR_REASON_FIELD_NUMBER: _builtins.int
+    ERROR_START_TIME_FIELD_NUMBER: _builtins.int
+    ERROR_END_TIME_FIELD_NUMBER: _builtins.int
     status: _session_pb2.SessionStatus.ValueType
     """Only sessions with this status."""
     subject: _builtins.str
@@ -178,9 +182,21 @@ class ListSessionsRequest(_message.Message):
     """At most this many: 100 when 0, and no more than 1,000. A page may be shorter and still not the last."""
     page_token: _builtins.str
     """The `next_page_token` of the page before."""
+    last_outcome: _session_pb2.Outcome.ValueType
+    """Only sessions whose last turn ended so: answered, failed or interrupted."""
+    last_error_reason: _error_pb2.ErrorReason.ValueType
+    """Only sessions whose `last_error` has this reason."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Only sessions that have all of these labels."""
+
+    @_builtins.property
+    def error_start_time(self) -> _timestamp_pb2.Timestamp:
+        """Only sessions whose `last_error_time` is this or later."""
+
+    @_builtins.property
+    def error_end_time(self) -> _timestamp_pb2.Timestamp:
+        """Only sessions whose `last_error_time` is before this."""
 
     def __init__(
         self,
@@ -190,10 +206,14 @@ class ListSessionsRequest(_message.Message):
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        last_outcome: _session_pb2.Outcome.ValueType = ...,
+        last_error_reason: _error_pb2.ErrorReason.ValueType = ...,
+        error_start_time: _timestamp_pb2.Timestamp | None = ...,
+        error_end_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_subject", b"_subject", "subject", b"subject"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_subject", b"_subject", "error_end_time", b"error_end_time", "error_start_time", b"error_start_time", "subject", b"subject"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_subject", b"_subject", "labels", b"labels", "page_size", b"page_size", "page_token", b"page_token", "status", b"status", "subject", b"subject"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_subject", b"_subject", "error_end_time", b"error_end_time", "error_start_time", b"error_start_time", "labels", b"labels", "last_error_reason", b"last_error_reason", "last_outcome", b"last_outcome", "page_size", b"page_size", "page_token", b"page_token", "status", b"status", "subject", b"subject"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__subject: _TypeAlias = _typing.Literal["subject"]  # noqa: Y015
     _WhichOneofArgType__subject: _TypeAlias = _typing.Literal["_subject", b"_subject"]  # noqa: Y015
@@ -493,6 +513,54 @@ class ResumeRequest(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ResumeRequest: _TypeAlias = ResumeRequest  # noqa: Y015
+
+@_typing.final
+class RetryTurnRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    LAST_SEQ_FIELD_NUMBER: _builtins.int
+    IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
+    """The session."""
+    last_seq: _builtins.int
+    """The session's `last_seq` as you saw it. If it has moved on since, it is left alone. When 0, any will do."""
+    idempotency_key: _builtins.str
+    """An id for this call, so that sending it again gives the same answer and starts nothing more."""
+    def __init__(
+        self,
+        *,
+        session_id: _builtins.str = ...,
+        last_seq: _builtins.int = ...,
+        idempotency_key: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["idempotency_key", b"idempotency_key", "last_seq", b"last_seq", "session_id", b"session_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RetryTurnRequest: _TypeAlias = RetryTurnRequest  # noqa: Y015
+
+@_typing.final
+class RetryTurnResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RETRIED_FIELD_NUMBER: _builtins.int
+    retried: _builtins.bool
+    """False if the session was left alone."""
+    def __init__(
+        self,
+        *,
+        retried: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["retried", b"retried"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RetryTurnResponse: _TypeAlias = RetryTurnResponse  # noqa: Y015
 
 @_typing.final
 class InterruptRequest(_message.Message):
@@ -1212,6 +1280,128 @@ class ListUsageResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListUsageResponse: _TypeAlias = ListUsageResponse  # noqa: Y015
+
+@_typing.final
+class SumUsageRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    START_TIME_FIELD_NUMBER: _builtins.int
+    END_TIME_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
+    """Only records of this session, which need not exist any more."""
+    subject: _builtins.str
+    """Only records with this subject."""
+    @_builtins.property
+    def start_time(self) -> _timestamp_pb2.Timestamp:
+        """Only records from this time on."""
+
+    @_builtins.property
+    def end_time(self) -> _timestamp_pb2.Timestamp:
+        """Only records before this time."""
+
+    def __init__(
+        self,
+        *,
+        session_id: _builtins.str = ...,
+        subject: _builtins.str | None = ...,
+        start_time: _timestamp_pb2.Timestamp | None = ...,
+        end_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_subject", b"_subject", "end_time", b"end_time", "start_time", b"start_time", "subject", b"subject"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_subject", b"_subject", "end_time", b"end_time", "session_id", b"session_id", "start_time", b"start_time", "subject", b"subject"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__subject: _TypeAlias = _typing.Literal["subject"]  # noqa: Y015
+    _WhichOneofArgType__subject: _TypeAlias = _typing.Literal["_subject", b"_subject"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__subject) -> _WhichOneofReturnType__subject | None: ...
+
+Global___SumUsageRequest: _TypeAlias = SumUsageRequest  # noqa: Y015
+
+@_typing.final
+class SumUsageResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUESTS_FIELD_NUMBER: _builtins.int
+    INPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    OUTPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    CACHE_READ_TOKENS_FIELD_NUMBER: _builtins.int
+    CACHE_WRITE_TOKENS_FIELD_NUMBER: _builtins.int
+    REASONING_TOKENS_FIELD_NUMBER: _builtins.int
+    END_TIME_FIELD_NUMBER: _builtins.int
+    requests: _builtins.int
+    """How many records there are."""
+    @_builtins.property
+    def input_tokens(self) -> Global___TokenTotal:
+        """Input, with the cached tokens."""
+
+    @_builtins.property
+    def output_tokens(self) -> Global___TokenTotal:
+        """Output, with reasoning."""
+
+    @_builtins.property
+    def cache_read_tokens(self) -> Global___TokenTotal:
+        """Input that was read from the provider's cache."""
+
+    @_builtins.property
+    def cache_write_tokens(self) -> Global___TokenTotal:
+        """Input that was written to it."""
+
+    @_builtins.property
+    def reasoning_tokens(self) -> Global___TokenTotal:
+        """Output that was reasoning."""
+
+    @_builtins.property
+    def end_time(self) -> _timestamp_pb2.Timestamp:
+        """The request's `end_time`, or now if that is earlier. No record will appear before it, so the next sum can
+        start here.
+        """
+
+    def __init__(
+        self,
+        *,
+        requests: _builtins.int = ...,
+        input_tokens: Global___TokenTotal | None = ...,
+        output_tokens: Global___TokenTotal | None = ...,
+        cache_read_tokens: Global___TokenTotal | None = ...,
+        cache_write_tokens: Global___TokenTotal | None = ...,
+        reasoning_tokens: Global___TokenTotal | None = ...,
+        end_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cache_read_tokens", b"cache_read_tokens", "cache_write_tokens", b"cache_write_tokens", "end_time", b"end_time", "input_tokens", b"input_tokens", "output_tokens", b"output_tokens", "reasoning_tokens", b"reasoning_tokens"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_read_tokens", b"cache_read_tokens", "cache_write_tokens", b"cache_write_tokens", "end_time", b"end_time", "input_tokens", b"input_tokens", "output_tokens", b"output_tokens", "reasoning_tokens", b"reasoning_tokens", "requests", b"requests"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SumUsageResponse: _TypeAlias = SumUsageResponse  # noqa: Y015
+
+@_typing.final
+class TokenTotal(_message.Message):
+    """One kind of count, over many model requests."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUM_FIELD_NUMBER: _builtins.int
+    UNKNOWN_REQUESTS_FIELD_NUMBER: _builtins.int
+    sum: _builtins.int
+    """The sum of the counts that providers gave."""
+    unknown_requests: _builtins.int
+    """The requests for which they gave none."""
+    def __init__(
+        self,
+        *,
+        sum: _builtins.int = ...,
+        unknown_requests: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["sum", b"sum", "unknown_requests", b"unknown_requests"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TokenTotal: _TypeAlias = TokenTotal  # noqa: Y015
 
 @_typing.final
 class ListEventsRequest(_message.Message):

@@ -35,9 +35,9 @@ class AdmissionStub:
     larger than 4 MiB. An id has 1 to 128 bytes of UTF-8 and no control character.
 
     Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
-    `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession and ListUsage
-    need `manage`; other changes need `prompt`. Another tenant's session is unknown. `rewake-actor`,
-    percent-encoded, names whom a change is made for, and `traceparent` its trace.
+    `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession, ListUsage and
+    SumUsage need `manage`; other changes need `prompt`. Another tenant's session is unknown.
+    `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
     """
 
     def __init__(self, channel):
@@ -95,6 +95,11 @@ class AdmissionStub:
                 '/rewake.v1.Admission/Resume',
                 request_serializer=rewake_dot_v1_dot_admission__pb2.ResumeRequest.SerializeToString,
                 response_deserializer=rewake_dot_v1_dot_session__pb2.Session.FromString,
+                _registered_method=True)
+        self.RetryTurn = channel.unary_unary(
+                '/rewake.v1.Admission/RetryTurn',
+                request_serializer=rewake_dot_v1_dot_admission__pb2.RetryTurnRequest.SerializeToString,
+                response_deserializer=rewake_dot_v1_dot_admission__pb2.RetryTurnResponse.FromString,
                 _registered_method=True)
         self.Interrupt = channel.unary_unary(
                 '/rewake.v1.Admission/Interrupt',
@@ -176,6 +181,11 @@ class AdmissionStub:
                 request_serializer=rewake_dot_v1_dot_admission__pb2.ListUsageRequest.SerializeToString,
                 response_deserializer=rewake_dot_v1_dot_admission__pb2.ListUsageResponse.FromString,
                 _registered_method=True)
+        self.SumUsage = channel.unary_unary(
+                '/rewake.v1.Admission/SumUsage',
+                request_serializer=rewake_dot_v1_dot_admission__pb2.SumUsageRequest.SerializeToString,
+                response_deserializer=rewake_dot_v1_dot_admission__pb2.SumUsageResponse.FromString,
+                _registered_method=True)
         self.ListEvents = channel.unary_unary(
                 '/rewake.v1.Admission/ListEvents',
                 request_serializer=rewake_dot_v1_dot_admission__pb2.ListEventsRequest.SerializeToString,
@@ -200,9 +210,9 @@ class AdmissionServicer:
     larger than 4 MiB. An id has 1 to 128 bytes of UTF-8 and no control character.
 
     Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
-    `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession and ListUsage
-    need `manage`; other changes need `prompt`. Another tenant's session is unknown. `rewake-actor`,
-    percent-encoded, names whom a change is made for, and `traceparent` its trace.
+    `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession, ListUsage and
+    SumUsage need `manage`; other changes need `prompt`. Another tenant's session is unknown.
+    `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
     """
 
     def CreateSession(self, request, context):
@@ -280,6 +290,14 @@ class AdmissionServicer:
     def Resume(self, request, context):
         """Arms every pending input. An idle session with none gets one more turn on its history as it stands.
         A session that is running goes on undisturbed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RetryTurn(self, request, context):
+        """Runs the last turn again, on the history as it stands and with the same output schema, if it failed and the
+        session is idle. Else it does nothing. The failed inputs keep their state: Wait for the session, not for them.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -397,8 +415,15 @@ class AdmissionServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListUsage(self, request, context):
-        """Lists a record for each model request, oldest first, also of sessions that were deleted. A record may
-        appear behind one that was listed moments before, so sum over periods that have ended.
+        """Lists a record for each model request, oldest first, also of sessions that were deleted. Paging skips no
+        record, even while more are written.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SumUsage(self, request, context):
+        """Sums those records. A sum that takes more than 5 seconds is RESOURCE_EXHAUSTED: ask for shorter periods.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -486,6 +511,11 @@ def add_AdmissionServicer_to_server(servicer, server):
                     request_deserializer=rewake_dot_v1_dot_admission__pb2.ResumeRequest.FromString,
                     response_serializer=rewake_dot_v1_dot_session__pb2.Session.SerializeToString,
             ),
+            'RetryTurn': grpc.unary_unary_rpc_method_handler(
+                    servicer.RetryTurn,
+                    request_deserializer=rewake_dot_v1_dot_admission__pb2.RetryTurnRequest.FromString,
+                    response_serializer=rewake_dot_v1_dot_admission__pb2.RetryTurnResponse.SerializeToString,
+            ),
             'Interrupt': grpc.unary_unary_rpc_method_handler(
                     servicer.Interrupt,
                     request_deserializer=rewake_dot_v1_dot_admission__pb2.InterruptRequest.FromString,
@@ -566,6 +596,11 @@ def add_AdmissionServicer_to_server(servicer, server):
                     request_deserializer=rewake_dot_v1_dot_admission__pb2.ListUsageRequest.FromString,
                     response_serializer=rewake_dot_v1_dot_admission__pb2.ListUsageResponse.SerializeToString,
             ),
+            'SumUsage': grpc.unary_unary_rpc_method_handler(
+                    servicer.SumUsage,
+                    request_deserializer=rewake_dot_v1_dot_admission__pb2.SumUsageRequest.FromString,
+                    response_serializer=rewake_dot_v1_dot_admission__pb2.SumUsageResponse.SerializeToString,
+            ),
             'ListEvents': grpc.unary_unary_rpc_method_handler(
                     servicer.ListEvents,
                     request_deserializer=rewake_dot_v1_dot_admission__pb2.ListEventsRequest.FromString,
@@ -596,9 +631,9 @@ class Admission:
     larger than 4 MiB. An id has 1 to 128 bytes of UTF-8 and no control character.
 
     Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
-    `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession and ListUsage
-    need `manage`; other changes need `prompt`. Another tenant's session is unknown. `rewake-actor`,
-    percent-encoded, names whom a change is made for, and `traceparent` its trace.
+    `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession, ListUsage and
+    SumUsage need `manage`; other changes need `prompt`. Another tenant's session is unknown.
+    `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
     """
 
     @staticmethod
@@ -861,6 +896,33 @@ class Admission:
             '/rewake.v1.Admission/Resume',
             rewake_dot_v1_dot_admission__pb2.ResumeRequest.SerializeToString,
             rewake_dot_v1_dot_session__pb2.Session.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RetryTurn(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rewake.v1.Admission/RetryTurn',
+            rewake_dot_v1_dot_admission__pb2.RetryTurnRequest.SerializeToString,
+            rewake_dot_v1_dot_admission__pb2.RetryTurnResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -1293,6 +1355,33 @@ class Admission:
             '/rewake.v1.Admission/ListUsage',
             rewake_dot_v1_dot_admission__pb2.ListUsageRequest.SerializeToString,
             rewake_dot_v1_dot_admission__pb2.ListUsageResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SumUsage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rewake.v1.Admission/SumUsage',
+            rewake_dot_v1_dot_admission__pb2.SumUsageRequest.SerializeToString,
+            rewake_dot_v1_dot_admission__pb2.SumUsageResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -36,9 +36,9 @@ class AdmissionStub:
     larger than 4 MiB. An id has 1 to 128 bytes of UTF-8 and no control character.
 
     Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
-    `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession and ListUsage
-    need `manage`; other changes need `prompt`. Another tenant's session is unknown. `rewake-actor`,
-    percent-encoded, names whom a change is made for, and `traceparent` its trace.
+    `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession, ListUsage and
+    SumUsage need `manage`; other changes need `prompt`. Another tenant's session is unknown.
+    `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
     """
 
     @_typing.overload
@@ -79,6 +79,10 @@ class AdmissionStub:
     Resume: _grpc.UnaryUnaryMultiCallable[_admission_pb2.ResumeRequest, _session_pb2.Session]
     """Arms every pending input. An idle session with none gets one more turn on its history as it stands.
     A session that is running goes on undisturbed.
+    """
+    RetryTurn: _grpc.UnaryUnaryMultiCallable[_admission_pb2.RetryTurnRequest, _admission_pb2.RetryTurnResponse]
+    """Runs the last turn again, on the history as it stands and with the same output schema, if it failed and the
+    session is idle. Else it does nothing. The failed inputs keep their state: Wait for the session, not for them.
     """
     Interrupt: _grpc.UnaryUnaryMultiCallable[_admission_pb2.InterruptRequest, _session_pb2.Session]
     """Stops the model and the tools, keeps the partial text and disarms pending inputs. Returns once the
@@ -121,9 +125,11 @@ class AdmissionStub:
     ReadAttachment: _grpc.UnaryUnaryMultiCallable[_admission_pb2.ReadAttachmentRequest, _admission_pb2.ReadAttachmentResponse]
     """Returns up to 1 MiB of a file's content."""
     ListUsage: _grpc.UnaryUnaryMultiCallable[_admission_pb2.ListUsageRequest, _admission_pb2.ListUsageResponse]
-    """Lists a record for each model request, oldest first, also of sessions that were deleted. A record may
-    appear behind one that was listed moments before, so sum over periods that have ended.
+    """Lists a record for each model request, oldest first, also of sessions that were deleted. Paging skips no
+    record, even while more are written.
     """
+    SumUsage: _grpc.UnaryUnaryMultiCallable[_admission_pb2.SumUsageRequest, _admission_pb2.SumUsageResponse]
+    """Sums those records. A sum that takes more than 5 seconds is RESOURCE_EXHAUSTED: ask for shorter periods."""
     ListEvents: _grpc.UnaryUnaryMultiCallable[_admission_pb2.ListEventsRequest, _admission_pb2.ListEventsResponse]
     """Lists the session's events in order."""
     Subscribe: _grpc.UnaryStreamMultiCallable[_admission_pb2.SubscribeRequest, _admission_pb2.SubscribeResponse]
@@ -149,9 +155,9 @@ class AdmissionAsyncStub(AdmissionStub):
     larger than 4 MiB. An id has 1 to 128 bytes of UTF-8 and no control character.
 
     Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
-    `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession and ListUsage
-    need `manage`; other changes need `prompt`. Another tenant's session is unknown. `rewake-actor`,
-    percent-encoded, names whom a change is made for, and `traceparent` its trace.
+    `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession, ListUsage and
+    SumUsage need `manage`; other changes need `prompt`. Another tenant's session is unknown.
+    `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -189,6 +195,10 @@ class AdmissionAsyncStub(AdmissionStub):
     Resume: _aio.UnaryUnaryMultiCallable[_admission_pb2.ResumeRequest, _session_pb2.Session]  # type: ignore[assignment]
     """Arms every pending input. An idle session with none gets one more turn on its history as it stands.
     A session that is running goes on undisturbed.
+    """
+    RetryTurn: _aio.UnaryUnaryMultiCallable[_admission_pb2.RetryTurnRequest, _admission_pb2.RetryTurnResponse]  # type: ignore[assignment]
+    """Runs the last turn again, on the history as it stands and with the same output schema, if it failed and the
+    session is idle. Else it does nothing. The failed inputs keep their state: Wait for the session, not for them.
     """
     Interrupt: _aio.UnaryUnaryMultiCallable[_admission_pb2.InterruptRequest, _session_pb2.Session]  # type: ignore[assignment]
     """Stops the model and the tools, keeps the partial text and disarms pending inputs. Returns once the
@@ -231,9 +241,11 @@ class AdmissionAsyncStub(AdmissionStub):
     ReadAttachment: _aio.UnaryUnaryMultiCallable[_admission_pb2.ReadAttachmentRequest, _admission_pb2.ReadAttachmentResponse]  # type: ignore[assignment]
     """Returns up to 1 MiB of a file's content."""
     ListUsage: _aio.UnaryUnaryMultiCallable[_admission_pb2.ListUsageRequest, _admission_pb2.ListUsageResponse]  # type: ignore[assignment]
-    """Lists a record for each model request, oldest first, also of sessions that were deleted. A record may
-    appear behind one that was listed moments before, so sum over periods that have ended.
+    """Lists a record for each model request, oldest first, also of sessions that were deleted. Paging skips no
+    record, even while more are written.
     """
+    SumUsage: _aio.UnaryUnaryMultiCallable[_admission_pb2.SumUsageRequest, _admission_pb2.SumUsageResponse]  # type: ignore[assignment]
+    """Sums those records. A sum that takes more than 5 seconds is RESOURCE_EXHAUSTED: ask for shorter periods."""
     ListEvents: _aio.UnaryUnaryMultiCallable[_admission_pb2.ListEventsRequest, _admission_pb2.ListEventsResponse]  # type: ignore[assignment]
     """Lists the session's events in order."""
     Subscribe: _aio.UnaryStreamMultiCallable[_admission_pb2.SubscribeRequest, _admission_pb2.SubscribeResponse]  # type: ignore[assignment]
@@ -258,9 +270,9 @@ class AdmissionServicer(metaclass=_abc_1.ABCMeta):
     larger than 4 MiB. An id has 1 to 128 bytes of UTF-8 and no control character.
 
     Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
-    `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession and ListUsage
-    need `manage`; other changes need `prompt`. Another tenant's session is unknown. `rewake-actor`,
-    percent-encoded, names whom a change is made for, and `traceparent` its trace.
+    `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession, ListUsage and
+    SumUsage need `manage`; other changes need `prompt`. Another tenant's session is unknown.
+    `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
     """
 
     @_abc_1.abstractmethod
@@ -356,6 +368,16 @@ class AdmissionServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_session_pb2.Session, _abc.Awaitable[_session_pb2.Session]]:
         """Arms every pending input. An idle session with none gets one more turn on its history as it stands.
         A session that is running goes on undisturbed.
+        """
+
+    @_abc_1.abstractmethod
+    def RetryTurn(
+        self,
+        request: _admission_pb2.RetryTurnRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admission_pb2.RetryTurnResponse, _abc.Awaitable[_admission_pb2.RetryTurnResponse]]:
+        """Runs the last turn again, on the history as it stands and with the same output schema, if it failed and the
+        session is idle. Else it does nothing. The failed inputs keep their state: Wait for the session, not for them.
         """
 
     @_abc_1.abstractmethod
@@ -494,9 +516,17 @@ class AdmissionServicer(metaclass=_abc_1.ABCMeta):
         request: _admission_pb2.ListUsageRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admission_pb2.ListUsageResponse, _abc.Awaitable[_admission_pb2.ListUsageResponse]]:
-        """Lists a record for each model request, oldest first, also of sessions that were deleted. A record may
-        appear behind one that was listed moments before, so sum over periods that have ended.
+        """Lists a record for each model request, oldest first, also of sessions that were deleted. Paging skips no
+        record, even while more are written.
         """
+
+    @_abc_1.abstractmethod
+    def SumUsage(
+        self,
+        request: _admission_pb2.SumUsageRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admission_pb2.SumUsageResponse, _abc.Awaitable[_admission_pb2.SumUsageResponse]]:
+        """Sums those records. A sum that takes more than 5 seconds is RESOURCE_EXHAUSTED: ask for shorter periods."""
 
     @_abc_1.abstractmethod
     def ListEvents(

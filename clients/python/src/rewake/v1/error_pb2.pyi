@@ -30,7 +30,7 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """INVALID_ARGUMENT: a field is larger than its limit. The message names the limit."""
     ERROR_REASON_LIMIT_REACHED: _ErrorReason.ValueType  # 3
     """RESOURCE_EXHAUSTED: too many things are open, such as pending inputs or subscriptions. The message names
-    the limit. The call can succeed once one of them has ended.
+    the limit. The call can succeed once one of them has ended. Also a list or a sum that ran out of time.
     """
     ERROR_REASON_SESSION_NOT_FOUND: _ErrorReason.ValueType  # 4
     """NOT_FOUND: the tenant has no such session."""
@@ -151,7 +151,7 @@ ERROR_REASON_TOO_LARGE: ErrorReason.ValueType  # 2
 """INVALID_ARGUMENT: a field is larger than its limit. The message names the limit."""
 ERROR_REASON_LIMIT_REACHED: ErrorReason.ValueType  # 3
 """RESOURCE_EXHAUSTED: too many things are open, such as pending inputs or subscriptions. The message names
-the limit. The call can succeed once one of them has ended.
+the limit. The call can succeed once one of them has ended. Also a list or a sum that ran out of time.
 """
 ERROR_REASON_SESSION_NOT_FOUND: ErrorReason.ValueType  # 4
 """NOT_FOUND: the tenant has no such session."""

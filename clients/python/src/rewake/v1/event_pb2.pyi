@@ -51,6 +51,28 @@ COMPACTION_CAUSE_OVERFLOW: CompactionCause.ValueType  # 3
 """The provider said that the step's request did not fit, or refused a long one with no reason."""
 Global___CompactionCause: _TypeAlias = CompactionCause  # noqa: Y015
 
+class _CrashExcuse:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _CrashExcuseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_CrashExcuse.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    CRASH_EXCUSE_UNSPECIFIED: _CrashExcuse.ValueType  # 0
+    CRASH_EXCUSE_SHARED: _CrashExcuse.ValueType  # 1
+    """Another session on the runner is as likely to be the cause."""
+    CRASH_EXCUSE_SHUTDOWN: _CrashExcuse.ValueType  # 2
+    """The runner gave the lease up when its grace period ended."""
+
+class CrashExcuse(_CrashExcuse, metaclass=_CrashExcuseEnumTypeWrapper):
+    """Why a lost execution is not held against its session."""
+
+CRASH_EXCUSE_UNSPECIFIED: CrashExcuse.ValueType  # 0
+CRASH_EXCUSE_SHARED: CrashExcuse.ValueType  # 1
+"""Another session on the runner is as likely to be the cause."""
+CRASH_EXCUSE_SHUTDOWN: CrashExcuse.ValueType  # 2
+"""The runner gave the lease up when its grace period ended."""
+Global___CrashExcuse: _TypeAlias = CrashExcuse  # noqa: Y015
+
 class _ExecutionEnd:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -65,7 +87,7 @@ class _ExecutionEndEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Executio
     EXECUTION_END_HANDED_OVER: _ExecutionEnd.ValueType  # 3
     """Its runner is shutting down or has other sessions waiting, and left the rest to a later execution."""
     EXECUTION_END_LOST: _ExecutionEnd.ValueType  # 4
-    """Its lease expired."""
+    """Its runner died, or its lease expired."""
     EXECUTION_END_PARKED: _ExecutionEnd.ValueType  # 5
     """Every open call waits for a reply, or the step waits for its provider."""
 
@@ -80,7 +102,7 @@ EXECUTION_END_INTERRUPTED: ExecutionEnd.ValueType  # 2
 EXECUTION_END_HANDED_OVER: ExecutionEnd.ValueType  # 3
 """Its runner is shutting down or has other sessions waiting, and left the rest to a later execution."""
 EXECUTION_END_LOST: ExecutionEnd.ValueType  # 4
-"""Its lease expired."""
+"""Its runner died, or its lease expired."""
 EXECUTION_END_PARKED: ExecutionEnd.ValueType  # 5
 """Every open call waits for a reply, or the step waits for its provider."""
 Global___ExecutionEnd: _TypeAlias = ExecutionEnd  # noqa: Y015
@@ -465,8 +487,11 @@ class Resumed(_message.Message):
 
     INPUT_IDS_FIELD_NUMBER: _builtins.int
     STARTS_TURN_FIELD_NUMBER: _builtins.int
+    RETRIES_TURN_FIELD_NUMBER: _builtins.int
     starts_turn: _builtins.bool
     """True if nothing else was owed, so that a turn starts with no new input."""
+    retries_turn: _builtins.bool
+    """True if that turn runs the failed one again, with its output schema."""
     @_builtins.property
     def input_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The pending inputs that this armed."""
@@ -476,10 +501,11 @@ class Resumed(_message.Message):
         *,
         input_ids: _abc.Iterable[_builtins.str] | None = ...,
         starts_turn: _builtins.bool = ...,
+        retries_turn: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["input_ids", b"input_ids", "starts_turn", b"starts_turn"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["input_ids", b"input_ids", "retries_turn", b"retries_turn", "starts_turn", b"starts_turn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -587,6 +613,8 @@ class Forked(_message.Message):
     SESSION_FIELD_NUMBER: _builtins.int
     FIRST_KEPT_SEQ_FIELD_NUMBER: _builtins.int
     HAS_EPOCH_FIELD_NUMBER: _builtins.int
+    TEXT_BYTES_FIELD_NUMBER: _builtins.int
+    FILE_BYTES_FIELD_NUMBER: _builtins.int
     parent_session_id: _builtins.str
     """The session that was forked."""
     message_id: _builtins.str
@@ -595,6 +623,10 @@ class Forked(_message.Message):
     """The `first_kept_seq` of the newest summary that was copied, or 0."""
     has_epoch: _builtins.bool
     """True if the copy has a step or a summary, and so a system prompt."""
+    text_bytes: _builtins.int
+    """About how much text the parent's context had. Runners take work by its size."""
+    file_bytes: _builtins.int
+    """The same for the content of its files."""
     @_builtins.property
     def session(self) -> Global___SessionCreated:
         """What the fork was created with."""
@@ -607,10 +639,12 @@ class Forked(_message.Message):
         session: Global___SessionCreated | None = ...,
         first_kept_seq: _builtins.int = ...,
         has_epoch: _builtins.bool = ...,
+        text_bytes: _builtins.int = ...,
+        file_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["session", b"session"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["first_kept_seq", b"first_kept_seq", "has_epoch", b"has_epoch", "message_id", b"message_id", "parent_session_id", b"parent_session_id", "session", b"session"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["file_bytes", b"file_bytes", "first_kept_seq", b"first_kept_seq", "has_epoch", b"has_epoch", "message_id", b"message_id", "parent_session_id", b"parent_session_id", "session", b"session", "text_bytes", b"text_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1390,19 +1424,23 @@ class ExecutionEnded(_message.Message):
 
     EXECUTION_ID_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
+    EXCUSE_FIELD_NUMBER: _builtins.int
     execution_id: _builtins.str
     """The execution."""
     reason: Global___ExecutionEnd.ValueType
     """Why it ended."""
+    excuse: Global___CrashExcuse.ValueType
+    """For a lost execution, why the loss does not count towards `recovery.max_crashes`. Unspecified if it counts."""
     def __init__(
         self,
         *,
         execution_id: _builtins.str = ...,
         reason: Global___ExecutionEnd.ValueType = ...,
+        excuse: Global___CrashExcuse.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["execution_id", b"execution_id", "reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["excuse", b"excuse", "execution_id", b"execution_id", "reason", b"reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

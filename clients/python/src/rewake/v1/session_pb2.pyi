@@ -39,6 +39,11 @@ class _SessionStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Session
     """Recovery set it aside. It takes no prompt until an operator retries or discards its work."""
     SESSION_STATUS_PARKED: _SessionStatus.ValueType  # 5
     """It waits for replies to its requests, or for a provider that is down, and holds no lease meanwhile."""
+    SESSION_STATUS_UNREADABLE: _SessionStatus.ValueType  # 6
+    """ListSessions only: its stored data is damaged, and the server's log says how. It is quarantined as soon as it
+    owes work. During an upgrade, an older pod shows a newer release's session so too. As a filter, this goes through
+    every session, a page at a time.
+    """
 
 class SessionStatus(_SessionStatus, metaclass=_SessionStatusEnumTypeWrapper):
     """What a session is doing."""
@@ -54,6 +59,11 @@ SESSION_STATUS_QUARANTINED: SessionStatus.ValueType  # 4
 """Recovery set it aside. It takes no prompt until an operator retries or discards its work."""
 SESSION_STATUS_PARKED: SessionStatus.ValueType  # 5
 """It waits for replies to its requests, or for a provider that is down, and holds no lease meanwhile."""
+SESSION_STATUS_UNREADABLE: SessionStatus.ValueType  # 6
+"""ListSessions only: its stored data is damaged, and the server's log says how. It is quarantined as soon as it
+owes work. During an upgrade, an older pod shows a newer release's session so too. As a filter, this goes through
+every session, a page at a time.
+"""
 Global___SessionStatus: _TypeAlias = SessionStatus  # noqa: Y015
 
 class _Delivery:
@@ -281,6 +291,9 @@ class Session(_message.Message):
     UPDATE_TIME_FIELD_NUMBER: _builtins.int
     PARENT_SESSION_ID_FIELD_NUMBER: _builtins.int
     OUTAGE_FIELD_NUMBER: _builtins.int
+    LAST_OUTCOME_FIELD_NUMBER: _builtins.int
+    LAST_ERROR_FIELD_NUMBER: _builtins.int
+    LAST_ERROR_TIME_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique within the tenant."""
     subject: _builtins.str
@@ -295,6 +308,8 @@ class Session(_message.Message):
     """The sequence number of the newest event."""
     parent_session_id: _builtins.str
     """The session that this one was forked from, if it was."""
+    last_outcome: Global___Outcome.ValueType
+    """How the last turn ended: answered, failed or interrupted. It stays while the next turn runs."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """For finding the session again."""
@@ -319,6 +334,14 @@ class Session(_message.Message):
     def outage(self) -> Global___Outage:
         """Set while the session is parked because its model's provider is down."""
 
+    @_builtins.property
+    def last_error(self) -> _error_pb2.Error:
+        """Why the last turn failed or was interrupted."""
+
+    @_builtins.property
+    def last_error_time(self) -> _timestamp_pb2.Timestamp:
+        """When it did."""
+
     def __init__(
         self,
         *,
@@ -335,10 +358,13 @@ class Session(_message.Message):
         update_time: _timestamp_pb2.Timestamp | None = ...,
         parent_session_id: _builtins.str = ...,
         outage: Global___Outage | None = ...,
+        last_outcome: Global___Outcome.ValueType = ...,
+        last_error: _error_pb2.Error | None = ...,
+        last_error_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "model", b"model", "outage", b"outage", "update_time", b"update_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "last_error", b"last_error", "last_error_time", b"last_error_time", "model", b"model", "outage", b"outage", "update_time", b"update_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "context", b"context", "create_time", b"create_time", "id", b"id", "labels", b"labels", "last_seq", b"last_seq", "model", b"model", "outage", b"outage", "parent_session_id", b"parent_session_id", "quarantine_reason", b"quarantine_reason", "status", b"status", "subject", b"subject", "update_time", b"update_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "context", b"context", "create_time", b"create_time", "id", b"id", "labels", b"labels", "last_error", b"last_error", "last_error_time", b"last_error_time", "last_outcome", b"last_outcome", "last_seq", b"last_seq", "model", b"model", "outage", b"outage", "parent_session_id", b"parent_session_id", "quarantine_reason", b"quarantine_reason", "status", b"status", "subject", b"subject", "update_time", b"update_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -6,7 +6,7 @@ import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegen
 import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
 import type { Duration, Timestamp } from "@bufbuild/protobuf/wkt";
 import { file_google_protobuf_duration, file_google_protobuf_timestamp } from "@bufbuild/protobuf/wkt";
-import type { Error } from "./error_pb.js";
+import type { Error, ErrorReason } from "./error_pb.js";
 import { file_rewake_v1_error } from "./error_pb.js";
 import type { Delta, Event } from "./event_pb.js";
 import { file_rewake_v1_event } from "./event_pb.js";
@@ -22,7 +22,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file rewake/v1/admission.proto.
  */
 export const file_rewake_v1_admission: GenFile = /*@__PURE__*/
-  fileDesc("ChlyZXdha2UvdjEvYWRtaXNzaW9uLnByb3RvEglyZXdha2UudjEijAMKFENyZWF0ZVNlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDwoHc3ViamVjdBgCIAEoCRI7CgZsYWJlbHMYAyADKAsyKy5yZXdha2UudjEuQ3JlYXRlU2Vzc2lvblJlcXVlc3QuTGFiZWxzRW50cnkSPQoHY29udGV4dBgEIAMoCzIsLnJld2FrZS52MS5DcmVhdGVTZXNzaW9uUmVxdWVzdC5Db250ZXh0RW50cnkSDQoFYWdlbnQYBSABKAkSIgoFbW9kZWwYBiABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYSFAoMaW5zdHJ1Y3Rpb25zGAcgASgJEisKDGNsaWVudF90b29scxgIIAMoCzIVLnJld2FrZS52MS5DbGllbnRUb29sGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEaLgoMQ29udGV4dEVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiJwoRR2V0U2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCSLzAQoTTGlzdFNlc3Npb25zUmVxdWVzdBIoCgZzdGF0dXMYASABKA4yGC5yZXdha2UudjEuU2Vzc2lvblN0YXR1cxIUCgdzdWJqZWN0GAIgASgJSACIAQESOgoGbGFiZWxzGAMgAygLMioucmV3YWtlLnYxLkxpc3RTZXNzaW9uc1JlcXVlc3QuTGFiZWxzRW50cnkSEQoJcGFnZV9zaXplGAQgASgFEhIKCnBhZ2VfdG9rZW4YBSABKAkaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIKCghfc3ViamVjdCJVChRMaXN0U2Vzc2lvbnNSZXNwb25zZRIkCghzZXNzaW9ucxgBIAMoCzISLnJld2FrZS52MS5TZXNzaW9uEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSJVChJGb3JrU2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRISCgptZXNzYWdlX2lkGAIgASgJEhcKD2Zvcmtfc2Vzc2lvbl9pZBgDIAEoCSIqChREZWxldGVTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJIhcKFURlbGV0ZVNlc3Npb25SZXNwb25zZSKfAQoNUHJvbXB0UmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhAKCGlucHV0X2lkGAIgASgJEiEKBnByb21wdBgDIAEoCzIRLnJld2FrZS52MS5Qcm9tcHQSJQoIZGVsaXZlcnkYBCABKA4yEy5yZXdha2UudjEuRGVsaXZlcnkSEwoGcmVzdW1lGAUgASgISACIAQFCCQoHX3Jlc3VtZSJYCg5Qcm9tcHRSZXNwb25zZRIQCghpbnB1dF9pZBgBIAEoCRIUCgxhZG1pdHRlZF9zZXEYAiABKAMSHgoWd2FpdGluZ19vbl9yZXF1ZXN0X2lkcxgDIAMoCSI3Cg9HZXRJbnB1dFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIQCghpbnB1dF9pZBgCIAEoCSJkChFMaXN0SW5wdXRzUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhQKDHBlbmRpbmdfb25seRgCIAEoCBIRCglwYWdlX3NpemUYAyABKAUSEgoKcGFnZV90b2tlbhgEIAEoCSJPChJMaXN0SW5wdXRzUmVzcG9uc2USIAoGaW5wdXRzGAEgAygLMhAucmV3YWtlLnYxLklucHV0EhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSI6ChJDYW5jZWxJbnB1dFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIQCghpbnB1dF9pZBgCIAEoCSI8Cg1SZXN1bWVSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSFwoPaWRlbXBvdGVuY3lfa2V5GAIgASgJIj8KEEludGVycnVwdFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIXCg9pZGVtcG90ZW5jeV9rZXkYAiABKAkiTAoLV2FpdFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIQCghpbnB1dF9pZBgCIAEoCRIXCg90aHJvdWdoX291dGFnZXMYAyABKAgi3QEKDFdhaXRSZXNwb25zZRIjCgdvdXRjb21lGAEgASgOMhIucmV3YWtlLnYxLk91dGNvbWUSHwoFZXJyb3IYAiABKAsyEC5yZXdha2UudjEuRXJyb3ISIwoHbWVzc2FnZRgDIAEoCzISLnJld2FrZS52MS5NZXNzYWdlEhkKEXN0cnVjdHVyZWRfb3V0cHV0GAQgASgJEiQKCHJlcXVlc3RzGAUgAygLMhIucmV3YWtlLnYxLlJlcXVlc3QSIQoGb3V0YWdlGAYgASgLMhEucmV3YWtlLnYxLk91dGFnZSIkCg5Db21wYWN0UmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJIjcKElN3aXRjaEFnZW50UmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEg0KBWFnZW50GAIgASgJIkwKElN3aXRjaE1vZGVsUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEiIKBW1vZGVsGAIgASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmIkIKFlNldEluc3RydWN0aW9uc1JlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIUCgxpbnN0cnVjdGlvbnMYAiABKAkiWAoVU2V0Q2xpZW50VG9vbHNSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSKwoMY2xpZW50X3Rvb2xzGAIgAygLMhUucmV3YWtlLnYxLkNsaWVudFRvb2wiEwoRTGlzdEFnZW50c1JlcXVlc3QiNgoSTGlzdEFnZW50c1Jlc3BvbnNlEiAKBmFnZW50cxgBIAMoCzIQLnJld2FrZS52MS5BZ2VudCJvCgVBZ2VudBIMCgRuYW1lGAEgASgJEhMKC2Rlc2NyaXB0aW9uGAIgASgJEiIKBW1vZGVsGAMgASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmEg0KBXRvb2xzGAQgAygJEhAKCHJldmlzaW9uGAUgASgJIjsKEUdldFJlcXVlc3RSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEgoKcmVxdWVzdF9pZBgCIAEoCSKKAgoTTGlzdFJlcXVlc3RzUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEiYKBXN0YXRlGAIgASgOMhcucmV3YWtlLnYxLlJlcXVlc3RTdGF0ZRIkCgRraW5kGAMgASgOMhYucmV3YWtlLnYxLlJlcXVlc3RLaW5kEgwKBHRvb2wYBCABKAkSLgoKc3RhcnRfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLAoIZW5kX3RpbWUYBiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhEKCXBhZ2Vfc2l6ZRgHIAEoBRISCgpwYWdlX3Rva2VuGAggASgJIlUKFExpc3RSZXF1ZXN0c1Jlc3BvbnNlEiQKCHJlcXVlc3RzGAEgAygLMhIucmV3YWtlLnYxLlJlcXVlc3QSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIlcKDFJlcGx5UmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhIKCnJlcXVlc3RfaWQYAiABKAkSHwoFcmVwbHkYAyABKAsyEC5yZXdha2UudjEuUmVwbHkiOwoRR2V0TWVzc2FnZVJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRISCgptZXNzYWdlX2lkGAIgASgJImYKE0xpc3RNZXNzYWdlc1JlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIUCgxuZXdlc3RfZmlyc3QYAiABKAgSEQoJcGFnZV9zaXplGAMgASgFEhIKCnBhZ2VfdG9rZW4YBCABKAkiVQoUTGlzdE1lc3NhZ2VzUmVzcG9uc2USJAoIbWVzc2FnZXMYASADKAsyEi5yZXdha2UudjEuTWVzc2FnZRIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiTgoRR2V0Q29udGV4dFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIRCglwYWdlX3NpemUYAiABKAUSEgoKcGFnZV90b2tlbhgDIAEoCSLwAQoSR2V0Q29udGV4dFJlc3BvbnNlEg4KBnN5c3RlbRgBIAEoCRIkCghtZXNzYWdlcxgCIAMoCzISLnJld2FrZS52MS5NZXNzYWdlEhcKD25leHRfcGFnZV90b2tlbhgDIAEoCRIYChBlc3RpbWF0ZWRfdG9rZW5zGAQgASgDEhsKDmNvbnRleHRfd2luZG93GAUgASgDSACIAQESFAoMaW5zdHJ1Y3Rpb25zGAYgASgJEisKDGNsaWVudF90b29scxgHIAMoCzIVLnJld2FrZS52MS5DbGllbnRUb29sQhEKD19jb250ZXh0X3dpbmRvdyJSChVSZWFkQXR0YWNobWVudFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIVCg1hdHRhY2htZW50X2lkGAIgASgJEg4KBm9mZnNldBgDIAEoAyI6ChZSZWFkQXR0YWNobWVudFJlc3BvbnNlEgwKBGRhdGEYASABKAwSEgoKc2l6ZV9ieXRlcxgCIAEoAyLNAQoQTGlzdFVzYWdlUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhQKB3N1YmplY3QYAiABKAlIAIgBARIuCgpzdGFydF90aW1lGAMgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIsCghlbmRfdGltZRgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEQoJcGFnZV9zaXplGAUgASgFEhIKCnBhZ2VfdG9rZW4YBiABKAlCCgoIX3N1YmplY3QiVQoRTGlzdFVzYWdlUmVzcG9uc2USJwoHcmVjb3JkcxgBIAMoCzIWLnJld2FrZS52MS5Vc2FnZVJlY29yZBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiYQoRTGlzdEV2ZW50c1JlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIRCglhZnRlcl9zZXEYAiABKAMSEQoJcGFnZV9zaXplGAMgASgFEhIKCnBhZ2VfdG9rZW4YBCABKAkiTwoSTGlzdEV2ZW50c1Jlc3BvbnNlEiAKBmV2ZW50cxgBIAMoCzIQLnJld2FrZS52MS5FdmVudBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiSQoQU3Vic2NyaWJlUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhEKCWFmdGVyX3NlcRgCIAEoAxIOCgZkZWx0YXMYAyABKAgirAEKGVByb21wdEFuZFN1YnNjcmliZVJlcXVlc3QSKAoGcHJvbXB0GAEgASgLMhgucmV3YWtlLnYxLlByb21wdFJlcXVlc3QSLwoGY3JlYXRlGAIgASgLMh8ucmV3YWtlLnYxLkNyZWF0ZVNlc3Npb25SZXF1ZXN0EhYKCWFmdGVyX3NlcRgDIAEoA0gAiAEBEg4KBmRlbHRhcxgEIAEoCEIMCgpfYWZ0ZXJfc2VxIuQBChFTdWJzY3JpYmVSZXNwb25zZRIhCgVldmVudBgBIAEoCzIQLnJld2FrZS52MS5FdmVudEgAEiEKBWRlbHRhGAIgASgLMhAucmV3YWtlLnYxLkRlbHRhSAASKAoJY2F1Z2h0X3VwGAMgASgLMhMucmV3YWtlLnYxLkNhdWdodFVwSAASKQoJaGVhcnRiZWF0GAQgASgLMhQucmV3YWtlLnYxLkhlYXJ0YmVhdEgAEiwKB3JlY2VpcHQYBSABKAsyGS5yZXdha2UudjEuUHJvbXB0UmVzcG9uc2VIAEIGCgRraW5kIk4KCENhdWdodFVwEgsKA3NlcRgBIAEoAxI1ChJoZWFydGJlYXRfaW50ZXJ2YWwYAiABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24iCwoJSGVhcnRiZWF0MvkPCglBZG1pc3Npb24SRAoNQ3JlYXRlU2Vzc2lvbhIfLnJld2FrZS52MS5DcmVhdGVTZXNzaW9uUmVxdWVzdBoSLnJld2FrZS52MS5TZXNzaW9uEj4KCkdldFNlc3Npb24SHC5yZXdha2UudjEuR2V0U2Vzc2lvblJlcXVlc3QaEi5yZXdha2UudjEuU2Vzc2lvbhJPCgxMaXN0U2Vzc2lvbnMSHi5yZXdha2UudjEuTGlzdFNlc3Npb25zUmVxdWVzdBofLnJld2FrZS52MS5MaXN0U2Vzc2lvbnNSZXNwb25zZRJACgtGb3JrU2Vzc2lvbhIdLnJld2FrZS52MS5Gb3JrU2Vzc2lvblJlcXVlc3QaEi5yZXdha2UudjEuU2Vzc2lvbhJSCg1EZWxldGVTZXNzaW9uEh8ucmV3YWtlLnYxLkRlbGV0ZVNlc3Npb25SZXF1ZXN0GiAucmV3YWtlLnYxLkRlbGV0ZVNlc3Npb25SZXNwb25zZRI9CgZQcm9tcHQSGC5yZXdha2UudjEuUHJvbXB0UmVxdWVzdBoZLnJld2FrZS52MS5Qcm9tcHRSZXNwb25zZRI4CghHZXRJbnB1dBIaLnJld2FrZS52MS5HZXRJbnB1dFJlcXVlc3QaEC5yZXdha2UudjEuSW5wdXQSSQoKTGlzdElucHV0cxIcLnJld2FrZS52MS5MaXN0SW5wdXRzUmVxdWVzdBodLnJld2FrZS52MS5MaXN0SW5wdXRzUmVzcG9uc2USPgoLQ2FuY2VsSW5wdXQSHS5yZXdha2UudjEuQ2FuY2VsSW5wdXRSZXF1ZXN0GhAucmV3YWtlLnYxLklucHV0EjYKBlJlc3VtZRIYLnJld2FrZS52MS5SZXN1bWVSZXF1ZXN0GhIucmV3YWtlLnYxLlNlc3Npb24SPAoJSW50ZXJydXB0EhsucmV3YWtlLnYxLkludGVycnVwdFJlcXVlc3QaEi5yZXdha2UudjEuU2Vzc2lvbhI3CgRXYWl0EhYucmV3YWtlLnYxLldhaXRSZXF1ZXN0GhcucmV3YWtlLnYxLldhaXRSZXNwb25zZRI4CgdDb21wYWN0EhkucmV3YWtlLnYxLkNvbXBhY3RSZXF1ZXN0GhIucmV3YWtlLnYxLlNlc3Npb24SQAoLU3dpdGNoQWdlbnQSHS5yZXdha2UudjEuU3dpdGNoQWdlbnRSZXF1ZXN0GhIucmV3YWtlLnYxLlNlc3Npb24SQAoLU3dpdGNoTW9kZWwSHS5yZXdha2UudjEuU3dpdGNoTW9kZWxSZXF1ZXN0GhIucmV3YWtlLnYxLlNlc3Npb24SSAoPU2V0SW5zdHJ1Y3Rpb25zEiEucmV3YWtlLnYxLlNldEluc3RydWN0aW9uc1JlcXVlc3QaEi5yZXdha2UudjEuU2Vzc2lvbhJGCg5TZXRDbGllbnRUb29scxIgLnJld2FrZS52MS5TZXRDbGllbnRUb29sc1JlcXVlc3QaEi5yZXdha2UudjEuU2Vzc2lvbhJJCgpMaXN0QWdlbnRzEhwucmV3YWtlLnYxLkxpc3RBZ2VudHNSZXF1ZXN0Gh0ucmV3YWtlLnYxLkxpc3RBZ2VudHNSZXNwb25zZRI+CgpHZXRSZXF1ZXN0EhwucmV3YWtlLnYxLkdldFJlcXVlc3RSZXF1ZXN0GhIucmV3YWtlLnYxLlJlcXVlc3QSTwoMTGlzdFJlcXVlc3RzEh4ucmV3YWtlLnYxLkxpc3RSZXF1ZXN0c1JlcXVlc3QaHy5yZXdha2UudjEuTGlzdFJlcXVlc3RzUmVzcG9uc2USNAoFUmVwbHkSFy5yZXdha2UudjEuUmVwbHlSZXF1ZXN0GhIucmV3YWtlLnYxLlJlcXVlc3QSPgoKR2V0TWVzc2FnZRIcLnJld2FrZS52MS5HZXRNZXNzYWdlUmVxdWVzdBoSLnJld2FrZS52MS5NZXNzYWdlEk8KDExpc3RNZXNzYWdlcxIeLnJld2FrZS52MS5MaXN0TWVzc2FnZXNSZXF1ZXN0Gh8ucmV3YWtlLnYxLkxpc3RNZXNzYWdlc1Jlc3BvbnNlEkkKCkdldENvbnRleHQSHC5yZXdha2UudjEuR2V0Q29udGV4dFJlcXVlc3QaHS5yZXdha2UudjEuR2V0Q29udGV4dFJlc3BvbnNlElUKDlJlYWRBdHRhY2htZW50EiAucmV3YWtlLnYxLlJlYWRBdHRhY2htZW50UmVxdWVzdBohLnJld2FrZS52MS5SZWFkQXR0YWNobWVudFJlc3BvbnNlEkYKCUxpc3RVc2FnZRIbLnJld2FrZS52MS5MaXN0VXNhZ2VSZXF1ZXN0GhwucmV3YWtlLnYxLkxpc3RVc2FnZVJlc3BvbnNlEkkKCkxpc3RFdmVudHMSHC5yZXdha2UudjEuTGlzdEV2ZW50c1JlcXVlc3QaHS5yZXdha2UudjEuTGlzdEV2ZW50c1Jlc3BvbnNlEkgKCVN1YnNjcmliZRIbLnJld2FrZS52MS5TdWJzY3JpYmVSZXF1ZXN0GhwucmV3YWtlLnYxLlN1YnNjcmliZVJlc3BvbnNlMAESWgoSUHJvbXB0QW5kU3Vic2NyaWJlEiQucmV3YWtlLnYxLlByb21wdEFuZFN1YnNjcmliZVJlcXVlc3QaHC5yZXdha2UudjEuU3Vic2NyaWJlUmVzcG9uc2UwAUIxCglyZXdha2UudjFCDkFkbWlzc2lvblByb3RvUAFaEnJld2FrZS92MTtyZXdha2V2MWIGcHJvdG8z", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_rewake_v1_error, file_rewake_v1_event, file_rewake_v1_message, file_rewake_v1_request, file_rewake_v1_session]);
+  fileDesc("ChlyZXdha2UvdjEvYWRtaXNzaW9uLnByb3RvEglyZXdha2UudjEijAMKFENyZWF0ZVNlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDwoHc3ViamVjdBgCIAEoCRI7CgZsYWJlbHMYAyADKAsyKy5yZXdha2UudjEuQ3JlYXRlU2Vzc2lvblJlcXVlc3QuTGFiZWxzRW50cnkSPQoHY29udGV4dBgEIAMoCzIsLnJld2FrZS52MS5DcmVhdGVTZXNzaW9uUmVxdWVzdC5Db250ZXh0RW50cnkSDQoFYWdlbnQYBSABKAkSIgoFbW9kZWwYBiABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYSFAoMaW5zdHJ1Y3Rpb25zGAcgASgJEisKDGNsaWVudF90b29scxgIIAMoCzIVLnJld2FrZS52MS5DbGllbnRUb29sGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEaLgoMQ29udGV4dEVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiJwoRR2V0U2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCSK6AwoTTGlzdFNlc3Npb25zUmVxdWVzdBIoCgZzdGF0dXMYASABKA4yGC5yZXdha2UudjEuU2Vzc2lvblN0YXR1cxIUCgdzdWJqZWN0GAIgASgJSACIAQESOgoGbGFiZWxzGAMgAygLMioucmV3YWtlLnYxLkxpc3RTZXNzaW9uc1JlcXVlc3QuTGFiZWxzRW50cnkSEQoJcGFnZV9zaXplGAQgASgFEhIKCnBhZ2VfdG9rZW4YBSABKAkSKAoMbGFzdF9vdXRjb21lGAYgASgOMhIucmV3YWtlLnYxLk91dGNvbWUSMQoRbGFzdF9lcnJvcl9yZWFzb24YByABKA4yFi5yZXdha2UudjEuRXJyb3JSZWFzb24SNAoQZXJyb3Jfc3RhcnRfdGltZRgIIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASMgoOZXJyb3JfZW5kX3RpbWUYCSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCCgoIX3N1YmplY3QiVQoUTGlzdFNlc3Npb25zUmVzcG9uc2USJAoIc2Vzc2lvbnMYASADKAsyEi5yZXdha2UudjEuU2Vzc2lvbhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiVQoSRm9ya1Nlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEgoKbWVzc2FnZV9pZBgCIAEoCRIXCg9mb3JrX3Nlc3Npb25faWQYAyABKAkiKgoURGVsZXRlU2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCSIXChVEZWxldGVTZXNzaW9uUmVzcG9uc2UinwEKDVByb21wdFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIQCghpbnB1dF9pZBgCIAEoCRIhCgZwcm9tcHQYAyABKAsyES5yZXdha2UudjEuUHJvbXB0EiUKCGRlbGl2ZXJ5GAQgASgOMhMucmV3YWtlLnYxLkRlbGl2ZXJ5EhMKBnJlc3VtZRgFIAEoCEgAiAEBQgkKB19yZXN1bWUiWAoOUHJvbXB0UmVzcG9uc2USEAoIaW5wdXRfaWQYASABKAkSFAoMYWRtaXR0ZWRfc2VxGAIgASgDEh4KFndhaXRpbmdfb25fcmVxdWVzdF9pZHMYAyADKAkiNwoPR2V0SW5wdXRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEAoIaW5wdXRfaWQYAiABKAkiZAoRTGlzdElucHV0c1JlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIUCgxwZW5kaW5nX29ubHkYAiABKAgSEQoJcGFnZV9zaXplGAMgASgFEhIKCnBhZ2VfdG9rZW4YBCABKAkiTwoSTGlzdElucHV0c1Jlc3BvbnNlEiAKBmlucHV0cxgBIAMoCzIQLnJld2FrZS52MS5JbnB1dBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiOgoSQ2FuY2VsSW5wdXRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEAoIaW5wdXRfaWQYAiABKAkiPAoNUmVzdW1lUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhcKD2lkZW1wb3RlbmN5X2tleRgCIAEoCSJRChBSZXRyeVR1cm5SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEAoIbGFzdF9zZXEYAiABKAMSFwoPaWRlbXBvdGVuY3lfa2V5GAMgASgJIiQKEVJldHJ5VHVyblJlc3BvbnNlEg8KB3JldHJpZWQYASABKAgiPwoQSW50ZXJydXB0UmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhcKD2lkZW1wb3RlbmN5X2tleRgCIAEoCSJMCgtXYWl0UmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhAKCGlucHV0X2lkGAIgASgJEhcKD3Rocm91Z2hfb3V0YWdlcxgDIAEoCCLdAQoMV2FpdFJlc3BvbnNlEiMKB291dGNvbWUYASABKA4yEi5yZXdha2UudjEuT3V0Y29tZRIfCgVlcnJvchgCIAEoCzIQLnJld2FrZS52MS5FcnJvchIjCgdtZXNzYWdlGAMgASgLMhIucmV3YWtlLnYxLk1lc3NhZ2USGQoRc3RydWN0dXJlZF9vdXRwdXQYBCABKAkSJAoIcmVxdWVzdHMYBSADKAsyEi5yZXdha2UudjEuUmVxdWVzdBIhCgZvdXRhZ2UYBiABKAsyES5yZXdha2UudjEuT3V0YWdlIiQKDkNvbXBhY3RSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkiNwoSU3dpdGNoQWdlbnRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDQoFYWdlbnQYAiABKAkiTAoSU3dpdGNoTW9kZWxSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSIgoFbW9kZWwYAiABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYiQgoWU2V0SW5zdHJ1Y3Rpb25zUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhQKDGluc3RydWN0aW9ucxgCIAEoCSJYChVTZXRDbGllbnRUb29sc1JlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIrCgxjbGllbnRfdG9vbHMYAiADKAsyFS5yZXdha2UudjEuQ2xpZW50VG9vbCITChFMaXN0QWdlbnRzUmVxdWVzdCI2ChJMaXN0QWdlbnRzUmVzcG9uc2USIAoGYWdlbnRzGAEgAygLMhAucmV3YWtlLnYxLkFnZW50Im8KBUFnZW50EgwKBG5hbWUYASABKAkSEwoLZGVzY3JpcHRpb24YAiABKAkSIgoFbW9kZWwYAyABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYSDQoFdG9vbHMYBCADKAkSEAoIcmV2aXNpb24YBSABKAkiOwoRR2V0UmVxdWVzdFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRISCgpyZXF1ZXN0X2lkGAIgASgJIooCChNMaXN0UmVxdWVzdHNSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSJgoFc3RhdGUYAiABKA4yFy5yZXdha2UudjEuUmVxdWVzdFN0YXRlEiQKBGtpbmQYAyABKA4yFi5yZXdha2UudjEuUmVxdWVzdEtpbmQSDAoEdG9vbBgEIAEoCRIuCgpzdGFydF90aW1lGAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIsCghlbmRfdGltZRgGIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEQoJcGFnZV9zaXplGAcgASgFEhIKCnBhZ2VfdG9rZW4YCCABKAkiVQoUTGlzdFJlcXVlc3RzUmVzcG9uc2USJAoIcmVxdWVzdHMYASADKAsyEi5yZXdha2UudjEuUmVxdWVzdBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiVwoMUmVwbHlSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEgoKcmVxdWVzdF9pZBgCIAEoCRIfCgVyZXBseRgDIAEoCzIQLnJld2FrZS52MS5SZXBseSI7ChFHZXRNZXNzYWdlUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhIKCm1lc3NhZ2VfaWQYAiABKAkiZgoTTGlzdE1lc3NhZ2VzUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhQKDG5ld2VzdF9maXJzdBgCIAEoCBIRCglwYWdlX3NpemUYAyABKAUSEgoKcGFnZV90b2tlbhgEIAEoCSJVChRMaXN0TWVzc2FnZXNSZXNwb25zZRIkCghtZXNzYWdlcxgBIAMoCzISLnJld2FrZS52MS5NZXNzYWdlEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSJOChFHZXRDb250ZXh0UmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhEKCXBhZ2Vfc2l6ZRgCIAEoBRISCgpwYWdlX3Rva2VuGAMgASgJIvABChJHZXRDb250ZXh0UmVzcG9uc2USDgoGc3lzdGVtGAEgASgJEiQKCG1lc3NhZ2VzGAIgAygLMhIucmV3YWtlLnYxLk1lc3NhZ2USFwoPbmV4dF9wYWdlX3Rva2VuGAMgASgJEhgKEGVzdGltYXRlZF90b2tlbnMYBCABKAMSGwoOY29udGV4dF93aW5kb3cYBSABKANIAIgBARIUCgxpbnN0cnVjdGlvbnMYBiABKAkSKwoMY2xpZW50X3Rvb2xzGAcgAygLMhUucmV3YWtlLnYxLkNsaWVudFRvb2xCEQoPX2NvbnRleHRfd2luZG93IlIKFVJlYWRBdHRhY2htZW50UmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhUKDWF0dGFjaG1lbnRfaWQYAiABKAkSDgoGb2Zmc2V0GAMgASgDIjoKFlJlYWRBdHRhY2htZW50UmVzcG9uc2USDAoEZGF0YRgBIAEoDBISCgpzaXplX2J5dGVzGAIgASgDIs0BChBMaXN0VXNhZ2VSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSFAoHc3ViamVjdBgCIAEoCUgAiAEBEi4KCnN0YXJ0X3RpbWUYAyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiwKCGVuZF90aW1lGAQgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIRCglwYWdlX3NpemUYBSABKAUSEgoKcGFnZV90b2tlbhgGIAEoCUIKCghfc3ViamVjdCJVChFMaXN0VXNhZ2VSZXNwb25zZRInCgdyZWNvcmRzGAEgAygLMhYucmV3YWtlLnYxLlVzYWdlUmVjb3JkEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSKlAQoPU3VtVXNhZ2VSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSFAoHc3ViamVjdBgCIAEoCUgAiAEBEi4KCnN0YXJ0X3RpbWUYAyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiwKCGVuZF90aW1lGAQgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcEIKCghfc3ViamVjdCLDAgoQU3VtVXNhZ2VSZXNwb25zZRIQCghyZXF1ZXN0cxgBIAEoAxIrCgxpbnB1dF90b2tlbnMYAiABKAsyFS5yZXdha2UudjEuVG9rZW5Ub3RhbBIsCg1vdXRwdXRfdG9rZW5zGAMgASgLMhUucmV3YWtlLnYxLlRva2VuVG90YWwSMAoRY2FjaGVfcmVhZF90b2tlbnMYBCABKAsyFS5yZXdha2UudjEuVG9rZW5Ub3RhbBIxChJjYWNoZV93cml0ZV90b2tlbnMYBSABKAsyFS5yZXdha2UudjEuVG9rZW5Ub3RhbBIvChByZWFzb25pbmdfdG9rZW5zGAYgASgLMhUucmV3YWtlLnYxLlRva2VuVG90YWwSLAoIZW5kX3RpbWUYByABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIjMKClRva2VuVG90YWwSCwoDc3VtGAEgASgDEhgKEHVua25vd25fcmVxdWVzdHMYAiABKAMiYQoRTGlzdEV2ZW50c1JlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIRCglhZnRlcl9zZXEYAiABKAMSEQoJcGFnZV9zaXplGAMgASgFEhIKCnBhZ2VfdG9rZW4YBCABKAkiTwoSTGlzdEV2ZW50c1Jlc3BvbnNlEiAKBmV2ZW50cxgBIAMoCzIQLnJld2FrZS52MS5FdmVudBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiSQoQU3Vic2NyaWJlUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhEKCWFmdGVyX3NlcRgCIAEoAxIOCgZkZWx0YXMYAyABKAgirAEKGVByb21wdEFuZFN1YnNjcmliZVJlcXVlc3QSKAoGcHJvbXB0GAEgASgLMhgucmV3YWtlLnYxLlByb21wdFJlcXVlc3QSLwoGY3JlYXRlGAIgASgLMh8ucmV3YWtlLnYxLkNyZWF0ZVNlc3Npb25SZXF1ZXN0EhYKCWFmdGVyX3NlcRgDIAEoA0gAiAEBEg4KBmRlbHRhcxgEIAEoCEIMCgpfYWZ0ZXJfc2VxIuQBChFTdWJzY3JpYmVSZXNwb25zZRIhCgVldmVudBgBIAEoCzIQLnJld2FrZS52MS5FdmVudEgAEiEKBWRlbHRhGAIgASgLMhAucmV3YWtlLnYxLkRlbHRhSAASKAoJY2F1Z2h0X3VwGAMgASgLMhMucmV3YWtlLnYxLkNhdWdodFVwSAASKQoJaGVhcnRiZWF0GAQgASgLMhQucmV3YWtlLnYxLkhlYXJ0YmVhdEgAEiwKB3JlY2VpcHQYBSABKAsyGS5yZXdha2UudjEuUHJvbXB0UmVzcG9uc2VIAEIGCgRraW5kIk4KCENhdWdodFVwEgsKA3NlcRgBIAEoAxI1ChJoZWFydGJlYXRfaW50ZXJ2YWwYAiABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24iCwoJSGVhcnRiZWF0MoYRCglBZG1pc3Npb24SRAoNQ3JlYXRlU2Vzc2lvbhIfLnJld2FrZS52MS5DcmVhdGVTZXNzaW9uUmVxdWVzdBoSLnJld2FrZS52MS5TZXNzaW9uEj4KCkdldFNlc3Npb24SHC5yZXdha2UudjEuR2V0U2Vzc2lvblJlcXVlc3QaEi5yZXdha2UudjEuU2Vzc2lvbhJPCgxMaXN0U2Vzc2lvbnMSHi5yZXdha2UudjEuTGlzdFNlc3Npb25zUmVxdWVzdBofLnJld2FrZS52MS5MaXN0U2Vzc2lvbnNSZXNwb25zZRJACgtGb3JrU2Vzc2lvbhIdLnJld2FrZS52MS5Gb3JrU2Vzc2lvblJlcXVlc3QaEi5yZXdha2UudjEuU2Vzc2lvbhJSCg1EZWxldGVTZXNzaW9uEh8ucmV3YWtlLnYxLkRlbGV0ZVNlc3Npb25SZXF1ZXN0GiAucmV3YWtlLnYxLkRlbGV0ZVNlc3Npb25SZXNwb25zZRI9CgZQcm9tcHQSGC5yZXdha2UudjEuUHJvbXB0UmVxdWVzdBoZLnJld2FrZS52MS5Qcm9tcHRSZXNwb25zZRI4CghHZXRJbnB1dBIaLnJld2FrZS52MS5HZXRJbnB1dFJlcXVlc3QaEC5yZXdha2UudjEuSW5wdXQSSQoKTGlzdElucHV0cxIcLnJld2FrZS52MS5MaXN0SW5wdXRzUmVxdWVzdBodLnJld2FrZS52MS5MaXN0SW5wdXRzUmVzcG9uc2USPgoLQ2FuY2VsSW5wdXQSHS5yZXdha2UudjEuQ2FuY2VsSW5wdXRSZXF1ZXN0GhAucmV3YWtlLnYxLklucHV0EjYKBlJlc3VtZRIYLnJld2FrZS52MS5SZXN1bWVSZXF1ZXN0GhIucmV3YWtlLnYxLlNlc3Npb24SRgoJUmV0cnlUdXJuEhsucmV3YWtlLnYxLlJldHJ5VHVyblJlcXVlc3QaHC5yZXdha2UudjEuUmV0cnlUdXJuUmVzcG9uc2USPAoJSW50ZXJydXB0EhsucmV3YWtlLnYxLkludGVycnVwdFJlcXVlc3QaEi5yZXdha2UudjEuU2Vzc2lvbhI3CgRXYWl0EhYucmV3YWtlLnYxLldhaXRSZXF1ZXN0GhcucmV3YWtlLnYxLldhaXRSZXNwb25zZRI4CgdDb21wYWN0EhkucmV3YWtlLnYxLkNvbXBhY3RSZXF1ZXN0GhIucmV3YWtlLnYxLlNlc3Npb24SQAoLU3dpdGNoQWdlbnQSHS5yZXdha2UudjEuU3dpdGNoQWdlbnRSZXF1ZXN0GhIucmV3YWtlLnYxLlNlc3Npb24SQAoLU3dpdGNoTW9kZWwSHS5yZXdha2UudjEuU3dpdGNoTW9kZWxSZXF1ZXN0GhIucmV3YWtlLnYxLlNlc3Npb24SSAoPU2V0SW5zdHJ1Y3Rpb25zEiEucmV3YWtlLnYxLlNldEluc3RydWN0aW9uc1JlcXVlc3QaEi5yZXdha2UudjEuU2Vzc2lvbhJGCg5TZXRDbGllbnRUb29scxIgLnJld2FrZS52MS5TZXRDbGllbnRUb29sc1JlcXVlc3QaEi5yZXdha2UudjEuU2Vzc2lvbhJJCgpMaXN0QWdlbnRzEhwucmV3YWtlLnYxLkxpc3RBZ2VudHNSZXF1ZXN0Gh0ucmV3YWtlLnYxLkxpc3RBZ2VudHNSZXNwb25zZRI+CgpHZXRSZXF1ZXN0EhwucmV3YWtlLnYxLkdldFJlcXVlc3RSZXF1ZXN0GhIucmV3YWtlLnYxLlJlcXVlc3QSTwoMTGlzdFJlcXVlc3RzEh4ucmV3YWtlLnYxLkxpc3RSZXF1ZXN0c1JlcXVlc3QaHy5yZXdha2UudjEuTGlzdFJlcXVlc3RzUmVzcG9uc2USNAoFUmVwbHkSFy5yZXdha2UudjEuUmVwbHlSZXF1ZXN0GhIucmV3YWtlLnYxLlJlcXVlc3QSPgoKR2V0TWVzc2FnZRIcLnJld2FrZS52MS5HZXRNZXNzYWdlUmVxdWVzdBoSLnJld2FrZS52MS5NZXNzYWdlEk8KDExpc3RNZXNzYWdlcxIeLnJld2FrZS52MS5MaXN0TWVzc2FnZXNSZXF1ZXN0Gh8ucmV3YWtlLnYxLkxpc3RNZXNzYWdlc1Jlc3BvbnNlEkkKCkdldENvbnRleHQSHC5yZXdha2UudjEuR2V0Q29udGV4dFJlcXVlc3QaHS5yZXdha2UudjEuR2V0Q29udGV4dFJlc3BvbnNlElUKDlJlYWRBdHRhY2htZW50EiAucmV3YWtlLnYxLlJlYWRBdHRhY2htZW50UmVxdWVzdBohLnJld2FrZS52MS5SZWFkQXR0YWNobWVudFJlc3BvbnNlEkYKCUxpc3RVc2FnZRIbLnJld2FrZS52MS5MaXN0VXNhZ2VSZXF1ZXN0GhwucmV3YWtlLnYxLkxpc3RVc2FnZVJlc3BvbnNlEkMKCFN1bVVzYWdlEhoucmV3YWtlLnYxLlN1bVVzYWdlUmVxdWVzdBobLnJld2FrZS52MS5TdW1Vc2FnZVJlc3BvbnNlEkkKCkxpc3RFdmVudHMSHC5yZXdha2UudjEuTGlzdEV2ZW50c1JlcXVlc3QaHS5yZXdha2UudjEuTGlzdEV2ZW50c1Jlc3BvbnNlEkgKCVN1YnNjcmliZRIbLnJld2FrZS52MS5TdWJzY3JpYmVSZXF1ZXN0GhwucmV3YWtlLnYxLlN1YnNjcmliZVJlc3BvbnNlMAESWgoSUHJvbXB0QW5kU3Vic2NyaWJlEiQucmV3YWtlLnYxLlByb21wdEFuZFN1YnNjcmliZVJlcXVlc3QaHC5yZXdha2UudjEuU3Vic2NyaWJlUmVzcG9uc2UwAUIxCglyZXdha2UudjFCDkFkbWlzc2lvblByb3RvUAFaEnJld2FrZS92MTtyZXdha2V2MWIGcHJvdG8z", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_rewake_v1_error, file_rewake_v1_event, file_rewake_v1_message, file_rewake_v1_request, file_rewake_v1_session]);
 
 /**
  * @generated from message rewake.v1.CreateSessionRequest
@@ -149,6 +149,34 @@ export type ListSessionsRequest = Message<"rewake.v1.ListSessionsRequest"> & {
    * @generated from field: string page_token = 5;
    */
   pageToken: string;
+
+  /**
+   * Only sessions whose last turn ended so: answered, failed or interrupted.
+   *
+   * @generated from field: rewake.v1.Outcome last_outcome = 6;
+   */
+  lastOutcome: Outcome;
+
+  /**
+   * Only sessions whose `last_error` has this reason.
+   *
+   * @generated from field: rewake.v1.ErrorReason last_error_reason = 7;
+   */
+  lastErrorReason: ErrorReason;
+
+  /**
+   * Only sessions whose `last_error_time` is this or later.
+   *
+   * @generated from field: google.protobuf.Timestamp error_start_time = 8;
+   */
+  errorStartTime?: Timestamp | undefined;
+
+  /**
+   * Only sessions whose `last_error_time` is before this.
+   *
+   * @generated from field: google.protobuf.Timestamp error_end_time = 9;
+   */
+  errorEndTime?: Timestamp | undefined;
 };
 
 /**
@@ -477,6 +505,58 @@ export const ResumeRequestSchema: GenMessage<ResumeRequest> = /*@__PURE__*/
   messageDesc(file_rewake_v1_admission, 13);
 
 /**
+ * @generated from message rewake.v1.RetryTurnRequest
+ */
+export type RetryTurnRequest = Message<"rewake.v1.RetryTurnRequest"> & {
+  /**
+   * The session.
+   *
+   * @generated from field: string session_id = 1;
+   */
+  sessionId: string;
+
+  /**
+   * The session's `last_seq` as you saw it. If it has moved on since, it is left alone. When 0, any will do.
+   *
+   * @generated from field: int64 last_seq = 2;
+   */
+  lastSeq: bigint;
+
+  /**
+   * An id for this call, so that sending it again gives the same answer and starts nothing more.
+   *
+   * @generated from field: string idempotency_key = 3;
+   */
+  idempotencyKey: string;
+};
+
+/**
+ * Describes the message rewake.v1.RetryTurnRequest.
+ * Use `create(RetryTurnRequestSchema)` to create a new message.
+ */
+export const RetryTurnRequestSchema: GenMessage<RetryTurnRequest> = /*@__PURE__*/
+  messageDesc(file_rewake_v1_admission, 14);
+
+/**
+ * @generated from message rewake.v1.RetryTurnResponse
+ */
+export type RetryTurnResponse = Message<"rewake.v1.RetryTurnResponse"> & {
+  /**
+   * False if the session was left alone.
+   *
+   * @generated from field: bool retried = 1;
+   */
+  retried: boolean;
+};
+
+/**
+ * Describes the message rewake.v1.RetryTurnResponse.
+ * Use `create(RetryTurnResponseSchema)` to create a new message.
+ */
+export const RetryTurnResponseSchema: GenMessage<RetryTurnResponse> = /*@__PURE__*/
+  messageDesc(file_rewake_v1_admission, 15);
+
+/**
  * @generated from message rewake.v1.InterruptRequest
  */
 export type InterruptRequest = Message<"rewake.v1.InterruptRequest"> & {
@@ -501,7 +581,7 @@ export type InterruptRequest = Message<"rewake.v1.InterruptRequest"> & {
  * Use `create(InterruptRequestSchema)` to create a new message.
  */
 export const InterruptRequestSchema: GenMessage<InterruptRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 14);
+  messageDesc(file_rewake_v1_admission, 16);
 
 /**
  * @generated from message rewake.v1.WaitRequest
@@ -535,7 +615,7 @@ export type WaitRequest = Message<"rewake.v1.WaitRequest"> & {
  * Use `create(WaitRequestSchema)` to create a new message.
  */
 export const WaitRequestSchema: GenMessage<WaitRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 15);
+  messageDesc(file_rewake_v1_admission, 17);
 
 /**
  * @generated from message rewake.v1.WaitResponse
@@ -589,7 +669,7 @@ export type WaitResponse = Message<"rewake.v1.WaitResponse"> & {
  * Use `create(WaitResponseSchema)` to create a new message.
  */
 export const WaitResponseSchema: GenMessage<WaitResponse> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 16);
+  messageDesc(file_rewake_v1_admission, 18);
 
 /**
  * @generated from message rewake.v1.CompactRequest
@@ -608,7 +688,7 @@ export type CompactRequest = Message<"rewake.v1.CompactRequest"> & {
  * Use `create(CompactRequestSchema)` to create a new message.
  */
 export const CompactRequestSchema: GenMessage<CompactRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 17);
+  messageDesc(file_rewake_v1_admission, 19);
 
 /**
  * @generated from message rewake.v1.SwitchAgentRequest
@@ -634,7 +714,7 @@ export type SwitchAgentRequest = Message<"rewake.v1.SwitchAgentRequest"> & {
  * Use `create(SwitchAgentRequestSchema)` to create a new message.
  */
 export const SwitchAgentRequestSchema: GenMessage<SwitchAgentRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 18);
+  messageDesc(file_rewake_v1_admission, 20);
 
 /**
  * @generated from message rewake.v1.SwitchModelRequest
@@ -660,7 +740,7 @@ export type SwitchModelRequest = Message<"rewake.v1.SwitchModelRequest"> & {
  * Use `create(SwitchModelRequestSchema)` to create a new message.
  */
 export const SwitchModelRequestSchema: GenMessage<SwitchModelRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 19);
+  messageDesc(file_rewake_v1_admission, 21);
 
 /**
  * @generated from message rewake.v1.SetInstructionsRequest
@@ -686,7 +766,7 @@ export type SetInstructionsRequest = Message<"rewake.v1.SetInstructionsRequest">
  * Use `create(SetInstructionsRequestSchema)` to create a new message.
  */
 export const SetInstructionsRequestSchema: GenMessage<SetInstructionsRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 20);
+  messageDesc(file_rewake_v1_admission, 22);
 
 /**
  * @generated from message rewake.v1.SetClientToolsRequest
@@ -712,7 +792,7 @@ export type SetClientToolsRequest = Message<"rewake.v1.SetClientToolsRequest"> &
  * Use `create(SetClientToolsRequestSchema)` to create a new message.
  */
 export const SetClientToolsRequestSchema: GenMessage<SetClientToolsRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 21);
+  messageDesc(file_rewake_v1_admission, 23);
 
 /**
  * @generated from message rewake.v1.ListAgentsRequest
@@ -725,7 +805,7 @@ export type ListAgentsRequest = Message<"rewake.v1.ListAgentsRequest"> & {
  * Use `create(ListAgentsRequestSchema)` to create a new message.
  */
 export const ListAgentsRequestSchema: GenMessage<ListAgentsRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 22);
+  messageDesc(file_rewake_v1_admission, 24);
 
 /**
  * @generated from message rewake.v1.ListAgentsResponse
@@ -744,7 +824,7 @@ export type ListAgentsResponse = Message<"rewake.v1.ListAgentsResponse"> & {
  * Use `create(ListAgentsResponseSchema)` to create a new message.
  */
 export const ListAgentsResponseSchema: GenMessage<ListAgentsResponse> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 23);
+  messageDesc(file_rewake_v1_admission, 25);
 
 /**
  * An agent, as the operator configured it.
@@ -793,7 +873,7 @@ export type Agent = Message<"rewake.v1.Agent"> & {
  * Use `create(AgentSchema)` to create a new message.
  */
 export const AgentSchema: GenMessage<Agent> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 24);
+  messageDesc(file_rewake_v1_admission, 26);
 
 /**
  * @generated from message rewake.v1.GetRequestRequest
@@ -819,7 +899,7 @@ export type GetRequestRequest = Message<"rewake.v1.GetRequestRequest"> & {
  * Use `create(GetRequestRequestSchema)` to create a new message.
  */
 export const GetRequestRequestSchema: GenMessage<GetRequestRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 25);
+  messageDesc(file_rewake_v1_admission, 27);
 
 /**
  * @generated from message rewake.v1.ListRequestsRequest
@@ -887,7 +967,7 @@ export type ListRequestsRequest = Message<"rewake.v1.ListRequestsRequest"> & {
  * Use `create(ListRequestsRequestSchema)` to create a new message.
  */
 export const ListRequestsRequestSchema: GenMessage<ListRequestsRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 26);
+  messageDesc(file_rewake_v1_admission, 28);
 
 /**
  * @generated from message rewake.v1.ListRequestsResponse
@@ -913,7 +993,7 @@ export type ListRequestsResponse = Message<"rewake.v1.ListRequestsResponse"> & {
  * Use `create(ListRequestsResponseSchema)` to create a new message.
  */
 export const ListRequestsResponseSchema: GenMessage<ListRequestsResponse> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 27);
+  messageDesc(file_rewake_v1_admission, 29);
 
 /**
  * @generated from message rewake.v1.ReplyRequest
@@ -946,7 +1026,7 @@ export type ReplyRequest = Message<"rewake.v1.ReplyRequest"> & {
  * Use `create(ReplyRequestSchema)` to create a new message.
  */
 export const ReplyRequestSchema: GenMessage<ReplyRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 28);
+  messageDesc(file_rewake_v1_admission, 30);
 
 /**
  * @generated from message rewake.v1.GetMessageRequest
@@ -972,7 +1052,7 @@ export type GetMessageRequest = Message<"rewake.v1.GetMessageRequest"> & {
  * Use `create(GetMessageRequestSchema)` to create a new message.
  */
 export const GetMessageRequestSchema: GenMessage<GetMessageRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 29);
+  messageDesc(file_rewake_v1_admission, 31);
 
 /**
  * @generated from message rewake.v1.ListMessagesRequest
@@ -1012,7 +1092,7 @@ export type ListMessagesRequest = Message<"rewake.v1.ListMessagesRequest"> & {
  * Use `create(ListMessagesRequestSchema)` to create a new message.
  */
 export const ListMessagesRequestSchema: GenMessage<ListMessagesRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 30);
+  messageDesc(file_rewake_v1_admission, 32);
 
 /**
  * @generated from message rewake.v1.ListMessagesResponse
@@ -1038,7 +1118,7 @@ export type ListMessagesResponse = Message<"rewake.v1.ListMessagesResponse"> & {
  * Use `create(ListMessagesResponseSchema)` to create a new message.
  */
 export const ListMessagesResponseSchema: GenMessage<ListMessagesResponse> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 31);
+  messageDesc(file_rewake_v1_admission, 33);
 
 /**
  * @generated from message rewake.v1.GetContextRequest
@@ -1071,7 +1151,7 @@ export type GetContextRequest = Message<"rewake.v1.GetContextRequest"> & {
  * Use `create(GetContextRequestSchema)` to create a new message.
  */
 export const GetContextRequestSchema: GenMessage<GetContextRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 32);
+  messageDesc(file_rewake_v1_admission, 34);
 
 /**
  * @generated from message rewake.v1.GetContextResponse
@@ -1132,7 +1212,7 @@ export type GetContextResponse = Message<"rewake.v1.GetContextResponse"> & {
  * Use `create(GetContextResponseSchema)` to create a new message.
  */
 export const GetContextResponseSchema: GenMessage<GetContextResponse> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 33);
+  messageDesc(file_rewake_v1_admission, 35);
 
 /**
  * @generated from message rewake.v1.ReadAttachmentRequest
@@ -1165,7 +1245,7 @@ export type ReadAttachmentRequest = Message<"rewake.v1.ReadAttachmentRequest"> &
  * Use `create(ReadAttachmentRequestSchema)` to create a new message.
  */
 export const ReadAttachmentRequestSchema: GenMessage<ReadAttachmentRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 34);
+  messageDesc(file_rewake_v1_admission, 36);
 
 /**
  * @generated from message rewake.v1.ReadAttachmentResponse
@@ -1191,7 +1271,7 @@ export type ReadAttachmentResponse = Message<"rewake.v1.ReadAttachmentResponse">
  * Use `create(ReadAttachmentResponseSchema)` to create a new message.
  */
 export const ReadAttachmentResponseSchema: GenMessage<ReadAttachmentResponse> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 35);
+  messageDesc(file_rewake_v1_admission, 37);
 
 /**
  * @generated from message rewake.v1.ListUsageRequest
@@ -1245,7 +1325,7 @@ export type ListUsageRequest = Message<"rewake.v1.ListUsageRequest"> & {
  * Use `create(ListUsageRequestSchema)` to create a new message.
  */
 export const ListUsageRequestSchema: GenMessage<ListUsageRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 36);
+  messageDesc(file_rewake_v1_admission, 38);
 
 /**
  * @generated from message rewake.v1.ListUsageResponse
@@ -1271,7 +1351,137 @@ export type ListUsageResponse = Message<"rewake.v1.ListUsageResponse"> & {
  * Use `create(ListUsageResponseSchema)` to create a new message.
  */
 export const ListUsageResponseSchema: GenMessage<ListUsageResponse> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 37);
+  messageDesc(file_rewake_v1_admission, 39);
+
+/**
+ * @generated from message rewake.v1.SumUsageRequest
+ */
+export type SumUsageRequest = Message<"rewake.v1.SumUsageRequest"> & {
+  /**
+   * Only records of this session, which need not exist any more.
+   *
+   * @generated from field: string session_id = 1;
+   */
+  sessionId: string;
+
+  /**
+   * Only records with this subject.
+   *
+   * @generated from field: optional string subject = 2;
+   */
+  subject?: string | undefined;
+
+  /**
+   * Only records from this time on.
+   *
+   * @generated from field: google.protobuf.Timestamp start_time = 3;
+   */
+  startTime?: Timestamp | undefined;
+
+  /**
+   * Only records before this time.
+   *
+   * @generated from field: google.protobuf.Timestamp end_time = 4;
+   */
+  endTime?: Timestamp | undefined;
+};
+
+/**
+ * Describes the message rewake.v1.SumUsageRequest.
+ * Use `create(SumUsageRequestSchema)` to create a new message.
+ */
+export const SumUsageRequestSchema: GenMessage<SumUsageRequest> = /*@__PURE__*/
+  messageDesc(file_rewake_v1_admission, 40);
+
+/**
+ * @generated from message rewake.v1.SumUsageResponse
+ */
+export type SumUsageResponse = Message<"rewake.v1.SumUsageResponse"> & {
+  /**
+   * How many records there are.
+   *
+   * @generated from field: int64 requests = 1;
+   */
+  requests: bigint;
+
+  /**
+   * Input, with the cached tokens.
+   *
+   * @generated from field: rewake.v1.TokenTotal input_tokens = 2;
+   */
+  inputTokens?: TokenTotal | undefined;
+
+  /**
+   * Output, with reasoning.
+   *
+   * @generated from field: rewake.v1.TokenTotal output_tokens = 3;
+   */
+  outputTokens?: TokenTotal | undefined;
+
+  /**
+   * Input that was read from the provider's cache.
+   *
+   * @generated from field: rewake.v1.TokenTotal cache_read_tokens = 4;
+   */
+  cacheReadTokens?: TokenTotal | undefined;
+
+  /**
+   * Input that was written to it.
+   *
+   * @generated from field: rewake.v1.TokenTotal cache_write_tokens = 5;
+   */
+  cacheWriteTokens?: TokenTotal | undefined;
+
+  /**
+   * Output that was reasoning.
+   *
+   * @generated from field: rewake.v1.TokenTotal reasoning_tokens = 6;
+   */
+  reasoningTokens?: TokenTotal | undefined;
+
+  /**
+   * The request's `end_time`, or now if that is earlier. No record will appear before it, so the next sum can
+   * start here.
+   *
+   * @generated from field: google.protobuf.Timestamp end_time = 7;
+   */
+  endTime?: Timestamp | undefined;
+};
+
+/**
+ * Describes the message rewake.v1.SumUsageResponse.
+ * Use `create(SumUsageResponseSchema)` to create a new message.
+ */
+export const SumUsageResponseSchema: GenMessage<SumUsageResponse> = /*@__PURE__*/
+  messageDesc(file_rewake_v1_admission, 41);
+
+/**
+ * One kind of count, over many model requests.
+ *
+ * @generated from message rewake.v1.TokenTotal
+ */
+export type TokenTotal = Message<"rewake.v1.TokenTotal"> & {
+  /**
+   * The sum of the counts that providers gave.
+   *
+   * @generated from field: int64 sum = 1;
+   */
+  sum: bigint;
+
+  /**
+   * The requests for which they gave none.
+   *
+   * @generated from field: int64 unknown_requests = 2;
+   */
+  unknownRequests: bigint;
+};
+
+/**
+ * Describes the message rewake.v1.TokenTotal.
+ * Use `create(TokenTotalSchema)` to create a new message.
+ */
+export const TokenTotalSchema: GenMessage<TokenTotal> = /*@__PURE__*/
+  messageDesc(file_rewake_v1_admission, 42);
 
 /**
  * @generated from message rewake.v1.ListEventsRequest
@@ -1311,7 +1521,7 @@ export type ListEventsRequest = Message<"rewake.v1.ListEventsRequest"> & {
  * Use `create(ListEventsRequestSchema)` to create a new message.
  */
 export const ListEventsRequestSchema: GenMessage<ListEventsRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 38);
+  messageDesc(file_rewake_v1_admission, 43);
 
 /**
  * @generated from message rewake.v1.ListEventsResponse
@@ -1337,7 +1547,7 @@ export type ListEventsResponse = Message<"rewake.v1.ListEventsResponse"> & {
  * Use `create(ListEventsResponseSchema)` to create a new message.
  */
 export const ListEventsResponseSchema: GenMessage<ListEventsResponse> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 39);
+  messageDesc(file_rewake_v1_admission, 44);
 
 /**
  * @generated from message rewake.v1.SubscribeRequest
@@ -1370,7 +1580,7 @@ export type SubscribeRequest = Message<"rewake.v1.SubscribeRequest"> & {
  * Use `create(SubscribeRequestSchema)` to create a new message.
  */
 export const SubscribeRequestSchema: GenMessage<SubscribeRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 40);
+  messageDesc(file_rewake_v1_admission, 45);
 
 /**
  * @generated from message rewake.v1.PromptAndSubscribeRequest
@@ -1410,7 +1620,7 @@ export type PromptAndSubscribeRequest = Message<"rewake.v1.PromptAndSubscribeReq
  * Use `create(PromptAndSubscribeRequestSchema)` to create a new message.
  */
 export const PromptAndSubscribeRequestSchema: GenMessage<PromptAndSubscribeRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 41);
+  messageDesc(file_rewake_v1_admission, 46);
 
 /**
  * @generated from message rewake.v1.SubscribeResponse
@@ -1469,7 +1679,7 @@ export type SubscribeResponse = Message<"rewake.v1.SubscribeResponse"> & {
  * Use `create(SubscribeResponseSchema)` to create a new message.
  */
 export const SubscribeResponseSchema: GenMessage<SubscribeResponse> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 42);
+  messageDesc(file_rewake_v1_admission, 47);
 
 /**
  * The replay is over.
@@ -1497,7 +1707,7 @@ export type CaughtUp = Message<"rewake.v1.CaughtUp"> & {
  * Use `create(CaughtUpSchema)` to create a new message.
  */
 export const CaughtUpSchema: GenMessage<CaughtUp> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 43);
+  messageDesc(file_rewake_v1_admission, 48);
 
 /**
  * The stream is alive.
@@ -1512,7 +1722,7 @@ export type Heartbeat = Message<"rewake.v1.Heartbeat"> & {
  * Use `create(HeartbeatSchema)` to create a new message.
  */
 export const HeartbeatSchema: GenMessage<Heartbeat> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 44);
+  messageDesc(file_rewake_v1_admission, 49);
 
 /**
  * The service that applications call. It records what users say and serves reads and subscriptions.
@@ -1521,9 +1731,9 @@ export const HeartbeatSchema: GenMessage<Heartbeat> = /*@__PURE__*/
  * larger than 4 MiB. An id has 1 to 128 bytes of UTF-8 and no control character.
  *
  * Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
- * `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession and ListUsage
- * need `manage`; other changes need `prompt`. Another tenant's session is unknown. `rewake-actor`,
- * percent-encoded, names whom a change is made for, and `traceparent` its trace.
+ * `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession, ListUsage and
+ * SumUsage need `manage`; other changes need `prompt`. Another tenant's session is unknown.
+ * `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
  *
  * @generated from service rewake.v1.Admission
  */
@@ -1637,6 +1847,17 @@ export const Admission: GenService<{
     methodKind: "unary";
     input: typeof ResumeRequestSchema;
     output: typeof SessionSchema;
+  },
+  /**
+   * Runs the last turn again, on the history as it stands and with the same output schema, if it failed and the
+   * session is idle. Else it does nothing. The failed inputs keep their state: Wait for the session, not for them.
+   *
+   * @generated from rpc rewake.v1.Admission.RetryTurn
+   */
+  retryTurn: {
+    methodKind: "unary";
+    input: typeof RetryTurnRequestSchema;
+    output: typeof RetryTurnResponseSchema;
   },
   /**
    * Stops the model and the tools, keeps the partial text and disarms pending inputs. Returns once the
@@ -1795,8 +2016,8 @@ export const Admission: GenService<{
     output: typeof ReadAttachmentResponseSchema;
   },
   /**
-   * Lists a record for each model request, oldest first, also of sessions that were deleted. A record may
-   * appear behind one that was listed moments before, so sum over periods that have ended.
+   * Lists a record for each model request, oldest first, also of sessions that were deleted. Paging skips no
+   * record, even while more are written.
    *
    * @generated from rpc rewake.v1.Admission.ListUsage
    */
@@ -1804,6 +2025,16 @@ export const Admission: GenService<{
     methodKind: "unary";
     input: typeof ListUsageRequestSchema;
     output: typeof ListUsageResponseSchema;
+  },
+  /**
+   * Sums those records. A sum that takes more than 5 seconds is RESOURCE_EXHAUSTED: ask for shorter periods.
+   *
+   * @generated from rpc rewake.v1.Admission.SumUsage
+   */
+  sumUsage: {
+    methodKind: "unary";
+    input: typeof SumUsageRequestSchema;
+    output: typeof SumUsageResponseSchema;
   },
   /**
    * Lists the session's events in order.

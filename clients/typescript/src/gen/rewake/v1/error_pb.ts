@@ -70,7 +70,7 @@ export enum ErrorReason {
 
   /**
    * RESOURCE_EXHAUSTED: too many things are open, such as pending inputs or subscriptions. The message names
-   * the limit. The call can succeed once one of them has ended.
+   * the limit. The call can succeed once one of them has ended. Also a list or a sum that ran out of time.
    *
    * @generated from enum value: ERROR_REASON_LIMIT_REACHED = 3;
    */

@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file rewake/v1/recovery.proto.
  */
 export const file_rewake_v1_recovery: GenFile = /*@__PURE__*/
-  fileDesc("ChhyZXdha2UvdjEvcmVjb3ZlcnkucHJvdG8SCXJld2FrZS52MSIQCg5SZWNvdmVyUmVxdWVzdCKlAQoPUmVjb3ZlclJlc3BvbnNlEhEKCWNvbnRpbnVlZBgBIAEoBRIPCgdjbGVhcmVkGAIgASgFEhMKC3F1YXJhbnRpbmVkGAMgASgFEhYKDnJlY292ZXJ5X3dha2VzGAQgASgFEhYKDm9yZGluYXJ5X3dha2VzGAUgASgFEhkKEXVuZGVsaXZlcmVkX3dha2VzGAYgASgFEg4KBmZhaWxlZBgHIAEoBSISChBHZXRTdGF0dXNSZXF1ZXN0Ip0BChFHZXRTdGF0dXNSZXNwb25zZRIPCgdydW5uZXJzGAEgASgFEg8KB3J1bm5pbmcYAiABKAUSDwoHZXhwaXJlZBgDIAEoBRILCgNkdWUYBCABKAUSMwoPb2xkZXN0X2R1ZV90aW1lGAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBITCgtxdWFyYW50aW5lZBgGIAEoBSI/ChZMaXN0UXVhcmFudGluZWRSZXF1ZXN0EhEKCXBhZ2Vfc2l6ZRgBIAEoBRISCgpwYWdlX3Rva2VuGAIgASgJImMKF0xpc3RRdWFyYW50aW5lZFJlc3BvbnNlEi8KCHNlc3Npb25zGAEgAygLMh0ucmV3YWtlLnYxLlF1YXJhbnRpbmVkU2Vzc2lvbhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiYgoSUXVhcmFudGluZWRTZXNzaW9uEiYKB3Nlc3Npb24YASABKAsyFS5yZXdha2UudjEuU2Vzc2lvblJlZhIUCgxleGVjdXRpb25faWQYAiABKAkSDgoGcmVhc29uGAMgASgJIkEKF1JldHJ5UXVhcmFudGluZWRSZXF1ZXN0EiYKB3Nlc3Npb24YASABKAsyFS5yZXdha2UudjEuU2Vzc2lvblJlZiIaChhSZXRyeVF1YXJhbnRpbmVkUmVzcG9uc2UiQwoZRGlzY2FyZFF1YXJhbnRpbmVkUmVxdWVzdBImCgdzZXNzaW9uGAEgASgLMhUucmV3YWtlLnYxLlNlc3Npb25SZWYiHAoaRGlzY2FyZFF1YXJhbnRpbmVkUmVzcG9uc2UyrgMKCFJlY292ZXJ5EkAKB1JlY292ZXISGS5yZXdha2UudjEuUmVjb3ZlclJlcXVlc3QaGi5yZXdha2UudjEuUmVjb3ZlclJlc3BvbnNlEkYKCUdldFN0YXR1cxIbLnJld2FrZS52MS5HZXRTdGF0dXNSZXF1ZXN0GhwucmV3YWtlLnYxLkdldFN0YXR1c1Jlc3BvbnNlElgKD0xpc3RRdWFyYW50aW5lZBIhLnJld2FrZS52MS5MaXN0UXVhcmFudGluZWRSZXF1ZXN0GiIucmV3YWtlLnYxLkxpc3RRdWFyYW50aW5lZFJlc3BvbnNlElsKEFJldHJ5UXVhcmFudGluZWQSIi5yZXdha2UudjEuUmV0cnlRdWFyYW50aW5lZFJlcXVlc3QaIy5yZXdha2UudjEuUmV0cnlRdWFyYW50aW5lZFJlc3BvbnNlEmEKEkRpc2NhcmRRdWFyYW50aW5lZBIkLnJld2FrZS52MS5EaXNjYXJkUXVhcmFudGluZWRSZXF1ZXN0GiUucmV3YWtlLnYxLkRpc2NhcmRRdWFyYW50aW5lZFJlc3BvbnNlQjAKCXJld2FrZS52MUINUmVjb3ZlcnlQcm90b1ABWhJyZXdha2UvdjE7cmV3YWtldjFiBnByb3RvMw", [file_google_protobuf_timestamp, file_rewake_v1_session]);
+  fileDesc("ChhyZXdha2UvdjEvcmVjb3ZlcnkucHJvdG8SCXJld2FrZS52MSIQCg5SZWNvdmVyUmVxdWVzdCKlAQoPUmVjb3ZlclJlc3BvbnNlEhEKCWNvbnRpbnVlZBgBIAEoBRIPCgdjbGVhcmVkGAIgASgFEhMKC3F1YXJhbnRpbmVkGAMgASgFEhYKDnJlY292ZXJ5X3dha2VzGAQgASgFEhYKDm9yZGluYXJ5X3dha2VzGAUgASgFEhkKEXVuZGVsaXZlcmVkX3dha2VzGAYgASgFEg4KBmZhaWxlZBgHIAEoBSISChBHZXRTdGF0dXNSZXF1ZXN0IvcBChFHZXRTdGF0dXNSZXNwb25zZRIPCgdydW5uZXJzGAEgASgFEg8KB3J1bm5pbmcYAiABKAUSDwoHZXhwaXJlZBgDIAEoBRILCgNkdWUYBCABKAUSMwoPb2xkZXN0X2R1ZV90aW1lGAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBITCgtxdWFyYW50aW5lZBgGIAEoBRIOCgZwYXJrZWQYByABKAUSDwoHd2FpdGluZxgIIAEoBRI3ChNvbGRlc3Rfd2FpdGluZ190aW1lGAkgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCI/ChZMaXN0UXVhcmFudGluZWRSZXF1ZXN0EhEKCXBhZ2Vfc2l6ZRgBIAEoBRISCgpwYWdlX3Rva2VuGAIgASgJImMKF0xpc3RRdWFyYW50aW5lZFJlc3BvbnNlEi8KCHNlc3Npb25zGAEgAygLMh0ucmV3YWtlLnYxLlF1YXJhbnRpbmVkU2Vzc2lvbhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkilwEKElF1YXJhbnRpbmVkU2Vzc2lvbhImCgdzZXNzaW9uGAEgASgLMhUucmV3YWtlLnYxLlNlc3Npb25SZWYSFAoMZXhlY3V0aW9uX2lkGAIgASgJEg4KBnJlYXNvbhgDIAEoCRIzCg9xdWFyYW50aW5lX3RpbWUYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIkEKF1JldHJ5UXVhcmFudGluZWRSZXF1ZXN0EiYKB3Nlc3Npb24YASABKAsyFS5yZXdha2UudjEuU2Vzc2lvblJlZiIaChhSZXRyeVF1YXJhbnRpbmVkUmVzcG9uc2UiQwoZRGlzY2FyZFF1YXJhbnRpbmVkUmVxdWVzdBImCgdzZXNzaW9uGAEgASgLMhUucmV3YWtlLnYxLlNlc3Npb25SZWYiHAoaRGlzY2FyZFF1YXJhbnRpbmVkUmVzcG9uc2UyrgMKCFJlY292ZXJ5EkAKB1JlY292ZXISGS5yZXdha2UudjEuUmVjb3ZlclJlcXVlc3QaGi5yZXdha2UudjEuUmVjb3ZlclJlc3BvbnNlEkYKCUdldFN0YXR1cxIbLnJld2FrZS52MS5HZXRTdGF0dXNSZXF1ZXN0GhwucmV3YWtlLnYxLkdldFN0YXR1c1Jlc3BvbnNlElgKD0xpc3RRdWFyYW50aW5lZBIhLnJld2FrZS52MS5MaXN0UXVhcmFudGluZWRSZXF1ZXN0GiIucmV3YWtlLnYxLkxpc3RRdWFyYW50aW5lZFJlc3BvbnNlElsKEFJldHJ5UXVhcmFudGluZWQSIi5yZXdha2UudjEuUmV0cnlRdWFyYW50aW5lZFJlcXVlc3QaIy5yZXdha2UudjEuUmV0cnlRdWFyYW50aW5lZFJlc3BvbnNlEmEKEkRpc2NhcmRRdWFyYW50aW5lZBIkLnJld2FrZS52MS5EaXNjYXJkUXVhcmFudGluZWRSZXF1ZXN0GiUucmV3YWtlLnYxLkRpc2NhcmRRdWFyYW50aW5lZFJlc3BvbnNlQjAKCXJld2FrZS52MUINUmVjb3ZlcnlQcm90b1ABWhJyZXdha2UvdjE7cmV3YWtldjFiBnByb3RvMw", [file_google_protobuf_timestamp, file_rewake_v1_session]);
 
 /**
  * @generated from message rewake.v1.RecoverRequest
@@ -150,6 +150,27 @@ export type GetStatusResponse = Message<"rewake.v1.GetStatusResponse"> & {
    * @generated from field: int32 quarantined = 6;
    */
   quarantined: number;
+
+  /**
+   * Sessions that wait for a reply or a provider.
+   *
+   * @generated from field: int32 parked = 7;
+   */
+  parked: number;
+
+  /**
+   * Those of them that wait for a provider.
+   *
+   * @generated from field: int32 waiting = 8;
+   */
+  waiting: number;
+
+  /**
+   * Since when the oldest of those has waited.
+   *
+   * @generated from field: google.protobuf.Timestamp oldest_waiting_time = 9;
+   */
+  oldestWaitingTime?: Timestamp | undefined;
 };
 
 /**
@@ -237,6 +258,13 @@ export type QuarantinedSession = Message<"rewake.v1.QuarantinedSession"> & {
    * @generated from field: string reason = 3;
    */
   reason: string;
+
+  /**
+   * When it was set aside.
+   *
+   * @generated from field: google.protobuf.Timestamp quarantine_time = 4;
+   */
+  quarantineTime?: Timestamp | undefined;
 };
 
 /**
@@ -329,7 +357,7 @@ export const Recovery: GenService<{
     output: typeof RecoverResponseSchema;
   },
   /**
-   * Counts the work that is running, due and quarantined in the whole database.
+   * Counts the work that is running, due, parked and quarantined in the whole database.
    *
    * @generated from rpc rewake.v1.Recovery.GetStatus
    */
