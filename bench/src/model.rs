@@ -188,7 +188,8 @@ fn slow(counts: Arc<Counts>) -> Response {
     counts.requests.fetch_add(1, Relaxed);
     let deltas = stream::unfold((counts, Duration::ZERO), async |(counts, pause)| {
         sleep(pause).await;
-        if counts.slow_completions_end.load(Relaxed) {
+        // The first always comes, since an empty completion is no answer.
+        if !pause.is_zero() && counts.slow_completions_end.load(Relaxed) {
             return None;
         }
         counts.slow_deltas.fetch_add(1, Relaxed);
