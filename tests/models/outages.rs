@@ -26,6 +26,8 @@ impl Weather {
         Cluster::with_model(move |request| match (weather.0.load(SeqCst), request.model.as_str()) {
             (status @ 1.., "scripted") => Completion::error(status, "not now"),
             (_, "broke") => Completion::error(402, "out of credit"),
+            (_, "picky") => Completion::error(404, "no such model"),
+            (_, "flaky") => Completion::say("Hel").break_off(),
             _ => Completion::say(&request.model),
         })
     }
@@ -175,12 +177,15 @@ async fn a_step_goes_down_the_fallbacks_and_later_steps_return_to_the_first_mode
 }
 
 #[tokio::test]
-async fn a_step_waits_for_its_first_model_when_the_fallback_is_out_of_credit() {
+async fn a_step_waits_for_its_first_model_whatever_goes_wrong_with_the_fallbacks() {
     let weather = Weather::of(503);
-    let cluster = weather.cluster().config("agents.default.fallback_models = ['local/broke']").start().await;
+    let fallbacks = "agents.default.fallback_models = ['local/picky', 'local/flaky', 'local/broke']";
+    let cluster = weather.cluster().config(fallbacks).start().await;
     let session = cluster.session("s").await;
     let input = session.prompt("hello").await;
-    outage(&session).await;
+    let outage = outage(&session).await;
+    assert_eq!(outage.model.unwrap().model, "scripted");
+    assert_eq!(outage.error.unwrap().reason(), ErrorReason::ModelUnavailable);
 
     weather.set(0);
 

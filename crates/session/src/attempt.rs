@@ -7,7 +7,7 @@ use rewake_api::{
     v1::{self, CompactionCause, Error, FinishReason, Outcome, StepState, event::Kind},
 };
 
-use crate::{Change, Setback, Step, answer::calls_for_correction};
+use crate::{Change, Setback, SetbackKind, Step, answer::calls_for_correction};
 
 /// What the provider said about a model request.
 #[derive(Clone, Debug, Default)]
@@ -51,11 +51,13 @@ impl Change {
         }
         let error = failure.error.clone();
         self.end_attempt(&failure.report);
-        if failure
-            .setback
-            .as_ref()
-            .is_some_and(|setback| self.weather(&step, &error, setback, failure.report.skipped))
-        {
+        let weather = |change: &mut Self, is_rejection: bool| {
+            let setback =
+                failure.setback.as_ref().filter(|it| (it.kind == SetbackKind::Rejected) == is_rejection);
+            setback
+                .is_some_and(|setback| change.weather(&step, &failure.error, setback, failure.report.skipped))
+        };
+        if weather(self, false) {
             return;
         }
         match self.untried(&step, &failure.remedies) {
@@ -64,7 +66,8 @@ impl Change {
             Some(Remedy::Compact) => {
                 self.start_compaction(CompactionCause::Overflow, step.agent, step.model, Some(error));
             }
-            None => self.fail_step(error),
+            None if step.is_on_fallback() && weather(self, true) => {}
+            None => self.fail_step(step.passed_outage.map_or(error, |(_, outage)| outage)),
         }
     }
 

@@ -7,7 +7,7 @@ use rewake_api::{
     v1::{self, CompactionCause, Error, ErrorReason, ModelRef, event::Kind},
 };
 
-use crate::{AttemptFailure, AttemptReport, Change, Compaction, Seq};
+use crate::{AttemptFailure, AttemptReport, Change, Compaction, Seq, Setback, SetbackKind};
 
 /// How often a summary that was cut is asked for again, shorter each time.
 const MAX_SHORTENINGS: u32 = 2;
@@ -82,8 +82,13 @@ impl Change {
             return;
         };
         self.end_compaction(failure.error.clone(), &failure.report);
+        let failures = attempt.number.unsigned_abs() - cuts;
         let delay = match &failure.setback {
-            Some(setback) => setback.retry_at_once(attempt.number.unsigned_abs() - cuts, true),
+            // Nothing would bring back a compaction that was asked for, so it gets the most tries.
+            Some(setback) if cause == CompactionCause::Requested && setback.kind == SetbackKind::Down => {
+                Setback { kind: SetbackKind::Broken, ..setback.clone() }.retry_at_once(failures, true)
+            }
+            Some(setback) => setback.retry_at_once(failures, true),
             None => (failure.error.reason() == ErrorReason::ModelReplyCut && cuts < MAX_SHORTENINGS)
                 .then_some(Duration::ZERO),
         };

@@ -48,6 +48,8 @@ pub enum SetbackKind {
     Broken,
     /// The key is refused, the quota is spent, or the provider says that no retry will help.
     Denied,
+    /// The provider refuses this very request. That fails the turn, unless only a fallback refused it.
+    Rejected,
 }
 
 /// A step's wait for its provider. It lasts until the step ends.
@@ -93,7 +95,7 @@ impl Setback {
     pub(crate) fn retry_at_once(&self, failures: u32, may_be_quick: bool) -> Option<Duration> {
         let delay = self.delay(failures);
         let is_allowed = match (self.kind, self.policy.max_attempts) {
-            (SetbackKind::Denied, _) => false,
+            (SetbackKind::Denied | SetbackKind::Rejected, _) => false,
             (_, Some(max_attempts)) => failures < max_attempts,
             (SetbackKind::Broken, None) => failures < BROKEN_ATTEMPTS,
             (SetbackKind::Down, None) => may_be_quick && failures < QUICK_ATTEMPTS && delay <= QUICK_DELAY,
@@ -112,6 +114,10 @@ impl Step {
         let mut others = fallbacks.iter().filter(|model| **model != self.first_model);
         let passed = others.clone().enumerate().filter(|(_, model)| **model == self.model).last();
         others.nth(passed.map_or(0, |(position, _)| position + 1))
+    }
+
+    pub(crate) fn is_on_fallback(&self) -> bool {
+        self.model != self.first_model
     }
 
     pub(crate) fn outage_stage(&self) -> Option<OutageStage> {
@@ -133,8 +139,9 @@ fn describe(
     retry: SystemTime,
     give_up: SystemTime,
 ) -> v1::Outage {
+    let (model, error) = step.passed_outage.clone().unwrap_or_else(|| (step.model.clone(), error));
     v1::Outage {
-        model: Some(step.model.clone()),
+        model: Some(model),
         error: Some(error),
         start_time: Some(start.into()),
         retry_time: Some(retry.into()),
@@ -151,14 +158,19 @@ impl Change {
         setback: &Setback,
         was_skipped: bool,
     ) -> bool {
-        if let Some(delay) = setback.retry_at_once(step.failures + 1, step.outage.is_none() && !was_skipped) {
+        // Another timeout would be as slow as this one.
+        let may_be_quick =
+            step.outage.is_none() && !was_skipped && error.reason() != ErrorReason::ModelTimeout;
+        // Or a fallback that keeps breaking off would be paid for six times after each wait.
+        let had_its_tries = step.outage.is_some() && step.is_on_fallback();
+        if let Some(delay) = setback.retry_at_once(step.failures + 1, may_be_quick).filter(|_| !had_its_tries)
+        {
             self.retry_step(error.clone(), delay, None);
         } else if let Some(model) = &setback.fallback {
-            self.ask_other(model, error.clone());
+            self.ask_other(model, error.clone(), setback.may_be_waited_out());
         } else {
             // A model that was passed over may come back, even if this one never will.
-            let is_worth_waiting =
-                setback.may_be_waited_out() || (step.passed_outage && setback.policy.max_attempts.is_none());
+            let is_worth_waiting = setback.may_be_waited_out() || step.passed_outage.is_some();
             return is_worth_waiting && self.postpone(step, error, setback);
         }
         true
@@ -181,12 +193,16 @@ impl Change {
     /// Starts the attempt that follows a wait. The step's first model comes first again.
     pub(crate) fn end_postponement(&mut self) {
         let Some(Step { first_model, outage: Some(outage), .. }) = self.state.step().cloned() else { return };
-        self.ask_other(&first_model, outage.error);
+        self.ask_other(&first_model, outage.error, false);
     }
 
-    fn ask_other(&mut self, model: &ModelRef, error: Error) {
+    fn ask_other(&mut self, model: &ModelRef, error: Error, passes_outage: bool) {
         let Some(retried) = self.next_attempt(error) else { return };
-        self.record(Kind::StepRetried(v1::StepRetried { model: Some(model.clone()), ..retried }));
+        self.record(Kind::StepRetried(v1::StepRetried {
+            model: Some(model.clone()),
+            passes_outage,
+            ..retried
+        }));
     }
 }
 

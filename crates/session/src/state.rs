@@ -157,8 +157,8 @@ pub struct Step {
     pub attempts: i32,
     /// The attempts that have failed since the step came to this model.
     pub failures: u32,
-    /// Whether it left an earlier model because that was down.
-    pub passed_outage: bool,
+    /// The first model that it left because that was down, with its error.
+    pub passed_outage: Option<(ModelRef, Error)>,
     pub outage: Option<Outage>,
     /// Each remedy for a refused request is tried once.
     pub compacted: bool,

@@ -22,16 +22,17 @@ impl Runner {
         let reason = error.reason();
         let is_denial = matches!(reason, ErrorReason::ModelUnauthorized | ErrorReason::ModelQuotaExhausted);
         let kind = match retry {
-            Retry::Never => (is_denial || is_outage(reason)).then_some(SetbackKind::Denied),
-            _ if after_output || !is_outage(reason) => Some(SetbackKind::Broken),
-            _ => Some(SetbackKind::Down),
+            Retry::Never if is_denial || is_outage(reason) => SetbackKind::Denied,
+            Retry::Never => SetbackKind::Rejected,
+            _ if after_output || !is_outage(reason) => SetbackKind::Broken,
+            _ => SetbackKind::Down,
         };
         match kind {
-            Some(SetbackKind::Down) => self.breakers.was_down(model, &error, Instant::now()),
+            SetbackKind::Down => self.breakers.was_down(model, &error, Instant::now()),
             _ => self.breakers.answered(model),
         }
         let asked_wait = if let Retry::After(wait) = retry { Some(wait) } else { None };
-        let setback = kind.and_then(|kind| self.setback(kind, model, fallback, asked_wait));
+        let setback = self.setback(kind, model, fallback, asked_wait);
         AttemptFailure {
             setback,
             report: AttemptReport { usage, request_id, ..Default::default() },

@@ -7,7 +7,7 @@ use rewake_api::v1::{self, FinishReason, StepState, part};
 use super::{Applied, require};
 use crate::{
     Attempt, Call, CallId, CallState, Crashes, MessageId, OpenRequest, Outage, OutageStage, Phase, RequestId,
-    State, Step, answer::calls_for_correction, is_outage,
+    State, Step, answer::calls_for_correction,
 };
 
 impl State {
@@ -27,7 +27,7 @@ impl State {
             attempt: Some(Attempt { number: 1, opened: self.seq }),
             attempts: 1,
             failures: 0,
-            passed_outage: false,
+            passed_outage: None,
             outage: None,
             compacted: false,
             omissions: Vec::new(),
@@ -52,8 +52,9 @@ impl State {
             step.corrections += 1;
             step.correction = Some(error.clone());
         } else if let Some(model) = &retried.model {
-            let was_down = retried.error.as_ref().is_some_and(|error| is_outage(error.reason()));
-            step.passed_outage = *model != step.first_model && (step.passed_outage || was_down);
+            let passed =
+                retried.error.clone().filter(|_| retried.passes_outage).map(|it| (step.model.clone(), it));
+            step.passed_outage = step.passed_outage.take().or(passed).filter(|_| *model != step.first_model);
             (step.model, step.failures) = (model.clone(), 0);
         } else if retried.omissions().next().is_none() {
             step.failures += 1;
@@ -82,14 +83,12 @@ impl State {
         Ok(())
     }
 
-    /// Ends a wait for the provider, if the step is in one. `model` is then asked first.
+    /// Ends a wait for the provider, if the step is in one. After any wait, `model` is asked first.
     pub(super) fn stop_waiting(&mut self, model: Option<&v1::ModelRef>) {
         let Some(step) = self.turn.as_mut().and_then(|turn| turn.step.as_mut()) else { return };
-        if let Some(outage) = &mut step.outage {
-            if let OutageStage::ParkedUntil(_) = outage.stage {
-                outage.stage = OutageStage::Due;
-            }
-            model.inspect(|model| step.first_model.clone_from(model));
+        model.inspect(|model| step.first_model.clone_from(model));
+        if let Some(Outage { stage: stage @ OutageStage::ParkedUntil(_), .. }) = &mut step.outage {
+            *stage = OutageStage::Due;
         }
     }
 

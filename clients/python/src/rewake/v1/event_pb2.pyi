@@ -954,6 +954,7 @@ class StepRetried(_message.Message):
     WITHHOLDS_HISTORY_FIELD_NUMBER: _builtins.int
     WITHHOLDS_OLDER_FILES_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
+    PASSES_OUTAGE_FIELD_NUMBER: _builtins.int
     message_id: _builtins.str
     """The assistant message."""
     attempt: _builtins.int
@@ -970,6 +971,8 @@ class StepRetried(_message.Message):
     """The same for all that came before the turn."""
     withholds_older_files: _builtins.bool
     """The same for the images and documents before the newest message that has any."""
+    passes_outage: _builtins.bool
+    """The step leaves the model before because that is down. It will wait for it if no other answers."""
     @_builtins.property
     def error(self) -> _error_pb2.Error:
         """Why the last one failed."""
@@ -995,10 +998,11 @@ class StepRetried(_message.Message):
         withholds_history: _builtins.bool = ...,
         withholds_older_files: _builtins.bool = ...,
         model: _message_pb2.ModelRef | None = ...,
+        passes_outage: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["delay", b"delay", "error", b"error", "model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "delay", b"delay", "error", b"error", "message_id", b"message_id", "model", b"model", "withholds_files", b"withholds_files", "withholds_history", b"withholds_history", "withholds_older_files", b"withholds_older_files", "withholds_reasoning", b"withholds_reasoning", "withholds_refused_turns", b"withholds_refused_turns"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "delay", b"delay", "error", b"error", "message_id", b"message_id", "model", b"model", "passes_outage", b"passes_outage", "withholds_files", b"withholds_files", "withholds_history", b"withholds_history", "withholds_older_files", b"withholds_older_files", "withholds_reasoning", b"withholds_reasoning", "withholds_refused_turns", b"withholds_refused_turns"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

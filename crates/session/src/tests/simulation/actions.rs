@@ -190,7 +190,7 @@ fn any_news() -> impl Strategy<Value = News> {
         5 => (vec(tool, 0..4), any::<bool>(), finish)
             .prop_map(|(calls, valid, finish)| Answer::Completion { calls, valid, finish }),
         3 => (reason, vec(remedy, 0..3)).prop_map(|(reason, remedies)| Answer::Failure(reason, remedies)),
-        2 => (prop::sample::select(vec![SetbackKind::Down, SetbackKind::Down, SetbackKind::Broken, SetbackKind::Denied]), any::<bool>())
+        2 => (prop::sample::select(vec![SetbackKind::Down, SetbackKind::Down, SetbackKind::Broken, SetbackKind::Rejected, SetbackKind::Denied]), any::<bool>())
             .prop_map(|(kind, has_fallback)| Answer::Setback(kind, has_fallback)),
     ];
     prop_oneof![
