@@ -21,3 +21,4 @@ mod subscriptions;
 mod telemetry;
 mod tools;
 mod upgrades;
+mod workers;

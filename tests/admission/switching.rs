@@ -147,6 +147,7 @@ async fn the_configured_agents_are_listed_by_name() {
         model,
         tools,
         revision: listed.get_ref().agents.iter().find(|agent| agent.name == name).unwrap().revision.clone(),
+        ..Default::default()
     };
     assert_eq!(
         listed.get_ref().agents,

@@ -23,8 +23,8 @@ use super::{
 };
 
 /// Shorter than a freeze, so that a thawed Admission goes on with calls that were retried elsewhere.
-const CALL_TIMEOUT: Duration = Duration::from_millis(1500);
-const RETRY_PAUSE: Duration = Duration::from_millis(100);
+pub const CALL_TIMEOUT: Duration = Duration::from_millis(1500);
+pub const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// The chance that a subscriber hangs up of its own accord after a message.
 const HANGUP_CHANCE: f64 = 0.02;
 
@@ -91,6 +91,7 @@ impl Client {
         self.account().interrupts.push(SentInterrupt { after_prompts, last_seq });
     }
 
+    /// Without those that are for workers.
     pub async fn open_requests(&self) -> Vec<v1::Request> {
         let state = v1::RequestState::Open.into();
         call!(
@@ -99,14 +100,21 @@ impl Client {
             v1::ListRequestsRequest { session_id: self.id(), state, ..Default::default() }
         )
         .requests
+        .into_iter()
+        .filter(|request| request.pool.is_empty())
+        .collect()
     }
 
     /// The turn may have been stopped meanwhile, which is the one refusal that is no surprise.
     pub async fn reply(&self, request_id: &str, reply: v1::Reply) {
         let sent = SentReply { request_id: request_id.into(), reply: reply.clone(), accepted: false };
         self.account().replies.push(sent);
-        let request =
-            v1::ReplyRequest { session_id: self.id(), request_id: request_id.into(), reply: Some(reply) };
+        let request = v1::ReplyRequest {
+            session_id: self.id(),
+            request_id: request_id.into(),
+            reply: Some(reply),
+            ..Default::default()
+        };
         loop {
             if let Some(mut admission) = self.any_admission()
                 && let Ok(result) = timeout(CALL_TIMEOUT, admission.reply(request.clone())).await

@@ -48,6 +48,8 @@ pub struct SentReply {
 pub struct Journal {
     accounts: Mutex<Vec<Arc<Mutex<Account>>>>,
     surprises: Mutex<Vec<String>>,
+    /// The id of the call each time that a worker ran one.
+    runs: Mutex<Vec<String>>,
     turns: AtomicU64,
     progressed: Mutex<Instant>,
     winding_down: AtomicBool,
@@ -55,8 +57,8 @@ pub struct Journal {
 
 impl Journal {
     pub fn new() -> Self {
-        let (accounts, surprises, turns, winding_down) = Default::default();
-        Self { accounts, surprises, turns, winding_down, progressed: Mutex::new(Instant::now()) }
+        let (accounts, surprises, runs, turns, winding_down) = Default::default();
+        Self { accounts, surprises, runs, turns, winding_down, progressed: Mutex::new(Instant::now()) }
     }
 
     /// Starts the next session's account, and returns it with its number. `None` once the run winds down.
@@ -82,6 +84,17 @@ impl Journal {
 
     pub fn surprises(&self) -> Vec<String> {
         self.surprises.lock().unwrap().clone()
+    }
+
+    /// Returns the call's output, which names its place in the ledger.
+    pub fn note_run(&self, call_id: String) -> String {
+        let mut runs = self.runs.lock().unwrap();
+        runs.push(call_id);
+        super::script::tool_output(runs.len() - 1)
+    }
+
+    pub fn runs(&self) -> Vec<String> {
+        self.runs.lock().unwrap().clone()
     }
 
     pub fn note_turn(&self) {

@@ -13,6 +13,7 @@ mod poison;
 mod runner_proxy;
 mod script;
 mod trial;
+mod worker;
 mod workload;
 
 use std::{env, io::Write, time::Duration};

@@ -17,7 +17,17 @@ pub const EFFECT_TOOL: &str = "effect";
 pub const IDEMPOTENT_TOOL: &str = "lookup";
 pub const GATED_TOOL: &str = "refund";
 pub const CLIENT_TOOL: &str = "screen";
-const TOOLS: [(&str, u32); 4] = [(EFFECT_TOOL, 4), (IDEMPOTENT_TOOL, 3), (GATED_TOOL, 3), (CLIENT_TOOL, 1)];
+pub const POOL: &str = "box";
+pub const IDEMPOTENT_POOL_TOOL: &str = "pool_fetch";
+pub const POOL_TOOLS: [&str; 2] = ["pool_build", IDEMPOTENT_POOL_TOOL];
+const TOOLS: [(&str, u32); 6] = [
+    (EFFECT_TOOL, 4),
+    (IDEMPOTENT_TOOL, 3),
+    (GATED_TOOL, 3),
+    (CLIENT_TOOL, 1),
+    (POOL_TOOLS[0], 3),
+    (POOL_TOOLS[1], 2),
+];
 /// The model now and then says that a request filled this, which calls for a compaction.
 const WINDOW_TOKENS: u64 = 2048;
 /// The longest that a tool takes.
@@ -43,6 +53,7 @@ pub fn cluster(seed: u64, pace: Duration, outages: Outages) -> Builder {
         .tool(IDEMPOTENT_TOOL, tool)
         .tool(GATED_TOOL, tool)
         .config(&format!("tools.{GATED_TOOL}.permission = 'ask'"))
+        .config(&format!("agents.default = {{ pools = ['{POOL}'], permissions = {{ 'pool_*' = 'allow' }} }}"))
         .config(&format!("providers.local.context_window = {WINDOW_TOKENS}"))
         .config(&format!("tools.{IDEMPOTENT_TOOL}.idempotent = true"))
 }

@@ -14,12 +14,14 @@ use super::{
     faults::{self, Fault},
     fleet::{Fleet, LEASE, Role},
     journal::Journal,
-    script, workload,
+    script, worker, workload,
 };
+use crate::harness::eventually;
 
 /// The run is given up when no subscriber has had an event for this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 pub const POLL_INTERVAL: Duration = Duration::from_millis(20);
+const WORKERS: u64 = 3;
 const VIOLATIONS_SHOWN: usize = 20;
 
 pub struct Plan {
@@ -70,6 +72,7 @@ pub async fn run(plan: &Plan) -> Report {
     let outages = script::Outages::default();
     let cluster = script::cluster(plan.seed, plan.pace, outages.clone())
         .config(&format!(r#"recovery.lease = "{}ms""#, LEASE.as_millis()))
+        .config(&format!(r#"recovery.claim_lease = "{}ms""#, LEASE.as_millis()))
         .config(r#"runner.shutdown_grace = "2s""#)
         .config(r#"admission.heartbeat_interval = "500ms""#)
         .private_postgres();
@@ -80,6 +83,16 @@ pub async fn run(plan: &Plan) -> Report {
     if let Some(sql) = plan.sabotage {
         cluster.db.execute(sql).await;
     }
+
+    let mut workers = JoinSet::new();
+    for number in 1..=WORKERS {
+        workers.spawn(worker::work(
+            script::dice(plan.seed, u64::MAX - number),
+            fleet.admissions(),
+            journal.clone(),
+        ));
+    }
+    eventually("the pool to have its tools", async || cluster.db.count("toolsets").await > 0).await;
 
     let started = Instant::now();
     journal.note_progress();
@@ -99,6 +112,8 @@ pub async fn run(plan: &Plan) -> Report {
         sleep(POLL_INTERVAL).await;
     }
     clients.shutdown().await;
+    assert!(workers.try_join_next().is_none(), "a worker panicked");
+    workers.shutdown().await;
     let time = started.elapsed();
 
     fleet.stop().await;

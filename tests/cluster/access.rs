@@ -107,8 +107,9 @@ async fn every_admission_rpc_needs_its_scope_and_its_tenant_and_every_change_nam
     let (owner, stranger) =
         (Client::tenant(&cluster, "owner").await, Client::tenant(&cluster, "other").await);
     let calls = admission_calls(&owner).await;
-    // The last one needs two scopes, and has a test of its own.
-    let covered = calls.iter().map(|call| call.0).chain(["PromptAndSubscribe"]);
+    // No one scope decides these, so they have tests of their own.
+    let covered =
+        calls.iter().map(|call| call.0).chain(["PromptAndSubscribe", "Work", "ClaimCall", "RenewClaims"]);
     assert_eq!(covered.map(String::from).collect::<BTreeSet<_>>(), rpcs_of("Admission"));
 
     let log = owner.events("s").await;
@@ -228,4 +229,50 @@ async fn prompt_and_subscribe_needs_both_scopes_and_its_tenant_and_names_its_aut
     assert_eq!(authors, [key.id.as_str(); 2]);
     let stranger = Client::tenant(&cluster, "other").await;
     assert_eq!(code(&stranger, RPC, &json!({ "prompt": prompt })).await, Code::NotFound);
+}
+
+#[tokio::test]
+async fn the_work_scope_reaches_its_tenants_pools_and_nothing_else_and_no_other_scope_serves_them() {
+    let cluster = Cluster::with_completions([Completion::new().call("pooled", "{}").call("own", "{}")]);
+    let agent = r#"agents.default = { pools = ["box"], permissions = { pooled = "allow" } }"#;
+    let cluster = cluster.config(REQUIRE_KEYS).config(agent).start().await;
+    let (anyone, keys) = (Client::of(&cluster.admission(0)), Keyring::new(&cluster).await);
+    let [worker, application] =
+        [Scope::Work, Scope::Prompt].map(|it| anyone.showing(&keys.only[it as usize].secret));
+    let (owner, stranger) =
+        (Client::tenant(&cluster, "owner").await, Client::tenant(&cluster, "other").await);
+    let join = |tool: &str| json!({ "worker": { "pool": "box", "tools": [{ "name": tool }] }, "credit": 1 });
+    keys.assert_guarded(&anyone, "Work", Scope::Work, &join("pooled")).await;
+    stranger.call("Work", join("foreign")).await;
+    let mut offers = worker.open_slowly("Work", join("pooled"), std::future::pending()).await.unwrap();
+    owner.call("CreateSession", json!({ "sessionId": "s", "clientTools": [{ "name": "own" }] })).await;
+    owner.prompt("s", "go").await;
+    offers.until("offer").await;
+    assert_eq!(cluster.model.requests().nth(0).await.tool_names(), ["pooled", "own"]);
+    let requests = owner.call("ListRequests", json!({})).await;
+    let [own, pooled] = [0, 1]
+        .map(|n| json!({ "sessionId": "s", "requestId": requests["requests"][n]["id"], "claimId": "c" }));
+    let replying = |claim: &Value, claim_id: &str| {
+        let mut request = claim.clone();
+        (request["reply"], request["claimId"]) = (json!({ "output": "ok" }), claim_id.into());
+        request
+    };
+
+    keys.assert_guarded(&anyone, "ClaimCall", Scope::Work, &pooled).await;
+    keys.assert_guarded(&anyone, "ClaimCall", Scope::Prompt, &own).await;
+    assert_eq!(code(&stranger, "ClaimCall", &pooled).await, Code::NotFound);
+    assert_eq!(code(&application, "Reply", &replying(&pooled, "")).await, Code::PermissionDenied);
+    for (client, other, claim) in [(&worker, &application, &pooled), (&application, &worker, &own)] {
+        client.call("ClaimCall", claim.clone()).await;
+        let held = json!({ "claims": [{ "requestId": claim["requestId"], "claimId": "c" }] });
+        assert_eq!(client.call("RenewClaims", held.clone()).await, json!({}));
+        assert_eq!(stranger.call("RenewClaims", held.clone()).await["ended"], held["claims"]);
+        let reader = anyone.showing(&keys.only[Scope::Read as usize].secret);
+        assert_eq!(code(&reader, "RenewClaims", &held).await, Code::PermissionDenied);
+        assert_eq!(code(other, "Reply", &replying(claim, "c")).await, Code::PermissionDenied);
+        client.call("Reply", replying(claim, "c")).await;
+    }
+
+    keys.only[Scope::Work as usize].revoke(&cluster).await;
+    assert_eq!(offers.until_error().await.code(), Code::Unauthenticated);
 }

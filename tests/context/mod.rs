@@ -10,6 +10,7 @@ mod overflow;
 mod requests;
 #[cfg(debug_assertions)]
 mod revisions;
+mod skills;
 
 use tonic::{Response, Status};
 use v1::{CompactionCause, message};

@@ -27,7 +27,7 @@ const OUTCOMES: [InputState; 3] = [InputState::Answered, InputState::Interrupted
 
 /// The model calls the tool unless its history has a call, and then says "done". A prompt's first word can make
 /// the first request fail or hang, the first four fail, the tool hang, the answer miss its schema, or the call
-/// ask. A summary repeats the prompt.
+/// ask or go to a client. A summary repeats the prompt.
 async fn start_cluster() -> Cluster {
     let seen = Mutex::new(HashMap::<String, usize>::new());
     let model = Cluster::with_model(move |request| {
@@ -42,6 +42,7 @@ async fn start_cluster() -> Cluster {
             Some("ask") if request.tool_results().is_empty() => {
                 Completion::new().call("gated", json!({ "for": prompt }))
             }
+            Some("show") if request.tool_results().is_empty() => Completion::new().call("screen", "{}"),
             _ if request.tool_results().is_empty() => {
                 Completion::new().call("effect", json!({ "for": prompt }))
             }
@@ -126,18 +127,22 @@ impl Trial<'_> {
         }
     }
 
-    /// Healthy processes take over. The client only approves what is open, so the rest is the cluster's own doing.
+    /// Healthy processes take over. The client only replies to what is open, so the rest is the cluster's own doing.
     async fn heal(&self) {
         self.forget_runners().await;
         let session = self.cluster.session(&self.session.id).await;
         self.cluster.db.expire_leases().await;
+        self.cluster.db.expire_claims().await;
         assert_eq!(self.cluster.recover().await.failed, 0, "{self}");
         if matches!(session.status().await, SessionStatus::Due | SessionStatus::Parked) {
             let runner = self.spawn("runner", "");
             eventually("the turn to end", async || {
                 let end = session.wait().await;
                 for request in end.requests.iter().filter(|request| request.expire_time.is_none()) {
-                    session.reply(request, replies::approve()).await;
+                    let is_tool = request.kind().runs_in_client();
+                    session
+                        .reply(request, if is_tool { replies::output("shown") } else { replies::approve() })
+                        .await;
                 }
                 !matches!(end.outcome(), Outcome::NeedsReply | Outcome::Outage)
             })
@@ -180,6 +185,7 @@ impl Trial<'_> {
         for rows in [
             "executions",
             "wakes",
+            "open_calls",
             "inputs WHERE wake_pending",
             "recoveries WHERE wake_pending",
             "requests WHERE state = 'open'",

@@ -22,6 +22,7 @@ pub enum Scene {
     SetClientTools,
     Approve,
     Decline,
+    ClaimCall,
     InterruptParked,
     CompactLost,
     /// The trial's session is the fork.
@@ -58,6 +59,7 @@ pub enum Scene {
     PassOverLostReply,
     PassOverLostCall,
     PassOverCancelled,
+    PassOverLapsedCall,
     PassOverBrokenClaim,
     RetryQuarantined,
     DiscardQuarantined,
@@ -145,6 +147,14 @@ impl<'a> Trial<'a> {
             }
             Scene::Approve => self.reply(replies::approve()).await,
             Scene::Decline => self.reply(replies::decline("")).await,
+            Scene::ClaimCall => {
+                let request_id = self.session.parked().await.remove(0).id;
+                admission!(
+                    self,
+                    claim_call,
+                    ClaimCallRequest { request_id: request_id, claim_id: "claim".into() }
+                )
+            }
             Scene::CompactLost => admission!(self, compact, CompactRequest {}),
             Scene::Fork => self.fork().await,
             Scene::InterruptDue
@@ -172,6 +182,7 @@ impl<'a> Trial<'a> {
             | Scene::PassOverLostReply
             | Scene::PassOverLostCall
             | Scene::PassOverCancelled
+            | Scene::PassOverLapsedCall
             | Scene::PassOverBrokenClaim => recovery!(self, recover, v1::RecoverRequest {}),
             Scene::RetryQuarantined => {
                 recovery!(self, retry_quarantined, v1::RetryQuarantinedRequest { session })
@@ -196,6 +207,17 @@ impl<'a> Trial<'a> {
         match self.scene {
             InterruptLost | CompactLost | PassOverLostReply | PassOverLostCall => self.lose_runner().await,
             Approve | Decline | InterruptParked => _ = self.park().await,
+            ClaimCall | PassOverLapsedCall => {
+                let (session_id, tool) =
+                    (self.session.id.clone(), v1::ClientTool { name: "screen".into(), ..Default::default() });
+                let request = v1::SetClientToolsRequest { session_id, client_tools: vec![tool] };
+                self.session.client().set_client_tools(request).soon().await.unwrap();
+                let request = self.park().await;
+                if let PassOverLapsedCall = self.scene {
+                    self.session.claim(&request.id, "claim", false).await.unwrap();
+                    self.cluster.db.expire_claims().await;
+                }
+            }
             ApprovedTurn => _ = self.session.reply(&self.park().await, replies::approve()).await,
             TimedOutTurn => {
                 let request =
@@ -267,6 +289,7 @@ impl<'a> Trial<'a> {
             PostponedTurn => "outage",
             PassOverLostCall => "stick",
             Approve | Decline | InterruptParked | AskingTurn | ApprovedTurn | TimedOutTurn => "ask",
+            ClaimCall | PassOverLapsedCall => "show",
             RejectedTurn => "mismatch",
             CompactLost | ReinstructedTurn | CompactedTurn => "hang",
             InterruptLost | InterruptQuarantined | InterruptedTurn | Renewal | ContinuedTurn => "hang",

@@ -56,3 +56,19 @@ async fn reads_that_hang_leave_connections_for_commits_and_a_list_says_that_it_r
     let timed_out = errors.iter().find(|error| error.message().contains("narrow its filters"));
     assert_eq!(timed_out.map(tonic::Status::code), Some(Code::ResourceExhausted), "{errors:?}");
 }
+
+#[tokio::test]
+async fn a_runner_on_a_full_server_renews_its_leases_over_the_connections_that_it_has() {
+    let cluster = unstarted().await;
+    let (role, url) = own_role(&cluster).await;
+    let runner = start(&cluster, "runner", &url);
+    runner.logged("listening on").await;
+    let registered = format!("{role}.runners WHERE backend_pid IS NOT NULL");
+    eventually("the runner to register", async || cluster.db.count(&registered).await == 1).await;
+
+    cluster.db.execute(&format!("ALTER ROLE {role} CONNECTION LIMIT 0")).await;
+    cluster.db.execute(&format!("SELECT pg_terminate_backend(backend_pid, 10000) FROM {role}.runners")).await;
+    cluster.db.execute(&format!("UPDATE {role}.runners SET backend_pid = NULL")).await;
+
+    eventually("the next renewal", async || cluster.db.count(&registered).await == 1).await;
+}

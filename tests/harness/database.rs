@@ -121,6 +121,14 @@ impl Database {
         self.execute("UPDATE executions SET lease_ends_at = now() - interval '1 day'").await;
     }
 
+    /// The same for clients' and workers' claims on calls.
+    pub async fn expire_claims(&self) {
+        self.execute(
+            "UPDATE open_calls SET lease_ends_at = now() - interval '1 hour' WHERE claim_id IS NOT NULL",
+        )
+        .await;
+    }
+
     /// The first column of every row.
     pub async fn column<T>(&self, sql: &str) -> Vec<T>
     where

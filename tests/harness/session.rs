@@ -154,6 +154,30 @@ impl Session {
         call!(self, reply, ReplyRequest { request_id: request.id.clone(), reply: Some(reply) })
     }
 
+    pub async fn claim(
+        &self,
+        request_id: &str,
+        claim_id: &str,
+        idempotent: bool,
+    ) -> Result<v1::ClaimCallResponse, Status> {
+        let (session_id, request_id, claim_id) = (self.id.clone(), request_id.into(), claim_id.into());
+        let request =
+            v1::ClaimCallRequest { session_id, request_id, claim_id, idempotent, worker: "test".into() };
+        within("a claim", self.client().claim_call(request)).await.map(Response::into_inner)
+    }
+
+    /// Replies as the holder of a claim, or with none if its id is empty.
+    pub async fn finish(
+        &self,
+        request_id: &str,
+        claim_id: &str,
+        reply: v1::Reply,
+    ) -> Result<v1::Request, Status> {
+        let (session_id, request_id, claim_id) = (self.id.clone(), request_id.into(), claim_id.into());
+        let request = v1::ReplyRequest { session_id, request_id, claim_id, reply: Some(reply) };
+        within("a reply", self.client().reply(request)).await.map(Response::into_inner)
+    }
+
     /// The text of each message.
     pub async fn texts(&self) -> Vec<String> {
         self.messages().await.iter().map(MessageExt::text).collect()

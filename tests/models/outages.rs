@@ -118,6 +118,25 @@ async fn resuming_or_switching_the_model_ends_the_wait() {
 }
 
 #[tokio::test]
+async fn going_back_to_the_agents_model_ends_the_wait_for_the_sessions_own() {
+    let cluster =
+        Weather::of(503).cluster().config(LONG_WAITS).config("agents.default.model = 'local/spare'");
+    let cluster = cluster.start().await;
+    let session = cluster.session("s").await;
+    switch(&session, "local", "scripted").await;
+    session.prompt("hello").await;
+    outage(&session).await;
+
+    session
+        .client()
+        .switch_model(v1::SwitchModelRequest { session_id: "s".into(), model: None })
+        .await
+        .unwrap();
+
+    assert_eq!(session.wait().await.message.unwrap().text(), "spare");
+}
+
+#[tokio::test]
 async fn the_turn_fails_when_patience_or_the_operators_attempts_are_spent() {
     for (config, parks) in [("patience = '300ms'", true), ("max_attempts = 9", false)] {
         let cluster =

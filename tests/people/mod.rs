@@ -83,12 +83,7 @@ async fn try_reply(
     request: &v1::Request,
     reply: v1::Reply,
 ) -> Result<v1::Request, Status> {
-    let request = v1::ReplyRequest {
-        session_id: session.id.clone(),
-        request_id: request.id.clone(),
-        reply: Some(reply),
-    };
-    session.client().reply(request).soon().await.map(Response::into_inner)
+    session.finish(&request.id, "", reply).await
 }
 
 async fn states(session: &Session) -> Vec<RequestState> {

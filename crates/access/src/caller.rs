@@ -6,7 +6,7 @@ use rewake_api::{
 };
 use rewake_session::{Origin, SessionKey, TenantId};
 
-use crate::{Credential, Operation};
+use crate::{Credential, Operation, operations::to_handle};
 
 /// Someone who is known, and not yet allowed anything.
 #[derive(Clone)]
@@ -47,7 +47,7 @@ impl Visitor {
 
     pub fn authorize<R: Operation>(self, request: &R) -> Result<Caller, v1::Error> {
         if let Some(Credential { key, .. }) = &self.0.credential
-            && !request.lesser_scope().is_some_and(|scope| key.scopes.contains(&scope))
+            && !request.lesser_scopes().iter().any(|scope| key.scopes.contains(scope))
             && let Some(missing) = R::SCOPES.iter().find(|scope| !key.scopes.contains(scope))
         {
             return Err(lacks(*missing));
@@ -57,6 +57,17 @@ impl Visitor {
 }
 
 impl Caller {
+    /// The part of a claim's or a reply's authorization that depends on what the request turns out to be.
+    pub fn may_handle(&self, kind: v1::RequestKind, is_claimant: bool) -> Result<(), v1::Error> {
+        let scopes = to_handle(kind, is_claimant);
+        match &self.credential {
+            Some(Credential { key, .. }) if !scopes.iter().any(|scope| key.scopes.contains(scope)) => {
+                Err(lacks(scopes[0]))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// For a long call: returns once the caller's key is revoked, with the error that ends the call.
     pub fn revoked(&self) -> impl Future<Output = v1::Error> + Send + use<> {
         let credential = self.credential.clone();

@@ -2,7 +2,7 @@
 
 use rewake_api::{
     Scope,
-    v1::{self, reply},
+    v1::{self, RequestKind, reply},
 };
 
 /// An operation, named by its request.
@@ -10,8 +10,10 @@ pub trait Operation {
     /// A key needs all of these.
     const SCOPES: &[Scope];
 
-    /// A scope that is enough by itself for this very request.
-    fn lesser_scope(&self) -> Option<Scope>;
+    /// Scopes of which any is enough by itself for this very request.
+    fn lesser_scopes(&self) -> &'static [Scope] {
+        &[]
+    }
 }
 
 macro_rules! operations {
@@ -19,9 +21,9 @@ macro_rules! operations {
         $(impl Operation for v1::$request {
             const SCOPES: &[Scope] = &[Scope::$scope $(, Scope::$also)*];
 
-            fn lesser_scope(&self) -> Option<Scope> {
-                None$(.or($lesser(self)))?
-            }
+            $(fn lesser_scopes(&self) -> &'static [Scope] {
+                $lesser(self)
+            })?
         })*
     };
 }
@@ -51,6 +53,9 @@ operations! {
     GetRequestRequest: Read;
     ListRequestsRequest: Read;
     ReplyRequest: Approve, or to_answer;
+    ClaimCallRequest: Work, or to_run_own_tools;
+    RenewClaimsRequest: Work, or to_run_own_tools;
+    WorkRequest: Work;
 
     ListAgentsRequest: Read;
     GetMessageRequest: Read;
@@ -72,8 +77,27 @@ operations! {
 
 /// Whoever may prompt may also answer a question or give a client-side tool's result. An application that
 /// does so then needs no key that could approve.
-fn to_answer(request: &v1::ReplyRequest) -> Option<Scope> {
-    let kind = request.reply.as_ref()?.kind.as_ref()?;
-    matches!(kind, reply::Kind::Answer(_) | reply::Kind::Output(_) | reply::Kind::Error(_))
-        .then_some(Scope::Prompt)
+fn to_answer(request: &v1::ReplyRequest) -> &'static [Scope] {
+    match request.reply.as_ref().and_then(|reply| reply.kind.as_ref()) {
+        Some(reply::Kind::Output(_) | reply::Kind::Error(_)) if !request.claim_id.is_empty() => {
+            &[Scope::Prompt, Scope::Work]
+        }
+        Some(reply::Kind::Answer(_) | reply::Kind::Output(_) | reply::Kind::Error(_)) => &[Scope::Prompt],
+        Some(reply::Kind::Approve(_) | reply::Kind::Decline(_)) | None => &[],
+    }
+}
+
+fn to_run_own_tools<R>(_: &R) -> &'static [Scope] {
+    &[Scope::Prompt]
+}
+
+/// What it also takes to claim a request of this kind or to reply to it. Any one of these will do. So a worker reaches
+/// only pools' calls, and whoever may merely prompt cannot make up their results.
+pub(crate) fn to_handle(kind: RequestKind, is_claimant: bool) -> &'static [Scope] {
+    match (kind, is_claimant) {
+        (RequestKind::PoolTool, true) => &[Scope::Work],
+        (RequestKind::PoolTool, false) => &[Scope::Approve],
+        (_, true) => &[Scope::Prompt],
+        (_, false) => &[Scope::Prompt, Scope::Approve],
+    }
 }

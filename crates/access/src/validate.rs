@@ -5,15 +5,17 @@ use std::collections::BTreeMap;
 use prost::Message;
 use prost_types::Timestamp;
 use rewake_api::{
-    QUESTION_TOOL, check_id, is_portable_name,
+    QUESTION_TOOL, SKILL_TOOL, check_id, is_portable_name,
     limits::{NAME_BYTES, SCHEMA_BYTES, SYSTEM_BYTES},
     v1::{self, Error, ErrorReason},
 };
-use rewake_config::{AdmissionSettings, Config, Schema};
+use rewake_config::{AdmissionSettings, Agent, Config, MCP_SEPARATOR, Schema};
 use rewake_session::Seq;
 use serde_json::Value;
 
 const MAX_MENTIONS: usize = 1000;
+const MAX_SKILLS: usize = 16;
+const SKILLS_BYTES: usize = 512 * 1024;
 const MAX_CLIENT_TOOLS: usize = 128;
 const CLIENT_TOOLS_BYTES: usize = 512 * 1024;
 const MAP_ENTRIES: usize = 64;
@@ -79,16 +81,29 @@ pub fn instructions(instructions: &str) -> Result<(), Error> {
 
 /// Checks a prompt whose files have given up their content.
 pub fn prompt(prompt: &v1::Prompt, limits: &AdmissionSettings) -> Result<(), Error> {
-    if prompt.text.is_empty() && prompt.files.is_empty() {
-        return Err(invalid("prompt needs text or a file"));
+    if prompt.text.is_empty() && prompt.files.is_empty() && prompt.skills.is_empty() {
+        return Err(invalid("prompt needs text or a file, or a skill to load"));
     }
     at_most("prompt", prompt.encoded_len(), limits.max_prompt_bytes, "bytes")
         .map_err(set_by("max_prompt_bytes"))?;
     at_most("prompt.agent_mentions", prompt.agent_mentions.len(), MAX_MENTIONS, "entries")?;
+    at_most("prompt.skills", prompt.skills.len(), MAX_SKILLS, "entries")?;
     if !prompt.output_schema.is_empty() {
         schema("prompt.output_schema", &prompt.output_schema, limits)?;
     }
     Ok(())
+}
+
+/// The skills that a prompt names, each once.
+pub fn skills(agent: &Agent, names: &[String]) -> Result<Vec<v1::LoadedSkill>, Error> {
+    let mut loaded = Vec::new();
+    for (index, name) in names.iter().enumerate().filter(|(index, name)| !names[..*index].contains(name)) {
+        let field = format!("prompt.skills[{index}]");
+        let skill = agent.skills.load(check_id(&field, name)?);
+        loaded.push(skill.map_err(|problem| invalid(format!("{field}: {problem}")))?);
+    }
+    at_most("prompt.skills", loaded.iter().map(Message::encoded_len).sum(), SKILLS_BYTES, "bytes of text")?;
+    Ok(loaded)
 }
 
 fn schema(field: &str, text: &str, limits: &AdmissionSettings) -> Result<Value, Error> {
@@ -111,20 +126,64 @@ fn depth(value: &Value) -> usize {
 }
 
 /// Returns the tools as they are stored, each with a schema.
-pub fn client_tools(config: &Config, mut tools: Vec<v1::ClientTool>) -> Result<Vec<v1::ClientTool>, Error> {
-    at_most("client_tools", tools.len(), MAX_CLIENT_TOOLS, "entries")?;
-    at_most("client_tools", tools.iter().map(Message::encoded_len).sum(), CLIENT_TOOLS_BYTES, "bytes")?;
+pub fn client_tools(config: &Config, tools: Vec<v1::ClientTool>) -> Result<Vec<v1::ClientTool>, Error> {
+    let is_taken = |name: &str| config.tools.contains_key(name);
+    declared_tools(config, "client_tools", tools, |field, name, is_repeat| {
+        match is_repeat || is_taken(name) {
+            true => Err(invalid(format!("{field}.name is the name of another tool"))),
+            false => Ok(()),
+        }
+    })
+}
+
+/// The same for a worker's. No agent that lists its pool may have a tool of the same name.
+pub fn worker(config: &Config, worker: v1::Worker) -> Result<v1::Worker, Error> {
+    let v1::Worker { pool, tools } = worker;
+    portable_name("worker.pool", &pool)?;
+    if tools.is_empty() {
+        return Err(invalid("worker.tools must have a tool"));
+    }
+    let has = |agent: &Agent, name: &str| {
+        let server = name.split_once(MCP_SEPARATOR).map(|(server, _)| server);
+        agent.tools.iter().any(|tool| tool == name)
+            || agent.mcp.iter().any(|listed| Some(listed.as_str()) == server)
+            || (name == SKILL_TOOL && !agent.skills.is_empty())
+    };
+    let tools = declared_tools(config, "worker.tools", tools, |_, name, is_repeat| {
+        let clash =
+            match config.agents.iter().find(|(_, agent)| agent.pools.contains(&pool) && has(agent, name)) {
+                Some((agent, _)) => {
+                    format!("the agent {agent:?} lists the pool {pool:?}, and has a tool {name:?} of its own")
+                }
+                None if is_repeat => {
+                    format!("{name:?} is the name of a built-in tool, or of two of the worker's")
+                }
+                None => return Ok(()),
+            };
+        Err(ErrorReason::ToolNameClash.because(clash))
+    })?;
+    Ok(v1::Worker { pool, tools })
+}
+
+fn portable_name(field: &str, name: &str) -> Result<(), Error> {
+    let expected = || invalid(format!("{field} must be 1 to {NAME_BYTES} ASCII letters, digits, _ and -"));
+    is_portable_name(name).then_some(()).ok_or_else(expected)
+}
+
+/// `check_name` gets each tool's field and name, and whether that name has come before or is built in.
+fn declared_tools(
+    config: &Config,
+    list: &str,
+    mut tools: Vec<v1::ClientTool>,
+    check_name: impl Fn(&str, &str, bool) -> Result<(), Error>,
+) -> Result<Vec<v1::ClientTool>, Error> {
+    at_most(list, tools.len(), MAX_CLIENT_TOOLS, "entries")?;
+    at_most(list, tools.iter().map(Message::encoded_len).sum(), CLIENT_TOOLS_BYTES, "bytes")?;
     let mut names = std::collections::HashSet::from([QUESTION_TOOL]);
     for (index, v1::ClientTool { name, input_schema, .. }) in tools.iter_mut().enumerate() {
-        let field = format!("client_tools[{index}]");
-        if !is_portable_name(name) {
-            return Err(invalid(format!(
-                "{field}.name must be 1 to {NAME_BYTES} ASCII letters, digits, _ and -"
-            )));
-        }
-        if config.tools.contains_key(name) || !names.insert(name) {
-            return Err(invalid(format!("{field}.name is the name of another tool")));
-        }
+        let (field, name) = (format!("{list}[{index}]"), name.as_str());
+        portable_name(&format!("{field}.name"), name)?;
+        check_name(&field, name, !names.insert(name))?;
         if input_schema.is_empty() {
             *input_schema = r#"{"type":"object"}"#.into();
         }

@@ -44,9 +44,11 @@ impl ErrorReason {
 
     fn code(self) -> Code {
         match self {
-            Self::InvalidArgument | Self::TooLarge | Self::UnknownAgent | Self::UnknownModel => {
-                Code::InvalidArgument
-            }
+            Self::InvalidArgument
+            | Self::TooLarge
+            | Self::UnknownAgent
+            | Self::UnknownModel
+            | Self::ToolNameClash => Code::InvalidArgument,
             Self::LimitReached | Self::RateLimited => Code::ResourceExhausted,
             Self::SessionNotFound
             | Self::InputNotFound
@@ -58,6 +60,8 @@ impl ErrorReason {
             }
             Self::InputNotPending
             | Self::RequestClosed
+            | Self::CallClaimed
+            | Self::ClaimLost
             | Self::SessionQuarantined
             | Self::SessionNotQuarantined => Code::FailedPrecondition,
             Self::Unauthenticated => Code::Unauthenticated,

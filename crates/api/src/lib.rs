@@ -25,7 +25,7 @@ pub use question::QUESTION_TOOL;
 pub use refusal::{Blame, Omission};
 pub use scope::Scope;
 pub use tls::install_tls_provider;
-pub use tool::ToolDefinition;
+pub use tool::{SKILL_TOOL, ToolDefinition};
 
 /// The generated messages, clients and servers.
 #[allow(clippy::large_enum_variant)]

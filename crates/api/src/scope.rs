@@ -8,12 +8,15 @@ pub enum Scope {
     Prompt,
     Approve,
     Manage,
+    /// Serving pools, and nothing else.
+    Work,
     /// The Recovery service, across all tenants.
     Operator,
 }
 
 impl Scope {
-    pub const ALL: [Self; 5] = [Self::Read, Self::Prompt, Self::Approve, Self::Manage, Self::Operator];
+    pub const ALL: [Self; 6] =
+        [Self::Read, Self::Prompt, Self::Approve, Self::Manage, Self::Work, Self::Operator];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -21,6 +24,7 @@ impl Scope {
             Self::Prompt => "prompt",
             Self::Approve => "approve",
             Self::Manage => "manage",
+            Self::Work => "work",
             Self::Operator => "operator",
         }
     }

@@ -1,9 +1,9 @@
 //! An agent's keys, and the checks of what they name.
 
-use std::{collections::BTreeMap, mem, time::Duration};
+use std::{collections::BTreeMap, mem, path::Path, time::Duration};
 
 use rewake_api::{
-    QUESTION_TOOL, is_portable_name,
+    QUESTION_TOOL, SKILL_TOOL, is_portable_name,
     limits::{COMPLETION_PARTS, SYSTEM_BYTES},
     v1::ModelRef,
 };
@@ -17,6 +17,8 @@ use crate::{
     models::check_model_name,
     providers::{Provider, model_settings},
     reader::read,
+    revision::digest,
+    skills::Skills,
     tools::{Permission, Tool},
     values::{DAY_MS, Period, Whole, check_name, text},
 };
@@ -33,11 +35,17 @@ pub struct Agent {
     #[serde(deserialize_with = "models")]
     pub fallback_models: Vec<ModelRef>,
     pub description: String,
-    /// The system prompt.
+    /// The system prompt, with the list of skills at its end.
     pub system: String,
     pub tools: Vec<String>,
     /// The MCP servers whose tools it has too.
     pub mcp: Vec<String>,
+    /// The same for pools of workers.
+    pub pools: Vec<String>,
+    #[serde(rename = "skills")]
+    skill_folders: Vec<String>,
+    #[serde(skip)]
+    pub skills: Skills,
     /// Patterns of tool names, which override the tools' own permissions.
     #[serde(deserialize_with = "rules")]
     pub permissions: Vec<(String, Permission)>,
@@ -57,7 +65,7 @@ pub struct Agent {
     pub max_output_retries: u32,
     /// Summarise older history when the context no longer fits.
     pub auto_compact: bool,
-    /// Differs when the agent's settings or those of its tools differ.
+    /// Differs when the agent's settings, its tools' or its skills differ.
     #[serde(skip)]
     pub revision: String,
 }
@@ -72,6 +80,9 @@ impl Agent {
             system: String::new(),
             tools: Vec::new(),
             mcp: Vec::new(),
+            pools: Vec::new(),
+            skill_folders: Vec::new(),
+            skills: Skills::default(),
             permissions: Vec::new(),
             request_timeout: None,
             max_steps: 100,
@@ -120,11 +131,32 @@ impl Agent {
             ensure(servers.contains_key(name), message)
         })
         .at("mcp")?;
+        each_once("pool", &agent.pools, check_name).at("pools")?;
         for (pattern, _) in &agent.permissions {
             let expected = "expected a tool's name, in which \"*\" stands for any text";
             ensure(is_portable_name(&pattern.replace('*', "_")), expected).at(pattern).at("permissions")?;
         }
         Ok(agent)
+    }
+
+    /// Reads the folders that `skills` names. Only the operator's file may lead here, since it makes a server read files.
+    pub(crate) fn with_skills(mut self, base: &Path) -> Read<Self> {
+        if self.skill_folders.is_empty() {
+            return Ok(self);
+        }
+        let clash =
+            format!("expected no tool named {SKILL_TOOL:?}: an agent with skills has that one built in");
+        ensure(!self.tools.iter().any(|tool| tool == SKILL_TOOL), clash).at("tools")?;
+        self.skills = Skills::read(base, &self.skill_folders).at("skills")?;
+        self.revision = digest([mem::take(&mut self.revision), self.skills.digest()].into());
+        if self.permission_for(&[SKILL_TOOL]) != Some(Permission::Deny) {
+            self.system += if self.system.is_empty() { "" } else { "\n\n" };
+            self.system += &self.skills.catalogue();
+        }
+        let too_long =
+            format!("expected at most {SYSTEM_BYTES} bytes of system text, names and descriptions");
+        ensure(self.system.len() <= SYSTEM_BYTES, too_long).at("skills")?;
+        Ok(self)
     }
 
     /// The permission of the most specific pattern that matches any name of a tool, and the strictest of those that tie.

@@ -1,6 +1,6 @@
 //! The whole configuration, and finding what a name in it refers to.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::Path};
 
 use rewake_api::v1::{Error, ErrorReason, ModelRef};
 use serde::Deserialize;
@@ -48,7 +48,7 @@ pub struct Config {
     pub database: DatabaseSettings,
     pub auth: AuthSettings,
     pub tls: Option<TlsSettings>,
-    /// Differs when providers, agents, tools or MCP servers differ.
+    /// Differs when providers, agents, skills, tools or MCP servers differ.
     pub digest: String,
     /// What revisions are worked out from.
     pub written: Written,
@@ -70,7 +70,8 @@ impl Config {
         }
     }
 
-    pub(crate) fn read(document: &Value) -> Read<Self> {
+    /// Paths are relative to `base`.
+    pub(crate) fn read(document: &Value, base: &Path) -> Read<Self> {
         let sections: Sections = read(document)?;
         let providers = named(&sections.providers, Provider::read).at("providers")?;
         let mcp = named(&sections.mcp, McpServer::read).at("mcp")?;
@@ -94,12 +95,17 @@ impl Config {
             digest: digest(["providers", "agents", "tools", "mcp"].map(|key| document[key].clone()).into()),
             written: Written { tools: sections.tools, mcp: sections.mcp },
         };
-        config.agents = named(&sections.agents, |name, agent| config.read_agent(name, agent)).at("agents")?;
+        config.agents =
+            named(&sections.agents, |name, agent| config.read_agent(name, agent)?.with_skills(base))
+                .at("agents")?;
+        for agent in config.agents.values().filter(|agent| !agent.skills.is_empty()) {
+            config.digest = digest([config.digest.as_str(), &agent.revision].into());
+        }
         Ok(config)
     }
 
     /// Reads the keys of `[agents.NAME]` from anywhere, and checks them against this configuration. The agent
-    /// has the revision that it would have in the file.
+    /// has no skills yet, and the revision that it would have in the file without them.
     pub fn read_agent(&self, name: &str, written: &Value) -> Result<Agent, Mistake> {
         let mut agent = Agent::read(name, written, &self.providers, &self.tools, &self.mcp)?;
         agent.revision = self.written.revision(written, &agent.tools, &agent.mcp);

@@ -58,7 +58,7 @@ impl Config {
         if config.agents.is_empty() { Err(ConfigError::NoAgent { origin }) } else { Ok(config) }
     }
 
-    /// Validates a configuration, or part of one. `origin` stands for the file's name in errors.
+    /// Validates a configuration, or part of one. `origin` stands for the file's path.
     pub fn parse(text: &str, origin: &str) -> Result<Self, ConfigError> {
         // Line ends within a string would otherwise reach the model, and change the agent's revision.
         let text = &text.replace("\r\n", "\n");
@@ -67,8 +67,9 @@ impl Config {
             let offset = error.span().map_or(0, |span| span.start);
             ConfigError::at(origin, text.as_bytes(), offset, format!("invalid TOML: {}", error.message()))
         })?;
+        let base = Path::new(origin).parent().unwrap_or(Path::new(""));
         let document = Spanned::new(table.span(), DeValue::Table(table.into_inner()));
-        json(document.get_ref()).and_then(|written| Self::read(&written)).map_err(|mistake| {
+        json(document.get_ref()).and_then(|written| Self::read(&written, base)).map_err(|mistake| {
             ConfigError::at(origin, text.as_bytes(), offset_of(&mistake, &document), mistake.to_string())
         })
     }

@@ -16,6 +16,7 @@ mod revision;
 mod schema;
 mod security;
 mod services;
+mod skills;
 #[cfg(test)]
 mod tests;
 mod tools;
@@ -32,4 +33,5 @@ pub use providers::{Api, Provider, Retry};
 pub use schema::Schema;
 pub use security::{AuthSettings, TlsSettings};
 pub use services::{AdmissionSettings, DatabaseSettings, RecoverySettings, RunnerSettings};
+pub use skills::Skills;
 pub use tools::{Permission, Tool};

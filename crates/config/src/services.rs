@@ -110,6 +110,9 @@ pub struct RecoverySettings {
     /// How long a claim stands without renewal.
     #[serde(with = "Period::<100, DAY_MS>")]
     pub lease: Duration,
+    /// The same for a client's or a worker's claim on a call.
+    #[serde(with = "Period::<500, DAY_MS>")]
+    pub claim_lease: Duration,
     /// The pause between passes that find less than a full batch.
     #[serde(with = "AnyPeriod")]
     pub interval: Duration,
@@ -126,12 +129,18 @@ impl RecoverySettings {
     pub fn renewal_interval(&self) -> Duration {
         self.lease / 3
     }
+
+    /// How often clients renew their claims. A renewal also tells them of calls that were stopped, so it comes soon.
+    pub fn claim_renewal_interval(&self) -> Duration {
+        (self.claim_lease / 4).min(Duration::from_secs(1))
+    }
 }
 
 impl Default for RecoverySettings {
     fn default() -> Self {
         Self {
             lease: Duration::from_secs(10),
+            claim_lease: Duration::from_secs(25),
             interval: Duration::from_millis(250),
             batch_size: 100,
             max_crashes: 5,

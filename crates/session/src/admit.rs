@@ -16,6 +16,8 @@ pub struct NewInput {
     pub delivery: Delivery,
     pub armed: bool,
     pub attachments: Vec<Attachment>,
+    /// Those that the prompt names, once the session's agent is known.
+    pub skills: Vec<v1::LoadedSkill>,
 }
 
 /// A prompt that is an exact retry.
@@ -119,7 +121,8 @@ impl Change {
     }
 
     fn waiting_on(&self) -> Vec<String> {
-        let requests = self.state.open_requests().filter(|_| self.state.is_parked());
+        let requests =
+            self.state.open_requests().filter(|request| request.needs_reply() && self.state.is_parked());
         requests.map(|request| request.id.to_string()).collect()
     }
 
@@ -131,6 +134,7 @@ impl Change {
             delivery: input.delivery.into(),
             source: source.into(),
             armed: input.armed,
+            skills: input.skills,
             waiting_on_request_ids: self.waiting_on(),
         }));
     }
@@ -229,7 +233,8 @@ impl Change {
         let model = model.map(ModelRef::normalised);
         let in_use = self.state.model.as_ref().or(agent_model).cloned().map(ModelRef::normalised);
         if model != self.state.model && model != in_use {
-            self.record(Kind::ModelSwitched(v1::ModelSwitched { model }));
+            let agent_model = agent_model.filter(|_| model.is_none()).cloned();
+            self.record(Kind::ModelSwitched(v1::ModelSwitched { model, agent_model }));
         }
     }
 

@@ -20,6 +20,8 @@ pub struct Summary {
     pub first_kept: Option<Seq>,
     /// Older user messages that stay whole too.
     pub kept_requests: Vec<Seq>,
+    /// The skills that the other older messages had loaded.
+    pub skills: Vec<v1::LoadedSkill>,
     /// The new epoch's system prompt.
     pub system: String,
     pub report: AttemptReport,
@@ -63,6 +65,7 @@ impl Change {
                 text: summary.text.clone(),
                 first_kept_seq,
                 kept_request_seqs: summary.kept_requests.iter().map(|seq| seq.0).collect(),
+                skills: summary.skills.clone(),
             }),
             system: summary.system.clone(),
             error: None,

@@ -34,7 +34,15 @@ fn file_tokens(file: &v1::File) -> usize {
     FRAMING_TOKENS + text_tokens(&file.name) + text_tokens(&file.uri) + content_tokens(file)
 }
 
-pub(crate) fn prompt_tokens(prompt: &v1::Prompt) -> usize {
+pub(crate) fn skill_tokens(skill: &v1::LoadedSkill) -> usize {
+    FRAMING_TOKENS + text_tokens(&skill.text)
+}
+
+pub(crate) fn input_tokens(prompt: Option<&v1::Prompt>, skills: &[v1::LoadedSkill]) -> usize {
+    prompt.map_or(0, prompt_tokens) + skills.iter().map(skill_tokens).sum::<usize>()
+}
+
+fn prompt_tokens(prompt: &v1::Prompt) -> usize {
     let files: usize = prompt.files.iter().map(file_tokens).sum();
     FRAMING_TOKENS + text_tokens(&prompt.text) + text_tokens(&prompt.output_schema) + files
 }
@@ -54,13 +62,14 @@ fn part_tokens(part: &v1::Part) -> usize {
 
 pub fn message_tokens(message: &Message) -> usize {
     match &message.kind {
-        Some(Kind::User(user)) => user.prompt.as_ref().map_or(0, prompt_tokens),
+        Some(Kind::User(user)) => input_tokens(user.prompt.as_ref(), &user.skills),
         Some(Kind::Assistant(assistant)) => {
             FRAMING_TOKENS + assistant.parts.iter().map(part_tokens).sum::<usize>()
         }
-        Some(Kind::Summary(v1::SummaryMessage { text, .. }) | Kind::System(v1::SystemMessage { text })) => {
-            4 * FRAMING_TOKENS + text_tokens(text)
+        Some(Kind::Summary(v1::SummaryMessage { text, skills, .. })) => {
+            4 * FRAMING_TOKENS + text_tokens(text) + input_tokens(None, skills)
         }
+        Some(Kind::System(system)) => 4 * FRAMING_TOKENS + text_tokens(&system.text),
         None => 0,
     }
 }

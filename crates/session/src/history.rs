@@ -35,7 +35,8 @@ pub struct Refusal {
 }
 
 impl History {
-    pub fn for_step(messages: Vec<Arc<Message>>, model: &ModelRef) -> Self {
+    pub fn for_step(mut messages: Vec<Arc<Message>>, model: &ModelRef) -> Self {
+        messages.iter_mut().for_each(crate::skills::spell_out);
         let mut history = Self::after_omissions(messages, model);
         if let Some(Kind::Summary(summary)) = history.messages.first().and_then(|first| first.kind.as_ref())
             && !summary.kept_request_seqs.is_empty()

@@ -54,6 +54,10 @@ text_ids! {
     CallId,
     /// A call's wait for a person or a client, unique across sessions.
     RequestId,
+    /// One client's hold on a request. The client chooses it.
+    ClaimId,
+    /// Workers that serve the same tools. Unique within a tenant.
+    PoolName,
     /// One claim on a session. It is random, and the ids of its messages and calls derive from it.
     ExecutionId,
     /// One run of a runner or recovery process.

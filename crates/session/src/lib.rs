@@ -10,6 +10,7 @@ mod answer;
 mod apply;
 mod attempt;
 mod change;
+mod claim;
 mod close;
 mod compact;
 mod context;
@@ -25,6 +26,7 @@ mod recover;
 mod request;
 mod retry;
 mod run;
+mod skills;
 mod state;
 mod summary;
 #[cfg(test)]
@@ -38,6 +40,7 @@ pub use answer::{Completion, CompletionPart, MAX_CORRECTIONS, Output, drop_resta
 pub use apply::IllegalEvent;
 pub use attempt::{AttemptFailure, AttemptReport, Remedy};
 pub use change::{Change, Decision, Origin, Stamp};
+pub use claim::{Claim, Claimed, Handover, MAX_CLAIMS};
 pub use compact::Summary;
 pub use context::{BYTES_PER_TOKEN, message_tokens};
 pub use crashes::{Crashes, Loss, SUSPECT_ROOM};
@@ -46,7 +49,8 @@ pub use draft::{Draft, DraftCursor};
 pub use format::Format;
 pub use history::{History, Refusal};
 pub use ids::{
-    CallId, ExecutionId, InputId, MessageId, RequestId, RunnerId, Seq, SessionId, SessionKey, TenantId,
+    CallId, ClaimId, ExecutionId, InputId, MessageId, PoolName, RequestId, RunnerId, Seq, SessionId,
+    SessionKey, TenantId,
 };
 pub use meaning::{InputChange, Meaning, RequestChange, Role, Span, UsageReport, Work};
 pub use plan::{AgentFacts, StepPlan};

@@ -156,6 +156,8 @@ impl<'a> Meaning<'a> {
             | Kind::ClientToolsSet(_)
             | Kind::CompactionRequested(_)
             | Kind::ToolCallFinished(_)
+            | Kind::CallClaimed(_)
+            | Kind::ClaimLapsed(_)
             | Kind::StepPostponed(_)
             | Kind::EpochStarted(_)
             | Kind::ExecutionStarted(_)

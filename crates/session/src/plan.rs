@@ -3,7 +3,7 @@
 use rewake_api::v1::ModelRef;
 
 use crate::{
-    BYTES_PER_TOKEN, ModelLimits, PendingInput, State, Transcript, context::prompt_tokens,
+    BYTES_PER_TOKEN, ModelLimits, PendingInput, State, Transcript, context::input_tokens,
     summary::summary_would_shrink,
 };
 
@@ -42,7 +42,10 @@ impl StepPlan {
         let new_system =
             Some([agent.system, separator, instructions].concat()).filter(|it| *it != **context.told());
 
-        let prompts = inputs.iter().filter_map(|input| context.pending_prompt(input)).map(prompt_tokens);
+        let prompts = inputs
+            .iter()
+            .filter_map(|input| context.admission(input))
+            .map(|it| input_tokens(it.prompt.as_ref(), &it.skills));
         let added =
             prompts.sum::<usize>() + new_system.as_ref().map_or(0, |system| system.len() / BYTES_PER_TOKEN);
         Self {

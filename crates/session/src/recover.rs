@@ -164,7 +164,14 @@ impl Change {
         }));
         let prompt = v1::Prompt { text: CONTINUATION_TEXT.into(), ..Default::default() };
         self.record_input(
-            NewInput { id, prompt, delivery: Delivery::Steer, armed: true, attachments: Vec::new() },
+            NewInput {
+                id,
+                prompt,
+                delivery: Delivery::Steer,
+                armed: true,
+                attachments: Vec::new(),
+                skills: Vec::new(),
+            },
             Source::Recovery,
         );
     }

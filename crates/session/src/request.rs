@@ -10,7 +10,7 @@ use rewake_api::{
 };
 use sha2::{Digest, Sha256};
 
-use crate::{CallId, Change, OpenRequest, RequestId, Seq, close::interrupted_call};
+use crate::{CallId, Change, ClaimId, OpenRequest, RequestId, Seq, close::interrupted_call};
 
 /// The request that a call makes.
 #[derive(Clone, Copy, Debug)]
@@ -30,14 +30,22 @@ impl OpenRequest {
         self.expires.is_some_and(|expiry| expiry <= now)
     }
 
-    /// A client may have begun to run its tool without having replied.
+    /// A session's client may have begun to run its tool with no claim. A worker cannot.
     fn may_have_run(&self) -> bool {
-        self.kind == RequestKind::ClientTool
+        self.kind == RequestKind::ClientTool || self.claims > 0
     }
 
     /// The state that `reply` leads to, if it suits this request.
     fn state_after(&self, reply: &reply::Kind) -> Result<RequestState, Error> {
         let expected = match (self.kind, reply) {
+            (_, reply::Kind::Output(_) | reply::Kind::Error(_)) if self.kind.runs_in_client() => {
+                return Ok(RequestState::Answered);
+            }
+            _ if self.claim.is_some() => {
+                return Err(
+                    ErrorReason::InvalidArgument.because("a claimant's reply must be output or error")
+                );
+            }
             (_, reply::Kind::Decline(_)) => return Ok(RequestState::Declined),
             (RequestKind::Approval, reply::Kind::Approve(approve))
                 if approve.always && !self.allows_always =>
@@ -45,12 +53,9 @@ impl OpenRequest {
                 "approve without always, which this tool does not allow,"
             }
             (RequestKind::Approval, reply::Kind::Approve(_)) => return Ok(RequestState::Approved),
-            (RequestKind::Question, reply::Kind::Answer(_))
-            | (RequestKind::ClientTool, reply::Kind::Output(_) | reply::Kind::Error(_)) => {
-                return Ok(RequestState::Answered);
-            }
+            (RequestKind::Question, reply::Kind::Answer(_)) => return Ok(RequestState::Answered),
             (RequestKind::Question, _) => "answer",
-            (RequestKind::ClientTool, _) => "output, error",
+            (RequestKind::ClientTool | RequestKind::PoolTool, _) => "output, error",
             _ => "approve",
         };
         Err(ErrorReason::InvalidArgument.because(format!("reply must be {expected} or decline")))
@@ -63,31 +68,52 @@ impl Change {
     }
 
     pub(crate) fn open_request(&mut self, call: &CallId, tool: String, call_seq: Seq, ask: Ask) {
-        let (Some(execution), Some(step)) = (&self.state.execution, self.state.step()) else { return };
         let allows_always = ask.allows_always && ask.kind == RequestKind::Approval;
         if self.state.is_cancelled() || (allows_always && self.state.always_allowed.contains(&tool)) {
             return;
         }
+        let Some(opened) = self.new_request(call, tool, call_seq, ask.timeout) else { return };
         self.record(Kind::RequestOpened(v1::RequestOpened {
-            request_id: execution.id.derive("req_", self.state.seq.next()),
-            message_id: step.message.to_string(),
-            call_id: call.to_string(),
-            call_seq: call_seq.0,
             kind: ask.kind.into(),
-            tool,
             allows_always,
-            expire_time: ask.timeout.map(|timeout| (self.now() + timeout).into()),
+            ..opened
         }));
     }
 
-    /// Records the reply if the request is still open. One that is overdue times out instead.
-    pub fn reply(&mut self, id: &RequestId, reply: &v1::Reply) -> Result<(), Error> {
+    /// What requests of every kind have.
+    pub(crate) fn new_request(
+        &self,
+        call: &CallId,
+        tool: String,
+        call_seq: Seq,
+        timeout: Option<Duration>,
+    ) -> Option<v1::RequestOpened> {
+        Some(v1::RequestOpened {
+            request_id: self.state.execution.as_ref()?.id.derive("req_", self.state.seq.next()),
+            message_id: self.state.step()?.message.to_string(),
+            call_id: call.to_string(),
+            call_seq: call_seq.0,
+            tool,
+            expire_time: timeout.map(|timeout| (self.now() + timeout).into()),
+            ..Default::default()
+        })
+    }
+
+    /// Records the reply if the request is still open. One that is overdue times out instead. Returns the state
+    /// that the reply led to, if it was taken.
+    pub fn reply(
+        &mut self,
+        id: &RequestId,
+        reply: &v1::Reply,
+        claim: Option<&ClaimId>,
+    ) -> Result<Option<RequestState>, Error> {
         self.refuse_if_quarantined()?;
         let is_meant = |request: &OpenRequest| request.id == *id && !request.is_overdue(self.now());
         let Some((call, request)) = self.asking().into_iter().find(|(_, request)| is_meant(request)) else {
             self.expire_requests();
-            return Ok(());
+            return Ok(None);
         };
+        request.check_claimant(claim)?;
         let kind =
             reply.kind.as_ref().ok_or_else(|| ErrorReason::InvalidArgument.because("reply is required"))?;
         let state = request.state_after(kind)?;
@@ -101,8 +127,11 @@ impl Change {
         let calls = self.state.step().map_or(1, |step| step.calls.len());
         let fit =
             |text: &String| truncate::fit(text.clone(), CLIENT_RESULT_BYTES.min(STEP_RESULT_BYTES / calls));
+        // However it ends now, the run under that claim may have taken effect.
+        let had_lapsed = request.claims > u32::from(request.claim.is_some());
         let failure = |reason: ErrorReason, text: &String| ToolResult {
             error: Some(reason.because(text)),
+            outcome_unknown: had_lapsed,
             ..Default::default()
         };
         match kind {
@@ -115,11 +144,11 @@ impl Change {
                 self.finish_call(&call, failure(ErrorReason::ToolDeclined, feedback));
             }
             reply::Kind::Decline(_) => {
-                self.finish_call(&call, interrupted_call(false));
+                self.finish_call(&call, interrupted_call(had_lapsed));
                 self.request_stop(true);
             }
         }
-        Ok(())
+        Ok(Some(state))
     }
 
     /// Fails the calls whose requests are overdue.
@@ -127,7 +156,11 @@ impl Change {
         let now = self.now();
         for (call, request) in self.asking() {
             if request.is_overdue(now) && self.state.quarantine.is_none() {
-                let error = Some(ErrorReason::ToolTimeout.because("Nobody replied to the request in time."));
+                let error = Some(ErrorReason::ToolTimeout.because(match request {
+                    OpenRequest { claim: Some(_), .. } => "The tool did not finish in time.",
+                    OpenRequest { pool: Some(_), .. } => "No worker took the call in time.",
+                    OpenRequest { .. } => "Nobody replied to the request in time.",
+                }));
                 let result =
                     ToolResult { error, outcome_unknown: request.may_have_run(), ..Default::default() };
                 self.close_unanswered(&call, &request, RequestState::TimedOut, result);
@@ -146,7 +179,7 @@ impl Change {
         }
     }
 
-    fn close_unanswered(
+    pub(crate) fn close_unanswered(
         &mut self,
         call: &CallId,
         request: &OpenRequest,
@@ -158,7 +191,7 @@ impl Change {
         self.finish_call(call, result);
     }
 
-    fn asking(&self) -> Vec<(CallId, OpenRequest)> {
+    pub(crate) fn asking(&self) -> Vec<(CallId, OpenRequest)> {
         let calls = self.state.step().into_iter().flat_map(|step| &step.calls);
         calls.filter_map(|call| Some((call.id.clone(), call.request.clone()?))).collect()
     }
@@ -178,11 +211,18 @@ pub fn check_answer(request: &v1::Request, reply: &v1::Reply) -> Result<(), Erro
 }
 
 /// What a reply to a request that is over comes to. Only an exact retry of the reply that closed it succeeds.
-pub fn judge_closed(state: RequestState, closed_by: &[u8], reply: &v1::Reply) -> Result<(), Error> {
+pub fn judge_closed(
+    state: RequestState,
+    closed_by: &[u8],
+    reply: &v1::Reply,
+    claim: Option<&ClaimId>,
+) -> Result<(), Error> {
     match state {
         _ if closed_by == reply_digest(reply) => Ok(()),
         RequestState::TimedOut => Err(ErrorReason::RequestClosed.because("the request has timed out")),
         RequestState::Cancelled => Err(ErrorReason::RequestClosed.because("the request's turn was stopped")),
+        RequestState::Lapsed => Err(ErrorReason::RequestClosed.because("the request's claim has lapsed")),
+        _ if claim.is_some() => Err(ErrorReason::ClaimLost.because("the request has had another reply")),
         _ => Err(ErrorReason::ReplyConflict.because("the request has had another reply")),
     }
 }

@@ -1,18 +1,21 @@
 //! Decisions of the runner that holds the session.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, time::Duration};
 
 use rewake_api::v1::{
     self, CompactionCause, Delivery, Error, ErrorReason, ExecutionEnd, Outcome, StepState, event::Kind,
 };
 
 use crate::{
-    Arming, AttemptReport, CallState, Change, ExecutionId, Format, OutageStage, PendingInput, RunnerId, Seq,
+    Arming, AttemptReport, Change, ExecutionId, Format, Handover, OutageStage, PendingInput, RunnerId, Seq,
     State, StepPlan, Transcript,
 };
 
 /// How the next step would run with these inputs promoted, or why it cannot.
 type Planner<'a> = dyn Fn(&State, &Transcript, &[PendingInput]) -> Result<StepPlan, Error> + 'a;
+
+/// How long a call of this agent's may be with its pool, or why it may no longer go there.
+type PoolTerms<'a> = dyn Fn(&str, &Handover) -> Result<Option<Duration>, Error> + 'a;
 
 /// What the runner knows beyond the log.
 pub struct Policy<'a> {
@@ -24,6 +27,7 @@ pub struct Policy<'a> {
     /// The reply that has streamed so far.
     pub partial_completion: &'a dyn Fn() -> Vec<v1::Part>,
     pub max_parallel_tools: usize,
+    pub pool_terms: &'a PoolTerms<'a>,
     /// The runner is shutting down, needs the slot or has no room for the session, and starts no further step.
     pub draining: bool,
 }
@@ -67,7 +71,7 @@ impl Change {
                 };
             }
             Some(step) if step.open_calls().next().is_some() => {
-                return self.start_calls(policy.max_parallel_tools);
+                return self.start_calls(policy);
             }
             Some(_) => self.complete_step(),
             None => {}
@@ -145,17 +149,26 @@ impl Change {
         execution.map(|execution| execution.id.derive("msg_", self.state.seq.next())).unwrap_or_default()
     }
 
-    fn start_calls(&mut self, max_parallel: usize) {
-        let Some(step) = self.state.step() else { return };
-        let message_id = step.message.to_string();
-        let running = step.calls.iter().filter(|call| call.state == CallState::Running).count();
-        let next =
-            step.calls.iter().filter(|call| call.state.is_ready()).take(max_parallel.saturating_sub(running));
-        for call_id in next.map(|call| call.id.to_string()).collect::<Vec<_>>() {
-            self.record(Kind::ToolCallStarted(v1::ToolCallStarted {
-                message_id: message_id.clone(),
-                call_id,
-            }));
+    /// Sends the calls that there is room for, or hands them to their pools.
+    fn start_calls(&mut self, policy: &Policy<'_>) {
+        while let Some(step) = self.state.step()
+            && let limit = step.max_parallel.unwrap_or(policy.max_parallel_tools)
+            && step.calls_under_way() < limit
+            && let Some(call) = step.calls.iter().find(|call| call.state.is_ready()).cloned()
+        {
+            match call.handover.map(|handover| ((policy.pool_terms)(&step.agent, &handover), handover)) {
+                Some((Ok(timeout), handover)) => self.hand_over(&call.id, handover, timeout, limit),
+                Some((Err(error), _)) => {
+                    self.finish_call(&call.id, v1::ToolResult { error: Some(error), ..Default::default() });
+                }
+                None => self.record(Kind::ToolCallStarted(v1::ToolCallStarted {
+                    message_id: step.message.to_string(),
+                    call_id: call.id.to_string(),
+                })),
+            }
+        }
+        if self.state.is_parked() {
+            self.end_execution(ExecutionEnd::Parked);
         }
     }
 

@@ -11,8 +11,8 @@ use rewake_api::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CallId, ContextWeight, Crashes, ExecutionId, Format, InputId, MessageId, Outage, OutageStage, RequestId,
-    RunnerId, Seq, Weight,
+    CallId, Claim, ContextWeight, Crashes, ExecutionId, Format, Handover, InputId, MessageId, Outage,
+    OutageStage, PoolName, RequestId, RunnerId, Seq, Weight,
 };
 
 /// The fold of a session's log.
@@ -170,6 +170,9 @@ pub struct Step {
     pub parts: usize,
     pub part_bytes: usize,
     pub calls: Vec<Call>,
+    /// How many calls may be under way at once. Set once one is with a pool, since the session may then park with
+    /// others still to start.
+    pub max_parallel: Option<usize>,
 }
 
 /// A model request that may be under way.
@@ -187,6 +190,8 @@ pub struct Call {
     /// A runner that was lost had started it, so it may have taken effect whatever becomes of it now.
     pub maybe_sent: bool,
     pub state: CallState,
+    /// Set if a pool's workers are to run it.
+    pub handover: Option<Handover>,
     /// Set exactly while it is `Asking`.
     pub request: Option<OpenRequest>,
 }
@@ -198,6 +203,11 @@ pub struct OpenRequest {
     pub tool: String,
     pub allows_always: bool,
     pub expires: Option<SystemTime>,
+    /// Set if the call is with a pool.
+    pub pool: Option<PoolName>,
+    pub claim: Option<Claim>,
+    /// How often it has been claimed.
+    pub claims: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -273,13 +283,15 @@ impl State {
         (self.owes_step() || self.context.owed) && !self.is_parked()
     }
 
-    /// Whether the step waits for its provider, or every open call, and there is one, waits for a reply.
+    /// Whether the step waits for its provider, or has open calls of which none is with a runner or can start.
     pub fn is_parked(&self) -> bool {
         let Some(step) = self.step().filter(|step| step.attempt.is_none()) else { return false };
         if let Some(OutageStage::ParkedUntil(_)) = step.outage_stage() {
             return true;
         }
-        step.open_calls().next().is_some() && step.open_calls().all(|call| call.state == CallState::Asking)
+        let is_full = step.max_parallel.is_some_and(|limit| step.calls_under_way() >= limit);
+        let waits = |call: &Call| call.state == CallState::Asking || (is_full && call.state.is_ready());
+        step.open_calls().next().is_some() && step.open_calls().all(waits)
     }
 
     pub fn open_requests(&self) -> impl Iterator<Item = &OpenRequest> {
@@ -358,6 +370,12 @@ impl State {
 impl Step {
     pub(crate) fn open_calls(&self) -> impl Iterator<Item = &Call> {
         self.calls.iter().filter(|call| call.state != CallState::Finished)
+    }
+
+    /// Those that a runner has sent, or has handed to a pool.
+    pub(crate) fn calls_under_way(&self) -> usize {
+        let is_with_pool = |call: &Call| call.request.as_ref().is_some_and(|request| request.pool.is_some());
+        self.calls.iter().filter(|call| call.state == CallState::Running || is_with_pool(call)).count()
     }
 }
 

@@ -70,9 +70,9 @@ impl Transcript {
         (self.instructions.0 == seq).then_some(&self.instructions.1)
     }
 
-    /// The prompt of an input, if this transcript has seen its admission.
-    pub fn pending_prompt(&self, input: &PendingInput) -> Option<&v1::Prompt> {
-        self.prompts.get(&input.admitted)?.prompt.as_ref()
+    /// The content of an input, if this transcript has seen its admission.
+    pub(crate) fn admission(&self, input: &PendingInput) -> Option<&v1::InputAdmitted> {
+        self.prompts.get(&input.admitted)
     }
 
     /// About how much memory the content takes.
@@ -181,7 +181,7 @@ impl Transcript {
             }
             Kind::AnswerRejected(rejected) => {
                 let prompt = Some(v1::Prompt { text: rejected.text.clone(), ..Default::default() });
-                let user = UserMessage { prompt, source: v1::Source::Validation.into() };
+                let user = UserMessage { prompt, source: v1::Source::Validation.into(), skills: Vec::new() };
                 self.push(event, &rejected.message_id, message::Kind::User(user));
             }
 
@@ -212,6 +212,8 @@ impl Transcript {
             | Kind::ToolCallStarted(_)
             | Kind::RequestOpened(_)
             | Kind::RequestClosed(_)
+            | Kind::CallClaimed(_)
+            | Kind::ClaimLapsed(_)
             | Kind::CompactionStarted(_)
             | Kind::ExecutionStarted(_)
             | Kind::ExecutionEnded(_)
@@ -256,7 +258,11 @@ fn open_step(started: &v1::StepStarted) -> message::Kind {
 }
 
 fn user_message(admitted: v1::InputAdmitted) -> message::Kind {
-    message::Kind::User(UserMessage { prompt: admitted.prompt, source: admitted.source })
+    message::Kind::User(UserMessage {
+        prompt: admitted.prompt,
+        source: admitted.source,
+        skills: admitted.skills,
+    })
 }
 
 /// The step goes on in the parent alone, so the fork never learns what its open calls did.

@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use rewake_api::v1::{self, ErrorReason, Event, InputState, Outcome, SessionStatus, event::Kind};
 
-use crate::{Arming, InputId, Meaning, MessageId, RunnerId, State, TurnEnd};
+use crate::{Arming, InputId, Meaning, MessageId, OpenRequest, RunnerId, State, TurnEnd};
 
 /// The durable reminder that a session needs a runner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,7 +91,9 @@ impl State {
             SessionStatus::Parked if let Some(outage) = self.outage() => {
                 Some(TurnEnd::without_turn(Outcome::Outage, outage.error))
             }
-            SessionStatus::Parked => Some(TurnEnd::without_turn(Outcome::NeedsReply, None)),
+            SessionStatus::Parked if self.open_requests().any(OpenRequest::needs_reply) => {
+                Some(TurnEnd::without_turn(Outcome::NeedsReply, None))
+            }
             SessionStatus::Idle if input.is_none() => {
                 Some(self.last_turn.clone().unwrap_or(TurnEnd::without_turn(Outcome::Idle, None)))
             }

@@ -46,9 +46,11 @@ impl Database {
         })
     }
 
-    /// One more connection, which the load on this pool cannot starve.
+    /// One more connection, which the load on this pool cannot starve. While the server is full, it borrows one.
     pub fn dedicated(&self, time_limit: Duration) -> Self {
-        Self { pool: Arc::new(Pool::new(self.pool.options.clone(), 1, time_limit)), ..self.clone() }
+        let mut pool = Pool::new(self.pool.options.clone(), 1, time_limit);
+        pool.lender = Some(self.pool.clone());
+        Self { pool: Arc::new(pool), ..self.clone() }
     }
 
     /// A connection outside the pool, with no time limit and the server's own settings.

@@ -11,7 +11,7 @@ use crate::{
 
 /// A reading of the database's clock.
 #[derive(Clone, Copy, Debug)]
-pub struct Moment(f64);
+pub struct Moment(pub(crate) f64);
 
 /// The news of a lease that still stands.
 #[derive(Clone, Copy, Debug)]

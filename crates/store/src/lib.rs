@@ -19,6 +19,7 @@ macro_rules! crash_point {
 
 mod attachments;
 mod batch;
+mod calls;
 mod columns;
 mod commit;
 mod database;
@@ -53,9 +54,11 @@ mod status;
 mod transcripts;
 mod usage;
 mod wakes;
+mod workers;
 
 use std::{sync::Arc, time::Duration};
 
+pub use calls::LapsedClaim;
 pub use commit::Committed;
 pub use database::Probe;
 pub use deaths::Disconnected;
@@ -74,6 +77,7 @@ pub use snapshot::Snapshot;
 pub use status::ClusterStatus;
 pub use usage::UsageFilter;
 pub use wakes::{Backoff, Pull, Room, Shares};
+pub use workers::{WorkerId, WorkerPool};
 
 use crate::{batch::Batcher, commit::Write, database::Database, snapshot::Load};
 

@@ -3,7 +3,7 @@
 //! The driver's own pool pings each connection that is returned. That costs a round trip for every query, and
 //! holds the slot without limit when a cancelled call leaves a connection whose server has gone silent.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use sqlx::{ConnectOptions, Connection, PgConnection, postgres::PgConnectOptions};
@@ -40,6 +40,8 @@ pub(crate) struct Pool {
     refusal: Mutex<Option<Refusal>>,
     /// While connecting fails, operations take turns at the connections that come back.
     line: tokio::sync::Mutex<()>,
+    /// Lends a connection for one operation while this pool can make none.
+    pub lender: Option<Arc<Pool>>,
 }
 
 struct Pooled {
@@ -65,6 +67,7 @@ impl Pool {
             returned: Notify::new(),
             refusal: Mutex::default(),
             line: tokio::sync::Mutex::default(),
+            lender: None,
         }
     }
 
@@ -82,21 +85,25 @@ impl Pool {
             let slot = self.slots.acquire().await.map_err(closed)?;
             Ok::<_, Error>(((slot, unreserved), self.take_connection().await?))
         };
-        let (_slots, mut pooled) =
+        let (_slots, (mut pooled, owner)) =
             timeout(ACQUIRE_TIMEOUT, acquire).await.map_err(|_| self.exhausted())??;
         let Pooled { connection, settings, .. } = &mut pooled;
-        let silent = |_| Err(Error::Unavailable(format!("no answer in {:?}", self.time_limit)));
-        let result =
-            timeout(self.time_limit, settings.run(connection, operation)).await.unwrap_or_else(silent);
-        if matches!(result, Err(Error::Unavailable(_))) {
-            // What broke this connection has probably broken the others.
-            self.idle.lock().iter_mut().for_each(|idle| idle.trusted_until = Instant::now());
-        } else if !connection.should_flush() || answers(connection).await {
+        let answer = timeout(self.time_limit, settings.run(connection, operation)).await;
+        let is_sound = match &answer {
+            // It may only have waited for a lock, and a full server would give no other in its place.
+            Ok(Err(Error::Unavailable(_))) => reaches_primary(connection).await,
             // The ping sends the rollback of a transaction that was dropped, which frees its locks.
-            self.idle.lock().push(Pooled { trusted_until: Instant::now() + TRUSTED_IDLE, ..pooled });
-            self.returned.notify_one();
+            Ok(_) => !connection.should_flush() || answers(connection).await,
+            Err(_) => false,
+        };
+        if is_sound {
+            owner.idle.lock().push(Pooled { trusted_until: Instant::now() + TRUSTED_IDLE, ..pooled });
+            owner.returned.notify_one();
+        } else {
+            // What broke this connection has probably broken the others.
+            owner.idle.lock().iter_mut().for_each(|idle| idle.trusted_until = Instant::now());
         }
-        result
+        answer.unwrap_or_else(|_| Err(Error::Unavailable(format!("no answer in {:?}", self.time_limit))))
     }
 
     fn exhausted(&self) -> Error {
@@ -106,24 +113,30 @@ impl Pool {
         })
     }
 
-    /// Keeps trying while the server restarts or is full.
-    async fn take_connection(&self) -> Result<Pooled> {
+    /// Keeps trying while the server restarts or is full. Also returns the pool that the connection goes back to.
+    async fn take_connection(&self) -> Result<(Pooled, &Self)> {
         let mut turn = None;
         loop {
             if turn.is_none() && self.retry_at().is_some() {
                 turn = Some(self.line.lock().await);
             }
             if let Some(pooled) = self.take_idle().await {
-                return Ok(pooled);
+                return Ok((pooled, self));
             }
-            match self.retry_at().filter(|time| Instant::now() < *time) {
-                Some(time) => drop(timeout_at(time, self.returned.notified()).await),
+            let Some(time) = self.retry_at().filter(|time| Instant::now() < *time) else {
                 // Boxed, or every query's future would have room for a TLS handshake.
-                None => match Box::pin(self.connect()).await {
+                match Box::pin(self.connect()).await {
                     Err(Error::Unavailable(why)) => self.note_refusal(why),
-                    result => return result,
-                },
+                    result => return Ok((result?, self)),
+                }
+                continue;
+            };
+            if let Some(lender) = &self.lender
+                && let Some(pooled) = lender.take_idle().await
+            {
+                return Ok((pooled, lender));
             }
+            let _ = timeout_at(time, self.lender.as_deref().unwrap_or(self).returned.notified()).await;
         }
     }
 
@@ -169,4 +182,9 @@ impl Pool {
 
 async fn answers(connection: &mut PgConnection) -> bool {
     matches!(timeout(PING_TIMEOUT, connection.ping()).await, Ok(Ok(())))
+}
+
+async fn reaches_primary(connection: &mut PgConnection) -> bool {
+    let query = sqlx::raw_sql("SELECT 1 WHERE current_setting('transaction_read_only') = 'off'");
+    matches!(timeout(PING_TIMEOUT, query.execute(connection)).await, Ok(Ok(done)) if done.rows_affected() == 1)
 }

@@ -1,5 +1,7 @@
 //! Reading requests, and the client-side tools that make some of them.
 
+use std::collections::BTreeSet;
+
 use prost_types::Timestamp;
 use rewake_api::v1::{self, Event, RequestKind, RequestState, event::Kind, part};
 use rewake_session::{RequestId, Seq, SessionKey, TenantId};
@@ -34,6 +36,7 @@ struct Found {
     seq: i64,
     call_seq: i64,
     state: String,
+    claimed: bool,
     reply_digest: Vec<u8>,
 }
 
@@ -51,7 +54,8 @@ impl Store {
         let row = sqlx::query_as!(
             Found,
             r#"SELECT ordinal, date_part('epoch', created_at) AS "created!", session_id, seq, call_seq, state,
-                      reply_digest
+                      reply_digest, (SELECT claim_id FROM open_calls
+                                     WHERE tenant = requests.tenant AND request_id = requests.id) IS NOT NULL AS "claimed!"
                FROM requests WHERE tenant = $1 AND id = $2"#,
             key.tenant.as_str(),
             id.as_str(),
@@ -75,7 +79,8 @@ impl Store {
         let rows = sqlx::query_as!(
             Found,
             r#"SELECT ordinal, date_part('epoch', created_at) AS "created!", session_id, seq, call_seq, state,
-                      reply_digest
+                      reply_digest, (SELECT claim_id FROM open_calls
+                                     WHERE tenant = requests.tenant AND request_id = requests.id) IS NOT NULL AS "claimed!"
                FROM requests
                WHERE tenant = $1 AND created_at >= to_timestamp($2) AND (created_at > to_timestamp($2) OR ordinal > $7)
                  AND ($3::text IS NULL OR session_id = $3)
@@ -118,13 +123,15 @@ impl Store {
         Ok(page.finish())
     }
 
-    /// The requests of one step are opened in the commit that has their calls, so one read finds them all.
+    /// Most requests are opened in the commit that has their calls, so one read finds those of a step.
     async fn with_calls(&self, tenant: &TenantId, step: &[Found]) -> Result<Vec<v1::Request>> {
         let key = SessionKey::new(tenant.as_str(), &step[0].session_id);
-        let (first, last) = step
-            .iter()
-            .fold((i64::MAX, 0), |(first, last), row| (first.min(row.call_seq), last.max(row.seq)));
-        let events = self.read_events(&key, Seq(first).previous(), Seq(last)).await?;
+        let mut wanted: BTreeSet<i64> = step.iter().flat_map(|row| [row.call_seq, row.seq]).collect();
+        let mut events = Vec::new();
+        while let Some((&first, &last)) = wanted.first().zip(wanted.last()) {
+            let read = self.read_events(&key, Seq(first).previous(), Seq(last)).await?;
+            events.extend(read.into_iter().filter(|event| wanted.remove(&event.seq)));
+        }
         step.iter().map(|row| row.describe(&key, &events)).collect()
     }
 }
@@ -158,6 +165,8 @@ impl Found {
             allows_always: opened.allows_always,
             create_time: *create_time,
             expire_time: opened.expire_time,
+            pool: opened.pool.clone(),
+            claimed: self.claimed,
         })
     }
 }

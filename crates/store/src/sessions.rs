@@ -6,7 +6,7 @@ use rewake_api::v1;
 use rewake_session::{SessionKey, State};
 use sqlx::types::Json;
 
-use crate::{Error, Result, Store, columns::timestamp, log::is_deleted, refold::Refold};
+use crate::{Error, Result, Snapshot, Store, columns::timestamp, log::is_deleted, refold::Refold};
 
 pub(crate) type TextMap = BTreeMap<String, String>;
 
@@ -40,6 +40,7 @@ impl StoredSession {
             parent_session_id: self.parent_id.unwrap_or_default(),
             status: state.status().into(),
             outage: state.outage(),
+            pool_calls: state.pool_calls(),
             agent: state.agent,
             model: state.model,
             quarantine_reason: state.quarantine.unwrap_or_default(),
@@ -55,6 +56,17 @@ impl StoredSession {
 
 impl Store {
     pub async fn get_session(&self, key: &SessionKey) -> Result<v1::Session> {
+        let (row, state) = self.read_session(key).await?;
+        Ok(row.describe(state))
+    }
+
+    /// A session as callers see it, and as a change to it starts from.
+    pub async fn get_with_state(&self, key: &SessionKey) -> Result<(v1::Session, Snapshot)> {
+        let (row, state) = self.read_session(key).await?;
+        Ok((row.describe(state.clone()), Snapshot { key: key.clone(), state }))
+    }
+
+    async fn read_session(&self, key: &SessionKey) -> Result<(StoredSession, State)> {
         let row = sqlx::query_as!(
             StoredSession,
             r#"SELECT id, ordinal, subject, labels AS "labels: _", context AS "context: _", parent_id, seq, format,
@@ -70,7 +82,7 @@ impl Store {
             .await?
             .ok_or_else(|| Error::no_session(key))?;
         let state = row.take_state(self, key).await?;
-        Ok(row.describe(state))
+        Ok((row, state))
     }
 
     /// The session that has an id which could not be created.

@@ -11,6 +11,8 @@ pub struct ClusterStatus {
     pub oldest_due_seconds: f64,
     /// The same for the sessions that wait for a provider.
     pub oldest_waiting_seconds: f64,
+    /// The same for the calls that wait for a worker.
+    pub oldest_pool_call_seconds: f64,
 }
 
 impl Store {
@@ -31,10 +33,34 @@ impl Store {
                             date_part('epoch', min(waiting_since)) AS oldest_waiting
                      FROM sessions WHERE waits_for IS NOT NULL) AS waits"#
         );
-        let row = self.database().run_list(async |db: &mut PgConnection| counts.fetch_one(db).await).await?;
+        let pools = sqlx::query!(
+            r#"SELECT tenant AS "tenant!", pool AS "pool!", coalesce(workers, 0) AS "workers!",
+                      coalesce(running, 0) AS "running!", coalesce(waiting, 0) AS "waiting!", oldest, tools[:10] AS tools
+               FROM (SELECT tenant, pool, count(claim_id) AS running, count(*) - count(claim_id) AS waiting,
+                            date_part('epoch', min(created_at) FILTER (WHERE claim_id IS NULL)) AS oldest,
+                            array_agg(DISTINCT tool) FILTER (WHERE claim_id IS NULL) AS tools
+                     FROM open_calls WHERE pool IS NOT NULL GROUP BY tenant, pool) AS calls
+                    FULL JOIN (SELECT tenant, pool, count(*) AS workers FROM workers WHERE expires_at > now()
+                               GROUP BY tenant, pool) AS serving USING (tenant, pool)
+               ORDER BY waiting DESC NULLS LAST, tenant, pool LIMIT 1000"#
+        );
+        let both =
+            async |db: &mut PgConnection| Ok((counts.fetch_one(&mut *db).await?, pools.fetch_all(db).await?));
+        let (row, pools) = self.database().run_list(both).await?;
         let capped = |count: i64| i32::try_from(count).unwrap_or(i32::MAX);
         let age = |since: Option<f64>| since.map_or(0.0, |since| (row.now - since).max(0.0));
+        let oldest_pool_call_seconds = pools.iter().map(|pool| age(pool.oldest)).fold(0.0, f64::max);
+        let pools = pools.into_iter().map(|pool| v1::PoolStatus {
+            tenant: pool.tenant,
+            pool: pool.pool,
+            workers: capped(pool.workers),
+            running_calls: capped(pool.running),
+            waiting_calls: capped(pool.waiting),
+            oldest_waiting_time: pool.oldest.map(timestamp),
+            waiting_tools: pool.tools.unwrap_or_default(),
+        });
         Ok(ClusterStatus {
+            oldest_pool_call_seconds,
             counts: v1::GetStatusResponse {
                 runners: capped(row.runners),
                 running: capped(row.running),
@@ -45,6 +71,7 @@ impl Store {
                 parked: capped(row.parked),
                 waiting: capped(row.waiting),
                 oldest_waiting_time: row.oldest_waiting.map(timestamp),
+                pools: pools.collect(),
             },
             oldest_due_seconds: age(row.oldest_due),
             oldest_waiting_seconds: age(row.oldest_waiting),

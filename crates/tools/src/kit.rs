@@ -1,6 +1,6 @@
 //! The tools of one step, whatever their source, and what each permits.
 
-use std::sync::Arc;
+use std::{fmt, sync::Arc};
 
 use rewake_api::{
     QUESTION_TOOL, ToolDefinition,
@@ -24,9 +24,30 @@ pub struct Checked {
     pub allows_always: bool,
 }
 
+/// Where a tool comes from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Source {
+    Configuration,
+    Skills,
+    Pool(String),
+    Session,
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Configuration => formatter.write_str("the agent's configuration"),
+            Self::Skills => formatter.write_str("the agent's skills"),
+            Self::Pool(name) => write!(formatter, "the pool {name:?}"),
+            Self::Session => formatter.write_str("the session's client-side tools"),
+        }
+    }
+}
+
 pub(crate) struct Entry {
+    source: Source,
     definition: ToolDefinition,
-    /// `None` for a client's, which is compiled only for a call: a session may have many, and costly ones.
+    /// `None` for a client's or a pool's, which is compiled only for a call: a session may have many, and costly ones.
     schema: Option<Schema>,
     /// An MCP tool's name without the digest that makes a changed name unique. Rules match this too.
     mcp_name: Option<String>,
@@ -38,7 +59,7 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
-    fn new(
+    pub fn new(
         name: &str,
         description: &str,
         input_schema: Value,
@@ -52,11 +73,16 @@ impl Entry {
                 description: description.into(),
                 input_schema: Arc::new(input_schema),
             },
+            source: Source::Configuration,
             own_permission: Permission::Allow,
             schema,
             mcp_name: None,
             when_allowed,
         }
+    }
+
+    pub fn of(self, source: Source) -> Self {
+        Self { source, ..self }
     }
 
     pub fn http(name: &str, tool: &Tool) -> Result<Self, String> {
@@ -88,7 +114,12 @@ impl Entry {
     pub fn client(tool: &ClientTool) -> Result<Self, String> {
         let input_schema = serde_json::from_str(&tool.input_schema).map_err(|error| error.to_string())?;
         let checked = Checked { asks: Some(RequestKind::ClientTool), ..Checked::default() };
-        Ok(Self::new(&tool.name, &tool.description, input_schema, None, checked))
+        Ok(Self::new(&tool.name, &tool.description, input_schema, None, checked).of(Source::Session))
+    }
+
+    pub fn pooled(pool: &str, tool: &ClientTool) -> Result<Self, String> {
+        let entry = Self::client(tool)?.of(Source::Pool(pool.into()));
+        Ok(Self { own_permission: Permission::Ask, when_allowed: Checked::default(), ..entry })
     }
 
     pub fn question() -> Self {
@@ -117,16 +148,31 @@ impl Entry {
 pub struct Kit(Vec<(Arc<Entry>, Permission)>);
 
 impl Kit {
-    /// Of two tools with one name, the first counts.
-    pub(crate) fn new(agent: &Agent, entries: impl Iterator<Item = Arc<Entry>>) -> Self {
+    /// Two tools of one name are an error. Only a server's tool takes the place of a session's, since a server may list
+    /// a new one at any time.
+    pub(crate) fn new(agent: &Agent, entries: impl Iterator<Item = Arc<Entry>>) -> Result<Self, Error> {
         let mut kit = Self(Vec::new());
         for entry in entries {
-            if kit.find(&entry.definition.name).is_none() {
-                let permission = entry.permission(agent);
-                kit.0.push((entry, permission));
+            let name = &entry.definition.name;
+            match (kit.find(name).map(|(first, _)| &first.source), &entry.source) {
+                (None, _) => {
+                    let permission = entry.permission(agent);
+                    kit.0.push((entry, permission));
+                }
+                (Some(Source::Configuration), Source::Configuration | Source::Session) => {}
+                (Some(first), second) => {
+                    let message =
+                        format!("Both {first} and {second} have a tool named {name:?}. Rename one of them.");
+                    return Err(ErrorReason::ToolNameClash.because(message));
+                }
             }
         }
-        kit
+        Ok(kit)
+    }
+
+    /// The pool whose tool this is, if it is a pool's.
+    pub fn pool_of(&self, name: &str) -> Option<&str> {
+        if let Source::Pool(pool) = &self.find(name)?.0.source { Some(pool) } else { None }
     }
 
     /// All but the denied ones.

@@ -6,6 +6,7 @@ mod ends;
 mod http;
 mod kit;
 mod mcp;
+mod skill;
 #[cfg(test)]
 mod tests;
 mod trial;
@@ -14,7 +15,10 @@ use std::{collections::HashMap, sync::Arc};
 
 pub use call::Call;
 pub use kit::{Checked, Kit};
-use rewake_api::v1::{self, ToolResult};
+use rewake_api::{
+    SKILL_TOOL,
+    v1::{self, ToolResult},
+};
 use rewake_config::{Agent, Config, MCP_SEPARATOR, Permission};
 use rewake_outbound::{Clients, Requests};
 pub use trial::{try_http_tool, try_mcp_server};
@@ -26,6 +30,7 @@ pub struct Tools {
     http: HashMap<String, HttpTool>,
     mcp: HashMap<String, mcp::Server>,
     question: Arc<Entry>,
+    skill: Arc<Entry>,
 }
 
 /// Why the tools cannot be used.
@@ -53,16 +58,24 @@ impl Tools {
                 .map_err(|problem| SetupError::Server { name: name.clone(), problem })?;
             mcp.insert(name.clone(), server);
         }
-        Ok(Self { http, mcp, question: Arc::new(Entry::question()) })
+        Ok(Self { http, mcp, question: Arc::new(Entry::question()), skill: Arc::new(skill::entry()) })
     }
 
-    /// The tools of one step: the agent's in its order, then its servers', then the session's own.
-    pub async fn kit(&self, agent: &Agent, client_tools: &[v1::ClientTool]) -> Kit {
+    /// The tools of one step: the agent's in its order, then its servers', its pools', and the session's own.
+    pub async fn kit(
+        &self,
+        agent: &Agent,
+        pools: &[(&str, &[v1::ClientTool])],
+        client_tools: &[v1::ClientTool],
+    ) -> Result<Kit, v1::Error> {
         for server in self.servers(agent) {
             server.started().await;
         }
         let declared = client_tools.iter().filter_map(|tool| Entry::client(tool).ok().map(Arc::new));
-        Kit::new(agent, self.configured(agent).chain(declared))
+        let pooled = pools.iter().flat_map(|(pool, tools)| {
+            tools.iter().filter_map(|tool| Entry::pooled(pool, tool).ok().map(Arc::new))
+        });
+        Kit::new(agent, self.configured(agent).chain(pooled).chain(declared))
     }
 
     /// About how much the agent's tools add to a request.
@@ -80,7 +93,8 @@ impl Tools {
             Some(tool) => Some(tool.entry.clone()),
             None => (name == rewake_api::QUESTION_TOOL).then(|| self.question.clone()),
         });
-        own.chain(self.servers(agent).flat_map(mcp::Server::entries))
+        let skill = (!agent.skills.is_empty()).then(|| self.skill.clone());
+        own.chain(skill).chain(self.servers(agent).flat_map(mcp::Server::entries))
     }
 
     /// Sends the call once. Dropping the future stops it. A returned file has its content in `data`.
@@ -94,6 +108,12 @@ impl Tools {
     async fn send(&self, call: Call<'_>) -> ToolResult {
         // A call that waited for an approval, or is sent again after a crash, may meet a newer configuration.
         let Some(agent) = call.agent else { return call.no_longer_available() };
+        if call.name == SKILL_TOOL
+            && !agent.skills.is_empty()
+            && self.skill.permission(agent) != Permission::Deny
+        {
+            return skill::run(&agent.skills, call);
+        }
         if let Some(tool) = self.http.get(call.name)
             && agent.tools.iter().any(|name| name == call.name)
             && tool.entry.permission(agent) != Permission::Deny

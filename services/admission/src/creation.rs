@@ -117,7 +117,7 @@ impl Admission {
     ) -> Result<Option<(Snapshot, v1::PromptResponse)>, Error> {
         let created = self.store.create(key, |change| {
             new.record(caller, change)?;
-            change.admit(input, self.config.admission.max_pending_inputs)
+            self.record_input(change, input)
         });
         match created.await {
             Ok(Some((session, committed, _))) => {

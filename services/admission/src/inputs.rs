@@ -7,7 +7,7 @@ use rewake_api::{
 };
 use rewake_common::{new_id, paging::List};
 use rewake_config::AdmissionSettings;
-use rewake_session::{InputId, NewInput, RECOVERY_PREFIX, SessionKey};
+use rewake_session::{Change, InputId, NewInput, RECOVERY_PREFIX, SessionKey};
 use rewake_store::Error;
 
 use crate::{Admission, files};
@@ -27,6 +27,7 @@ pub fn new_input(request: v1::PromptRequest, limits: &AdmissionSettings) -> Resu
         id: InputId::new(if input_id.is_empty() { new_id("msg_") } else { input_id }),
         prompt,
         attachments,
+        skills: Vec::new(),
         delivery: match validate::known("delivery", delivery)? {
             Delivery::Unspecified | Delivery::Steer => Delivery::Steer,
             Delivery::Queue => Delivery::Queue,
@@ -69,11 +70,24 @@ impl Admission {
         if taken {
             return Ok(None);
         }
-        let max_pending = self.config.admission.max_pending_inputs;
-        match self.commit(caller, &mut session, |change| change.admit(input, max_pending)).await {
+        match self.commit(caller, &mut session, |change| self.record_input(change, input)).await {
             Err(Error::InputExists) => Ok(None),
             admitted => admitted,
         }
+    }
+
+    /// Admits an input with the skills that it names, as the session's agent has them now.
+    pub fn record_input(
+        &self,
+        change: &mut Change,
+        input: &NewInput,
+    ) -> Result<Option<v1::PromptResponse>, v1::Error> {
+        let max_pending = self.config.admission.max_pending_inputs;
+        if input.prompt.skills.is_empty() {
+            return change.admit(input, max_pending);
+        }
+        let skills = validate::skills(self.config.agent(&change.state().agent)?, &input.prompt.skills)?;
+        change.admit(&NewInput { skills, ..input.clone() }, max_pending)
     }
 
     async fn admit_again(

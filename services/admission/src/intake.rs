@@ -3,7 +3,7 @@
 use std::{
     convert::Infallible,
     pin::Pin,
-    sync::Arc,
+    sync::{Arc, Weak},
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -25,6 +25,8 @@ use crate::Admission;
 const ARRIVAL_TIME: Duration = Duration::from_secs(300);
 /// It may last for days, and counts as a subscription instead.
 const WAIT_PATH: &str = "/rewake.v1.Admission/Wait";
+/// What a stream may send once its call is answered. That is a worker's credit for about 150,000 calls.
+const LATER_BYTES: usize = 1024 * 1024;
 
 #[derive(Clone)]
 pub struct Intake<S> {
@@ -34,7 +36,11 @@ pub struct Intake<S> {
 
 struct CountedBody {
     body: Body,
-    held: Arc<HeldBytes>,
+    /// Gone once the call is answered.
+    held: Weak<HeldBytes>,
+    /// Set if the bytes count only for as long as the body lasts.
+    _own: Option<Arc<HeldBytes>>,
+    later_bytes: usize,
     due: Instant,
     /// Most requests arrive whole, and need none.
     timer: Option<Pin<Box<Sleep>>>,
@@ -60,11 +66,12 @@ where
     fn call(&mut self, request: http::Request<Body>) -> Self::Future {
         let visitor = request.extensions().get::<Visitor>().expect("the gate names each caller");
         let held = Arc::new(self.admission.quotas.hold_bytes(visitor.tenant()));
+        let (weak, due) = (Arc::downgrade(&held), Instant::now() + ARRIVAL_TIME);
         // The decoded message outlives the body.
-        let until_answered = (request.uri().path() != WAIT_PATH).then(|| held.clone());
-        let due = Instant::now() + ARRIVAL_TIME;
-        let answering =
-            self.service.call(request.map(|body| Body::new(CountedBody { body, held, due, timer: None })));
+        let (own, until_answered) =
+            if request.uri().path() == WAIT_PATH { (Some(held), None) } else { (None, Some(held)) };
+        let counted = |body| CountedBody { body, held: weak, _own: own, later_bytes: 0, due, timer: None };
+        let answering = self.service.call(request.map(|body| Body::new(counted(body))));
         Box::pin(async move {
             let _held = until_answered;
             answering.await
@@ -81,13 +88,23 @@ impl http_body::Body for CountedBody {
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
         let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(context)? else {
+            if self.held.strong_count() == 0 {
+                return Poll::Pending;
+            }
             let due = self.due;
             ready!(self.timer.get_or_insert_with(|| Box::pin(sleep_until(due))).as_mut().poll(context));
             let complaint = format!("the request did not arrive whole within {ARRIVAL_TIME:?}");
             return Poll::Ready(Some(Err(Status::deadline_exceeded(complaint))));
         };
-        if let Some(data) = frame.as_ref().and_then(Frame::data_ref) {
-            self.held.add(data.len())?;
+        let bytes = frame.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len);
+        match self.held.upgrade() {
+            Some(held) => held.add(bytes)?,
+            None => self.later_bytes += bytes,
+        }
+        if self.later_bytes > LATER_BYTES {
+            return Poll::Ready(Some(Err(Status::unavailable(
+                "the stream has carried all it may; open another",
+            ))));
         }
         Poll::Ready(frame.map(Ok))
     }
@@ -118,7 +135,8 @@ mod tests {
     #[tokio::test]
     async fn a_request_that_stalls_is_ended_when_it_is_due() {
         let held = Arc::new(Quotas::new(&AdmissionSettings::default()).hold_bytes(&TenantId::new("acme")));
-        let mut body = CountedBody { body: Body::new(Stalled), held, due: Instant::now(), timer: None };
+        let (body, held, _own) = (Body::new(Stalled), Arc::downgrade(&held), Some(held));
+        let mut body = CountedBody { body, held, _own, later_bytes: 0, due: Instant::now(), timer: None };
 
         let frame = poll_fn(|context| Pin::new(&mut body).poll_frame(context)).await;
 

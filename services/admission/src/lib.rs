@@ -1,5 +1,6 @@
 //! The Admission service: records what users say, and serves reads and subscriptions. It never calls a model.
 
+mod claims;
 mod control;
 mod creation;
 mod feed;
@@ -12,10 +13,12 @@ mod mime;
 mod reads;
 mod requests;
 mod rpc;
+mod seats;
 mod sessions;
 mod subscribe;
 mod subscriber;
 mod wait;
+mod work;
 
 use std::{iter, sync::Arc};
 
@@ -30,7 +33,7 @@ use rewake_store::{Committed, Snapshot, Store, Writer};
 use tokio::{sync::mpsc, task::yield_now};
 use tokio_util::sync::CancellationToken;
 
-use crate::{feeds::Feeds, intake::Intake};
+use crate::{feeds::Feeds, intake::Intake, seats::Seats};
 
 /// Above every limit on a field, base64 included, so that an oversized field is refused by name.
 const REQUEST_BYTES: usize = 48 * 1024 * 1024;
@@ -45,6 +48,7 @@ struct Admission {
     store: Store,
     runners: Runners,
     feeds: Arc<Feeds>,
+    seats: Arc<Seats>,
     quotas: Quotas,
     wakes: mpsc::Sender<Wake>,
     shutdown: CancellationToken,
@@ -59,6 +63,7 @@ pub async fn serve(setup: Setup) -> Result<(), ServeError> {
         runners: Runners::new(store.clone(), &config)?,
         quotas: Quotas::new(&config.admission),
         feeds: Arc::new(Feeds::new(store.clone())),
+        seats: Arc::new(Seats::new(store.clone())),
         shutdown: shutdown.clone(),
         config: config.clone(),
         store: store.clone(),
@@ -69,6 +74,8 @@ pub async fn serve(setup: Setup) -> Result<(), ServeError> {
     background.spawn(admission.clone().send_wakes(wake_queue));
     background.spawn(admission.clone().keep_links());
     background.spawn(admission.feeds.clone().poll(admission.config.admission.poll_interval));
+    background.spawn(admission.seats.clone().poll(admission.config.admission.poll_interval));
+    background.spawn(admission.seats.clone().keep_registered());
 
     let service =
         AdmissionServer::new(rpc::Service(admission.clone())).max_decoding_message_size(REQUEST_BYTES);

@@ -1,4 +1,5 @@
-//! One Watch stream to each runner, which carries the news of every session that has readers here.
+//! One Watch stream to each runner, which carries the news of every session that has readers here, and of calls
+//! that wait for a worker.
 
 use std::{collections::HashMap, future::ready, sync::Arc, time::Duration};
 
@@ -10,7 +11,7 @@ use tokio_stream::wrappers::BroadcastStream;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;
 
-use crate::{Admission, feeds::Feeds};
+use crate::Admission;
 
 /// How often the register is read for runners that have come or gone.
 const DISCOVERY_INTERVAL: Duration = Duration::from_millis(500);
@@ -27,8 +28,7 @@ impl Admission {
             let peers = readings.borrow_and_update().clone();
             links.retain(|id, _| peers.iter().any(|peer| peer.registration.id == *id));
             for peer in peers.iter() {
-                let start =
-                    || AbortOnDropHandle::new(tokio::spawn(keep_link(peer.clone(), self.feeds.clone())));
+                let start = || AbortOnDropHandle::new(tokio::spawn(keep_link(peer.clone(), self.clone())));
                 links.entry(peer.registration.id.clone()).or_insert_with(start);
             }
             let _ = tokio::time::timeout(DISCOVERY_INTERVAL, readings.changed()).await;
@@ -36,16 +36,16 @@ impl Admission {
     }
 }
 
-async fn keep_link(mut peer: Peer, feeds: Arc<Feeds>) {
+async fn keep_link(mut peer: Peer, admission: Arc<Admission>) {
     loop {
-        if let Err(status) = relay(&mut peer, &feeds).await {
+        if let Err(status) = relay(&mut peer, &admission).await {
             tracing::debug!(runner = %peer.registration.id, error = status.message(), "a link broke");
         }
         tokio::time::sleep(RECONNECT_PAUSE).await;
     }
 }
 
-async fn relay(peer: &mut Peer, feeds: &Feeds) -> Result<(), Status> {
+async fn relay(peer: &mut Peer, Admission { feeds, seats, .. }: &Admission) -> Result<(), Status> {
     let (watched, changes) = feeds.interest();
     // Having lagged, the stream ends, and so does the runner's answer.
     let changes = BroadcastStream::new(changes).scan((), |(), change| ready(change.ok()));
@@ -53,6 +53,7 @@ async fn relay(peer: &mut Peer, feeds: &Feeds) -> Result<(), Status> {
     let mut responses =
         peer.client.watch(batches.map(|changes| WatchRequest { changes })).await?.into_inner();
     while let Some(response) = responses.message().await? {
+        response.offers.into_iter().for_each(|hint| seats.ring(hint));
         for mut update in response.updates {
             // Decoding has emptied these. Readers will go to the log, and be sent to a newer pod there.
             update.events.retain(|event| Format::of(event).is_readable());

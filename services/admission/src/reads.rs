@@ -20,15 +20,28 @@ const EVENTS: List = List("events");
 impl Admission {
     pub async fn list_agents(
         &self,
-        _: &Caller,
+        caller: &Caller,
         _: v1::ListAgentsRequest,
     ) -> Result<v1::ListAgentsResponse, v1::Error> {
+        let mut names: Vec<String> =
+            self.config.agents.values().flat_map(|agent| agent.pools.clone()).collect();
+        names.sort_unstable();
+        names.dedup();
+        let pools = self.store.pools(&caller.tenant, &names).await?;
+        let describe_pool = |name: &String| {
+            let pool = pools.iter().find(|pool| pool.name == *name)?;
+            let tools = pool.tools.iter().map(|tool| tool.name.clone()).collect();
+            Some(v1::Pool { name: name.clone(), tools, workers: pool.workers as i32 })
+        };
         let agents = self.config.agents.iter().map(|(name, agent)| v1::Agent {
             name: name.clone(),
             description: agent.description.clone(),
             model: Some(agent.model.clone()),
             tools: agent.tools.clone(),
             revision: agent.revision.clone(),
+            mcp_servers: agent.mcp.clone(),
+            pools: agent.pools.iter().filter_map(describe_pool).collect(),
+            skills: agent.skills.listed().collect(),
         });
         Ok(v1::ListAgentsResponse { agents: agents.collect() })
     }

@@ -6,7 +6,7 @@ use rewake_api::{
     v1::{self, ErrorReason, RequestState},
 };
 use rewake_common::paging::List;
-use rewake_session::{RequestId, SessionKey, check_answer, judge_closed};
+use rewake_session::{ClaimId, RequestId, SessionKey, check_answer, judge_closed};
 use rewake_store::{Error, RequestFilter, StoredRequest};
 
 use crate::Admission;
@@ -23,7 +23,7 @@ impl Admission {
         Ok(self.own_request(&caller.session(&request.session_id)?, &id).await?.request)
     }
 
-    async fn own_request(&self, key: &SessionKey, id: &RequestId) -> Result<StoredRequest, Error> {
+    pub async fn own_request(&self, key: &SessionKey, id: &RequestId) -> Result<StoredRequest, Error> {
         if let Some(stored) = self.store.find_request(key, id).await? {
             return Ok(stored);
         }
@@ -59,19 +59,25 @@ impl Admission {
             caller.session(&request.session_id)?,
             RequestId::new(check_id("request_id", &request.request_id)?),
         );
+        validate::optional_id("claim_id", &request.claim_id)?;
+        let claim = (!request.claim_id.is_empty()).then(|| ClaimId::new(&request.claim_id));
         let mut stored = self.own_request(&key, &id).await?;
+        caller.may_handle(stored.request.kind(), claim.is_some())?;
         let reply = request
             .reply
             .filter(|reply| reply.kind.is_some())
             .ok_or_else(|| validate::invalid("reply is required"))?;
         if stored.request.state() == RequestState::Open {
             check_answer(&stored.request, &reply)?;
-            self.commit(caller, &mut self.store.load(&key).await?, |change| change.reply(&id, &reply))
-                .await?;
+            let mut session = self.store.load(&key).await?;
+            let taken = self.commit(caller, &mut session, |change| change.reply(&id, &reply, claim.as_ref()));
+            if let Some(state) = taken.await? {
+                return Ok(v1::Request { state: state.into(), claimed: false, ..stored.request });
+            }
             // Another reply may have come first.
             stored = self.own_request(&key, &id).await?;
         }
-        judge_closed(stored.request.state(), &stored.reply_digest, &reply)?;
+        judge_closed(stored.request.state(), &stored.reply_digest, &reply, claim.as_ref())?;
         Ok(stored.request)
     }
 }

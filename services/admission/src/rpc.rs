@@ -6,9 +6,9 @@ use std::sync::Arc;
 use futures::{TryStreamExt, stream::ErrInto};
 use rewake_api::v1::{self, admission_server};
 use rewake_common::authorize;
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response, Status, Streaming};
 
-use crate::{Admission, subscriber::Subscription};
+use crate::{Admission, subscriber::Subscription, work::Offers};
 
 pub struct Service(pub(crate) Arc<Admission>);
 
@@ -20,6 +20,14 @@ macro_rules! rpcs {
         impl admission_server::Admission for Service {
             type SubscribeStream = Stream;
             type PromptAndSubscribeStream = Stream;
+            type WorkStream = Offers;
+
+            async fn work(&self, request: Request<Streaming<v1::WorkRequest>>) -> Result<Response<Offers>, Status> {
+                let (metadata, extensions, requests) = request.into_parts();
+                let (caller, _) = authorize(Request::from_parts(metadata, extensions, v1::WorkRequest::default()))?;
+                self.0.quotas.count_request(&caller.tenant)?;
+                Ok(Response::new(self.0.work(&caller, requests).await?))
+            }
 
             $(async fn $name(&self, request: Request<v1::$request>) -> Result<Response<$response>, Status> {
                 let (caller, request) = authorize(request)?;
@@ -55,6 +63,8 @@ rpcs! {
     get_request(GetRequestRequest) => v1::Request;
     list_requests(ListRequestsRequest) => v1::ListRequestsResponse;
     reply(ReplyRequest) => v1::Request;
+    claim_call(ClaimCallRequest) => v1::ClaimCallResponse;
+    renew_claims(RenewClaimsRequest) => v1::RenewClaimsResponse;
 
     list_agents(ListAgentsRequest) => v1::ListAgentsResponse;
     get_message(GetMessageRequest) => v1::Message;

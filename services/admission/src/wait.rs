@@ -41,6 +41,7 @@ impl Admission {
             };
             let page = PageRequest { after: None, size: COMPLETION_PARTS };
             requests = self.store.list_requests(&caller.tenant, &open, &page).await?.items;
+            requests.retain(|request| request.pool.is_empty() && !request.claimed);
         }
         let outage = session.state.outage().filter(|_| outcome == Outcome::Outage);
         let answer = message.as_ref().and_then(v1::Message::as_assistant);

@@ -1,5 +1,6 @@
 //! The cluster's counts, read from the database at each scrape.
 
+use rewake_api::v1::PoolStatus;
 use rewake_common::telemetry::{Reading, read_on_scrape};
 use rewake_store::{ClusterStatus, Result, Store};
 
@@ -12,16 +13,41 @@ pub fn report(store: Store) {
 }
 
 async fn read(store: &Store) -> Result<Vec<Reading>> {
-    let ClusterStatus { counts: status, oldest_due_seconds, oldest_waiting_seconds } =
-        store.cluster_status().await?;
+    let ClusterStatus {
+        counts: status,
+        oldest_due_seconds,
+        oldest_waiting_seconds,
+        oldest_pool_call_seconds,
+    } = store.cluster_status().await?;
     let count = |name, help, count: i64| Reading { name, help, value: count as f64 };
+    let over_pools = |field: fn(&PoolStatus) -> i32| status.pools.iter().map(field).map(i64::from).sum();
     Ok(vec![
         count("rewake_due_sessions", "Sessions that wait for a runner", status.due.into()),
         count("rewake_running_sessions", "Sessions under a live lease", status.running.into()),
-        count("rewake_parked_sessions", "Sessions that wait for a reply or a provider", status.parked.into()),
+        count(
+            "rewake_parked_sessions",
+            "Sessions that wait for a reply, a worker or a provider",
+            status.parked.into(),
+        ),
         count("rewake_waiting_sessions", "Parked sessions that wait for a provider", status.waiting.into()),
         count("rewake_quarantined_sessions", "Sessions that wait for an operator", status.quarantined.into()),
         count("rewake_runners", "Runners that are registered", status.runners.into()),
+        count("rewake_workers", "Workers that are connected", over_pools(|pool| pool.workers)),
+        count(
+            "rewake_running_pool_calls",
+            "Calls that workers have claimed",
+            over_pools(|pool| pool.running_calls),
+        ),
+        count(
+            "rewake_waiting_pool_calls",
+            "Calls that wait for a worker",
+            over_pools(|pool| pool.waiting_calls),
+        ),
+        Reading {
+            name: "rewake_oldest_pool_call_seconds",
+            help: "The longest that a call has waited for a worker",
+            value: oldest_pool_call_seconds,
+        },
         Reading {
             name: "rewake_oldest_due_seconds",
             help: "How long the oldest due session has waited",

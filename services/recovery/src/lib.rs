@@ -4,6 +4,7 @@ mod claims;
 mod contact;
 mod deaths;
 mod gauges;
+mod lapses;
 mod pass;
 mod records;
 mod rpc;

@@ -1,4 +1,4 @@
-//! One bounded pass: a batch each of expired claims, recovery wakes and ordinary wakes.
+//! One bounded pass: a batch each of expired claims, lapsed claims on calls, recovery wakes and ordinary wakes.
 
 use std::collections::HashSet;
 
@@ -53,9 +53,16 @@ impl Recovery {
             lost.map(|(claim, loss)| self.isolated(&claim.key, &claim.execution, self.settle(claim, loss)));
         join_all(settling).await.into_iter().for_each(|handling| pass.count(handling));
 
+        let mut lapsed = Vec::new();
+        if let Some(cutoff) = cutoff {
+            lapsed = self.store.take_lapsed(cutoff, batch).await?;
+        }
+        let (ended, failed) = self.end_claims(&lapsed).await;
+        (pass.counts.lapsed_calls, pass.counts.failed) = (ended, pass.counts.failed + failed);
+
         let mut recovering = self.store.take_wakes(WakeKind::Recovery, backoff, batch).await?;
         let ordinary = self.store.take_wakes(WakeKind::Ordinary, backoff, batch).await?;
-        pass.was_full = [claims.len(), recovering.len(), ordinary.len()].contains(&batch);
+        pass.was_full = [claims.len(), lapsed.len(), recovering.len(), ordinary.len()].contains(&batch);
         let withheld = self.inspect_records(&recovering, &mut pass).await?;
         recovering.retain(|key| !withheld.contains(key));
 
@@ -96,14 +103,17 @@ impl Recovery {
             session = key.id.as_str(),
             ?execution
         );
-        let limited = tokio::time::timeout(self.settings.lease, handle.instrument(span.clone())).await;
-        let handled = limited.unwrap_or_else(|_| Err(Error::Unavailable("no answer within a lease".into())));
-        handled.unwrap_or_else(|error| {
+        self.within_lease(handle.instrument(span.clone())).await.unwrap_or_else(|error| {
             span.in_scope(
                 || tracing::warn!(%error, "cannot handle the session; a later pass will try again"),
             );
             Handling::Failed
         })
+    }
+
+    pub(crate) async fn within_lease<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let limited = tokio::time::timeout(self.settings.lease, work).await;
+        limited.unwrap_or_else(|_| Err(Error::Unavailable("no answer within a lease".into())))
     }
 
     pub(crate) async fn quarantine(&self, key: &SessionKey, row: &Suspect, reason: &str) -> Result<Handling> {

@@ -84,7 +84,10 @@ impl Runner {
         let attachments = self.load_files(&asking.key, &mut history, &step.model).await?;
         let client_tools =
             outlast(|| self.store.client_tools(&asking.key, client_tools)).await.map_err(unreadable)?;
-        let kit = self.tools.kit(agent, &client_tools).await;
+        let pools =
+            outlast(|| self.store.pools(&asking.key.tenant, &agent.pools)).await.map_err(unreadable)?;
+        let pools: Vec<_> = pools.iter().map(|pool| (pool.name.as_str(), pool.tools.as_slice())).collect();
+        let kit = self.tools.kit(agent, &pools, &client_tools).await?;
         let tools: Vec<_> = kit.offered().cloned().collect();
         let schema = self.output_schema(&asking.key, schema).await?;
         asking.permit.valid().await;
@@ -112,7 +115,10 @@ impl Runner {
             |reason, blame| history.remedies(Refusal { reason, blame, after_output }, agent.auto_compact);
         let mut completion = streamed.map_err(|failure| {
             let remedies = remedies(failure.error.reason(), failure.blame);
-            AttemptFailure { remedies, ..self.classify(failure, &step.model, fallback, after_output) }
+            AttemptFailure {
+                remedies,
+                ..self.classify(failure, &asking.key, &step.model, fallback, after_output)
+            }
         })?;
         rewake_session::drop_restart(&so_far, &mut completion.parts);
         let is_filtered = completion.finish_reason == v1::FinishReason::ContentFilter;
@@ -150,6 +156,7 @@ fn vet(kit: &Kit, agent: &Agent, mut part: v1::Part) -> CompletionPart {
         match kit.check(&call.name, &call.arguments) {
             Ok(checked) => {
                 call.idempotent = checked.idempotent;
+                call.pool = kit.pool_of(&call.name).unwrap_or_default().into();
                 ask = checked.asks.map(|kind| Ask {
                     kind,
                     allows_always: checked.allows_always,

@@ -1,7 +1,7 @@
 //! Keeps this runner's sessions from hammering a provider that is down.
 //!
-//! After a few failures in a row a model gets one request a second, as a probe. The other attempts fail at once, as
-//! the last request did, and their sessions wait on their own timers. Any sign of life ends that.
+//! Once it has failed a few sessions in a row, a model gets one request a second, as a probe. The other attempts fail
+//! at once, as the last request did, and their sessions wait on their own timers. Any sign of life ends that.
 
 use std::{
     num::NonZero,
@@ -11,8 +11,10 @@ use std::{
 use lru::LruCache;
 use parking_lot::Mutex;
 use rewake_api::v1::{Error, ModelRef};
+use rewake_session::SessionKey;
 
-const FAILURES_TO_TRIP: u32 = 5;
+/// One session's failures, however many, may be the fault of its own request.
+const SESSIONS_TO_TRIP: usize = 5;
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 /// Clients choose the names of models.
 const MODELS: NonZero<usize> = NonZero::new(1024).unwrap();
@@ -21,7 +23,7 @@ const MODELS: NonZero<usize> = NonZero::new(1024).unwrap();
 pub struct Breakers(Mutex<LruCache<ModelRef, Trouble>>);
 
 struct Trouble {
-    failures: u32,
+    sessions: Vec<SessionKey>,
     error: Error,
     next_probe: Instant,
 }
@@ -36,7 +38,7 @@ impl Breakers {
     /// Gives the error that a request would meet, unless one may be sent.
     pub fn admit(&self, model: &ModelRef, now: Instant) -> Result<(), Error> {
         let mut troubles = self.0.lock();
-        let Some(trouble) = troubles.get_mut(model).filter(|it| it.failures >= FAILURES_TO_TRIP) else {
+        let Some(trouble) = troubles.get_mut(model).filter(|it| it.sessions.len() >= SESSIONS_TO_TRIP) else {
             return Ok(());
         };
         if now < trouble.next_probe {
@@ -46,11 +48,13 @@ impl Breakers {
         Ok(())
     }
 
-    pub fn was_down(&self, model: &ModelRef, error: &Error, now: Instant) {
+    pub fn was_down(&self, model: &ModelRef, session: &SessionKey, error: &Error, now: Instant) {
         let mut troubles = self.0.lock();
-        let new = || Trouble { failures: 0, error: error.clone(), next_probe: now + PROBE_INTERVAL };
+        let new = || Trouble { sessions: Vec::new(), error: error.clone(), next_probe: now + PROBE_INTERVAL };
         let trouble = troubles.get_or_insert_mut(model.clone(), new);
-        trouble.failures = trouble.failures.saturating_add(1);
+        if trouble.sessions.len() < SESSIONS_TO_TRIP && !trouble.sessions.contains(session) {
+            trouble.sessions.push(session.clone());
+        }
         trouble.error.clone_from(error);
     }
 
@@ -66,13 +70,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_model_that_keeps_failing_gets_one_request_a_second_until_it_answers() {
+    fn a_model_that_fails_several_sessions_gets_one_request_a_second_until_it_answers() {
         let (breakers, start) = (Breakers::default(), Instant::now());
         let (model, other) = ("p/down".parse().unwrap(), "p/up".parse().unwrap());
         let error = ErrorReason::ModelUnavailable.because("503");
-        for _ in 0..FAILURES_TO_TRIP {
+        for session in [0; 20].into_iter().chain(1..SESSIONS_TO_TRIP) {
             assert_eq!(breakers.admit(&model, start), Ok(()));
-            breakers.was_down(&model, &error, start);
+            breakers.was_down(&model, &SessionKey::new("acme", session.to_string()), &error, start);
         }
 
         let later = start + PROBE_INTERVAL;

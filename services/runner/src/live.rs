@@ -9,16 +9,29 @@ use parking_lot::Mutex;
 use prost::Message;
 use rewake_api::{
     limits::PAGE_BYTES,
-    v1::{self, Delta, Event, WatchUpdate},
+    v1::{self, Delta, Event, OfferHint, WatchUpdate, event::Kind},
 };
 use rewake_providers::Fragment;
 use rewake_session::{Draft, DraftCursor, Seq, SessionKey};
+use tokio::sync::broadcast;
 
 use crate::outbox::Outbox;
 
-/// A topic for each session that is run or watched here.
-#[derive(Default)]
-pub struct Topics(Mutex<HashMap<SessionKey, Weak<Topic>>>);
+/// The hints that a watcher may lag by. Its poll finds the calls of those that it misses.
+const OFFER_BACKLOG: usize = 4096;
+
+pub struct Topics {
+    /// One for each session that is run or watched here.
+    open: Mutex<HashMap<SessionKey, Weak<Topic>>>,
+    /// For every watcher, since any Admission may have the worker for a call.
+    pub offers: broadcast::Sender<OfferHint>,
+}
+
+impl Default for Topics {
+    fn default() -> Self {
+        Self { open: Mutex::default(), offers: broadcast::Sender::new(OFFER_BACKLOG) }
+    }
+}
 
 pub struct Topic {
     key: SessionKey,
@@ -44,7 +57,7 @@ struct LiveCompletion {
 
 impl Topics {
     pub fn open(self: &Arc<Self>, key: &SessionKey) -> Arc<Topic> {
-        let mut topics = self.0.lock();
+        let mut topics = self.open.lock();
         topics.get(key).and_then(Weak::upgrade).unwrap_or_else(|| {
             let topic = Arc::new(Topic { key: key.clone(), topics: self.clone(), news: Mutex::default() });
             topics.insert(key.clone(), Arc::downgrade(&topic));
@@ -55,7 +68,7 @@ impl Topics {
 
 impl Drop for Topic {
     fn drop(&mut self) {
-        let mut topics = self.topics.0.lock();
+        let mut topics = self.topics.open.lock();
         if topics.get(&self.key).is_some_and(|topic| topic.strong_count() == 0) {
             topics.remove(&self.key);
         }
@@ -92,6 +105,16 @@ impl Topic {
 
     /// Announces that the log reaches `position`, where `events` end.
     pub fn committed(&self, position: Seq, events: &[Event]) {
+        for event in events {
+            if let Some(Kind::RequestOpened(v1::RequestOpened { pool, tool, .. })) = &event.kind
+                && !pool.is_empty()
+            {
+                let hint =
+                    OfferHint { tenant: self.key.tenant.to_string(), pool: pool.clone(), tool: tool.clone() };
+                // Sending fails only while nobody watches.
+                let _ = self.topics.offers.send(hint);
+            }
+        }
         let mut news = self.news.lock();
         self.send_text(&mut news);
         if position > news.position {

@@ -75,7 +75,7 @@ impl Outbox {
             }
             let updates = self.take_page()?;
             if !updates.is_empty() {
-                return Ok(WatchResponse { updates });
+                return Ok(WatchResponse { updates, offers: Vec::new() });
             }
             self.filled.notified().await;
             // The other sessions of the same commit are about to add theirs.

@@ -1,8 +1,10 @@
-//! Tells the session what the configuration says of its next step.
+//! Tells the session what the configuration says of its next step, and of its calls to pools.
 
-use rewake_api::v1::Error;
-use rewake_config::ModelSettings;
-use rewake_session::{AgentFacts, ModelLimits, PendingInput, State, StepPlan, Transcript};
+use std::time::Duration;
+
+use rewake_api::v1::{Error, ErrorReason};
+use rewake_config::{ModelSettings, Permission};
+use rewake_session::{AgentFacts, Handover, ModelLimits, PendingInput, State, StepPlan, Transcript};
 
 use crate::Runner;
 
@@ -11,6 +13,17 @@ pub fn limits(settings: &ModelSettings) -> ModelLimits {
 }
 
 impl Runner {
+    /// A call that waited for its approval may meet a newer configuration.
+    pub(crate) fn pool_terms(&self, agent: &str, call: &Handover) -> Result<Option<Duration>, Error> {
+        let agent = self.config.agents.get(agent).filter(|agent| {
+            agent.pools.iter().any(|pool| call.pool == *pool)
+                && agent.permission_for(&[&call.tool]) != Some(Permission::Deny)
+        });
+        let gone =
+            || ErrorReason::ToolUnknown.because(format!("The tool {:?} is no longer available.", call.tool));
+        Ok(agent.ok_or_else(gone)?.request_timeout)
+    }
+
     pub(crate) fn plan(
         &self,
         state: &State,

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{HashMap, VecDeque},
+    iter,
     sync::Arc,
 };
 
@@ -9,6 +10,7 @@ use futures::{FutureExt, StreamExt, stream::BoxStream};
 use rewake_api::v1::{self, ErrorReason, runner_server};
 use rewake_common::{paging::List, shutting_down};
 use rewake_session::SessionKey;
+use tokio::sync::broadcast;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::{Runner, live::Topic, outbox::Outbox, slots::Via};
@@ -16,6 +18,7 @@ use crate::{Runner, live::Topic, outbox::Outbox, slots::Via};
 const ACTIVE: List = List("active");
 /// The sessions that one stream may watch.
 const MAX_WATCHED: usize = 1_000_000;
+const OFFERS_PER_RESPONSE: usize = 1000;
 
 pub struct Service(pub(crate) Arc<Runner>);
 
@@ -53,6 +56,7 @@ impl runner_server::Runner for Service {
             runner: self.0.clone(),
             requests: request.into_inner(),
             outbox: Arc::default(),
+            offers: self.0.topics.offers.subscribe(),
             changes: VecDeque::new(),
             watched: HashMap::new(),
         };
@@ -82,6 +86,7 @@ struct Watcher {
     runner: Arc<Runner>,
     requests: Streaming<v1::WatchRequest>,
     outbox: Arc<Outbox>,
+    offers: broadcast::Receiver<v1::OfferHint>,
     /// What is left of the last request.
     changes: VecDeque<v1::WatchChange>,
     watched: HashMap<SessionKey, Arc<Topic>>,
@@ -103,6 +108,10 @@ impl Watcher {
                     Some(request) => self.changes = request.changes.into(),
                     None => return Ok(None),
                 },
+                first = self.offers.recv() => {
+                    let offers = first.into_iter().chain(iter::from_fn(|| self.offers.try_recv().ok()).take(OFFERS_PER_RESPONSE));
+                    return Ok(Some(v1::WatchResponse { updates: Vec::new(), offers: offers.collect() }));
+                }
                 response = self.outbox.next() => return response.map(Some),
                 () = self.runner.closing.cancelled() => {
                     // A closing runner first sends what it has.

@@ -251,6 +251,7 @@ impl Runner {
             plan: &|state, context, inputs| self.plan(state, context, inputs),
             instructions: state.instructions.filter(|seq| context.instructions(*seq).is_some()),
             partial_completion: &|| topic.partial_completion(),
+            pool_terms: &|agent, handover| self.pool_terms(agent, handover),
             max_parallel_tools: agent.map_or(1, |agent| agent.max_parallel_tools),
             draining: self.draining.is_cancelled() || !has_room || (gives_way && state.turn.is_none()),
             context,

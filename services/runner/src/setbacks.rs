@@ -4,7 +4,9 @@ use std::time::{Duration, Instant};
 
 use rewake_api::v1::{Error, ErrorReason, ModelRef};
 use rewake_providers::{Failure, Retry};
-use rewake_session::{AttemptFailure, AttemptReport, RetryPolicy, Setback, SetbackKind, is_outage};
+use rewake_session::{
+    AttemptFailure, AttemptReport, RetryPolicy, SessionKey, Setback, SetbackKind, is_outage,
+};
 
 use crate::Runner;
 
@@ -13,6 +15,7 @@ impl Runner {
     pub(crate) fn classify(
         &self,
         failure: Failure,
+        key: &SessionKey,
         model: &ModelRef,
         fallback: Option<&ModelRef>,
         after_output: bool,
@@ -28,7 +31,7 @@ impl Runner {
             _ => SetbackKind::Down,
         };
         match kind {
-            SetbackKind::Down => self.breakers.was_down(model, &error, Instant::now()),
+            SetbackKind::Down => self.breakers.was_down(model, key, &error, Instant::now()),
             _ => self.breakers.answered(model),
         }
         let asked_wait = if let Retry::After(wait) = retry { Some(wait) } else { None };

@@ -48,7 +48,8 @@ impl Runner {
         asking.permit.valid().await;
         let mut after_output = false;
         let completion = self.measured_completion(&asking, &request, |_| after_output = true).await;
-        let completion = completion.map_err(|failure| self.classify(failure, model, None, after_output))?;
+        let completion =
+            completion.map_err(|failure| self.classify(failure, &asking.key, model, None, after_output))?;
         planned.judge(rewake_api::completion_text(&completion.parts), report_of(&completion), system)
     }
 }

@@ -19,6 +19,7 @@ const LEFTOVERS: &str = "
     UNION ALL SELECT session_id || ' has a wake' FROM wakes
     UNION ALL SELECT session_id || ' has a pending recovery' FROM recoveries WHERE wake_pending
     UNION ALL SELECT id || ' is ' || state FROM inputs WHERE wake_pending OR state = 'promoted'
+    UNION ALL SELECT request_id || ' is offered or claimed' FROM open_calls
     UNION ALL SELECT id || ' is open' FROM requests WHERE state = 'open'
     UNION ALL SELECT id || ' is ' || status FROM sessions WHERE status <> 'idle'";
 
@@ -33,6 +34,8 @@ pub struct Evidence {
     pub refused_requests: Vec<String>,
     /// By idempotency key.
     pub deliveries: HashMap<String, Vec<Arc<ToolRequest>>>,
+    /// By call: the places in the workers' ledger at which it ran.
+    pub runs: HashMap<String, Vec<usize>>,
 }
 
 impl Evidence {
@@ -50,7 +53,14 @@ impl Evidence {
                 log.push(Event::decode_length_delimited(&mut rest).unwrap());
             }
         }
+        let mut runs = HashMap::<_, Vec<_>>::new();
+        journal
+            .runs()
+            .into_iter()
+            .zip(0..)
+            .for_each(|(call, place)| runs.entry(call).or_default().push(place));
         Self {
+            runs,
             accounts: journal.accounts(),
             surprises: journal.surprises(),
             logs,
@@ -75,7 +85,9 @@ impl Evidence {
                 ("approvals", closed(RequestState::Approved)),
                 ("declines with feedback", closed(RequestState::Declined).saturating_sub(stops)),
                 ("declines without feedback", stops),
-                ("client-side results", closed(RequestState::Answered)),
+                ("results from clients and workers", closed(RequestState::Answered)),
+                ("calls that workers ran", self.runs.len() as u64),
+                ("lapsed claims", count(&|kind| matches!(kind, Kind::ClaimLapsed(_)))),
                 (
                     "summaries",
                     count(&|kind| matches!(kind, Kind::CompactionEnded(it) if it.summary.is_some())),

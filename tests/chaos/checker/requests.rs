@@ -15,8 +15,12 @@ pub(super) fn check(account: &Account, log: &[Event], findings: &mut Findings) {
         })
     };
     let (mut open, mut ended, mut approved) = (HashMap::new(), HashSet::new(), HashSet::new());
+    let mut with_workers = HashSet::new();
     for (seq, kind) in kinds(log) {
         match kind {
+            Kind::RequestOpened(it) if !it.pool.is_empty() => _ = with_workers.insert(&it.request_id),
+            // What came of its call is checked against the workers' ledger.
+            Kind::RequestClosed(it) if with_workers.remove(&it.request_id) => {}
             Kind::RequestOpened(it) => _ = open.insert(&it.request_id, &it.call_id),
             Kind::RequestClosed(it) => {
                 let (call, due) = (open.remove(&it.request_id), due_state(account, &it.request_id));
@@ -38,7 +42,7 @@ pub(super) fn check(account: &Account, log: &[Event], findings: &mut Findings) {
         }
     }
     let replied = account.replies.iter().map(|sent| &sent.request_id);
-    for id in open.into_keys().chain(replied).filter(|id| !ended.contains(id)) {
+    for id in open.into_keys().chain(with_workers).chain(replied).filter(|id| !ended.contains(id)) {
         findings.object(Rule::RequestEndsOnce, format!("{id} never ended"));
     }
 }

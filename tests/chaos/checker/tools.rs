@@ -1,6 +1,6 @@
-//! The tool server's ledger against the log.
+//! The tool server's ledger and the workers' against the log.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use rewake_api::v1::{Event, ToolCall, ToolResult, event::Kind, part};
 
@@ -10,13 +10,14 @@ use crate::chaos::script;
 /// What the log says of one call.
 pub(super) struct Call<'a> {
     pub call: &'a ToolCall,
+    /// How often a runner started it, or a worker claimed it.
     starts: usize,
     pub results: Vec<&'a ToolResult>,
 }
 
 /// The calls in the order in which the model made them.
 pub(super) fn calls(log: &[Event]) -> Vec<Call<'_>> {
-    let mut calls = Vec::<Call>::new();
+    let (mut calls, mut requests) = (Vec::<Call>::new(), HashMap::new());
     for (_, kind) in kinds(log) {
         match kind {
             Kind::PartFinished(it) => {
@@ -27,6 +28,12 @@ pub(super) fn calls(log: &[Event]) -> Vec<Call<'_>> {
             }
             Kind::ToolCallStarted(it) => {
                 calls.iter_mut().filter(|call| call.call.id == it.call_id).for_each(|call| call.starts += 1);
+            }
+            Kind::RequestOpened(it) => _ = requests.insert(&it.request_id, &it.call_id),
+            Kind::CallClaimed(it) => {
+                let claimed =
+                    calls.iter_mut().filter(|call| Some(&&call.call.id) == requests.get(&it.request_id));
+                claimed.for_each(|call| call.starts += 1);
             }
             Kind::ToolCallFinished(it) => {
                 let finished = calls.iter_mut().filter(|call| call.call.id == it.call_id);
@@ -42,6 +49,9 @@ pub(super) fn calls(log: &[Event]) -> Vec<Call<'_>> {
 pub(super) fn check_for_strays(evidence: &Evidence, findings: &mut Findings) {
     let logged: HashSet<_> =
         evidence.logs.values().flat_map(|log| calls(log)).map(|it| &it.call.id).collect();
+    for id in evidence.runs.keys().filter(|id| !logged.contains(id)) {
+        findings.object(Rule::CallSentOnce, format!("a worker ran {id}, which is in no log"));
+    }
     let mut seen = HashSet::new();
     for (key, deliveries) in &evidence.deliveries {
         if !logged.contains(key) {
@@ -56,21 +66,24 @@ pub(super) fn check_for_strays(evidence: &Evidence, findings: &mut Findings) {
 pub(super) fn check(evidence: &Evidence, log: &[Event], findings: &mut Findings) {
     for Call { call, starts, results } in calls(log) {
         let (id, sent) = (&call.id, evidence.deliveries.get(&call.id).map_or(&[][..], Vec::as_slice));
-        if sent.len() > starts || (starts > 1 && call.name != script::IDEMPOTENT_TOOL) {
-            let detail = format!("{id} to {} was started {starts} and sent {} times", call.name, sent.len());
+        let by_workers = evidence.runs.get(id).into_iter().flatten().copied();
+        let ran: Vec<usize> = sent.iter().map(|sent| sent.index).chain(by_workers).collect();
+        let is_idempotent = [script::IDEMPOTENT_TOOL, script::IDEMPOTENT_POOL_TOOL].contains(&&*call.name);
+        if ran.len() > starts || (starts > 1 && !is_idempotent) {
+            let detail = format!("{id} to {} was started {starts} and sent {} times", call.name, ran.len());
             findings.object(Rule::CallSentOnce, detail);
         }
         if sent.iter().any(|sent| sent.tool != call.name || sent.body != call.arguments.as_bytes()) {
             findings.object(Rule::CallSentOnce, format!("{id} was not sent as it was recorded"));
         }
         let is_true = match results[..] {
-            [result] if result.error.is_some() => result.outcome_unknown || sent.is_empty(),
+            [result] if result.error.is_some() => result.outcome_unknown || ran.is_empty(),
             [result] if call.name == script::CLIENT_TOOL => result.output == script::client_output(id),
-            [result] => sent.iter().any(|sent| result.output == script::tool_output(sent.index)),
+            [result] => ran.iter().any(|place| result.output == script::tool_output(*place)),
             _ => false,
         };
         if !is_true {
-            let detail = format!("{id} to {} was sent {} times, with {results:?}", call.name, sent.len());
+            let detail = format!("{id} to {} was sent {} times, with {results:?}", call.name, ran.len());
             findings.object(Rule::TrueCallResult, detail);
         }
     }

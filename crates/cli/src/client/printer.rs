@@ -99,6 +99,8 @@ pub fn report(event: &Kind) {
         | Kind::ToolCallStarted(_)
         | Kind::StepEnded(_)
         | Kind::RequestOpened(_)
+        | Kind::CallClaimed(_)
+        | Kind::ClaimLapsed(_)
         | Kind::EpochStarted(_)
         | Kind::SystemChanged(_)
         | Kind::ExecutionStarted(_)

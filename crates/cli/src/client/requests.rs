@@ -92,6 +92,7 @@ impl Connection {
             session_id: session_id.into(),
             request_id: request_id.into(),
             reply: Some(Reply { kind: Some(reply) }),
+            claim_id: String::new(),
         };
         self.call(async || self.admission().reply(request.clone()).await).await
     }
@@ -108,7 +109,7 @@ pub fn announce(connection: &Connection, request: &Request) {
         RequestKind::Approval => command("approve", "", ""),
         RequestKind::Question => command("answer", "", " TEXT"),
         RequestKind::ClientTool => command("result", " [--error]", " TEXT"),
-        RequestKind::Unspecified => String::new(),
+        RequestKind::PoolTool | RequestKind::Unspecified => String::new(),
     };
     if request.allows_always {
         commands += &command("approve", " --always", "");
@@ -123,7 +124,7 @@ pub fn describe_request(request: &Request) -> String {
         RequestKind::Approval => format!("approval to call {tool}"),
         RequestKind::Question => "an answer".into(),
         RequestKind::ClientTool => format!("a client's result of {tool}"),
-        RequestKind::Unspecified => format!("a reply about {tool}"),
+        RequestKind::PoolTool | RequestKind::Unspecified => format!("a reply about {tool}"),
     };
     let until = request.expire_time.map(|time| format!(", until {}", plain_time(Some(time))));
     format!("[waiting for {wanted}{}]\n{}", until.unwrap_or_default(), request_content(request))

@@ -36,7 +36,18 @@ pub async fn show(connection: &Connection, json: bool) -> Result<()> {
 fn describe(agent: &Agent) -> String {
     let model = agent.model.clone().unwrap_or_default().to_string();
     let description = agent.description.lines().next().unwrap_or_default();
-    row(&agent.name, &model, &agent.tools.len().to_string(), description)
+    let pooled: usize = agent.pools.iter().map(|pool| pool.tools.len()).sum();
+    let known = agent.tools.len() + pooled + usize::from(!agent.skills.is_empty());
+    let servers = agent
+        .mcp_servers
+        .iter()
+        .map(|name| format!("not counted: the MCP server {name}, which only runners reach"));
+    let unknown_pools = agent.pools.iter().filter(|pool| pool.tools.is_empty());
+    let unknown_pools =
+        unknown_pools.map(|pool| format!("not counted: the pool {}, which has had no worker yet", pool.name));
+    let notes: String = servers.chain(unknown_pools).map(|note| format!("\n  {note}")).collect();
+    let more = if notes.is_empty() { "" } else { "+" };
+    row(&agent.name, &model, &format!("{known}{more}"), description) + &notes
 }
 
 fn row(name: &str, model: &str, tools: &str, description: &str) -> String {

@@ -32,6 +32,7 @@ pub async fn recover(args: Report) -> Result<()> {
         ("recovery wakes", &pass.recovery_wakes),
         ("ordinary wakes", &pass.ordinary_wakes),
         ("undelivered wakes", &pass.undelivered_wakes),
+        ("lapsed calls", &pass.lapsed_calls),
         ("failed", &pass.failed),
     ])
 }
@@ -53,7 +54,22 @@ pub async fn status(args: Report) -> Result<()> {
         ("waiting", &status.waiting),
         ("waiting since", &plain_time(status.oldest_waiting_time)),
         ("quarantined", &status.quarantined),
-    ])
+    ])?;
+    status.pools.iter().try_for_each(|pool| print_fields(&[("pool", &describe_pool(pool))]))
+}
+
+fn describe_pool(status: &v1::PoolStatus) -> String {
+    let v1::PoolStatus { tenant, pool, workers, running_calls, waiting_calls, .. } = status;
+    let counts =
+        format!("{tenant}/{pool}: workers {workers}, running {running_calls}, waiting {waiting_calls}");
+    match waiting_calls {
+        0 => counts,
+        _ => format!(
+            "{counts} since {}, for {}",
+            plain_time(status.oldest_waiting_time),
+            status.waiting_tools.join(", ")
+        ),
+    }
 }
 
 fn print_fields(fields: &[(&str, &dyn Display)]) -> Result<()> {

@@ -111,6 +111,8 @@ fn problem(session: &Session) -> String {
         let (model, error) =
             (outage.model.clone().unwrap_or_default(), outage.error.clone().unwrap_or_default());
         format!("waits for {model} until {}: {error}", plain_time(outage.give_up_time))
+    } else if let Some(call) = session.pool_calls.iter().find(|call| !call.claimed) {
+        format!("waits for a worker of pool {} to run {}", call.pool, call.tool)
     } else if let Some(error) =
         session.last_error.as_ref().filter(|_| session.last_outcome() == Outcome::Failed)
     {

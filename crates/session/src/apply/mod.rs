@@ -72,7 +72,7 @@ impl State {
             Kind::AgentSwitched(switched) => self.agent.clone_from(&switched.agent),
             Kind::ModelSwitched(switched) => {
                 self.model.clone_from(&switched.model);
-                self.stop_waiting(switched.model.as_ref());
+                self.stop_waiting(switched.model.as_ref().or(switched.agent_model.as_ref()));
             }
             Kind::Resumed(resumed) => {
                 self.set_arming(&resumed.input_ids, Arming::Armed)?;
@@ -114,6 +114,8 @@ impl State {
             Kind::StepEnded(ended) => self.step_ended(ended)?,
             Kind::RequestOpened(opened) => self.request_opened(opened)?,
             Kind::RequestClosed(closed) => self.request_closed(closed)?,
+            Kind::CallClaimed(claimed) => self.call_claimed(claimed)?,
+            Kind::ClaimLapsed(lapsed) => self.claim_lapsed(lapsed)?,
             Kind::AnswerRejected(_) => self.turn.as_mut().ok_or("no turn is open")?.rejected_answers += 1,
 
             Kind::EpochStarted(_) | Kind::SystemChanged(_) => self.context.has_epoch = true,
@@ -179,7 +181,7 @@ impl State {
             source: admitted.source(),
             arming: if admitted.armed { Arming::Armed } else { Arming::Held },
             has_schema: admitted.prompt.as_ref().is_some_and(|prompt| !prompt.output_schema.is_empty()),
-            weight: admitted.prompt.as_ref().map(|it| Weight::of(it, &it.files)).unwrap_or_default(),
+            weight: admitted.prompt.as_ref().map(|it| Weight::of(admitted, &it.files)).unwrap_or_default(),
             trace_parent: trace_parent.into(),
         });
         Ok(())

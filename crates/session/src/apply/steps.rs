@@ -6,9 +6,13 @@ use rewake_api::v1::{self, FinishReason, StepState, part};
 
 use super::{Applied, require};
 use crate::{
-    Attempt, Call, CallId, CallState, Crashes, MessageId, OpenRequest, Outage, OutageStage, Phase, RequestId,
-    State, Step, answer::calls_for_correction,
+    Attempt, Call, CallId, CallState, Claim, ClaimId, Crashes, Handover, MessageId, OpenRequest, Outage,
+    OutageStage, Phase, PoolName, RequestId, State, Step, answer::calls_for_correction,
 };
+
+fn pool_named(name: &str) -> Option<PoolName> {
+    (!name.is_empty()).then(|| PoolName::new(name))
+}
 
 impl State {
     pub(super) fn step_started(&mut self, started: &v1::StepStarted) -> Applied {
@@ -36,6 +40,7 @@ impl State {
             parts: 0,
             part_bytes: 0,
             calls: Vec::new(),
+            max_parallel: None,
         });
         self.resume_owed = false;
         self.context.has_epoch = true;
@@ -93,6 +98,7 @@ impl State {
     }
 
     pub(super) fn part_finished(&mut self, finished: &v1::PartFinished) -> Applied {
+        let call_seq = self.seq;
         let step = self.open_step(&finished.message_id)?;
         require(step.attempt.is_some(), "no attempt is open")?;
         step.parts += 1;
@@ -104,6 +110,11 @@ impl State {
                 idempotent: call.idempotent,
                 maybe_sent: false,
                 state: CallState::Waiting,
+                handover: pool_named(&call.pool).map(|pool| Handover {
+                    pool,
+                    tool: call.name.clone(),
+                    call_seq,
+                }),
                 request: None,
             });
         }
@@ -138,7 +149,9 @@ impl State {
 
     pub(super) fn request_opened(&mut self, opened: &v1::RequestOpened) -> Applied {
         let call = self.open_call(&opened.message_id, &opened.call_id)?;
-        require(call.state == CallState::Waiting, "the call is under way")?;
+        let pool = pool_named(&opened.pool);
+        let is_approved_for_pool = call.state == CallState::Approved && pool.is_some();
+        require(call.state == CallState::Waiting || is_approved_for_pool, "the call is under way")?;
         call.state = CallState::Asking;
         call.request = Some(OpenRequest {
             id: RequestId::new(&opened.request_id),
@@ -146,8 +159,27 @@ impl State {
             tool: opened.tool.clone(),
             allows_always: opened.allows_always,
             expires: opened.expire_time.and_then(|time| time.try_into().ok()),
+            claim: None,
+            claims: 0,
+            pool,
         });
+        if let Ok(limit @ 1..) = usize::try_from(opened.max_parallel_calls) {
+            self.open_step(&opened.message_id)?.max_parallel = Some(limit);
+        }
         Ok(())
+    }
+
+    pub(super) fn call_claimed(&mut self, claimed: &v1::CallClaimed) -> Applied {
+        let lease = claimed.lease.and_then(|lease| lease.try_into().ok()).ok_or("it has no lease")?;
+        let claim = Claim { id: ClaimId::new(&claimed.claim_id), idempotent: claimed.idempotent, lease };
+        let request = self.open_request(&claimed.request_id)?;
+        request.claims += 1;
+        require(request.claim.replace(claim).is_none(), "the call is claimed")
+    }
+
+    pub(super) fn claim_lapsed(&mut self, lapsed: &v1::ClaimLapsed) -> Applied {
+        let claim = &mut self.open_request(&lapsed.request_id)?.claim;
+        claim.take_if(|claim| claim.id == lapsed.claim_id).map(drop).ok_or("the claim does not stand")
     }
 
     pub(super) fn request_closed(&mut self, closed: &v1::RequestClosed) -> Applied {
@@ -180,6 +212,14 @@ impl State {
     fn open_step(&mut self, message_id: &String) -> Applied<&mut Step> {
         let step = self.turn.as_mut().and_then(|turn| turn.step.as_mut());
         step.filter(|step| step.message == *message_id).ok_or("the step is not open")
+    }
+
+    fn open_request(&mut self, id: &String) -> Applied<&mut OpenRequest> {
+        let calls = self.turn.iter_mut().flat_map(|turn| &mut turn.step).flat_map(|step| &mut step.calls);
+        calls
+            .flat_map(|call| &mut call.request)
+            .find(|request| request.id == *id)
+            .ok_or("the request is not open")
     }
 
     fn open_call(&mut self, message_id: &String, call_id: &String) -> Applied<&mut Call> {

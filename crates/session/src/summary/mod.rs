@@ -8,6 +8,7 @@ use rewake_api::v1::{self, CompactionCause, ErrorReason, FinishReason, Message, 
 
 use crate::{
     AttemptFailure, AttemptReport, BYTES_PER_TOKEN, Compaction, History, Seq, State, Summary, message_tokens,
+    skills,
 };
 
 pub const SUMMARY_SYSTEM: &str = "You summarise a conversation between a user and an assistant, so that the \
@@ -19,6 +20,8 @@ const OVERHEAD_TOKENS: usize = 200;
 /// No model has a smaller window, whatever its counts suggest.
 const LEAST_WINDOW: usize = 1024;
 const MOST_KEPT_TOKENS: usize = 20_000;
+/// What a summary may carry of the skills that were loaded. They also get no more than half of the window.
+const MOST_SKILL_TOKENS: usize = 100_000;
 const MOST_SUMMARY_TOKENS: usize = 16_384;
 /// An output cap that any model allows, for one whose own is not configured.
 const SAFE_SUMMARY_TOKENS: usize = 4096;
@@ -37,6 +40,7 @@ pub struct SummaryRequest {
     pub max_output_tokens: Option<u32>,
     first_kept: Option<Seq>,
     kept_requests: Vec<Seq>,
+    skills: Vec<v1::LoadedSkill>,
 }
 
 impl State {
@@ -68,12 +72,12 @@ pub(crate) fn summary_would_shrink(messages: &[Arc<Message>], requests: &[Seq], 
 impl SummaryRequest {
     /// `requests` are the messages that stay word for word, however old they are.
     pub fn new(
-        messages: Vec<Arc<Message>>,
+        whole: Vec<Arc<Message>>,
         requests: &[Seq],
         compaction: &Compaction,
         limits: ModelLimits,
     ) -> Result<Self, v1::Error> {
-        let History { messages, .. } = History::for_summary(messages, &compaction.model);
+        let History { messages, .. } = History::for_summary(whole.clone(), &compaction.model);
         let configured = limits.context_window.map(|window| window as usize);
         let is_stuck = closed_steps(&messages).next().is_some_and(overflowed);
         let window = match compaction.cause == CompactionCause::Overflow || is_stuck {
@@ -95,11 +99,20 @@ impl SummaryRequest {
         if cuts > 0 {
             text += &format!(" Use at most {} words.", (cap.unwrap_or(most) >> (2 * cuts - 1)).max(1));
         }
+        let first_kept = kept.first().map(|message| Seq(message.seq));
+        let stays = |message: &Message| {
+            let is_kept = first_kept.is_some_and(|first| message.seq >= first.0);
+            (is_kept || requests.contains(&Seq(message.seq)))
+                && !matches!(message.kind, Some(Kind::Summary(_)))
+        };
+        // A guess at the window is often far too low, so skills give way to it only when nothing else has helped.
+        let skill_room = if is_stuck { window } else { configured }.map_or(usize::MAX, |window| window / 2);
         Ok(Self {
             text,
+            skills: skills::to_carry_over(&whole, stays, skill_room.min(MOST_SKILL_TOKENS)),
             // A model may spend all of a small cap on reasoning, so it is lifted after a cut.
             max_output_tokens: cap.filter(|_| cuts == 0).map(|cap| cap as u32),
-            first_kept: kept.first().map(|message| Seq(message.seq)),
+            first_kept,
             kept_requests: older
                 .iter()
                 .map(|message| Seq(message.seq))
@@ -119,8 +132,15 @@ impl SummaryRequest {
                 ErrorReason::EmptySummary.because("The model wrote no summary")
             }
             _ => {
-                let Self { first_kept, kept_requests, .. } = self;
-                return Ok(Summary { text, first_kept, kept_requests, system: system.into(), report });
+                let Self { first_kept, kept_requests, skills, .. } = self;
+                return Ok(Summary {
+                    text,
+                    first_kept,
+                    kept_requests,
+                    skills,
+                    system: system.into(),
+                    report,
+                });
             }
         };
         Err(AttemptFailure { report, ..error.into() })

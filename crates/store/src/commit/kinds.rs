@@ -34,6 +34,8 @@ row_kinds! {
     add_messages: MessageRow,
     add_usage: UsageRow,
     put_requests: RequestRow,
+    put_calls: CallRow,
+    end_calls: CallRow,
     add_attachments: AttachmentRow,
     change_recoveries: RecoveryRow,
     set_waits: WaitRow,

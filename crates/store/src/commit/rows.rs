@@ -3,7 +3,7 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use rewake_api::v1::{SessionStatus, event::Kind};
-use rewake_session::{Attachment, Decision, Execution, SessionKey, State};
+use rewake_session::{Attachment, Decision, Execution, OpenRequest, SessionKey, State};
 
 use super::{indexes::Indexer, kinds::Changes, types::*};
 use crate::{
@@ -60,6 +60,7 @@ impl Rows {
         let mut rows = Self { key: key.clone(), commit, new_session, new_claim: None, changes };
         rows.add_claim(before, after);
         rows.add_wake(before, after);
+        rows.add_calls(before, after);
         rows
     }
 
@@ -82,6 +83,22 @@ impl Rows {
             }
             _ => {}
         }
+    }
+
+    fn add_calls(&mut self, before: &State, after: &State) {
+        let row = |request: &OpenRequest| CallRow {
+            request_id: request.id.to_string(),
+            pool: request.pool.as_ref().map(ToString::to_string),
+            tool: request.tool.clone(),
+            claim_id: request.claim.as_ref().map(|claim| claim.id.to_string()),
+            lease_seconds: request.claim.as_ref().map(|claim| claim.lease.as_secs_f64()),
+            ..(&self.commit).into()
+        };
+        let (were, are): (Vec<_>, Vec<_>) =
+            (before.outside_calls().collect(), after.outside_calls().collect());
+        self.changes.put_calls.extend(are.iter().filter(|is| !were.contains(is)).map(|is| row(is)));
+        let ended = were.iter().filter(|was| are.iter().all(|is| is.id != was.id));
+        self.changes.end_calls.extend(ended.map(|was| row(was)));
     }
 
     fn add_wake(&mut self, before: &State, after: &State) {
@@ -127,7 +144,10 @@ fn recovery(commit: &CommitRow, before: &State, after: &State) -> Option<Recover
 fn wait(commit: &CommitRow, before: &State, after: &State) -> Option<WaitRow> {
     let columns = |state: &State| match (state.status(), state.outage()) {
         (SessionStatus::Parked, Some(outage)) => (Some("provider"), outage.start_time.map(epoch_seconds)),
-        (SessionStatus::Parked, None) => (Some("reply"), None),
+        (SessionStatus::Parked, None) if state.open_requests().any(|it| it.pool.is_none()) => {
+            (Some("reply"), None)
+        }
+        (SessionStatus::Parked, None) => (Some("worker"), None),
         _ => (None, None),
     };
     let (waits_for, since) = columns(after);

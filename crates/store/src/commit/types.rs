@@ -64,6 +64,9 @@ row_types! {
     RequestRow = "request_row" {
         id: String, seq: i64, call_seq: i64, kind: String, tool: String, state: String, reply_digest: Vec<u8>,
     }
+    CallRow = "call_row" {
+        request_id: String, pool: Option<String>, tool: String, claim_id: Option<String>, lease_seconds: Option<f64>,
+    }
     WaitRow = "wait_row" { waits_for: Option<&'static str>, since: Option<f64> }
     StopRow = "stop_row" { outcome: Option<&'static str>, reason: Option<i32> }
     AttachmentRow = "attachment_row" { id: String, seq: i64, data: Vec<u8> }

@@ -29,6 +29,7 @@ pub(super) struct Metrics {
     pub rpcs: Family<[(&'static str, &'static str); 2], Counter>,
     pub takeovers: Counter,
     pub dead_runners: Counter,
+    pub lapsed_claims: Counter,
     pub model_requests: Family<Labels, Counter>,
     pub model_failures: Family<Labels, Counter>,
     pub first_token: Family<Labels, Histogram>,
@@ -40,6 +41,7 @@ pub(super) static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
     rpcs: Family::default(),
     takeovers: Counter::default(),
     dead_runners: Counter::default(),
+    lapsed_claims: Counter::default(),
     model_requests: Family::default(),
     model_failures: Family::default(),
     first_token: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.0625, 2.0, 12))),
@@ -52,6 +54,11 @@ static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
     registry.register("rpcs", "gRPC calls, by the code that they began with", all.rpcs.clone());
     registry.register("takeovers", "Expired leases that this process took over", all.takeovers.clone());
     registry.register("dead_runners", "Runners that this process found dead", all.dead_runners.clone());
+    registry.register(
+        "lapsed_claims",
+        "Claims on calls that this process found lapsed",
+        all.lapsed_claims.clone(),
+    );
     registry.register("model_requests", "Model requests that have ended", all.model_requests.clone());
     registry.register("model_failures", "Model requests that failed", all.model_failures.clone());
     registry.register(
@@ -66,6 +73,10 @@ static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
 
 pub fn found_dead_runner() {
     METRICS.dead_runners.inc();
+}
+
+pub fn claim_lapsed() {
+    METRICS.lapsed_claims.inc();
 }
 
 static SOURCES: Mutex<Vec<Source>> = Mutex::new(Vec::new());

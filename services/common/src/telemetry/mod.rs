@@ -14,5 +14,5 @@ pub use calls::{ModelCall, ToolRun};
 pub use endpoints::serve_metrics;
 pub(crate) use endpoints::set_ready;
 pub use export::with_traces;
-pub use metrics::{Reading, found_dead_runner, read_on_scrape};
+pub use metrics::{Reading, claim_lapsed, found_dead_runner, read_on_scrape};
 pub(crate) use rpc::Rpc;

@@ -59,6 +59,9 @@ pub enum Request {
     Compact,
     /// To one of the requests that are open, or else to the last that was made.
     Reply(usize, Response),
+    /// These two choose their request in the same way. A claim says whether its function is idempotent.
+    ClaimCall(usize, bool),
+    Lapse(usize),
     RetryQuarantined,
     DiscardQuarantined,
 }
@@ -72,6 +75,8 @@ pub enum Response {
     Error,
     Correct,
     Decline,
+    /// A result from someone who does not hold the request's claim.
+    Intrude,
 }
 
 /// What a run wakes up to.
@@ -107,6 +112,8 @@ pub enum Tool {
     Trusted,
     Question,
     Client,
+    Pooled,
+    GatedPooled,
 }
 
 /// What a recoverer makes of a claim's row.
@@ -139,12 +146,15 @@ pub fn any_action() -> impl Strategy<Value = Action> {
         2 => Just(Action::Tick),
         6 => (0..3usize, any_response(), mostly_zero())
             .prop_map(|(index, response, lag)| Action::Ask { request: Request::Reply(index, response), lag }),
+        6 => (0..3usize, any::<bool>(), mostly_zero())
+            .prop_map(|(index, again, lag)| Action::Ask { request: Request::ClaimCall(index, again), lag }),
+        3 => (0..3usize, mostly_zero()).prop_map(|(index, lag)| Action::Ask { request: Request::Lapse(index), lag }),
     ]
 }
 
 fn any_response() -> impl Strategy<Value = Response> {
     use Response::*;
-    prop::sample::select(vec![Grant, Grant, Grant, Always, Always, Error, Correct, Decline])
+    prop::sample::select(vec![Grant, Grant, Grant, Always, Always, Error, Correct, Decline, Intrude])
 }
 
 fn mostly_zero() -> impl Strategy<Value = usize> {
@@ -172,7 +182,8 @@ fn any_request() -> impl Strategy<Value = Request> {
 
 fn any_news() -> impl Strategy<Value = News> {
     let asking = prop::sample::select(vec![Tool::Gated, Tool::Trusted, Tool::Question, Tool::Client]);
-    let tool = prop_oneof![3 => Just(Tool::Effect), 2 => Just(Tool::Idempotent), 1 => Just(Tool::Refused), 4 => asking];
+    let pooled = prop::sample::select(vec![Tool::Pooled, Tool::Pooled, Tool::GatedPooled]);
+    let tool = prop_oneof![3 => Just(Tool::Effect), 2 => Just(Tool::Idempotent), 1 => Just(Tool::Refused), 4 => asking, 3 => pooled];
     let remedy = prop::sample::select(vec![
         Remedy::Omit(Omission::Files),
         Remedy::Omit(Omission::Reasoning),

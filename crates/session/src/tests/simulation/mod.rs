@@ -20,7 +20,7 @@ use proptest::{
 use world::World;
 
 const SEED: u64 = 0x5eed;
-const MAX_ACTIONS: usize = 150;
+const MAX_ACTIONS: usize = 170;
 
 /// What the histories must reach between them, or the invariants would hold for want of a challenge.
 const MUST_REACH: &[&str] = &[
@@ -57,6 +57,10 @@ const MUST_REACH: &[&str] = &[
     "a claim lost beside an approved call",
     "a call covered by an earlier approval",
     "a turn stopped by a decline",
+    "an approved call with a pool",
+    "a call parked behind a pool's",
+    "a call claimed again",
+    "REQUEST_STATE_LAPSED",
     "REQUEST_STATE_APPROVED",
     "REQUEST_STATE_DECLINED",
     "REQUEST_STATE_ANSWERED",

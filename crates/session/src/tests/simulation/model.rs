@@ -82,9 +82,9 @@ pub fn record_answer(change: &mut Change, answer: &Answer, context: &Transcript)
 
 fn ask(tool: Tool) -> Option<Ask> {
     let (kind, seconds) = match tool {
-        Tool::Effect | Tool::Idempotent => return None,
+        Tool::Effect | Tool::Idempotent | Tool::Pooled => return None,
         // A refusal must win over a request.
-        Tool::Gated | Tool::Refused => (RequestKind::Approval, Some(2)),
+        Tool::Gated | Tool::GatedPooled | Tool::Refused => (RequestKind::Approval, Some(2)),
         Tool::Trusted => (RequestKind::Approval, None),
         Tool::Question => (RequestKind::Question, None),
         Tool::Client => (RequestKind::ClientTool, Some(1)),
@@ -95,7 +95,9 @@ fn ask(tool: Tool) -> Option<Ask> {
 pub fn reply(response: Response, kind: RequestKind) -> v1::Reply {
     let kind = match (response, kind) {
         (Response::Grant, RequestKind::Question) => reply::Kind::Answer("answer".into()),
-        (Response::Grant, RequestKind::ClientTool) => reply::Kind::Output("output".into()),
+        (Response::Grant, RequestKind::ClientTool | RequestKind::PoolTool) | (Response::Intrude, _) => {
+            reply::Kind::Output("output".into())
+        }
         (Response::Grant, _) => reply::Kind::Approve(v1::Approve { always: false }),
         (Response::Always, _) => reply::Kind::Approve(v1::Approve { always: true }),
         (Response::Error, _) => reply::Kind::Error("error".into()),
@@ -127,6 +129,7 @@ fn summary(state: &State, context: &Transcript, kept: usize) -> Summary {
         text: "summary".into(),
         first_kept,
         kept_requests,
+        skills: Vec::new(),
         system: context.told().to_string(),
         report: AttemptReport::default(),
     }
@@ -141,6 +144,7 @@ pub fn call_part(tool: Tool) -> v1::Part {
     let call = v1::ToolCall {
         name: format!("{tool:?}"),
         idempotent: matches!(tool, Tool::Idempotent | Tool::Trusted),
+        pool: if matches!(tool, Tool::Pooled | Tool::GatedPooled) { "box" } else { "" }.into(),
         ..Default::default()
     };
     v1::Part { kind: Some(part::Kind::ToolCall(call)), ..Default::default() }

@@ -6,6 +6,7 @@ use rewake_api::v1::{
     self, Event, ExecutionEnd, RequestKind, RequestState, SessionStatus, event::Kind, part,
 };
 
+use super::world::MAX_PARALLEL_TOOLS;
 use crate::State;
 
 #[derive(Default)]
@@ -15,6 +16,8 @@ pub struct RequestAudit {
     running: BTreeSet<String>,
     made: BTreeSet<String>,
     open: BTreeMap<String, v1::RequestOpened>,
+    /// The newest claim on each request, and whether it stands.
+    claims: BTreeMap<String, (v1::CallClaimed, bool)>,
     /// Calls that an approval of their own or of the session covers.
     approved: BTreeSet<String>,
     approved_unsent: BTreeSet<String>,
@@ -29,6 +32,10 @@ impl RequestAudit {
         !self.open.is_empty() || !self.approved_unsent.is_empty()
     }
 
+    fn with_pools(&self) -> usize {
+        self.open.values().filter(|open| open.kind() == RequestKind::PoolTool).count()
+    }
+
     pub fn check(&mut self, event: &Event) {
         match event.kind.as_ref().expect("an event has a kind") {
             Kind::PartFinished(v1::PartFinished { part: Some(part), .. }) => {
@@ -41,8 +48,25 @@ impl RequestAudit {
             }
             Kind::RequestOpened(opened) => {
                 assert!(self.made.insert(opened.request_id.clone()), "{opened:?} was made twice");
-                assert!(!self.approved.contains(&opened.call_id), "{opened:?} is needless");
+                let is_gated = opened.tool == "GatedPooled" && opened.kind() == RequestKind::PoolTool;
+                assert_eq!(self.approved.contains(&opened.call_id), is_gated, "the approval of {opened:?}");
+                self.reached.extend(
+                    self.approved_unsent.take(&opened.call_id).map(|_| "an approved call with a pool"),
+                );
                 self.open.insert(opened.request_id.clone(), opened.clone());
+                assert!(self.with_pools() <= MAX_PARALLEL_TOOLS, "too many calls at once");
+            }
+            Kind::CallClaimed(claimed) => {
+                assert!(self.open[&claimed.request_id].kind().runs_in_client(), "{claimed:?} is for no tool");
+                if let Some((earlier, stands)) =
+                    self.claims.insert(claimed.request_id.clone(), (claimed.clone(), true))
+                {
+                    assert!(earlier.idempotent && !stands, "{claimed:?} came after {earlier:?}");
+                    self.reached.insert("a call claimed again");
+                }
+            }
+            Kind::ClaimLapsed(lapsed) => {
+                self.claims.get_mut(&lapsed.request_id).expect("a claim lapses").1 = false
             }
             Kind::RequestClosed(closed) => self.check_closing(closed, event),
             Kind::ToolCallStarted(v1::ToolCallStarted { call_id, .. }) => {
@@ -79,6 +103,7 @@ impl RequestAudit {
             RequestState::Answered => !overdue && opened.kind() != RequestKind::Approval,
             RequestState::Declined => !overdue,
             RequestState::TimedOut => overdue,
+            RequestState::Lapsed => self.claims.get(&closed.request_id).is_some_and(|(_, stands)| !stands),
             state => state == RequestState::Cancelled,
         };
         assert!(is_allowed && (!closed.always || opened.allows_always), "{opened:?} ended as {closed:?}");
@@ -96,7 +121,12 @@ impl RequestAudit {
         assert!(self.open.is_empty() || !state.is_cancelled(), "a stop left a request open");
         if state.execution.is_none() && state.quarantine.is_none() {
             let only_asks = !self.open.is_empty() && self.open.len() == self.calls.len();
-            assert_eq!(state.status() == SessionStatus::Parked, only_asks || state.outage().is_some());
+            let is_full = self.with_pools() == MAX_PARALLEL_TOOLS;
+            assert_eq!(
+                state.status() == SessionStatus::Parked,
+                only_asks || is_full || state.outage().is_some()
+            );
+            self.reached.extend((is_full && !only_asks).then_some("a call parked behind a pool's"));
             self.reached.extend(only_asks.then_some("a parked session"));
         }
     }

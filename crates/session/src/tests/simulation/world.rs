@@ -1,6 +1,6 @@
 //! The store's rule, and the three services reduced to the decisions that they commit.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use rewake_api::v1::{self, Delivery, Event, event::Kind};
 
@@ -9,7 +9,7 @@ use crate::*;
 
 const MAX_CRASHES: u32 = 3;
 const MAX_PENDING: usize = 8;
-const MAX_PARALLEL_TOOLS: usize = 2;
+pub const MAX_PARALLEL_TOOLS: usize = 2;
 /// Far more than `MAX_PENDING` turns need.
 const MAX_CLOSING_MOVES: usize = 200;
 
@@ -135,6 +135,7 @@ impl World {
         self.prompts += usize::from(matches!(request, Request::Prompt { .. }));
         let prompts = self.prompts;
         let input = |age: usize| InputId::new(format!("input_{}", prompts.saturating_sub(age)));
+        let claim_id = ClaimId::new(format!("claim_{}", self.states.len()));
         let mut open: Vec<_> = self.state().open_requests().cloned().collect();
         if open.is_empty() {
             open.extend(self.states.iter().flat_map(State::open_requests).last().cloned());
@@ -151,6 +152,7 @@ impl World {
                         delivery,
                         armed,
                         attachments: Vec::new(),
+                        skills: Vec::new(),
                     };
                     change.admit(&new, MAX_PENDING).map(drop)
                 }
@@ -160,10 +162,31 @@ impl World {
                 Request::RetryQuarantined => change.retry_quarantined(),
                 Request::DiscardQuarantined => change.discard_quarantined(),
                 Request::Compact => change.request_compaction(),
-                Request::Reply(..) if open.is_empty() => return,
+                Request::Reply(..) | Request::ClaimCall(..) | Request::Lapse(_) if open.is_empty() => return,
                 Request::Reply(index, response) => {
                     let request = &open[index % open.len()];
-                    change.reply(&request.id, &reply(response, request.kind))
+                    let claim = request.claim.as_ref().filter(|_| !matches!(response, Response::Intrude));
+                    let held = change
+                        .state()
+                        .open_requests()
+                        .find(|it| it.id == request.id)
+                        .and_then(|it| it.claim.clone());
+                    let taken =
+                        change.reply(&request.id, &reply(response, request.kind), claim.map(|it| &it.id));
+                    assert!(
+                        !matches!(taken, Ok(Some(_))) || held.as_ref() == claim,
+                        "a reply passed a claim"
+                    );
+                    taken.map(drop)
+                }
+                Request::ClaimCall(index, idempotent) => {
+                    let claim = Claim { id: claim_id.clone(), idempotent, lease: Duration::from_secs(1) };
+                    change.claim_call(&open[index % open.len()].id, &claim, "").map(drop)
+                }
+                Request::Lapse(index) => {
+                    let request = &open[index % open.len()];
+                    request.claim.iter().for_each(|claim| _ = change.lapse(&request.id, &claim.id));
+                    return;
                 }
                 Request::SetInstructions(text) => return change.set_instructions(text),
                 Request::Interrupt => return change.interrupt(),
@@ -305,6 +328,7 @@ fn policy(context: &crate::Transcript, instructions: Option<crate::Seq>, drainin
         plan: &|state, context, _| plan(state, context),
         partial_completion: &|| vec![text_part(), call_part(Tool::Effect)],
         max_parallel_tools: MAX_PARALLEL_TOOLS,
+        pool_terms: &|_, _| Ok(Some(Duration::from_secs(3))),
         context,
         instructions,
         draining,
