@@ -218,7 +218,7 @@ async fn a_connection_that_postgres_ended_by_restarting_is_no_witness() {
 
 #[tokio::test]
 #[ignore = "needs PgBouncer in REWAKE_TEST_PGBOUNCER"]
-async fn behind_pgbouncer_the_lease_decides() {
+async fn a_pgbouncer_leaves_it_to_the_lease() {
     let program = needed(Pooler::PROGRAM);
     let cluster = waiting_at(&Gate::new()).start().await;
     let pooler = Pooler::start(program.as_ref(), &cluster.db.direct_url, Pooler::SUPPORTED).await;
