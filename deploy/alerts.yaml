@@ -38,6 +38,14 @@ groups:
           summary: A session has waited {{ $value | humanizeDuration }} for its provider
           description: '"rewake sessions --status parked" says why. Turns fail once retry.patience is over.'
 
+      - alert: RewakeCallsWaitForWorkers
+        expr: max(rewake_oldest_pool_call_seconds) > 300
+        labels:
+          severity: warning
+        annotations:
+          summary: A call has waited {{ $value | humanizeDuration }} for a worker
+          description: '"rewake status" names the pool and the tool.'
+
       - alert: RewakeRunnersNearlyFull
         expr: sum(rewake_runner_sessions) / sum(rewake_runner_slots) > 0.9
         for: 10m

@@ -52,7 +52,7 @@ async fn an_operator_finds_retries_and_discards_quarantined_sessions() {
     assert_eq!(sessions[0].wait().await.outcome(), Outcome::Answered);
     let nothing = json!({
         "continued": 0, "cleared": 0, "quarantined": 0, "recoveryWakes": 0, "ordinaryWakes": 0,
-        "undeliveredWakes": 0, "failed": 0,
+        "undeliveredWakes": 0, "failed": 0, "lapsedCalls": 0,
     });
     assert_eq!(objects(&operate(&cluster, &["recover", "--json"]).await), [nothing]);
     assert_eq!(objects(&operate(&cluster, &["status", "--json"]).await)[0]["quarantined"], 0);

@@ -259,7 +259,7 @@ async fn the_work_scope_reaches_its_tenants_pools_and_nothing_else_and_no_other_
     };
 
     keys.assert_guarded(&anyone, "ClaimCall", Scope::Work, &pooled).await;
-    keys.assert_guarded(&anyone, "ClaimCall", Scope::Prompt, &own).await;
+    assert_eq!(code(&worker, "ClaimCall", &own).await, Code::PermissionDenied);
     assert_eq!(code(&stranger, "ClaimCall", &pooled).await, Code::NotFound);
     assert_eq!(code(&application, "Reply", &replying(&pooled, "")).await, Code::PermissionDenied);
     for (client, other, claim) in [(&worker, &application, &pooled), (&application, &worker, &own)] {

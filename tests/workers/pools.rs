@@ -47,7 +47,7 @@ async fn tools_stay_on_offer_with_no_worker_and_status_says_what_their_calls_wai
     assert_eq!((&*call.pool, &*call.tool, call.claimed), ("box", "run", false));
     assert_eq!((cluster.db.count("executions").await, cluster.db.count("wakes").await), (0, 0));
     assert!(cluster.cli(&["sessions"]).await.stdout.contains("waits for a worker of pool box to run run"));
-    let status = cluster.cli(&["status", "--url", &cluster.recovery(0).url()]).await.stdout;
+    let status = cluster.cli(&["status", "--recovery-url", &cluster.recovery(0).url()]).await.stdout;
     assert!(
         status.contains("default/box: workers 0, running 0, waiting 1 since 2") && status.contains("for run"),
         "{status}"

@@ -88,7 +88,7 @@ fn to_answer(request: &v1::ReplyRequest) -> &'static [Scope] {
 }
 
 fn to_run_own_tools<R>(_: &R) -> &'static [Scope] {
-    &[Scope::Prompt]
+    &[Scope::Prompt, Scope::Approve]
 }
 
 /// What it also takes to claim a request of this kind or to reply to it. Any one of these will do. So a worker reaches
@@ -97,7 +97,6 @@ pub(crate) fn to_handle(kind: RequestKind, is_claimant: bool) -> &'static [Scope
     match (kind, is_claimant) {
         (RequestKind::PoolTool, true) => &[Scope::Work],
         (RequestKind::PoolTool, false) => &[Scope::Approve],
-        (_, true) => &[Scope::Prompt],
-        (_, false) => &[Scope::Prompt, Scope::Approve],
+        _ => &[Scope::Prompt, Scope::Approve],
     }
 }
