@@ -93,8 +93,9 @@ impl Change {
     /// Gives a call to the first who asks.
     pub fn claim_call(&mut self, id: &RequestId, claim: &Claim, worker: &str) -> Result<Claimed, Error> {
         self.refuse_if_quarantined()?;
-        self.expire_requests();
-        let Some(request) = self.state.open_requests().find(|request| request.id == *id) else {
+        let now = self.now();
+        let Some(request) = self.state.open_requests().find(|it| it.id == *id && !it.is_overdue(now)) else {
+            self.expire_requests();
             return Ok(Claimed::TooLate);
         };
         if !request.kind.runs_in_client() {

@@ -26,7 +26,7 @@ pub fn reply_digest(reply: &v1::Reply) -> Vec<u8> {
 }
 
 impl OpenRequest {
-    fn is_overdue(&self, now: SystemTime) -> bool {
+    pub(crate) fn is_overdue(&self, now: SystemTime) -> bool {
         self.expires.is_some_and(|expiry| expiry <= now)
     }
 

@@ -15,6 +15,8 @@ use super::{MAX_BYTES, Skill, SkillFile, manifest::Manifest};
 const MANIFEST: &str = "SKILL.md";
 const MANIFEST_BYTES: usize = 256 * 1024;
 pub const FILE_BYTES: usize = 1024 * 1024;
+/// Collections sort their skills into folders by topic.
+const MAX_DEPTH: usize = 3;
 const MAX_ENTRIES: usize = 10_000;
 /// What package managers and archivers leave behind.
 const LITTER: [&str; 3] = ["node_modules", "__pycache__", "__MACOSX"];
@@ -39,19 +41,24 @@ fn entries(folder: &Path, depth: usize) -> Result<Vec<DirEntry>, String> {
     Ok(found)
 }
 
-/// The `SKILL.md` of `folder` itself, or else that of each folder in it.
+/// The `SKILL.md` of each skill in `folder`, which may be one itself.
 pub fn manifests(folder: &Path) -> Result<Vec<PathBuf>, String> {
     if !fs::metadata(folder).map_err(about(folder))?.is_dir() {
         return Err(about(folder)("expected a folder"));
     }
-    let mut found = Vec::from_iter(manifest_in(folder)?);
-    if found.is_empty() {
-        for entry in entries(folder, 1)?.iter().filter(|entry| entry.path().is_dir()) {
-            found.extend(manifest_in(entry.path())?);
-        }
-    }
+    let found = search(folder, MAX_DEPTH)?;
     if found.is_empty() {
         return Err(about(folder)(format!("expected a skill, as NAME/{MANIFEST}")));
+    }
+    Ok(found)
+}
+
+fn search(folder: &Path, depth: usize) -> Result<Vec<PathBuf>, String> {
+    let mut found = Vec::from_iter(manifest_in(folder)?);
+    if found.is_empty() && depth > 0 {
+        for entry in entries(folder, 1)?.iter().filter(|entry| entry.path().is_dir()) {
+            found.extend(search(entry.path(), depth - 1)?);
+        }
     }
     Ok(found)
 }

@@ -107,7 +107,7 @@ fn a_folder_that_gives_no_skill_or_one_name_twice_is_an_error() {
             "b/SKILL.md.txt: expected the name",
         ),
         (
-            &[("skills/a/SKILL.md", clean), ("skills/b/skill.md", clean)],
+            &[("skills/a/SKILL.md", clean), ("skills/topic/b/skill.md", clean)],
             "a/SKILL.md has the name \"café\" too",
         ),
     ] {
