@@ -72,7 +72,7 @@ const MUST_REACH: &[&str] = &[
 #[test]
 fn no_history_breaks_an_invariant() {
     let defaults = Config::default();
-    let cases = defaults.cases.max(1000);
+    let cases = defaults.cases.max(2000);
     let config = Config { cases, rng_seed: RngSeed::Fixed(SEED), failure_persistence: None, ..defaults };
     let reached = RefCell::new(BTreeSet::new());
     let outcome = TestRunner::new(config).run(&vec(actions::any_action(), 0..MAX_ACTIONS), |actions| {
