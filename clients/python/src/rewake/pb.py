@@ -9,3 +9,4 @@ from rewake.v1.event_pb2 import *
 from rewake.v1.message_pb2 import *
 from rewake.v1.request_pb2 import *
 from rewake.v1.session_pb2 import *
+from rewake.v1.worker_pb2 import *

@@ -642,7 +642,9 @@ class WaitResponse(_message.Message):
 
     @_builtins.property
     def requests(self) -> _containers.RepeatedCompositeFieldContainer[_request_pb2.Request]:
-        """The open requests, or the first page of them, if the session needs replies. `message` is then unset."""
+        """The requests that need replies, or the first page of them. `message` is then unset. A call that is claimed, or
+        that waits for a worker, needs none: Wait goes on waiting for it.
+        """
 
     @_builtins.property
     def outage(self) -> _session_pb2.Outage:
@@ -834,6 +836,8 @@ class Agent(_message.Message):
     MODEL_FIELD_NUMBER: _builtins.int
     TOOLS_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
+    MCP_SERVERS_FIELD_NUMBER: _builtins.int
+    POOLS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The name that sessions choose it by."""
     description: _builtins.str
@@ -848,6 +852,14 @@ class Agent(_message.Message):
     def tools(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Its tools as the configuration lists them. The tools of MCP servers are not spelled out."""
 
+    @_builtins.property
+    def mcp_servers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The MCP servers whose tools it has too. Only runners know those tools."""
+
+    @_builtins.property
+    def pools(self) -> _containers.RepeatedCompositeFieldContainer[Global___Pool]:
+        """The pools whose tools it has too."""
+
     def __init__(
         self,
         *,
@@ -856,14 +868,48 @@ class Agent(_message.Message):
         model: _message_pb2.ModelRef | None = ...,
         tools: _abc.Iterable[_builtins.str] | None = ...,
         revision: _builtins.str = ...,
+        mcp_servers: _abc.Iterable[_builtins.str] | None = ...,
+        pools: _abc.Iterable[Global___Pool] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "model", b"model", "name", b"name", "revision", b"revision", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "mcp_servers", b"mcp_servers", "model", b"model", "name", b"name", "pools", b"pools", "revision", b"revision", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Agent: _TypeAlias = Agent  # noqa: Y015
+
+@_typing.final
+class Pool(_message.Message):
+    """One of the caller's pools."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    TOOLS_FIELD_NUMBER: _builtins.int
+    WORKERS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The name that workers register under."""
+    workers: _builtins.int
+    """The workers that are connected."""
+    @_builtins.property
+    def tools(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The names of the tools on offer. Empty until a worker has registered."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        tools: _abc.Iterable[_builtins.str] | None = ...,
+        workers: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "tools", b"tools", "workers", b"workers"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Pool: _TypeAlias = Pool  # noqa: Y015
 
 @_typing.final
 class GetRequestRequest(_message.Message):
@@ -974,10 +1020,13 @@ class ReplyRequest(_message.Message):
     SESSION_ID_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     REPLY_FIELD_NUMBER: _builtins.int
+    CLAIM_ID_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """The session."""
     request_id: _builtins.str
     """The request."""
+    claim_id: _builtins.str
+    """The claim under which the call ran, if there was one. The reply must then be an output or an error."""
     @_builtins.property
     def reply(self) -> _request_pb2.Reply:
         """It must suit the request's kind."""
@@ -988,10 +1037,11 @@ class ReplyRequest(_message.Message):
         session_id: _builtins.str = ...,
         request_id: _builtins.str = ...,
         reply: _request_pb2.Reply | None = ...,
+        claim_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["reply", b"reply"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["reply", b"reply", "request_id", b"request_id", "session_id", b"session_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim_id", b"claim_id", "reply", b"reply", "request_id", b"request_id", "session_id", b"session_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

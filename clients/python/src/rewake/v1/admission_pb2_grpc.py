@@ -7,6 +7,7 @@ from rewake.v1 import admission_pb2 as rewake_dot_v1_dot_admission__pb2
 from rewake.v1 import message_pb2 as rewake_dot_v1_dot_message__pb2
 from rewake.v1 import request_pb2 as rewake_dot_v1_dot_request__pb2
 from rewake.v1 import session_pb2 as rewake_dot_v1_dot_session__pb2
+from rewake.v1 import worker_pb2 as rewake_dot_v1_dot_worker__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -36,7 +37,8 @@ class AdmissionStub:
 
     Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
     `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession, ListUsage and
-    SumUsage need `manage`; other changes need `prompt`. Another tenant's session is unknown.
+    SumUsage need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
+    Another tenant's session is unknown.
     `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
     """
 
@@ -156,6 +158,21 @@ class AdmissionStub:
                 request_serializer=rewake_dot_v1_dot_admission__pb2.ReplyRequest.SerializeToString,
                 response_deserializer=rewake_dot_v1_dot_request__pb2.Request.FromString,
                 _registered_method=True)
+        self.ClaimCall = channel.unary_unary(
+                '/rewake.v1.Admission/ClaimCall',
+                request_serializer=rewake_dot_v1_dot_worker__pb2.ClaimCallRequest.SerializeToString,
+                response_deserializer=rewake_dot_v1_dot_worker__pb2.ClaimCallResponse.FromString,
+                _registered_method=True)
+        self.RenewClaims = channel.unary_unary(
+                '/rewake.v1.Admission/RenewClaims',
+                request_serializer=rewake_dot_v1_dot_worker__pb2.RenewClaimsRequest.SerializeToString,
+                response_deserializer=rewake_dot_v1_dot_worker__pb2.RenewClaimsResponse.FromString,
+                _registered_method=True)
+        self.Work = channel.stream_stream(
+                '/rewake.v1.Admission/Work',
+                request_serializer=rewake_dot_v1_dot_worker__pb2.WorkRequest.SerializeToString,
+                response_deserializer=rewake_dot_v1_dot_worker__pb2.WorkResponse.FromString,
+                _registered_method=True)
         self.GetMessage = channel.unary_unary(
                 '/rewake.v1.Admission/GetMessage',
                 request_serializer=rewake_dot_v1_dot_admission__pb2.GetMessageRequest.SerializeToString,
@@ -211,7 +228,8 @@ class AdmissionServicer:
 
     Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
     `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession, ListUsage and
-    SumUsage need `manage`; other changes need `prompt`. Another tenant's session is unknown.
+    SumUsage need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
+    Another tenant's session is unknown.
     `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
     """
 
@@ -380,7 +398,36 @@ class AdmissionServicer:
     def Reply(self, request, context):
         """Replies to a request, and returns it once the reply is durable.
 
-        The first reply wins. An exact retry is harmless, and a different reply is ALREADY_EXISTS.
+        The first reply wins. An exact retry is harmless, and a different reply is ALREADY_EXISTS. While a request is
+        claimed, only its claimant can reply.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ClaimCall(self, request, context):
+        """Takes a call to a client-side tool or a pool's, so that nobody else runs it, and returns once that is durable.
+        Then run the function, renew the claim meanwhile, and Reply with the claim's id.
+
+        A retry with the same `claim_id` returns the same for as long as the claim holds. Any other claim is
+        FAILED_PRECONDITION. If a claim lapses, the model is told that the call's outcome is unknown.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RenewClaims(self, request, context):
+        """Renews all of a client's claims, and says which are over.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Work(self, request_iterator, context):
+        """Registers a worker's tools under a pool's name, and offers it calls to them, oldest first.
+
+        Claims do not depend on the stream: after an error open another, and to drain, close it and finish your calls. A
+        process that shuts down ends the stream with UNAVAILABLE.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -571,6 +618,21 @@ def add_AdmissionServicer_to_server(servicer, server):
                     request_deserializer=rewake_dot_v1_dot_admission__pb2.ReplyRequest.FromString,
                     response_serializer=rewake_dot_v1_dot_request__pb2.Request.SerializeToString,
             ),
+            'ClaimCall': grpc.unary_unary_rpc_method_handler(
+                    servicer.ClaimCall,
+                    request_deserializer=rewake_dot_v1_dot_worker__pb2.ClaimCallRequest.FromString,
+                    response_serializer=rewake_dot_v1_dot_worker__pb2.ClaimCallResponse.SerializeToString,
+            ),
+            'RenewClaims': grpc.unary_unary_rpc_method_handler(
+                    servicer.RenewClaims,
+                    request_deserializer=rewake_dot_v1_dot_worker__pb2.RenewClaimsRequest.FromString,
+                    response_serializer=rewake_dot_v1_dot_worker__pb2.RenewClaimsResponse.SerializeToString,
+            ),
+            'Work': grpc.stream_stream_rpc_method_handler(
+                    servicer.Work,
+                    request_deserializer=rewake_dot_v1_dot_worker__pb2.WorkRequest.FromString,
+                    response_serializer=rewake_dot_v1_dot_worker__pb2.WorkResponse.SerializeToString,
+            ),
             'GetMessage': grpc.unary_unary_rpc_method_handler(
                     servicer.GetMessage,
                     request_deserializer=rewake_dot_v1_dot_admission__pb2.GetMessageRequest.FromString,
@@ -632,7 +694,8 @@ class Admission:
 
     Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
     `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession, ListUsage and
-    SumUsage need `manage`; other changes need `prompt`. Another tenant's session is unknown.
+    SumUsage need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
+    Another tenant's session is unknown.
     `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
     """
 
@@ -1220,6 +1283,87 @@ class Admission:
             '/rewake.v1.Admission/Reply',
             rewake_dot_v1_dot_admission__pb2.ReplyRequest.SerializeToString,
             rewake_dot_v1_dot_request__pb2.Request.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ClaimCall(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rewake.v1.Admission/ClaimCall',
+            rewake_dot_v1_dot_worker__pb2.ClaimCallRequest.SerializeToString,
+            rewake_dot_v1_dot_worker__pb2.ClaimCallResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RenewClaims(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rewake.v1.Admission/RenewClaims',
+            rewake_dot_v1_dot_worker__pb2.RenewClaimsRequest.SerializeToString,
+            rewake_dot_v1_dot_worker__pb2.RenewClaimsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Work(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/rewake.v1.Admission/Work',
+            rewake_dot_v1_dot_worker__pb2.WorkRequest.SerializeToString,
+            rewake_dot_v1_dot_worker__pb2.WorkResponse.FromString,
             options,
             channel_credentials,
             insecure,

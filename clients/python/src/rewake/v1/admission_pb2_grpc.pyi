@@ -9,6 +9,7 @@ from rewake.v1 import admission_pb2 as _admission_pb2
 from rewake.v1 import message_pb2 as _message_pb2
 from rewake.v1 import request_pb2 as _request_pb2
 from rewake.v1 import session_pb2 as _session_pb2
+from rewake.v1 import worker_pb2 as _worker_pb2
 import abc as _abc_1
 import grpc as _grpc
 import sys
@@ -37,7 +38,8 @@ class AdmissionStub:
 
     Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
     `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession, ListUsage and
-    SumUsage need `manage`; other changes need `prompt`. Another tenant's session is unknown.
+    SumUsage need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
+    Another tenant's session is unknown.
     `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
     """
 
@@ -114,7 +116,23 @@ class AdmissionStub:
     Reply: _grpc.UnaryUnaryMultiCallable[_admission_pb2.ReplyRequest, _request_pb2.Request]
     """Replies to a request, and returns it once the reply is durable.
 
-    The first reply wins. An exact retry is harmless, and a different reply is ALREADY_EXISTS.
+    The first reply wins. An exact retry is harmless, and a different reply is ALREADY_EXISTS. While a request is
+    claimed, only its claimant can reply.
+    """
+    ClaimCall: _grpc.UnaryUnaryMultiCallable[_worker_pb2.ClaimCallRequest, _worker_pb2.ClaimCallResponse]
+    """Takes a call to a client-side tool or a pool's, so that nobody else runs it, and returns once that is durable.
+    Then run the function, renew the claim meanwhile, and Reply with the claim's id.
+
+    A retry with the same `claim_id` returns the same for as long as the claim holds. Any other claim is
+    FAILED_PRECONDITION. If a claim lapses, the model is told that the call's outcome is unknown.
+    """
+    RenewClaims: _grpc.UnaryUnaryMultiCallable[_worker_pb2.RenewClaimsRequest, _worker_pb2.RenewClaimsResponse]
+    """Renews all of a client's claims, and says which are over."""
+    Work: _grpc.StreamStreamMultiCallable[_worker_pb2.WorkRequest, _worker_pb2.WorkResponse]
+    """Registers a worker's tools under a pool's name, and offers it calls to them, oldest first.
+
+    Claims do not depend on the stream: after an error open another, and to drain, close it and finish your calls. A
+    process that shuts down ends the stream with UNAVAILABLE.
     """
     GetMessage: _grpc.UnaryUnaryMultiCallable[_admission_pb2.GetMessageRequest, _message_pb2.Message]
     """Returns a message of the session's transcript."""
@@ -156,7 +174,8 @@ class AdmissionAsyncStub(AdmissionStub):
 
     Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
     `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession, ListUsage and
-    SumUsage need `manage`; other changes need `prompt`. Another tenant's session is unknown.
+    SumUsage need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
+    Another tenant's session is unknown.
     `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
     """
 
@@ -230,7 +249,23 @@ class AdmissionAsyncStub(AdmissionStub):
     Reply: _aio.UnaryUnaryMultiCallable[_admission_pb2.ReplyRequest, _request_pb2.Request]  # type: ignore[assignment]
     """Replies to a request, and returns it once the reply is durable.
 
-    The first reply wins. An exact retry is harmless, and a different reply is ALREADY_EXISTS.
+    The first reply wins. An exact retry is harmless, and a different reply is ALREADY_EXISTS. While a request is
+    claimed, only its claimant can reply.
+    """
+    ClaimCall: _aio.UnaryUnaryMultiCallable[_worker_pb2.ClaimCallRequest, _worker_pb2.ClaimCallResponse]  # type: ignore[assignment]
+    """Takes a call to a client-side tool or a pool's, so that nobody else runs it, and returns once that is durable.
+    Then run the function, renew the claim meanwhile, and Reply with the claim's id.
+
+    A retry with the same `claim_id` returns the same for as long as the claim holds. Any other claim is
+    FAILED_PRECONDITION. If a claim lapses, the model is told that the call's outcome is unknown.
+    """
+    RenewClaims: _aio.UnaryUnaryMultiCallable[_worker_pb2.RenewClaimsRequest, _worker_pb2.RenewClaimsResponse]  # type: ignore[assignment]
+    """Renews all of a client's claims, and says which are over."""
+    Work: _aio.StreamStreamMultiCallable[_worker_pb2.WorkRequest, _worker_pb2.WorkResponse]  # type: ignore[assignment]
+    """Registers a worker's tools under a pool's name, and offers it calls to them, oldest first.
+
+    Claims do not depend on the stream: after an error open another, and to drain, close it and finish your calls. A
+    process that shuts down ends the stream with UNAVAILABLE.
     """
     GetMessage: _aio.UnaryUnaryMultiCallable[_admission_pb2.GetMessageRequest, _message_pb2.Message]  # type: ignore[assignment]
     """Returns a message of the session's transcript."""
@@ -271,7 +306,8 @@ class AdmissionServicer(metaclass=_abc_1.ABCMeta):
 
     Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
     `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession, ListUsage and
-    SumUsage need `manage`; other changes need `prompt`. Another tenant's session is unknown.
+    SumUsage need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
+    Another tenant's session is unknown.
     `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
     """
 
@@ -475,7 +511,41 @@ class AdmissionServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_request_pb2.Request, _abc.Awaitable[_request_pb2.Request]]:
         """Replies to a request, and returns it once the reply is durable.
 
-        The first reply wins. An exact retry is harmless, and a different reply is ALREADY_EXISTS.
+        The first reply wins. An exact retry is harmless, and a different reply is ALREADY_EXISTS. While a request is
+        claimed, only its claimant can reply.
+        """
+
+    @_abc_1.abstractmethod
+    def ClaimCall(
+        self,
+        request: _worker_pb2.ClaimCallRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_worker_pb2.ClaimCallResponse, _abc.Awaitable[_worker_pb2.ClaimCallResponse]]:
+        """Takes a call to a client-side tool or a pool's, so that nobody else runs it, and returns once that is durable.
+        Then run the function, renew the claim meanwhile, and Reply with the claim's id.
+
+        A retry with the same `claim_id` returns the same for as long as the claim holds. Any other claim is
+        FAILED_PRECONDITION. If a claim lapses, the model is told that the call's outcome is unknown.
+        """
+
+    @_abc_1.abstractmethod
+    def RenewClaims(
+        self,
+        request: _worker_pb2.RenewClaimsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_worker_pb2.RenewClaimsResponse, _abc.Awaitable[_worker_pb2.RenewClaimsResponse]]:
+        """Renews all of a client's claims, and says which are over."""
+
+    @_abc_1.abstractmethod
+    def Work(
+        self,
+        request_iterator: _MaybeAsyncIterator[_worker_pb2.WorkRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_worker_pb2.WorkResponse], _abc.AsyncIterator[_worker_pb2.WorkResponse]]:
+        """Registers a worker's tools under a pool's name, and offers it calls to them, oldest first.
+
+        Claims do not depend on the stream: after an error open another, and to drain, close it and finish your calls. A
+        process that shuts down ends the stream with UNAVAILABLE.
         """
 
     @_abc_1.abstractmethod

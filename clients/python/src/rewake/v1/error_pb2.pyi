@@ -67,7 +67,7 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     ERROR_REASON_REPLY_CONFLICT: _ErrorReason.ValueType  # 20
     """ALREADY_EXISTS: the request has another reply."""
     ERROR_REASON_REQUEST_CLOSED: _ErrorReason.ValueType  # 21
-    """FAILED_PRECONDITION: the request timed out or was cancelled."""
+    """FAILED_PRECONDITION: the request timed out or was cancelled, or for a claim, is over in any way."""
     ERROR_REASON_SESSION_DELETED: _ErrorReason.ValueType  # 22
     """ALREADY_EXISTS: the id belonged to a session that was deleted, and cannot be used again."""
     ERROR_REASON_UNAUTHENTICATED: _ErrorReason.ValueType  # 23
@@ -82,6 +82,12 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """UNAVAILABLE: an upgrade is rolling, and the call needs a pod that has been replaced. Call again with the same
     ids.
     """
+    ERROR_REASON_CALL_CLAIMED: _ErrorReason.ValueType  # 27
+    """FAILED_PRECONDITION: someone else has claimed the call."""
+    ERROR_REASON_CLAIM_LOST: _ErrorReason.ValueType  # 28
+    """FAILED_PRECONDITION: the claim has lapsed, or was never made."""
+    ERROR_REASON_TOOL_NAME_CLASH: _ErrorReason.ValueType  # 29
+    """INVALID_ARGUMENT, or a failed turn: an agent would have two tools of one name. The message names both sources."""
     ERROR_REASON_MODEL_UNAVAILABLE: _ErrorReason.ValueType  # 100
     """The provider could not be reached, is overloaded or answered 5xx."""
     ERROR_REASON_MODEL_RATE_LIMITED: _ErrorReason.ValueType  # 101
@@ -188,7 +194,7 @@ ERROR_REASON_REQUEST_NOT_FOUND: ErrorReason.ValueType  # 19
 ERROR_REASON_REPLY_CONFLICT: ErrorReason.ValueType  # 20
 """ALREADY_EXISTS: the request has another reply."""
 ERROR_REASON_REQUEST_CLOSED: ErrorReason.ValueType  # 21
-"""FAILED_PRECONDITION: the request timed out or was cancelled."""
+"""FAILED_PRECONDITION: the request timed out or was cancelled, or for a claim, is over in any way."""
 ERROR_REASON_SESSION_DELETED: ErrorReason.ValueType  # 22
 """ALREADY_EXISTS: the id belonged to a session that was deleted, and cannot be used again."""
 ERROR_REASON_UNAUTHENTICATED: ErrorReason.ValueType  # 23
@@ -203,6 +209,12 @@ ERROR_REASON_UPGRADE_UNDER_WAY: ErrorReason.ValueType  # 26
 """UNAVAILABLE: an upgrade is rolling, and the call needs a pod that has been replaced. Call again with the same
 ids.
 """
+ERROR_REASON_CALL_CLAIMED: ErrorReason.ValueType  # 27
+"""FAILED_PRECONDITION: someone else has claimed the call."""
+ERROR_REASON_CLAIM_LOST: ErrorReason.ValueType  # 28
+"""FAILED_PRECONDITION: the claim has lapsed, or was never made."""
+ERROR_REASON_TOOL_NAME_CLASH: ErrorReason.ValueType  # 29
+"""INVALID_ARGUMENT, or a failed turn: an agent would have two tools of one name. The message names both sources."""
 ERROR_REASON_MODEL_UNAVAILABLE: ErrorReason.ValueType  # 100
 """The provider could not be reached, is overloaded or answered 5xx."""
 ERROR_REASON_MODEL_RATE_LIMITED: ErrorReason.ValueType  # 101

@@ -89,7 +89,7 @@ class _ExecutionEndEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Executio
     EXECUTION_END_LOST: _ExecutionEnd.ValueType  # 4
     """Its runner died, or its lease expired."""
     EXECUTION_END_PARKED: _ExecutionEnd.ValueType  # 5
-    """Every open call waits for a reply, or the step waits for its provider."""
+    """The open calls wait for replies or workers, or the step waits for its provider."""
 
 class ExecutionEnd(_ExecutionEnd, metaclass=_ExecutionEndEnumTypeWrapper):
     """Why an execution ended."""
@@ -104,7 +104,7 @@ EXECUTION_END_HANDED_OVER: ExecutionEnd.ValueType  # 3
 EXECUTION_END_LOST: ExecutionEnd.ValueType  # 4
 """Its runner died, or its lease expired."""
 EXECUTION_END_PARKED: ExecutionEnd.ValueType  # 5
-"""Every open call waits for a reply, or the step waits for its provider."""
+"""The open calls wait for replies or workers, or the step waits for its provider."""
 Global___ExecutionEnd: _TypeAlias = ExecutionEnd  # noqa: Y015
 
 class _DeltaKind:
@@ -174,6 +174,8 @@ class Event(_message.Message):
     REQUEST_OPENED_FIELD_NUMBER: _builtins.int
     REQUEST_CLOSED_FIELD_NUMBER: _builtins.int
     STEP_POSTPONED_FIELD_NUMBER: _builtins.int
+    CALL_CLAIMED_FIELD_NUMBER: _builtins.int
+    CLAIM_LAPSED_FIELD_NUMBER: _builtins.int
     EPOCH_STARTED_FIELD_NUMBER: _builtins.int
     SYSTEM_CHANGED_FIELD_NUMBER: _builtins.int
     COMPACTION_STARTED_FIELD_NUMBER: _builtins.int
@@ -252,6 +254,10 @@ class Event(_message.Message):
     @_builtins.property
     def step_postponed(self) -> Global___StepPostponed: ...
     @_builtins.property
+    def call_claimed(self) -> Global___CallClaimed: ...
+    @_builtins.property
+    def claim_lapsed(self) -> Global___ClaimLapsed: ...
+    @_builtins.property
     def epoch_started(self) -> Global___EpochStarted: ...
     @_builtins.property
     def system_changed(self) -> Global___SystemChanged: ...
@@ -303,6 +309,8 @@ class Event(_message.Message):
         request_opened: Global___RequestOpened | None = ...,
         request_closed: Global___RequestClosed | None = ...,
         step_postponed: Global___StepPostponed | None = ...,
+        call_claimed: Global___CallClaimed | None = ...,
+        claim_lapsed: Global___ClaimLapsed | None = ...,
         epoch_started: Global___EpochStarted | None = ...,
         system_changed: Global___SystemChanged | None = ...,
         compaction_started: Global___CompactionStarted | None = ...,
@@ -313,11 +321,11 @@ class Event(_message.Message):
         quarantined: Global___Quarantined | None = ...,
         quarantine_lifted: Global___QuarantineLifted | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["agent_switched", b"agent_switched", "answer_rejected", b"answer_rejected", "attempt_ended", b"attempt_ended", "author", b"author", "client_tools_set", b"client_tools_set", "compaction_ended", b"compaction_ended", "compaction_requested", b"compaction_requested", "compaction_started", b"compaction_started", "create_time", b"create_time", "epoch_started", b"epoch_started", "execution_ended", b"execution_ended", "execution_started", b"execution_started", "forked", b"forked", "input_admitted", b"input_admitted", "input_armed", b"input_armed", "input_cancelled", b"input_cancelled", "input_promoted", b"input_promoted", "instructions_set", b"instructions_set", "interrupt_requested", b"interrupt_requested", "kind", b"kind", "model_switched", b"model_switched", "part_finished", b"part_finished", "quarantine_lifted", b"quarantine_lifted", "quarantined", b"quarantined", "recovered", b"recovered", "request_closed", b"request_closed", "request_opened", b"request_opened", "resumed", b"resumed", "session_created", b"session_created", "step_ended", b"step_ended", "step_postponed", b"step_postponed", "step_retried", b"step_retried", "step_started", b"step_started", "system_changed", b"system_changed", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started", "turn_ended", b"turn_ended"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["agent_switched", b"agent_switched", "answer_rejected", b"answer_rejected", "attempt_ended", b"attempt_ended", "author", b"author", "call_claimed", b"call_claimed", "claim_lapsed", b"claim_lapsed", "client_tools_set", b"client_tools_set", "compaction_ended", b"compaction_ended", "compaction_requested", b"compaction_requested", "compaction_started", b"compaction_started", "create_time", b"create_time", "epoch_started", b"epoch_started", "execution_ended", b"execution_ended", "execution_started", b"execution_started", "forked", b"forked", "input_admitted", b"input_admitted", "input_armed", b"input_armed", "input_cancelled", b"input_cancelled", "input_promoted", b"input_promoted", "instructions_set", b"instructions_set", "interrupt_requested", b"interrupt_requested", "kind", b"kind", "model_switched", b"model_switched", "part_finished", b"part_finished", "quarantine_lifted", b"quarantine_lifted", "quarantined", b"quarantined", "recovered", b"recovered", "request_closed", b"request_closed", "request_opened", b"request_opened", "resumed", b"resumed", "session_created", b"session_created", "step_ended", b"step_ended", "step_postponed", b"step_postponed", "step_retried", b"step_retried", "step_started", b"step_started", "system_changed", b"system_changed", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started", "turn_ended", b"turn_ended"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_switched", b"agent_switched", "answer_rejected", b"answer_rejected", "attempt_ended", b"attempt_ended", "author", b"author", "client_tools_set", b"client_tools_set", "compaction_ended", b"compaction_ended", "compaction_requested", b"compaction_requested", "compaction_started", b"compaction_started", "create_time", b"create_time", "epoch_started", b"epoch_started", "execution_ended", b"execution_ended", "execution_started", b"execution_started", "forked", b"forked", "format", b"format", "idempotency_key", b"idempotency_key", "input_admitted", b"input_admitted", "input_armed", b"input_armed", "input_cancelled", b"input_cancelled", "input_promoted", b"input_promoted", "instructions_set", b"instructions_set", "interrupt_requested", b"interrupt_requested", "kind", b"kind", "model_switched", b"model_switched", "part_finished", b"part_finished", "quarantine_lifted", b"quarantine_lifted", "quarantined", b"quarantined", "recovered", b"recovered", "request_closed", b"request_closed", "request_opened", b"request_opened", "resumed", b"resumed", "seq", b"seq", "session_created", b"session_created", "step_ended", b"step_ended", "step_postponed", b"step_postponed", "step_retried", b"step_retried", "step_started", b"step_started", "system_changed", b"system_changed", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started", "trace_parent", b"trace_parent", "turn_ended", b"turn_ended"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_switched", b"agent_switched", "answer_rejected", b"answer_rejected", "attempt_ended", b"attempt_ended", "author", b"author", "call_claimed", b"call_claimed", "claim_lapsed", b"claim_lapsed", "client_tools_set", b"client_tools_set", "compaction_ended", b"compaction_ended", "compaction_requested", b"compaction_requested", "compaction_started", b"compaction_started", "create_time", b"create_time", "epoch_started", b"epoch_started", "execution_ended", b"execution_ended", "execution_started", b"execution_started", "forked", b"forked", "format", b"format", "idempotency_key", b"idempotency_key", "input_admitted", b"input_admitted", "input_armed", b"input_armed", "input_cancelled", b"input_cancelled", "input_promoted", b"input_promoted", "instructions_set", b"instructions_set", "interrupt_requested", b"interrupt_requested", "kind", b"kind", "model_switched", b"model_switched", "part_finished", b"part_finished", "quarantine_lifted", b"quarantine_lifted", "quarantined", b"quarantined", "recovered", b"recovered", "request_closed", b"request_closed", "request_opened", b"request_opened", "resumed", b"resumed", "seq", b"seq", "session_created", b"session_created", "step_ended", b"step_ended", "step_postponed", b"step_postponed", "step_retried", b"step_retried", "step_started", b"step_started", "system_changed", b"system_changed", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started", "trace_parent", b"trace_parent", "turn_ended", b"turn_ended"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["session_created", "agent_switched", "model_switched", "resumed", "interrupt_requested", "instructions_set", "compaction_requested", "forked", "client_tools_set", "input_admitted", "input_armed", "input_cancelled", "input_promoted", "turn_ended", "step_started", "part_finished", "attempt_ended", "step_retried", "tool_call_started", "tool_call_finished", "step_ended", "answer_rejected", "request_opened", "request_closed", "step_postponed", "epoch_started", "system_changed", "compaction_started", "compaction_ended", "execution_started", "execution_ended", "recovered", "quarantined", "quarantine_lifted"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["session_created", "agent_switched", "model_switched", "resumed", "interrupt_requested", "instructions_set", "compaction_requested", "forked", "client_tools_set", "input_admitted", "input_armed", "input_cancelled", "input_promoted", "turn_ended", "step_started", "part_finished", "attempt_ended", "step_retried", "tool_call_started", "tool_call_finished", "step_ended", "answer_rejected", "request_opened", "request_closed", "step_postponed", "call_claimed", "claim_lapsed", "epoch_started", "system_changed", "compaction_started", "compaction_ended", "execution_started", "execution_ended", "recovered", "quarantined", "quarantine_lifted"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -1170,6 +1178,8 @@ class RequestOpened(_message.Message):
     TOOL_FIELD_NUMBER: _builtins.int
     ALLOWS_ALWAYS_FIELD_NUMBER: _builtins.int
     EXPIRE_TIME_FIELD_NUMBER: _builtins.int
+    POOL_FIELD_NUMBER: _builtins.int
+    MAX_PARALLEL_CALLS_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """The request's id."""
     message_id: _builtins.str
@@ -1184,6 +1194,10 @@ class RequestOpened(_message.Message):
     """The tool's name."""
     allows_always: _builtins.bool
     """True if an approval may cover the rest of the session."""
+    pool: _builtins.str
+    """The pool, if the kind is a pool's tool."""
+    max_parallel_calls: _builtins.int
+    """With a pool: how many of the step's calls may be under way at once, those with pools included."""
     @_builtins.property
     def expire_time(self) -> _timestamp_pb2.Timestamp:
         """When the request times out, if it does."""
@@ -1199,14 +1213,86 @@ class RequestOpened(_message.Message):
         tool: _builtins.str = ...,
         allows_always: _builtins.bool = ...,
         expire_time: _timestamp_pb2.Timestamp | None = ...,
+        pool: _builtins.str = ...,
+        max_parallel_calls: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["expire_time", b"expire_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allows_always", b"allows_always", "call_id", b"call_id", "call_seq", b"call_seq", "expire_time", b"expire_time", "kind", b"kind", "message_id", b"message_id", "request_id", b"request_id", "tool", b"tool"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allows_always", b"allows_always", "call_id", b"call_id", "call_seq", b"call_seq", "expire_time", b"expire_time", "kind", b"kind", "max_parallel_calls", b"max_parallel_calls", "message_id", b"message_id", "pool", b"pool", "request_id", b"request_id", "tool", b"tool"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RequestOpened: _TypeAlias = RequestOpened  # noqa: Y015
+
+@_typing.final
+class CallClaimed(_message.Message):
+    """A client or a worker is about to run a call. It occurs again for the same call only if the claim was idempotent."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    CLAIM_ID_FIELD_NUMBER: _builtins.int
+    WORKER_FIELD_NUMBER: _builtins.int
+    IDEMPOTENT_FIELD_NUMBER: _builtins.int
+    LEASE_FIELD_NUMBER: _builtins.int
+    request_id: _builtins.str
+    """The call's request."""
+    claim_id: _builtins.str
+    """The claim. Only a reply that names it is taken."""
+    worker: _builtins.str
+    """What the claimant calls itself."""
+    idempotent: _builtins.bool
+    """True if the claimant declared its function safe to run again."""
+    @_builtins.property
+    def lease(self) -> _duration_pb2.Duration:
+        """How long the claim lasts after its last renewal."""
+
+    def __init__(
+        self,
+        *,
+        request_id: _builtins.str = ...,
+        claim_id: _builtins.str = ...,
+        worker: _builtins.str = ...,
+        idempotent: _builtins.bool = ...,
+        lease: _duration_pb2.Duration | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim_id", b"claim_id", "idempotent", b"idempotent", "lease", b"lease", "request_id", b"request_id", "worker", b"worker"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CallClaimed: _TypeAlias = CallClaimed  # noqa: Y015
+
+@_typing.final
+class ClaimLapsed(_message.Message):
+    """A claim was not renewed in time."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    CLAIM_ID_FIELD_NUMBER: _builtins.int
+    OFFERED_AGAIN_FIELD_NUMBER: _builtins.int
+    request_id: _builtins.str
+    """The call's request."""
+    claim_id: _builtins.str
+    """The claim."""
+    offered_again: _builtins.bool
+    """True if the call can be claimed again. Otherwise a `RequestClosed` follows."""
+    def __init__(
+        self,
+        *,
+        request_id: _builtins.str = ...,
+        claim_id: _builtins.str = ...,
+        offered_again: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim_id", b"claim_id", "offered_again", b"offered_again", "request_id", b"request_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ClaimLapsed: _TypeAlias = ClaimLapsed  # noqa: Y015
 
 @_typing.final
 class RequestClosed(_message.Message):

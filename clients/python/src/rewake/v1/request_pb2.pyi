@@ -33,6 +33,8 @@ class _RequestKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RequestKi
     """The built-in `question` tool: answer or decline."""
     REQUEST_KIND_CLIENT_TOOL: _RequestKind.ValueType  # 3
     """The outcome of a client-side tool: give a result or decline."""
+    REQUEST_KIND_POOL_TOOL: _RequestKind.ValueType  # 4
+    """The outcome of a pool's tool. A worker gives it, so others need not reply."""
 
 class RequestKind(_RequestKind, metaclass=_RequestKindEnumTypeWrapper):
     """What a request asks for. New kinds may be added."""
@@ -44,6 +46,8 @@ REQUEST_KIND_QUESTION: RequestKind.ValueType  # 2
 """The built-in `question` tool: answer or decline."""
 REQUEST_KIND_CLIENT_TOOL: RequestKind.ValueType  # 3
 """The outcome of a client-side tool: give a result or decline."""
+REQUEST_KIND_POOL_TOOL: RequestKind.ValueType  # 4
+"""The outcome of a pool's tool. A worker gives it, so others need not reply."""
 Global___RequestKind: _TypeAlias = RequestKind  # noqa: Y015
 
 class _RequestState:
@@ -65,6 +69,8 @@ class _RequestStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RequestS
     """Nobody replied in time. The model was told."""
     REQUEST_STATE_CANCELLED: _RequestState.ValueType  # 6
     """Its turn was stopped first."""
+    REQUEST_STATE_LAPSED: _RequestState.ValueType  # 7
+    """Its claim lapsed. The model was told that the outcome is unknown."""
 
 class RequestState(_RequestState, metaclass=_RequestStateEnumTypeWrapper):
     """Whether and how a request ended."""
@@ -82,11 +88,13 @@ REQUEST_STATE_TIMED_OUT: RequestState.ValueType  # 5
 """Nobody replied in time. The model was told."""
 REQUEST_STATE_CANCELLED: RequestState.ValueType  # 6
 """Its turn was stopped first."""
+REQUEST_STATE_LAPSED: RequestState.ValueType  # 7
+"""Its claim lapsed. The model was told that the outcome is unknown."""
 Global___RequestState: _TypeAlias = RequestState  # noqa: Y015
 
 @_typing.final
 class ClientTool(_message.Message):
-    """A tool that the session's clients run. Each call to it becomes a request."""
+    """A tool that a session's clients run, or a pool's workers. Each call to it becomes a request."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -116,7 +124,7 @@ Global___ClientTool: _TypeAlias = ClientTool  # noqa: Y015
 
 @_typing.final
 class Request(_message.Message):
-    """A tool call that waits for a person or a client. It outlives every process."""
+    """A tool call that waits for a person, a client or a worker. It outlives every process."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -132,6 +140,8 @@ class Request(_message.Message):
     ALLOWS_ALWAYS_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     EXPIRE_TIME_FIELD_NUMBER: _builtins.int
+    POOL_FIELD_NUMBER: _builtins.int
+    CLAIMED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique within the tenant."""
     session_id: _builtins.str
@@ -150,6 +160,10 @@ class Request(_message.Message):
     """The call's arguments as JSON text. An approval covers exactly these."""
     allows_always: _builtins.bool
     """True if an approval may cover the rest of the session."""
+    pool: _builtins.str
+    """The pool whose workers are to run the call, if the kind is a pool's tool."""
+    claimed: _builtins.bool
+    """True while a client or a worker has claimed the call."""
     @_builtins.property
     def question(self) -> Global___Question:
         """The arguments as fields, if the kind is a question."""
@@ -177,10 +191,12 @@ class Request(_message.Message):
         allows_always: _builtins.bool = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
         expire_time: _timestamp_pb2.Timestamp | None = ...,
+        pool: _builtins.str = ...,
+        claimed: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "expire_time", b"expire_time", "question", b"question"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allows_always", b"allows_always", "arguments", b"arguments", "call_id", b"call_id", "create_time", b"create_time", "expire_time", b"expire_time", "id", b"id", "kind", b"kind", "message_id", b"message_id", "question", b"question", "session_id", b"session_id", "state", b"state", "tool", b"tool"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allows_always", b"allows_always", "arguments", b"arguments", "call_id", b"call_id", "claimed", b"claimed", "create_time", b"create_time", "expire_time", b"expire_time", "id", b"id", "kind", b"kind", "message_id", b"message_id", "pool", b"pool", "question", b"question", "session_id", b"session_id", "state", b"state", "tool", b"tool"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -234,9 +250,9 @@ class Reply(_message.Message):
     answer: _builtins.str
     """For a question."""
     output: _builtins.str
-    """For a client-side tool that succeeded: what it returned."""
+    """For a client's or a pool's tool that succeeded: what it returned."""
     error: _builtins.str
-    """For a client-side tool that failed: what the model is told."""
+    """For such a tool that failed: what the model is told."""
     @_builtins.property
     def approve(self) -> Global___Approve:
         """For an approval."""

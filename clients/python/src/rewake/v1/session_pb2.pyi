@@ -38,7 +38,7 @@ class _SessionStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Session
     SESSION_STATUS_QUARANTINED: _SessionStatus.ValueType  # 4
     """Recovery set it aside. It takes no prompt until an operator retries or discards its work."""
     SESSION_STATUS_PARKED: _SessionStatus.ValueType  # 5
-    """It waits for replies to its requests, or for a provider that is down, and holds no lease meanwhile."""
+    """It waits for replies to its requests, for workers or for a provider that is down, and holds no lease meanwhile."""
     SESSION_STATUS_UNREADABLE: _SessionStatus.ValueType  # 6
     """ListSessions only: its stored data is damaged, and the server's log says how. It is quarantined as soon as it
     owes work. During an upgrade, an older pod shows a newer release's session so too. As a filter, this goes through
@@ -58,7 +58,7 @@ SESSION_STATUS_RUNNING: SessionStatus.ValueType  # 3
 SESSION_STATUS_QUARANTINED: SessionStatus.ValueType  # 4
 """Recovery set it aside. It takes no prompt until an operator retries or discards its work."""
 SESSION_STATUS_PARKED: SessionStatus.ValueType  # 5
-"""It waits for replies to its requests, or for a provider that is down, and holds no lease meanwhile."""
+"""It waits for replies to its requests, for workers or for a provider that is down, and holds no lease meanwhile."""
 SESSION_STATUS_UNREADABLE: SessionStatus.ValueType  # 6
 """ListSessions only: its stored data is damaged, and the server's log says how. It is quarantined as soon as it
 owes work. During an upgrade, an older pod shows a newer release's session so too. As a filter, this goes through
@@ -294,6 +294,7 @@ class Session(_message.Message):
     LAST_OUTCOME_FIELD_NUMBER: _builtins.int
     LAST_ERROR_FIELD_NUMBER: _builtins.int
     LAST_ERROR_TIME_FIELD_NUMBER: _builtins.int
+    POOL_CALLS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique within the tenant."""
     subject: _builtins.str
@@ -342,6 +343,10 @@ class Session(_message.Message):
     def last_error_time(self) -> _timestamp_pb2.Timestamp:
         """When it did."""
 
+    @_builtins.property
+    def pool_calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___PoolCall]:
+        """The calls that are with pools."""
+
     def __init__(
         self,
         *,
@@ -361,14 +366,49 @@ class Session(_message.Message):
         last_outcome: Global___Outcome.ValueType = ...,
         last_error: _error_pb2.Error | None = ...,
         last_error_time: _timestamp_pb2.Timestamp | None = ...,
+        pool_calls: _abc.Iterable[Global___PoolCall] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "last_error", b"last_error", "last_error_time", b"last_error_time", "model", b"model", "outage", b"outage", "update_time", b"update_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "context", b"context", "create_time", b"create_time", "id", b"id", "labels", b"labels", "last_error", b"last_error", "last_error_time", b"last_error_time", "last_outcome", b"last_outcome", "last_seq", b"last_seq", "model", b"model", "outage", b"outage", "parent_session_id", b"parent_session_id", "quarantine_reason", b"quarantine_reason", "status", b"status", "subject", b"subject", "update_time", b"update_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "context", b"context", "create_time", b"create_time", "id", b"id", "labels", b"labels", "last_error", b"last_error", "last_error_time", b"last_error_time", "last_outcome", b"last_outcome", "last_seq", b"last_seq", "model", b"model", "outage", b"outage", "parent_session_id", b"parent_session_id", "pool_calls", b"pool_calls", "quarantine_reason", b"quarantine_reason", "status", b"status", "subject", b"subject", "update_time", b"update_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Session: _TypeAlias = Session  # noqa: Y015
+
+@_typing.final
+class PoolCall(_message.Message):
+    """A call that waits for a worker, or that one is running."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    POOL_FIELD_NUMBER: _builtins.int
+    TOOL_FIELD_NUMBER: _builtins.int
+    CLAIMED_FIELD_NUMBER: _builtins.int
+    request_id: _builtins.str
+    """Its request."""
+    pool: _builtins.str
+    """The pool."""
+    tool: _builtins.str
+    """The tool's name."""
+    claimed: _builtins.bool
+    """False while it waits."""
+    def __init__(
+        self,
+        *,
+        request_id: _builtins.str = ...,
+        pool: _builtins.str = ...,
+        tool: _builtins.str = ...,
+        claimed: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claimed", b"claimed", "pool", b"pool", "request_id", b"request_id", "tool", b"tool"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PoolCall: _TypeAlias = PoolCall  # noqa: Y015
 
 @_typing.final
 class Outage(_message.Message):
