@@ -1,4 +1,4 @@
-"""A tool that runs in this process, with an effect that must not happen twice."""
+"""A tool that runs in this process. Its call's id makes it safe to run again after a crash."""
 
 from typing import Literal
 
@@ -8,9 +8,10 @@ import rewake
 tickets: dict[str, tuple[str, str]] = {}
 
 
-def open_ticket(title: str, priority: Literal["low", "high"], request: rewake.pb.Request) -> dict[str, str]:
+@rewake.idempotent
+def open_ticket(title: str, priority: Literal["low", "high"], call: rewake.Call) -> dict[str, str]:
     """Opens a support ticket."""
-    tickets.setdefault(request.call_id, (title, priority))
+    tickets.setdefault(call.call_id, (title, priority))
     return {"status": "opened"}
 
 

@@ -1,6 +1,9 @@
 import contextlib
 import os
+import subprocess
+import sys
 import threading
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -19,6 +22,14 @@ retry.first_delay = "10ms"
 model = "local/scripted"
 tools = ["refund", "question"]
 
+[agents.hasty]
+model = "local/scripted"
+request_timeout = "2s"
+
+[agents.careful]
+model = "local/scripted"
+pools = ["careful"]
+
 [tools.refund]
 url = "http://127.0.0.1:{port}/refund"
 
@@ -28,6 +39,18 @@ heartbeat_interval = "1s"
 [recovery]
 lease = "3s"
 """
+# A pool keeps its tools, so each test takes a new one, with an agent of the same name.
+POOLS = [f"pool{number}" for number in range(40)]
+CONFIG += "".join(
+    f"""
+[agents.{name}]
+model = "local/scripted"
+tools = ["refund"]
+pools = ["{name}"]
+permissions = {{{{ "*" = "allow" }}}}
+"""
+    for name in POOLS
+)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -68,6 +91,42 @@ def model(cluster):
 def client(cluster):
     with rewake.Client(cluster.admission.url, outage_timeout=60) as client:
         yield client
+
+
+@pytest.fixture(scope="session")
+def short_lease(cluster, tmp_path_factory):
+    """An Admission whose claims lapse after two seconds."""
+    config = tmp_path_factory.mktemp("short-lease") / "rewake.toml"
+    config.write_text(cluster.config.read_text().replace("[recovery]", '[recovery]\nclaim_lease = "2s"'))
+    with Service("admission", config, cluster.database_url) as admission:
+        yield admission
+
+
+@pytest.fixture
+def pool():
+    return POOLS.pop()
+
+
+@pytest.fixture
+def start(cluster, tmp_path):
+    """Starts a program outside the checkout."""
+    python = os.environ.get("REWAKE_WHEEL_PYTHON")
+    started = []
+
+    def start(source, *arguments, url=cluster.admission.url):
+        path = tmp_path / f"program{len(started)}.py"
+        path.write_text(source)
+        sources = "" if python else str(Path(__file__).parent.parent / "src")
+        env = os.environ | {"REWAKE_URL": url, "PYTHONPATH": sources}
+        command = [python or sys.executable, path, *arguments]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        started.append(subprocess.Popen(command, cwd=tmp_path, env=env, bufsize=0, **pipes))
+        return started[-1]
+
+    yield start
+    for program in started:
+        program.kill()
+        program.wait()
 
 
 @pytest.fixture

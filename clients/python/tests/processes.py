@@ -5,6 +5,7 @@ import os
 import pwd
 import re
 import secrets
+import select
 import shutil
 import signal
 import socket
@@ -15,6 +16,8 @@ from pathlib import Path
 
 from model import PATIENCE_SECONDS
 
+from rewake import pb
+
 
 def wait_for(condition):
     deadline = time.monotonic() + PATIENCE_SECONDS
@@ -22,6 +25,25 @@ def wait_for(condition):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.02)
     return value
+
+
+def finish(program, stdin=""):
+    output, _ = program.communicate(stdin.encode(), timeout=PATIENCE_SECONDS)
+    assert program.returncode == 0
+    return output.decode()
+
+
+def read_line(program):
+    assert select.select([program.stdout], [], [], PATIENCE_SECONDS)[0], "the program printed nothing"
+    return program.stdout.readline().decode().strip()
+
+
+def wait_for_workers(client, pool, count=1):
+    def workers():
+        agents = client.items(pb.ListAgentsRequest(), pb.Agent)
+        return next(known.workers for agent in agents for known in agent.pools if known.name == pool)
+
+    wait_for(lambda: workers() == count)
 
 
 def _postgres_programs():

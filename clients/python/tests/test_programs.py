@@ -1,48 +1,17 @@
-"""The README's snippet and the examples, each as a program outside the checkout."""
+"""The README's snippets and the examples, each as a program outside the checkout."""
 
 import json
-import os
 import re
-import subprocess
-import sys
+import signal
 from pathlib import Path
 
-import pytest
-from model import PATIENCE_SECONDS, Call
-from processes import wait_for
-
-import rewake
+from model import Call
+from processes import finish, wait_for, wait_for_workers
 
 ROOT = Path(__file__).parent.parent
-(SNIPPET,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-
-
-@pytest.fixture
-def start(cluster, tmp_path):
-    python = os.environ.get("REWAKE_WHEEL_PYTHON")
-    env = os.environ | {
-        "REWAKE_URL": cluster.admission.url,
-        "PYTHONPATH": "" if python else str(ROOT / "src"),
-    }
-    started = []
-
-    def start(source, *arguments):
-        (tmp_path / "program.py").write_text(source)
-        command = [python or sys.executable, "program.py", *arguments]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        started.append(subprocess.Popen(command, cwd=tmp_path, env=env, bufsize=0, **pipes))
-        return started[-1]
-
-    yield start
-    for program in started:
-        program.kill()
-        program.wait()
-
-
-def finish(program, stdin=""):
-    output, _ = program.communicate(stdin.encode(), timeout=PATIENCE_SECONDS)
-    assert program.returncode == 0
-    return output.decode()
+SNIPPET, TOOL_SNIPPET, WORKER_SNIPPET = re.findall(
+    r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL
+)
 
 
 def example(name):
@@ -96,20 +65,21 @@ def test_batch_example_redoes_nothing_when_run_again(model, start):
     assert len(model.requests) == 4
 
 
-DIES_IN_ITS_TOOL = """
-import os, rewake
-def charge(request: rewake.pb.Request) -> str:
-    print(request.call_id, end="", flush=True)
-    os._exit(0)
-rewake.Client().session("dies", tools=[charge]).ask("charge", input_id="dies-1")
-"""
+def test_readme_worker_serves_its_pool_until_sigterm(client, model, start, pool):
+    model.script("go", [Call("reindex", {"table": "orders"})], ["Done."])
+    worker = start(TOOL_SNIPPET + WORKER_SNIPPET.replace('"box"', repr(pool)))
+    wait_for_workers(client, pool)
+    assert client.session(agent=pool, subject="ann").ask("go") == "Done."
+    assert model.tool_results() == ["Reindexed orders for ann"]
+    worker.terminate()
+    finish(worker)
 
 
-def test_call_of_a_client_that_died_runs_again_with_the_same_id(client, model, start):
-    def charge(request: rewake.pb.Request) -> str:
-        return request.call_id
-
-    model.script("charge", [Call("charge", {})], ["Paid."])
-    call_id = finish(start(DIES_IN_ITS_TOOL))
-    assert client.session("dies", tools=[charge]).turn("dies-1").result().text == "Paid."
-    assert model.tool_results() == [call_id]
+def test_worker_example_counts_words(client, model, start, pool):
+    model.script("go", [Call("count_words", {"text": "a b c"}), Call("pause", {"seconds": 0})], ["Done."])
+    worker = start(example("worker.py"), pool)
+    wait_for_workers(client, pool)
+    assert client.session(agent=pool).ask("go") == "Done."
+    assert model.tool_results() == ["3", "The time is up."]
+    worker.send_signal(signal.SIGINT)
+    finish(worker)

@@ -1,10 +1,12 @@
 """The client for Rewake, which runs LLM agent conversations durably."""
 
 from rewake import pb
-from rewake._aio import AsyncClient, AsyncSession, AsyncTurn
+from rewake._aio import AsyncClient, AsyncSession, AsyncTurn, AsyncWorker
+from rewake._call import Call
 from rewake._requests import answer, approve, decline
-from rewake._sync import Client, Session, Turn
+from rewake._sync import Client, Session, Turn, Worker
 from rewake._text import TurnUpdate
+from rewake._tools import idempotent
 from rewake._turn import TurnResult
 from rewake.errors import (
     CallError,
@@ -25,6 +27,8 @@ __all__ = [
     "AsyncClient",
     "AsyncSession",
     "AsyncTurn",
+    "AsyncWorker",
+    "Call",
     "CallError",
     "Client",
     "ConflictError",
@@ -42,8 +46,10 @@ __all__ = [
     "TurnUpdate",
     "UnauthenticatedError",
     "UnavailableError",
+    "Worker",
     "answer",
     "approve",
     "decline",
+    "idempotent",
     "pb",
 ]

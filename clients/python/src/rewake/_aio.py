@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import inspect
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from concurrent.futures import Future
 from typing import Any, Self, TypeAlias, Unpack, cast, overload
 
 import grpc
 from google.protobuf.message import Message
 
 from rewake import _flow, _session, pb
-from rewake._flow import Flow, M, T
+from rewake._call import Call
+from rewake._claims import Claimant
+from rewake._flow import INTERRUPTIONS, Flow, M, T, new_id
+from rewake._heartbeat import Heartbeat
+from rewake._pool import DEFAULT_MAX_CALLS, PoolWorker
 from rewake._requests import Responder, send_reply
-from rewake._session import PromptOptions, SessionOptions, new_id
+from rewake._session import PromptOptions, SessionOptions
 from rewake._settings import CHANNEL_OPTIONS, ClientOptions, resolve
 from rewake._text import TurnUpdate
+from rewake._threads import call_plain, in_thread
 from rewake._tools import by_name
 from rewake._turn import Follower, TurnResult
 from rewake.errors import from_rpc
@@ -25,11 +32,21 @@ from rewake.v1.admission_pb2_grpc import AdmissionStub
 _Handler: TypeAlias = Callable[[pb.Request], Awaitable[pb.Reply | None] | pb.Reply | None]
 
 
-async def _call(function: Callable[[], object]) -> object:
-    result = (
-        function() if inspect.iscoroutinefunction(function) else await asyncio.to_thread(_in_thread, function)
-    )
-    return await result if inspect.isawaitable(result) else result
+async def _call(function: Callable[[], object], call: Call | None) -> object:
+    if inspect.iscoroutinefunction(function):
+        result: object = function()
+    else:
+        result = await asyncio.wrap_future(in_thread(lambda: call_plain(function)))
+    if not inspect.isawaitable(result):
+        return result
+    if call is None:
+        return await result
+    task = asyncio.ensure_future(result)
+    call.on_cancel(lambda: task.done() or task.get_loop().call_soon_threadsafe(task.cancel))
+    await asyncio.wait([task])
+    if task.cancelled():
+        raise RuntimeError("the function was cancelled")
+    return task.result()
 
 
 async def _read(stream: Any, seconds: float) -> Message | None:
@@ -42,53 +59,64 @@ async def _read(stream: Any, seconds: float) -> Message | None:
     return item if isinstance(item, Message) else None
 
 
-def _in_thread(function: Callable[[], object]) -> object:
-    try:
-        return function()
-    except StopIteration as error:
-        # A future cannot hold this one, and would never finish.
-        raise RuntimeError("the function raised StopIteration") from error
-
-
 class AsyncClient:
-    """A connection to Admission, at `url` or REWAKE_URL. Make it in the event loop that uses it."""
+    """A connection to Admission, at `url` or REWAKE_URL. It belongs to the event loop that first uses it."""
 
     def __init__(self, url: str | None = None, **options: Unpack[ClientOptions]) -> None:
-        settings = resolve(url, options)
-        if settings.tls is None:
-            self._channel = grpc.aio.insecure_channel(settings.target, CHANNEL_OPTIONS)
-        else:
-            self._channel = grpc.aio.secure_channel(settings.target, settings.tls, CHANNEL_OPTIONS)
-        self._stub = AdmissionStub(self._channel)
+        self._settings = settings = resolve(url, options)
+        self._channel: grpc.aio.Channel | None = None
+        self._loop: asyncio.AbstractEventLoop
+        self._spawned: set[Future[None]] = set()
         self._metadata = settings.metadata
         self._link = _flow.Link(settings.connect_timeout, settings.outage_timeout, time.monotonic)
+        self._claimant = Claimant(self._link, Heartbeat(settings), self._spawn)
+
+    @functools.cached_property
+    def _stub(self) -> Any:
+        # Made late, so that `asyncio.run(AsyncClient().worker(...).run())` works.
+        target, tls = self._settings.target, self._settings.tls
+        if tls is None:
+            self._channel = grpc.aio.insecure_channel(target, CHANNEL_OPTIONS)
+        else:
+            self._channel = grpc.aio.secure_channel(target, tls, CHANNEL_OPTIONS)
+        return AdmissionStub(self._channel)
 
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        await self.close(cancel=kind is not None)
 
-    async def close(self) -> None:
-        """Ends the connection. Turns under way go on without it."""
-        await self._channel.close()
+    async def close(self, *, cancel: bool = False) -> None:
+        """Finishes or cancels the calls that it runs, and ends the connection. Turns go on without it."""
+        try:
+            await self._run(self._claimant.close(cancel=cancel))
+        finally:
+            if self._channel is not None:
+                await self._channel.close()
 
     async def session(
         self,
         session_id: str | None = None,
         *,
         tools: Iterable[Callable[..., object]] | None = None,
+        parallel: bool = True,
         on_approval: _Handler | None = None,
         on_question: _Handler | None = None,
         **options: Unpack[SessionOptions],
     ) -> AsyncSession:
         """Opens a session, and creates it if need be.
 
-        `tools` replace its client-side tools. A handler replies to a request, or returns None to leave it
-        to somebody else. All of them run while a turn is being read, in a thread unless async.
+        `tools` replace its client-side tools. Calls start while a turn is being read, all at once, or without
+        `parallel` one by one. A handler replies to a request, or returns None to leave it to somebody else.
+        A function that is not async runs in a thread.
         """
         session = self.attach(
-            session_id or new_id("ses"), tools=tools or (), on_approval=on_approval, on_question=on_question
+            session_id or new_id("ses"),
+            tools=tools or (),
+            parallel=parallel,
+            on_approval=on_approval,
+            on_question=on_question,
         )
         replace_tools = bool(session_id) and tools is not None
         await self._run(_session.open_session(session._responder, options, replace_tools=replace_tools))
@@ -99,11 +127,20 @@ class AsyncClient:
         session_id: str,
         *,
         tools: Iterable[Callable[..., object]] = (),
+        parallel: bool = True,
         on_approval: _Handler | None = None,
         on_question: _Handler | None = None,
     ) -> AsyncSession:
         """Refers to a session that exists, and makes no call."""
-        return AsyncSession(self, Responder(self._link, session_id, by_name(tools), on_approval, on_question))
+        return AsyncSession(
+            self, Responder(self._claimant, session_id, by_name(tools), parallel, on_approval, on_question)
+        )
+
+    def worker(
+        self, pool: str, *, tools: Iterable[Callable[..., object]], max_calls: int = DEFAULT_MAX_CALLS
+    ) -> AsyncWorker:
+        """Makes a worker that runs these tools for the agents that list the pool, `max_calls` at a time."""
+        return AsyncWorker(self, PoolWorker(self._settings, self._claimant, pool, by_name(tools), max_calls))
 
     def sessions(self, **fields: Any) -> AsyncIterator[pb.Session]:
         """Lists sessions, newest first. Takes the fields of ListSessionsRequest."""
@@ -135,6 +172,13 @@ class AsyncClient:
         """Yields the items of any list call, and fetches pages as they are needed."""
         return self._drive(self._link.each(request, item, _flow.emit))
 
+    def _spawn(self, flow: Flow[None]) -> Future[None]:
+        future = asyncio.run_coroutine_threadsafe(self._run(flow), self._loop)
+        # The loop keeps only weak references to its tasks.
+        self._spawned.add(future)
+        future.add_done_callback(self._spawned.discard)
+        return future
+
     async def _run(self, flow: Flow[T]) -> T:
         result = None
         async for emitted in self._drive(_flow.emit_result(flow)):
@@ -142,9 +186,10 @@ class AsyncClient:
         return cast(T, result)
 
     async def _drive(self, flow: Flow[None]) -> AsyncIterator[Any]:
+        self._loop = asyncio.get_running_loop()
         stream: Any = None
         result: object = None
-        failure: Exception | None = None
+        failure: BaseException | None = None
         try:
             while True:
                 try:
@@ -156,7 +201,7 @@ class AsyncClient:
                     match effect:
                         case _flow.Emit(value):
                             yield value
-                        case _flow.Call(request):
+                        case _flow.Unary(request):
                             method = getattr(self._stub, effect.method)
                             result = await method(request, metadata=self._metadata, timeout=effect.timeout)
                         case _flow.Subscribe(request):
@@ -165,15 +210,34 @@ class AsyncClient:
                             result = await _read(stream, timeout)
                         case _flow.Sleep(seconds):
                             await asyncio.sleep(seconds)
-                        case _flow.Run(function):
-                            result = await _call(function)
-                except Exception as error:
+                        case _flow.Run(function, call):
+                            result = await _call(function, call)
+                except (Exception, *INTERRUPTIONS) as error:
                     ours = not isinstance(effect, _flow.Run)
                     failure = from_rpc(error) if ours and isinstance(error, grpc.RpcError) else error
         finally:
             flow.close()
             if stream is not None:
                 stream.cancel()
+
+
+class AsyncWorker:
+    """Runs the calls of a pool's tools."""
+
+    def __init__(self, client: AsyncClient, worker: PoolWorker) -> None:
+        self._client = client
+        self._worker = worker
+
+    async def run(self, *, handle_signals: bool = True) -> None:
+        """Serves the pool through any outage until `stop`, SIGTERM or SIGINT, and finishes its calls.
+
+        Raises a CallError if Rewake refuses the worker. Signals are handled only in the main thread.
+        """
+        await self._client._run(self._worker.run(handle_signals=handle_signals))
+
+    def stop(self, *, cancel: bool = False) -> None:
+        """Makes `run` finish its calls, or cancel them, and return. Safe in any thread or signal handler."""
+        self._worker.stop(cancel=cancel)
 
 
 class AsyncSession:

@@ -4,26 +4,50 @@ A flow is a generator that yields effects. The blocking and the asyncio client e
 send back the result or throw in the error.
 """
 
+import asyncio
 import random
-from collections.abc import Callable, Generator
+import uuid
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
+from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
 
 from rewake import pb
+from rewake._call import Call
 from rewake.errors import RateLimitedError, RewakeError, UnavailableError
 
 T = TypeVar("T")
 M = TypeVar("M", bound=Message)
 
 CALL_TIMEOUT_SECONDS = 60
+CLAIM_TIMEOUT_SECONDS = 5
 FIRST_DELAY_SECONDS = 0.05
 MAX_DELAY_SECONDS = 2.0
 
+# These are thrown into a flow too, so that it can stop what it has started.
+INTERRUPTIONS = (KeyboardInterrupt, SystemExit, asyncio.CancelledError)
+
+
+def new_id(prefix: str) -> str:
+    """Ids and keys are made before a call is first sent, so that its retries change nothing."""
+    return f"{prefix}_{uuid.uuid4().hex}"
+
+
+def seconds(duration: Duration) -> float:
+    return duration.ToNanoseconds() / 1e9
+
+
+def delays() -> Iterator[float]:
+    delay = FIRST_DELAY_SECONDS
+    while True:
+        yield delay * random.uniform(0.5, 1)
+        delay = min(delay * 2, MAX_DELAY_SECONDS)
+
 
 @dataclass
-class Call:
+class Unary:
     """Make the unary call that takes this request."""
 
     request: Message
@@ -34,6 +58,8 @@ class Call:
 
     @property
     def timeout(self) -> float | None:
+        if isinstance(self.request, pb.ClaimCallRequest):
+            return CLAIM_TIMEOUT_SECONDS
         return None if isinstance(self.request, pb.WaitRequest) else CALL_TIMEOUT_SECONDS
 
 
@@ -51,8 +77,8 @@ class Receive:
     timeout: float
 
 
-def silence(seconds: float) -> UnavailableError:
-    return UnavailableError(f"the subscription was silent for {seconds:g} seconds")
+def silence(timeout: float) -> UnavailableError:
+    return UnavailableError(f"the stream was silent for {timeout:g} seconds")
 
 
 @dataclass
@@ -65,6 +91,8 @@ class Run:
     """Call the user's code."""
 
     function: Callable[[], object]
+    call: Call | None = None
+    """A tool's call. When that is cancelled, so is an async function."""
 
 
 @dataclass
@@ -74,8 +102,10 @@ class Emit:
     value: object
 
 
-Effect: TypeAlias = Call | Subscribe | Receive | Sleep | Run | Emit
+Effect: TypeAlias = Unary | Subscribe | Receive | Sleep | Run | Emit
 Flow: TypeAlias = Generator[Effect, Any, T]
+Persist: TypeAlias = Callable[[float], bool]
+"""Says whether to try again after so many seconds of failures."""
 
 
 @dataclass
@@ -87,33 +117,36 @@ class Link:
     clock: Callable[[], float]
     reached: bool = False
 
-    def retry(self, attempt: Callable[[], Flow[T]], also: str | None = None) -> Flow[T]:
+    def retry(
+        self, attempt: Callable[[], Flow[T]], also: str | None = None, persist: Persist | None = None
+    ) -> Flow[T]:
         """Sits out outages, rate limits and errors whose reason is `also`."""
-        since, delay = None, FIRST_DELAY_SECONDS
+        since, backoff, persist = None, delays(), persist or self._within_timeout
         while True:
             try:
                 result = yield from attempt()
             except RewakeError as error:
                 self.reached |= bool(error.reason)
                 since = self.clock() if since is None else since
-                patience = self.outage_timeout if self.reached else self.connect_timeout
                 passing = isinstance(error, UnavailableError | RateLimitedError) or error.reason == also
-                if not passing or self.clock() - since >= patience:
+                if not passing or not persist(self.clock() - since):
                     raise
-                yield Sleep(delay * random.uniform(0.5, 1))
-                delay = min(delay * 2, MAX_DELAY_SECONDS)
+                yield Sleep(next(backoff))
             else:
                 self.reached = True
                 return result
 
-    def call(self, request: Message, response: type[M]) -> Flow[M]:
-        def attempt() -> Flow[object]:
-            return (yield Call(request))
+    def _within_timeout(self, waited: float) -> bool:
+        return waited < (self.outage_timeout if self.reached else self.connect_timeout)
 
-        result = yield from self.retry(attempt)
+    def call(self, request: Message, response: type[M], persist: Persist | None = None) -> Flow[M]:
+        def attempt() -> Flow[object]:
+            return (yield Unary(request))
+
+        result = yield from self.retry(attempt, persist=persist)
         if not isinstance(result, response):
             raise TypeError(
-                f"{Call(request).method} returns {type(result).__name__}, not {response.__name__}"
+                f"{Unary(request).method} returns {type(result).__name__}, not {response.__name__}"
             )
         return result
 
@@ -125,7 +158,7 @@ class Link:
             page: Any = yield from self.call(query, Message)
             fields = [field.name for field in page.DESCRIPTOR.fields if field.message_type is item.DESCRIPTOR]
             if not fields:
-                raise TypeError(f"{Call(request).method} does not list {item.__name__}")
+                raise TypeError(f"{Unary(request).method} does not list {item.__name__}")
             for value in getattr(page, fields[0]):
                 yield from visit(value)
             if not getattr(page, "next_page_token", ""):
@@ -168,8 +201,8 @@ class Subscription:
         if item is None:
             raise UnavailableError("the subscription ended")
         self._open = self._was_open = True
-        if (interval := item.caught_up.heartbeat_interval.ToNanoseconds()) > 0:
-            self._silence_seconds = 2 * interval / 1e9
+        if (interval := seconds(item.caught_up.heartbeat_interval)) > 0:
+            self._silence_seconds = 2 * interval
         if item.HasField("event"):
             self._cursor = item.event.seq
         return item

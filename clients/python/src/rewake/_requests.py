@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from rewake import pb
+from rewake._claims import Claim, Claimant
 from rewake._flow import Flow, Link, Run
-from rewake._tools import Tool, log
+from rewake._log import log
+from rewake._tools import Tool
 from rewake.errors import RewakeError
 
 Handler: TypeAlias = Callable[[pb.Request], object]
@@ -35,53 +37,58 @@ def send_reply(link: Link, request: pb.Request, reply: pb.Reply) -> Flow[pb.Requ
     )
 
 
-# These two span the process, since any number of turns and clients may see one request. An entry goes once
-# its request is known to be closed, so they grow only with the calls that are under way or undelivered.
-_claimed: set[tuple[str, str]] = set()
-_undelivered: dict[tuple[str, str], pb.Reply] = {}
-_claim_lock = threading.Lock()
-
-_CUT_SHORT = "The client stopped while the tool was running. The call may or may not have taken effect."
+# This spans the process, since any number of turns and clients may see one request.
+_with_handler: set[tuple[str, str]] = set()
+_with_handler_lock = threading.Lock()
 
 
 @dataclass
 class Responder:
-    link: Link
+    claimant: Claimant
     session_id: str
     tools: dict[str, Tool]
+    parallel: bool
     on_approval: Handler | None
     on_question: Handler | None
 
-    def serve(self, request_id: str) -> Flow[bool]:
-        """Replies if it can. Returns False if another part of this process is at it."""
+    @property
+    def link(self) -> Link:
+        return self.claimant.link
+
+    def run_call(self, request: pb.Request, claims: set[Claim]) -> Flow[None]:
+        """Starts the call if it can claim it, and notes the claim in `claims`."""
+        if request.claimed or request.tool not in self.tools:
+            log.info("session %r waits for a reply to %s from elsewhere", self.session_id, request.id)
+            return
+        claims.add(claim := Claim(self.claimant, self.tools[request.tool], self.session_id, request.id))
+        if (granted := (yield from claim.acquire())) is None:
+            return
+        if self.parallel:
+            claim.start(claim.finish(granted))
+        elif (reply := (yield from claim.run(granted))) is not None:
+            claim.start(claim.deliver(reply))
+
+    def ask_handler(self, request_id: str) -> Flow[bool]:
+        """Replies if a handler does. Returns False if another part of this process is at it."""
         key = (self.session_id, request_id)
-        with _claim_lock:
-            if key in _claimed:
+        with _with_handler_lock:
+            if key in _with_handler:
                 return False
-            _claimed.add(key)
+            _with_handler.add(key)
         try:
-            # Read under the claim: an earlier read could predate the last holder's reply.
+            # Read only now: an earlier read could predate the last holder's reply.
             query = pb.GetRequestRequest(session_id=self.session_id, request_id=request_id)
             request = yield from self.link.call(query, pb.Request)
             if request.state == pb.REQUEST_STATE_OPEN:
-                reply = _undelivered[key] if key in _undelivered else (yield from self._decide(key, request))
-                if reply is None:
+                if (reply := (yield from self._decide(request))) is None:
                     log.info("session %r waits for a reply to %s from elsewhere", *key)
-                    return True
-                yield from self._deliver(request, reply)
-            _undelivered.pop(key, None)
+                else:
+                    yield from self._deliver(request, reply)
             return True
         finally:
-            _claimed.discard(key)
+            _with_handler.discard(key)
 
-    def _decide(self, key: tuple[str, str], request: pb.Request) -> Flow[pb.Reply | None]:
-        if request.kind == pb.REQUEST_KIND_CLIENT_TOOL:
-            if request.tool not in self.tools:
-                return None
-            # This stands if Ctrl-C or a cancellation ends the function, so that it is not run again.
-            _undelivered[key] = pb.Reply(error=_CUT_SHORT)
-            _undelivered[key] = yield from self.tools[request.tool].run(request)
-            return _undelivered[key]
+    def _decide(self, request: pb.Request) -> Flow[pb.Reply | None]:
         handlers = {pb.REQUEST_KIND_APPROVAL: self.on_approval, pb.REQUEST_KIND_QUESTION: self.on_question}
         if (handler := handlers.get(request.kind)) is None:
             return None

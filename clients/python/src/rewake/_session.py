@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import json
 import os
-import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
@@ -12,7 +11,7 @@ from typing import Any, TypedDict
 import pydantic
 
 from rewake import pb
-from rewake._flow import Flow, Run
+from rewake._flow import Flow, Run, new_id
 from rewake._requests import Responder
 from rewake._turn import Follower
 from rewake.errors import NotFoundError
@@ -39,11 +38,6 @@ class PromptOptions(TypedDict, total=False):
     """False records the input and starts nothing."""
     agent_mentions: Sequence[str]
     output_schema: Mapping[str, Any]
-
-
-def new_id(prefix: str) -> str:
-    """Ids and keys are made before a call is first sent, so that its retries change nothing."""
-    return f"{prefix}_{uuid.uuid4().hex}"
 
 
 def open_session(responder: Responder, options: SessionOptions, *, replace_tools: bool) -> Flow[None]:

@@ -39,6 +39,15 @@ class Settings:
     connect_timeout: float
     outage_timeout: float
 
+    def channel(self, *options: tuple[str, int]) -> grpc.Channel:
+        if self.tls is None:
+            return grpc.insecure_channel(self.target, (*CHANNEL_OPTIONS, *options))
+        return grpc.secure_channel(self.target, self.tls, (*CHANNEL_OPTIONS, *options))
+
+    def own_channel(self) -> grpc.Channel:
+        """Channels to one address otherwise share a connection, alive or dead."""
+        return self.channel(("grpc.use_local_subchannel_pool", 1))
+
 
 def resolve(url: str | None, options: ClientOptions) -> Settings:
     if unknown := options.keys() - ClientOptions.__annotations__.keys():

@@ -5,17 +5,22 @@ from __future__ import annotations
 import inspect
 import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from typing import Any, Self, TypeAlias, Unpack, cast, overload
 
 import grpc
 from google.protobuf.message import Message
 
 from rewake import _flow, _session, pb
-from rewake._flow import Flow, M, T
+from rewake._claims import Claimant
+from rewake._flow import INTERRUPTIONS, Flow, M, T, new_id
+from rewake._heartbeat import Heartbeat
+from rewake._pool import DEFAULT_MAX_CALLS, PoolWorker
 from rewake._requests import Responder, send_reply
-from rewake._session import PromptOptions, SessionOptions, new_id
-from rewake._settings import CHANNEL_OPTIONS, ClientOptions, resolve
+from rewake._session import PromptOptions, SessionOptions
+from rewake._settings import ClientOptions, resolve
 from rewake._text import TurnUpdate
+from rewake._threads import call_plain, in_thread
 from rewake._tools import by_name
 from rewake._turn import Follower, TurnResult
 from rewake._watchdog import WatchedStream
@@ -25,45 +30,57 @@ from rewake.v1.admission_pb2_grpc import AdmissionStub
 _Handler: TypeAlias = Callable[[pb.Request], pb.Reply | None]
 
 
+def _refuse_async(*functions: object) -> None:
+    if any(map(inspect.iscoroutinefunction, functions)):
+        raise TypeError("async functions need AsyncClient")
+
+
 class Client:
     """A connection to Admission, at `url` or REWAKE_URL. Threads may share it."""
 
     def __init__(self, url: str | None = None, **options: Unpack[ClientOptions]) -> None:
-        settings = resolve(url, options)
-        if settings.tls is None:
-            self._channel = grpc.insecure_channel(settings.target, CHANNEL_OPTIONS)
-        else:
-            self._channel = grpc.secure_channel(settings.target, settings.tls, CHANNEL_OPTIONS)
+        self._settings = settings = resolve(url, options)
+        self._channel = settings.channel()
         self._stub = AdmissionStub(self._channel)
         self._metadata = settings.metadata
         self._link = _flow.Link(settings.connect_timeout, settings.outage_timeout, time.monotonic)
+        self._claimant = Claimant(self._link, Heartbeat(settings), self._spawn)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self.close(cancel=kind is not None)
 
-    def close(self) -> None:
-        """Ends the connection. Turns under way go on without it."""
-        self._channel.close()
+    def close(self, *, cancel: bool = False) -> None:
+        """Finishes or cancels the calls that it runs, and ends the connection. Turns go on without it."""
+        try:
+            self._run(self._claimant.close(cancel=cancel))
+        finally:
+            self._channel.close()
 
     def session(
         self,
         session_id: str | None = None,
         *,
         tools: Iterable[Callable[..., object]] | None = None,
+        parallel: bool = True,
         on_approval: _Handler | None = None,
         on_question: _Handler | None = None,
         **options: Unpack[SessionOptions],
     ) -> Session:
         """Opens a session, and creates it if need be.
 
-        `tools` replace its client-side tools. A handler replies to a request, or returns None to leave it
-        to somebody else. All of them run while a turn is being read.
+        `tools` replace its client-side tools. Calls start while a turn is being read, each in a thread of
+        its own, or without `parallel` one by one in the reader's. A handler replies to a request, or returns
+        None to leave it to somebody else.
         """
         session = self.attach(
-            session_id or new_id("ses"), tools=tools or (), on_approval=on_approval, on_question=on_question
+            session_id or new_id("ses"),
+            tools=tools or (),
+            parallel=parallel,
+            on_approval=on_approval,
+            on_question=on_question,
         )
         replace_tools = bool(session_id) and tools is not None
         self._run(_session.open_session(session._responder, options, replace_tools=replace_tools))
@@ -74,14 +91,24 @@ class Client:
         session_id: str,
         *,
         tools: Iterable[Callable[..., object]] = (),
+        parallel: bool = True,
         on_approval: _Handler | None = None,
         on_question: _Handler | None = None,
     ) -> Session:
         """Refers to a session that exists, and makes no call."""
         tools = list(tools)
-        if any(map(inspect.iscoroutinefunction, [*tools, on_approval, on_question])):
-            raise TypeError("async functions need AsyncClient")
-        return Session(self, Responder(self._link, session_id, by_name(tools), on_approval, on_question))
+        _refuse_async(*tools, on_approval, on_question)
+        return Session(
+            self, Responder(self._claimant, session_id, by_name(tools), parallel, on_approval, on_question)
+        )
+
+    def worker(
+        self, pool: str, *, tools: Iterable[Callable[..., object]], max_calls: int = DEFAULT_MAX_CALLS
+    ) -> Worker:
+        """Makes a worker that runs these tools for the agents that list the pool, `max_calls` at a time."""
+        tools = list(tools)
+        _refuse_async(*tools)
+        return Worker(self, PoolWorker(self._settings, self._claimant, pool, by_name(tools), max_calls))
 
     def sessions(self, **fields: Any) -> Iterator[pb.Session]:
         """Lists sessions, newest first. Takes the fields of ListSessionsRequest."""
@@ -113,6 +140,9 @@ class Client:
         """Yields the items of any list call, and fetches pages as they are needed."""
         return self._drive(self._link.each(request, item, _flow.emit))
 
+    def _spawn(self, flow: Flow[None]) -> Future[None]:
+        return in_thread(lambda: self._run(flow))
+
     def _run(self, flow: Flow[T]) -> T:
         result = None
         for emitted in self._drive(_flow.emit_result(flow)):
@@ -122,7 +152,7 @@ class Client:
     def _drive(self, flow: Flow[None]) -> Iterator[Any]:
         stream: Any = None
         result: object = None
-        failure: Exception | None = None
+        failure: BaseException | None = None
         try:
             while True:
                 try:
@@ -134,7 +164,7 @@ class Client:
                     match effect:
                         case _flow.Emit(value):
                             yield value
-                        case _flow.Call(request):
+                        case _flow.Unary(request):
                             method = getattr(self._stub, effect.method)
                             result = method(request, metadata=self._metadata, timeout=effect.timeout)
                         case _flow.Subscribe(request):
@@ -146,14 +176,33 @@ class Client:
                         case _flow.Sleep(seconds):
                             time.sleep(seconds)
                         case _flow.Run(function):
-                            result = function()
-                except Exception as error:
+                            result = call_plain(function)
+                except (Exception, *INTERRUPTIONS) as error:
                     ours = not isinstance(effect, _flow.Run)
                     failure = from_rpc(error) if ours and isinstance(error, grpc.RpcError) else error
         finally:
             flow.close()
             if stream is not None:
                 stream.cancel()
+
+
+class Worker:
+    """Runs the calls of a pool's tools."""
+
+    def __init__(self, client: Client, worker: PoolWorker) -> None:
+        self._client = client
+        self._worker = worker
+
+    def run(self, *, handle_signals: bool = True) -> None:
+        """Serves the pool through any outage until `stop`, SIGTERM or SIGINT, and finishes its calls.
+
+        Raises a CallError if Rewake refuses the worker. Signals are handled only in the main thread.
+        """
+        self._client._run(self._worker.run(handle_signals=handle_signals))
+
+    def stop(self, *, cancel: bool = False) -> None:
+        """Makes `run` finish its calls, or cancel them, and return. Safe in any thread or signal handler."""
+        self._worker.stop(cancel=cancel)
 
 
 class Session:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from rewake import pb
-from rewake._flow import Emit, Flow, Subscription
+from rewake._claims import Claim
+from rewake._flow import INTERRUPTIONS, Emit, Flow, Subscription
 from rewake._requests import Responder
 from rewake._text import TurnText
 from rewake.errors import from_outcome
@@ -35,10 +36,20 @@ class Follower:
         self._promoted = False
         self._over = False
         self._ended: pb.WaitResponse | None = None
-        self._served: set[str] = set()
+        self._listed: set[str] = set()
+        self._handled: set[str] = set()
+        self._claims: set[Claim] = set()
         self._contended = False
 
     def follow(self) -> Flow[None]:
+        try:
+            yield from self._follow()
+        except INTERRUPTIONS:
+            for claim in self._claims.copy():
+                claim.abandon()
+            raise
+
+    def _follow(self) -> Flow[None]:
         subscription = Subscription(self._link, self._session_id, self._cursor, deltas=True)
         live = False
         while not self._over:
@@ -54,12 +65,10 @@ class Follower:
             # A list also finds the requests from before this input, which it may be waiting behind.
             if (
                 item.HasField("caught_up")
-                or (live and item.event.HasField("request_opened"))
+                or (live and self._brings_work(item.event))
                 or (self._contended and item.HasField("heartbeat"))
             ):
-                self._contended = False
-                query = pb.ListRequestsRequest(session_id=self._session_id, state=pb.REQUEST_STATE_OPEN)
-                yield from self._link.each(query, pb.Request, self._serve)
+                yield from self._serve_requests()
         if self._ended is None:
             wait = pb.WaitRequest(session_id=self._session_id, input_id=self.input_id)
             self._ended = yield from self._link.call(wait, pb.WaitResponse)
@@ -76,17 +85,44 @@ class Follower:
         text = "".join(part.text for part in message.assistant.parts)
         return TurnResult(text, json.loads(self.ended.structured_output or "null"), message.id)
 
-    def _serve(self, request: pb.Request) -> Flow[None]:
-        if request.id in self._served:
-            return
-        if (yield from self._responder.serve(request.id)):
-            self._served.add(request.id)
-        else:
-            self._contended = True
+    def _brings_work(self, event: pb.Event) -> bool:
+        if event.HasField("request_opened"):
+            opened = event.request_opened
+            return opened.kind != pb.REQUEST_KIND_POOL_TOOL and opened.request_id not in self._listed
+        return event.claim_lapsed.offered_again
+
+    def _serve_requests(self) -> Flow[None]:
+        self._contended = False
+        for_handlers: list[str] = []
+
+        def visit(request: pb.Request) -> Flow[None]:
+            if request.kind == pb.REQUEST_KIND_CLIENT_TOOL:
+                yield from self._responder.run_call(request, self._claims)
+            elif request.kind != pb.REQUEST_KIND_POOL_TOOL and request.id not in self._handled:
+                for_handlers.append(request.id)
+            self._listed.add(request.id)
+
+        query = pb.ListRequestsRequest(session_id=self._session_id, state=pb.REQUEST_STATE_OPEN)
+        yield from self._link.each(query, pb.Request, visit)
+        # These come last, since a person may take long.
+        for request_id in for_handlers:
+            if (yield from self._responder.ask_handler(request_id)):
+                self._handled.add(request_id)
+            else:
+                self._contended = True
+
+    def _end_claims(self, event: pb.Event) -> None:
+        """The heartbeat would find the same, but later."""
+        closed, lapsed = event.request_closed.request_id, event.claim_lapsed.claim_id
+        for claim in self._claims.copy():
+            if claim.ref.request_id == closed or claim.ref.claim_id == lapsed:
+                claim.end()
+                self._claims.discard(claim)
 
     def _on_event(self, event: pb.Event) -> Flow[None]:
         self._promoted |= event.input_promoted.input_id == self.input_id
         self._text.note_outage(event)
+        self._end_claims(event)
         if self._promoted:
             self._text.on_event(event)
         if self.input_id in (*event.turn_ended.input_ids, event.input_cancelled.input_id):
