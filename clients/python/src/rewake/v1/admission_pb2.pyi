@@ -329,7 +329,7 @@ class PromptRequest(_message.Message):
     """True when unset. False records the input and starts nothing; an exact retry with true then arms it."""
     @_builtins.property
     def prompt(self) -> _message_pb2.Prompt:
-        """What the user says. It needs text or a file."""
+        """What the user says. It needs text, a file or a skill."""
 
     def __init__(
         self,
@@ -838,12 +838,13 @@ class Agent(_message.Message):
     REVISION_FIELD_NUMBER: _builtins.int
     MCP_SERVERS_FIELD_NUMBER: _builtins.int
     POOLS_FIELD_NUMBER: _builtins.int
+    SKILLS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The name that sessions choose it by."""
     description: _builtins.str
     """What it is for."""
     revision: _builtins.str
-    """A digest of its settings and those of its tools, as this process's configuration has them."""
+    """A digest of its settings, its tools' and its skills, as this process's configuration has them."""
     @_builtins.property
     def model(self) -> _message_pb2.ModelRef:
         """The model that it uses unless the session chooses another."""
@@ -860,6 +861,10 @@ class Agent(_message.Message):
     def pools(self) -> _containers.RepeatedCompositeFieldContainer[Global___Pool]:
         """The pools whose tools it has too."""
 
+    @_builtins.property
+    def skills(self) -> _containers.RepeatedCompositeFieldContainer[Global___Skill]:
+        """The skills that it can load."""
+
     def __init__(
         self,
         *,
@@ -870,14 +875,41 @@ class Agent(_message.Message):
         revision: _builtins.str = ...,
         mcp_servers: _abc.Iterable[_builtins.str] | None = ...,
         pools: _abc.Iterable[Global___Pool] | None = ...,
+        skills: _abc.Iterable[Global___Skill] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "mcp_servers", b"mcp_servers", "model", b"model", "name", b"name", "pools", b"pools", "revision", b"revision", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "mcp_servers", b"mcp_servers", "model", b"model", "name", b"name", "pools", b"pools", "revision", b"revision", "skills", b"skills", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Agent: _TypeAlias = Agent  # noqa: Y015
+
+@_typing.final
+class Skill(_message.Message):
+    """A skill, as the system prompt lists it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    DESCRIPTION_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """What it is loaded by."""
+    description: _builtins.str
+    """When to use it."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        description: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Skill: _TypeAlias = Skill  # noqa: Y015
 
 @_typing.final
 class Pool(_message.Message):

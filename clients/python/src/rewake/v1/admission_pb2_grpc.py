@@ -426,8 +426,8 @@ class AdmissionServicer:
     def Work(self, request_iterator, context):
         """Registers a worker's tools under a pool's name, and offers it calls to them, oldest first.
 
-        Claims do not depend on the stream: after an error open another, and to drain, close it and finish your calls. A
-        process that shuts down ends the stream with UNAVAILABLE.
+        Claims do not depend on the stream: after an error open another, and to drain, close it and finish your calls. The
+        server may end it with UNAVAILABLE at any time, as when it shuts down.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

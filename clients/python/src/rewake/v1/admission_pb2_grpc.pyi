@@ -131,8 +131,8 @@ class AdmissionStub:
     Work: _grpc.StreamStreamMultiCallable[_worker_pb2.WorkRequest, _worker_pb2.WorkResponse]
     """Registers a worker's tools under a pool's name, and offers it calls to them, oldest first.
 
-    Claims do not depend on the stream: after an error open another, and to drain, close it and finish your calls. A
-    process that shuts down ends the stream with UNAVAILABLE.
+    Claims do not depend on the stream: after an error open another, and to drain, close it and finish your calls. The
+    server may end it with UNAVAILABLE at any time, as when it shuts down.
     """
     GetMessage: _grpc.UnaryUnaryMultiCallable[_admission_pb2.GetMessageRequest, _message_pb2.Message]
     """Returns a message of the session's transcript."""
@@ -264,8 +264,8 @@ class AdmissionAsyncStub(AdmissionStub):
     Work: _aio.StreamStreamMultiCallable[_worker_pb2.WorkRequest, _worker_pb2.WorkResponse]  # type: ignore[assignment]
     """Registers a worker's tools under a pool's name, and offers it calls to them, oldest first.
 
-    Claims do not depend on the stream: after an error open another, and to drain, close it and finish your calls. A
-    process that shuts down ends the stream with UNAVAILABLE.
+    Claims do not depend on the stream: after an error open another, and to drain, close it and finish your calls. The
+    server may end it with UNAVAILABLE at any time, as when it shuts down.
     """
     GetMessage: _aio.UnaryUnaryMultiCallable[_admission_pb2.GetMessageRequest, _message_pb2.Message]  # type: ignore[assignment]
     """Returns a message of the session's transcript."""
@@ -544,8 +544,8 @@ class AdmissionServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_abc.Iterator[_worker_pb2.WorkResponse], _abc.AsyncIterator[_worker_pb2.WorkResponse]]:
         """Registers a worker's tools under a pool's name, and offers it calls to them, oldest first.
 
-        Claims do not depend on the stream: after an error open another, and to drain, close it and finish your calls. A
-        process that shuts down ends the stream with UNAVAILABLE.
+        Claims do not depend on the stream: after an error open another, and to drain, close it and finish your calls. The
+        server may end it with UNAVAILABLE at any time, as when it shuts down.
         """
 
     @_abc_1.abstractmethod

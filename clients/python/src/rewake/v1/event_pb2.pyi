@@ -470,18 +470,24 @@ class ModelSwitched(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     MODEL_FIELD_NUMBER: _builtins.int
+    AGENT_MODEL_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def model(self) -> _message_pb2.ModelRef:
         """The model. When unset, the session follows its agent's model again."""
+
+    @_builtins.property
+    def agent_model(self) -> _message_pb2.ModelRef:
+        """That model, if `model` is unset. A step that waits for its provider goes on with it."""
 
     def __init__(
         self,
         *,
         model: _message_pb2.ModelRef | None = ...,
+        agent_model: _message_pb2.ModelRef | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["agent_model", b"agent_model", "model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_model", b"agent_model", "model", b"model"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -670,6 +676,7 @@ class InputAdmitted(_message.Message):
     SOURCE_FIELD_NUMBER: _builtins.int
     ARMED_FIELD_NUMBER: _builtins.int
     WAITING_ON_REQUEST_IDS_FIELD_NUMBER: _builtins.int
+    SKILLS_FIELD_NUMBER: _builtins.int
     input_id: _builtins.str
     """The input's id."""
     delivery: _session_pb2.Delivery.ValueType
@@ -686,6 +693,10 @@ class InputAdmitted(_message.Message):
     def waiting_on_request_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The requests that the session was parked on."""
 
+    @_builtins.property
+    def skills(self) -> _containers.RepeatedCompositeFieldContainer[_message_pb2.LoadedSkill]:
+        """The skills that the prompt names, as they were then."""
+
     def __init__(
         self,
         *,
@@ -695,10 +706,11 @@ class InputAdmitted(_message.Message):
         source: _message_pb2.Source.ValueType = ...,
         armed: _builtins.bool = ...,
         waiting_on_request_ids: _abc.Iterable[_builtins.str] | None = ...,
+        skills: _abc.Iterable[_message_pb2.LoadedSkill] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["prompt", b"prompt"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["armed", b"armed", "delivery", b"delivery", "input_id", b"input_id", "prompt", b"prompt", "source", b"source", "waiting_on_request_ids", b"waiting_on_request_ids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["armed", b"armed", "delivery", b"delivery", "input_id", b"input_id", "prompt", b"prompt", "skills", b"skills", "source", b"source", "waiting_on_request_ids", b"waiting_on_request_ids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

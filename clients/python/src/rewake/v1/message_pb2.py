@@ -26,7 +26,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from rewake.v1 import error_pb2 as rewake_dot_v1_dot_error__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17rewake/v1/message.proto\x12\trewake.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15rewake/v1/error.proto\"e\n\x06Prompt\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x16\n\x0e\x61gent_mentions\x18\x02 \x03(\t\x12\x1e\n\x05\x66iles\x18\x03 \x03(\x0b\x32\x0f.rewake.v1.File\x12\x15\n\routput_schema\x18\x04 \x01(\t\"m\n\x04\x46ile\x12\x0b\n\x03uri\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\tmime_type\x18\x03 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\x12\x15\n\rattachment_id\x18\x05 \x01(\t\x12\x12\n\nsize_bytes\x18\x06 \x01(\x03\"<\n\x08ModelRef\x12\x10\n\x08provider\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12\x0f\n\x07variant\x18\x03 \x01(\t\"\x8f\x02\n\x07Message\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0b\n\x03seq\x18\x02 \x01(\x03\x12/\n\x0b\x63reate_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12&\n\x04user\x18\x04 \x01(\x0b\x32\x16.rewake.v1.UserMessageH\x00\x12\x30\n\tassistant\x18\x05 \x01(\x0b\x32\x1b.rewake.v1.AssistantMessageH\x00\x12,\n\x07summary\x18\x06 \x01(\x0b\x32\x19.rewake.v1.SummaryMessageH\x00\x12*\n\x06system\x18\x07 \x01(\x0b\x32\x18.rewake.v1.SystemMessageH\x00\x42\x06\n\x04kind\"S\n\x0bUserMessage\x12!\n\x06prompt\x18\x01 \x01(\x0b\x32\x11.rewake.v1.Prompt\x12!\n\x06source\x18\x02 \x01(\x0e\x32\x11.rewake.v1.Source\"Q\n\x0eSummaryMessage\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x16\n\x0e\x66irst_kept_seq\x18\x02 \x01(\x03\x12\x19\n\x11kept_request_seqs\x18\x03 \x03(\x03\"\x1d\n\rSystemMessage\x12\x0c\n\x04text\x18\x01 \x01(\t\"\xbb\x03\n\x10\x41ssistantMessage\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\"\n\x05model\x18\x02 \x01(\x0b\x32\x13.rewake.v1.ModelRef\x12\x1e\n\x05parts\x18\x03 \x03(\x0b\x32\x0f.rewake.v1.Part\x12#\n\x05state\x18\x04 \x01(\x0e\x32\x14.rewake.v1.StepState\x12\x1f\n\x05\x65rror\x18\x05 \x01(\x0b\x32\x10.rewake.v1.Error\x12.\n\rfinish_reason\x18\x06 \x01(\x0e\x32\x17.rewake.v1.FinishReason\x12\x1f\n\x05usage\x18\x07 \x01(\x0b\x32\x10.rewake.v1.Usage\x12\x16\n\x0e\x61gent_revision\x18\x08 \x01(\t\x12\x19\n\x11structured_output\x18\t \x01(\t\x12\x16\n\x0e\x66iles_withheld\x18\n \x01(\x08\x12\x1a\n\x12reasoning_withheld\x18\x0b \x01(\x08\x12\x1e\n\x16refused_turns_withheld\x18\x0c \x01(\x08\x12\x18\n\x10history_withheld\x18\r \x01(\x08\x12\x1c\n\x14older_files_withheld\x18\x0e \x01(\x08\"t\n\x04Part\x12\x0e\n\x04text\x18\x01 \x01(\tH\x00\x12\x13\n\treasoning\x18\x02 \x01(\tH\x00\x12(\n\ttool_call\x18\x03 \x01(\x0b\x32\x13.rewake.v1.ToolCallH\x00\x12\x15\n\rprovider_data\x18\x0f \x01(\x0c\x42\x06\n\x04kind\"r\n\x08ToolCall\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\targuments\x18\x03 \x01(\t\x12\x12\n\nidempotent\x18\x04 \x01(\x08\x12%\n\x06result\x18\x05 \x01(\x0b\x32\x15.rewake.v1.ToolResult\"v\n\nToolResult\x12\x0e\n\x06output\x18\x01 \x01(\t\x12\x1f\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x10.rewake.v1.Error\x12\x17\n\x0foutcome_unknown\x18\x03 \x01(\x08\x12\x1e\n\x05\x66iles\x18\x04 \x03(\x0b\x32\x0f.rewake.v1.File\"\x83\x02\n\x05Usage\x12\x19\n\x0cinput_tokens\x18\x01 \x01(\x03H\x00\x88\x01\x01\x12\x1a\n\routput_tokens\x18\x02 \x01(\x03H\x01\x88\x01\x01\x12\x1e\n\x11\x63\x61\x63he_read_tokens\x18\x03 \x01(\x03H\x02\x88\x01\x01\x12\x1f\n\x12\x63\x61\x63he_write_tokens\x18\x04 \x01(\x03H\x03\x88\x01\x01\x12\x1d\n\x10reasoning_tokens\x18\x05 \x01(\x03H\x04\x88\x01\x01\x42\x0f\n\r_input_tokensB\x10\n\x0e_output_tokensB\x14\n\x12_cache_read_tokensB\x15\n\x13_cache_write_tokensB\x13\n\x11_reasoning_tokens*]\n\x06Source\x12\x16\n\x12SOURCE_UNSPECIFIED\x10\x00\x12\x0f\n\x0bSOURCE_USER\x10\x01\x12\x13\n\x0fSOURCE_RECOVERY\x10\x02\x12\x15\n\x11SOURCE_VALIDATION\x10\x03*\x89\x01\n\tStepState\x12\x1a\n\x16STEP_STATE_UNSPECIFIED\x10\x00\x12\x13\n\x0fSTEP_STATE_OPEN\x10\x01\x12\x18\n\x14STEP_STATE_COMPLETED\x10\x02\x12\x15\n\x11STEP_STATE_FAILED\x10\x03\x12\x1a\n\x16STEP_STATE_INTERRUPTED\x10\x04*\xb9\x01\n\x0c\x46inishReason\x12\x1d\n\x19\x46INISH_REASON_UNSPECIFIED\x10\x00\x12\x16\n\x12\x46INISH_REASON_STOP\x10\x01\x12\x1c\n\x18\x46INISH_REASON_TOOL_CALLS\x10\x02\x12\x18\n\x14\x46INISH_REASON_LENGTH\x10\x03\x12 \n\x1c\x46INISH_REASON_CONTENT_FILTER\x10\x04\x12\x18\n\x14\x46INISH_REASON_PAUSED\x10\x05\x42/\n\trewake.v1B\x0cMessageProtoP\x01Z\x12rewake/v1;rewakev1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17rewake/v1/message.proto\x12\trewake.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15rewake/v1/error.proto\"u\n\x06Prompt\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x16\n\x0e\x61gent_mentions\x18\x02 \x03(\t\x12\x1e\n\x05\x66iles\x18\x03 \x03(\x0b\x32\x0f.rewake.v1.File\x12\x15\n\routput_schema\x18\x04 \x01(\t\x12\x0e\n\x06skills\x18\x05 \x03(\t\")\n\x0bLoadedSkill\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\"m\n\x04\x46ile\x12\x0b\n\x03uri\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\tmime_type\x18\x03 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\x12\x15\n\rattachment_id\x18\x05 \x01(\t\x12\x12\n\nsize_bytes\x18\x06 \x01(\x03\"<\n\x08ModelRef\x12\x10\n\x08provider\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12\x0f\n\x07variant\x18\x03 \x01(\t\"\x8f\x02\n\x07Message\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0b\n\x03seq\x18\x02 \x01(\x03\x12/\n\x0b\x63reate_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12&\n\x04user\x18\x04 \x01(\x0b\x32\x16.rewake.v1.UserMessageH\x00\x12\x30\n\tassistant\x18\x05 \x01(\x0b\x32\x1b.rewake.v1.AssistantMessageH\x00\x12,\n\x07summary\x18\x06 \x01(\x0b\x32\x19.rewake.v1.SummaryMessageH\x00\x12*\n\x06system\x18\x07 \x01(\x0b\x32\x18.rewake.v1.SystemMessageH\x00\x42\x06\n\x04kind\"{\n\x0bUserMessage\x12!\n\x06prompt\x18\x01 \x01(\x0b\x32\x11.rewake.v1.Prompt\x12!\n\x06source\x18\x02 \x01(\x0e\x32\x11.rewake.v1.Source\x12&\n\x06skills\x18\x03 \x03(\x0b\x32\x16.rewake.v1.LoadedSkill\"y\n\x0eSummaryMessage\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x16\n\x0e\x66irst_kept_seq\x18\x02 \x01(\x03\x12\x19\n\x11kept_request_seqs\x18\x03 \x03(\x03\x12&\n\x06skills\x18\x04 \x03(\x0b\x32\x16.rewake.v1.LoadedSkill\"\x1d\n\rSystemMessage\x12\x0c\n\x04text\x18\x01 \x01(\t\"\xbb\x03\n\x10\x41ssistantMessage\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\"\n\x05model\x18\x02 \x01(\x0b\x32\x13.rewake.v1.ModelRef\x12\x1e\n\x05parts\x18\x03 \x03(\x0b\x32\x0f.rewake.v1.Part\x12#\n\x05state\x18\x04 \x01(\x0e\x32\x14.rewake.v1.StepState\x12\x1f\n\x05\x65rror\x18\x05 \x01(\x0b\x32\x10.rewake.v1.Error\x12.\n\rfinish_reason\x18\x06 \x01(\x0e\x32\x17.rewake.v1.FinishReason\x12\x1f\n\x05usage\x18\x07 \x01(\x0b\x32\x10.rewake.v1.Usage\x12\x16\n\x0e\x61gent_revision\x18\x08 \x01(\t\x12\x19\n\x11structured_output\x18\t \x01(\t\x12\x16\n\x0e\x66iles_withheld\x18\n \x01(\x08\x12\x1a\n\x12reasoning_withheld\x18\x0b \x01(\x08\x12\x1e\n\x16refused_turns_withheld\x18\x0c \x01(\x08\x12\x18\n\x10history_withheld\x18\r \x01(\x08\x12\x1c\n\x14older_files_withheld\x18\x0e \x01(\x08\"t\n\x04Part\x12\x0e\n\x04text\x18\x01 \x01(\tH\x00\x12\x13\n\treasoning\x18\x02 \x01(\tH\x00\x12(\n\ttool_call\x18\x03 \x01(\x0b\x32\x13.rewake.v1.ToolCallH\x00\x12\x15\n\rprovider_data\x18\x0f \x01(\x0c\x42\x06\n\x04kind\"\x80\x01\n\x08ToolCall\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\targuments\x18\x03 \x01(\t\x12\x12\n\nidempotent\x18\x04 \x01(\x08\x12%\n\x06result\x18\x05 \x01(\x0b\x32\x15.rewake.v1.ToolResult\x12\x0c\n\x04pool\x18\x06 \x01(\t\"\x8c\x01\n\nToolResult\x12\x0e\n\x06output\x18\x01 \x01(\t\x12\x1f\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x10.rewake.v1.Error\x12\x17\n\x0foutcome_unknown\x18\x03 \x01(\x08\x12\x1e\n\x05\x66iles\x18\x04 \x03(\x0b\x32\x0f.rewake.v1.File\x12\x14\n\x0cloaded_skill\x18\x05 \x01(\t\"\x83\x02\n\x05Usage\x12\x19\n\x0cinput_tokens\x18\x01 \x01(\x03H\x00\x88\x01\x01\x12\x1a\n\routput_tokens\x18\x02 \x01(\x03H\x01\x88\x01\x01\x12\x1e\n\x11\x63\x61\x63he_read_tokens\x18\x03 \x01(\x03H\x02\x88\x01\x01\x12\x1f\n\x12\x63\x61\x63he_write_tokens\x18\x04 \x01(\x03H\x03\x88\x01\x01\x12\x1d\n\x10reasoning_tokens\x18\x05 \x01(\x03H\x04\x88\x01\x01\x42\x0f\n\r_input_tokensB\x10\n\x0e_output_tokensB\x14\n\x12_cache_read_tokensB\x15\n\x13_cache_write_tokensB\x13\n\x11_reasoning_tokens*]\n\x06Source\x12\x16\n\x12SOURCE_UNSPECIFIED\x10\x00\x12\x0f\n\x0bSOURCE_USER\x10\x01\x12\x13\n\x0fSOURCE_RECOVERY\x10\x02\x12\x15\n\x11SOURCE_VALIDATION\x10\x03*\x89\x01\n\tStepState\x12\x1a\n\x16STEP_STATE_UNSPECIFIED\x10\x00\x12\x13\n\x0fSTEP_STATE_OPEN\x10\x01\x12\x18\n\x14STEP_STATE_COMPLETED\x10\x02\x12\x15\n\x11STEP_STATE_FAILED\x10\x03\x12\x1a\n\x16STEP_STATE_INTERRUPTED\x10\x04*\xb9\x01\n\x0c\x46inishReason\x12\x1d\n\x19\x46INISH_REASON_UNSPECIFIED\x10\x00\x12\x16\n\x12\x46INISH_REASON_STOP\x10\x01\x12\x1c\n\x18\x46INISH_REASON_TOOL_CALLS\x10\x02\x12\x18\n\x14\x46INISH_REASON_LENGTH\x10\x03\x12 \n\x1c\x46INISH_REASON_CONTENT_FILTER\x10\x04\x12\x18\n\x14\x46INISH_REASON_PAUSED\x10\x05\x42/\n\trewake.v1B\x0cMessageProtoP\x01Z\x12rewake/v1;rewakev1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,34 +34,36 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'rewake.v1.message_pb2', _gl
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\trewake.v1B\014MessageProtoP\001Z\022rewake/v1;rewakev1'
-  _globals['_SOURCE']._serialized_start=1905
-  _globals['_SOURCE']._serialized_end=1998
-  _globals['_STEPSTATE']._serialized_start=2001
-  _globals['_STEPSTATE']._serialized_end=2138
-  _globals['_FINISHREASON']._serialized_start=2141
-  _globals['_FINISHREASON']._serialized_end=2326
+  _globals['_SOURCE']._serialized_start=2082
+  _globals['_SOURCE']._serialized_end=2175
+  _globals['_STEPSTATE']._serialized_start=2178
+  _globals['_STEPSTATE']._serialized_end=2315
+  _globals['_FINISHREASON']._serialized_start=2318
+  _globals['_FINISHREASON']._serialized_end=2503
   _globals['_PROMPT']._serialized_start=94
-  _globals['_PROMPT']._serialized_end=195
-  _globals['_FILE']._serialized_start=197
-  _globals['_FILE']._serialized_end=306
-  _globals['_MODELREF']._serialized_start=308
-  _globals['_MODELREF']._serialized_end=368
-  _globals['_MESSAGE']._serialized_start=371
-  _globals['_MESSAGE']._serialized_end=642
-  _globals['_USERMESSAGE']._serialized_start=644
-  _globals['_USERMESSAGE']._serialized_end=727
-  _globals['_SUMMARYMESSAGE']._serialized_start=729
-  _globals['_SUMMARYMESSAGE']._serialized_end=810
-  _globals['_SYSTEMMESSAGE']._serialized_start=812
-  _globals['_SYSTEMMESSAGE']._serialized_end=841
-  _globals['_ASSISTANTMESSAGE']._serialized_start=844
-  _globals['_ASSISTANTMESSAGE']._serialized_end=1287
-  _globals['_PART']._serialized_start=1289
-  _globals['_PART']._serialized_end=1405
-  _globals['_TOOLCALL']._serialized_start=1407
-  _globals['_TOOLCALL']._serialized_end=1521
-  _globals['_TOOLRESULT']._serialized_start=1523
-  _globals['_TOOLRESULT']._serialized_end=1641
-  _globals['_USAGE']._serialized_start=1644
-  _globals['_USAGE']._serialized_end=1903
+  _globals['_PROMPT']._serialized_end=211
+  _globals['_LOADEDSKILL']._serialized_start=213
+  _globals['_LOADEDSKILL']._serialized_end=254
+  _globals['_FILE']._serialized_start=256
+  _globals['_FILE']._serialized_end=365
+  _globals['_MODELREF']._serialized_start=367
+  _globals['_MODELREF']._serialized_end=427
+  _globals['_MESSAGE']._serialized_start=430
+  _globals['_MESSAGE']._serialized_end=701
+  _globals['_USERMESSAGE']._serialized_start=703
+  _globals['_USERMESSAGE']._serialized_end=826
+  _globals['_SUMMARYMESSAGE']._serialized_start=828
+  _globals['_SUMMARYMESSAGE']._serialized_end=949
+  _globals['_SYSTEMMESSAGE']._serialized_start=951
+  _globals['_SYSTEMMESSAGE']._serialized_end=980
+  _globals['_ASSISTANTMESSAGE']._serialized_start=983
+  _globals['_ASSISTANTMESSAGE']._serialized_end=1426
+  _globals['_PART']._serialized_start=1428
+  _globals['_PART']._serialized_end=1544
+  _globals['_TOOLCALL']._serialized_start=1547
+  _globals['_TOOLCALL']._serialized_end=1675
+  _globals['_TOOLRESULT']._serialized_start=1678
+  _globals['_TOOLRESULT']._serialized_end=1818
+  _globals['_USAGE']._serialized_start=1821
+  _globals['_USAGE']._serialized_end=2080
 # @@protoc_insertion_point(module_scope)

@@ -121,6 +121,7 @@ class Prompt(_message.Message):
     AGENT_MENTIONS_FIELD_NUMBER: _builtins.int
     FILES_FIELD_NUMBER: _builtins.int
     OUTPUT_SCHEMA_FIELD_NUMBER: _builtins.int
+    SKILLS_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     """Any Unicode text, U+0000 included. It comes back unchanged."""
     output_schema: _builtins.str
@@ -137,6 +138,10 @@ class Prompt(_message.Message):
     def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___File]:
         """Files that go with the text: at most 1,000, with 20 MiB of content in all."""
 
+    @_builtins.property
+    def skills(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Skills of the session's agent to load with the prompt. At most 16, of 512 KiB in all."""
+
     def __init__(
         self,
         *,
@@ -144,14 +149,41 @@ class Prompt(_message.Message):
         agent_mentions: _abc.Iterable[_builtins.str] | None = ...,
         files: _abc.Iterable[Global___File] | None = ...,
         output_schema: _builtins.str = ...,
+        skills: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_mentions", b"agent_mentions", "files", b"files", "output_schema", b"output_schema", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_mentions", b"agent_mentions", "files", b"files", "output_schema", b"output_schema", "skills", b"skills", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Prompt: _TypeAlias = Prompt  # noqa: Y015
+
+@_typing.final
+class LoadedSkill(_message.Message):
+    """A skill's instructions, as the model was given them."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The skill's name."""
+    text: _builtins.str
+    """Its text. Empty in a summary that had no room for it: the model is then told to load it again."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        text: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LoadedSkill: _TypeAlias = LoadedSkill  # noqa: Y015
 
 @_typing.final
 class File(_message.Message):
@@ -297,21 +329,27 @@ class UserMessage(_message.Message):
 
     PROMPT_FIELD_NUMBER: _builtins.int
     SOURCE_FIELD_NUMBER: _builtins.int
+    SKILLS_FIELD_NUMBER: _builtins.int
     source: Global___Source.ValueType
     """Who said it."""
     @_builtins.property
     def prompt(self) -> Global___Prompt:
         """What was said."""
 
+    @_builtins.property
+    def skills(self) -> _containers.RepeatedCompositeFieldContainer[Global___LoadedSkill]:
+        """The skills that the prompt names."""
+
     def __init__(
         self,
         *,
         prompt: Global___Prompt | None = ...,
         source: Global___Source.ValueType = ...,
+        skills: _abc.Iterable[Global___LoadedSkill] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["prompt", b"prompt"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["prompt", b"prompt", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["prompt", b"prompt", "skills", b"skills", "source", b"source"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -326,6 +364,7 @@ class SummaryMessage(_message.Message):
     TEXT_FIELD_NUMBER: _builtins.int
     FIRST_KEPT_SEQ_FIELD_NUMBER: _builtins.int
     KEPT_REQUEST_SEQS_FIELD_NUMBER: _builtins.int
+    SKILLS_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     """The summary."""
     first_kept_seq: _builtins.int
@@ -334,16 +373,21 @@ class SummaryMessage(_message.Message):
     def kept_request_seqs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The `seq` of each older user message that stays whole too, because it is the request being worked on."""
 
+    @_builtins.property
+    def skills(self) -> _containers.RepeatedCompositeFieldContainer[Global___LoadedSkill]:
+        """The skills that the covered messages had loaded. The model keeps them word for word."""
+
     def __init__(
         self,
         *,
         text: _builtins.str = ...,
         first_kept_seq: _builtins.int = ...,
         kept_request_seqs: _abc.Iterable[_builtins.int] | None = ...,
+        skills: _abc.Iterable[Global___LoadedSkill] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["first_kept_seq", b"first_kept_seq", "kept_request_seqs", b"kept_request_seqs", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["first_kept_seq", b"first_kept_seq", "kept_request_seqs", b"kept_request_seqs", "skills", b"skills", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -504,6 +548,7 @@ class ToolCall(_message.Message):
     ARGUMENTS_FIELD_NUMBER: _builtins.int
     IDEMPOTENT_FIELD_NUMBER: _builtins.int
     RESULT_FIELD_NUMBER: _builtins.int
+    POOL_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Rewake's id for the call, unique across sessions. Providers' own ids are not kept: they repeat."""
     name: _builtins.str
@@ -512,6 +557,8 @@ class ToolCall(_message.Message):
     """The arguments as the model gave them: JSON, unless the model erred."""
     idempotent: _builtins.bool
     """Whether the tool is declared idempotent, so that the call is sent again after a crash."""
+    pool: _builtins.str
+    """The pool whose workers run the tool, if it is a pool's."""
     @_builtins.property
     def result(self) -> Global___ToolResult:
         """The call's one outcome. Unset while the call is open, and in a `PartFinished` event."""
@@ -524,10 +571,11 @@ class ToolCall(_message.Message):
         arguments: _builtins.str = ...,
         idempotent: _builtins.bool = ...,
         result: Global___ToolResult | None = ...,
+        pool: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "id", b"id", "idempotent", b"idempotent", "name", b"name", "result", b"result"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "id", b"id", "idempotent", b"idempotent", "name", b"name", "pool", b"pool", "result", b"result"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -543,10 +591,13 @@ class ToolResult(_message.Message):
     ERROR_FIELD_NUMBER: _builtins.int
     OUTCOME_UNKNOWN_FIELD_NUMBER: _builtins.int
     FILES_FIELD_NUMBER: _builtins.int
+    LOADED_SKILL_FIELD_NUMBER: _builtins.int
     output: _builtins.str
     """What the tool returned. Oversized output keeps its start and its end, around a marker that gives its full size."""
     outcome_unknown: _builtins.bool
     """True if the call failed and may have taken effect all the same."""
+    loaded_skill: _builtins.str
+    """The skill whose instructions `output` is, if the built-in tool `skill` loaded one."""
     @_builtins.property
     def error(self) -> _error_pb2.Error:
         """Set if the call failed."""
@@ -562,10 +613,11 @@ class ToolResult(_message.Message):
         error: _error_pb2.Error | None = ...,
         outcome_unknown: _builtins.bool = ...,
         files: _abc.Iterable[Global___File] | None = ...,
+        loaded_skill: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "files", b"files", "outcome_unknown", b"outcome_unknown", "output", b"output"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "files", b"files", "loaded_skill", b"loaded_skill", "outcome_unknown", b"outcome_unknown", "output", b"output"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
