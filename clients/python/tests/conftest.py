@@ -26,6 +26,10 @@ tools = ["refund", "question"]
 model = "local/scripted"
 request_timeout = "2s"
 
+[agents.skilled]
+model = "local/scripted"
+skills = ["{skills}"]
+
 [agents.careful]
 model = "local/scripted"
 pools = ["careful"]
@@ -39,6 +43,7 @@ heartbeat_interval = "1s"
 [recovery]
 lease = "3s"
 """
+SKILL = "---\nname: haiku\ndescription: Writes haiku.\n---\nCount five, seven, five.\n"
 # A pool keeps its tools, so each test takes a new one, with an agent of the same name.
 POOLS = [f"pool{number}" for number in range(40)]
 CONFIG += "".join(
@@ -72,7 +77,10 @@ def cluster(tmp_path_factory):
         threading.Thread(target=model.serve_forever, daemon=True).start()
         stack.callback(model.shutdown)
         config = tmp_path_factory.mktemp("cluster") / "rewake.toml"
-        config.write_text(CONFIG.format(port=model.server_port))
+        skills = config.with_name("skills")
+        (skills / "haiku").mkdir(parents=True)
+        (skills / "haiku/SKILL.md").write_text(SKILL)
+        config.write_text(CONFIG.format(port=model.server_port, skills=skills))
         services = {
             name: stack.enter_context(Service(name, config, database_url))
             for name in ("admission", "runner", "recovery")

@@ -86,11 +86,23 @@ def test_call_of_a_killed_process_runs_again_only_if_idempotent(
     assert ("charged" if idempotent else "unknown") in model.tool_results()[0]
 
 
+GETS_CTRL_C_IN_ITS_TOOL = """
+import signal, sys, threading, time, rewake
+def charge() -> str:
+    main = threading.main_thread().ident
+    # gRPC can leave a lock held if Ctrl-C strikes it anywhere but in its wait, and the claim then lapses.
+    while sys._current_frames()[main].f_code.co_name != "wait":
+        time.sleep(0.01)
+    signal.pthread_kill(main, signal.SIGINT)
+    time.sleep(600)
+with rewake.Client() as client:
+    client.session("ctrl-c", tools=[charge]).ask("charge", input_id="ctrl-c")
+"""
+
+
 def test_ctrl_c_ends_a_program_whose_tool_is_stuck_and_tells_the_model(client, model, start):
     model.script("charge", [Call("charge", {})], ["Done."])
-    program = start(HANGS_IN_ITS_TOOL, "ctrl-c", "False")
-    read_line(program)
-    program.send_signal(signal.SIGINT)
+    program = start(GETS_CTRL_C_IN_ITS_TOOL)
     assert program.wait(PATIENCE_SECONDS) == -signal.SIGINT
     assert client.attach("ctrl-c").turn("ctrl-c").result().text == "Done."
     assert "The client stopped" in model.tool_results()[0]

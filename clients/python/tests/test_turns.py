@@ -162,6 +162,18 @@ def test_file_of_several_chunks_reads_back(client, model, tmp_path):
     assert session.read_attachment(stored.attachment_id) == content
 
 
+def test_prompt_loads_the_skills_that_it_names(client, model):
+    model.script("go", ["Plain."], ["Verse."])
+    session = client.session(agent="skilled")
+    session.ask("go")
+    session.ask("again", skills=["haiku"])
+    assert ["five, seven, five" in str(request) for request in model.requests] == [False, True]
+    with pytest.raises(rewake.InvalidArgumentError, match="sonnet"):
+        session.prompt("more", skills=["sonnet"])
+    with pytest.raises(TypeError, match="list of names"):
+        session.prompt("more", skills="haiku")
+
+
 def test_approvals_and_questions_go_to_the_handler(client, model):
     question = Call("question", {"question": "Which?", "choices": ["red", "blue"]})
     model.script(

@@ -37,6 +37,8 @@ class PromptOptions(TypedDict, total=False):
     resume: bool
     """False records the input and starts nothing."""
     agent_mentions: Sequence[str]
+    skills: Sequence[str]
+    """The names of the agent's skills to load with the prompt."""
     output_schema: Mapping[str, Any]
 
 
@@ -71,10 +73,14 @@ def delete(responder: Responder) -> Flow[None]:
 def prompt(responder: Responder, text: str, options: PromptOptions) -> Flow[Follower]:
     if unknown := options.keys() - PromptOptions.__annotations__.keys():
         raise TypeError(f"unknown options: {', '.join(sorted(unknown))}")
+    if isinstance(options.get("skills"), str):
+        raise TypeError("skills is a list of names")
     request = pb.PromptRequest(
         session_id=responder.session_id,
         input_id=options.get("input_id") or new_id("msg"),
-        prompt=pb.Prompt(text=text, agent_mentions=options.get("agent_mentions")),
+        prompt=pb.Prompt(
+            text=text, agent_mentions=options.get("agent_mentions"), skills=options.get("skills")
+        ),
         delivery=options.get("delivery", pb.DELIVERY_STEER),
         resume=options.get("resume"),
     )
