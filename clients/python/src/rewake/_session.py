@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import json
 import os
-import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
@@ -12,7 +11,7 @@ from typing import Any, TypedDict
 import pydantic
 
 from rewake import pb
-from rewake._flow import Flow, Run
+from rewake._flow import Flow, Run, new_id
 from rewake._requests import Responder
 from rewake._turn import Follower
 from rewake.errors import NotFoundError
@@ -38,12 +37,9 @@ class PromptOptions(TypedDict, total=False):
     resume: bool
     """False records the input and starts nothing."""
     agent_mentions: Sequence[str]
+    skills: Sequence[str]
+    """The names of the agent's skills to load with the prompt."""
     output_schema: Mapping[str, Any]
-
-
-def new_id(prefix: str) -> str:
-    """Ids and keys are made before a call is first sent, so that its retries change nothing."""
-    return f"{prefix}_{uuid.uuid4().hex}"
 
 
 def open_session(responder: Responder, options: SessionOptions, *, replace_tools: bool) -> Flow[None]:
@@ -77,10 +73,14 @@ def delete(responder: Responder) -> Flow[None]:
 def prompt(responder: Responder, text: str, options: PromptOptions) -> Flow[Follower]:
     if unknown := options.keys() - PromptOptions.__annotations__.keys():
         raise TypeError(f"unknown options: {', '.join(sorted(unknown))}")
+    if isinstance(options.get("skills"), str):
+        raise TypeError("skills is a list of names")
     request = pb.PromptRequest(
         session_id=responder.session_id,
         input_id=options.get("input_id") or new_id("msg"),
-        prompt=pb.Prompt(text=text, agent_mentions=options.get("agent_mentions")),
+        prompt=pb.Prompt(
+            text=text, agent_mentions=options.get("agent_mentions"), skills=options.get("skills")
+        ),
         delivery=options.get("delivery", pb.DELIVERY_STEER),
         resume=options.get("resume"),
     )
