@@ -6,3 +6,4 @@ export * from "./gen/rewake/v1/message_pb.js";
 export * from "./gen/rewake/v1/recovery_pb.js";
 export * from "./gen/rewake/v1/request_pb.js";
 export * from "./gen/rewake/v1/session_pb.js";
+export * from "./gen/rewake/v1/worker_pb.js";

@@ -16,13 +16,15 @@ import type { ClientTool, Reply, Request, RequestKind, RequestSchema, RequestSta
 import { file_rewake_v1_request } from "./request_pb.js";
 import type { Delivery, Input, InputSchema, Outage, Outcome, Session, SessionSchema, SessionStatus, UsageRecord } from "./session_pb.js";
 import { file_rewake_v1_session } from "./session_pb.js";
+import type { ClaimCallRequestSchema, ClaimCallResponseSchema, RenewClaimsRequestSchema, RenewClaimsResponseSchema, WorkRequestSchema, WorkResponseSchema } from "./worker_pb.js";
+import { file_rewake_v1_worker } from "./worker_pb.js";
 import type { Message } from "@bufbuild/protobuf";
 
 /**
  * Describes the file rewake/v1/admission.proto.
  */
 export const file_rewake_v1_admission: GenFile = /*@__PURE__*/
-  fileDesc("ChlyZXdha2UvdjEvYWRtaXNzaW9uLnByb3RvEglyZXdha2UudjEijAMKFENyZWF0ZVNlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDwoHc3ViamVjdBgCIAEoCRI7CgZsYWJlbHMYAyADKAsyKy5yZXdha2UudjEuQ3JlYXRlU2Vzc2lvblJlcXVlc3QuTGFiZWxzRW50cnkSPQoHY29udGV4dBgEIAMoCzIsLnJld2FrZS52MS5DcmVhdGVTZXNzaW9uUmVxdWVzdC5Db250ZXh0RW50cnkSDQoFYWdlbnQYBSABKAkSIgoFbW9kZWwYBiABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYSFAoMaW5zdHJ1Y3Rpb25zGAcgASgJEisKDGNsaWVudF90b29scxgIIAMoCzIVLnJld2FrZS52MS5DbGllbnRUb29sGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEaLgoMQ29udGV4dEVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiJwoRR2V0U2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCSK6AwoTTGlzdFNlc3Npb25zUmVxdWVzdBIoCgZzdGF0dXMYASABKA4yGC5yZXdha2UudjEuU2Vzc2lvblN0YXR1cxIUCgdzdWJqZWN0GAIgASgJSACIAQESOgoGbGFiZWxzGAMgAygLMioucmV3YWtlLnYxLkxpc3RTZXNzaW9uc1JlcXVlc3QuTGFiZWxzRW50cnkSEQoJcGFnZV9zaXplGAQgASgFEhIKCnBhZ2VfdG9rZW4YBSABKAkSKAoMbGFzdF9vdXRjb21lGAYgASgOMhIucmV3YWtlLnYxLk91dGNvbWUSMQoRbGFzdF9lcnJvcl9yZWFzb24YByABKA4yFi5yZXdha2UudjEuRXJyb3JSZWFzb24SNAoQZXJyb3Jfc3RhcnRfdGltZRgIIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASMgoOZXJyb3JfZW5kX3RpbWUYCSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCCgoIX3N1YmplY3QiVQoUTGlzdFNlc3Npb25zUmVzcG9uc2USJAoIc2Vzc2lvbnMYASADKAsyEi5yZXdha2UudjEuU2Vzc2lvbhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiVQoSRm9ya1Nlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEgoKbWVzc2FnZV9pZBgCIAEoCRIXCg9mb3JrX3Nlc3Npb25faWQYAyABKAkiKgoURGVsZXRlU2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCSIXChVEZWxldGVTZXNzaW9uUmVzcG9uc2UinwEKDVByb21wdFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIQCghpbnB1dF9pZBgCIAEoCRIhCgZwcm9tcHQYAyABKAsyES5yZXdha2UudjEuUHJvbXB0EiUKCGRlbGl2ZXJ5GAQgASgOMhMucmV3YWtlLnYxLkRlbGl2ZXJ5EhMKBnJlc3VtZRgFIAEoCEgAiAEBQgkKB19yZXN1bWUiWAoOUHJvbXB0UmVzcG9uc2USEAoIaW5wdXRfaWQYASABKAkSFAoMYWRtaXR0ZWRfc2VxGAIgASgDEh4KFndhaXRpbmdfb25fcmVxdWVzdF9pZHMYAyADKAkiNwoPR2V0SW5wdXRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEAoIaW5wdXRfaWQYAiABKAkiZAoRTGlzdElucHV0c1JlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIUCgxwZW5kaW5nX29ubHkYAiABKAgSEQoJcGFnZV9zaXplGAMgASgFEhIKCnBhZ2VfdG9rZW4YBCABKAkiTwoSTGlzdElucHV0c1Jlc3BvbnNlEiAKBmlucHV0cxgBIAMoCzIQLnJld2FrZS52MS5JbnB1dBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiOgoSQ2FuY2VsSW5wdXRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEAoIaW5wdXRfaWQYAiABKAkiPAoNUmVzdW1lUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhcKD2lkZW1wb3RlbmN5X2tleRgCIAEoCSJRChBSZXRyeVR1cm5SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEAoIbGFzdF9zZXEYAiABKAMSFwoPaWRlbXBvdGVuY3lfa2V5GAMgASgJIiQKEVJldHJ5VHVyblJlc3BvbnNlEg8KB3JldHJpZWQYASABKAgiPwoQSW50ZXJydXB0UmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhcKD2lkZW1wb3RlbmN5X2tleRgCIAEoCSJMCgtXYWl0UmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhAKCGlucHV0X2lkGAIgASgJEhcKD3Rocm91Z2hfb3V0YWdlcxgDIAEoCCLdAQoMV2FpdFJlc3BvbnNlEiMKB291dGNvbWUYASABKA4yEi5yZXdha2UudjEuT3V0Y29tZRIfCgVlcnJvchgCIAEoCzIQLnJld2FrZS52MS5FcnJvchIjCgdtZXNzYWdlGAMgASgLMhIucmV3YWtlLnYxLk1lc3NhZ2USGQoRc3RydWN0dXJlZF9vdXRwdXQYBCABKAkSJAoIcmVxdWVzdHMYBSADKAsyEi5yZXdha2UudjEuUmVxdWVzdBIhCgZvdXRhZ2UYBiABKAsyES5yZXdha2UudjEuT3V0YWdlIiQKDkNvbXBhY3RSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkiNwoSU3dpdGNoQWdlbnRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDQoFYWdlbnQYAiABKAkiTAoSU3dpdGNoTW9kZWxSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSIgoFbW9kZWwYAiABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYiQgoWU2V0SW5zdHJ1Y3Rpb25zUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhQKDGluc3RydWN0aW9ucxgCIAEoCSJYChVTZXRDbGllbnRUb29sc1JlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIrCgxjbGllbnRfdG9vbHMYAiADKAsyFS5yZXdha2UudjEuQ2xpZW50VG9vbCITChFMaXN0QWdlbnRzUmVxdWVzdCI2ChJMaXN0QWdlbnRzUmVzcG9uc2USIAoGYWdlbnRzGAEgAygLMhAucmV3YWtlLnYxLkFnZW50Im8KBUFnZW50EgwKBG5hbWUYASABKAkSEwoLZGVzY3JpcHRpb24YAiABKAkSIgoFbW9kZWwYAyABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYSDQoFdG9vbHMYBCADKAkSEAoIcmV2aXNpb24YBSABKAkiOwoRR2V0UmVxdWVzdFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRISCgpyZXF1ZXN0X2lkGAIgASgJIooCChNMaXN0UmVxdWVzdHNSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSJgoFc3RhdGUYAiABKA4yFy5yZXdha2UudjEuUmVxdWVzdFN0YXRlEiQKBGtpbmQYAyABKA4yFi5yZXdha2UudjEuUmVxdWVzdEtpbmQSDAoEdG9vbBgEIAEoCRIuCgpzdGFydF90aW1lGAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIsCghlbmRfdGltZRgGIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEQoJcGFnZV9zaXplGAcgASgFEhIKCnBhZ2VfdG9rZW4YCCABKAkiVQoUTGlzdFJlcXVlc3RzUmVzcG9uc2USJAoIcmVxdWVzdHMYASADKAsyEi5yZXdha2UudjEuUmVxdWVzdBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiVwoMUmVwbHlSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEgoKcmVxdWVzdF9pZBgCIAEoCRIfCgVyZXBseRgDIAEoCzIQLnJld2FrZS52MS5SZXBseSI7ChFHZXRNZXNzYWdlUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhIKCm1lc3NhZ2VfaWQYAiABKAkiZgoTTGlzdE1lc3NhZ2VzUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhQKDG5ld2VzdF9maXJzdBgCIAEoCBIRCglwYWdlX3NpemUYAyABKAUSEgoKcGFnZV90b2tlbhgEIAEoCSJVChRMaXN0TWVzc2FnZXNSZXNwb25zZRIkCghtZXNzYWdlcxgBIAMoCzISLnJld2FrZS52MS5NZXNzYWdlEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSJOChFHZXRDb250ZXh0UmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhEKCXBhZ2Vfc2l6ZRgCIAEoBRISCgpwYWdlX3Rva2VuGAMgASgJIvABChJHZXRDb250ZXh0UmVzcG9uc2USDgoGc3lzdGVtGAEgASgJEiQKCG1lc3NhZ2VzGAIgAygLMhIucmV3YWtlLnYxLk1lc3NhZ2USFwoPbmV4dF9wYWdlX3Rva2VuGAMgASgJEhgKEGVzdGltYXRlZF90b2tlbnMYBCABKAMSGwoOY29udGV4dF93aW5kb3cYBSABKANIAIgBARIUCgxpbnN0cnVjdGlvbnMYBiABKAkSKwoMY2xpZW50X3Rvb2xzGAcgAygLMhUucmV3YWtlLnYxLkNsaWVudFRvb2xCEQoPX2NvbnRleHRfd2luZG93IlIKFVJlYWRBdHRhY2htZW50UmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhUKDWF0dGFjaG1lbnRfaWQYAiABKAkSDgoGb2Zmc2V0GAMgASgDIjoKFlJlYWRBdHRhY2htZW50UmVzcG9uc2USDAoEZGF0YRgBIAEoDBISCgpzaXplX2J5dGVzGAIgASgDIs0BChBMaXN0VXNhZ2VSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSFAoHc3ViamVjdBgCIAEoCUgAiAEBEi4KCnN0YXJ0X3RpbWUYAyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiwKCGVuZF90aW1lGAQgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIRCglwYWdlX3NpemUYBSABKAUSEgoKcGFnZV90b2tlbhgGIAEoCUIKCghfc3ViamVjdCJVChFMaXN0VXNhZ2VSZXNwb25zZRInCgdyZWNvcmRzGAEgAygLMhYucmV3YWtlLnYxLlVzYWdlUmVjb3JkEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSKlAQoPU3VtVXNhZ2VSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSFAoHc3ViamVjdBgCIAEoCUgAiAEBEi4KCnN0YXJ0X3RpbWUYAyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiwKCGVuZF90aW1lGAQgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcEIKCghfc3ViamVjdCLDAgoQU3VtVXNhZ2VSZXNwb25zZRIQCghyZXF1ZXN0cxgBIAEoAxIrCgxpbnB1dF90b2tlbnMYAiABKAsyFS5yZXdha2UudjEuVG9rZW5Ub3RhbBIsCg1vdXRwdXRfdG9rZW5zGAMgASgLMhUucmV3YWtlLnYxLlRva2VuVG90YWwSMAoRY2FjaGVfcmVhZF90b2tlbnMYBCABKAsyFS5yZXdha2UudjEuVG9rZW5Ub3RhbBIxChJjYWNoZV93cml0ZV90b2tlbnMYBSABKAsyFS5yZXdha2UudjEuVG9rZW5Ub3RhbBIvChByZWFzb25pbmdfdG9rZW5zGAYgASgLMhUucmV3YWtlLnYxLlRva2VuVG90YWwSLAoIZW5kX3RpbWUYByABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIjMKClRva2VuVG90YWwSCwoDc3VtGAEgASgDEhgKEHVua25vd25fcmVxdWVzdHMYAiABKAMiYQoRTGlzdEV2ZW50c1JlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIRCglhZnRlcl9zZXEYAiABKAMSEQoJcGFnZV9zaXplGAMgASgFEhIKCnBhZ2VfdG9rZW4YBCABKAkiTwoSTGlzdEV2ZW50c1Jlc3BvbnNlEiAKBmV2ZW50cxgBIAMoCzIQLnJld2FrZS52MS5FdmVudBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiSQoQU3Vic2NyaWJlUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhEKCWFmdGVyX3NlcRgCIAEoAxIOCgZkZWx0YXMYAyABKAgirAEKGVByb21wdEFuZFN1YnNjcmliZVJlcXVlc3QSKAoGcHJvbXB0GAEgASgLMhgucmV3YWtlLnYxLlByb21wdFJlcXVlc3QSLwoGY3JlYXRlGAIgASgLMh8ucmV3YWtlLnYxLkNyZWF0ZVNlc3Npb25SZXF1ZXN0EhYKCWFmdGVyX3NlcRgDIAEoA0gAiAEBEg4KBmRlbHRhcxgEIAEoCEIMCgpfYWZ0ZXJfc2VxIuQBChFTdWJzY3JpYmVSZXNwb25zZRIhCgVldmVudBgBIAEoCzIQLnJld2FrZS52MS5FdmVudEgAEiEKBWRlbHRhGAIgASgLMhAucmV3YWtlLnYxLkRlbHRhSAASKAoJY2F1Z2h0X3VwGAMgASgLMhMucmV3YWtlLnYxLkNhdWdodFVwSAASKQoJaGVhcnRiZWF0GAQgASgLMhQucmV3YWtlLnYxLkhlYXJ0YmVhdEgAEiwKB3JlY2VpcHQYBSABKAsyGS5yZXdha2UudjEuUHJvbXB0UmVzcG9uc2VIAEIGCgRraW5kIk4KCENhdWdodFVwEgsKA3NlcRgBIAEoAxI1ChJoZWFydGJlYXRfaW50ZXJ2YWwYAiABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24iCwoJSGVhcnRiZWF0MoYRCglBZG1pc3Npb24SRAoNQ3JlYXRlU2Vzc2lvbhIfLnJld2FrZS52MS5DcmVhdGVTZXNzaW9uUmVxdWVzdBoSLnJld2FrZS52MS5TZXNzaW9uEj4KCkdldFNlc3Npb24SHC5yZXdha2UudjEuR2V0U2Vzc2lvblJlcXVlc3QaEi5yZXdha2UudjEuU2Vzc2lvbhJPCgxMaXN0U2Vzc2lvbnMSHi5yZXdha2UudjEuTGlzdFNlc3Npb25zUmVxdWVzdBofLnJld2FrZS52MS5MaXN0U2Vzc2lvbnNSZXNwb25zZRJACgtGb3JrU2Vzc2lvbhIdLnJld2FrZS52MS5Gb3JrU2Vzc2lvblJlcXVlc3QaEi5yZXdha2UudjEuU2Vzc2lvbhJSCg1EZWxldGVTZXNzaW9uEh8ucmV3YWtlLnYxLkRlbGV0ZVNlc3Npb25SZXF1ZXN0GiAucmV3YWtlLnYxLkRlbGV0ZVNlc3Npb25SZXNwb25zZRI9CgZQcm9tcHQSGC5yZXdha2UudjEuUHJvbXB0UmVxdWVzdBoZLnJld2FrZS52MS5Qcm9tcHRSZXNwb25zZRI4CghHZXRJbnB1dBIaLnJld2FrZS52MS5HZXRJbnB1dFJlcXVlc3QaEC5yZXdha2UudjEuSW5wdXQSSQoKTGlzdElucHV0cxIcLnJld2FrZS52MS5MaXN0SW5wdXRzUmVxdWVzdBodLnJld2FrZS52MS5MaXN0SW5wdXRzUmVzcG9uc2USPgoLQ2FuY2VsSW5wdXQSHS5yZXdha2UudjEuQ2FuY2VsSW5wdXRSZXF1ZXN0GhAucmV3YWtlLnYxLklucHV0EjYKBlJlc3VtZRIYLnJld2FrZS52MS5SZXN1bWVSZXF1ZXN0GhIucmV3YWtlLnYxLlNlc3Npb24SRgoJUmV0cnlUdXJuEhsucmV3YWtlLnYxLlJldHJ5VHVyblJlcXVlc3QaHC5yZXdha2UudjEuUmV0cnlUdXJuUmVzcG9uc2USPAoJSW50ZXJydXB0EhsucmV3YWtlLnYxLkludGVycnVwdFJlcXVlc3QaEi5yZXdha2UudjEuU2Vzc2lvbhI3CgRXYWl0EhYucmV3YWtlLnYxLldhaXRSZXF1ZXN0GhcucmV3YWtlLnYxLldhaXRSZXNwb25zZRI4CgdDb21wYWN0EhkucmV3YWtlLnYxLkNvbXBhY3RSZXF1ZXN0GhIucmV3YWtlLnYxLlNlc3Npb24SQAoLU3dpdGNoQWdlbnQSHS5yZXdha2UudjEuU3dpdGNoQWdlbnRSZXF1ZXN0GhIucmV3YWtlLnYxLlNlc3Npb24SQAoLU3dpdGNoTW9kZWwSHS5yZXdha2UudjEuU3dpdGNoTW9kZWxSZXF1ZXN0GhIucmV3YWtlLnYxLlNlc3Npb24SSAoPU2V0SW5zdHJ1Y3Rpb25zEiEucmV3YWtlLnYxLlNldEluc3RydWN0aW9uc1JlcXVlc3QaEi5yZXdha2UudjEuU2Vzc2lvbhJGCg5TZXRDbGllbnRUb29scxIgLnJld2FrZS52MS5TZXRDbGllbnRUb29sc1JlcXVlc3QaEi5yZXdha2UudjEuU2Vzc2lvbhJJCgpMaXN0QWdlbnRzEhwucmV3YWtlLnYxLkxpc3RBZ2VudHNSZXF1ZXN0Gh0ucmV3YWtlLnYxLkxpc3RBZ2VudHNSZXNwb25zZRI+CgpHZXRSZXF1ZXN0EhwucmV3YWtlLnYxLkdldFJlcXVlc3RSZXF1ZXN0GhIucmV3YWtlLnYxLlJlcXVlc3QSTwoMTGlzdFJlcXVlc3RzEh4ucmV3YWtlLnYxLkxpc3RSZXF1ZXN0c1JlcXVlc3QaHy5yZXdha2UudjEuTGlzdFJlcXVlc3RzUmVzcG9uc2USNAoFUmVwbHkSFy5yZXdha2UudjEuUmVwbHlSZXF1ZXN0GhIucmV3YWtlLnYxLlJlcXVlc3QSPgoKR2V0TWVzc2FnZRIcLnJld2FrZS52MS5HZXRNZXNzYWdlUmVxdWVzdBoSLnJld2FrZS52MS5NZXNzYWdlEk8KDExpc3RNZXNzYWdlcxIeLnJld2FrZS52MS5MaXN0TWVzc2FnZXNSZXF1ZXN0Gh8ucmV3YWtlLnYxLkxpc3RNZXNzYWdlc1Jlc3BvbnNlEkkKCkdldENvbnRleHQSHC5yZXdha2UudjEuR2V0Q29udGV4dFJlcXVlc3QaHS5yZXdha2UudjEuR2V0Q29udGV4dFJlc3BvbnNlElUKDlJlYWRBdHRhY2htZW50EiAucmV3YWtlLnYxLlJlYWRBdHRhY2htZW50UmVxdWVzdBohLnJld2FrZS52MS5SZWFkQXR0YWNobWVudFJlc3BvbnNlEkYKCUxpc3RVc2FnZRIbLnJld2FrZS52MS5MaXN0VXNhZ2VSZXF1ZXN0GhwucmV3YWtlLnYxLkxpc3RVc2FnZVJlc3BvbnNlEkMKCFN1bVVzYWdlEhoucmV3YWtlLnYxLlN1bVVzYWdlUmVxdWVzdBobLnJld2FrZS52MS5TdW1Vc2FnZVJlc3BvbnNlEkkKCkxpc3RFdmVudHMSHC5yZXdha2UudjEuTGlzdEV2ZW50c1JlcXVlc3QaHS5yZXdha2UudjEuTGlzdEV2ZW50c1Jlc3BvbnNlEkgKCVN1YnNjcmliZRIbLnJld2FrZS52MS5TdWJzY3JpYmVSZXF1ZXN0GhwucmV3YWtlLnYxLlN1YnNjcmliZVJlc3BvbnNlMAESWgoSUHJvbXB0QW5kU3Vic2NyaWJlEiQucmV3YWtlLnYxLlByb21wdEFuZFN1YnNjcmliZVJlcXVlc3QaHC5yZXdha2UudjEuU3Vic2NyaWJlUmVzcG9uc2UwAUIxCglyZXdha2UudjFCDkFkbWlzc2lvblByb3RvUAFaEnJld2FrZS92MTtyZXdha2V2MWIGcHJvdG8z", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_rewake_v1_error, file_rewake_v1_event, file_rewake_v1_message, file_rewake_v1_request, file_rewake_v1_session]);
+  fileDesc("ChlyZXdha2UvdjEvYWRtaXNzaW9uLnByb3RvEglyZXdha2UudjEijAMKFENyZWF0ZVNlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDwoHc3ViamVjdBgCIAEoCRI7CgZsYWJlbHMYAyADKAsyKy5yZXdha2UudjEuQ3JlYXRlU2Vzc2lvblJlcXVlc3QuTGFiZWxzRW50cnkSPQoHY29udGV4dBgEIAMoCzIsLnJld2FrZS52MS5DcmVhdGVTZXNzaW9uUmVxdWVzdC5Db250ZXh0RW50cnkSDQoFYWdlbnQYBSABKAkSIgoFbW9kZWwYBiABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYSFAoMaW5zdHJ1Y3Rpb25zGAcgASgJEisKDGNsaWVudF90b29scxgIIAMoCzIVLnJld2FrZS52MS5DbGllbnRUb29sGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEaLgoMQ29udGV4dEVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiJwoRR2V0U2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCSK6AwoTTGlzdFNlc3Npb25zUmVxdWVzdBIoCgZzdGF0dXMYASABKA4yGC5yZXdha2UudjEuU2Vzc2lvblN0YXR1cxIUCgdzdWJqZWN0GAIgASgJSACIAQESOgoGbGFiZWxzGAMgAygLMioucmV3YWtlLnYxLkxpc3RTZXNzaW9uc1JlcXVlc3QuTGFiZWxzRW50cnkSEQoJcGFnZV9zaXplGAQgASgFEhIKCnBhZ2VfdG9rZW4YBSABKAkSKAoMbGFzdF9vdXRjb21lGAYgASgOMhIucmV3YWtlLnYxLk91dGNvbWUSMQoRbGFzdF9lcnJvcl9yZWFzb24YByABKA4yFi5yZXdha2UudjEuRXJyb3JSZWFzb24SNAoQZXJyb3Jfc3RhcnRfdGltZRgIIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASMgoOZXJyb3JfZW5kX3RpbWUYCSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCCgoIX3N1YmplY3QiVQoUTGlzdFNlc3Npb25zUmVzcG9uc2USJAoIc2Vzc2lvbnMYASADKAsyEi5yZXdha2UudjEuU2Vzc2lvbhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiVQoSRm9ya1Nlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEgoKbWVzc2FnZV9pZBgCIAEoCRIXCg9mb3JrX3Nlc3Npb25faWQYAyABKAkiKgoURGVsZXRlU2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCSIXChVEZWxldGVTZXNzaW9uUmVzcG9uc2UinwEKDVByb21wdFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIQCghpbnB1dF9pZBgCIAEoCRIhCgZwcm9tcHQYAyABKAsyES5yZXdha2UudjEuUHJvbXB0EiUKCGRlbGl2ZXJ5GAQgASgOMhMucmV3YWtlLnYxLkRlbGl2ZXJ5EhMKBnJlc3VtZRgFIAEoCEgAiAEBQgkKB19yZXN1bWUiWAoOUHJvbXB0UmVzcG9uc2USEAoIaW5wdXRfaWQYASABKAkSFAoMYWRtaXR0ZWRfc2VxGAIgASgDEh4KFndhaXRpbmdfb25fcmVxdWVzdF9pZHMYAyADKAkiNwoPR2V0SW5wdXRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEAoIaW5wdXRfaWQYAiABKAkiZAoRTGlzdElucHV0c1JlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIUCgxwZW5kaW5nX29ubHkYAiABKAgSEQoJcGFnZV9zaXplGAMgASgFEhIKCnBhZ2VfdG9rZW4YBCABKAkiTwoSTGlzdElucHV0c1Jlc3BvbnNlEiAKBmlucHV0cxgBIAMoCzIQLnJld2FrZS52MS5JbnB1dBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiOgoSQ2FuY2VsSW5wdXRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEAoIaW5wdXRfaWQYAiABKAkiPAoNUmVzdW1lUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhcKD2lkZW1wb3RlbmN5X2tleRgCIAEoCSJRChBSZXRyeVR1cm5SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEAoIbGFzdF9zZXEYAiABKAMSFwoPaWRlbXBvdGVuY3lfa2V5GAMgASgJIiQKEVJldHJ5VHVyblJlc3BvbnNlEg8KB3JldHJpZWQYASABKAgiPwoQSW50ZXJydXB0UmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhcKD2lkZW1wb3RlbmN5X2tleRgCIAEoCSJMCgtXYWl0UmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhAKCGlucHV0X2lkGAIgASgJEhcKD3Rocm91Z2hfb3V0YWdlcxgDIAEoCCLdAQoMV2FpdFJlc3BvbnNlEiMKB291dGNvbWUYASABKA4yEi5yZXdha2UudjEuT3V0Y29tZRIfCgVlcnJvchgCIAEoCzIQLnJld2FrZS52MS5FcnJvchIjCgdtZXNzYWdlGAMgASgLMhIucmV3YWtlLnYxLk1lc3NhZ2USGQoRc3RydWN0dXJlZF9vdXRwdXQYBCABKAkSJAoIcmVxdWVzdHMYBSADKAsyEi5yZXdha2UudjEuUmVxdWVzdBIhCgZvdXRhZ2UYBiABKAsyES5yZXdha2UudjEuT3V0YWdlIiQKDkNvbXBhY3RSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkiNwoSU3dpdGNoQWdlbnRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDQoFYWdlbnQYAiABKAkiTAoSU3dpdGNoTW9kZWxSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSIgoFbW9kZWwYAiABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYiQgoWU2V0SW5zdHJ1Y3Rpb25zUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhQKDGluc3RydWN0aW9ucxgCIAEoCSJYChVTZXRDbGllbnRUb29sc1JlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIrCgxjbGllbnRfdG9vbHMYAiADKAsyFS5yZXdha2UudjEuQ2xpZW50VG9vbCITChFMaXN0QWdlbnRzUmVxdWVzdCI2ChJMaXN0QWdlbnRzUmVzcG9uc2USIAoGYWdlbnRzGAEgAygLMhAucmV3YWtlLnYxLkFnZW50IqQBCgVBZ2VudBIMCgRuYW1lGAEgASgJEhMKC2Rlc2NyaXB0aW9uGAIgASgJEiIKBW1vZGVsGAMgASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmEg0KBXRvb2xzGAQgAygJEhAKCHJldmlzaW9uGAUgASgJEhMKC21jcF9zZXJ2ZXJzGAYgAygJEh4KBXBvb2xzGAcgAygLMg8ucmV3YWtlLnYxLlBvb2wiNAoEUG9vbBIMCgRuYW1lGAEgASgJEg0KBXRvb2xzGAIgAygJEg8KB3dvcmtlcnMYAyABKAUiOwoRR2V0UmVxdWVzdFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRISCgpyZXF1ZXN0X2lkGAIgASgJIooCChNMaXN0UmVxdWVzdHNSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSJgoFc3RhdGUYAiABKA4yFy5yZXdha2UudjEuUmVxdWVzdFN0YXRlEiQKBGtpbmQYAyABKA4yFi5yZXdha2UudjEuUmVxdWVzdEtpbmQSDAoEdG9vbBgEIAEoCRIuCgpzdGFydF90aW1lGAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIsCghlbmRfdGltZRgGIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEQoJcGFnZV9zaXplGAcgASgFEhIKCnBhZ2VfdG9rZW4YCCABKAkiVQoUTGlzdFJlcXVlc3RzUmVzcG9uc2USJAoIcmVxdWVzdHMYASADKAsyEi5yZXdha2UudjEuUmVxdWVzdBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiaQoMUmVwbHlSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEgoKcmVxdWVzdF9pZBgCIAEoCRIfCgVyZXBseRgDIAEoCzIQLnJld2FrZS52MS5SZXBseRIQCghjbGFpbV9pZBgEIAEoCSI7ChFHZXRNZXNzYWdlUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhIKCm1lc3NhZ2VfaWQYAiABKAkiZgoTTGlzdE1lc3NhZ2VzUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhQKDG5ld2VzdF9maXJzdBgCIAEoCBIRCglwYWdlX3NpemUYAyABKAUSEgoKcGFnZV90b2tlbhgEIAEoCSJVChRMaXN0TWVzc2FnZXNSZXNwb25zZRIkCghtZXNzYWdlcxgBIAMoCzISLnJld2FrZS52MS5NZXNzYWdlEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSJOChFHZXRDb250ZXh0UmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhEKCXBhZ2Vfc2l6ZRgCIAEoBRISCgpwYWdlX3Rva2VuGAMgASgJIvABChJHZXRDb250ZXh0UmVzcG9uc2USDgoGc3lzdGVtGAEgASgJEiQKCG1lc3NhZ2VzGAIgAygLMhIucmV3YWtlLnYxLk1lc3NhZ2USFwoPbmV4dF9wYWdlX3Rva2VuGAMgASgJEhgKEGVzdGltYXRlZF90b2tlbnMYBCABKAMSGwoOY29udGV4dF93aW5kb3cYBSABKANIAIgBARIUCgxpbnN0cnVjdGlvbnMYBiABKAkSKwoMY2xpZW50X3Rvb2xzGAcgAygLMhUucmV3YWtlLnYxLkNsaWVudFRvb2xCEQoPX2NvbnRleHRfd2luZG93IlIKFVJlYWRBdHRhY2htZW50UmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhUKDWF0dGFjaG1lbnRfaWQYAiABKAkSDgoGb2Zmc2V0GAMgASgDIjoKFlJlYWRBdHRhY2htZW50UmVzcG9uc2USDAoEZGF0YRgBIAEoDBISCgpzaXplX2J5dGVzGAIgASgDIs0BChBMaXN0VXNhZ2VSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSFAoHc3ViamVjdBgCIAEoCUgAiAEBEi4KCnN0YXJ0X3RpbWUYAyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiwKCGVuZF90aW1lGAQgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIRCglwYWdlX3NpemUYBSABKAUSEgoKcGFnZV90b2tlbhgGIAEoCUIKCghfc3ViamVjdCJVChFMaXN0VXNhZ2VSZXNwb25zZRInCgdyZWNvcmRzGAEgAygLMhYucmV3YWtlLnYxLlVzYWdlUmVjb3JkEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSKlAQoPU3VtVXNhZ2VSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSFAoHc3ViamVjdBgCIAEoCUgAiAEBEi4KCnN0YXJ0X3RpbWUYAyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiwKCGVuZF90aW1lGAQgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcEIKCghfc3ViamVjdCLDAgoQU3VtVXNhZ2VSZXNwb25zZRIQCghyZXF1ZXN0cxgBIAEoAxIrCgxpbnB1dF90b2tlbnMYAiABKAsyFS5yZXdha2UudjEuVG9rZW5Ub3RhbBIsCg1vdXRwdXRfdG9rZW5zGAMgASgLMhUucmV3YWtlLnYxLlRva2VuVG90YWwSMAoRY2FjaGVfcmVhZF90b2tlbnMYBCABKAsyFS5yZXdha2UudjEuVG9rZW5Ub3RhbBIxChJjYWNoZV93cml0ZV90b2tlbnMYBSABKAsyFS5yZXdha2UudjEuVG9rZW5Ub3RhbBIvChByZWFzb25pbmdfdG9rZW5zGAYgASgLMhUucmV3YWtlLnYxLlRva2VuVG90YWwSLAoIZW5kX3RpbWUYByABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIjMKClRva2VuVG90YWwSCwoDc3VtGAEgASgDEhgKEHVua25vd25fcmVxdWVzdHMYAiABKAMiYQoRTGlzdEV2ZW50c1JlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIRCglhZnRlcl9zZXEYAiABKAMSEQoJcGFnZV9zaXplGAMgASgFEhIKCnBhZ2VfdG9rZW4YBCABKAkiTwoSTGlzdEV2ZW50c1Jlc3BvbnNlEiAKBmV2ZW50cxgBIAMoCzIQLnJld2FrZS52MS5FdmVudBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiSQoQU3Vic2NyaWJlUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhEKCWFmdGVyX3NlcRgCIAEoAxIOCgZkZWx0YXMYAyABKAgirAEKGVByb21wdEFuZFN1YnNjcmliZVJlcXVlc3QSKAoGcHJvbXB0GAEgASgLMhgucmV3YWtlLnYxLlByb21wdFJlcXVlc3QSLwoGY3JlYXRlGAIgASgLMh8ucmV3YWtlLnYxLkNyZWF0ZVNlc3Npb25SZXF1ZXN0EhYKCWFmdGVyX3NlcRgDIAEoA0gAiAEBEg4KBmRlbHRhcxgEIAEoCEIMCgpfYWZ0ZXJfc2VxIuQBChFTdWJzY3JpYmVSZXNwb25zZRIhCgVldmVudBgBIAEoCzIQLnJld2FrZS52MS5FdmVudEgAEiEKBWRlbHRhGAIgASgLMhAucmV3YWtlLnYxLkRlbHRhSAASKAoJY2F1Z2h0X3VwGAMgASgLMhMucmV3YWtlLnYxLkNhdWdodFVwSAASKQoJaGVhcnRiZWF0GAQgASgLMhQucmV3YWtlLnYxLkhlYXJ0YmVhdEgAEiwKB3JlY2VpcHQYBSABKAsyGS5yZXdha2UudjEuUHJvbXB0UmVzcG9uc2VIAEIGCgRraW5kIk4KCENhdWdodFVwEgsKA3NlcRgBIAEoAxI1ChJoZWFydGJlYXRfaW50ZXJ2YWwYAiABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24iCwoJSGVhcnRiZWF0MtkSCglBZG1pc3Npb24SRAoNQ3JlYXRlU2Vzc2lvbhIfLnJld2FrZS52MS5DcmVhdGVTZXNzaW9uUmVxdWVzdBoSLnJld2FrZS52MS5TZXNzaW9uEj4KCkdldFNlc3Npb24SHC5yZXdha2UudjEuR2V0U2Vzc2lvblJlcXVlc3QaEi5yZXdha2UudjEuU2Vzc2lvbhJPCgxMaXN0U2Vzc2lvbnMSHi5yZXdha2UudjEuTGlzdFNlc3Npb25zUmVxdWVzdBofLnJld2FrZS52MS5MaXN0U2Vzc2lvbnNSZXNwb25zZRJACgtGb3JrU2Vzc2lvbhIdLnJld2FrZS52MS5Gb3JrU2Vzc2lvblJlcXVlc3QaEi5yZXdha2UudjEuU2Vzc2lvbhJSCg1EZWxldGVTZXNzaW9uEh8ucmV3YWtlLnYxLkRlbGV0ZVNlc3Npb25SZXF1ZXN0GiAucmV3YWtlLnYxLkRlbGV0ZVNlc3Npb25SZXNwb25zZRI9CgZQcm9tcHQSGC5yZXdha2UudjEuUHJvbXB0UmVxdWVzdBoZLnJld2FrZS52MS5Qcm9tcHRSZXNwb25zZRI4CghHZXRJbnB1dBIaLnJld2FrZS52MS5HZXRJbnB1dFJlcXVlc3QaEC5yZXdha2UudjEuSW5wdXQSSQoKTGlzdElucHV0cxIcLnJld2FrZS52MS5MaXN0SW5wdXRzUmVxdWVzdBodLnJld2FrZS52MS5MaXN0SW5wdXRzUmVzcG9uc2USPgoLQ2FuY2VsSW5wdXQSHS5yZXdha2UudjEuQ2FuY2VsSW5wdXRSZXF1ZXN0GhAucmV3YWtlLnYxLklucHV0EjYKBlJlc3VtZRIYLnJld2FrZS52MS5SZXN1bWVSZXF1ZXN0GhIucmV3YWtlLnYxLlNlc3Npb24SRgoJUmV0cnlUdXJuEhsucmV3YWtlLnYxLlJldHJ5VHVyblJlcXVlc3QaHC5yZXdha2UudjEuUmV0cnlUdXJuUmVzcG9uc2USPAoJSW50ZXJydXB0EhsucmV3YWtlLnYxLkludGVycnVwdFJlcXVlc3QaEi5yZXdha2UudjEuU2Vzc2lvbhI3CgRXYWl0EhYucmV3YWtlLnYxLldhaXRSZXF1ZXN0GhcucmV3YWtlLnYxLldhaXRSZXNwb25zZRI4CgdDb21wYWN0EhkucmV3YWtlLnYxLkNvbXBhY3RSZXF1ZXN0GhIucmV3YWtlLnYxLlNlc3Npb24SQAoLU3dpdGNoQWdlbnQSHS5yZXdha2UudjEuU3dpdGNoQWdlbnRSZXF1ZXN0GhIucmV3YWtlLnYxLlNlc3Npb24SQAoLU3dpdGNoTW9kZWwSHS5yZXdha2UudjEuU3dpdGNoTW9kZWxSZXF1ZXN0GhIucmV3YWtlLnYxLlNlc3Npb24SSAoPU2V0SW5zdHJ1Y3Rpb25zEiEucmV3YWtlLnYxLlNldEluc3RydWN0aW9uc1JlcXVlc3QaEi5yZXdha2UudjEuU2Vzc2lvbhJGCg5TZXRDbGllbnRUb29scxIgLnJld2FrZS52MS5TZXRDbGllbnRUb29sc1JlcXVlc3QaEi5yZXdha2UudjEuU2Vzc2lvbhJJCgpMaXN0QWdlbnRzEhwucmV3YWtlLnYxLkxpc3RBZ2VudHNSZXF1ZXN0Gh0ucmV3YWtlLnYxLkxpc3RBZ2VudHNSZXNwb25zZRI+CgpHZXRSZXF1ZXN0EhwucmV3YWtlLnYxLkdldFJlcXVlc3RSZXF1ZXN0GhIucmV3YWtlLnYxLlJlcXVlc3QSTwoMTGlzdFJlcXVlc3RzEh4ucmV3YWtlLnYxLkxpc3RSZXF1ZXN0c1JlcXVlc3QaHy5yZXdha2UudjEuTGlzdFJlcXVlc3RzUmVzcG9uc2USNAoFUmVwbHkSFy5yZXdha2UudjEuUmVwbHlSZXF1ZXN0GhIucmV3YWtlLnYxLlJlcXVlc3QSRgoJQ2xhaW1DYWxsEhsucmV3YWtlLnYxLkNsYWltQ2FsbFJlcXVlc3QaHC5yZXdha2UudjEuQ2xhaW1DYWxsUmVzcG9uc2USTAoLUmVuZXdDbGFpbXMSHS5yZXdha2UudjEuUmVuZXdDbGFpbXNSZXF1ZXN0Gh4ucmV3YWtlLnYxLlJlbmV3Q2xhaW1zUmVzcG9uc2USOwoEV29yaxIWLnJld2FrZS52MS5Xb3JrUmVxdWVzdBoXLnJld2FrZS52MS5Xb3JrUmVzcG9uc2UoATABEj4KCkdldE1lc3NhZ2USHC5yZXdha2UudjEuR2V0TWVzc2FnZVJlcXVlc3QaEi5yZXdha2UudjEuTWVzc2FnZRJPCgxMaXN0TWVzc2FnZXMSHi5yZXdha2UudjEuTGlzdE1lc3NhZ2VzUmVxdWVzdBofLnJld2FrZS52MS5MaXN0TWVzc2FnZXNSZXNwb25zZRJJCgpHZXRDb250ZXh0EhwucmV3YWtlLnYxLkdldENvbnRleHRSZXF1ZXN0Gh0ucmV3YWtlLnYxLkdldENvbnRleHRSZXNwb25zZRJVCg5SZWFkQXR0YWNobWVudBIgLnJld2FrZS52MS5SZWFkQXR0YWNobWVudFJlcXVlc3QaIS5yZXdha2UudjEuUmVhZEF0dGFjaG1lbnRSZXNwb25zZRJGCglMaXN0VXNhZ2USGy5yZXdha2UudjEuTGlzdFVzYWdlUmVxdWVzdBocLnJld2FrZS52MS5MaXN0VXNhZ2VSZXNwb25zZRJDCghTdW1Vc2FnZRIaLnJld2FrZS52MS5TdW1Vc2FnZVJlcXVlc3QaGy5yZXdha2UudjEuU3VtVXNhZ2VSZXNwb25zZRJJCgpMaXN0RXZlbnRzEhwucmV3YWtlLnYxLkxpc3RFdmVudHNSZXF1ZXN0Gh0ucmV3YWtlLnYxLkxpc3RFdmVudHNSZXNwb25zZRJICglTdWJzY3JpYmUSGy5yZXdha2UudjEuU3Vic2NyaWJlUmVxdWVzdBocLnJld2FrZS52MS5TdWJzY3JpYmVSZXNwb25zZTABEloKElByb21wdEFuZFN1YnNjcmliZRIkLnJld2FrZS52MS5Qcm9tcHRBbmRTdWJzY3JpYmVSZXF1ZXN0GhwucmV3YWtlLnYxLlN1YnNjcmliZVJlc3BvbnNlMAFCMQoJcmV3YWtlLnYxQg5BZG1pc3Npb25Qcm90b1ABWhJyZXdha2UvdjE7cmV3YWtldjFiBnByb3RvMw", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_rewake_v1_error, file_rewake_v1_event, file_rewake_v1_message, file_rewake_v1_request, file_rewake_v1_session, file_rewake_v1_worker]);
 
 /**
  * @generated from message rewake.v1.CreateSessionRequest
@@ -650,7 +652,8 @@ export type WaitResponse = Message<"rewake.v1.WaitResponse"> & {
   structuredOutput: string;
 
   /**
-   * The open requests, or the first page of them, if the session needs replies. `message` is then unset.
+   * The requests that need replies, or the first page of them. `message` is then unset. A call that is claimed, or
+   * that waits for a worker, needs none: Wait goes on waiting for it.
    *
    * @generated from field: repeated rewake.v1.Request requests = 5;
    */
@@ -866,6 +869,20 @@ export type Agent = Message<"rewake.v1.Agent"> & {
    * @generated from field: string revision = 5;
    */
   revision: string;
+
+  /**
+   * The MCP servers whose tools it has too. Only runners know those tools.
+   *
+   * @generated from field: repeated string mcp_servers = 6;
+   */
+  mcpServers: string[];
+
+  /**
+   * The pools whose tools it has too.
+   *
+   * @generated from field: repeated rewake.v1.Pool pools = 7;
+   */
+  pools: Pool[];
 };
 
 /**
@@ -874,6 +891,41 @@ export type Agent = Message<"rewake.v1.Agent"> & {
  */
 export const AgentSchema: GenMessage<Agent> = /*@__PURE__*/
   messageDesc(file_rewake_v1_admission, 26);
+
+/**
+ * One of the caller's pools.
+ *
+ * @generated from message rewake.v1.Pool
+ */
+export type Pool = Message<"rewake.v1.Pool"> & {
+  /**
+   * The name that workers register under.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * The names of the tools on offer. Empty until a worker has registered.
+   *
+   * @generated from field: repeated string tools = 2;
+   */
+  tools: string[];
+
+  /**
+   * The workers that are connected.
+   *
+   * @generated from field: int32 workers = 3;
+   */
+  workers: number;
+};
+
+/**
+ * Describes the message rewake.v1.Pool.
+ * Use `create(PoolSchema)` to create a new message.
+ */
+export const PoolSchema: GenMessage<Pool> = /*@__PURE__*/
+  messageDesc(file_rewake_v1_admission, 27);
 
 /**
  * @generated from message rewake.v1.GetRequestRequest
@@ -899,7 +951,7 @@ export type GetRequestRequest = Message<"rewake.v1.GetRequestRequest"> & {
  * Use `create(GetRequestRequestSchema)` to create a new message.
  */
 export const GetRequestRequestSchema: GenMessage<GetRequestRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 27);
+  messageDesc(file_rewake_v1_admission, 28);
 
 /**
  * @generated from message rewake.v1.ListRequestsRequest
@@ -967,7 +1019,7 @@ export type ListRequestsRequest = Message<"rewake.v1.ListRequestsRequest"> & {
  * Use `create(ListRequestsRequestSchema)` to create a new message.
  */
 export const ListRequestsRequestSchema: GenMessage<ListRequestsRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 28);
+  messageDesc(file_rewake_v1_admission, 29);
 
 /**
  * @generated from message rewake.v1.ListRequestsResponse
@@ -993,7 +1045,7 @@ export type ListRequestsResponse = Message<"rewake.v1.ListRequestsResponse"> & {
  * Use `create(ListRequestsResponseSchema)` to create a new message.
  */
 export const ListRequestsResponseSchema: GenMessage<ListRequestsResponse> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 29);
+  messageDesc(file_rewake_v1_admission, 30);
 
 /**
  * @generated from message rewake.v1.ReplyRequest
@@ -1019,6 +1071,13 @@ export type ReplyRequest = Message<"rewake.v1.ReplyRequest"> & {
    * @generated from field: rewake.v1.Reply reply = 3;
    */
   reply?: Reply | undefined;
+
+  /**
+   * The claim under which the call ran, if there was one. The reply must then be an output or an error.
+   *
+   * @generated from field: string claim_id = 4;
+   */
+  claimId: string;
 };
 
 /**
@@ -1026,7 +1085,7 @@ export type ReplyRequest = Message<"rewake.v1.ReplyRequest"> & {
  * Use `create(ReplyRequestSchema)` to create a new message.
  */
 export const ReplyRequestSchema: GenMessage<ReplyRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 30);
+  messageDesc(file_rewake_v1_admission, 31);
 
 /**
  * @generated from message rewake.v1.GetMessageRequest
@@ -1052,7 +1111,7 @@ export type GetMessageRequest = Message<"rewake.v1.GetMessageRequest"> & {
  * Use `create(GetMessageRequestSchema)` to create a new message.
  */
 export const GetMessageRequestSchema: GenMessage<GetMessageRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 31);
+  messageDesc(file_rewake_v1_admission, 32);
 
 /**
  * @generated from message rewake.v1.ListMessagesRequest
@@ -1092,7 +1151,7 @@ export type ListMessagesRequest = Message<"rewake.v1.ListMessagesRequest"> & {
  * Use `create(ListMessagesRequestSchema)` to create a new message.
  */
 export const ListMessagesRequestSchema: GenMessage<ListMessagesRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 32);
+  messageDesc(file_rewake_v1_admission, 33);
 
 /**
  * @generated from message rewake.v1.ListMessagesResponse
@@ -1118,7 +1177,7 @@ export type ListMessagesResponse = Message<"rewake.v1.ListMessagesResponse"> & {
  * Use `create(ListMessagesResponseSchema)` to create a new message.
  */
 export const ListMessagesResponseSchema: GenMessage<ListMessagesResponse> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 33);
+  messageDesc(file_rewake_v1_admission, 34);
 
 /**
  * @generated from message rewake.v1.GetContextRequest
@@ -1151,7 +1210,7 @@ export type GetContextRequest = Message<"rewake.v1.GetContextRequest"> & {
  * Use `create(GetContextRequestSchema)` to create a new message.
  */
 export const GetContextRequestSchema: GenMessage<GetContextRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 34);
+  messageDesc(file_rewake_v1_admission, 35);
 
 /**
  * @generated from message rewake.v1.GetContextResponse
@@ -1212,7 +1271,7 @@ export type GetContextResponse = Message<"rewake.v1.GetContextResponse"> & {
  * Use `create(GetContextResponseSchema)` to create a new message.
  */
 export const GetContextResponseSchema: GenMessage<GetContextResponse> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 35);
+  messageDesc(file_rewake_v1_admission, 36);
 
 /**
  * @generated from message rewake.v1.ReadAttachmentRequest
@@ -1245,7 +1304,7 @@ export type ReadAttachmentRequest = Message<"rewake.v1.ReadAttachmentRequest"> &
  * Use `create(ReadAttachmentRequestSchema)` to create a new message.
  */
 export const ReadAttachmentRequestSchema: GenMessage<ReadAttachmentRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 36);
+  messageDesc(file_rewake_v1_admission, 37);
 
 /**
  * @generated from message rewake.v1.ReadAttachmentResponse
@@ -1271,7 +1330,7 @@ export type ReadAttachmentResponse = Message<"rewake.v1.ReadAttachmentResponse">
  * Use `create(ReadAttachmentResponseSchema)` to create a new message.
  */
 export const ReadAttachmentResponseSchema: GenMessage<ReadAttachmentResponse> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 37);
+  messageDesc(file_rewake_v1_admission, 38);
 
 /**
  * @generated from message rewake.v1.ListUsageRequest
@@ -1325,7 +1384,7 @@ export type ListUsageRequest = Message<"rewake.v1.ListUsageRequest"> & {
  * Use `create(ListUsageRequestSchema)` to create a new message.
  */
 export const ListUsageRequestSchema: GenMessage<ListUsageRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 38);
+  messageDesc(file_rewake_v1_admission, 39);
 
 /**
  * @generated from message rewake.v1.ListUsageResponse
@@ -1351,7 +1410,7 @@ export type ListUsageResponse = Message<"rewake.v1.ListUsageResponse"> & {
  * Use `create(ListUsageResponseSchema)` to create a new message.
  */
 export const ListUsageResponseSchema: GenMessage<ListUsageResponse> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 39);
+  messageDesc(file_rewake_v1_admission, 40);
 
 /**
  * @generated from message rewake.v1.SumUsageRequest
@@ -1391,7 +1450,7 @@ export type SumUsageRequest = Message<"rewake.v1.SumUsageRequest"> & {
  * Use `create(SumUsageRequestSchema)` to create a new message.
  */
 export const SumUsageRequestSchema: GenMessage<SumUsageRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 40);
+  messageDesc(file_rewake_v1_admission, 41);
 
 /**
  * @generated from message rewake.v1.SumUsageResponse
@@ -1453,7 +1512,7 @@ export type SumUsageResponse = Message<"rewake.v1.SumUsageResponse"> & {
  * Use `create(SumUsageResponseSchema)` to create a new message.
  */
 export const SumUsageResponseSchema: GenMessage<SumUsageResponse> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 41);
+  messageDesc(file_rewake_v1_admission, 42);
 
 /**
  * One kind of count, over many model requests.
@@ -1481,7 +1540,7 @@ export type TokenTotal = Message<"rewake.v1.TokenTotal"> & {
  * Use `create(TokenTotalSchema)` to create a new message.
  */
 export const TokenTotalSchema: GenMessage<TokenTotal> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 42);
+  messageDesc(file_rewake_v1_admission, 43);
 
 /**
  * @generated from message rewake.v1.ListEventsRequest
@@ -1521,7 +1580,7 @@ export type ListEventsRequest = Message<"rewake.v1.ListEventsRequest"> & {
  * Use `create(ListEventsRequestSchema)` to create a new message.
  */
 export const ListEventsRequestSchema: GenMessage<ListEventsRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 43);
+  messageDesc(file_rewake_v1_admission, 44);
 
 /**
  * @generated from message rewake.v1.ListEventsResponse
@@ -1547,7 +1606,7 @@ export type ListEventsResponse = Message<"rewake.v1.ListEventsResponse"> & {
  * Use `create(ListEventsResponseSchema)` to create a new message.
  */
 export const ListEventsResponseSchema: GenMessage<ListEventsResponse> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 44);
+  messageDesc(file_rewake_v1_admission, 45);
 
 /**
  * @generated from message rewake.v1.SubscribeRequest
@@ -1580,7 +1639,7 @@ export type SubscribeRequest = Message<"rewake.v1.SubscribeRequest"> & {
  * Use `create(SubscribeRequestSchema)` to create a new message.
  */
 export const SubscribeRequestSchema: GenMessage<SubscribeRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 45);
+  messageDesc(file_rewake_v1_admission, 46);
 
 /**
  * @generated from message rewake.v1.PromptAndSubscribeRequest
@@ -1620,7 +1679,7 @@ export type PromptAndSubscribeRequest = Message<"rewake.v1.PromptAndSubscribeReq
  * Use `create(PromptAndSubscribeRequestSchema)` to create a new message.
  */
 export const PromptAndSubscribeRequestSchema: GenMessage<PromptAndSubscribeRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 46);
+  messageDesc(file_rewake_v1_admission, 47);
 
 /**
  * @generated from message rewake.v1.SubscribeResponse
@@ -1679,7 +1738,7 @@ export type SubscribeResponse = Message<"rewake.v1.SubscribeResponse"> & {
  * Use `create(SubscribeResponseSchema)` to create a new message.
  */
 export const SubscribeResponseSchema: GenMessage<SubscribeResponse> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 47);
+  messageDesc(file_rewake_v1_admission, 48);
 
 /**
  * The replay is over.
@@ -1707,7 +1766,7 @@ export type CaughtUp = Message<"rewake.v1.CaughtUp"> & {
  * Use `create(CaughtUpSchema)` to create a new message.
  */
 export const CaughtUpSchema: GenMessage<CaughtUp> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 48);
+  messageDesc(file_rewake_v1_admission, 49);
 
 /**
  * The stream is alive.
@@ -1722,7 +1781,7 @@ export type Heartbeat = Message<"rewake.v1.Heartbeat"> & {
  * Use `create(HeartbeatSchema)` to create a new message.
  */
 export const HeartbeatSchema: GenMessage<Heartbeat> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 49);
+  messageDesc(file_rewake_v1_admission, 50);
 
 /**
  * The service that applications call. It records what users say and serves reads and subscriptions.
@@ -1732,7 +1791,8 @@ export const HeartbeatSchema: GenMessage<Heartbeat> = /*@__PURE__*/
  *
  * Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
  * `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession, ListUsage and
- * SumUsage need `manage`; other changes need `prompt`. Another tenant's session is unknown.
+ * SumUsage need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
+ * Another tenant's session is unknown.
  * `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
  *
  * @generated from service rewake.v1.Admission
@@ -1966,7 +2026,8 @@ export const Admission: GenService<{
   /**
    * Replies to a request, and returns it once the reply is durable.
    *
-   * The first reply wins. An exact retry is harmless, and a different reply is ALREADY_EXISTS.
+   * The first reply wins. An exact retry is harmless, and a different reply is ALREADY_EXISTS. While a request is
+   * claimed, only its claimant can reply.
    *
    * @generated from rpc rewake.v1.Admission.Reply
    */
@@ -1974,6 +2035,43 @@ export const Admission: GenService<{
     methodKind: "unary";
     input: typeof ReplyRequestSchema;
     output: typeof RequestSchema;
+  },
+  /**
+   * Takes a call to a client-side tool or a pool's, so that nobody else runs it, and returns once that is durable.
+   * Then run the function, renew the claim meanwhile, and Reply with the claim's id.
+   *
+   * A retry with the same `claim_id` returns the same for as long as the claim holds. Any other claim is
+   * FAILED_PRECONDITION. If a claim lapses, the model is told that the call's outcome is unknown.
+   *
+   * @generated from rpc rewake.v1.Admission.ClaimCall
+   */
+  claimCall: {
+    methodKind: "unary";
+    input: typeof ClaimCallRequestSchema;
+    output: typeof ClaimCallResponseSchema;
+  },
+  /**
+   * Renews all of a client's claims, and says which are over.
+   *
+   * @generated from rpc rewake.v1.Admission.RenewClaims
+   */
+  renewClaims: {
+    methodKind: "unary";
+    input: typeof RenewClaimsRequestSchema;
+    output: typeof RenewClaimsResponseSchema;
+  },
+  /**
+   * Registers a worker's tools under a pool's name, and offers it calls to them, oldest first.
+   *
+   * Claims do not depend on the stream: after an error open another, and to drain, close it and finish your calls. A
+   * process that shuts down ends the stream with UNAVAILABLE.
+   *
+   * @generated from rpc rewake.v1.Admission.Work
+   */
+  work: {
+    methodKind: "bidi_streaming";
+    input: typeof WorkRequestSchema;
+    output: typeof WorkResponseSchema;
   },
   /**
    * Returns a message of the session's transcript.

@@ -20,7 +20,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file rewake/v1/event.proto.
  */
 export const file_rewake_v1_event: GenFile = /*@__PURE__*/
-  fileDesc("ChVyZXdha2UvdjEvZXZlbnQucHJvdG8SCXJld2FrZS52MSKSDwoFRXZlbnQSCwoDc2VxGAEgASgDEi8KC2NyZWF0ZV90aW1lGAIgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIUCgx0cmFjZV9wYXJlbnQYAyABKAkSIQoGYXV0aG9yGAQgASgLMhEucmV3YWtlLnYxLkF1dGhvchIXCg9pZGVtcG90ZW5jeV9rZXkYBSABKAkSDgoGZm9ybWF0GAYgASgFEjQKD3Nlc3Npb25fY3JlYXRlZBgKIAEoCzIZLnJld2FrZS52MS5TZXNzaW9uQ3JlYXRlZEgAEjIKDmFnZW50X3N3aXRjaGVkGAsgASgLMhgucmV3YWtlLnYxLkFnZW50U3dpdGNoZWRIABIyCg5tb2RlbF9zd2l0Y2hlZBgMIAEoCzIYLnJld2FrZS52MS5Nb2RlbFN3aXRjaGVkSAASJQoHcmVzdW1lZBgNIAEoCzISLnJld2FrZS52MS5SZXN1bWVkSAASPAoTaW50ZXJydXB0X3JlcXVlc3RlZBgOIAEoCzIdLnJld2FrZS52MS5JbnRlcnJ1cHRSZXF1ZXN0ZWRIABI2ChBpbnN0cnVjdGlvbnNfc2V0GA8gASgLMhoucmV3YWtlLnYxLkluc3RydWN0aW9uc1NldEgAEj4KFGNvbXBhY3Rpb25fcmVxdWVzdGVkGBAgASgLMh4ucmV3YWtlLnYxLkNvbXBhY3Rpb25SZXF1ZXN0ZWRIABIjCgZmb3JrZWQYESABKAsyES5yZXdha2UudjEuRm9ya2VkSAASNQoQY2xpZW50X3Rvb2xzX3NldBgSIAEoCzIZLnJld2FrZS52MS5DbGllbnRUb29sc1NldEgAEjIKDmlucHV0X2FkbWl0dGVkGBQgASgLMhgucmV3YWtlLnYxLklucHV0QWRtaXR0ZWRIABIsCgtpbnB1dF9hcm1lZBgVIAEoCzIVLnJld2FrZS52MS5JbnB1dEFybWVkSAASNAoPaW5wdXRfY2FuY2VsbGVkGBYgASgLMhkucmV3YWtlLnYxLklucHV0Q2FuY2VsbGVkSAASMgoOaW5wdXRfcHJvbW90ZWQYFyABKAsyGC5yZXdha2UudjEuSW5wdXRQcm9tb3RlZEgAEioKCnR1cm5fZW5kZWQYGCABKAsyFC5yZXdha2UudjEuVHVybkVuZGVkSAASLgoMc3RlcF9zdGFydGVkGB4gASgLMhYucmV3YWtlLnYxLlN0ZXBTdGFydGVkSAASMAoNcGFydF9maW5pc2hlZBgfIAEoCzIXLnJld2FrZS52MS5QYXJ0RmluaXNoZWRIABIwCg1hdHRlbXB0X2VuZGVkGCAgASgLMhcucmV3YWtlLnYxLkF0dGVtcHRFbmRlZEgAEi4KDHN0ZXBfcmV0cmllZBghIAEoCzIWLnJld2FrZS52MS5TdGVwUmV0cmllZEgAEjcKEXRvb2xfY2FsbF9zdGFydGVkGCIgASgLMhoucmV3YWtlLnYxLlRvb2xDYWxsU3RhcnRlZEgAEjkKEnRvb2xfY2FsbF9maW5pc2hlZBgjIAEoCzIbLnJld2FrZS52MS5Ub29sQ2FsbEZpbmlzaGVkSAASKgoKc3RlcF9lbmRlZBgkIAEoCzIULnJld2FrZS52MS5TdGVwRW5kZWRIABI0Cg9hbnN3ZXJfcmVqZWN0ZWQYJSABKAsyGS5yZXdha2UudjEuQW5zd2VyUmVqZWN0ZWRIABIyCg5yZXF1ZXN0X29wZW5lZBgmIAEoCzIYLnJld2FrZS52MS5SZXF1ZXN0T3BlbmVkSAASMgoOcmVxdWVzdF9jbG9zZWQYJyABKAsyGC5yZXdha2UudjEuUmVxdWVzdENsb3NlZEgAEjIKDnN0ZXBfcG9zdHBvbmVkGDwgASgLMhgucmV3YWtlLnYxLlN0ZXBQb3N0cG9uZWRIABIwCg1lcG9jaF9zdGFydGVkGCggASgLMhcucmV3YWtlLnYxLkVwb2NoU3RhcnRlZEgAEjIKDnN5c3RlbV9jaGFuZ2VkGCkgASgLMhgucmV3YWtlLnYxLlN5c3RlbUNoYW5nZWRIABI6ChJjb21wYWN0aW9uX3N0YXJ0ZWQYKiABKAsyHC5yZXdha2UudjEuQ29tcGFjdGlvblN0YXJ0ZWRIABI2ChBjb21wYWN0aW9uX2VuZGVkGCsgASgLMhoucmV3YWtlLnYxLkNvbXBhY3Rpb25FbmRlZEgAEjgKEWV4ZWN1dGlvbl9zdGFydGVkGDIgASgLMhsucmV3YWtlLnYxLkV4ZWN1dGlvblN0YXJ0ZWRIABI0Cg9leGVjdXRpb25fZW5kZWQYMyABKAsyGS5yZXdha2UudjEuRXhlY3V0aW9uRW5kZWRIABIpCglyZWNvdmVyZWQYNCABKAsyFC5yZXdha2UudjEuUmVjb3ZlcmVkSAASLQoLcXVhcmFudGluZWQYNSABKAsyFi5yZXdha2UudjEuUXVhcmFudGluZWRIABI4ChFxdWFyYW50aW5lX2xpZnRlZBg2IAEoCzIbLnJld2FrZS52MS5RdWFyYW50aW5lTGlmdGVkSABCBgoEa2luZCInCgZBdXRob3ISDgoGa2V5X2lkGAEgASgJEg0KBWFjdG9yGAIgASgJIqMCCg5TZXNzaW9uQ3JlYXRlZBIPCgdzdWJqZWN0GAEgASgJEjUKBmxhYmVscxgCIAMoCzIlLnJld2FrZS52MS5TZXNzaW9uQ3JlYXRlZC5MYWJlbHNFbnRyeRI3Cgdjb250ZXh0GAMgAygLMiYucmV3YWtlLnYxLlNlc3Npb25DcmVhdGVkLkNvbnRleHRFbnRyeRINCgVhZ2VudBgEIAEoCRIiCgVtb2RlbBgFIAEoCzITLnJld2FrZS52MS5Nb2RlbFJlZhotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBGi4KDENvbnRleHRFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIh4KDUFnZW50U3dpdGNoZWQSDQoFYWdlbnQYASABKAkiMwoNTW9kZWxTd2l0Y2hlZBIiCgVtb2RlbBgBIAEoCzITLnJld2FrZS52MS5Nb2RlbFJlZiJHCgdSZXN1bWVkEhEKCWlucHV0X2lkcxgBIAMoCRITCgtzdGFydHNfdHVybhgCIAEoCBIUCgxyZXRyaWVzX3R1cm4YAyABKAgiOQoSSW50ZXJydXB0UmVxdWVzdGVkEhEKCWlucHV0X2lkcxgBIAMoCRIQCghkZWNsaW5lZBgCIAEoCCInCg9JbnN0cnVjdGlvbnNTZXQSFAoMaW5zdHJ1Y3Rpb25zGAEgASgJIj0KDkNsaWVudFRvb2xzU2V0EisKDGNsaWVudF90b29scxgBIAMoCzIVLnJld2FrZS52MS5DbGllbnRUb29sIhUKE0NvbXBhY3Rpb25SZXF1ZXN0ZWQitgEKBkZvcmtlZBIZChFwYXJlbnRfc2Vzc2lvbl9pZBgBIAEoCRISCgptZXNzYWdlX2lkGAIgASgJEioKB3Nlc3Npb24YAyABKAsyGS5yZXdha2UudjEuU2Vzc2lvbkNyZWF0ZWQSFgoOZmlyc3Rfa2VwdF9zZXEYBCABKAMSEQoJaGFzX2Vwb2NoGAUgASgIEhIKCnRleHRfYnl0ZXMYBiABKAMSEgoKZmlsZV9ieXRlcxgHIAEoAyK9AQoNSW5wdXRBZG1pdHRlZBIQCghpbnB1dF9pZBgBIAEoCRIhCgZwcm9tcHQYAiABKAsyES5yZXdha2UudjEuUHJvbXB0EiUKCGRlbGl2ZXJ5GAMgASgOMhMucmV3YWtlLnYxLkRlbGl2ZXJ5EiEKBnNvdXJjZRgEIAEoDjIRLnJld2FrZS52MS5Tb3VyY2USDQoFYXJtZWQYBSABKAgSHgoWd2FpdGluZ19vbl9yZXF1ZXN0X2lkcxgGIAMoCSIeCgpJbnB1dEFybWVkEhAKCGlucHV0X2lkGAEgASgJIiIKDklucHV0Q2FuY2VsbGVkEhAKCGlucHV0X2lkGAEgASgJIjcKDUlucHV0UHJvbW90ZWQSEAoIaW5wdXRfaWQYASABKAkSFAoMYWRtaXR0ZWRfc2VxGAIgASgDIngKCVR1cm5FbmRlZBIRCglpbnB1dF9pZHMYASADKAkSIwoHb3V0Y29tZRgCIAEoDjISLnJld2FrZS52MS5PdXRjb21lEh8KBWVycm9yGAMgASgLMhAucmV3YWtlLnYxLkVycm9yEhIKCm1lc3NhZ2VfaWQYBCABKAkinAEKC1N0ZXBTdGFydGVkEhIKCm1lc3NhZ2VfaWQYASABKAkSDQoFYWdlbnQYAiABKAkSIgoFbW9kZWwYAyABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYSFAoMbGFzdF9hbGxvd2VkGAQgASgIEhgKEGhhbHRfYWZ0ZXJfY3Jhc2gYBSABKAgSFgoOYWdlbnRfcmV2aXNpb24YBiABKAkiYQoMUGFydEZpbmlzaGVkEhIKCm1lc3NhZ2VfaWQYASABKAkSDwoHYXR0ZW1wdBgCIAEoBRINCgVpbmRleBgDIAEoBRIdCgRwYXJ0GAQgASgLMg8ucmV3YWtlLnYxLlBhcnQi1gEKDEF0dGVtcHRFbmRlZBISCgptZXNzYWdlX2lkGAEgASgJEg8KB2F0dGVtcHQYAiABKAUSIgoFbW9kZWwYAyABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYSLgoNZmluaXNoX3JlYXNvbhgEIAEoDjIXLnJld2FrZS52MS5GaW5pc2hSZWFzb24SHwoFdXNhZ2UYBSABKAsyEC5yZXdha2UudjEuVXNhZ2USGwoTcHJvdmlkZXJfcmVxdWVzdF9pZBgGIAEoCRIPCgdza2lwcGVkGAcgASgIIskCCgtTdGVwUmV0cmllZBISCgptZXNzYWdlX2lkGAEgASgJEg8KB2F0dGVtcHQYAiABKAUSHwoFZXJyb3IYAyABKAsyEC5yZXdha2UudjEuRXJyb3ISKAoFZGVsYXkYBCABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SFwoPd2l0aGhvbGRzX2ZpbGVzGAUgASgIEhsKE3dpdGhob2xkc19yZWFzb25pbmcYBiABKAgSHwoXd2l0aGhvbGRzX3JlZnVzZWRfdHVybnMYByABKAgSGQoRd2l0aGhvbGRzX2hpc3RvcnkYCCABKAgSHQoVd2l0aGhvbGRzX29sZGVyX2ZpbGVzGAkgASgIEiIKBW1vZGVsGAogASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmEhUKDXBhc3Nlc19vdXRhZ2UYCyABKAgiRgoNU3RlcFBvc3Rwb25lZBISCgptZXNzYWdlX2lkGAEgASgJEiEKBm91dGFnZRgCIAEoCzIRLnJld2FrZS52MS5PdXRhZ2UiNgoPVG9vbENhbGxTdGFydGVkEhIKCm1lc3NhZ2VfaWQYASABKAkSDwoHY2FsbF9pZBgCIAEoCSJeChBUb29sQ2FsbEZpbmlzaGVkEhIKCm1lc3NhZ2VfaWQYASABKAkSDwoHY2FsbF9pZBgCIAEoCRIlCgZyZXN1bHQYAyABKAsyFS5yZXdha2UudjEuVG9vbFJlc3VsdCKAAQoJU3RlcEVuZGVkEhIKCm1lc3NhZ2VfaWQYASABKAkSIwoFc3RhdGUYAiABKA4yFC5yZXdha2UudjEuU3RlcFN0YXRlEh8KBWVycm9yGAMgASgLMhAucmV3YWtlLnYxLkVycm9yEhkKEXN0cnVjdHVyZWRfb3V0cHV0GAQgASgJIjIKDkFuc3dlclJlamVjdGVkEhIKCm1lc3NhZ2VfaWQYASABKAkSDAoEdGV4dBgCIAEoCSLWAQoNUmVxdWVzdE9wZW5lZBISCgpyZXF1ZXN0X2lkGAEgASgJEhIKCm1lc3NhZ2VfaWQYAiABKAkSDwoHY2FsbF9pZBgDIAEoCRIQCghjYWxsX3NlcRgEIAEoAxIkCgRraW5kGAUgASgOMhYucmV3YWtlLnYxLlJlcXVlc3RLaW5kEgwKBHRvb2wYBiABKAkSFQoNYWxsb3dzX2Fsd2F5cxgHIAEoCBIvCgtleHBpcmVfdGltZRgIIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAicQoNUmVxdWVzdENsb3NlZBISCgpyZXF1ZXN0X2lkGAEgASgJEiYKBXN0YXRlGAIgASgOMhcucmV3YWtlLnYxLlJlcXVlc3RTdGF0ZRIOCgZhbHdheXMYAyABKAgSFAoMcmVwbHlfZGlnZXN0GAQgASgMIh4KDEVwb2NoU3RhcnRlZBIOCgZzeXN0ZW0YASABKAkiMwoNU3lzdGVtQ2hhbmdlZBISCgptZXNzYWdlX2lkGAEgASgJEg4KBnN5c3RlbRgCIAEoCSLQAQoRQ29tcGFjdGlvblN0YXJ0ZWQSKQoFY2F1c2UYASABKA4yGi5yZXdha2UudjEuQ29tcGFjdGlvbkNhdXNlEg0KBWFnZW50GAIgASgJEiIKBW1vZGVsGAMgASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmEg8KB2F0dGVtcHQYBCABKAUSKAoFZGVsYXkYBSABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SIgoIb3ZlcmZsb3cYBiABKAsyEC5yZXdha2UudjEuRXJyb3IiwAEKD0NvbXBhY3Rpb25FbmRlZBISCgptZXNzYWdlX2lkGAEgASgJEioKB3N1bW1hcnkYAiABKAsyGS5yZXdha2UudjEuU3VtbWFyeU1lc3NhZ2USDgoGc3lzdGVtGAMgASgJEh8KBWVycm9yGAQgASgLMhAucmV3YWtlLnYxLkVycm9yEh8KBXVzYWdlGAUgASgLMhAucmV3YWtlLnYxLlVzYWdlEhsKE3Byb3ZpZGVyX3JlcXVlc3RfaWQYBiABKAkibQoQRXhlY3V0aW9uU3RhcnRlZBIUCgxleGVjdXRpb25faWQYASABKAkSEQoJcnVubmVyX2lkGAIgASgJEhkKEWNvbmZpZ19nZW5lcmF0aW9uGAMgASgDEhUKDXJ1bm5lcl9mb3JtYXQYBCABKAUidwoORXhlY3V0aW9uRW5kZWQSFAoMZXhlY3V0aW9uX2lkGAEgASgJEicKBnJlYXNvbhgCIAEoDjIXLnJld2FrZS52MS5FeGVjdXRpb25FbmQSJgoGZXhjdXNlGAMgASgOMhYucmV3YWtlLnYxLkNyYXNoRXhjdXNlIkcKCVJlY292ZXJlZBIUCgxleGVjdXRpb25faWQYASABKAkSEAoIaW5wdXRfaWQYAiABKAkSEgoKbWVzc2FnZV9pZBgDIAEoCSIdCgtRdWFyYW50aW5lZBIOCgZyZWFzb24YASABKAkiJQoQUXVhcmFudGluZUxpZnRlZBIRCglkaXNjYXJkZWQYASABKAgiiwEKBURlbHRhEhIKCm1lc3NhZ2VfaWQYASABKAkSDwoHYXR0ZW1wdBgCIAEoBRINCgVpbmRleBgDIAEoBRIiCgRraW5kGAQgASgOMhQucmV3YWtlLnYxLkRlbHRhS2luZBIOCgZvZmZzZXQYBSABKAMSDAoEdGV4dBgGIAEoCRIMCgR0b29sGAcgASgJKo8BCg9Db21wYWN0aW9uQ2F1c2USIAocQ09NUEFDVElPTl9DQVVTRV9VTlNQRUNJRklFRBAAEh4KGkNPTVBBQ1RJT05fQ0FVU0VfUkVRVUVTVEVEEAESGwoXQ09NUEFDVElPTl9DQVVTRV9XSU5ET1cQAhIdChlDT01QQUNUSU9OX0NBVVNFX09WRVJGTE9XEAMqXwoLQ3Jhc2hFeGN1c2USHAoYQ1JBU0hfRVhDVVNFX1VOU1BFQ0lGSUVEEAASFwoTQ1JBU0hfRVhDVVNFX1NIQVJFRBABEhkKFUNSQVNIX0VYQ1VTRV9TSFVURE9XThACKrUBCgxFeGVjdXRpb25FbmQSHQoZRVhFQ1VUSU9OX0VORF9VTlNQRUNJRklFRBAAEhYKEkVYRUNVVElPTl9FTkRfRE9ORRABEh0KGUVYRUNVVElPTl9FTkRfSU5URVJSVVBURUQQAhIdChlFWEVDVVRJT05fRU5EX0hBTkRFRF9PVkVSEAMSFgoSRVhFQ1VUSU9OX0VORF9MT1NUEAQSGAoURVhFQ1VUSU9OX0VORF9QQVJLRUQQBSpxCglEZWx0YUtpbmQSGgoWREVMVEFfS0lORF9VTlNQRUNJRklFRBAAEhMKD0RFTFRBX0tJTkRfVEVYVBABEhgKFERFTFRBX0tJTkRfUkVBU09OSU5HEAISGQoVREVMVEFfS0lORF9UT09MX0lOUFVUEANCLQoJcmV3YWtlLnYxQgpFdmVudFByb3RvUAFaEnJld2FrZS92MTtyZXdha2V2MWIGcHJvdG8z", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_rewake_v1_error, file_rewake_v1_message, file_rewake_v1_request, file_rewake_v1_session]);
+  fileDesc("ChVyZXdha2UvdjEvZXZlbnQucHJvdG8SCXJld2FrZS52MSLyDwoFRXZlbnQSCwoDc2VxGAEgASgDEi8KC2NyZWF0ZV90aW1lGAIgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIUCgx0cmFjZV9wYXJlbnQYAyABKAkSIQoGYXV0aG9yGAQgASgLMhEucmV3YWtlLnYxLkF1dGhvchIXCg9pZGVtcG90ZW5jeV9rZXkYBSABKAkSDgoGZm9ybWF0GAYgASgFEjQKD3Nlc3Npb25fY3JlYXRlZBgKIAEoCzIZLnJld2FrZS52MS5TZXNzaW9uQ3JlYXRlZEgAEjIKDmFnZW50X3N3aXRjaGVkGAsgASgLMhgucmV3YWtlLnYxLkFnZW50U3dpdGNoZWRIABIyCg5tb2RlbF9zd2l0Y2hlZBgMIAEoCzIYLnJld2FrZS52MS5Nb2RlbFN3aXRjaGVkSAASJQoHcmVzdW1lZBgNIAEoCzISLnJld2FrZS52MS5SZXN1bWVkSAASPAoTaW50ZXJydXB0X3JlcXVlc3RlZBgOIAEoCzIdLnJld2FrZS52MS5JbnRlcnJ1cHRSZXF1ZXN0ZWRIABI2ChBpbnN0cnVjdGlvbnNfc2V0GA8gASgLMhoucmV3YWtlLnYxLkluc3RydWN0aW9uc1NldEgAEj4KFGNvbXBhY3Rpb25fcmVxdWVzdGVkGBAgASgLMh4ucmV3YWtlLnYxLkNvbXBhY3Rpb25SZXF1ZXN0ZWRIABIjCgZmb3JrZWQYESABKAsyES5yZXdha2UudjEuRm9ya2VkSAASNQoQY2xpZW50X3Rvb2xzX3NldBgSIAEoCzIZLnJld2FrZS52MS5DbGllbnRUb29sc1NldEgAEjIKDmlucHV0X2FkbWl0dGVkGBQgASgLMhgucmV3YWtlLnYxLklucHV0QWRtaXR0ZWRIABIsCgtpbnB1dF9hcm1lZBgVIAEoCzIVLnJld2FrZS52MS5JbnB1dEFybWVkSAASNAoPaW5wdXRfY2FuY2VsbGVkGBYgASgLMhkucmV3YWtlLnYxLklucHV0Q2FuY2VsbGVkSAASMgoOaW5wdXRfcHJvbW90ZWQYFyABKAsyGC5yZXdha2UudjEuSW5wdXRQcm9tb3RlZEgAEioKCnR1cm5fZW5kZWQYGCABKAsyFC5yZXdha2UudjEuVHVybkVuZGVkSAASLgoMc3RlcF9zdGFydGVkGB4gASgLMhYucmV3YWtlLnYxLlN0ZXBTdGFydGVkSAASMAoNcGFydF9maW5pc2hlZBgfIAEoCzIXLnJld2FrZS52MS5QYXJ0RmluaXNoZWRIABIwCg1hdHRlbXB0X2VuZGVkGCAgASgLMhcucmV3YWtlLnYxLkF0dGVtcHRFbmRlZEgAEi4KDHN0ZXBfcmV0cmllZBghIAEoCzIWLnJld2FrZS52MS5TdGVwUmV0cmllZEgAEjcKEXRvb2xfY2FsbF9zdGFydGVkGCIgASgLMhoucmV3YWtlLnYxLlRvb2xDYWxsU3RhcnRlZEgAEjkKEnRvb2xfY2FsbF9maW5pc2hlZBgjIAEoCzIbLnJld2FrZS52MS5Ub29sQ2FsbEZpbmlzaGVkSAASKgoKc3RlcF9lbmRlZBgkIAEoCzIULnJld2FrZS52MS5TdGVwRW5kZWRIABI0Cg9hbnN3ZXJfcmVqZWN0ZWQYJSABKAsyGS5yZXdha2UudjEuQW5zd2VyUmVqZWN0ZWRIABIyCg5yZXF1ZXN0X29wZW5lZBgmIAEoCzIYLnJld2FrZS52MS5SZXF1ZXN0T3BlbmVkSAASMgoOcmVxdWVzdF9jbG9zZWQYJyABKAsyGC5yZXdha2UudjEuUmVxdWVzdENsb3NlZEgAEjIKDnN0ZXBfcG9zdHBvbmVkGDwgASgLMhgucmV3YWtlLnYxLlN0ZXBQb3N0cG9uZWRIABIuCgxjYWxsX2NsYWltZWQYPSABKAsyFi5yZXdha2UudjEuQ2FsbENsYWltZWRIABIuCgxjbGFpbV9sYXBzZWQYPiABKAsyFi5yZXdha2UudjEuQ2xhaW1MYXBzZWRIABIwCg1lcG9jaF9zdGFydGVkGCggASgLMhcucmV3YWtlLnYxLkVwb2NoU3RhcnRlZEgAEjIKDnN5c3RlbV9jaGFuZ2VkGCkgASgLMhgucmV3YWtlLnYxLlN5c3RlbUNoYW5nZWRIABI6ChJjb21wYWN0aW9uX3N0YXJ0ZWQYKiABKAsyHC5yZXdha2UudjEuQ29tcGFjdGlvblN0YXJ0ZWRIABI2ChBjb21wYWN0aW9uX2VuZGVkGCsgASgLMhoucmV3YWtlLnYxLkNvbXBhY3Rpb25FbmRlZEgAEjgKEWV4ZWN1dGlvbl9zdGFydGVkGDIgASgLMhsucmV3YWtlLnYxLkV4ZWN1dGlvblN0YXJ0ZWRIABI0Cg9leGVjdXRpb25fZW5kZWQYMyABKAsyGS5yZXdha2UudjEuRXhlY3V0aW9uRW5kZWRIABIpCglyZWNvdmVyZWQYNCABKAsyFC5yZXdha2UudjEuUmVjb3ZlcmVkSAASLQoLcXVhcmFudGluZWQYNSABKAsyFi5yZXdha2UudjEuUXVhcmFudGluZWRIABI4ChFxdWFyYW50aW5lX2xpZnRlZBg2IAEoCzIbLnJld2FrZS52MS5RdWFyYW50aW5lTGlmdGVkSABCBgoEa2luZCInCgZBdXRob3ISDgoGa2V5X2lkGAEgASgJEg0KBWFjdG9yGAIgASgJIqMCCg5TZXNzaW9uQ3JlYXRlZBIPCgdzdWJqZWN0GAEgASgJEjUKBmxhYmVscxgCIAMoCzIlLnJld2FrZS52MS5TZXNzaW9uQ3JlYXRlZC5MYWJlbHNFbnRyeRI3Cgdjb250ZXh0GAMgAygLMiYucmV3YWtlLnYxLlNlc3Npb25DcmVhdGVkLkNvbnRleHRFbnRyeRINCgVhZ2VudBgEIAEoCRIiCgVtb2RlbBgFIAEoCzITLnJld2FrZS52MS5Nb2RlbFJlZhotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBGi4KDENvbnRleHRFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIh4KDUFnZW50U3dpdGNoZWQSDQoFYWdlbnQYASABKAkiMwoNTW9kZWxTd2l0Y2hlZBIiCgVtb2RlbBgBIAEoCzITLnJld2FrZS52MS5Nb2RlbFJlZiJHCgdSZXN1bWVkEhEKCWlucHV0X2lkcxgBIAMoCRITCgtzdGFydHNfdHVybhgCIAEoCBIUCgxyZXRyaWVzX3R1cm4YAyABKAgiOQoSSW50ZXJydXB0UmVxdWVzdGVkEhEKCWlucHV0X2lkcxgBIAMoCRIQCghkZWNsaW5lZBgCIAEoCCInCg9JbnN0cnVjdGlvbnNTZXQSFAoMaW5zdHJ1Y3Rpb25zGAEgASgJIj0KDkNsaWVudFRvb2xzU2V0EisKDGNsaWVudF90b29scxgBIAMoCzIVLnJld2FrZS52MS5DbGllbnRUb29sIhUKE0NvbXBhY3Rpb25SZXF1ZXN0ZWQitgEKBkZvcmtlZBIZChFwYXJlbnRfc2Vzc2lvbl9pZBgBIAEoCRISCgptZXNzYWdlX2lkGAIgASgJEioKB3Nlc3Npb24YAyABKAsyGS5yZXdha2UudjEuU2Vzc2lvbkNyZWF0ZWQSFgoOZmlyc3Rfa2VwdF9zZXEYBCABKAMSEQoJaGFzX2Vwb2NoGAUgASgIEhIKCnRleHRfYnl0ZXMYBiABKAMSEgoKZmlsZV9ieXRlcxgHIAEoAyK9AQoNSW5wdXRBZG1pdHRlZBIQCghpbnB1dF9pZBgBIAEoCRIhCgZwcm9tcHQYAiABKAsyES5yZXdha2UudjEuUHJvbXB0EiUKCGRlbGl2ZXJ5GAMgASgOMhMucmV3YWtlLnYxLkRlbGl2ZXJ5EiEKBnNvdXJjZRgEIAEoDjIRLnJld2FrZS52MS5Tb3VyY2USDQoFYXJtZWQYBSABKAgSHgoWd2FpdGluZ19vbl9yZXF1ZXN0X2lkcxgGIAMoCSIeCgpJbnB1dEFybWVkEhAKCGlucHV0X2lkGAEgASgJIiIKDklucHV0Q2FuY2VsbGVkEhAKCGlucHV0X2lkGAEgASgJIjcKDUlucHV0UHJvbW90ZWQSEAoIaW5wdXRfaWQYASABKAkSFAoMYWRtaXR0ZWRfc2VxGAIgASgDIngKCVR1cm5FbmRlZBIRCglpbnB1dF9pZHMYASADKAkSIwoHb3V0Y29tZRgCIAEoDjISLnJld2FrZS52MS5PdXRjb21lEh8KBWVycm9yGAMgASgLMhAucmV3YWtlLnYxLkVycm9yEhIKCm1lc3NhZ2VfaWQYBCABKAkinAEKC1N0ZXBTdGFydGVkEhIKCm1lc3NhZ2VfaWQYASABKAkSDQoFYWdlbnQYAiABKAkSIgoFbW9kZWwYAyABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYSFAoMbGFzdF9hbGxvd2VkGAQgASgIEhgKEGhhbHRfYWZ0ZXJfY3Jhc2gYBSABKAgSFgoOYWdlbnRfcmV2aXNpb24YBiABKAkiYQoMUGFydEZpbmlzaGVkEhIKCm1lc3NhZ2VfaWQYASABKAkSDwoHYXR0ZW1wdBgCIAEoBRINCgVpbmRleBgDIAEoBRIdCgRwYXJ0GAQgASgLMg8ucmV3YWtlLnYxLlBhcnQi1gEKDEF0dGVtcHRFbmRlZBISCgptZXNzYWdlX2lkGAEgASgJEg8KB2F0dGVtcHQYAiABKAUSIgoFbW9kZWwYAyABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYSLgoNZmluaXNoX3JlYXNvbhgEIAEoDjIXLnJld2FrZS52MS5GaW5pc2hSZWFzb24SHwoFdXNhZ2UYBSABKAsyEC5yZXdha2UudjEuVXNhZ2USGwoTcHJvdmlkZXJfcmVxdWVzdF9pZBgGIAEoCRIPCgdza2lwcGVkGAcgASgIIskCCgtTdGVwUmV0cmllZBISCgptZXNzYWdlX2lkGAEgASgJEg8KB2F0dGVtcHQYAiABKAUSHwoFZXJyb3IYAyABKAsyEC5yZXdha2UudjEuRXJyb3ISKAoFZGVsYXkYBCABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SFwoPd2l0aGhvbGRzX2ZpbGVzGAUgASgIEhsKE3dpdGhob2xkc19yZWFzb25pbmcYBiABKAgSHwoXd2l0aGhvbGRzX3JlZnVzZWRfdHVybnMYByABKAgSGQoRd2l0aGhvbGRzX2hpc3RvcnkYCCABKAgSHQoVd2l0aGhvbGRzX29sZGVyX2ZpbGVzGAkgASgIEiIKBW1vZGVsGAogASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmEhUKDXBhc3Nlc19vdXRhZ2UYCyABKAgiRgoNU3RlcFBvc3Rwb25lZBISCgptZXNzYWdlX2lkGAEgASgJEiEKBm91dGFnZRgCIAEoCzIRLnJld2FrZS52MS5PdXRhZ2UiNgoPVG9vbENhbGxTdGFydGVkEhIKCm1lc3NhZ2VfaWQYASABKAkSDwoHY2FsbF9pZBgCIAEoCSJeChBUb29sQ2FsbEZpbmlzaGVkEhIKCm1lc3NhZ2VfaWQYASABKAkSDwoHY2FsbF9pZBgCIAEoCRIlCgZyZXN1bHQYAyABKAsyFS5yZXdha2UudjEuVG9vbFJlc3VsdCKAAQoJU3RlcEVuZGVkEhIKCm1lc3NhZ2VfaWQYASABKAkSIwoFc3RhdGUYAiABKA4yFC5yZXdha2UudjEuU3RlcFN0YXRlEh8KBWVycm9yGAMgASgLMhAucmV3YWtlLnYxLkVycm9yEhkKEXN0cnVjdHVyZWRfb3V0cHV0GAQgASgJIjIKDkFuc3dlclJlamVjdGVkEhIKCm1lc3NhZ2VfaWQYASABKAkSDAoEdGV4dBgCIAEoCSKAAgoNUmVxdWVzdE9wZW5lZBISCgpyZXF1ZXN0X2lkGAEgASgJEhIKCm1lc3NhZ2VfaWQYAiABKAkSDwoHY2FsbF9pZBgDIAEoCRIQCghjYWxsX3NlcRgEIAEoAxIkCgRraW5kGAUgASgOMhYucmV3YWtlLnYxLlJlcXVlc3RLaW5kEgwKBHRvb2wYBiABKAkSFQoNYWxsb3dzX2Fsd2F5cxgHIAEoCBIvCgtleHBpcmVfdGltZRgIIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDAoEcG9vbBgJIAEoCRIaChJtYXhfcGFyYWxsZWxfY2FsbHMYCiABKAUigQEKC0NhbGxDbGFpbWVkEhIKCnJlcXVlc3RfaWQYASABKAkSEAoIY2xhaW1faWQYAiABKAkSDgoGd29ya2VyGAMgASgJEhIKCmlkZW1wb3RlbnQYBCABKAgSKAoFbGVhc2UYBSABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24iSgoLQ2xhaW1MYXBzZWQSEgoKcmVxdWVzdF9pZBgBIAEoCRIQCghjbGFpbV9pZBgCIAEoCRIVCg1vZmZlcmVkX2FnYWluGAMgASgIInEKDVJlcXVlc3RDbG9zZWQSEgoKcmVxdWVzdF9pZBgBIAEoCRImCgVzdGF0ZRgCIAEoDjIXLnJld2FrZS52MS5SZXF1ZXN0U3RhdGUSDgoGYWx3YXlzGAMgASgIEhQKDHJlcGx5X2RpZ2VzdBgEIAEoDCIeCgxFcG9jaFN0YXJ0ZWQSDgoGc3lzdGVtGAEgASgJIjMKDVN5c3RlbUNoYW5nZWQSEgoKbWVzc2FnZV9pZBgBIAEoCRIOCgZzeXN0ZW0YAiABKAki0AEKEUNvbXBhY3Rpb25TdGFydGVkEikKBWNhdXNlGAEgASgOMhoucmV3YWtlLnYxLkNvbXBhY3Rpb25DYXVzZRINCgVhZ2VudBgCIAEoCRIiCgVtb2RlbBgDIAEoCzITLnJld2FrZS52MS5Nb2RlbFJlZhIPCgdhdHRlbXB0GAQgASgFEigKBWRlbGF5GAUgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEiIKCG92ZXJmbG93GAYgASgLMhAucmV3YWtlLnYxLkVycm9yIsABCg9Db21wYWN0aW9uRW5kZWQSEgoKbWVzc2FnZV9pZBgBIAEoCRIqCgdzdW1tYXJ5GAIgASgLMhkucmV3YWtlLnYxLlN1bW1hcnlNZXNzYWdlEg4KBnN5c3RlbRgDIAEoCRIfCgVlcnJvchgEIAEoCzIQLnJld2FrZS52MS5FcnJvchIfCgV1c2FnZRgFIAEoCzIQLnJld2FrZS52MS5Vc2FnZRIbChNwcm92aWRlcl9yZXF1ZXN0X2lkGAYgASgJIm0KEEV4ZWN1dGlvblN0YXJ0ZWQSFAoMZXhlY3V0aW9uX2lkGAEgASgJEhEKCXJ1bm5lcl9pZBgCIAEoCRIZChFjb25maWdfZ2VuZXJhdGlvbhgDIAEoAxIVCg1ydW5uZXJfZm9ybWF0GAQgASgFIncKDkV4ZWN1dGlvbkVuZGVkEhQKDGV4ZWN1dGlvbl9pZBgBIAEoCRInCgZyZWFzb24YAiABKA4yFy5yZXdha2UudjEuRXhlY3V0aW9uRW5kEiYKBmV4Y3VzZRgDIAEoDjIWLnJld2FrZS52MS5DcmFzaEV4Y3VzZSJHCglSZWNvdmVyZWQSFAoMZXhlY3V0aW9uX2lkGAEgASgJEhAKCGlucHV0X2lkGAIgASgJEhIKCm1lc3NhZ2VfaWQYAyABKAkiHQoLUXVhcmFudGluZWQSDgoGcmVhc29uGAEgASgJIiUKEFF1YXJhbnRpbmVMaWZ0ZWQSEQoJZGlzY2FyZGVkGAEgASgIIosBCgVEZWx0YRISCgptZXNzYWdlX2lkGAEgASgJEg8KB2F0dGVtcHQYAiABKAUSDQoFaW5kZXgYAyABKAUSIgoEa2luZBgEIAEoDjIULnJld2FrZS52MS5EZWx0YUtpbmQSDgoGb2Zmc2V0GAUgASgDEgwKBHRleHQYBiABKAkSDAoEdG9vbBgHIAEoCSqPAQoPQ29tcGFjdGlvbkNhdXNlEiAKHENPTVBBQ1RJT05fQ0FVU0VfVU5TUEVDSUZJRUQQABIeChpDT01QQUNUSU9OX0NBVVNFX1JFUVVFU1RFRBABEhsKF0NPTVBBQ1RJT05fQ0FVU0VfV0lORE9XEAISHQoZQ09NUEFDVElPTl9DQVVTRV9PVkVSRkxPVxADKl8KC0NyYXNoRXhjdXNlEhwKGENSQVNIX0VYQ1VTRV9VTlNQRUNJRklFRBAAEhcKE0NSQVNIX0VYQ1VTRV9TSEFSRUQQARIZChVDUkFTSF9FWENVU0VfU0hVVERPV04QAiq1AQoMRXhlY3V0aW9uRW5kEh0KGUVYRUNVVElPTl9FTkRfVU5TUEVDSUZJRUQQABIWChJFWEVDVVRJT05fRU5EX0RPTkUQARIdChlFWEVDVVRJT05fRU5EX0lOVEVSUlVQVEVEEAISHQoZRVhFQ1VUSU9OX0VORF9IQU5ERURfT1ZFUhADEhYKEkVYRUNVVElPTl9FTkRfTE9TVBAEEhgKFEVYRUNVVElPTl9FTkRfUEFSS0VEEAUqcQoJRGVsdGFLaW5kEhoKFkRFTFRBX0tJTkRfVU5TUEVDSUZJRUQQABITCg9ERUxUQV9LSU5EX1RFWFQQARIYChRERUxUQV9LSU5EX1JFQVNPTklORxACEhkKFURFTFRBX0tJTkRfVE9PTF9JTlBVVBADQi0KCXJld2FrZS52MUIKRXZlbnRQcm90b1ABWhJyZXdha2UvdjE7cmV3YWtldjFiBnByb3RvMw", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_rewake_v1_error, file_rewake_v1_message, file_rewake_v1_request, file_rewake_v1_session]);
 
 /**
  * An entry of a session's log. The log is append-only, and all that is known of a session follows from it.
@@ -229,6 +229,18 @@ export type Event = Message<"rewake.v1.Event"> & {
      */
     value: StepPostponed;
     case: "stepPostponed";
+  } | {
+    /**
+     * @generated from field: rewake.v1.CallClaimed call_claimed = 61;
+     */
+    value: CallClaimed;
+    case: "callClaimed";
+  } | {
+    /**
+     * @generated from field: rewake.v1.ClaimLapsed claim_lapsed = 62;
+     */
+    value: ClaimLapsed;
+    case: "claimLapsed";
   } | {
     /**
      * @generated from field: rewake.v1.EpochStarted epoch_started = 40;
@@ -1240,6 +1252,20 @@ export type RequestOpened = Message<"rewake.v1.RequestOpened"> & {
    * @generated from field: google.protobuf.Timestamp expire_time = 8;
    */
   expireTime?: Timestamp | undefined;
+
+  /**
+   * The pool, if the kind is a pool's tool.
+   *
+   * @generated from field: string pool = 9;
+   */
+  pool: string;
+
+  /**
+   * With a pool: how many of the step's calls may be under way at once, those with pools included.
+   *
+   * @generated from field: int32 max_parallel_calls = 10;
+   */
+  maxParallelCalls: number;
 };
 
 /**
@@ -1248,6 +1274,90 @@ export type RequestOpened = Message<"rewake.v1.RequestOpened"> & {
  */
 export const RequestOpenedSchema: GenMessage<RequestOpened> = /*@__PURE__*/
   messageDesc(file_rewake_v1_event, 25);
+
+/**
+ * A client or a worker is about to run a call. It occurs again for the same call only if the claim was idempotent.
+ *
+ * @generated from message rewake.v1.CallClaimed
+ */
+export type CallClaimed = Message<"rewake.v1.CallClaimed"> & {
+  /**
+   * The call's request.
+   *
+   * @generated from field: string request_id = 1;
+   */
+  requestId: string;
+
+  /**
+   * The claim. Only a reply that names it is taken.
+   *
+   * @generated from field: string claim_id = 2;
+   */
+  claimId: string;
+
+  /**
+   * What the claimant calls itself.
+   *
+   * @generated from field: string worker = 3;
+   */
+  worker: string;
+
+  /**
+   * True if the claimant declared its function safe to run again.
+   *
+   * @generated from field: bool idempotent = 4;
+   */
+  idempotent: boolean;
+
+  /**
+   * How long the claim lasts after its last renewal.
+   *
+   * @generated from field: google.protobuf.Duration lease = 5;
+   */
+  lease?: Duration | undefined;
+};
+
+/**
+ * Describes the message rewake.v1.CallClaimed.
+ * Use `create(CallClaimedSchema)` to create a new message.
+ */
+export const CallClaimedSchema: GenMessage<CallClaimed> = /*@__PURE__*/
+  messageDesc(file_rewake_v1_event, 26);
+
+/**
+ * A claim was not renewed in time.
+ *
+ * @generated from message rewake.v1.ClaimLapsed
+ */
+export type ClaimLapsed = Message<"rewake.v1.ClaimLapsed"> & {
+  /**
+   * The call's request.
+   *
+   * @generated from field: string request_id = 1;
+   */
+  requestId: string;
+
+  /**
+   * The claim.
+   *
+   * @generated from field: string claim_id = 2;
+   */
+  claimId: string;
+
+  /**
+   * True if the call can be claimed again. Otherwise a `RequestClosed` follows.
+   *
+   * @generated from field: bool offered_again = 3;
+   */
+  offeredAgain: boolean;
+};
+
+/**
+ * Describes the message rewake.v1.ClaimLapsed.
+ * Use `create(ClaimLapsedSchema)` to create a new message.
+ */
+export const ClaimLapsedSchema: GenMessage<ClaimLapsed> = /*@__PURE__*/
+  messageDesc(file_rewake_v1_event, 27);
 
 /**
  * A request is over. What that means for its call is in the events that follow.
@@ -1289,7 +1399,7 @@ export type RequestClosed = Message<"rewake.v1.RequestClosed"> & {
  * Use `create(RequestClosedSchema)` to create a new message.
  */
 export const RequestClosedSchema: GenMessage<RequestClosed> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 26);
+  messageDesc(file_rewake_v1_event, 28);
 
 /**
  * The session's first system prompt. It stays byte for byte the same until a compaction.
@@ -1310,7 +1420,7 @@ export type EpochStarted = Message<"rewake.v1.EpochStarted"> & {
  * Use `create(EpochStartedSchema)` to create a new message.
  */
 export const EpochStartedSchema: GenMessage<EpochStarted> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 27);
+  messageDesc(file_rewake_v1_event, 29);
 
 /**
  * The system prompt changed within an epoch. A system message records the new one.
@@ -1338,7 +1448,7 @@ export type SystemChanged = Message<"rewake.v1.SystemChanged"> & {
  * Use `create(SystemChangedSchema)` to create a new message.
  */
 export const SystemChangedSchema: GenMessage<SystemChanged> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 28);
+  messageDesc(file_rewake_v1_event, 30);
 
 /**
  * A request for a summary is about to be sent.
@@ -1394,7 +1504,7 @@ export type CompactionStarted = Message<"rewake.v1.CompactionStarted"> & {
  * Use `create(CompactionStartedSchema)` to create a new message.
  */
 export const CompactionStartedSchema: GenMessage<CompactionStarted> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 29);
+  messageDesc(file_rewake_v1_event, 31);
 
 /**
  * A request for a summary is over, however it ended. With a summary, a new epoch starts.
@@ -1450,7 +1560,7 @@ export type CompactionEnded = Message<"rewake.v1.CompactionEnded"> & {
  * Use `create(CompactionEndedSchema)` to create a new message.
  */
 export const CompactionEndedSchema: GenMessage<CompactionEnded> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 30);
+  messageDesc(file_rewake_v1_event, 32);
 
 /**
  * A runner claimed the session.
@@ -1492,7 +1602,7 @@ export type ExecutionStarted = Message<"rewake.v1.ExecutionStarted"> & {
  * Use `create(ExecutionStartedSchema)` to create a new message.
  */
 export const ExecutionStartedSchema: GenMessage<ExecutionStarted> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 31);
+  messageDesc(file_rewake_v1_event, 33);
 
 /**
  * The session is no longer claimed.
@@ -1527,7 +1637,7 @@ export type ExecutionEnded = Message<"rewake.v1.ExecutionEnded"> & {
  * Use `create(ExecutionEndedSchema)` to create a new message.
  */
 export const ExecutionEndedSchema: GenMessage<ExecutionEnded> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 32);
+  messageDesc(file_rewake_v1_event, 34);
 
 /**
  * Recovery continues the turn of a lost execution.
@@ -1562,7 +1672,7 @@ export type Recovered = Message<"rewake.v1.Recovered"> & {
  * Use `create(RecoveredSchema)` to create a new message.
  */
 export const RecoveredSchema: GenMessage<Recovered> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 33);
+  messageDesc(file_rewake_v1_event, 35);
 
 /**
  * Recovery set the session aside.
@@ -1583,7 +1693,7 @@ export type Quarantined = Message<"rewake.v1.Quarantined"> & {
  * Use `create(QuarantinedSchema)` to create a new message.
  */
 export const QuarantinedSchema: GenMessage<Quarantined> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 34);
+  messageDesc(file_rewake_v1_event, 36);
 
 /**
  * The quarantine is over.
@@ -1604,7 +1714,7 @@ export type QuarantineLifted = Message<"rewake.v1.QuarantineLifted"> & {
  * Use `create(QuarantineLiftedSchema)` to create a new message.
  */
 export const QuarantineLiftedSchema: GenMessage<QuarantineLifted> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 35);
+  messageDesc(file_rewake_v1_event, 37);
 
 /**
  * Live text of a part that is not finished yet. Deltas are never stored and have no sequence number.
@@ -1667,7 +1777,7 @@ export type Delta = Message<"rewake.v1.Delta"> & {
  * Use `create(DeltaSchema)` to create a new message.
  */
 export const DeltaSchema: GenMessage<Delta> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 36);
+  messageDesc(file_rewake_v1_event, 38);
 
 /**
  * Why a compaction runs.
@@ -1780,7 +1890,7 @@ export enum ExecutionEnd {
   LOST = 4,
 
   /**
-   * Every open call waits for a reply, or the step waits for its provider.
+   * The open calls wait for replies or workers, or the step waits for its provider.
    *
    * @generated from enum value: EXECUTION_END_PARKED = 5;
    */

@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file rewake/v1/recovery.proto.
  */
 export const file_rewake_v1_recovery: GenFile = /*@__PURE__*/
-  fileDesc("ChhyZXdha2UvdjEvcmVjb3ZlcnkucHJvdG8SCXJld2FrZS52MSIQCg5SZWNvdmVyUmVxdWVzdCKlAQoPUmVjb3ZlclJlc3BvbnNlEhEKCWNvbnRpbnVlZBgBIAEoBRIPCgdjbGVhcmVkGAIgASgFEhMKC3F1YXJhbnRpbmVkGAMgASgFEhYKDnJlY292ZXJ5X3dha2VzGAQgASgFEhYKDm9yZGluYXJ5X3dha2VzGAUgASgFEhkKEXVuZGVsaXZlcmVkX3dha2VzGAYgASgFEg4KBmZhaWxlZBgHIAEoBSISChBHZXRTdGF0dXNSZXF1ZXN0IvcBChFHZXRTdGF0dXNSZXNwb25zZRIPCgdydW5uZXJzGAEgASgFEg8KB3J1bm5pbmcYAiABKAUSDwoHZXhwaXJlZBgDIAEoBRILCgNkdWUYBCABKAUSMwoPb2xkZXN0X2R1ZV90aW1lGAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBITCgtxdWFyYW50aW5lZBgGIAEoBRIOCgZwYXJrZWQYByABKAUSDwoHd2FpdGluZxgIIAEoBRI3ChNvbGRlc3Rfd2FpdGluZ190aW1lGAkgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCI/ChZMaXN0UXVhcmFudGluZWRSZXF1ZXN0EhEKCXBhZ2Vfc2l6ZRgBIAEoBRISCgpwYWdlX3Rva2VuGAIgASgJImMKF0xpc3RRdWFyYW50aW5lZFJlc3BvbnNlEi8KCHNlc3Npb25zGAEgAygLMh0ucmV3YWtlLnYxLlF1YXJhbnRpbmVkU2Vzc2lvbhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkilwEKElF1YXJhbnRpbmVkU2Vzc2lvbhImCgdzZXNzaW9uGAEgASgLMhUucmV3YWtlLnYxLlNlc3Npb25SZWYSFAoMZXhlY3V0aW9uX2lkGAIgASgJEg4KBnJlYXNvbhgDIAEoCRIzCg9xdWFyYW50aW5lX3RpbWUYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIkEKF1JldHJ5UXVhcmFudGluZWRSZXF1ZXN0EiYKB3Nlc3Npb24YASABKAsyFS5yZXdha2UudjEuU2Vzc2lvblJlZiIaChhSZXRyeVF1YXJhbnRpbmVkUmVzcG9uc2UiQwoZRGlzY2FyZFF1YXJhbnRpbmVkUmVxdWVzdBImCgdzZXNzaW9uGAEgASgLMhUucmV3YWtlLnYxLlNlc3Npb25SZWYiHAoaRGlzY2FyZFF1YXJhbnRpbmVkUmVzcG9uc2UyrgMKCFJlY292ZXJ5EkAKB1JlY292ZXISGS5yZXdha2UudjEuUmVjb3ZlclJlcXVlc3QaGi5yZXdha2UudjEuUmVjb3ZlclJlc3BvbnNlEkYKCUdldFN0YXR1cxIbLnJld2FrZS52MS5HZXRTdGF0dXNSZXF1ZXN0GhwucmV3YWtlLnYxLkdldFN0YXR1c1Jlc3BvbnNlElgKD0xpc3RRdWFyYW50aW5lZBIhLnJld2FrZS52MS5MaXN0UXVhcmFudGluZWRSZXF1ZXN0GiIucmV3YWtlLnYxLkxpc3RRdWFyYW50aW5lZFJlc3BvbnNlElsKEFJldHJ5UXVhcmFudGluZWQSIi5yZXdha2UudjEuUmV0cnlRdWFyYW50aW5lZFJlcXVlc3QaIy5yZXdha2UudjEuUmV0cnlRdWFyYW50aW5lZFJlc3BvbnNlEmEKEkRpc2NhcmRRdWFyYW50aW5lZBIkLnJld2FrZS52MS5EaXNjYXJkUXVhcmFudGluZWRSZXF1ZXN0GiUucmV3YWtlLnYxLkRpc2NhcmRRdWFyYW50aW5lZFJlc3BvbnNlQjAKCXJld2FrZS52MUINUmVjb3ZlcnlQcm90b1ABWhJyZXdha2UvdjE7cmV3YWtldjFiBnByb3RvMw", [file_google_protobuf_timestamp, file_rewake_v1_session]);
+  fileDesc("ChhyZXdha2UvdjEvcmVjb3ZlcnkucHJvdG8SCXJld2FrZS52MSIQCg5SZWNvdmVyUmVxdWVzdCK7AQoPUmVjb3ZlclJlc3BvbnNlEhEKCWNvbnRpbnVlZBgBIAEoBRIPCgdjbGVhcmVkGAIgASgFEhMKC3F1YXJhbnRpbmVkGAMgASgFEhYKDnJlY292ZXJ5X3dha2VzGAQgASgFEhYKDm9yZGluYXJ5X3dha2VzGAUgASgFEhkKEXVuZGVsaXZlcmVkX3dha2VzGAYgASgFEg4KBmZhaWxlZBgHIAEoBRIUCgxsYXBzZWRfY2FsbHMYCCABKAUiEgoQR2V0U3RhdHVzUmVxdWVzdCKdAgoRR2V0U3RhdHVzUmVzcG9uc2USDwoHcnVubmVycxgBIAEoBRIPCgdydW5uaW5nGAIgASgFEg8KB2V4cGlyZWQYAyABKAUSCwoDZHVlGAQgASgFEjMKD29sZGVzdF9kdWVfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEwoLcXVhcmFudGluZWQYBiABKAUSDgoGcGFya2VkGAcgASgFEg8KB3dhaXRpbmcYCCABKAUSNwoTb2xkZXN0X3dhaXRpbmdfdGltZRgJIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASJAoFcG9vbHMYCiADKAsyFS5yZXdha2UudjEuUG9vbFN0YXR1cyK5AQoKUG9vbFN0YXR1cxIOCgZ0ZW5hbnQYASABKAkSDAoEcG9vbBgCIAEoCRIPCgd3b3JrZXJzGAMgASgFEhUKDXJ1bm5pbmdfY2FsbHMYBCABKAUSFQoNd2FpdGluZ19jYWxscxgFIAEoBRI3ChNvbGRlc3Rfd2FpdGluZ190aW1lGAYgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIVCg13YWl0aW5nX3Rvb2xzGAcgAygJIj8KFkxpc3RRdWFyYW50aW5lZFJlcXVlc3QSEQoJcGFnZV9zaXplGAEgASgFEhIKCnBhZ2VfdG9rZW4YAiABKAkiYwoXTGlzdFF1YXJhbnRpbmVkUmVzcG9uc2USLwoIc2Vzc2lvbnMYASADKAsyHS5yZXdha2UudjEuUXVhcmFudGluZWRTZXNzaW9uEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSKXAQoSUXVhcmFudGluZWRTZXNzaW9uEiYKB3Nlc3Npb24YASABKAsyFS5yZXdha2UudjEuU2Vzc2lvblJlZhIUCgxleGVjdXRpb25faWQYAiABKAkSDgoGcmVhc29uGAMgASgJEjMKD3F1YXJhbnRpbmVfdGltZRgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAiQQoXUmV0cnlRdWFyYW50aW5lZFJlcXVlc3QSJgoHc2Vzc2lvbhgBIAEoCzIVLnJld2FrZS52MS5TZXNzaW9uUmVmIhoKGFJldHJ5UXVhcmFudGluZWRSZXNwb25zZSJDChlEaXNjYXJkUXVhcmFudGluZWRSZXF1ZXN0EiYKB3Nlc3Npb24YASABKAsyFS5yZXdha2UudjEuU2Vzc2lvblJlZiIcChpEaXNjYXJkUXVhcmFudGluZWRSZXNwb25zZTKuAwoIUmVjb3ZlcnkSQAoHUmVjb3ZlchIZLnJld2FrZS52MS5SZWNvdmVyUmVxdWVzdBoaLnJld2FrZS52MS5SZWNvdmVyUmVzcG9uc2USRgoJR2V0U3RhdHVzEhsucmV3YWtlLnYxLkdldFN0YXR1c1JlcXVlc3QaHC5yZXdha2UudjEuR2V0U3RhdHVzUmVzcG9uc2USWAoPTGlzdFF1YXJhbnRpbmVkEiEucmV3YWtlLnYxLkxpc3RRdWFyYW50aW5lZFJlcXVlc3QaIi5yZXdha2UudjEuTGlzdFF1YXJhbnRpbmVkUmVzcG9uc2USWwoQUmV0cnlRdWFyYW50aW5lZBIiLnJld2FrZS52MS5SZXRyeVF1YXJhbnRpbmVkUmVxdWVzdBojLnJld2FrZS52MS5SZXRyeVF1YXJhbnRpbmVkUmVzcG9uc2USYQoSRGlzY2FyZFF1YXJhbnRpbmVkEiQucmV3YWtlLnYxLkRpc2NhcmRRdWFyYW50aW5lZFJlcXVlc3QaJS5yZXdha2UudjEuRGlzY2FyZFF1YXJhbnRpbmVkUmVzcG9uc2VCMAoJcmV3YWtlLnYxQg1SZWNvdmVyeVByb3RvUAFaEnJld2FrZS92MTtyZXdha2V2MWIGcHJvdG8z", [file_google_protobuf_timestamp, file_rewake_v1_session]);
 
 /**
  * @generated from message rewake.v1.RecoverRequest
@@ -83,6 +83,13 @@ export type RecoverResponse = Message<"rewake.v1.RecoverResponse"> & {
    * @generated from field: int32 failed = 7;
    */
   failed: number;
+
+  /**
+   * Calls whose client or worker had let its claim lapse.
+   *
+   * @generated from field: int32 lapsed_calls = 8;
+   */
+  lapsedCalls: number;
 };
 
 /**
@@ -152,7 +159,7 @@ export type GetStatusResponse = Message<"rewake.v1.GetStatusResponse"> & {
   quarantined: number;
 
   /**
-   * Sessions that wait for a reply or a provider.
+   * Sessions that wait for a reply, a worker or a provider.
    *
    * @generated from field: int32 parked = 7;
    */
@@ -171,6 +178,13 @@ export type GetStatusResponse = Message<"rewake.v1.GetStatusResponse"> & {
    * @generated from field: google.protobuf.Timestamp oldest_waiting_time = 9;
    */
   oldestWaitingTime?: Timestamp | undefined;
+
+  /**
+   * The pools that have workers or calls, those with the most waiting calls first. At most 1,000.
+   *
+   * @generated from field: repeated rewake.v1.PoolStatus pools = 10;
+   */
+  pools: PoolStatus[];
 };
 
 /**
@@ -179,6 +193,69 @@ export type GetStatusResponse = Message<"rewake.v1.GetStatusResponse"> & {
  */
 export const GetStatusResponseSchema: GenMessage<GetStatusResponse> = /*@__PURE__*/
   messageDesc(file_rewake_v1_recovery, 3);
+
+/**
+ * What a pool is doing.
+ *
+ * @generated from message rewake.v1.PoolStatus
+ */
+export type PoolStatus = Message<"rewake.v1.PoolStatus"> & {
+  /**
+   * The tenant.
+   *
+   * @generated from field: string tenant = 1;
+   */
+  tenant: string;
+
+  /**
+   * The pool's name.
+   *
+   * @generated from field: string pool = 2;
+   */
+  pool: string;
+
+  /**
+   * The workers that are connected.
+   *
+   * @generated from field: int32 workers = 3;
+   */
+  workers: number;
+
+  /**
+   * Calls that a worker has claimed.
+   *
+   * @generated from field: int32 running_calls = 4;
+   */
+  runningCalls: number;
+
+  /**
+   * Calls that wait for one.
+   *
+   * @generated from field: int32 waiting_calls = 5;
+   */
+  waitingCalls: number;
+
+  /**
+   * Since when the oldest of those has waited.
+   *
+   * @generated from field: google.protobuf.Timestamp oldest_waiting_time = 6;
+   */
+  oldestWaitingTime?: Timestamp | undefined;
+
+  /**
+   * The tools that they wait for. At most 10.
+   *
+   * @generated from field: repeated string waiting_tools = 7;
+   */
+  waitingTools: string[];
+};
+
+/**
+ * Describes the message rewake.v1.PoolStatus.
+ * Use `create(PoolStatusSchema)` to create a new message.
+ */
+export const PoolStatusSchema: GenMessage<PoolStatus> = /*@__PURE__*/
+  messageDesc(file_rewake_v1_recovery, 4);
 
 /**
  * @generated from message rewake.v1.ListQuarantinedRequest
@@ -204,7 +281,7 @@ export type ListQuarantinedRequest = Message<"rewake.v1.ListQuarantinedRequest">
  * Use `create(ListQuarantinedRequestSchema)` to create a new message.
  */
 export const ListQuarantinedRequestSchema: GenMessage<ListQuarantinedRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_recovery, 4);
+  messageDesc(file_rewake_v1_recovery, 5);
 
 /**
  * @generated from message rewake.v1.ListQuarantinedResponse
@@ -230,7 +307,7 @@ export type ListQuarantinedResponse = Message<"rewake.v1.ListQuarantinedResponse
  * Use `create(ListQuarantinedResponseSchema)` to create a new message.
  */
 export const ListQuarantinedResponseSchema: GenMessage<ListQuarantinedResponse> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_recovery, 5);
+  messageDesc(file_rewake_v1_recovery, 6);
 
 /**
  * A session that Recovery set aside.
@@ -272,7 +349,7 @@ export type QuarantinedSession = Message<"rewake.v1.QuarantinedSession"> & {
  * Use `create(QuarantinedSessionSchema)` to create a new message.
  */
 export const QuarantinedSessionSchema: GenMessage<QuarantinedSession> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_recovery, 6);
+  messageDesc(file_rewake_v1_recovery, 7);
 
 /**
  * @generated from message rewake.v1.RetryQuarantinedRequest
@@ -291,7 +368,7 @@ export type RetryQuarantinedRequest = Message<"rewake.v1.RetryQuarantinedRequest
  * Use `create(RetryQuarantinedRequestSchema)` to create a new message.
  */
 export const RetryQuarantinedRequestSchema: GenMessage<RetryQuarantinedRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_recovery, 7);
+  messageDesc(file_rewake_v1_recovery, 8);
 
 /**
  * @generated from message rewake.v1.RetryQuarantinedResponse
@@ -304,7 +381,7 @@ export type RetryQuarantinedResponse = Message<"rewake.v1.RetryQuarantinedRespon
  * Use `create(RetryQuarantinedResponseSchema)` to create a new message.
  */
 export const RetryQuarantinedResponseSchema: GenMessage<RetryQuarantinedResponse> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_recovery, 8);
+  messageDesc(file_rewake_v1_recovery, 9);
 
 /**
  * @generated from message rewake.v1.DiscardQuarantinedRequest
@@ -323,7 +400,7 @@ export type DiscardQuarantinedRequest = Message<"rewake.v1.DiscardQuarantinedReq
  * Use `create(DiscardQuarantinedRequestSchema)` to create a new message.
  */
 export const DiscardQuarantinedRequestSchema: GenMessage<DiscardQuarantinedRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_recovery, 9);
+  messageDesc(file_rewake_v1_recovery, 10);
 
 /**
  * @generated from message rewake.v1.DiscardQuarantinedResponse
@@ -336,7 +413,7 @@ export type DiscardQuarantinedResponse = Message<"rewake.v1.DiscardQuarantinedRe
  * Use `create(DiscardQuarantinedResponseSchema)` to create a new message.
  */
 export const DiscardQuarantinedResponseSchema: GenMessage<DiscardQuarantinedResponse> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_recovery, 10);
+  messageDesc(file_rewake_v1_recovery, 11);
 
 /**
  * The service that operators call. It runs passes by itself; these calls are for looking and for mending.

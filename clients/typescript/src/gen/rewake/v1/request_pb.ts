@@ -12,10 +12,10 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file rewake/v1/request.proto.
  */
 export const file_rewake_v1_request: GenFile = /*@__PURE__*/
-  fileDesc("ChdyZXdha2UvdjEvcmVxdWVzdC5wcm90bxIJcmV3YWtlLnYxIkUKCkNsaWVudFRvb2wSDAoEbmFtZRgBIAEoCRITCgtkZXNjcmlwdGlvbhgCIAEoCRIUCgxpbnB1dF9zY2hlbWEYAyABKAki3QIKB1JlcXVlc3QSCgoCaWQYASABKAkSEgoKc2Vzc2lvbl9pZBgCIAEoCRISCgptZXNzYWdlX2lkGAMgASgJEg8KB2NhbGxfaWQYBCABKAkSJAoEa2luZBgFIAEoDjIWLnJld2FrZS52MS5SZXF1ZXN0S2luZBImCgVzdGF0ZRgGIAEoDjIXLnJld2FrZS52MS5SZXF1ZXN0U3RhdGUSDAoEdG9vbBgHIAEoCRIRCglhcmd1bWVudHMYCCABKAkSJQoIcXVlc3Rpb24YCSABKAsyEy5yZXdha2UudjEuUXVlc3Rpb24SFQoNYWxsb3dzX2Fsd2F5cxgKIAEoCBIvCgtjcmVhdGVfdGltZRgLIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLwoLZXhwaXJlX3RpbWUYDCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIjwKCFF1ZXN0aW9uEgwKBHRleHQYASABKAkSDwoHY2hvaWNlcxgCIAMoCRIRCglmcmVlX3RleHQYAyABKAgikgEKBVJlcGx5EiUKB2FwcHJvdmUYASABKAsyEi5yZXdha2UudjEuQXBwcm92ZUgAEiUKB2RlY2xpbmUYAiABKAsyEi5yZXdha2UudjEuRGVjbGluZUgAEhAKBmFuc3dlchgDIAEoCUgAEhAKBm91dHB1dBgEIAEoCUgAEg8KBWVycm9yGAUgASgJSABCBgoEa2luZCIZCgdBcHByb3ZlEg4KBmFsd2F5cxgBIAEoCCIbCgdEZWNsaW5lEhAKCGZlZWRiYWNrGAEgASgJKn8KC1JlcXVlc3RLaW5kEhwKGFJFUVVFU1RfS0lORF9VTlNQRUNJRklFRBAAEhkKFVJFUVVFU1RfS0lORF9BUFBST1ZBTBABEhkKFVJFUVVFU1RfS0lORF9RVUVTVElPThACEhwKGFJFUVVFU1RfS0lORF9DTElFTlRfVE9PTBADKtMBCgxSZXF1ZXN0U3RhdGUSHQoZUkVRVUVTVF9TVEFURV9VTlNQRUNJRklFRBAAEhYKElJFUVVFU1RfU1RBVEVfT1BFThABEhoKFlJFUVVFU1RfU1RBVEVfQVBQUk9WRUQQAhIaChZSRVFVRVNUX1NUQVRFX0RFQ0xJTkVEEAMSGgoWUkVRVUVTVF9TVEFURV9BTlNXRVJFRBAEEhsKF1JFUVVFU1RfU1RBVEVfVElNRURfT1VUEAUSGwoXUkVRVUVTVF9TVEFURV9DQU5DRUxMRUQQBkIvCglyZXdha2UudjFCDFJlcXVlc3RQcm90b1ABWhJyZXdha2UvdjE7cmV3YWtldjFiBnByb3RvMw", [file_google_protobuf_timestamp]);
+  fileDesc("ChdyZXdha2UvdjEvcmVxdWVzdC5wcm90bxIJcmV3YWtlLnYxIkUKCkNsaWVudFRvb2wSDAoEbmFtZRgBIAEoCRITCgtkZXNjcmlwdGlvbhgCIAEoCRIUCgxpbnB1dF9zY2hlbWEYAyABKAki/AIKB1JlcXVlc3QSCgoCaWQYASABKAkSEgoKc2Vzc2lvbl9pZBgCIAEoCRISCgptZXNzYWdlX2lkGAMgASgJEg8KB2NhbGxfaWQYBCABKAkSJAoEa2luZBgFIAEoDjIWLnJld2FrZS52MS5SZXF1ZXN0S2luZBImCgVzdGF0ZRgGIAEoDjIXLnJld2FrZS52MS5SZXF1ZXN0U3RhdGUSDAoEdG9vbBgHIAEoCRIRCglhcmd1bWVudHMYCCABKAkSJQoIcXVlc3Rpb24YCSABKAsyEy5yZXdha2UudjEuUXVlc3Rpb24SFQoNYWxsb3dzX2Fsd2F5cxgKIAEoCBIvCgtjcmVhdGVfdGltZRgLIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLwoLZXhwaXJlX3RpbWUYDCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEgwKBHBvb2wYDSABKAkSDwoHY2xhaW1lZBgOIAEoCCI8CghRdWVzdGlvbhIMCgR0ZXh0GAEgASgJEg8KB2Nob2ljZXMYAiADKAkSEQoJZnJlZV90ZXh0GAMgASgIIpIBCgVSZXBseRIlCgdhcHByb3ZlGAEgASgLMhIucmV3YWtlLnYxLkFwcHJvdmVIABIlCgdkZWNsaW5lGAIgASgLMhIucmV3YWtlLnYxLkRlY2xpbmVIABIQCgZhbnN3ZXIYAyABKAlIABIQCgZvdXRwdXQYBCABKAlIABIPCgVlcnJvchgFIAEoCUgAQgYKBGtpbmQiGQoHQXBwcm92ZRIOCgZhbHdheXMYASABKAgiGwoHRGVjbGluZRIQCghmZWVkYmFjaxgBIAEoCSqbAQoLUmVxdWVzdEtpbmQSHAoYUkVRVUVTVF9LSU5EX1VOU1BFQ0lGSUVEEAASGQoVUkVRVUVTVF9LSU5EX0FQUFJPVkFMEAESGQoVUkVRVUVTVF9LSU5EX1FVRVNUSU9OEAISHAoYUkVRVUVTVF9LSU5EX0NMSUVOVF9UT09MEAMSGgoWUkVRVUVTVF9LSU5EX1BPT0xfVE9PTBAEKu0BCgxSZXF1ZXN0U3RhdGUSHQoZUkVRVUVTVF9TVEFURV9VTlNQRUNJRklFRBAAEhYKElJFUVVFU1RfU1RBVEVfT1BFThABEhoKFlJFUVVFU1RfU1RBVEVfQVBQUk9WRUQQAhIaChZSRVFVRVNUX1NUQVRFX0RFQ0xJTkVEEAMSGgoWUkVRVUVTVF9TVEFURV9BTlNXRVJFRBAEEhsKF1JFUVVFU1RfU1RBVEVfVElNRURfT1VUEAUSGwoXUkVRVUVTVF9TVEFURV9DQU5DRUxMRUQQBhIYChRSRVFVRVNUX1NUQVRFX0xBUFNFRBAHQi8KCXJld2FrZS52MUIMUmVxdWVzdFByb3RvUAFaEnJld2FrZS92MTtyZXdha2V2MWIGcHJvdG8z", [file_google_protobuf_timestamp]);
 
 /**
- * A tool that the session's clients run. Each call to it becomes a request.
+ * A tool that a session's clients run, or a pool's workers. Each call to it becomes a request.
  *
  * @generated from message rewake.v1.ClientTool
  */
@@ -50,7 +50,7 @@ export const ClientToolSchema: GenMessage<ClientTool> = /*@__PURE__*/
   messageDesc(file_rewake_v1_request, 0);
 
 /**
- * A tool call that waits for a person or a client. It outlives every process.
+ * A tool call that waits for a person, a client or a worker. It outlives every process.
  *
  * @generated from message rewake.v1.Request
  */
@@ -138,6 +138,20 @@ export type Request = Message<"rewake.v1.Request"> & {
    * @generated from field: google.protobuf.Timestamp expire_time = 12;
    */
   expireTime?: Timestamp | undefined;
+
+  /**
+   * The pool whose workers are to run the call, if the kind is a pool's tool.
+   *
+   * @generated from field: string pool = 13;
+   */
+  pool: string;
+
+  /**
+   * True while a client or a worker has claimed the call.
+   *
+   * @generated from field: bool claimed = 14;
+   */
+  claimed: boolean;
 };
 
 /**
@@ -220,7 +234,7 @@ export type Reply = Message<"rewake.v1.Reply"> & {
     case: "answer";
   } | {
     /**
-     * For a client-side tool that succeeded: what it returned.
+     * For a client's or a pool's tool that succeeded: what it returned.
      *
      * @generated from field: string output = 4;
      */
@@ -228,7 +242,7 @@ export type Reply = Message<"rewake.v1.Reply"> & {
     case: "output";
   } | {
     /**
-     * For a client-side tool that failed: what the model is told.
+     * For such a tool that failed: what the model is told.
      *
      * @generated from field: string error = 5;
      */
@@ -318,6 +332,13 @@ export enum RequestKind {
    * @generated from enum value: REQUEST_KIND_CLIENT_TOOL = 3;
    */
   CLIENT_TOOL = 3,
+
+  /**
+   * The outcome of a pool's tool. A worker gives it, so others need not reply.
+   *
+   * @generated from enum value: REQUEST_KIND_POOL_TOOL = 4;
+   */
+  POOL_TOOL = 4,
 }
 
 /**
@@ -378,6 +399,13 @@ export enum RequestState {
    * @generated from enum value: REQUEST_STATE_CANCELLED = 6;
    */
   CANCELLED = 6,
+
+  /**
+   * Its claim lapsed. The model was told that the outcome is unknown.
+   *
+   * @generated from enum value: REQUEST_STATE_LAPSED = 7;
+   */
+  LAPSED = 7,
 }
 
 /**

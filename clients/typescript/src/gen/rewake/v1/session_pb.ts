@@ -16,7 +16,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file rewake/v1/session.proto.
  */
 export const file_rewake_v1_session: GenFile = /*@__PURE__*/
-  fileDesc("ChdyZXdha2UvdjEvc2Vzc2lvbi5wcm90bxIJcmV3YWtlLnYxIjAKClNlc3Npb25SZWYSDgoGdGVuYW50GAEgASgJEhIKCnNlc3Npb25faWQYAiABKAkilgUKB1Nlc3Npb24SCgoCaWQYASABKAkSDwoHc3ViamVjdBgCIAEoCRIuCgZsYWJlbHMYAyADKAsyHi5yZXdha2UudjEuU2Vzc2lvbi5MYWJlbHNFbnRyeRIwCgdjb250ZXh0GAQgAygLMh8ucmV3YWtlLnYxLlNlc3Npb24uQ29udGV4dEVudHJ5Eg0KBWFnZW50GAUgASgJEiIKBW1vZGVsGAYgASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmEigKBnN0YXR1cxgHIAEoDjIYLnJld2FrZS52MS5TZXNzaW9uU3RhdHVzEhkKEXF1YXJhbnRpbmVfcmVhc29uGAggASgJEhAKCGxhc3Rfc2VxGAkgASgDEi8KC2NyZWF0ZV90aW1lGAogASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCgt1cGRhdGVfdGltZRgLIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASGQoRcGFyZW50X3Nlc3Npb25faWQYDCABKAkSIQoGb3V0YWdlGA0gASgLMhEucmV3YWtlLnYxLk91dGFnZRIoCgxsYXN0X291dGNvbWUYDiABKA4yEi5yZXdha2UudjEuT3V0Y29tZRIkCgpsYXN0X2Vycm9yGA8gASgLMhAucmV3YWtlLnYxLkVycm9yEjMKD2xhc3RfZXJyb3JfdGltZRgQIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ARouCgxDb250ZXh0RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASLfAQoGT3V0YWdlEiIKBW1vZGVsGAEgASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmEh8KBWVycm9yGAIgASgLMhAucmV3YWtlLnYxLkVycm9yEi4KCnN0YXJ0X3RpbWUYAyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEi4KCnJldHJ5X3RpbWUYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEjAKDGdpdmVfdXBfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAi8wIKBUlucHV0EgoKAmlkGAEgASgJEhIKCnNlc3Npb25faWQYAiABKAkSIQoGcHJvbXB0GAMgASgLMhEucmV3YWtlLnYxLlByb21wdBIlCghkZWxpdmVyeRgEIAEoDjITLnJld2FrZS52MS5EZWxpdmVyeRIhCgZzb3VyY2UYBSABKA4yES5yZXdha2UudjEuU291cmNlEiQKBXN0YXRlGAYgASgOMhUucmV3YWtlLnYxLklucHV0U3RhdGUSFAoMYWRtaXR0ZWRfc2VxGAcgASgDEhQKDHByb21vdGVkX3NlcRgIIAEoAxIfCgVlcnJvchgJIAEoCzIQLnJld2FrZS52MS5FcnJvchIZChFhbnN3ZXJfbWVzc2FnZV9pZBgKIAEoCRIvCgtjcmVhdGVfdGltZRgLIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASHgoWd2FpdGluZ19vbl9yZXF1ZXN0X2lkcxgMIAMoCSKdAgoLVXNhZ2VSZWNvcmQSEgoKc2Vzc2lvbl9pZBgBIAEoCRILCgNzZXEYAiABKAMSDwoHc3ViamVjdBgDIAEoCRINCgVhZ2VudBgEIAEoCRIiCgVtb2RlbBgFIAEoCzITLnJld2FrZS52MS5Nb2RlbFJlZhIoCgdwdXJwb3NlGAYgASgOMhcucmV3YWtlLnYxLlVzYWdlUHVycG9zZRIfCgV1c2FnZRgHIAEoCzIQLnJld2FrZS52MS5Vc2FnZRIbChNwcm92aWRlcl9yZXF1ZXN0X2lkGAggASgJEhAKCHRyYWNlX2lkGAkgASgJEi8KC2NyZWF0ZV90aW1lGAogASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCrWAQoNU2Vzc2lvblN0YXR1cxIeChpTRVNTSU9OX1NUQVRVU19VTlNQRUNJRklFRBAAEhcKE1NFU1NJT05fU1RBVFVTX0lETEUQARIWChJTRVNTSU9OX1NUQVRVU19EVUUQAhIaChZTRVNTSU9OX1NUQVRVU19SVU5OSU5HEAMSHgoaU0VTU0lPTl9TVEFUVVNfUVVBUkFOVElORUQQBBIZChVTRVNTSU9OX1NUQVRVU19QQVJLRUQQBRIdChlTRVNTSU9OX1NUQVRVU19VTlJFQURBQkxFEAYqTAoIRGVsaXZlcnkSGAoUREVMSVZFUllfVU5TUEVDSUZJRUQQABISCg5ERUxJVkVSWV9TVEVFUhABEhIKDkRFTElWRVJZX1FVRVVFEAIq9AEKCklucHV0U3RhdGUSGwoXSU5QVVRfU1RBVEVfVU5TUEVDSUZJRUQQABIUChBJTlBVVF9TVEFURV9IRUxEEAESFQoRSU5QVVRfU1RBVEVfQVJNRUQQAhIYChRJTlBVVF9TVEFURV9ESVNBUk1FRBADEhgKFElOUFVUX1NUQVRFX1BST01PVEVEEAQSGAoUSU5QVVRfU1RBVEVfQU5TV0VSRUQQBRIWChJJTlBVVF9TVEFURV9GQUlMRUQQBhIbChdJTlBVVF9TVEFURV9JTlRFUlJVUFRFRBAHEhkKFUlOUFVUX1NUQVRFX0NBTkNFTExFRBAIKtQBCgdPdXRjb21lEhcKE09VVENPTUVfVU5TUEVDSUZJRUQQABIUChBPVVRDT01FX0FOU1dFUkVEEAESEgoOT1VUQ09NRV9GQUlMRUQQAhIXChNPVVRDT01FX0lOVEVSUlVQVEVEEAMSFQoRT1VUQ09NRV9DQU5DRUxMRUQQBBIXChNPVVRDT01FX1FVQVJBTlRJTkVEEAUSEAoMT1VUQ09NRV9JRExFEAYSFwoTT1VUQ09NRV9ORUVEU19SRVBMWRAHEhIKDk9VVENPTUVfT1VUQUdFEAgqYAoMVXNhZ2VQdXJwb3NlEh0KGVVTQUdFX1BVUlBPU0VfVU5TUEVDSUZJRUQQABIWChJVU0FHRV9QVVJQT1NFX1NURVAQARIZChVVU0FHRV9QVVJQT1NFX1NVTU1BUlkQAkIvCglyZXdha2UudjFCDFNlc3Npb25Qcm90b1ABWhJyZXdha2UvdjE7cmV3YWtldjFiBnByb3RvMw", [file_google_protobuf_timestamp, file_rewake_v1_error, file_rewake_v1_message]);
+  fileDesc("ChdyZXdha2UvdjEvc2Vzc2lvbi5wcm90bxIJcmV3YWtlLnYxIjAKClNlc3Npb25SZWYSDgoGdGVuYW50GAEgASgJEhIKCnNlc3Npb25faWQYAiABKAkivwUKB1Nlc3Npb24SCgoCaWQYASABKAkSDwoHc3ViamVjdBgCIAEoCRIuCgZsYWJlbHMYAyADKAsyHi5yZXdha2UudjEuU2Vzc2lvbi5MYWJlbHNFbnRyeRIwCgdjb250ZXh0GAQgAygLMh8ucmV3YWtlLnYxLlNlc3Npb24uQ29udGV4dEVudHJ5Eg0KBWFnZW50GAUgASgJEiIKBW1vZGVsGAYgASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmEigKBnN0YXR1cxgHIAEoDjIYLnJld2FrZS52MS5TZXNzaW9uU3RhdHVzEhkKEXF1YXJhbnRpbmVfcmVhc29uGAggASgJEhAKCGxhc3Rfc2VxGAkgASgDEi8KC2NyZWF0ZV90aW1lGAogASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCgt1cGRhdGVfdGltZRgLIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASGQoRcGFyZW50X3Nlc3Npb25faWQYDCABKAkSIQoGb3V0YWdlGA0gASgLMhEucmV3YWtlLnYxLk91dGFnZRIoCgxsYXN0X291dGNvbWUYDiABKA4yEi5yZXdha2UudjEuT3V0Y29tZRIkCgpsYXN0X2Vycm9yGA8gASgLMhAucmV3YWtlLnYxLkVycm9yEjMKD2xhc3RfZXJyb3JfdGltZRgQIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASJwoKcG9vbF9jYWxscxgRIAMoCzITLnJld2FrZS52MS5Qb29sQ2FsbBotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBGi4KDENvbnRleHRFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIksKCFBvb2xDYWxsEhIKCnJlcXVlc3RfaWQYASABKAkSDAoEcG9vbBgCIAEoCRIMCgR0b29sGAMgASgJEg8KB2NsYWltZWQYBCABKAgi3wEKBk91dGFnZRIiCgVtb2RlbBgBIAEoCzITLnJld2FrZS52MS5Nb2RlbFJlZhIfCgVlcnJvchgCIAEoCzIQLnJld2FrZS52MS5FcnJvchIuCgpzdGFydF90aW1lGAMgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIuCgpyZXRyeV90aW1lGAQgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIwCgxnaXZlX3VwX3RpbWUYBSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIvMCCgVJbnB1dBIKCgJpZBgBIAEoCRISCgpzZXNzaW9uX2lkGAIgASgJEiEKBnByb21wdBgDIAEoCzIRLnJld2FrZS52MS5Qcm9tcHQSJQoIZGVsaXZlcnkYBCABKA4yEy5yZXdha2UudjEuRGVsaXZlcnkSIQoGc291cmNlGAUgASgOMhEucmV3YWtlLnYxLlNvdXJjZRIkCgVzdGF0ZRgGIAEoDjIVLnJld2FrZS52MS5JbnB1dFN0YXRlEhQKDGFkbWl0dGVkX3NlcRgHIAEoAxIUCgxwcm9tb3RlZF9zZXEYCCABKAMSHwoFZXJyb3IYCSABKAsyEC5yZXdha2UudjEuRXJyb3ISGQoRYW5zd2VyX21lc3NhZ2VfaWQYCiABKAkSLwoLY3JlYXRlX3RpbWUYCyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEh4KFndhaXRpbmdfb25fcmVxdWVzdF9pZHMYDCADKAkinQIKC1VzYWdlUmVjb3JkEhIKCnNlc3Npb25faWQYASABKAkSCwoDc2VxGAIgASgDEg8KB3N1YmplY3QYAyABKAkSDQoFYWdlbnQYBCABKAkSIgoFbW9kZWwYBSABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYSKAoHcHVycG9zZRgGIAEoDjIXLnJld2FrZS52MS5Vc2FnZVB1cnBvc2USHwoFdXNhZ2UYByABKAsyEC5yZXdha2UudjEuVXNhZ2USGwoTcHJvdmlkZXJfcmVxdWVzdF9pZBgIIAEoCRIQCgh0cmFjZV9pZBgJIAEoCRIvCgtjcmVhdGVfdGltZRgKIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAq1gEKDVNlc3Npb25TdGF0dXMSHgoaU0VTU0lPTl9TVEFUVVNfVU5TUEVDSUZJRUQQABIXChNTRVNTSU9OX1NUQVRVU19JRExFEAESFgoSU0VTU0lPTl9TVEFUVVNfRFVFEAISGgoWU0VTU0lPTl9TVEFUVVNfUlVOTklORxADEh4KGlNFU1NJT05fU1RBVFVTX1FVQVJBTlRJTkVEEAQSGQoVU0VTU0lPTl9TVEFUVVNfUEFSS0VEEAUSHQoZU0VTU0lPTl9TVEFUVVNfVU5SRUFEQUJMRRAGKkwKCERlbGl2ZXJ5EhgKFERFTElWRVJZX1VOU1BFQ0lGSUVEEAASEgoOREVMSVZFUllfU1RFRVIQARISCg5ERUxJVkVSWV9RVUVVRRACKvQBCgpJbnB1dFN0YXRlEhsKF0lOUFVUX1NUQVRFX1VOU1BFQ0lGSUVEEAASFAoQSU5QVVRfU1RBVEVfSEVMRBABEhUKEUlOUFVUX1NUQVRFX0FSTUVEEAISGAoUSU5QVVRfU1RBVEVfRElTQVJNRUQQAxIYChRJTlBVVF9TVEFURV9QUk9NT1RFRBAEEhgKFElOUFVUX1NUQVRFX0FOU1dFUkVEEAUSFgoSSU5QVVRfU1RBVEVfRkFJTEVEEAYSGwoXSU5QVVRfU1RBVEVfSU5URVJSVVBURUQQBxIZChVJTlBVVF9TVEFURV9DQU5DRUxMRUQQCCrUAQoHT3V0Y29tZRIXChNPVVRDT01FX1VOU1BFQ0lGSUVEEAASFAoQT1VUQ09NRV9BTlNXRVJFRBABEhIKDk9VVENPTUVfRkFJTEVEEAISFwoTT1VUQ09NRV9JTlRFUlJVUFRFRBADEhUKEU9VVENPTUVfQ0FOQ0VMTEVEEAQSFwoTT1VUQ09NRV9RVUFSQU5USU5FRBAFEhAKDE9VVENPTUVfSURMRRAGEhcKE09VVENPTUVfTkVFRFNfUkVQTFkQBxISCg5PVVRDT01FX09VVEFHRRAIKmAKDFVzYWdlUHVycG9zZRIdChlVU0FHRV9QVVJQT1NFX1VOU1BFQ0lGSUVEEAASFgoSVVNBR0VfUFVSUE9TRV9TVEVQEAESGQoVVVNBR0VfUFVSUE9TRV9TVU1NQVJZEAJCLwoJcmV3YWtlLnYxQgxTZXNzaW9uUHJvdG9QAVoScmV3YWtlL3YxO3Jld2FrZXYxYgZwcm90bzM", [file_google_protobuf_timestamp, file_rewake_v1_error, file_rewake_v1_message]);
 
 /**
  * A session of any tenant.
@@ -163,6 +163,13 @@ export type Session = Message<"rewake.v1.Session"> & {
    * @generated from field: google.protobuf.Timestamp last_error_time = 16;
    */
   lastErrorTime?: Timestamp | undefined;
+
+  /**
+   * The calls that are with pools.
+   *
+   * @generated from field: repeated rewake.v1.PoolCall pool_calls = 17;
+   */
+  poolCalls: PoolCall[];
 };
 
 /**
@@ -171,6 +178,48 @@ export type Session = Message<"rewake.v1.Session"> & {
  */
 export const SessionSchema: GenMessage<Session> = /*@__PURE__*/
   messageDesc(file_rewake_v1_session, 1);
+
+/**
+ * A call that waits for a worker, or that one is running.
+ *
+ * @generated from message rewake.v1.PoolCall
+ */
+export type PoolCall = Message<"rewake.v1.PoolCall"> & {
+  /**
+   * Its request.
+   *
+   * @generated from field: string request_id = 1;
+   */
+  requestId: string;
+
+  /**
+   * The pool.
+   *
+   * @generated from field: string pool = 2;
+   */
+  pool: string;
+
+  /**
+   * The tool's name.
+   *
+   * @generated from field: string tool = 3;
+   */
+  tool: string;
+
+  /**
+   * False while it waits.
+   *
+   * @generated from field: bool claimed = 4;
+   */
+  claimed: boolean;
+};
+
+/**
+ * Describes the message rewake.v1.PoolCall.
+ * Use `create(PoolCallSchema)` to create a new message.
+ */
+export const PoolCallSchema: GenMessage<PoolCall> = /*@__PURE__*/
+  messageDesc(file_rewake_v1_session, 2);
 
 /**
  * Why a step waits for its provider, and for how long.
@@ -219,7 +268,7 @@ export type Outage = Message<"rewake.v1.Outage"> & {
  * Use `create(OutageSchema)` to create a new message.
  */
 export const OutageSchema: GenMessage<Outage> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_session, 2);
+  messageDesc(file_rewake_v1_session, 3);
 
 /**
  * A prompt that was admitted, and what became of it.
@@ -317,7 +366,7 @@ export type Input = Message<"rewake.v1.Input"> & {
  * Use `create(InputSchema)` to create a new message.
  */
 export const InputSchema: GenMessage<Input> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_session, 3);
+  messageDesc(file_rewake_v1_session, 4);
 
 /**
  * What one model request used. It holds no content, and outlives its session.
@@ -401,7 +450,7 @@ export type UsageRecord = Message<"rewake.v1.UsageRecord"> & {
  * Use `create(UsageRecordSchema)` to create a new message.
  */
 export const UsageRecordSchema: GenMessage<UsageRecord> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_session, 4);
+  messageDesc(file_rewake_v1_session, 5);
 
 /**
  * What a session is doing.
@@ -443,7 +492,7 @@ export enum SessionStatus {
   QUARANTINED = 4,
 
   /**
-   * It waits for replies to its requests, or for a provider that is down, and holds no lease meanwhile.
+   * It waits for replies to its requests, for workers or for a provider that is down, and holds no lease meanwhile.
    *
    * @generated from enum value: SESSION_STATUS_PARKED = 5;
    */
