@@ -1,3 +1,4 @@
+import { Calls } from "./calls.js";
 import {
   type Abortable,
   Connection,
@@ -8,6 +9,7 @@ import {
 } from "./connection.js";
 import { type Handlers, type Reply, sendReply } from "./requests.js";
 import { type Fields, Session } from "./session.js";
+import { declarations } from "./tools.js";
 import * as v1 from "./v1.js";
 
 export interface SessionOptions
@@ -18,31 +20,29 @@ export interface SessionOptions
 
 /** What `Rewake` is on every platform. */
 export class Client {
-  readonly #connection: Connection;
+  protected readonly connection: Connection;
+  protected readonly calls: Calls;
 
-  protected constructor(options: ConnectionOptions, makeTransport: MakeTransport) {
-    this.#connection = new Connection(options, makeTransport);
+  protected constructor(options: ConnectionOptions, makeTransport: MakeTransport, claimant = "") {
+    this.connection = new Connection(options, makeTransport);
+    this.calls = new Calls(this.connection, claimant);
   }
 
   /** The generated stub, with the key and the actor, and with neither retries nor typed errors. */
   get stub(): Stub {
-    return this.#connection.stub;
+    return this.connection.stub;
   }
 
   /** Makes any unary call with retries and typed errors. The call must be safe to repeat. */
   call<T>(call: (stub: Stub, options: Abortable) => Promise<T>, options?: Abortable): Promise<T> {
-    return this.#connection.call(call, options);
+    return this.connection.call(call, options);
   }
 
   /** Creates a session, or opens the one with this id. Of its settings, only `tools` then replaces the old. */
   async session(options: SessionOptions = {}): Promise<Session> {
     const { id, tools, onApproval, onQuestion, signal, ...fields } = options;
     const sessionId = id || newId("ses");
-    const clientTools = Object.entries(tools ?? {}).map(([name, { description, inputSchema }]) => ({
-      name,
-      description,
-      inputSchema,
-    }));
+    const clientTools = declarations(tools ?? {});
     await this.call((stub, call) => stub.createSession({ ...fields, sessionId, clientTools }, call), {
       signal,
     });
@@ -53,7 +53,7 @@ export class Client {
 
   /** Refers to a session that exists, and makes no call. */
   attach(id: string, handlers: Handlers = {}): Session {
-    return new Session(this.#connection, id, handlers);
+    return new Session(this.connection, this.calls, id, handlers);
   }
 
   reply(
@@ -61,11 +61,11 @@ export class Client {
     reply: Reply,
     options?: Abortable,
   ): Promise<v1.Request> {
-    return sendReply(this.#connection, request, reply, options);
+    return sendReply(this.connection, request, reply, options);
   }
 
   sessions(filter: Fields<typeof v1.ListSessionsRequestSchema> = {}, options?: Abortable) {
-    return this.#connection.pages(
+    return this.connection.pages(
       (pageToken) => (stub, call) => stub.listSessions({ ...filter, pageToken }, call),
       (page) => page.sessions,
       options,
@@ -74,7 +74,7 @@ export class Client {
 
   /** Lists the open requests, unless `state` says otherwise. */
   requests(filter: Fields<typeof v1.ListRequestsRequestSchema> = {}, options?: Abortable) {
-    return this.#connection.pages(
+    return this.connection.pages(
       (pageToken) => (stub, call) =>
         stub.listRequests({ ...filter, state: filter.state ?? v1.RequestState.OPEN, pageToken }, call),
       (page) => page.requests,
@@ -83,7 +83,7 @@ export class Client {
   }
 
   usage(filter: Fields<typeof v1.ListUsageRequestSchema> = {}, options?: Abortable) {
-    return this.#connection.pages(
+    return this.connection.pages(
       (pageToken) => (stub, call) => stub.listUsage({ ...filter, pageToken }, call),
       (page) => page.records,
       options,

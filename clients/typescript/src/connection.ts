@@ -1,4 +1,4 @@
-import { durationMs } from "@bufbuild/protobuf/wkt";
+import { type Duration, durationMs } from "@bufbuild/protobuf/wkt";
 import {
   type Client,
   Code,
@@ -25,6 +25,16 @@ export interface ConnectionOptions {
 export interface Abortable {
   /** Stops waiting. A turn goes on: `Session.interrupt` stops that. */
   signal?: AbortSignal;
+}
+
+interface Patient extends Abortable {
+  /** Sits out an outage for at least this long, whatever the client's own limits are. */
+  patienceMs?: number;
+}
+
+interface StreamOptions extends Patient {
+  /** Called when a stream that was working has failed and is about to be opened again. */
+  onBroken?: (error: CallError) => void;
 }
 
 export type Stub = Client<typeof Admission>;
@@ -61,8 +71,8 @@ export class Connection {
     };
   }
 
-  async call<T>(call: Call<T>, { signal }: Abortable = {}): Promise<T> {
-    const pause = this.#outage(signal);
+  async call<T>(call: Call<T>, { signal, patienceMs }: Patient = {}): Promise<T> {
+    const pause = this.#outage({ signal, patienceMs });
     for (;;) {
       try {
         const response = await call(this.stub, { signal, timeoutMs: CALL_TIMEOUT_MS });
@@ -93,32 +103,46 @@ export class Connection {
     { signal }: Abortable,
   ): AsyncGenerator<SubscribeResponse["kind"], void> {
     let { afterSeq } = request;
-    let pause = this.#outage(signal);
+    const responses = this.stream(
+      (stub, closed) => stub.subscribe({ ...request, afterSeq }, { signal: closed }),
+      ({ kind }) => (kind.case === "caughtUp" ? kind.value.heartbeatInterval : undefined),
+      { signal },
+    );
+    for await (const { kind } of responses) {
+      if (kind.case === "event") afterSeq = kind.value.seq;
+      if (kind.case !== "heartbeat") yield kind;
+    }
+  }
+
+  /** Opens a stream again whenever it ends, breaks or falls silent. `patienceMs` counts once it has answered. */
+  async *stream<Response>(
+    open: (stub: Stub, closed: AbortSignal) => AsyncIterable<Response>,
+    heartbeatInterval: (response: Response) => Duration | undefined,
+    { signal, patienceMs, onBroken }: StreamOptions,
+  ): AsyncGenerator<Response, void> {
+    let pause = this.#outage({ signal });
     for (;;) {
       signal?.throwIfAborted();
       const stream = new AbortController();
       const stop = () => stream.abort();
-      // Each process has its own interval, and tells it only after the replay.
+      // Each process has its own interval, and a subscription tells it only after the replay.
       let silenceMs = CALL_TIMEOUT_MS;
       const giveUp = () =>
-        stream.abort(new ConnectError(`the subscription was silent for ${silenceMs} ms`, Code.Unavailable));
+        stream.abort(new ConnectError(`the stream was silent for ${silenceMs} ms`, Code.Unavailable));
       const watchdog = () => setTimeout(giveUp, silenceMs);
       signal?.addEventListener("abort", stop);
       let timer = watchdog();
       let failure: unknown = new ConnectError("the stream ended", Code.Unavailable);
+      let wasWorking = false;
       try {
-        for await (const { kind } of this.stub.subscribe(
-          { ...request, afterSeq },
-          { signal: stream.signal },
-        )) {
+        for await (const response of open(this.stub, stream.signal)) {
           clearTimeout(timer);
-          this.#hasAnswered = true;
+          this.#hasAnswered = wasWorking = true;
           // A broken stream keeps its place in the count until Admission notices.
-          pause = this.#outage(signal, ErrorReason.LIMIT_REACHED);
-          if (kind.case === "caughtUp" && kind.value.heartbeatInterval)
-            silenceMs = Math.min(2 * durationMs(kind.value.heartbeatInterval), MAX_TIMER_MS);
-          if (kind.case === "event") afterSeq = kind.value.seq;
-          if (kind.case !== "heartbeat") yield kind;
+          pause = this.#outage({ signal, patienceMs }, ErrorReason.LIMIT_REACHED);
+          const interval = heartbeatInterval(response);
+          if (interval) silenceMs = Math.min(2 * durationMs(interval), MAX_TIMER_MS);
+          yield response;
           timer = watchdog();
         }
       } catch (error) {
@@ -129,11 +153,15 @@ export class Connection {
         stop();
       }
       await pause(failure);
+      if (wasWorking) onBroken?.(new CallError(failure));
     }
   }
 
   /** Gives a function that waits before the next try, or throws if there should be none. */
-  #outage(signal?: AbortSignal, alsoPassing?: ErrorReason): (failure: unknown) => Promise<void> {
+  #outage(
+    { signal, patienceMs = 0 }: Patient,
+    alsoPassing?: ErrorReason,
+  ): (failure: unknown) => Promise<void> {
     let since: number | undefined;
     let delayMs = FIRST_DELAY_MS;
     return async (failure) => {
@@ -143,7 +171,7 @@ export class Connection {
       since ??= performance.now();
       const limitMs = this.#hasAnswered ? this.#limits.outageMs : this.#limits.connectMs;
       const isPassing = isTransient(error) || error.reason === alsoPassing;
-      if (!isPassing || performance.now() - since >= limitMs) throw error;
+      if (!isPassing || performance.now() - since >= Math.max(limitMs, patienceMs)) throw error;
       await sleep(delayMs * (0.5 + Math.random() / 2), signal);
       signal?.throwIfAborted();
       delayMs = Math.min(delayMs * 2, MAX_DELAY_MS);

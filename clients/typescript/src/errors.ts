@@ -37,6 +37,10 @@ export class TurnError extends RewakeError {
   }
 }
 
+export function hasReason(error: unknown, reasons: ErrorReason[]): error is CallError {
+  return error instanceof CallError && reasons.includes(error.reason);
+}
+
 function reasonOf(error: ConnectError): ErrorReason {
   for (const detail of error.details) {
     if (!("type" in detail) || detail.type !== "google.rpc.ErrorInfo") continue;
@@ -56,7 +60,12 @@ function reasonOf(error: ConnectError): ErrorReason {
   return ErrorReason.UNSPECIFIED;
 }
 
-const PASSING = [ErrorReason.DATABASE_UNAVAILABLE, ErrorReason.SHUTTING_DOWN, ErrorReason.RATE_LIMITED];
+const PASSING = [
+  ErrorReason.DATABASE_UNAVAILABLE,
+  ErrorReason.SHUTTING_DOWN,
+  ErrorReason.RATE_LIMITED,
+  ErrorReason.UPGRADE_UNDER_WAY,
+];
 /** Connect reports a broken connection under any of these, depending on the moment and the platform. */
 const BROKEN = [
   Code.Unavailable,

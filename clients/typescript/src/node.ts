@@ -1,16 +1,22 @@
 import { readFileSync } from "node:fs";
+import { hostname } from "node:os";
 import { createGrpcTransport } from "@connectrpc/connect-node";
 import { Client } from "./client.js";
 import type { ConnectionOptions } from "./connection.js";
+import { Worker, type WorkerOptions } from "./worker.js";
 
 export * from "./common.js";
+export type { Worker, WorkerOptions };
 
 export interface NodeOptions extends ConnectionOptions {
   /** PEM text, for `https://`: the authority to trust in place of the system's, and your own certificate. */
   tls?: { ca?: string; cert?: string; key?: string };
 }
 
-const PING_INTERVAL_MS = 30_000;
+/** Retries would go on using a connection whose peer has vanished. These find that out within a claim's lease. */
+const PINGS = { pingIntervalMs: 5000, pingTimeoutMs: 10_000 };
+/** Leaves room for the process id in a claimant's name. */
+const MAX_HOST_CHARS = 64;
 
 /** A client over gRPC. It reads the `rewake` command's `REWAKE_` variables, and needs no closing. */
 export class Rewake extends Client {
@@ -21,10 +27,16 @@ export class Rewake extends Client {
     const nodeOptions = isSecure
       ? (options.tls ?? { ca: file("CA_FILE"), cert: file("CERT_FILE"), key: file("KEY_FILE") })
       : undefined;
-    // Without pings, retries would go on using a connection whose peer has vanished.
-    super({ ...options, url, apiKey, actor }, (transport) =>
-      createGrpcTransport({ ...transport, nodeOptions, pingIntervalMs: PING_INTERVAL_MS }),
+    super(
+      { ...options, url, apiKey, actor },
+      (transport) => createGrpcTransport({ ...transport, nodeOptions, ...PINGS }),
+      `${hostname().slice(0, MAX_HOST_CHARS)}:${process.pid}`,
     );
+  }
+
+  /** Makes a worker, which runs these tools for every agent that lists the pool. Call its `run`. */
+  worker(pool: string, options: WorkerOptions): Worker {
+    return new Worker(this.connection, this.calls, pool, options);
   }
 }
 

@@ -1,33 +1,12 @@
-import { Code } from "@connectrpc/connect";
 import type { Abortable, Connection } from "./connection.js";
-import { CallError } from "./errors.js";
-import { parse, type Schema, schemaText } from "./schema.js";
+import { hasReason } from "./errors.js";
+import type { Tools } from "./tools.js";
 import { ErrorReason, type Request, RequestKind, RequestState } from "./v1.js";
 
 export interface RequestContext {
-  /** Its `callId` serves as an idempotency key. */
   request: Request;
   /** Aborted when the request is seen to close: by a timeout, an interrupt or another client's reply. */
   signal: AbortSignal;
-}
-
-export interface Tool {
-  description: string;
-  inputSchema: string;
-  run: (context: RequestContext) => Promise<unknown>;
-}
-
-/** Makes a client-side tool. The model gets a string as it is, another value as JSON, or what was thrown. */
-export function tool<Input>(
-  description: string,
-  schema: Schema<Input>,
-  run: (input: Input, context: RequestContext) => unknown,
-): Tool {
-  return {
-    description,
-    inputSchema: schemaText(schema),
-    run: async (context) => run(await parse(schema, context.request.arguments), context),
-  };
 }
 
 /** With feedback, the model reads it and goes on. With `""`, the turn stops. */
@@ -40,7 +19,7 @@ export type Reply = Approval | Answer | { output: string } | { error: string };
 
 /** A request stays open for another client if it has no handler here, or its handler returns undefined. */
 export interface Handlers {
-  tools?: Record<string, Tool>;
+  tools?: Tools;
   onApproval?: (context: RequestContext) => Approval | undefined | Promise<Approval | undefined>;
   onQuestion?: (context: RequestContext) => Answer | undefined | Promise<Answer | undefined>;
 }
@@ -55,7 +34,7 @@ export async function sendReply(
   return connection.call((stub, call) => stub.reply(request, call), options);
 }
 
-function replyKind(reply: Reply) {
+export function replyKind(reply: Reply) {
   if ("decline" in reply) return { case: "decline", value: { feedback: reply.decline } } as const;
   if ("answer" in reply) return { case: "answer", value: reply.answer } as const;
   if ("output" in reply) return { case: "output", value: reply.output } as const;
@@ -69,68 +48,42 @@ function replyKind(reply: Reply) {
 
 type Handler = (context: RequestContext) => Reply | undefined | Promise<Reply | undefined>;
 
-function handlerFor(request: Request, { tools = {}, onApproval, onQuestion }: Handlers): Handler | undefined {
-  if (request.kind === RequestKind.APPROVAL) return onApproval;
-  if (request.kind === RequestKind.QUESTION) return onQuestion;
-  const found = Object.hasOwn(tools, request.tool) ? tools[request.tool] : undefined;
-  if (request.kind !== RequestKind.CLIENT_TOOL || !found) return undefined;
-  return async (context) => {
-    try {
-      const value = await found.run(context);
-      return { output: typeof value === "string" ? value : JSON.stringify(value ?? null) };
-    } catch (error) {
-      return { error: (error instanceof Error ? error.message : String(error)) || "the tool failed" };
-    }
-  };
+function handlerFor({ kind }: Request, { onApproval, onQuestion }: Handlers): Handler | undefined {
+  if (kind === RequestKind.APPROVAL) return onApproval;
+  return kind === RequestKind.QUESTION ? onQuestion : undefined;
 }
 
-interface Serving {
-  closed: AbortController;
-  /** Kept when it could not be sent, so that the function does not run again. */
-  reply?: Reply;
-  work?: Promise<void>;
-}
+/** By call id, for the whole process, so that a person is asked once however many readers a session has. */
+const serving = new Map<string, { closed: AbortController; work: Promise<void> }>();
 
-/** By call id, for the whole process, so that all readers of a session share one run. */
-const serving = new Map<string, Serving>();
-
-/** Runs the request's handler and replies, unless this process has done so or is at it. */
+/** Runs the handler of an approval or a question and replies, unless this process is at it. */
 export async function serve(connection: Connection, request: Request, handlers: Handlers): Promise<void> {
   const handler = handlerFor(request, handlers);
   if (!handler) return;
-  const entry = serving.get(request.callId) ?? { closed: new AbortController() };
-  serving.set(request.callId, entry);
-  entry.work ??= settle(connection, request, handler, entry).finally(() => {
-    entry.work = undefined;
-    if (!entry.reply) serving.delete(request.callId);
-  });
+  let entry = serving.get(request.callId);
+  if (!entry) {
+    const closed = new AbortController();
+    const work = settle(connection, handler, { request, signal: closed.signal });
+    entry = { closed, work: work.finally(() => serving.delete(request.callId)) };
+    serving.set(request.callId, entry);
+  }
   await entry.work;
 }
 
 export function markClosed({ callId }: Request): void {
-  const entry = serving.get(callId);
-  entry?.closed.abort();
-  if (!entry?.work) serving.delete(callId);
+  serving.get(callId)?.closed.abort();
 }
 
-async function settle(connection: Connection, request: Request, handler: Handler, entry: Serving) {
+async function settle(connection: Connection, handler: Handler, { request, signal }: RequestContext) {
   // The caller's copy may be older than a run that has ended and left `serving`.
   const ids = { sessionId: request.sessionId, requestId: request.id };
   const { state } = await connection.call((stub, call) => stub.getRequest(ids, call));
-  const { signal } = entry.closed;
+  if (state !== RequestState.OPEN) return;
   try {
-    if (state === RequestState.OPEN) {
-      const reply = entry.reply ?? (await handler({ request, signal }));
-      if (reply === undefined) return;
-      if (request.kind === RequestKind.CLIENT_TOOL) entry.reply = reply;
-      await sendReply(connection, request, reply).catch((error: unknown) => {
-        if (!("output" in reply && error instanceof CallError && error.code === Code.OutOfRange)) throw error;
-        return sendReply(connection, request, { error: "the tool ran, but its output is too large to send" });
-      });
-    }
+    const reply = await handler({ request, signal });
+    if (reply !== undefined) await sendReply(connection, request, reply);
   } catch (error) {
     const late = [ErrorReason.REPLY_CONFLICT, ErrorReason.REQUEST_CLOSED];
-    if (!signal.aborted && !(error instanceof CallError && late.includes(error.reason))) throw error;
+    if (!signal.aborted && !hasReason(error, late)) throw error;
   }
-  entry.reply = undefined;
 }

@@ -1,6 +1,7 @@
 import type { DescMessage, MessageInitShape } from "@bufbuild/protobuf";
+import type { Calls } from "./calls.js";
 import { type Abortable, type Connection, newId } from "./connection.js";
-import { CallError, TurnError } from "./errors.js";
+import { hasReason, TurnError } from "./errors.js";
 import { follow } from "./follow.js";
 import type { Handlers } from "./requests.js";
 import { type Schema, schemaText } from "./schema.js";
@@ -33,6 +34,7 @@ export interface Idempotent extends Abortable {
 
 export interface SessionUpdate {
   messages: readonly Entry[];
+  /** The open requests. One that is `claimed`, or of the kind `POOL_TOOL`, needs no reply from you. */
   requests: readonly v1.Request[];
   /** Whether a turn is under way. */
   isBusy: boolean;
@@ -44,11 +46,13 @@ export interface SessionUpdate {
 export class Session {
   readonly id: string;
   readonly #connection: Connection;
+  readonly #calls: Calls;
   readonly #handlers: Handlers;
 
-  constructor(connection: Connection, id: string, handlers: Handlers) {
+  constructor(connection: Connection, calls: Calls, id: string, handlers: Handlers) {
     this.id = id;
     this.#connection = connection;
+    this.#calls = calls;
     this.#handlers = handlers;
   }
 
@@ -143,7 +147,7 @@ export class Session {
       forkSessionId: options.id || newId("ses"),
     };
     const fork = await this.#connection.call((stub, call) => stub.forkSession(request, call), options);
-    return new Session(this.#connection, fork.id, this.#handlers);
+    return new Session(this.#connection, this.#calls, fork.id, this.#handlers);
   }
 
   /** Erases the session. That it is gone already is no error, since a retry cannot tell who erased it. */
@@ -151,7 +155,7 @@ export class Session {
     try {
       await this.#connection.call((stub, call) => stub.deleteSession({ sessionId: this.id }, call), options);
     } catch (error) {
-      if (!(error instanceof CallError && error.reason === v1.ErrorReason.SESSION_NOT_FOUND)) throw error;
+      if (!hasReason(error, [v1.ErrorReason.SESSION_NOT_FOUND])) throw error;
     }
   }
 
@@ -195,6 +199,7 @@ export class Session {
   }
 
   #follow(afterSeq: bigint, options: Abortable) {
-    return follow(this.#connection, { sessionId: this.id, afterSeq, handlers: this.#handlers }, options);
+    const from = { sessionId: this.id, afterSeq, handlers: this.#handlers };
+    return follow(this.#connection, this.#calls, from, options);
   }
 }

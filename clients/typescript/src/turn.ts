@@ -10,7 +10,7 @@ export interface TurnUpdate {
   text: string;
   /** The turn's assistant messages. */
   messages: readonly Entry[];
-  /** The session's open requests. */
+  /** The session's open requests. One that is `claimed`, or of the kind `POOL_TOOL`, needs no reply from you. */
   requests: readonly Request[];
   /** Set while the turn waits for a provider that is down. It goes on by itself. */
   outage: Outage | undefined;

@@ -4,13 +4,26 @@ import { createServer, type IncomingMessage, type ServerResponse } from "node:ht
 import type { AddressInfo } from "node:net";
 import { json } from "node:stream/consumers";
 
+interface Message {
+  role: string;
+  content: unknown;
+}
 /** Text to send, something to wait for, a tool call, or a broken stream. */
 export type Action = string | Promise<unknown> | { call: string; with: object } | { breaks: true };
-/** A function is given the text of the request's last message. An overloaded model asks for a minute's wait. */
-type Script = Action[] | ((last: string) => Action[]) | "overloaded";
+/** A function is given the last message's text, and all messages. An overloaded model asks for a minute's wait. */
+type Script = Action[] | ((last: string, messages: Message[]) => Action[]) | "overloaded";
 
 export const never = new Promise(() => undefined);
 export const echo = (last: string) => [last];
+
+/** Makes the calls that a prompt from `calls` lists, and then answers with their results, one to a line. */
+export const obey: Script = (last, messages) => {
+  const results = messages.slice(messages.findLastIndex(({ role }) => role !== "tool") + 1);
+  return results.length > 0
+    ? [results.map(({ content }) => String(content)).join("\n")]
+    : (JSON.parse(last) as Action[]);
+};
+export const calls = (...names: string[]) => JSON.stringify(names.map((call) => ({ call, with: {} })));
 
 export function gate() {
   let open!: () => void;
@@ -20,6 +33,8 @@ export function gate() {
 
 export class Model {
   #scripts: Script[] = [];
+  /** Answers once the scripts are used up. */
+  otherwise?: Script;
   requests = 0;
   refunds = 0;
   readonly #server = createServer((request, response) => {
@@ -41,9 +56,9 @@ export class Model {
   }
 
   async #answer(request: IncomingMessage, response: ServerResponse): Promise<unknown> {
-    const body = (await json(request)) as { messages: { content: unknown }[] };
+    const body = (await json(request)) as { messages: Message[] };
     if (request.url === "/refund") return response.end(`refund ${++this.refunds}`);
-    const script = this.#scripts[this.requests++];
+    const script = this.#scripts[this.requests++] ?? this.otherwise;
     if (!script) return response.writeHead(400).end('{"error": {"message": "the script is over"}}');
     if (script === "overloaded") return response.writeHead(503, { "retry-after": "60" }).end();
     const content = body.messages.at(-1)?.content;
@@ -52,7 +67,7 @@ export class Model {
       response.write(`data: ${JSON.stringify({ choices: [{ index: 0, delta, finish_reason }] })}\n\n`);
     response.writeHead(200, { "content-type": "text/event-stream" });
     let calls = 0;
-    for (const action of typeof script === "function" ? script(last) : script) {
+    for (const action of typeof script === "function" ? script(last, body.messages) : script) {
       if (typeof action === "string") send({ content: action });
       else if (action instanceof Promise) await action;
       else if ("breaks" in action) return response.destroy();

@@ -76,19 +76,6 @@ test("a tool's result outlasts an outage that its reader gave up on", LIMIT, asy
   assert.deepEqual([(await again.result()).text, runs], ["1", 1]);
 });
 
-test("a request that a dead client left is served by the next, with the same call id", LIMIT, async () => {
-  model.script([{ call: "work", with: {} }], echo, ["later"]);
-  const program = `import { Rewake, tool } from "rewake";
-    const work = tool("Dies.", { type: "object" }, (_, { request }) => { console.log(request.callId); process.exit(); });
-    await (await (await new Rewake().session({ id: "left", tools: { work } })).prompt("hi")).result();`;
-  const { stdout } = await stack.node(["--input-type=module", "-e", program]);
-  const calls: string[] = [];
-  const work = tool("Works.", { type: "object" }, (_, { request }) => calls.push(request.callId));
-  const session = await new Rewake({ url: stack.url }).session({ id: "left", tools: { work } });
-  await (await session.prompt("still there?")).result();
-  assert.deepEqual(calls, [stdout.trim()]);
-});
-
 test("a prompt whose receipt is lost is recorded once", LIMIT, async (t) => {
   model.script(["once"]);
   let receipts = 0;

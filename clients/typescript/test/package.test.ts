@@ -2,20 +2,25 @@ import assert from "node:assert/strict";
 import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { test } from "node:test";
-import { LIMIT, run, Stack } from "./stack.js";
+import { Rewake } from "rewake";
+import { echo } from "./model.js";
+import { LIMIT, run, Stack, until } from "./stack.js";
 
 test(
-  "the README's program compiles and runs on the tarball, outside the checkout",
+  "the README's programs compile and run on the tarball, outside the checkout",
   { timeout: 3 * LIMIT.timeout },
   async (t) => {
     const stack = new Stack();
     t.after(() => stack.stop());
-    await stack.start();
+    await stack.start(
+      'agents.shop = { model = "local/scripted", pools = ["box"], permissions = { orders = "allow" } }',
+    );
     const cwd = join(stack.folder, "app");
     mkdirSync(cwd);
     const snippets = [...readFileSync("README.md", "utf8").matchAll(/```ts\n(.*?)```/gs)];
-    assert.equal(snippets.length, 1);
+    assert.equal(snippets.length, 2);
     writeFileSync(join(cwd, "agent.ts"), snippets[0]?.[1] ?? "");
+    writeFileSync(join(cwd, "worker.ts"), snippets[1]?.[1] ?? "");
     writeFileSync(join(cwd, "package.json"), '{ "type": "module" }');
 
     // The build is current: `npm test` has just made it.
@@ -30,12 +35,25 @@ test(
       cwd,
     });
     const tsc = resolve("node_modules/typescript/bin/tsc");
-    await stack.node([tsc, "--strict", "--skipLibCheck", "--module", "nodenext", "agent.ts"], cwd);
+    await stack.node(
+      [tsc, "--strict", "--skipLibCheck", "--module", "nodenext", "agent.ts", "worker.ts"],
+      cwd,
+    );
 
     stack.model.script(["Let me look.", { call: "weather", with: { city: "Oslo" } }], (last) => [
       "No. ",
       last,
     ]);
     assert.equal((await stack.node(["agent.js"], cwd)).stdout, "Let me look.\n\nNo. It is sunny in Oslo.");
+
+    const rewake = new Rewake({ url: stack.url });
+    const worker = stack.node(["worker.js"], cwd);
+    t.after(() => worker.child.kill("SIGKILL"));
+    await until(async () => (await rewake.stub.listAgents({})).agents.some(({ pools }) => pools[0]?.workers));
+    stack.model.script([{ call: "orders", with: {} }], echo);
+    const session = await rewake.session({ agent: "shop", subject: "Ada" });
+    assert.equal(await session.ask("hi"), "Ada has ordered an umbrella.");
+    worker.child.kill("SIGTERM");
+    assert.equal((await worker).stderr, "");
   },
 );

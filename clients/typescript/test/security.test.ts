@@ -2,7 +2,8 @@ import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { after, before, test } from "node:test";
-import { ErrorReason, Rewake } from "rewake";
+import { ErrorReason, Rewake, tool } from "rewake";
+import { echo, gate } from "./model.js";
 import { collect, LIMIT, run, Stack } from "./stack.js";
 
 const stack = new Stack();
@@ -22,6 +23,7 @@ before(async () => {
   const read = (name: string) => readFileSync(path(name), "utf8");
   tls = { ca: read("ca.pem"), cert: read("cert.pem"), key: read("key.pem") };
   await stack.start(`auth.required = true
+    agents.pooled = { model = "local/scripted", pools = ["box"], permissions = { work = "allow" } }
     [tls]
     cert_file = '${path("cert.pem")}'
     key_file = '${path("key.pem")}'
@@ -38,6 +40,26 @@ test("a key, an actor and a certificate get a turn over mutual TLS", LIMIT, asyn
   assert.equal((await (await session.prompt("hi")).result()).text, "secure");
   assert.equal((await collect(session.events()))[0]?.author?.actor, actor);
   await assert.rejects(session.delete(), { reason: ErrorReason.PERMISSION_DENIED });
+});
+
+test("a worker needs the scope work, and no other", LIMIT, async (t) => {
+  stack.model.script([{ call: "work", with: {} }], echo);
+  const connect = async (...scopes: string[]) =>
+    new Rewake({ url: stack.url, tls, apiKey: await stack.createKey(...scopes) });
+  const [backend, limited] = [await connect("read", "prompt"), await connect("work")];
+  const [ready, renewed] = [gate(), gate()];
+  const { renewClaims } = limited.stub;
+  t.mock.method(limited.stub, "renewClaims", (...call: Parameters<typeof renewClaims>) =>
+    renewClaims(...call).then((response) => (renewed.open(), response)),
+  );
+  const tools = { work: tool("Works.", { type: "object" }, () => renewed.opened.then(() => "done")) };
+  await assert.rejects(backend.worker("box", { tools }).run(), { reason: ErrorReason.PERMISSION_DENIED });
+  await assert.rejects(limited.session(), { reason: ErrorReason.PERMISSION_DENIED });
+
+  const worker = limited.worker("box", { tools, onReady: ready.open });
+  t.after(() => worker.stop());
+  await Promise.race([worker.run(), ready.opened]);
+  assert.equal(await (await backend.session({ agent: "pooled" })).ask("hi"), "done");
 });
 
 test("a missing key and an untrusted certificate fail without retries", LIMIT, async () => {

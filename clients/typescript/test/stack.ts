@@ -7,6 +7,7 @@ import { chownSync, existsSync, mkdtempSync, readdirSync, rmSync, writeFileSync 
 import { type AddressInfo, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { delimiter, join, resolve } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 import { Model } from "./model.js";
 
@@ -38,6 +39,14 @@ export async function collect<T>(items: AsyncIterable<T>): Promise<T[]> {
   const all = [];
   for await (const item of items) all.push(item);
   return all;
+}
+
+export async function until(condition: () => boolean | Promise<boolean>): Promise<void> {
+  const deadline = performance.now() + LIMIT.timeout / 2;
+  while (!(await condition())) {
+    assert.ok(performance.now() < deadline, `never true: ${String(condition)}`);
+    await sleep(10);
+  }
 }
 
 async function end(child: ChildProcess, signal: NodeJS.Signals): Promise<void> {
@@ -98,16 +107,16 @@ export class Stack {
     return run(process.execPath, args, { cwd, env: { ...process.env, REWAKE_URL: this.url }, ...LIMIT });
   }
 
-  /** Starts a program that ends with the stack, and waits until its stderr matches. */
+  /** Starts a program that ends with the stack, and waits until its stderr matches. `log` gives the end of that. */
   spawn(program: string, args: string[], ready: RegExp, options: SpawnOptions = {}) {
     const child = spawn(program, args, { ...options, stdio: ["ignore", "ignore", "pipe"] });
     this.#children.push(child);
-    return new Promise<{ child: ChildProcess; match: string }>((resolve, reject) => {
+    return new Promise<{ child: ChildProcess; match: string; log: () => string }>((resolve, reject) => {
       let log = "";
       child.stderr.on("data", (data: Buffer) => {
         log = log.slice(-10_000) + data.toString();
         const found = ready.exec(log);
-        if (found) resolve({ child, match: found[1] ?? "" });
+        if (found) resolve({ child, match: found[1] ?? "", log: () => log });
       });
       child.on("error", reject).on("close", () => reject(new Error(`${program} ended:\n${log}`)));
     });

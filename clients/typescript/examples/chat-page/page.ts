@@ -1,4 +1,4 @@
-import { Rewake, type SessionUpdate, Source } from "rewake/web";
+import { type Request, RequestKind, Rewake, type SessionUpdate, Source } from "rewake/web";
 
 declare const REWAKE_URL: string;
 
@@ -8,6 +8,13 @@ const input = element("input") as HTMLInputElement;
 
 function report(error: unknown) {
   status.textContent = error instanceof Error ? error.message : String(error);
+}
+
+function describe({ claimed, kind, tool }: Request) {
+  if (claimed) return `Running ${tool}…`;
+  return kind === RequestKind.POOL_TOOL
+    ? `Waiting for a worker with ${tool}…`
+    : `Waiting for a reply to ${tool}…`;
 }
 
 function render({ messages, requests, isBusy, error }: SessionUpdate) {
@@ -23,7 +30,7 @@ function render({ messages, requests, isBusy, error }: SessionUpdate) {
     if (bubble.textContent !== text) bubble.textContent = text;
   });
   if (isAtEnd) log.scrollTop = log.scrollHeight;
-  const activity = requests[0] ? `Waiting for a reply to ${requests[0].tool}…` : "Replying…";
+  const activity = requests[0] ? describe(requests[0]) : "Replying…";
   status.textContent = error?.message ?? (isBusy ? activity : "");
   element("#stop").toggleAttribute("disabled", !isBusy);
 }
