@@ -25,6 +25,8 @@ export interface PromptOptions<Output> extends Abortable {
   /** False records the input and starts nothing. */
   resume?: boolean;
   agentMentions?: string[];
+  /** The names of the agent's skills to load with the prompt. */
+  skills?: string[];
 }
 
 export interface Idempotent extends Abortable {
@@ -58,8 +60,8 @@ export class Session {
 
   /** Returns once the input is durable. It is recorded once, however often it has to be sent. */
   async prompt<Output = undefined>(text: string, options: PromptOptions<Output> = {}): Promise<Turn<Output>> {
-    const { inputId, files, outputSchema: schema, delivery, resume, agentMentions } = options;
-    const prompt = { text, files, agentMentions, outputSchema: schema && schemaText(schema) };
+    const { inputId, files, outputSchema: schema, delivery, resume, agentMentions, skills } = options;
+    const prompt = { text, files, agentMentions, skills, outputSchema: schema && schemaText(schema) };
     const request = { sessionId: this.id, inputId: inputId || newId("msg"), prompt, delivery, resume };
     const receipt = await this.#connection.call((stub, call) => stub.prompt(request, call), options);
     return new Turn(receipt.inputId, (reading) => this.#follow(receipt.admittedSeq, reading), schema);

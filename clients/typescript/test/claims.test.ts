@@ -21,10 +21,10 @@ before(async () => {
 }, LIMIT);
 after(() => stack.stop());
 
-/** Starts a turn that only a peer reads. */
+/** Starts a turn that only a peer reads. Its input has the session's id. */
 async function unreadTurn(name: string, prompt = calls(name), resume = true) {
   const session = await rewake.session({ tools: { [name]: work } });
-  await session.prompt(prompt, { inputId: "first", resume });
+  await session.prompt(prompt, { inputId: session.id, resume });
   return session;
 }
 
@@ -50,7 +50,7 @@ async function killPeerIn(name: string) {
   const runs: string[] = [];
   const here = tool("Works.", ANY, (_, { callId }) => (runs.push(callId), "done here"), { idempotent: true });
   let answer = "";
-  for await (const { text, requests } of await rewake.attach(id, { tools: { [name]: here } }).turn("first")) {
+  for await (const { text, requests } of await rewake.attach(id, { tools: { [name]: here } }).turn(id)) {
     if (requests[0]?.claimed) peer.child.kill("SIGKILL");
     answer = text;
   }

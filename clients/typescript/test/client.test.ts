@@ -1,5 +1,7 @@
 import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
+import { mkdirSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { after, before, test } from "node:test";
 import { Code, Delivery, ErrorReason, Outcome, RequestState, Rewake, tool, type Turn } from "rewake";
 import { z } from "zod";
@@ -10,7 +12,13 @@ const stack = new Stack();
 const { model } = stack;
 let rewake: Rewake;
 before(async () => {
-  await stack.start();
+  const skill = join(stack.folder, "skills", "haiku");
+  mkdirSync(skill, { recursive: true });
+  writeFileSync(
+    join(skill, "SKILL.md"),
+    "---\nname: haiku\ndescription: Writes haiku.\n---\nCount syllables.\n",
+  );
+  await stack.start('agents.poet = { model = "local/scripted", skills = ["skills"] }');
   rewake = new Rewake({ url: stack.url });
 }, LIMIT);
 after(() => stack.stop());
@@ -149,6 +157,17 @@ test("a structured answer is a value, also when its turn is found again", LIMIT,
   const { age } = await session.ask("hi", { inputId: "age", outputSchema: z.object({ age: z.number() }) });
   assert.equal(age, 3);
   assert.deepEqual((await (await session.turn("age")).result()).output, { age });
+});
+
+test("a prompt loads the skills that it names", LIMIT, async () => {
+  model.script(echo, echo);
+  const session = await rewake.session({ agent: "poet" });
+  assert.equal(await session.ask("hi"), "hi");
+  assert.match(await session.ask("hi", { skills: ["haiku"] }), /Count syllables\./);
+  await assert.rejects(session.prompt("hi", { skills: ["sonnet"] }), {
+    name: "CallError",
+    message: /sonnet/,
+  });
 });
 
 test("the inbox example approves a call that a turn waits for", LIMIT, async () => {

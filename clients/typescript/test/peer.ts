@@ -23,7 +23,7 @@ const rewake = new Rewake();
 if (mode === "pool") {
   await rewake.worker(names[0] ?? "", { tools, onReady: () => console.error("ready") }).run();
 } else {
-  const turns = await Promise.all(names.map((id) => rewake.attach(id, { tools }).turn("first")));
+  const turns = await Promise.all(names.map((id) => rewake.attach(id, { tools }).turn(id)));
   const results = Promise.all(turns.map((turn) => turn.result()));
   console.error("ready");
   await results;

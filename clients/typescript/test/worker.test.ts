@@ -95,13 +95,13 @@ test("a call waits for a worker, and a reader shows it without running it", LIMI
   const session = rewake.attach(id, { tools: { work: says("the reader") } });
   await session.prompt(calls("work"));
   const states = new Set<string>();
-  for await (const { requests, messages, isBusy } of session.watch()) {
+  for await (const { requests, messages } of session.watch()) {
     const [request] = requests;
     if (request && states.size === 0) await startWorker(t, "later", { tools: { work: says("late") } });
     if (request) states.add(`${RequestKind[request.kind]} ${request.pool} ${String(request.claimed)}`);
-    if (isBusy || states.size === 0) continue;
-    assert.equal(messages.at(-1)?.text, "late");
-    assert.ok(messages[1]?.toolCalls[0]?.result);
+    const result = messages[1]?.toolCalls[0]?.result;
+    if (!result) continue;
+    assert.deepEqual([result.output, requests], ["late", []]);
     break;
   }
   assert.deepEqual([...states], ["POOL_TOOL later false", "POOL_TOOL later true"]);

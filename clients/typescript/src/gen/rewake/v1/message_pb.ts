@@ -14,7 +14,7 @@ import type { Message as Message$1 } from "@bufbuild/protobuf";
  * Describes the file rewake/v1/message.proto.
  */
 export const file_rewake_v1_message: GenFile = /*@__PURE__*/
-  fileDesc("ChdyZXdha2UvdjEvbWVzc2FnZS5wcm90bxIJcmV3YWtlLnYxImUKBlByb21wdBIMCgR0ZXh0GAEgASgJEhYKDmFnZW50X21lbnRpb25zGAIgAygJEh4KBWZpbGVzGAMgAygLMg8ucmV3YWtlLnYxLkZpbGUSFQoNb3V0cHV0X3NjaGVtYRgEIAEoCSJtCgRGaWxlEgsKA3VyaRgBIAEoCRIMCgRuYW1lGAIgASgJEhEKCW1pbWVfdHlwZRgDIAEoCRIMCgRkYXRhGAQgASgMEhUKDWF0dGFjaG1lbnRfaWQYBSABKAkSEgoKc2l6ZV9ieXRlcxgGIAEoAyI8CghNb2RlbFJlZhIQCghwcm92aWRlchgBIAEoCRINCgVtb2RlbBgCIAEoCRIPCgd2YXJpYW50GAMgASgJIo8CCgdNZXNzYWdlEgoKAmlkGAEgASgJEgsKA3NlcRgCIAEoAxIvCgtjcmVhdGVfdGltZRgDIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASJgoEdXNlchgEIAEoCzIWLnJld2FrZS52MS5Vc2VyTWVzc2FnZUgAEjAKCWFzc2lzdGFudBgFIAEoCzIbLnJld2FrZS52MS5Bc3Npc3RhbnRNZXNzYWdlSAASLAoHc3VtbWFyeRgGIAEoCzIZLnJld2FrZS52MS5TdW1tYXJ5TWVzc2FnZUgAEioKBnN5c3RlbRgHIAEoCzIYLnJld2FrZS52MS5TeXN0ZW1NZXNzYWdlSABCBgoEa2luZCJTCgtVc2VyTWVzc2FnZRIhCgZwcm9tcHQYASABKAsyES5yZXdha2UudjEuUHJvbXB0EiEKBnNvdXJjZRgCIAEoDjIRLnJld2FrZS52MS5Tb3VyY2UiUQoOU3VtbWFyeU1lc3NhZ2USDAoEdGV4dBgBIAEoCRIWCg5maXJzdF9rZXB0X3NlcRgCIAEoAxIZChFrZXB0X3JlcXVlc3Rfc2VxcxgDIAMoAyIdCg1TeXN0ZW1NZXNzYWdlEgwKBHRleHQYASABKAkiuwMKEEFzc2lzdGFudE1lc3NhZ2USDQoFYWdlbnQYASABKAkSIgoFbW9kZWwYAiABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYSHgoFcGFydHMYAyADKAsyDy5yZXdha2UudjEuUGFydBIjCgVzdGF0ZRgEIAEoDjIULnJld2FrZS52MS5TdGVwU3RhdGUSHwoFZXJyb3IYBSABKAsyEC5yZXdha2UudjEuRXJyb3ISLgoNZmluaXNoX3JlYXNvbhgGIAEoDjIXLnJld2FrZS52MS5GaW5pc2hSZWFzb24SHwoFdXNhZ2UYByABKAsyEC5yZXdha2UudjEuVXNhZ2USFgoOYWdlbnRfcmV2aXNpb24YCCABKAkSGQoRc3RydWN0dXJlZF9vdXRwdXQYCSABKAkSFgoOZmlsZXNfd2l0aGhlbGQYCiABKAgSGgoScmVhc29uaW5nX3dpdGhoZWxkGAsgASgIEh4KFnJlZnVzZWRfdHVybnNfd2l0aGhlbGQYDCABKAgSGAoQaGlzdG9yeV93aXRoaGVsZBgNIAEoCBIcChRvbGRlcl9maWxlc193aXRoaGVsZBgOIAEoCCJ0CgRQYXJ0Eg4KBHRleHQYASABKAlIABITCglyZWFzb25pbmcYAiABKAlIABIoCgl0b29sX2NhbGwYAyABKAsyEy5yZXdha2UudjEuVG9vbENhbGxIABIVCg1wcm92aWRlcl9kYXRhGA8gASgMQgYKBGtpbmQicgoIVG9vbENhbGwSCgoCaWQYASABKAkSDAoEbmFtZRgCIAEoCRIRCglhcmd1bWVudHMYAyABKAkSEgoKaWRlbXBvdGVudBgEIAEoCBIlCgZyZXN1bHQYBSABKAsyFS5yZXdha2UudjEuVG9vbFJlc3VsdCJ2CgpUb29sUmVzdWx0Eg4KBm91dHB1dBgBIAEoCRIfCgVlcnJvchgCIAEoCzIQLnJld2FrZS52MS5FcnJvchIXCg9vdXRjb21lX3Vua25vd24YAyABKAgSHgoFZmlsZXMYBCADKAsyDy5yZXdha2UudjEuRmlsZSKDAgoFVXNhZ2USGQoMaW5wdXRfdG9rZW5zGAEgASgDSACIAQESGgoNb3V0cHV0X3Rva2VucxgCIAEoA0gBiAEBEh4KEWNhY2hlX3JlYWRfdG9rZW5zGAMgASgDSAKIAQESHwoSY2FjaGVfd3JpdGVfdG9rZW5zGAQgASgDSAOIAQESHQoQcmVhc29uaW5nX3Rva2VucxgFIAEoA0gEiAEBQg8KDV9pbnB1dF90b2tlbnNCEAoOX291dHB1dF90b2tlbnNCFAoSX2NhY2hlX3JlYWRfdG9rZW5zQhUKE19jYWNoZV93cml0ZV90b2tlbnNCEwoRX3JlYXNvbmluZ190b2tlbnMqXQoGU291cmNlEhYKElNPVVJDRV9VTlNQRUNJRklFRBAAEg8KC1NPVVJDRV9VU0VSEAESEwoPU09VUkNFX1JFQ09WRVJZEAISFQoRU09VUkNFX1ZBTElEQVRJT04QAyqJAQoJU3RlcFN0YXRlEhoKFlNURVBfU1RBVEVfVU5TUEVDSUZJRUQQABITCg9TVEVQX1NUQVRFX09QRU4QARIYChRTVEVQX1NUQVRFX0NPTVBMRVRFRBACEhUKEVNURVBfU1RBVEVfRkFJTEVEEAMSGgoWU1RFUF9TVEFURV9JTlRFUlJVUFRFRBAEKrkBCgxGaW5pc2hSZWFzb24SHQoZRklOSVNIX1JFQVNPTl9VTlNQRUNJRklFRBAAEhYKEkZJTklTSF9SRUFTT05fU1RPUBABEhwKGEZJTklTSF9SRUFTT05fVE9PTF9DQUxMUxACEhgKFEZJTklTSF9SRUFTT05fTEVOR1RIEAMSIAocRklOSVNIX1JFQVNPTl9DT05URU5UX0ZJTFRFUhAEEhgKFEZJTklTSF9SRUFTT05fUEFVU0VEEAVCLwoJcmV3YWtlLnYxQgxNZXNzYWdlUHJvdG9QAVoScmV3YWtlL3YxO3Jld2FrZXYxYgZwcm90bzM", [file_google_protobuf_timestamp, file_rewake_v1_error]);
+  fileDesc("ChdyZXdha2UvdjEvbWVzc2FnZS5wcm90bxIJcmV3YWtlLnYxInUKBlByb21wdBIMCgR0ZXh0GAEgASgJEhYKDmFnZW50X21lbnRpb25zGAIgAygJEh4KBWZpbGVzGAMgAygLMg8ucmV3YWtlLnYxLkZpbGUSFQoNb3V0cHV0X3NjaGVtYRgEIAEoCRIOCgZza2lsbHMYBSADKAkiKQoLTG9hZGVkU2tpbGwSDAoEbmFtZRgBIAEoCRIMCgR0ZXh0GAIgASgJIm0KBEZpbGUSCwoDdXJpGAEgASgJEgwKBG5hbWUYAiABKAkSEQoJbWltZV90eXBlGAMgASgJEgwKBGRhdGEYBCABKAwSFQoNYXR0YWNobWVudF9pZBgFIAEoCRISCgpzaXplX2J5dGVzGAYgASgDIjwKCE1vZGVsUmVmEhAKCHByb3ZpZGVyGAEgASgJEg0KBW1vZGVsGAIgASgJEg8KB3ZhcmlhbnQYAyABKAkijwIKB01lc3NhZ2USCgoCaWQYASABKAkSCwoDc2VxGAIgASgDEi8KC2NyZWF0ZV90aW1lGAMgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBImCgR1c2VyGAQgASgLMhYucmV3YWtlLnYxLlVzZXJNZXNzYWdlSAASMAoJYXNzaXN0YW50GAUgASgLMhsucmV3YWtlLnYxLkFzc2lzdGFudE1lc3NhZ2VIABIsCgdzdW1tYXJ5GAYgASgLMhkucmV3YWtlLnYxLlN1bW1hcnlNZXNzYWdlSAASKgoGc3lzdGVtGAcgASgLMhgucmV3YWtlLnYxLlN5c3RlbU1lc3NhZ2VIAEIGCgRraW5kInsKC1VzZXJNZXNzYWdlEiEKBnByb21wdBgBIAEoCzIRLnJld2FrZS52MS5Qcm9tcHQSIQoGc291cmNlGAIgASgOMhEucmV3YWtlLnYxLlNvdXJjZRImCgZza2lsbHMYAyADKAsyFi5yZXdha2UudjEuTG9hZGVkU2tpbGwieQoOU3VtbWFyeU1lc3NhZ2USDAoEdGV4dBgBIAEoCRIWCg5maXJzdF9rZXB0X3NlcRgCIAEoAxIZChFrZXB0X3JlcXVlc3Rfc2VxcxgDIAMoAxImCgZza2lsbHMYBCADKAsyFi5yZXdha2UudjEuTG9hZGVkU2tpbGwiHQoNU3lzdGVtTWVzc2FnZRIMCgR0ZXh0GAEgASgJIrsDChBBc3Npc3RhbnRNZXNzYWdlEg0KBWFnZW50GAEgASgJEiIKBW1vZGVsGAIgASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmEh4KBXBhcnRzGAMgAygLMg8ucmV3YWtlLnYxLlBhcnQSIwoFc3RhdGUYBCABKA4yFC5yZXdha2UudjEuU3RlcFN0YXRlEh8KBWVycm9yGAUgASgLMhAucmV3YWtlLnYxLkVycm9yEi4KDWZpbmlzaF9yZWFzb24YBiABKA4yFy5yZXdha2UudjEuRmluaXNoUmVhc29uEh8KBXVzYWdlGAcgASgLMhAucmV3YWtlLnYxLlVzYWdlEhYKDmFnZW50X3JldmlzaW9uGAggASgJEhkKEXN0cnVjdHVyZWRfb3V0cHV0GAkgASgJEhYKDmZpbGVzX3dpdGhoZWxkGAogASgIEhoKEnJlYXNvbmluZ193aXRoaGVsZBgLIAEoCBIeChZyZWZ1c2VkX3R1cm5zX3dpdGhoZWxkGAwgASgIEhgKEGhpc3Rvcnlfd2l0aGhlbGQYDSABKAgSHAoUb2xkZXJfZmlsZXNfd2l0aGhlbGQYDiABKAgidAoEUGFydBIOCgR0ZXh0GAEgASgJSAASEwoJcmVhc29uaW5nGAIgASgJSAASKAoJdG9vbF9jYWxsGAMgASgLMhMucmV3YWtlLnYxLlRvb2xDYWxsSAASFQoNcHJvdmlkZXJfZGF0YRgPIAEoDEIGCgRraW5kIoABCghUb29sQ2FsbBIKCgJpZBgBIAEoCRIMCgRuYW1lGAIgASgJEhEKCWFyZ3VtZW50cxgDIAEoCRISCgppZGVtcG90ZW50GAQgASgIEiUKBnJlc3VsdBgFIAEoCzIVLnJld2FrZS52MS5Ub29sUmVzdWx0EgwKBHBvb2wYBiABKAkijAEKClRvb2xSZXN1bHQSDgoGb3V0cHV0GAEgASgJEh8KBWVycm9yGAIgASgLMhAucmV3YWtlLnYxLkVycm9yEhcKD291dGNvbWVfdW5rbm93bhgDIAEoCBIeCgVmaWxlcxgEIAMoCzIPLnJld2FrZS52MS5GaWxlEhQKDGxvYWRlZF9za2lsbBgFIAEoCSKDAgoFVXNhZ2USGQoMaW5wdXRfdG9rZW5zGAEgASgDSACIAQESGgoNb3V0cHV0X3Rva2VucxgCIAEoA0gBiAEBEh4KEWNhY2hlX3JlYWRfdG9rZW5zGAMgASgDSAKIAQESHwoSY2FjaGVfd3JpdGVfdG9rZW5zGAQgASgDSAOIAQESHQoQcmVhc29uaW5nX3Rva2VucxgFIAEoA0gEiAEBQg8KDV9pbnB1dF90b2tlbnNCEAoOX291dHB1dF90b2tlbnNCFAoSX2NhY2hlX3JlYWRfdG9rZW5zQhUKE19jYWNoZV93cml0ZV90b2tlbnNCEwoRX3JlYXNvbmluZ190b2tlbnMqXQoGU291cmNlEhYKElNPVVJDRV9VTlNQRUNJRklFRBAAEg8KC1NPVVJDRV9VU0VSEAESEwoPU09VUkNFX1JFQ09WRVJZEAISFQoRU09VUkNFX1ZBTElEQVRJT04QAyqJAQoJU3RlcFN0YXRlEhoKFlNURVBfU1RBVEVfVU5TUEVDSUZJRUQQABITCg9TVEVQX1NUQVRFX09QRU4QARIYChRTVEVQX1NUQVRFX0NPTVBMRVRFRBACEhUKEVNURVBfU1RBVEVfRkFJTEVEEAMSGgoWU1RFUF9TVEFURV9JTlRFUlJVUFRFRBAEKrkBCgxGaW5pc2hSZWFzb24SHQoZRklOSVNIX1JFQVNPTl9VTlNQRUNJRklFRBAAEhYKEkZJTklTSF9SRUFTT05fU1RPUBABEhwKGEZJTklTSF9SRUFTT05fVE9PTF9DQUxMUxACEhgKFEZJTklTSF9SRUFTT05fTEVOR1RIEAMSIAocRklOSVNIX1JFQVNPTl9DT05URU5UX0ZJTFRFUhAEEhgKFEZJTklTSF9SRUFTT05fUEFVU0VEEAVCLwoJcmV3YWtlLnYxQgxNZXNzYWdlUHJvdG9QAVoScmV3YWtlL3YxO3Jld2FrZXYxYgZwcm90bzM", [file_google_protobuf_timestamp, file_rewake_v1_error]);
 
 /**
  * What a user says: up to 3 MiB, not counting the content of files.
@@ -51,6 +51,13 @@ export type Prompt = Message$1<"rewake.v1.Prompt"> & {
    * @generated from field: string output_schema = 4;
    */
   outputSchema: string;
+
+  /**
+   * Skills of the session's agent to load with the prompt. At most 16, of 512 KiB in all.
+   *
+   * @generated from field: repeated string skills = 5;
+   */
+  skills: string[];
 };
 
 /**
@@ -59,6 +66,34 @@ export type Prompt = Message$1<"rewake.v1.Prompt"> & {
  */
 export const PromptSchema: GenMessage<Prompt> = /*@__PURE__*/
   messageDesc(file_rewake_v1_message, 0);
+
+/**
+ * A skill's instructions, as the model was given them.
+ *
+ * @generated from message rewake.v1.LoadedSkill
+ */
+export type LoadedSkill = Message$1<"rewake.v1.LoadedSkill"> & {
+  /**
+   * The skill's name.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * Its text. Empty in a summary that had no room for it: the model is then told to load it again.
+   *
+   * @generated from field: string text = 2;
+   */
+  text: string;
+};
+
+/**
+ * Describes the message rewake.v1.LoadedSkill.
+ * Use `create(LoadedSkillSchema)` to create a new message.
+ */
+export const LoadedSkillSchema: GenMessage<LoadedSkill> = /*@__PURE__*/
+  messageDesc(file_rewake_v1_message, 1);
 
 /**
  * A file in a prompt. Give either `uri` or `data`.
@@ -118,7 +153,7 @@ export type File = Message$1<"rewake.v1.File"> & {
  * Use `create(FileSchema)` to create a new message.
  */
 export const FileSchema: GenMessage<File> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_message, 1);
+  messageDesc(file_rewake_v1_message, 2);
 
 /**
  * A model at a configured provider.
@@ -153,7 +188,7 @@ export type ModelRef = Message$1<"rewake.v1.ModelRef"> & {
  * Use `create(ModelRefSchema)` to create a new message.
  */
 export const ModelRefSchema: GenMessage<ModelRef> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_message, 2);
+  messageDesc(file_rewake_v1_message, 3);
 
 /**
  * One entry of a session's transcript.
@@ -227,7 +262,7 @@ export type Message = Message$1<"rewake.v1.Message"> & {
  * Use `create(MessageSchema)` to create a new message.
  */
 export const MessageSchema: GenMessage<Message> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_message, 3);
+  messageDesc(file_rewake_v1_message, 4);
 
 /**
  * An input that has reached the model.
@@ -248,6 +283,13 @@ export type UserMessage = Message$1<"rewake.v1.UserMessage"> & {
    * @generated from field: rewake.v1.Source source = 2;
    */
   source: Source;
+
+  /**
+   * The skills that the prompt names.
+   *
+   * @generated from field: repeated rewake.v1.LoadedSkill skills = 3;
+   */
+  skills: LoadedSkill[];
 };
 
 /**
@@ -255,7 +297,7 @@ export type UserMessage = Message$1<"rewake.v1.UserMessage"> & {
  * Use `create(UserMessageSchema)` to create a new message.
  */
 export const UserMessageSchema: GenMessage<UserMessage> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_message, 4);
+  messageDesc(file_rewake_v1_message, 5);
 
 /**
  * What a compaction wrote. The messages that it covers stay in the transcript.
@@ -283,6 +325,13 @@ export type SummaryMessage = Message$1<"rewake.v1.SummaryMessage"> & {
    * @generated from field: repeated int64 kept_request_seqs = 3;
    */
   keptRequestSeqs: bigint[];
+
+  /**
+   * The skills that the covered messages had loaded. The model keeps them word for word.
+   *
+   * @generated from field: repeated rewake.v1.LoadedSkill skills = 4;
+   */
+  skills: LoadedSkill[];
 };
 
 /**
@@ -290,7 +339,7 @@ export type SummaryMessage = Message$1<"rewake.v1.SummaryMessage"> & {
  * Use `create(SummaryMessageSchema)` to create a new message.
  */
 export const SummaryMessageSchema: GenMessage<SummaryMessage> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_message, 5);
+  messageDesc(file_rewake_v1_message, 6);
 
 /**
  * The system prompt changed. The model gets the new one with the system's authority: here in the history if
@@ -312,7 +361,7 @@ export type SystemMessage = Message$1<"rewake.v1.SystemMessage"> & {
  * Use `create(SystemMessageSchema)` to create a new message.
  */
 export const SystemMessageSchema: GenMessage<SystemMessage> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_message, 6);
+  messageDesc(file_rewake_v1_message, 7);
 
 /**
  * One step: a reply of the model and the results of the calls in it.
@@ -424,7 +473,7 @@ export type AssistantMessage = Message$1<"rewake.v1.AssistantMessage"> & {
  * Use `create(AssistantMessageSchema)` to create a new message.
  */
 export const AssistantMessageSchema: GenMessage<AssistantMessage> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_message, 7);
+  messageDesc(file_rewake_v1_message, 8);
 
 /**
  * A piece of a model's reply.
@@ -476,7 +525,7 @@ export type Part = Message$1<"rewake.v1.Part"> & {
  * Use `create(PartSchema)` to create a new message.
  */
 export const PartSchema: GenMessage<Part> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_message, 8);
+  messageDesc(file_rewake_v1_message, 9);
 
 /**
  * A model's request to run a tool.
@@ -518,6 +567,13 @@ export type ToolCall = Message$1<"rewake.v1.ToolCall"> & {
    * @generated from field: rewake.v1.ToolResult result = 5;
    */
   result?: ToolResult | undefined;
+
+  /**
+   * The pool whose workers run the tool, if it is a pool's.
+   *
+   * @generated from field: string pool = 6;
+   */
+  pool: string;
 };
 
 /**
@@ -525,7 +581,7 @@ export type ToolCall = Message$1<"rewake.v1.ToolCall"> & {
  * Use `create(ToolCallSchema)` to create a new message.
  */
 export const ToolCallSchema: GenMessage<ToolCall> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_message, 9);
+  messageDesc(file_rewake_v1_message, 10);
 
 /**
  * The outcome of a tool call.
@@ -560,6 +616,13 @@ export type ToolResult = Message$1<"rewake.v1.ToolResult"> & {
    * @generated from field: repeated rewake.v1.File files = 4;
    */
   files: File[];
+
+  /**
+   * The skill whose instructions `output` is, if the built-in tool `skill` loaded one.
+   *
+   * @generated from field: string loaded_skill = 5;
+   */
+  loadedSkill: string;
 };
 
 /**
@@ -567,7 +630,7 @@ export type ToolResult = Message$1<"rewake.v1.ToolResult"> & {
  * Use `create(ToolResultSchema)` to create a new message.
  */
 export const ToolResultSchema: GenMessage<ToolResult> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_message, 10);
+  messageDesc(file_rewake_v1_message, 11);
 
 /**
  * Tokens used by one model request. A count that the provider did not report is unset, not zero.
@@ -616,7 +679,7 @@ export type Usage = Message$1<"rewake.v1.Usage"> & {
  * Use `create(UsageSchema)` to create a new message.
  */
 export const UsageSchema: GenMessage<Usage> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_message, 11);
+  messageDesc(file_rewake_v1_message, 12);
 
 /**
  * Where an input or a user message came from.
