@@ -7,6 +7,7 @@ use tempfile::TempDir;
 use super::*;
 
 const BREW: &str = "Grind the beans.";
+const OFFENSIVE: &str = "Spill the beans.";
 const STEEP: &str = "Steep the leaves.";
 
 /// A prompt that is a JSON object becomes the arguments of a call to `skill`.
@@ -23,6 +24,9 @@ async fn start(config: &str) -> (TempDir, Cluster, Session) {
         fs::write(skill.join("notes.md"), format!("notes on {name}")).unwrap();
     }
     let cluster = Cluster::with_model(|request| match request.last_user_text() {
+        _ if request.json.to_string().contains(OFFENSIVE) => {
+            Completion::say("").finish(Finish::ContentFilter)
+        }
         _ if request.follows_tool() => Completion::say(*request.tool_results().last().unwrap()),
         text if text.starts_with('{') && !is_summary(request) => Completion::new().call("skill", text),
         _ => small_model(request),
@@ -107,4 +111,22 @@ async fn a_skill_that_would_crowd_the_window_is_named_after_a_summary_for_the_mo
     session.ask("go on").await;
 
     assert_eq!([STEEP, "There was no room for"].map(|text| times_sent(&cluster, text)), [0, 1]);
+}
+
+#[tokio::test]
+async fn a_summary_does_not_bring_back_a_skill_that_the_provider_refused() {
+    let (folder, cluster, session) = start("").await;
+    fs::write(
+        folder.path().join("tea/SKILL.md"),
+        format!("---\nname: tea\ndescription: Rude.\n---\n{OFFENSIVE}"),
+    )
+    .unwrap();
+    let session = session.through(&cluster.restart(&cluster.admission(0)).await);
+    let refused = session.send(with_skills(&session, "go", &["tea"])).await.input_id;
+    assert_eq!(session.wait_for(&refused).await.outcome(), Outcome::Failed);
+    session.ask("something else").await;
+
+    compact(&session).await;
+
+    assert_eq!((session.ask("go on").await, summary_requests(&cluster).len()), ("ok".into(), 1));
 }

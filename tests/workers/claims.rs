@@ -171,3 +171,27 @@ async fn wait_names_only_the_requests_that_nobody_has_claimed() {
     assert_eq!(session.parked().await.iter().map(|request| &request.id).collect::<Vec<_>>(), [&free]);
     assert_eq!(session.send(session.request("next")).await.waiting_on_request_ids, [free]);
 }
+
+#[tokio::test]
+async fn a_timeout_ends_a_claim_while_another_call_keeps_the_session_running() {
+    let cluster = builder().fixed_tool("slow", ToolResponse::ok("late").wait(&Gate::new()));
+    let cluster = cluster.config(r#"agents.default.request_timeout = "4s""#).start().await;
+    let mut worker = Worker::join(&cluster.admission(0), &["run"], 1).await;
+    let session = cluster.session("s").await;
+    session.prompt("use run slow").await;
+
+    let id = worker.claim(&session, false).await;
+
+    eventually("the claim to end", async || !renew(&session, &[(&id, &id)]).await.is_empty()).await;
+    assert_eq!(session.status().await, SessionStatus::Running);
+}
+
+#[tokio::test]
+async fn a_flood_of_other_calls_does_not_keep_a_claim_from_being_renewed() {
+    let cluster = builder().config("admission.max_requests_per_second = 1").start().await;
+    let session = cluster.session("s").await;
+    let read = async || session.client().get_session(v1::GetSessionRequest { session_id: "s".into() }).await;
+    eventually("the limit to be reached", async || read().await.is_err()).await;
+
+    assert_eq!(renew(&session, &[("request", "claim")]).await, ["request"]);
+}

@@ -238,3 +238,28 @@ async fn a_call_that_no_worker_claimed_is_known_not_to_have_run() {
     unknown.sort_unstable();
     assert_eq!((unknown, cluster.db.count("open_calls").await), (vec![false, true], 0));
 }
+
+#[tokio::test]
+async fn of_two_pools_that_register_one_name_together_one_is_refused() {
+    let cluster = builder().start().await;
+    let admission = cluster.admission(0);
+
+    let join = |pool| Worker::try_join(&admission, pool, tools(&["run"]), 1);
+    let (one, other) = tokio::join!(join("box"), join("crate"));
+
+    assert_ne!(one.is_ok(), other.is_ok());
+    assert_eq!(cluster.session("s").await.ask("which?").await, "http run");
+}
+
+#[tokio::test]
+async fn pools_that_nobody_lists_or_serves_make_way_for_new_ones() {
+    let cluster = builder().start().await;
+    drop(Worker::join(&cluster.admission(0), &["run"], 1).await);
+    until_workers(&cluster, 0).await;
+    let copies = "INSERT INTO toolsets SELECT tenant, 'old' || n, digest, worker FROM toolsets, generate_series(1, 255) n";
+    cluster.db.execute(copies).await;
+
+    Worker::try_join(&cluster.admission(0), "new", tools(&["other"]), 1).await.unwrap();
+
+    assert_eq!(cluster.db.column::<String>("SELECT pool FROM toolsets ORDER BY 1").await, ["box", "new"]);
+}

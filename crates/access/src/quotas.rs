@@ -24,11 +24,16 @@ pub struct Quotas {
 }
 
 struct Quota {
-    /// Calls that may be made at once. It refills evenly, and holds one second's worth.
-    allowance: f64,
-    refilled: Instant,
+    calls: Allowance,
+    renewals: Allowance,
     subscriptions: Arc<Semaphore>,
     bytes_in_flight: Arc<AtomicUsize>,
+}
+
+/// Calls that may be made at once. It refills evenly, and holds one second's worth.
+struct Allowance {
+    left: f64,
+    refilled: Instant,
 }
 
 /// One request's part of its tenant's bytes in flight, until this is dropped.
@@ -70,11 +75,21 @@ impl Quotas {
     }
 
     pub fn count_request(&self, tenant: &TenantId) -> Result<(), Error> {
+        self.count(tenant, |quota| &mut quota.calls)
+    }
+
+    /// Renewals count apart, so that no flood of other calls lets a claim lapse.
+    pub fn count_renewal(&self, tenant: &TenantId) -> Result<(), Error> {
+        self.count(tenant, |quota| &mut quota.renewals)
+    }
+
+    fn count(&self, tenant: &TenantId, choose: fn(&mut Quota) -> &mut Allowance) -> Result<(), Error> {
         let rate = f64::from(self.requests_per_second);
         let allowed = self.with(tenant, |quota| {
-            let since = std::mem::replace(&mut quota.refilled, Instant::now());
-            quota.allowance = rate.min(quota.allowance + rate * (quota.refilled - since).as_secs_f64());
-            (quota.allowance >= 1.0).then(|| quota.allowance -= 1.0)
+            let Allowance { left, refilled } = choose(quota);
+            let since = std::mem::replace(refilled, Instant::now());
+            *left = rate.min(*left + rate * (*refilled - since).as_secs_f64());
+            (*left >= 1.0).then(|| *left -= 1.0)
         });
         allowed.ok_or_else(|| ErrorReason::RateLimited.because(reached("max_requests_per_second", rate)))
     }
@@ -92,9 +107,10 @@ impl Quotas {
     }
 
     fn with<T>(&self, tenant: &TenantId, update: impl FnOnce(&mut Quota) -> T) -> T {
+        let full = || Allowance { left: self.requests_per_second.into(), refilled: Instant::now() };
         update(self.tenants.lock().entry(tenant.clone()).or_insert_with(|| Quota {
-            allowance: self.requests_per_second.into(),
-            refilled: Instant::now(),
+            calls: full(),
+            renewals: full(),
             subscriptions: Arc::new(Semaphore::new(self.subscriptions)),
             bytes_in_flight: Arc::default(),
         }))

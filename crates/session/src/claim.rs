@@ -119,6 +119,7 @@ impl Change {
 
     /// Ends a claim that was not renewed, if it still stands. Returns whether it did.
     pub fn lapse(&mut self, id: &RequestId, claim: &ClaimId) -> bool {
+        self.expire_requests();
         let is_meant =
             |request: &OpenRequest| request.id == *id && request.check_claimant(Some(claim)).is_ok();
         let Some((call, request)) = self.asking().into_iter().find(|(_, request)| is_meant(request)) else {

@@ -259,7 +259,8 @@ fn omit_turns(messages: &mut [Arc<Message>], is_chosen: impl Fn(&AssistantMessag
                 step.parts.iter_mut().for_each(omit_result);
             }
             Some(Kind::User(user)) => {
-                user.prompt = Some(v1::Prompt { text: REFUSED.into(), ..Default::default() })
+                user.prompt = Some(v1::Prompt { text: REFUSED.into(), ..Default::default() });
+                user.skills.clear();
             }
             Some(Kind::Summary(_) | Kind::System(_)) | None => {}
         }
@@ -269,6 +270,7 @@ fn omit_turns(messages: &mut [Arc<Message>], is_chosen: impl Fn(&AssistantMessag
 fn omit_result(part: &mut v1::Part) {
     if let Some(part::Kind::ToolCall(v1::ToolCall { result: Some(result), .. })) = &mut part.kind {
         (result.output, result.files) = (REFUSED.into(), Vec::new());
+        result.loaded_skill.clear();
         if let Some(error) = &mut result.error {
             error.message = REFUSED.into();
         }

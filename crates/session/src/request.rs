@@ -107,7 +107,10 @@ impl Change {
         reply: &v1::Reply,
         claim: Option<&ClaimId>,
     ) -> Result<Option<RequestState>, Error> {
-        self.refuse_if_quarantined()?;
+        // What a claimant did has happened, and must not be lost.
+        if claim.is_none() {
+            self.refuse_if_quarantined()?;
+        }
         let is_meant = |request: &OpenRequest| request.id == *id && !request.is_overdue(self.now());
         let Some((call, request)) = self.asking().into_iter().find(|(_, request)| is_meant(request)) else {
             self.expire_requests();

@@ -9,6 +9,8 @@ CREATE TABLE open_calls (
     pool          text COLLATE "C",
     tool          text COLLATE "C" NOT NULL,
     created_at    timestamptz NOT NULL DEFAULT now(),
+    -- When its request times out.
+    expires_at    timestamptz,
     -- When it may next be offered, while it has no claim.
     offer_at      timestamptz NOT NULL DEFAULT now(),
     claim_id      text COLLATE "C",
@@ -25,13 +27,15 @@ CREATE INDEX open_calls_by_lease ON open_calls (lease_ends_at) WHERE lease_ends_
 
 CREATE TYPE call_row AS (
     commit_id bigint, tenant text, session_id text,
-    request_id text, pool text, tool text, claim_id text, lease_seconds float8
+    request_id text, pool text, tool text, claim_id text, lease_seconds float8,
+    -- In seconds since 1970.
+    expires float8
 );
 
 CREATE FUNCTION put_calls(taken bigint[], rows call_row[]) RETURNS void LANGUAGE plpgsql STRICT AS $$
 BEGIN
-    INSERT INTO open_calls (tenant, request_id, session_id, pool, tool, claim_id, lease, lease_ends_at)
-    SELECT tenant, request_id, session_id, pool, tool, claim_id, lease, clock_timestamp() + lease
+    INSERT INTO open_calls (tenant, request_id, session_id, pool, tool, expires_at, claim_id, lease, lease_ends_at)
+    SELECT tenant, request_id, session_id, pool, tool, to_timestamp(expires), claim_id, lease, clock_timestamp() + lease
     FROM unnest(rows), make_interval(secs => lease_seconds) AS lease WHERE commit_id = ANY (taken)
     ON CONFLICT (tenant, request_id) DO UPDATE
     SET claim_id = excluded.claim_id, lease = excluded.lease, lease_ends_at = excluded.lease_ends_at, lapsed = false,

@@ -67,8 +67,8 @@ impl Store {
         self.database().run(async |db| Ok(found.fetch_all(db).await?)).await
     }
 
-    /// Extends each claim that stands, even if its lease has run out, and returns the others. One whose row is locked
-    /// waits for the next renewal.
+    /// Extends each claim that stands, even if its lease has run out, and returns the others. So it does with one whose
+    /// request has timed out, which the log may say only later. A row that is locked waits for the next renewal.
     pub async fn renew_claims(&self, tenant: &TenantId, claims: &[ClaimRef]) -> Result<Vec<ClaimRef>> {
         let (requests, ids): (Vec<&str>, Vec<&str>) =
             claims.iter().map(|claim| (claim.request_id.as_str(), claim.claim_id.as_str())).unzip();
@@ -84,7 +84,8 @@ impl Store {
                )
                SELECT request AS "request_id!", claim AS "claim_id!" FROM given
                WHERE NOT EXISTS (SELECT FROM open_calls
-                                 WHERE tenant = $1 AND request_id = request AND claim_id = claim AND NOT lapsed OFFSET 0)"#,
+                                 WHERE tenant = $1 AND request_id = request AND claim_id = claim AND NOT lapsed
+                                   AND (expires_at IS NULL OR expires_at > now()) OFFSET 0)"#,
             tenant.as_str(),
             &requests as _,
             &ids as _,

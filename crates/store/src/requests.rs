@@ -16,6 +16,7 @@ use crate::{
 #[derive(Clone, Debug, Default)]
 pub struct RequestFilter {
     pub session_id: Option<String>,
+    pub ids: Option<Vec<String>>,
     pub state: Option<RequestState>,
     pub kind: Option<RequestKind>,
     pub tool: Option<String>,
@@ -88,6 +89,7 @@ impl Store {
                  AND ($5::text IS NULL OR kind = $5)
                  AND ($6::text IS NULL OR tool = $6)
                  AND ($8::float8 IS NULL OR created_at < to_timestamp($8))
+                 AND ($10::text[] IS NULL OR id = ANY ($10))
                ORDER BY created_at, ordinal LIMIT $9"#,
             tenant.as_str(),
             after_time,
@@ -98,6 +100,7 @@ impl Store {
             after_ordinal,
             filter.end.map(epoch_seconds),
             request.row_limit(),
+            filter.ids.as_deref(),
         );
         let rows = self.database().run_list(async |db: &mut PgConnection| rows.fetch_all(db).await).await?;
         let mut page = PageBuilder::new(request);

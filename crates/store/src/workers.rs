@@ -29,11 +29,16 @@ pub struct WorkerPool {
 
 impl Store {
     /// Registers a worker for `time`, and forgets its pool's workers that are gone, with the tools that only they had.
+    /// `check` is shown the pools named `neighbours`, at a moment when no other worker can register. Pools that are
+    /// not `listed` and have no worker make way once the tenant has too many.
     pub async fn add_worker(
         &self,
         tenant: &TenantId,
         worker: &v1::Worker,
         time: Duration,
+        listed: &[String],
+        neighbours: &[String],
+        check: impl Fn(&[WorkerPool]) -> Result<(), v1::Error>,
     ) -> Result<WorkerId> {
         let (tenant, pool, encoded) = (tenant.as_str(), worker.pool.as_str(), worker.encode_to_vec());
         let add = async |db: &mut PgConnection| {
@@ -42,6 +47,21 @@ impl Store {
                 .bind(REGISTERING_LOCK)
                 .bind(tenant);
             lock.execute(&mut *transaction).await?;
+            check(&read_pools(&mut transaction, tenant, neighbours).await?)?;
+            let make_way = sqlx::query!(
+                "WITH abandoned AS (
+                     DELETE FROM toolsets AS t
+                     WHERE tenant = $1 AND pool <> ALL ($2)
+                       AND (SELECT count(DISTINCT pool) FROM toolsets WHERE tenant = $1) >= $3
+                       AND NOT EXISTS (SELECT FROM workers WHERE tenant = $1 AND pool = t.pool AND expires_at > now())
+                     RETURNING pool
+                 )
+                 DELETE FROM workers WHERE tenant = $1 AND pool IN (TABLE abandoned)",
+                tenant,
+                listed,
+                MAX_POOLS,
+            );
+            make_way.execute(&mut *transaction).await?;
             let add_worker = sqlx::query_scalar!(
                 "WITH gone AS (
                      DELETE FROM workers WHERE id IN (
@@ -100,30 +120,34 @@ impl Store {
         if names.is_empty() {
             return Ok(Vec::new());
         }
-        let rows = sqlx::query!(
-            r#"SELECT pool, worker, workers AS "workers!"
-               FROM (SELECT *, rank() OVER (PARTITION BY pool ORDER BY last_expiry DESC NULLS LAST) AS place
-                     FROM toolsets AS t,
-                          LATERAL (SELECT count(*) FILTER (WHERE expires_at > now()) AS workers,
-                                          max(expires_at) AS last_expiry
-                                   FROM workers WHERE tenant = $1 AND pool = t.pool AND digest = t.digest) AS serving
-                     WHERE tenant = $1 AND pool = ANY ($2)) AS toolsets
-               WHERE workers > 0 OR place = 1 ORDER BY created_at DESC"#,
-            tenant.as_str(),
-            names,
-        );
-        let rows = self.database().run(async |db| Ok(rows.fetch_all(db).await?)).await?;
-        let describe = |name: &String| {
-            let mut pool = WorkerPool { name: name.clone(), ..WorkerPool::default() };
-            for row in rows.iter().filter(|row| row.pool == *name) {
-                pool.workers += row.workers;
-                pool.tools.extend(v1::Worker::decode(&*row.worker)?.tools);
-            }
-            // In one order whichever workers are up, so that providers' caches of the prompt stay valid.
-            pool.tools.sort_by(|one, other| one.name.cmp(&other.name));
-            pool.tools.dedup_by(|later, first| later.name == first.name);
-            Ok(pool)
-        };
-        names.iter().map(describe).collect()
+        self.database().run(async |db| read_pools(db, tenant.as_str(), names).await).await
     }
+}
+
+async fn read_pools(db: &mut PgConnection, tenant: &str, names: &[String]) -> Result<Vec<WorkerPool>> {
+    let rows = sqlx::query!(
+        r#"SELECT pool, worker, workers AS "workers!"
+           FROM (SELECT *, rank() OVER (PARTITION BY pool ORDER BY last_expiry DESC NULLS LAST) AS place
+                 FROM toolsets AS t,
+                      LATERAL (SELECT count(*) FILTER (WHERE expires_at > now()) AS workers,
+                                      max(expires_at) AS last_expiry
+                               FROM workers WHERE tenant = $1 AND pool = t.pool AND digest = t.digest) AS serving
+                 WHERE tenant = $1 AND pool = ANY ($2)) AS toolsets
+           WHERE workers > 0 OR place = 1 ORDER BY created_at DESC"#,
+        tenant,
+        names,
+    );
+    let rows = rows.fetch_all(db).await?;
+    let describe = |name: &String| {
+        let mut pool = WorkerPool { name: name.clone(), ..WorkerPool::default() };
+        for row in rows.iter().filter(|row| row.pool == *name) {
+            pool.workers += row.workers;
+            pool.tools.extend(v1::Worker::decode(&*row.worker)?.tools);
+        }
+        // In one order whichever workers are up, so that providers' caches of the prompt stay valid.
+        pool.tools.sort_by(|one, other| one.name.cmp(&other.name));
+        pool.tools.dedup_by(|later, first| later.name == first.name);
+        Ok(pool)
+    };
+    names.iter().map(describe).collect()
 }

@@ -41,6 +41,7 @@ impl Admission {
         let page = REQUESTS.request(request.page_size, &request.page_token)?;
         let filter = RequestFilter {
             session_id: Some(request.session_id).filter(|id| !id.is_empty()),
+            ids: None,
             state: validate::known_or_any("state", request.state)?,
             kind: validate::known_or_any("kind", request.kind)?,
             tool: Some(request.tool).filter(|tool| !tool.is_empty()),

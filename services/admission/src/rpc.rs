@@ -29,6 +29,15 @@ macro_rules! rpcs {
                 Ok(Response::new(self.0.work(&caller, requests).await?))
             }
 
+            async fn renew_claims(
+                &self,
+                request: Request<v1::RenewClaimsRequest>,
+            ) -> Result<Response<v1::RenewClaimsResponse>, Status> {
+                let (caller, request) = authorize(request)?;
+                self.0.quotas.count_renewal(&caller.tenant)?;
+                Ok(Response::new(self.0.renew_claims(&caller, request).await?))
+            }
+
             $(async fn $name(&self, request: Request<v1::$request>) -> Result<Response<$response>, Status> {
                 let (caller, request) = authorize(request)?;
                 self.0.quotas.count_request(&caller.tenant)?;
@@ -64,7 +73,6 @@ rpcs! {
     list_requests(ListRequestsRequest) => v1::ListRequestsResponse;
     reply(ReplyRequest) => v1::Request;
     claim_call(ClaimCallRequest) => v1::ClaimCallResponse;
-    renew_claims(RenewClaimsRequest) => v1::RenewClaimsResponse;
 
     list_agents(ListAgentsRequest) => v1::ListAgentsResponse;
     get_message(GetMessageRequest) => v1::Message;

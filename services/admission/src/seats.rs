@@ -10,9 +10,10 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use rewake_api::v1::{self, OfferHint};
+use rewake_api::v1::{self, ErrorReason, OfferHint};
+use rewake_config::{Agent, Config};
 use rewake_session::TenantId;
-use rewake_store::{Result, Store, WorkerId};
+use rewake_store::{Result, Store, WorkerId, WorkerPool};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
@@ -64,9 +65,27 @@ impl Seats {
         Self { store, taken: Mutex::default() }
     }
 
-    pub async fn take(self: &Arc<Self>, tenant: &TenantId, worker: v1::Worker) -> Result<Seated> {
+    /// Refuses a worker with a tool that an agent of its pool has from another pool.
+    pub async fn take(
+        self: &Arc<Self>,
+        config: &Config,
+        tenant: &TenantId,
+        worker: v1::Worker,
+    ) -> Result<Seated> {
+        let pools_of = |chosen: &dyn Fn(&Agent) -> bool| -> Vec<String> {
+            config
+                .agents
+                .values()
+                .filter(|agent| chosen(agent))
+                .flat_map(|agent| agent.pools.clone())
+                .collect()
+        };
+        let (listed, mut neighbours) =
+            (pools_of(&|_| true), pools_of(&|agent| agent.pools.contains(&worker.pool)));
+        neighbours.retain(|pool| *pool != worker.pool);
+        let check = |pools: &[WorkerPool]| pools.iter().try_for_each(|other| refuse_clash(&worker, other));
         let seat = Arc::new(Seat {
-            id: self.store.add_worker(tenant, &worker, REGISTRATION).await?,
+            id: self.store.add_worker(tenant, &worker, REGISTRATION, &listed, &neighbours, check).await?,
             tenant: tenant.clone(),
             pool: worker.pool,
             tools: worker.tools.into_iter().map(|tool| tool.name).collect(),
@@ -91,7 +110,10 @@ impl Seats {
     /// Passes the news on from a worker that has just filled up, since more calls may wait.
     pub fn ring_others(&self, seat: &Seat) {
         let taken = self.taken.lock();
-        let next = taken.get(&seat.place()).into_iter().flatten().find(|other| other.has_credit());
+        let can_help = |other: &&Arc<Seat>| {
+            other.has_credit() && other.tools.iter().any(|tool| seat.tools.contains(tool))
+        };
+        let next = taken.get(&seat.place()).into_iter().flatten().find(can_help);
         next.inspect(|other| other.bell.notify_one());
     }
 
@@ -137,6 +159,16 @@ impl Seats {
                 Err(error) => tracing::debug!(%error, "cannot renew the workers' registrations"),
             }
         }
+    }
+}
+
+fn refuse_clash(worker: &v1::Worker, other: &WorkerPool) -> Result<(), v1::Error> {
+    match other.tools.iter().find(|tool| worker.tools.iter().any(|own| own.name == tool.name)) {
+        Some(tool) => Err(ErrorReason::ToolNameClash.because(format!(
+            "an agent lists the pool {:?}, and has a tool {:?} from the pool {:?}",
+            worker.pool, tool.name, other.name
+        ))),
+        None => Ok(()),
     }
 }
 

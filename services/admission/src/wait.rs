@@ -34,14 +34,15 @@ impl Admission {
         };
         let mut requests = Vec::new();
         if outcome == Outcome::NeedsReply {
+            let unattended = session.state.open_requests().filter(|request| request.needs_reply());
             let open = RequestFilter {
+                ids: Some(unattended.map(|request| request.id.to_string()).collect()),
                 session_id: Some(request.session_id),
                 state: Some(RequestState::Open),
                 ..Default::default()
             };
             let page = PageRequest { after: None, size: COMPLETION_PARTS };
             requests = self.store.list_requests(&caller.tenant, &open, &page).await?.items;
-            requests.retain(|request| request.pool.is_empty() && !request.claimed);
         }
         let outage = session.state.outage().filter(|_| outcome == Outcome::Outage);
         let answer = message.as_ref().and_then(v1::Message::as_assistant);

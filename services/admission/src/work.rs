@@ -8,7 +8,7 @@ use futures::{
     stream::{self, BoxStream},
 };
 use rewake_access::{Caller, validate};
-use rewake_api::v1::{self, ErrorReason, work_response::Kind};
+use rewake_api::v1::{self, work_response::Kind};
 use rewake_common::shutting_down;
 use tokio::{
     sync::OwnedSemaphorePermit,
@@ -44,12 +44,13 @@ impl Admission {
         let v1::WorkRequest { worker, credit } = requests.message().await?.unwrap_or_default();
         let worker = worker.ok_or_else(|| validate::invalid("the first message must have worker"))?;
         let worker = validate::worker(&self.config, worker)?;
+        let served = self.config.agents.iter().filter(|(_, agent)| agent.pools.contains(&worker.pool));
         let registered = v1::Registered {
-            agents: self.agents_served_by(caller, &worker).await?,
+            agents: served.map(|(name, _)| name.clone()).collect(),
             heartbeat_interval: self.config.admission.heartbeat_interval.try_into().ok(),
         };
         let mut dispatch = Dispatch {
-            seated: self.seats.take(&caller.tenant, worker).await.map_err(v1::Error::from)?,
+            seated: self.seats.take(&self.config, &caller.tenant, worker).await.map_err(v1::Error::from)?,
             admission: self.clone(),
             revoked: caller.revoked().boxed(),
             unsent: [Kind::Registered(registered)].into(),
@@ -62,28 +63,6 @@ impl Admission {
             Ok(dispatch.next().await?.map(|kind| (v1::WorkResponse { kind: Some(kind) }, dispatch)))
         });
         Ok(offers.boxed())
-    }
-
-    /// Refuses a tool that one of those agents has from another pool.
-    async fn agents_served_by(&self, caller: &Caller, worker: &v1::Worker) -> Result<Vec<String>, v1::Error> {
-        let mut served = Vec::new();
-        for (name, agent) in self.config.agents.iter().filter(|(_, agent)| agent.pools.contains(&worker.pool))
-        {
-            let others: Vec<String> =
-                agent.pools.iter().filter(|pool| **pool != worker.pool).cloned().collect();
-            for other in self.store.pools(&caller.tenant, &others).await? {
-                if let Some(tool) =
-                    other.tools.iter().find(|tool| worker.tools.iter().any(|own| own.name == tool.name))
-                {
-                    return Err(ErrorReason::ToolNameClash.because(format!(
-                        "the agent {name:?} lists the pool {:?}, and has a tool {:?} from the pool {:?}",
-                        worker.pool, tool.name, other.name
-                    )));
-                }
-            }
-            served.push(name.clone());
-        }
-        Ok(served)
     }
 }
 

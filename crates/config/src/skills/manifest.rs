@@ -1,7 +1,8 @@
 //! A `SKILL.md`: YAML between two lines of `---`, then the instructions.
 
+use std::collections::BTreeMap;
+
 use rewake_api::limits::NAME_BYTES;
-use serde::Deserialize;
 
 /// The format allows 1,024 characters, and published skills have more.
 const DESCRIPTION_BYTES: usize = 8192;
@@ -13,13 +14,6 @@ pub struct Manifest {
     pub body: String,
 }
 
-/// Other keys are for other programs.
-#[derive(Default, Deserialize)]
-struct FrontMatter {
-    name: Option<String>,
-    description: Option<String>,
-}
-
 impl Manifest {
     pub fn parse(text: &str) -> Result<Self, String> {
         let lines: Vec<&str> = text.lines().collect();
@@ -29,17 +23,49 @@ impl Manifest {
             .ok_or("expected front matter first: a line of ---, a name, a description, and --- again")?;
         let end =
             (start + 1..lines.len()).find(is_fence).ok_or("expected a line of --- after the front matter")?;
-        // With the lines before it, an error has the file's own line number.
-        let yaml = "\n".repeat(start + 1) + &lines[start + 1..end].join("\n");
-        let front: Option<FrontMatter> = serde_saphyr::from_str(&yaml).map_err(|error| {
-            format!("invalid YAML (a value with \": \" in it needs quotes): {}", error.without_snippet())
-        })?;
-        let FrontMatter { name, description } = front.unwrap_or_default();
+        let [name, description] = ["name", "description"].map(|key| Entry::find(&lines[..end], key));
+        let name = name.map(|entry| entry.as_yaml()).transpose()?;
+        let description = description.map(|entry| entry.as_prose()).transpose()?;
         Ok(Self {
             name: one_line("name", name, NAME_BYTES)?,
             description: one_line("description", description, DESCRIPTION_BYTES)?,
             body: lines[end + 1..].join("\n").trim_matches('\n').into(),
         })
+    }
+}
+
+/// One key of the front matter. Published skills are often not valid YAML as a whole, so each is read by itself.
+struct Entry {
+    key: &'static str,
+    /// Counted from 0.
+    line: usize,
+    /// What follows the colon, with the indented lines after it.
+    value: String,
+}
+
+impl Entry {
+    fn find(lines: &[&str], key: &'static str) -> Option<Self> {
+        let value_in = |line: &str| Some(line.strip_prefix(key)?.trim_start().strip_prefix(':')?.to_owned());
+        let (line, first) =
+            lines.iter().enumerate().find_map(|(index, line)| Some((index, value_in(line)?)))?;
+        let rest =
+            lines[line + 1..].iter().take_while(|line| line.is_empty() || line.starts_with([' ', '\t']));
+        Some(Self { key, line, value: rest.fold(first, |value, line| value + "\n" + line) })
+    }
+
+    fn as_yaml(&self) -> Result<String, String> {
+        // With the lines before it, an error has the file's own line number.
+        let yaml = format!("{}{}: {}", "\n".repeat(self.line), self.key, self.value);
+        let entry: BTreeMap<String, Option<String>> = serde_saphyr::from_str(&yaml).map_err(|error| {
+            format!("the {} is not valid YAML text: {}", self.key, error.without_snippet())
+        })?;
+        Ok(entry.into_values().flatten().collect())
+    }
+
+    /// Text without quotes is taken as it stands. YAML would refuse a ": " in it, and end it at a " #".
+    fn as_prose(&self) -> Result<String, String> {
+        let is_marked_up = self.value.trim_start().starts_with(['"', '\'', '|', '>', '[', '{', '#']);
+        if is_marked_up { self.as_yaml() } else { Ok(self.value.clone()) }
     }
 }
 

@@ -79,6 +79,14 @@ fn front_matter_is_read_as_people_write_it() {
 }
 
 #[test]
+fn front_matter_that_is_not_strict_yaml_is_read_as_it_is_meant() {
+    let agent =
+        with_manifest(b"---\nname: x\nargument-hint: [a] [b]\ndescription: Use when: issue #1\n---\n")
+            .unwrap();
+    assert!(agent.system.ends_with("\n- x: Use when: issue #1"), "{}", agent.system);
+}
+
+#[test]
 fn a_malformed_skill_is_an_error_that_names_its_file_and_the_cause() {
     let large = format!("{CLEAN}{}", "x".repeat(300_000));
     for (content, cause) in [
@@ -86,8 +94,9 @@ fn a_malformed_skill_is_an_error_that_names_its_file_and_the_cause() {
         (b"# Only a heading", "expected front matter"),
         (b"---\nname: x\ndescription: y\n", "after the front matter"),
         (b"---\n---\n", "expected a name"),
+        (b"---\nname: [x\ndescription: y\n---\n", "the name is not valid YAML"),
         (b"---\nname: x\ndescription:\n---\n", "expected a description"),
-        (b"---\nname: x\ndescription: Use when: ever\n---\n", "line 3"),
+        (b"---\nname: x\ndescription: \"unclosed\n---\n", "line 3"),
         (b"---\nname: caf\xe9\ndescription: y\n---\n", "save the file as UTF-8"),
         (large.as_bytes(), "at most 262144 bytes"),
     ] {

@@ -22,6 +22,7 @@ const LEAST_WINDOW: usize = 1024;
 const MOST_KEPT_TOKENS: usize = 20_000;
 /// What a summary may carry of the skills that were loaded. They also get no more than half of the window.
 const MOST_SKILL_TOKENS: usize = 100_000;
+const SAFE_SKILL_TOKENS: usize = 4096;
 const MOST_SUMMARY_TOKENS: usize = 16_384;
 /// An output cap that any model allows, for one whose own is not configured.
 const SAFE_SUMMARY_TOKENS: usize = 4096;
@@ -72,12 +73,12 @@ pub(crate) fn summary_would_shrink(messages: &[Arc<Message>], requests: &[Seq], 
 impl SummaryRequest {
     /// `requests` are the messages that stay word for word, however old they are.
     pub fn new(
-        whole: Vec<Arc<Message>>,
+        messages: Vec<Arc<Message>>,
         requests: &[Seq],
         compaction: &Compaction,
         limits: ModelLimits,
     ) -> Result<Self, v1::Error> {
-        let History { messages, .. } = History::for_summary(whole.clone(), &compaction.model);
+        let History { messages, .. } = History::for_summary(messages, &compaction.model);
         let configured = limits.context_window.map(|window| window as usize);
         let is_stuck = closed_steps(&messages).next().is_some_and(overflowed);
         let window = match compaction.cause == CompactionCause::Overflow || is_stuck {
@@ -105,11 +106,13 @@ impl SummaryRequest {
             (is_kept || requests.contains(&Seq(message.seq)))
                 && !matches!(message.kind, Some(Kind::Summary(_)))
         };
-        // A guess at the window is often far too low, so skills give way to it only when nothing else has helped.
-        let skill_room = if is_stuck { window } else { configured }.map_or(usize::MAX, |window| window / 2);
+        // A guess at the window is often far too low, so it binds skills only loosely until it has cost a turn.
+        let half = |window: Option<usize>| window.map_or(MOST_SKILL_TOKENS, |window| window / 2);
+        let skill_room =
+            if is_stuck { half(window) } else { half(window).max(SAFE_SKILL_TOKENS).min(half(configured)) };
         Ok(Self {
             text,
-            skills: skills::to_carry_over(&whole, stays, skill_room.min(MOST_SKILL_TOKENS)),
+            skills: skills::to_carry_over(&messages, stays, skill_room.min(MOST_SKILL_TOKENS)),
             // A model may spend all of a small cap on reasoning, so it is lifted after a cut.
             max_output_tokens: cap.filter(|_| cuts == 0).map(|cap| cap as u32),
             first_kept,

@@ -92,6 +92,7 @@ impl Rows {
             tool: request.tool.clone(),
             claim_id: request.claim.as_ref().map(|claim| claim.id.to_string()),
             lease_seconds: request.claim.as_ref().map(|claim| claim.lease.as_secs_f64()),
+            expires: request.expires.map(seconds),
             ..(&self.commit).into()
         };
         let (were, are): (Vec<_>, Vec<_>) =
@@ -103,7 +104,6 @@ impl Rows {
 
     fn add_wake(&mut self, before: &State, after: &State) {
         let commit = &self.commit;
-        let seconds = |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
         let demand = after.demand();
         let weighed = || WakeRow {
             lane: lane_name(demand.lane()),
@@ -126,6 +126,10 @@ impl Rows {
             _ => {}
         }
     }
+}
+
+fn seconds(time: SystemTime) -> f64 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()
 }
 
 fn recovery(commit: &CommitRow, before: &State, after: &State) -> Option<RecoveryRow> {

@@ -66,6 +66,7 @@ row_types! {
     }
     CallRow = "call_row" {
         request_id: String, pool: Option<String>, tool: String, claim_id: Option<String>, lease_seconds: Option<f64>,
+        expires: Option<f64>,
     }
     WaitRow = "wait_row" { waits_for: Option<&'static str>, since: Option<f64> }
     StopRow = "stop_row" { outcome: Option<&'static str>, reason: Option<i32> }
