@@ -29,8 +29,9 @@ fn dependencies_point_down() {
 }
 
 #[test]
-fn the_client_library_knows_only_the_api() {
-    assert_eq!(own_dependencies("crates/cli"), ["crates/api"]);
+fn the_client_library_knows_only_the_api_and_the_workspace() {
+    assert_eq!(own_dependencies("crates/cli"), ["crates/api", "crates/workspace"]);
+    assert_eq!(own_dependencies("crates/workspace"), [""; 0]);
 }
 
 #[test]

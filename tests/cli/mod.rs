@@ -1,6 +1,7 @@
 //! The `rewake` command, as a user runs it.
 
 mod chat;
+mod chat_workspace;
 mod check;
 mod credentials;
 mod demo;
@@ -14,11 +15,14 @@ mod prompt;
 mod reading;
 mod readme;
 mod requests;
+mod sandbox;
 mod scripting;
 mod services;
 mod shell;
 mod terminal;
 mod tutorial;
+mod worker;
+mod workspace;
 
 use std::{fs, path::Path};
 

@@ -192,8 +192,10 @@ async fn what_was_typed_before_a_request_is_shown_does_not_approve_it() {
     terminal.press("y");
     terminal.expect("y").await;
     gate.open();
-    terminal.expect("Approve?").await;
-    terminal.press("\n/help\n");
+    terminal.expect_end("no FEEDBACK) ").await;
+    terminal.press("\n");
+    terminal.expect("no FEEDBACK) \nApprove?").await;
+    terminal.press("/help\n");
     terminal.expect("/decline").await;
     terminal.expect("Approve?").await;
     terminal.press(CTRL_C);

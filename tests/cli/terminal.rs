@@ -9,12 +9,19 @@ use std::{
     thread,
 };
 
-use nix::{libc, pty::openpty, unistd::setsid};
+use nix::{
+    libc,
+    pty::{Winsize, openpty},
+    sys::termios::{LocalFlags, tcgetattr},
+    unistd::setsid,
+};
 
 use super::*;
 
 pub const CTRL_C: &str = "\x03";
 pub const CTRL_D: &str = "\x04";
+pub const UP: &str = "\x1b[A";
+pub const LEFT: &str = "\x1b[D";
 
 /// Its command is killed when it is dropped.
 pub struct Terminal {
@@ -28,7 +35,11 @@ pub struct Terminal {
 impl Terminal {
     #[expect(unsafe_code, reason = "a controlling terminal is taken between fork and exec")]
     pub fn run(mut command: Command) -> Self {
-        let pty = openpty(None, None).unwrap();
+        // No line wraps.
+        let pty = openpty(&Winsize { ws_row: 50, ws_col: 10_000, ws_xpixel: 0, ws_ypixel: 0 }, None).unwrap();
+        if command.get_envs().all(|(name, _)| name != "TERM") {
+            command.env("TERM", "xterm");
+        }
         // Unlike the originals, clones are closed on exec.
         let (keys, slave) = (File::from(pty.master.try_clone().unwrap()), || pty.slave.try_clone().unwrap());
         command.stdin(slave()).stdout(slave()).stderr(slave());
@@ -68,13 +79,29 @@ impl Terminal {
 
     /// Waits for text that follows all that was expected before.
     pub async fn expect(&mut self, text: &str) {
-        let find = || self.screen()[self.seen_bytes..].find(text);
-        eventually(&format!("the terminal to show {text:?}"), async || find().is_some()).await;
-        self.seen_bytes += find().unwrap() + text.len();
+        let find = || self.screen().get(self.seen_bytes..)?.find(text);
+        let mut found = None;
+        eventually(&format!("the terminal to show {text:?}"), async || {
+            found = find();
+            found.is_some()
+        })
+        .await;
+        self.seen_bytes += found.unwrap() + text.len();
+    }
+
+    /// Waits until the screen ends with this, even if the editor has redrawn what was expected before.
+    pub async fn expect_end(&mut self, text: &str) {
+        eventually(&format!("the terminal to end with {text:?}"), async || self.screen().ends_with(text))
+            .await;
     }
 
     pub fn screen(&self) -> String {
-        String::from_utf8_lossy(&self.screen.lock().unwrap()).replace("\r\n", "\n")
+        render(&String::from_utf8_lossy(&self.screen.lock().unwrap()))
+    }
+
+    /// Whether a shell would find it as usual.
+    pub fn is_restored(&self) -> bool {
+        tcgetattr(&self.keys).unwrap().local_flags.contains(LocalFlags::ECHO | LocalFlags::ICANON)
     }
 
     pub async fn exit(&mut self) -> ExitStatus {
@@ -87,4 +114,36 @@ impl Drop for Terminal {
     fn drop(&mut self) {
         let _ = self.child.kill().and_then(|()| self.child.wait());
     }
+}
+
+/// Obeys the sequences that a line editor uses. Any other stays in the text.
+fn render(mut output: &str) -> String {
+    let (mut rows, mut row, mut column) = (vec![Vec::<char>::new()], 0_usize, 0_usize);
+    while let Some(character) = output.chars().next() {
+        let sequence = output.strip_prefix("\x1b[").and_then(|rest| {
+            let (argument, rest) = rest.split_at(rest.find(char::is_alphabetic)?);
+            let is_mode = matches!(argument, "?2004" | "?2026");
+            let count = if argument.is_empty() || is_mode { 1 } else { argument.parse().ok()? };
+            (is_mode || rest.starts_with(['A', 'B', 'C', 'D', 'K'])).then(|| (count, rest.split_at(1)))
+        });
+        output = sequence.map_or(&output[character.len_utf8()..], |(_, (_, rest))| rest);
+        match (sequence.map(|(count, (command, _))| (command, count)), character) {
+            (Some(("A", count)), _) => row = row.saturating_sub(count),
+            (Some(("B", count)), _) => row += count,
+            (Some(("C", count)), _) => column += count,
+            (Some(("D", count)), _) => column = column.saturating_sub(count),
+            (Some(("K", _)), _) => rows[row].truncate(column),
+            (Some(_), _) => {}
+            (None, '\r') => column = 0,
+            (None, '\n') => row += 1,
+            (None, _) => {
+                let length = rows[row].len().max(column + 1);
+                rows[row].resize(length, ' ');
+                rows[row][column] = character;
+                column += 1;
+            }
+        }
+        rows.resize(rows.len().max(row + 1), Vec::new());
+    }
+    rows.iter().map(String::from_iter).collect::<Vec<_>>().join("\n")
 }

@@ -6,6 +6,7 @@ mod exit;
 mod input;
 pub mod output;
 mod visible;
+mod workspace;
 
 pub use commands::Command;
 pub use exit::Exit;

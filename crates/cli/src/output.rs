@@ -5,14 +5,46 @@ use std::{
     error::Error,
     fmt::Display,
     io::{self, ErrorKind, IsTerminal, Write},
-    iter,
-    sync::atomic::{AtomicBool, Ordering},
+    iter, mem,
 };
 
 use anyhow::{Context, Result};
+use parking_lot::Mutex;
 
-/// Whether stdout is a terminal whose cursor is in the middle of a line.
-static LINE_IS_OPEN: AtomicBool = AtomicBool::new(false);
+/// Output is written through the line that is being edited rather than held beyond this.
+const HELD_BYTES: usize = 4 << 20;
+
+static SCREEN: Mutex<Screen> = Mutex::new(Screen { cursor: Cursor::AtStart, held: None });
+
+/// The terminal, if stdout is one.
+struct Screen {
+    cursor: Cursor,
+    /// While a line editor has the terminal: the output that waits to go above its line.
+    held: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Cursor {
+    AtStart,
+    AfterText,
+    AfterPrompt(&'static str),
+}
+
+impl Screen {
+    /// The text has been neutralised.
+    fn write(&mut self, text: &str) -> Result<()> {
+        if !text.is_empty() {
+            self.cursor = if text.ends_with('\n') { Cursor::AtStart } else { Cursor::AfterText };
+        }
+        let Some(held) = &mut self.held else { return write_bytes(text.as_bytes()) };
+        held.push_str(text);
+        if held.len() > HELD_BYTES { write_bytes(mem::take(held).as_bytes()) } else { Ok(()) }
+    }
+
+    fn close_line(&mut self) -> Result<()> {
+        if self.cursor == Cursor::AtStart { Ok(()) } else { self.write("\n") }
+    }
+}
 
 /// Whoever read stdout has gone, as `head` does. The command ends without a message.
 #[derive(Debug, thiserror::Error)]
@@ -21,12 +53,11 @@ pub struct StdoutClosed;
 
 /// Writes to stdout at once: byte for byte, unless it is a terminal.
 pub fn print(text: &str) -> Result<()> {
-    let is_terminal = io::stdout().is_terminal();
-    let text = if is_terminal { neutralise(text) } else { text.into() };
-    if is_terminal && !text.is_empty() {
-        LINE_IS_OPEN.store(!text.ends_with('\n'), Ordering::Relaxed);
+    if io::stdout().is_terminal() {
+        SCREEN.lock().write(&neutralise(text))
+    } else {
+        write_bytes(text.as_bytes())
     }
-    write_bytes(text.as_bytes())
 }
 
 /// Writes to stdout as it is. The caller makes sure that this is safe for a terminal.
@@ -43,12 +74,12 @@ pub fn print_line(line: impl Display) -> Result<()> {
 }
 
 pub fn line_is_open() -> bool {
-    LINE_IS_OPEN.load(Ordering::Relaxed)
+    SCREEN.lock().cursor != Cursor::AtStart
 }
 
 /// Leaves a terminal's cursor at the start of a line. A pipe gets nothing.
 pub fn close_line() -> Result<()> {
-    if line_is_open() { print("\n") } else { Ok(()) }
+    SCREEN.lock().close_line()
 }
 
 /// Ends a line of text. On a terminal, a note or the user's Enter may have done so already.
@@ -58,15 +89,64 @@ pub fn end_line() -> Result<()> {
 
 /// The terminal has moved its cursor to a new line by itself.
 pub fn enter_was_echoed() {
-    LINE_IS_OPEN.store(false, Ordering::Relaxed);
+    SCREEN.lock().cursor = Cursor::AtStart;
+}
+
+/// Starts a line with it, unless a line editor shows a prompt already.
+pub fn prompt(prompt: &'static str) -> Result<()> {
+    let mut screen = SCREEN.lock();
+    screen.close_line()?;
+    if screen.held.is_none() {
+        write_bytes(prompt.as_bytes())?;
+        if io::stdout().is_terminal() {
+            screen.cursor = Cursor::AfterPrompt(prompt);
+        }
+    }
+    Ok(())
+}
+
+/// Gives the cursor's line to a line editor, and holds output until [`release`]. Returns the prompt on that line.
+pub fn hold() -> Option<&'static str> {
+    let mut screen = SCREEN.lock();
+    let (prompt, fresh_line) = match mem::replace(&mut screen.cursor, Cursor::AtStart) {
+        Cursor::AtStart => (None, ""),
+        Cursor::AfterText => (None, "\n"),
+        Cursor::AfterPrompt(prompt) => (Some(prompt), "\r\x1b[K"),
+    };
+    let _ = write_bytes(fresh_line.as_bytes());
+    screen.held = Some(String::new());
+    prompt
+}
+
+/// Takes the whole lines of what is held.
+pub fn take_held_lines() -> Option<String> {
+    let mut screen = SCREEN.lock();
+    let held = screen.held.as_mut()?;
+    let end = held.rfind('\n')?;
+    Some(held.drain(..=end).collect())
+}
+
+/// Writes the lines that were taken and could not be shown, and then the rest.
+pub fn release(unshown: &str) {
+    let mut screen = SCREEN.lock();
+    if let Some(held) = screen.held.take() {
+        let _ = write_bytes([unshown, &held].concat().as_bytes());
+    }
 }
 
 /// Writes a line to stderr. If that fails there is nowhere left to say so.
 pub fn note(line: impl Display) {
+    let line = format!("{line}\n");
+    let line = neutralise(&line);
+    let mut screen = SCREEN.lock();
     if io::stderr().is_terminal() {
-        let _ = close_line();
+        let _ = screen.close_line();
+        if screen.held.is_some() {
+            let _ = screen.write(&line);
+            return;
+        }
     }
-    let _ = io::stderr().write_all(neutralise(&format!("{line}\n")).as_bytes());
+    let _ = io::stderr().write_all(line.as_bytes());
 }
 
 /// An error followed by those of its causes that it does not quote already.
@@ -78,7 +158,7 @@ pub fn with_causes(error: &(dyn Error + 'static)) -> String {
 }
 
 /// Works on single characters, so a sequence that is split across writes is harmless too.
-fn neutralise(text: &str) -> Cow<'_, str> {
+pub(crate) fn neutralise(text: &str) -> Cow<'_, str> {
     const CONTROL_PICTURES: u32 = 0x2400;
     let is_unsafe = |character: char| character.is_control() && !matches!(character, '\n' | '\t');
     if !text.contains(is_unsafe) {

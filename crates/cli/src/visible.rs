@@ -32,6 +32,26 @@ pub fn quoted(text: &str) -> String {
     json(&serde_json::Value::from(text).to_string())
 }
 
+/// One line of a command or a file. What cannot be seen is written as `\u{HEX}`, and long padding as its length.
+pub fn line(text: &str) -> String {
+    let is_blank = |character: char| matches!(character, ' ' | '\t');
+    let mut shown = String::with_capacity(text.len());
+    let mut rest = text;
+    while let Some(character) = rest.chars().next() {
+        let blanks = rest.len() - rest.trim_start_matches(is_blank).len();
+        let (piece, after) = rest.split_at(blanks.max(character.len_utf8()));
+        let _ = if blanks + 3 * piece.matches('\t').count() > SPACES_IN_A_ROW {
+            write!(shown, " <{blanks} blanks> ")
+        } else if blanks == 0 && is_hidden(character) {
+            write!(shown, "{}", character.escape_unicode())
+        } else {
+            shown.write_str(piece)
+        };
+        rest = after;
+    }
+    shown
+}
+
 /// One word that a shell reads as `text`.
 pub fn shell_word(text: &str) -> String {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-./:@".contains(&byte);
@@ -75,6 +95,12 @@ mod tests {
         assert!(shown.bytes().all(|byte| matches!(byte, b' '..=b'~')), "{shown:?}");
         assert_eq!(shown.matches(' ').count(), SPACES_IN_A_ROW);
         assert_eq!(serde_json::from_str::<String>(&shown).unwrap(), text);
+    }
+
+    #[test]
+    fn a_line_keeps_its_quotes_and_hides_nothing() {
+        assert_eq!(line("\techo \"é\" \\n\r\x1b[K\u{202e}"), "\techo \"é\" \\n\\u{d}\\u{1b}[K\\u{202e}");
+        assert_eq!(line(&format!("ls{}; rm x", " \t".repeat(50))), "ls <100 blanks> ; rm x");
     }
 
     #[test]

@@ -36,7 +36,7 @@ pub struct NewSession {
     choice: Choice,
     /// The end user that the session is for
     #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
-    subject: Option<String>,
+    pub subject: Option<String>,
 }
 
 impl NewSession {

@@ -1,14 +1,15 @@
 //! Calls that outlast a restart of the service.
 
 use std::{
-    cell::Cell,
     env,
     error::Error,
     iter,
+    sync::atomic::{AtomicBool, Ordering},
     time::{Duration, Instant},
 };
 
 use anyhow::{Result, bail};
+use parking_lot::Mutex;
 use rewake_api::{
     reason_of,
     v1::{ErrorReason, admission_client::AdmissionClient, recovery_client::RecoveryClient},
@@ -26,14 +27,16 @@ use crate::{exit::Exit, output::note, visible::shell_word};
 const FIRST_PATIENCE: Duration = Duration::from_secs(5);
 /// Likewise for a rate limit that has let no call through yet.
 const FIRST_RATE_PATIENCE: Duration = Duration::from_secs(15);
-const PATIENCE: Duration = Duration::from_secs(5 * 60);
-const FIRST_DELAY: Duration = Duration::from_millis(50);
-const MAX_DELAY: Duration = Duration::from_secs(1);
+pub(super) const PATIENCE: Duration = Duration::from_secs(5 * 60);
+pub(super) const FIRST_DELAY: Duration = Duration::from_millis(50);
+pub(super) const MAX_DELAY: Duration = Duration::from_secs(1);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Pings find a peer that froze or vanished without closing the connection.
 const PING_INTERVAL: Duration = Duration::from_secs(10);
 const CLIENT_CERTIFICATE: &str = "If it asks for a client certificate, check --cert-file and --key-file";
 const ADMISSION_URL: &str = "http://127.0.0.1:7400";
+
+pub type Admission = AdmissionClient<InterceptedService<Channel, Metadata>>;
 
 #[derive(clap::Args)]
 pub struct Target {
@@ -95,8 +98,8 @@ pub struct Connection {
     channel: Channel,
     metadata: Metadata,
     flags: String,
-    has_answered: Cell<bool>,
-    outage: Cell<Option<Outage>>,
+    has_answered: AtomicBool,
+    outage: Mutex<Option<Outage>>,
 }
 
 #[derive(Clone, Copy)]
@@ -134,8 +137,8 @@ impl Connection {
             channel,
             metadata: Metadata::default(),
             flags: String::new(),
-            has_answered: Cell::new(false),
-            outage: Cell::new(None),
+            has_answered: AtomicBool::new(false),
+            outage: Mutex::new(None),
         })
     }
 
@@ -148,7 +151,7 @@ impl Connection {
         self.channel.clone()
     }
 
-    pub fn admission(&self) -> AdmissionClient<InterceptedService<Channel, Metadata>> {
+    pub fn admission(&self) -> Admission {
         AdmissionClient::with_interceptor(self.channel(), self.metadata.clone())
     }
 
@@ -168,7 +171,7 @@ impl Connection {
                 Err(status) => {
                     // A long call, such as Wait, that stood for a while shows that the last outage ended.
                     if sent.elapsed() > 3 * PING_INTERVAL {
-                        self.outage.set(None);
+                        *self.outage.lock() = None;
                     }
                     self.pause_after(status).await?;
                 }
@@ -178,19 +181,23 @@ impl Connection {
 
     /// Whether the last attempt to reach the service failed.
     pub fn is_down(&self) -> bool {
-        self.outage.get().is_some()
+        self.outage.lock().is_some()
+    }
+
+    pub(super) fn has_answered(&self) -> bool {
+        self.has_answered.load(Ordering::Relaxed)
     }
 
     pub(super) fn answered(&self) {
-        self.has_answered.set(true);
-        self.outage.set(None);
+        self.has_answered.store(true, Ordering::Relaxed);
+        *self.outage.lock() = None;
     }
 
     /// Waits until it is time to try again, or fails if that would not help.
     pub(super) async fn pause_after(&self, status: Status) -> Result<()> {
         let Peer { name, flag, variable } = self.peer;
         let is_from_rewake = reason_of(&status).is_some();
-        if let Some(advice) = tls_advice(&status).filter(|_| !self.has_answered.get()) {
+        if let Some(advice) = tls_advice(&status).filter(|_| !self.has_answered()) {
             bail!("no secure connection to {}: {}. {advice}", self.url, root_cause(&status));
         }
         match status.code() {
@@ -207,14 +214,13 @@ impl Connection {
                 let has_time = self.back_off(FIRST_RATE_PATIENCE, format!("is busy: {refusal}")).await;
                 return Exit::Unreachable.unless(has_time, format!("{} kept refusing: {refusal}", self.url));
             }
-            Code::Unavailable => {}
-            Code::Unknown | Code::Cancelled | Code::Internal | Code::DeadlineExceeded if !is_from_rewake => {}
+            _ if is_transient(&status) => {}
             Code::Unimplemented => {
                 bail!("{} does not serve this call: check that {flag} or {variable} names {name}", self.url)
             }
             _ => return Err(Refusal(status).into()),
         }
-        self.has_answered.set(self.has_answered.get() || is_from_rewake);
+        self.has_answered.fetch_or(is_from_rewake, Ordering::Relaxed);
         let cause = root_cause(&status);
         if self.back_off(FIRST_PATIENCE, format!("is unavailable ({cause})")).await {
             return Ok(());
@@ -234,14 +240,14 @@ impl Connection {
 
     /// Waits before the next try. False if the outage has lasted too long for one.
     async fn back_off(&self, first_patience: Duration, trouble: String) -> bool {
-        let outage = self.outage.get().unwrap_or_else(|| {
+        let outage = self.outage.lock().unwrap_or_else(|| {
             note(format_args!("{} {trouble}; trying again", self.url));
             Outage { start: Instant::now(), delay: FIRST_DELAY }
         });
-        if outage.start.elapsed() > if self.has_answered.get() { PATIENCE } else { first_patience } {
+        if outage.start.elapsed() > if self.has_answered() { PATIENCE } else { first_patience } {
             return false;
         }
-        self.outage.set(Some(Outage { delay: MAX_DELAY.min(outage.delay * 2), ..outage }));
+        *self.outage.lock() = Some(Outage { delay: MAX_DELAY.min(outage.delay * 2), ..outage });
         tokio::time::sleep(outage.delay.mul_f64(rand::random_range(0.5..1.0))).await;
         true
     }
@@ -251,6 +257,17 @@ impl Connection {
 #[derive(Debug, thiserror::Error)]
 #[error("{} ({})", .0.message(), reason_of(.0).map_or(.0.code().description(), |reason| reason.name()))]
 pub struct Refusal(pub Status);
+
+/// Whether the same call may succeed a moment later.
+pub(super) fn is_transient(status: &Status) -> bool {
+    match status.code() {
+        Code::Unavailable => true,
+        Code::Unknown | Code::Cancelled | Code::Internal | Code::DeadlineExceeded => {
+            reason_of(status).is_none()
+        }
+        _ => reason_of(status) == Some(ErrorReason::RateLimited),
+    }
+}
 
 /// For the faults of TLS that do not pass by themselves. The transport keeps only their text.
 fn tls_advice(status: &Status) -> Option<&'static str> {

@@ -3,10 +3,13 @@
 mod activity;
 mod calls;
 mod choice;
+mod claims;
 mod completion;
 mod connection;
 mod credentials;
 mod follower;
+mod heartbeat;
+mod pool;
 mod printer;
 mod requests;
 
@@ -17,11 +20,15 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 pub use activity::Activity;
 pub use calls::{new_id, suggest_repeating};
 pub use choice::{Choice, NewSession, describe_choice};
+pub use claims::Claimant;
 pub use completion::{CompletionText, Piece};
 pub use connection::{Connection, RecoveryTarget, Refusal, Target};
 pub use follower::{Follower, Update};
+pub use pool::{PoolWorker, WorkerTool};
 pub use printer::{CompletionPrinter, report, report_outage};
-pub use requests::{OpenRequests, announce, describe_request, request_content};
+pub use requests::{
+    CLAIM_PATIENCE, OpenRequests, announce, announce_pool_call, describe_request, request_content,
+};
 
 /// An enum value as people write it: `timed-out` for `REQUEST_STATE_TIMED_OUT`.
 pub fn plain_name(value: impl Debug) -> String {

@@ -1,7 +1,7 @@
 //! Prints completions as they stream: their text on stdout, and on stderr what explains a pause.
 
 use anyhow::Result;
-use rewake_api::v1::{Delta, Outage, event::Kind, part};
+use rewake_api::v1::{Delta, Outage, RequestState, event::Kind, part};
 
 use super::{CompletionText, Piece, plain_name};
 use crate::output::{note, print};
@@ -18,11 +18,10 @@ impl CompletionPrinter {
         self.show(pieces)
     }
 
+    /// Prints only the text. [`report`] says the rest.
     pub fn event(&mut self, event: &Kind) -> Result<()> {
         let pieces = self.completion.event(event);
-        self.show(pieces)?;
-        report(event);
-        Ok(())
+        self.show(pieces)
     }
 
     /// Ends the last line of text, also in a pipe.
@@ -70,8 +69,11 @@ pub fn report(event: &Kind) {
             note(format_args!("[retrying{with}{without}, attempt {}: {error}]", retry.attempt));
         }
         Kind::StepPostponed(postponed) => report_outage(postponed.outage.as_ref()),
-        Kind::RequestClosed(closed) => {
+        Kind::RequestClosed(closed) if closed.state() != RequestState::Answered => {
             note(format_args!("[request {}: {}]", closed.request_id, plain_name(closed.state())));
+        }
+        Kind::ClaimLapsed(lapsed) if lapsed.offered_again => {
+            note("[the process that ran a call was lost: the call is offered again]");
         }
         Kind::AnswerRejected(_) => note("[the answer does not match the schema: asking again]"),
         Kind::CompactionStarted(_) => note("[summarising older history]"),
@@ -99,6 +101,9 @@ pub fn report(event: &Kind) {
         | Kind::ToolCallStarted(_)
         | Kind::StepEnded(_)
         | Kind::RequestOpened(_)
+        | Kind::RequestClosed(_)
+        | Kind::CallClaimed(_)
+        | Kind::ClaimLapsed(_)
         | Kind::EpochStarted(_)
         | Kind::SystemChanged(_)
         | Kind::ExecutionStarted(_)

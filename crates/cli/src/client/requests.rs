@@ -1,9 +1,12 @@
 //! The requests that a session waits on, and how they are put to a person.
 
+use std::{collections::HashMap, future::pending, time::Duration};
+
 use anyhow::Result;
 use rewake_api::v1::{
     ListRequestsRequest, Reply, ReplyRequest, Request, RequestKind, RequestState, event::Kind, reply,
 };
+use tokio::time::{Instant, sleep_until};
 
 use super::{Connection, plain_time};
 use crate::{
@@ -11,17 +14,22 @@ use crate::{
     visible::{self, shell_word},
 };
 
+/// A call that is claimed this soon is not worth a word.
+pub const CLAIM_PATIENCE: Duration = Duration::from_secs(2);
+
 /// The open requests of a session that is being followed, oldest first.
 pub struct OpenRequests {
     session_id: String,
     known: Vec<Request>,
+    /// When to speak of each request that has not been spoken of. A claimed one has no entry.
+    due: HashMap<String, Instant>,
     /// Events name a request, and only the service has its arguments.
     is_stale: bool,
 }
 
 impl OpenRequests {
     pub fn of(session_id: &str) -> Self {
-        Self { session_id: session_id.into(), known: Vec::new(), is_stale: true }
+        Self { session_id: session_id.into(), known: Vec::new(), due: HashMap::new(), is_stale: true }
     }
 
     pub fn all(&self) -> &[Request] {
@@ -33,37 +41,61 @@ impl OpenRequests {
             self.is_stale |= !self.knows(&opened.request_id);
         } else if let Kind::RequestClosed(closed) = event {
             self.forget(&closed.request_id);
+        } else if let Kind::CallClaimed(claim) = event {
+            self.set_claimed(&claim.request_id, true);
+        } else if let Kind::ClaimLapsed(lapsed) = event
+            && lapsed.offered_again
+        {
+            self.set_claimed(&lapsed.request_id, false);
         }
     }
 
     pub fn forget(&mut self, id: &str) {
         self.known.retain(|request| request.id != id);
+        self.due.remove(id);
     }
 
-    /// Returns the requests that are new.
-    pub async fn refresh(&mut self, connection: &Connection) -> Result<&[Request]> {
-        let known_before = self.known.len();
-        if std::mem::take(&mut self.is_stale) {
-            let open = ListRequestsRequest {
-                session_id: self.session_id.clone(),
-                state: RequestState::Open.into(),
-                ..Default::default()
-            };
-            let keep = |request: Request| {
-                if !self.knows(&request.id) {
-                    self.known.push(request);
-                }
-                Ok(())
-            };
-            connection.each_request(open, keep).await?;
+    pub async fn refresh(&mut self, connection: &Connection) -> Result<()> {
+        if !std::mem::take(&mut self.is_stale) {
+            return Ok(());
         }
-        Ok(&self.known[known_before..])
+        let open = ListRequestsRequest {
+            session_id: self.session_id.clone(),
+            state: RequestState::Open.into(),
+            ..Default::default()
+        };
+        let keep = |request: Request| {
+            if !self.knows(&request.id) {
+                let (id, claimed) = (request.id.clone(), request.claimed);
+                self.known.push(request);
+                self.set_claimed(&id, claimed);
+            }
+            Ok(())
+        };
+        connection.each_request(open, keep).await
     }
 
-    /// Says on stderr what is newly waited for.
-    pub async fn announce(&mut self, connection: &Connection) -> Result<()> {
-        self.refresh(connection).await?.iter().for_each(|request| announce(connection, request));
-        Ok(())
+    /// Waits for a request that is worth speaking of, and gives each once. Loses nothing if it is cancelled.
+    pub async fn next_due(&mut self) -> Request {
+        let times = self.known.iter().filter_map(|request| Some((request, *self.due.get(&request.id)?)));
+        let Some((request, time)) = times.min_by_key(|(_, time)| *time) else { return pending().await };
+        sleep_until(time).await;
+        self.due.remove(&request.id);
+        request.clone()
+    }
+
+    fn set_claimed(&mut self, id: &str, claimed: bool) {
+        let Some(request) = self.known.iter_mut().find(|request| request.id == id) else { return };
+        request.claimed = claimed;
+        let patience = match request.kind() {
+            RequestKind::ClientTool | RequestKind::PoolTool => CLAIM_PATIENCE,
+            RequestKind::Approval | RequestKind::Question | RequestKind::Unspecified => Duration::ZERO,
+        };
+        if claimed {
+            self.due.remove(id);
+        } else {
+            self.due.insert(id.into(), Instant::now() + patience);
+        }
     }
 
     fn knows(&self, id: &str) -> bool {
@@ -92,6 +124,7 @@ impl Connection {
             session_id: session_id.into(),
             request_id: request_id.into(),
             reply: Some(Reply { kind: Some(reply) }),
+            claim_id: String::new(),
         };
         self.call(async || self.admission().reply(request.clone()).await).await
     }
@@ -108,25 +141,35 @@ pub fn announce(connection: &Connection, request: &Request) {
         RequestKind::Approval => command("approve", "", ""),
         RequestKind::Question => command("answer", "", " TEXT"),
         RequestKind::ClientTool => command("result", " [--error]", " TEXT"),
+        RequestKind::PoolTool => return announce_pool_call(&request.tool, &request.pool),
         RequestKind::Unspecified => String::new(),
     };
     if request.allows_always {
         commands += &command("approve", " --always", "");
     }
     commands += &command("decline", " [--feedback TEXT]", "");
-    note(format_args!("{}\nReply with one of:{commands}", describe_request(request)));
+    note(format_args!(
+        "{}\nReply with one of:{commands}",
+        describe_request(request, &request_content(request))
+    ));
 }
 
-pub fn describe_request(request: &Request) -> String {
+pub fn announce_pool_call(tool: &str, pool: &str) {
+    note(format_args!("[{} waits for a worker of pool {}]", shell_word(tool), shell_word(pool)));
+}
+
+/// What is waited for, and under it `content`.
+pub fn describe_request(request: &Request, content: &str) -> String {
     let tool = shell_word(&request.tool);
     let wanted = match request.kind() {
         RequestKind::Approval => format!("approval to call {tool}"),
         RequestKind::Question => "an answer".into(),
         RequestKind::ClientTool => format!("a client's result of {tool}"),
+        RequestKind::PoolTool => format!("a worker's result of {tool}"),
         RequestKind::Unspecified => format!("a reply about {tool}"),
     };
     let until = request.expire_time.map(|time| format!(", until {}", plain_time(Some(time))));
-    format!("[waiting for {wanted}{}]\n{}", until.unwrap_or_default(), request_content(request))
+    format!("[waiting for {wanted}{}]\n{content}", until.unwrap_or_default())
 }
 
 /// The whole question or the whole arguments, indented.

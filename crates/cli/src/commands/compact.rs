@@ -5,7 +5,7 @@ use clap::builder::NonEmptyStringValueParser;
 use rewake_api::v1::event::Kind;
 
 use crate::{
-    client::{Activity, Follower, OpenRequests, Target, Update},
+    client::{Activity, Follower, OpenRequests, Target, Update, announce},
     exit::Exit,
     output::{note, print_line},
 };
@@ -36,8 +36,15 @@ pub async fn run(args: Args) -> Result<()> {
         if !activity.is_busy() {
             break;
         }
-        requests.announce(&connection).await?;
-        let Update::Event(event) = follower.next().await? else { continue };
+        requests.refresh(&connection).await?;
+        let update = tokio::select! {
+            update = follower.next() => update?,
+            request = requests.next_due() => {
+                announce(&connection, &request);
+                continue;
+            }
+        };
+        let Update::Event(event) = update else { continue };
         activity.observe(&event);
         event.kind.iter().for_each(|kind| requests.observe(kind));
         if let Some(Kind::CompactionEnded(ended)) = event.kind {

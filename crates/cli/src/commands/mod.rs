@@ -21,6 +21,7 @@ mod set;
 mod transcript;
 mod usage;
 mod wait;
+mod worker;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -28,6 +29,8 @@ pub enum Command {
     Prompt(prompt::Args),
     /// Talk with a session: typing during a reply steers it, and Ctrl-C interrupts it
     Chat(chat::Args),
+    /// Serve a pool with a shell and file tools that work in one folder
+    Worker(worker::Args),
     /// Wait until a session owes no work or needs a reply, and print how its last turn ended
     Wait(wait::Args),
     /// List the tool calls and questions that wait for a reply
@@ -98,6 +101,7 @@ impl Command {
             Self::Sessions(args) => sessions::run(args).await,
             Self::Transcript(args) => transcript::run(args).await,
             Self::Chat(args) => chat::run(args).await,
+            Self::Worker(args) => worker::run(args).await,
             Self::Set(args) => set::run(args).await,
             Self::Compact(args) => compact::run(args).await,
             Self::Fork(args) => fork::run(args).await,

@@ -11,7 +11,7 @@ use rewake_api::{
 
 use crate::{
     client::{
-        CompletionPrinter, Connection, Follower, NewSession, OpenRequests, Target, Update, new_id,
+        CompletionPrinter, Connection, Follower, NewSession, OpenRequests, Target, Update, announce, new_id,
         plain_name, report, report_outage, suggest_repeating,
     },
     exit::Exit,
@@ -46,8 +46,11 @@ pub struct Args {
     /// A JSON Schema that the answer must match. Stdout then gets only the validated JSON
     #[arg(long, value_name = "FILE")]
     schema: Option<PathBuf>,
+    /// One of the agent's skills, to load with the prompt. May be repeated
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    skill: Vec<String>,
     /// What to say, or - to read it from stdin
-    #[arg(required_unless_present = "file")]
+    #[arg(required_unless_present_any = ["file", "skill"])]
     text: Option<String>,
     #[command(flatten)]
     target: Target,
@@ -92,11 +95,12 @@ async fn send(args: Args, input_id: &str) -> Result<()> {
 impl Args {
     fn read_prompt(&self) -> Result<Prompt> {
         let text = input::text(self.text.clone().unwrap_or_default(), "the prompt", PROMPT_BYTES)?;
-        Exit::Usage.unless(!text.is_empty() || !self.file.is_empty(), "the prompt is empty")?;
+        let is_empty = text.is_empty() && self.file.is_empty() && self.skill.is_empty();
+        Exit::Usage.unless(!is_empty, "the prompt is empty")?;
         let mut files = Vec::new();
         self.file.iter().try_for_each(|path| input::attach(&mut files, path))?;
         let output_schema = self.schema.as_deref().map(input::schema).transpose()?.unwrap_or_default();
-        Ok(Prompt { text, files, output_schema, ..Default::default() })
+        Ok(Prompt { text, files, output_schema, skills: self.skill.clone(), ..Default::default() })
     }
 }
 
@@ -128,7 +132,15 @@ impl Answer {
     ) -> Result<()> {
         let mut requests = OpenRequests::of(session_id);
         loop {
-            match follower.next().await? {
+            let is_caught_up = follower.is_caught_up();
+            let update = tokio::select! {
+                update = follower.next() => update?,
+                request = requests.next_due(), if is_caught_up => {
+                    announce(connection, &request);
+                    continue;
+                }
+            };
+            match update {
                 Update::Event(event) => {
                     let Some(event) = event.kind else { continue };
                     requests.observe(&event);
@@ -136,7 +148,7 @@ impl Answer {
                         // An input that is queued waits for the outage too.
                         _ if !self.is_promoted && matches!(event, Kind::StepPostponed(_)) => report(&event),
                         _ if !self.is_promoted => {}
-                        Some(printer) => printer.event(&event)?,
+                        Some(printer) => printer.event(&event).map(|()| report(&event))?,
                         None => report(&event),
                     }
                     if self.is_answered_by(event)? {
@@ -154,7 +166,7 @@ impl Answer {
                 return Err(Exit::NoAnswer.because(obstacle));
             }
             if follower.is_caught_up() {
-                requests.announce(connection).await?;
+                requests.refresh(connection).await?;
             }
         }
     }

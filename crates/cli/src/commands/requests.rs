@@ -126,7 +126,16 @@ fn describe(request: &Request) -> String {
     let (state, kind) = (plain_name(request.state()), plain_name(request.kind()));
     let [tool, session, id] = [&request.tool, &request.session_id, &request.id].map(|text| shell_word(text));
     let row = row([&state, &kind, &plain_time(request.create_time), &tool, &session, &id]);
-    format!("{row}\n{}", request_content(request))
+    let pool = shell_word(&request.pool);
+    let holder = match (request.state(), request.kind(), request.claimed) {
+        (RequestState::Open, RequestKind::PoolTool, true) => format!("\n  [a worker of pool {pool} runs it]"),
+        (RequestState::Open, RequestKind::PoolTool, false) => {
+            format!("\n  [waits for a worker of pool {pool}]")
+        }
+        (RequestState::Open, _, true) => "\n  [a client runs it]".into(),
+        _ => String::new(),
+    };
+    format!("{row}\n{}{holder}", request_content(request))
 }
 
 fn row([state, kind, created, tool, session, id]: [&str; 6]) -> String {

@@ -67,6 +67,7 @@ fn describe_user(user: &UserMessage) -> String {
     let Some(prompt) = &user.prompt else { return entry(speaker, "") };
     let mut entries = entry(speaker, &prompt.text);
     entries.extend(prompt.files.iter().map(|file| entry("file", &describe_file(file))));
+    entries.extend(prompt.skills.iter().map(|skill| entry("skill", skill)));
     if !prompt.output_schema.is_empty() {
         entries += &entry("schema", prompt.output_schema.trim());
     }

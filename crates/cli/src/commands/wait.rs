@@ -1,14 +1,16 @@
 //! `rewake wait`.
 
+use std::{collections::HashSet, convert::Infallible};
+
 use anyhow::Result;
 use clap::builder::NonEmptyStringValueParser;
 use rewake_api::{
     to_json,
-    v1::{Outcome, WaitRequest},
+    v1::{GetSessionRequest, Outcome, Session, WaitRequest, WaitResponse},
 };
 
 use crate::{
-    client::{Target, announce, plain_name, report_outage},
+    client::{CLAIM_PATIENCE, Connection, Target, announce, announce_pool_call, plain_name, report_outage},
     exit::Exit,
     output::print_line,
     visible,
@@ -32,22 +34,17 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<()> {
     let connection = args.target.connection()?;
     // An answer to this shows that the URL is right, so that a restart during the wait is sat out.
-    connection.session(&args.session).await?;
+    let session = connection.session(&args.session).await?;
 
-    let mut request = WaitRequest {
+    let request = WaitRequest {
         session_id: args.session,
         input_id: args.id.unwrap_or_default(),
         through_outages: false,
     };
-    let wait = async |request: &WaitRequest| {
-        connection.call(async || connection.admission().wait(request.clone()).await).await
+    let end = tokio::select! {
+        end = wait(&connection, request) => end?,
+        never = announce_pool_calls(&connection, session) => match never {},
     };
-    let mut end = wait(&request).await?;
-    if end.outcome() == Outcome::Outage {
-        report_outage(end.outage.as_ref());
-        request.through_outages = true;
-        end = wait(&request).await?;
-    }
     print_line(if args.json { visible::json(&to_json(&end)?) } else { plain_name(end.outcome()) })?;
     end.requests.iter().for_each(|request| announce(&connection, request));
     match (end.outcome(), end.error) {
@@ -57,5 +54,33 @@ pub async fn run(args: Args) -> Result<()> {
         (outcome, None) => {
             Err(Exit::NoAnswer.because(format!("there is no answer: {}", plain_name(outcome))))
         }
+    }
+}
+
+async fn wait(connection: &Connection, mut request: WaitRequest) -> Result<WaitResponse> {
+    loop {
+        let end = connection.call(async || connection.admission().wait(request.clone()).await).await?;
+        if end.outcome() != Outcome::Outage || std::mem::replace(&mut request.through_outages, true) {
+            return Ok(end);
+        }
+        report_outage(end.outage.as_ref());
+    }
+}
+
+/// Wait is silent about them. Each is named once, when it is unclaimed at two looks in a row.
+async fn announce_pool_calls(connection: &Connection, mut before: Session) -> Infallible {
+    let mut named: HashSet<String> = HashSet::new();
+    loop {
+        tokio::time::sleep(CLAIM_PATIENCE).await;
+        let request = GetSessionRequest { session_id: before.id.clone() };
+        let Ok(now) = connection.admission().get_session(request).await else { continue };
+        let now = now.into_inner();
+        named.retain(|id| now.pool_calls.iter().any(|call| call.request_id == *id));
+        for call in now.pool_calls.iter().filter(|call| !call.claimed && before.pool_calls.contains(call)) {
+            if named.insert(call.request_id.clone()) {
+                announce_pool_call(&call.tool, &call.pool);
+            }
+        }
+        before = now;
     }
 }

@@ -5,14 +5,16 @@ use rewake_api::v1::{Approve, Decline, Question, Request, RequestKind, reply};
 
 use super::line::first_word;
 
-/// A client-side tool is left to the client that runs it.
+/// A tool is left to the client or the worker that runs it.
 pub fn is_for_a_person(request: &Request) -> bool {
     matches!(request.kind(), RequestKind::Approval | RequestKind::Question)
 }
 
 pub fn prompt(request: &Request) -> &'static str {
     match (request.kind(), request.allows_always) {
-        (RequestKind::Approval, true) => "Approve? (yes, always, no, no FEEDBACK) ",
+        (RequestKind::Approval, true) | (RequestKind::ClientTool, _) => {
+            "Approve? (yes, always, no, no FEEDBACK) "
+        }
         (RequestKind::Approval, false) => "Approve? (yes, no, no FEEDBACK) ",
         _ => "Answer (or /decline): ",
     }

@@ -1,30 +1,34 @@
 //! `rewake chat`: one loop over the keyboard and the session's stream.
 
 mod asking;
+mod calls;
+mod diff;
 mod keyboard;
 mod line;
+mod obeying;
+mod recap;
+mod tools;
 
-use std::{ops::ControlFlow, path::Path};
+use std::ops::ControlFlow;
 
 use anyhow::{Context, Result};
-use rewake_api::v1::{
-    Event, File, ListUsageRequest, Outcome, Prompt, PromptRequest, Request, event::Kind, reply,
-};
+use rewake_api::v1::{Event, File, Outcome, Request, RequestKind, Session, event::Kind, reply};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use self::{
-    keyboard::Keyboard,
-    line::{HELP, Line},
+    calls::CallPrinter,
+    keyboard::{Keyboard, PROMPT, Typed},
+    line::Line,
+    tools::LocalTools,
 };
-use super::{agents, compact::NOTHING_TO_COMPACT, context, usage};
 use crate::{
     client::{
         Activity, CompletionPrinter, Connection, Follower, NewSession, OpenRequests, Target, Update,
-        announce, describe_choice, describe_request, new_id, plain_name, report_outage,
+        announce, describe_choice, describe_request, new_id, plain_name, report, report_outage,
     },
     exit::Exit,
-    input,
     output::{self, StdoutClosed, note},
+    workspace::WorkspaceFlags,
 };
 
 #[derive(clap::Args)]
@@ -32,31 +36,46 @@ pub struct Args {
     /// The session, which is created if need be [default: a new one]
     #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     session: Option<String>,
+    /// Open the newest session, or with --subject that user's, and show its last messages
+    #[arg(long = "continue", conflicts_with = "session")]
+    continues: bool,
     #[command(flatten)]
     target: Target,
     #[command(flatten)]
     new_session: NewSession,
+    #[command(flatten)]
+    tools: WorkspaceFlags,
+    /// Run the workspace's commands and change its files without asking
+    #[arg(long, requires = "workspace", help_heading = "For a workspace")]
+    yes: bool,
 }
 
 pub async fn run(args: Args) -> Result<()> {
     let connection = args.target.connection()?;
-    let session = args.new_session.open(&connection, &args.session.unwrap_or_else(|| new_id("ses"))).await?;
-    let listen = || signal(SignalKind::interrupt()).context("cannot listen for Ctrl-C");
-    let (ctrl_c, ctrl_c_in_outage) = (listen()?, listen()?);
+    let tools = LocalTools::new(&connection, args.tools.open().await?, args.tools.max_calls, args.yes);
+    let session = args.open_session(&connection).await?;
+    tools.declare(&connection, &session.id).await?;
+    let listen = |kind| signal(kind).context("cannot listen for signals");
+    let (ctrl_c, ctrl_c_in_outage) = (listen(SignalKind::interrupt())?, listen(SignalKind::interrupt())?);
+    let mut terminate = listen(SignalKind::terminate())?;
     note(format_args!(
         "Session {}, with {}. /help lists the commands.",
         session.id,
         describe_choice(&session)
     ));
+    let history = if args.continues { recap::show(&connection, &session.id).await? } else { Vec::new() };
     report_outage(session.outage.as_ref());
     let follower = Follower::new(&connection, &session.id, session.last_seq).with_deltas();
     let chat = Chat {
         connection: &connection,
         session_id: &session.id,
-        keyboard: Keyboard::open(),
+        keyboard: Keyboard::open(history)?,
+        ctrl_c,
         activity: Activity::of(&session),
         printer: CompletionPrinter::default(),
+        calls: CallPrinter::default(),
         requests: OpenRequests::of(&session.id),
+        tools,
         asked: None,
         files: Vec::new(),
         is_prompted: false,
@@ -64,10 +83,25 @@ pub async fn run(args: Args) -> Result<()> {
         input_has_ended: false,
     };
     let result = tokio::select! {
-        result = chat.run(follower, ctrl_c) => result,
+        result = chat.run(follower) => result,
         result = leave_in_outage(&connection, ctrl_c_in_outage) => result,
+        // Leaving in order gives the terminal its modes back.
+        _ = terminate.recv() => Err(anyhow::anyhow!("ended by SIGTERM: a reply under way goes on")),
     };
     result.and(output::close_line())
+}
+
+impl Args {
+    async fn open_session(&self, connection: &Connection) -> Result<Session> {
+        let id = match &self.session {
+            Some(id) => id.clone(),
+            None if self.continues => {
+                recap::newest_session(connection, self.new_session.subject.clone()).await?
+            }
+            None => new_id("ses"),
+        };
+        self.new_session.open(connection, &id).await
+    }
 }
 
 /// A call sits out an outage for minutes, and the loop reads no key meanwhile.
@@ -93,9 +127,12 @@ struct Chat<'a> {
     connection: &'a Connection,
     session_id: &'a str,
     keyboard: Keyboard,
+    ctrl_c: Signal,
     activity: Activity,
     printer: CompletionPrinter,
+    calls: CallPrinter,
     requests: OpenRequests,
+    tools: LocalTools,
     /// The request that was shown last, while it is open.
     asked: Option<Request>,
     /// They go with the next message.
@@ -106,15 +143,16 @@ struct Chat<'a> {
 }
 
 impl Chat<'_> {
-    async fn run(mut self, mut follower: Follower<'_>, mut ctrl_c: Signal) -> Result<()> {
+    async fn run(mut self, mut follower: Follower<'_>) -> Result<()> {
         loop {
             self.activity.refresh(self.connection).await?;
-            self.ask().await?;
+            self.requests.refresh(self.connection).await?;
+            self.start_allowed_calls()?;
+            self.ask()?;
             let mode = self.mode();
             if mode == Mode::Asking {
                 if self.input_has_ended {
-                    self.requests.all().iter().for_each(|request| announce(self.connection, request));
-                    return Ok(());
+                    return self.leave_requests_open().await;
                 }
                 self.show_prompt(self.asked.as_ref().map_or("", asking::prompt))?;
             }
@@ -123,50 +161,97 @@ impl Chat<'_> {
                 if self.input_has_ended {
                     return Ok(());
                 }
-                self.show_prompt("> ")?;
+                self.show_prompt(PROMPT)?;
             }
             // A script cannot see when to speak, so its lines take turns with the completions.
             let takes_lines = !self.input_has_ended
                 && (self.keyboard.is_terminal || matches!(mode, Mode::Idle | Mode::Asking));
             let flow = tokio::select! {
                 update = follower.next() => self.on_update(update?).map(ControlFlow::Continue)?,
-                _ = ctrl_c.recv() => self.on_ctrl_c(mode).await?,
-                line = self.keyboard.next(), if takes_lines => self.on_line(line).await?,
+                request = self.requests.next_due() => {
+                    self.on_due(&request);
+                    ControlFlow::Continue(())
+                }
+                Some(end) = self.tools.next_end() => ControlFlow::Continue(end?),
+                _ = self.ctrl_c.recv() => self.on_ctrl_c(mode).await?,
+                typed = self.keyboard.next(), if takes_lines => self.on_typed(typed).await?,
             };
             if flow.is_break() {
                 return Ok(());
             }
+            // A note has taken the cursor from the request's prompt.
+            self.is_prompted &= self.asked.is_none() || !self.keyboard.is_terminal || output::line_is_open();
         }
     }
 
-    /// Shows the oldest request for a person, unless one is shown already.
-    async fn ask(&mut self) -> Result<()> {
-        for request in self.requests.refresh(self.connection).await? {
-            if !asking::is_for_a_person(request) {
-                announce(self.connection, request);
+    fn start_allowed_calls(&mut self) -> Result<()> {
+        for request in self.requests.all().iter().filter(|_| !self.is_interrupted) {
+            if self.tools.could_start(request) && self.tools.allows(request) {
+                self.printer.end_line()?;
+                self.calls.show_request(request, self.tools.workspace());
+                self.tools.start(request);
             }
         }
-        let mut open = self.requests.all().iter();
-        let next = open.find(|request| asking::is_for_a_person(request)).filter(|_| !self.is_interrupted);
+        Ok(())
+    }
+
+    /// Shows the oldest request for a person, unless one is shown already.
+    fn ask(&mut self) -> Result<()> {
+        let mut open = self.requests.all().iter().filter(|_| !self.is_interrupted);
+        let next = open.find(|request| asking::is_for_a_person(request) || self.tools.could_start(request));
         if next.map(|next| &next.id) == self.asked.as_ref().map(|asked| &asked.id) {
             return Ok(());
         }
         (self.asked, self.is_prompted) = (next.cloned(), false);
         self.keyboard.discard_typing();
-        if let Some(request) = &self.asked {
-            self.printer.end_line()?;
-            note(describe_request(request));
+        let Some(mut request) = self.asked.clone() else { return Ok(()) };
+        self.printer.end_line()?;
+        let workspace = self.tools.workspace().filter(|_| self.tools.serves(&request));
+        let content = self.calls.whole(&request, workspace);
+        if request.kind() == RequestKind::ClientTool {
+            // The chat would run it, so what it needs from a person is leave to.
+            request.set_kind(RequestKind::Approval);
         }
+        note(describe_request(&request, &content));
         Ok(())
     }
 
     async fn reply(&mut self, reply: reply::Kind) -> Result<()> {
         let asked = self.asked.as_ref().context("nothing waits for a reply")?;
-        self.connection.reply(self.session_id, &asked.id, reply).await?;
-        self.requests.forget(&asked.id);
+        match reply {
+            reply::Kind::Approve(approve) if self.tools.serves(asked) => {
+                if approve.always {
+                    self.tools.always_allow(asked);
+                }
+                self.tools.start(asked);
+            }
+            reply => {
+                self.connection.reply(self.session_id, &asked.id, reply).await?;
+                self.requests.forget(&asked.id);
+            }
+        }
         self.asked = None;
         self.activity.expect_work();
         Ok(())
+    }
+
+    /// The calls that have begun here get their results first.
+    async fn leave_requests_open(&mut self) -> Result<()> {
+        let waiting = self.requests.all().iter().filter(|it| !it.claimed && !self.tools.has_started(it));
+        waiting.for_each(|request| announce(self.connection, request));
+        loop {
+            tokio::select! {
+                Some(end) = self.tools.next_end() => end?,
+                _ = self.ctrl_c.recv(), if self.tools.is_running() => return Ok(()),
+                else => return Ok(()),
+            }
+        }
+    }
+
+    fn on_due(&self, request: &Request) {
+        if !asking::is_for_a_person(request) && !self.tools.serves(request) {
+            announce(self.connection, request);
+        }
     }
 
     fn mode(&self) -> Mode {
@@ -178,10 +263,9 @@ impl Chat<'_> {
         }
     }
 
-    fn show_prompt(&mut self, prompt: &str) -> Result<()> {
+    fn show_prompt(&mut self, prompt: &'static str) -> Result<()> {
         if self.keyboard.is_terminal && !self.is_prompted {
-            output::close_line()?;
-            output::print(prompt)?;
+            output::prompt(prompt)?;
         }
         (self.is_prompted, self.is_interrupted) = (true, false);
         Ok(())
@@ -203,9 +287,11 @@ impl Chat<'_> {
         }
         let Some(event) = &event.kind else { return Ok(()) };
         self.requests.observe(event);
+        self.tools.observe(event);
         self.printer.event(event)?;
-        // A note has taken the cursor from the request's prompt.
-        self.is_prompted &= self.asked.is_none() || !self.keyboard.is_terminal || output::line_is_open();
+        if !self.calls.event(event, |opened| self.tools.serves_tool(opened.kind(), &opened.tool)) {
+            report(event);
+        }
         if let Kind::TurnEnded(end) = event {
             match (end.outcome(), &end.error) {
                 (Outcome::Answered, _) => {}
@@ -228,7 +314,11 @@ impl Chat<'_> {
     }
 
     async fn on_ctrl_c(&mut self, mode: Mode) -> Result<ControlFlow<()>> {
-        if matches!(mode, Mode::Idle | Mode::Stopping) {
+        let was_editing = self.keyboard.is_editing();
+        self.keyboard.discard_typing();
+        if mode == Mode::Idle && was_editing {
+            return Ok(ControlFlow::Continue(()));
+        } else if matches!(mode, Mode::Idle | Mode::Stopping) {
             return Ok(ControlFlow::Break(()));
         }
         self.connection.interrupt(self.session_id).await?;
@@ -237,75 +327,17 @@ impl Chat<'_> {
     }
 
     /// A line that fails leaves a person at the prompt. It ends a script, whose later lines depend on it.
-    async fn on_line(&mut self, line: Option<Result<String>>) -> Result<ControlFlow<()>> {
-        let Some(line) = line else {
-            self.input_has_ended = true;
-            return Ok(ControlFlow::Continue(()));
-        };
-        if self.keyboard.is_terminal {
-            output::enter_was_echoed();
-        }
-        self.is_prompted = false;
-        match async { self.obey(Line::parse(&line?)?).await }.await {
+    async fn on_typed(&mut self, typed: Typed) -> Result<ControlFlow<()>> {
+        self.input_has_ended = matches!(typed, Typed::End);
+        self.is_prompted &= self.input_has_ended;
+        let Typed::Line(line) = typed else { return Ok(ControlFlow::Continue(())) };
+        let runs_commands = self.keyboard.is_terminal || self.tools.workspace().is_some();
+        match async { self.obey(Line::parse(&line?, runs_commands)?).await }.await {
             Err(error) if self.keyboard.is_terminal && !error.is::<StdoutClosed>() => {
                 note(format_args!("error: {}", output::with_causes(error.as_ref())));
                 Ok(ControlFlow::Continue(()))
             }
             result => result,
         }
-    }
-
-    async fn obey(&mut self, line: Line<'_>) -> Result<ControlFlow<()>> {
-        let (connection, id) = (self.connection, self.session_id);
-        let switched = |session| note(format_args!("[now with {}]", describe_choice(&session)));
-        match line {
-            Line::Blank => {}
-            Line::Say(text) => match &self.asked {
-                Some(request) => self.reply(asking::parse(request, text)?).await?,
-                None => self.say(text).await?,
-            },
-            Line::Decline(feedback) => self.reply(asking::decline(feedback)).await?,
-            Line::File(path) => {
-                input::attach(&mut self.files, Path::new(path))?;
-                note(format_args!("[files for the next message: {}]", self.files.len()));
-            }
-            Line::Model(model) => switched(connection.switch_model(id, model).await?),
-            Line::Agent(agent) => switched(connection.switch_agent(id, agent).await?),
-            Line::Agents => agents::show(connection, false).await?,
-            Line::Compact => {
-                if Activity::of(&connection.compact(id).await?).is_busy() {
-                    self.activity.expect_work();
-                } else {
-                    note(format_args!("[{NOTHING_TO_COMPACT}]"));
-                }
-            }
-            Line::Context => context::show(connection, id, false).await?,
-            Line::Usage => {
-                let request = ListUsageRequest { session_id: id.into(), ..Default::default() };
-                usage::show(connection, request, usage::Format { total: true, json: false }).await?;
-            }
-            Line::Help => note(HELP),
-            Line::Quit => return Ok(ControlFlow::Break(())),
-        }
-        Ok(ControlFlow::Continue(()))
-    }
-
-    /// The files go even if the message is refused, so that a bad one does not spoil every later message.
-    async fn say(&mut self, text: &str) -> Result<()> {
-        let prompt =
-            Prompt { text: text.into(), files: std::mem::take(&mut self.files), ..Default::default() };
-        let request = PromptRequest {
-            session_id: self.session_id.into(),
-            input_id: new_id("msg"),
-            prompt: Some(prompt),
-            ..Default::default()
-        };
-        self.connection.call(async || self.connection.admission().prompt(request.clone()).await).await?;
-        if self.mode() == Mode::Working {
-            note("[steering: the model sees this at its next step]");
-        }
-        self.activity.expect_work();
-        self.is_interrupted = false;
-        Ok(())
     }
 }
