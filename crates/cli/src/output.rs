@@ -92,9 +92,12 @@ pub fn enter_was_echoed() {
     SCREEN.lock().cursor = Cursor::AtStart;
 }
 
-/// Starts a line with it, unless a line editor shows a prompt already.
+/// Starts a line with it, unless it is shown already or a line editor shows its own.
 pub fn prompt(prompt: &'static str) -> Result<()> {
     let mut screen = SCREEN.lock();
+    if screen.cursor == Cursor::AfterPrompt(prompt) {
+        return Ok(());
+    }
     screen.close_line()?;
     if screen.held.is_none() {
         write_bytes(prompt.as_bytes())?;

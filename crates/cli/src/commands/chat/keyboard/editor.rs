@@ -62,10 +62,14 @@ impl LineEditor {
         let (runtime, shared) = (Handle::current(), state.clone());
         thread::spawn(move || read_lines(&runtime, &earlier, &shared, &typed, &taken));
         // After Ctrl-Z, the shell has set its own modes.
-        let weak = Arc::downgrade(&relay);
+        let (weak, shared) = (Arc::downgrade(&relay), state.clone());
         let retaking = tokio::spawn(async move {
             while continued.recv().await.is_some() {
                 let _ = weak.upgrade().map(|relay| relay.take_terminal());
+                if *shared.lock() == State::Open {
+                    // Any output has the editor draw its line again.
+                    let _ = output::print("\n");
+                }
             }
         });
         Ok(Self { relay, state, _retaking: AbortOnDropHandle::new(retaking) })
