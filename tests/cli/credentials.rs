@@ -8,7 +8,7 @@ async fn keys(db: &Database, args: &[&str]) -> Output {
     Process::spawn("cli", rewake().arg("keys").args(args).env("DATABASE_URL", &db.url)).output().await
 }
 
-async fn new_key(db: &Database, tenant: &str, scopes: &[&str]) -> String {
+pub(super) async fn new_key(db: &Database, tenant: &str, scopes: &[&str]) -> String {
     let output = keys(db, &[&["create", "--tenant", tenant, "--name", "my app"], scopes].concat()).await;
     assert!(output.stdout.starts_with("rwk_") && !output.stderr.contains("rwk_"), "{output:?}");
     output.stdout.strip_suffix('\n').unwrap().into()

@@ -26,8 +26,8 @@ async fn completions_offer_the_values_of_a_status_state_and_kind() {
         COMP_WORDS=(rewake "$1" "$2" "") COMP_CWORD=3; _rewake rewake "" "$2"; echo "${COMPREPLY[@]}""#;
     for (command, flag, values) in [
         ("sessions", "--status", "idle due running quarantined parked unreadable\n"),
-        ("requests", "--state", "open approved declined answered timed-out cancelled\n"),
-        ("requests", "--kind", "approval question client-tool\n"),
+        ("requests", "--state", "open approved declined answered timed-out cancelled lapsed\n"),
+        ("requests", "--kind", "approval question client-tool pool-tool\n"),
     ] {
         let mut bash = Command::new("bash");
         bash.args(["-c", script]).arg(rewake().get_program()).args([command, flag]);

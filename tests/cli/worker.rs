@@ -1,6 +1,6 @@
 //! `rewake worker` as a member of its pool, and how the other commands show a pool's calls.
 
-use super::{terminal::Terminal, workspace::*, *};
+use super::{credentials::new_key, terminal::Terminal, workspace::*, *};
 
 const BARE: &[&str] = &["--no-sandbox"];
 const UNTIL_GO: &str = "echo ran >> started; until [ -e go ]; do sleep 0.05; done; echo finished";
@@ -36,6 +36,32 @@ async fn a_call_outlasts_a_restart_of_admission_and_sigterm_waits_for_it() {
     let session = Session::at(&admission, "s");
     session.wait().await;
     assert_eq!((results(&session).await, site.text("started")), (vec!["finished\n".into()], "ran\n".into()));
+}
+
+#[tokio::test]
+async fn a_claim_whose_acknowledgement_is_lost_is_found_again() {
+    let site = Site::new(obedient().config(POOL).admissions(0)).await;
+    let doomed = site.cluster.add_with_env("admission", &[("REWAKE_FAULTS", "after:CallClaimed=kill")]).await;
+    let _worker = site.worker(BARE).await;
+    let input = site.cluster.session("s").await.prompt(&shell("echo ran >> log; echo once")).await;
+    doomed.exit().await;
+    assert!(!site.path("log").exists());
+    let session = Session::at(&site.cluster.restart(&doomed).await, "s");
+    session.answer(&input).await;
+    assert_eq!((results(&session).await, site.text("log")), (vec!["once\n".into()], "ran\n".into()));
+}
+
+#[tokio::test]
+async fn a_worker_needs_the_scope_work_and_its_key_stays_from_commands() {
+    let site = Site::new(obedient().config(POOL).config("auth.required = true")).await;
+    let user = new_key(&site.cluster.db, "acme", &["--scope", "prompt", "read"]).await;
+    let work = new_key(&site.cluster.db, "acme", &["--scope", "work"]).await;
+    let refused = Process::spawn("worker", site.worker_command(BARE).env("REWAKE_API_KEY", &user));
+    assert_fails(&refused.output().await, "PERMISSION_DENIED");
+    let _worker = serving(site.worker_command(BARE).env("REWAKE_API_KEY", &work)).await;
+    let mut prompt = site.cluster.command(&["prompt", "--session", "s", &shell("env > seen")]);
+    assert_prints(&Process::spawn("cli", prompt.env("REWAKE_API_KEY", &user)).output().await, "done");
+    assert!(!site.text("seen").contains(&work));
 }
 
 #[tokio::test]

@@ -62,6 +62,13 @@ impl CallPrinter {
         true
     }
 
+    /// For the calls that were made before the chat began to follow.
+    pub fn join_step(&mut self, open: &[Request]) {
+        for request in open {
+            self.learn(request);
+        }
+    }
+
     pub fn show_request(&mut self, request: &Request, workspace: Option<&Workspace>) {
         self.learn(request);
         self.show(&request.call_id, workspace);

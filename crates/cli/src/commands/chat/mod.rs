@@ -144,6 +144,8 @@ struct Chat<'a> {
 
 impl Chat<'_> {
     async fn run(mut self, mut follower: Follower<'_>) -> Result<()> {
+        self.requests.refresh(self.connection).await?;
+        self.calls.join_step(self.requests.all());
         loop {
             self.activity.refresh(self.connection).await?;
             self.requests.refresh(self.connection).await?;
