@@ -59,17 +59,22 @@ impl Client {
         Ok(Subscriber { stream: self.0.subscribe(request).await?.into_inner(), seq: after_seq })
     }
 
-    /// Runs a standard turn in a new session, with one call. Returns the session too, and its number of events.
-    pub async fn first_turn(&mut self) -> Result<(Turn, (String, i64))> {
-        let (started, session) = (Instant::now(), new_id("ses"));
+    /// Creates a session, prompts it and subscribes, with one call. Returns its id too.
+    pub async fn begin(&mut self, agent: &str) -> Result<(String, Subscriber)> {
+        let session = new_id("ses");
         let request = v1::PromptAndSubscribeRequest {
             prompt: Some(prompt_request(&session)),
-            create: Some(v1::CreateSessionRequest { agent: "standard".into(), ..Default::default() }),
+            create: Some(v1::CreateSessionRequest { agent: agent.into(), ..Default::default() }),
             after_seq: Some(0),
             deltas: true,
         };
-        let mut subscriber =
-            Subscriber { stream: self.0.prompt_and_subscribe(request).await?.into_inner(), seq: 0 };
+        Ok((session, Subscriber { stream: self.0.prompt_and_subscribe(request).await?.into_inner(), seq: 0 }))
+    }
+
+    /// Runs a standard turn in a new session. Returns the session too, and its number of events.
+    pub async fn first_turn(&mut self) -> Result<(Turn, (String, i64))> {
+        let started = Instant::now();
+        let (session, mut subscriber) = self.begin("standard").await?;
         let received = subscriber.read_turn().await?;
         let time = started.elapsed();
         received.check_standard()?;

@@ -7,6 +7,7 @@ mod crowd;
 mod fanout;
 mod floor;
 mod growth;
+mod lists;
 mod measure;
 mod memory;
 mod model;
@@ -23,6 +24,7 @@ mod streams;
 mod subscriber;
 mod system;
 mod turns;
+mod workers;
 
 use std::{num::NonZero, thread::available_parallelism, time::Duration};
 
@@ -130,6 +132,18 @@ enum Benchmark {
         #[arg(long, default_value = "120")]
         seconds: NonZero<u32>,
     },
+    /// Times turns while 40 clients list sessions and usage.
+    Lists {
+        #[arg(long, default_value = "200000")]
+        sessions: NonZero<u32>,
+    },
+    /// Runs calls in a pool of four workers, of which one is killed every half second.
+    Workers {
+        #[arg(long, default_value = "10000")]
+        calls: NonZero<usize>,
+    },
+    #[command(hide = true)]
+    Worker(rewake_cli::client::Target),
     /// Times a recovery pass with nothing due, beside few and many idle sessions.
     IdlePass {
         #[arg(long, default_value_t = 1_000_000)]
@@ -186,6 +200,9 @@ async fn run(Arguments { benchmark, load, mut only, peers }: Arguments) -> Resul
         Benchmark::StuckSubscriber => memory::stuck_subscriber().await,
         Benchmark::Takeover { sessions, kills } => recovery::takeover(&sessions, kills).await,
         Benchmark::Outage { sessions, seconds: length } => outage::run(sessions.get(), seconds(length)).await,
+        Benchmark::Lists { sessions } => lists::run(sessions.get().into()).await,
+        Benchmark::Workers { calls } => workers::run(calls.get()).await,
+        Benchmark::Worker(target) => workers::serve(target).await,
         Benchmark::IdlePass { sessions } => recovery::idle_pass(sessions).await,
     }
 }

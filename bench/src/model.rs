@@ -7,7 +7,7 @@ use std::{
         Arc, LazyLock, Mutex, PoisonError,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
-    time::{Duration, Instant},
+    time::{Duration, Instant, UNIX_EPOCH},
 };
 
 use anyhow::{Result, bail, ensure};
@@ -148,6 +148,7 @@ async fn answer(counts: Arc<Counts>, request: Request<Incoming>) -> Result<Respo
         "/stalled/chat/completions" => stalled(&counts),
         "/flooding/chat/completions" => flooding(&counts),
         "/unsteady/chat/completions" => unsteady(&counts),
+        "/pooled/chat/completions" => pooled(str::from_utf8(&body)?),
         "/effect" => effect(&counts),
         other => bail!("nothing is served at {other}"),
     })
@@ -223,6 +224,18 @@ fn unsteady(counts: &Counts) -> Response {
         Response::new(Full::from(r#"{"error":{"message":"Service Unavailable"}}"#).boxed_unsync());
     *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
     response
+}
+
+/// A call to a pool's tool with the time at which it was made, and then a short completion.
+fn pooled(request: &str) -> Response {
+    if request.contains("tool_call_id") {
+        return events(stream::iter([TEXT.clone(), STOP.clone(), DONE]));
+    }
+    let arguments =
+        json!({ "made": UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64 }).to_string();
+    let function = json!({ "name": "work", "arguments": arguments });
+    let call = json!({ "index": 0, "id": "call_0", "type": "function", "function": function });
+    events(stream::iter([frame(json!({ "tool_calls": [call] }), Some("tool_calls")), DONE]))
 }
 
 fn effect(counts: &Counts) -> Response {

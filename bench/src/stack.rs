@@ -23,7 +23,7 @@ use crate::{
 const DATABASE: &str = "bench";
 
 /// The scripted model's ways of answering. Each is the name of an agent.
-const AGENTS: [&str; 5] = ["standard", "slow", "stalled", "flooding", "unsteady"];
+const AGENTS: [&str; 6] = ["standard", "slow", "stalled", "flooding", "unsteady", "pooled"];
 
 pub struct Stack {
     pub model: Model,
@@ -38,7 +38,7 @@ pub struct Stack {
 pub struct Service {
     pub process: Child,
     pub pid: Pid,
-    url: String,
+    pub url: String,
 }
 
 impl Stack {
@@ -57,6 +57,8 @@ impl Stack {
                  [agents.{name}]\nmodel = '{name}/m'\ntools = ['effect']\n"
             );
         }
+        // These belong to the last agent.
+        config += "pools = ['box']\npermissions = { work = 'allow' }\n";
         fs::write(folder.path().join("rewake.toml"), config + extra_config)?;
         Ok(Self { model, server: Mutex::new(server), postmaster, postgres, folder })
     }
@@ -132,8 +134,8 @@ impl Stack {
         };
         tokio::spawn(async move {
             while let Ok(Some(line)) = log.next_line().await {
-                // The completions of two models are meant to fail.
-                if ![" INFO ", "flooding", "unsteady"].iter().any(|mark| line.contains(mark)) {
+                // The completions of two models are meant to fail, and killed workers' claims to lapse.
+                if ![" INFO ", "flooding", "unsteady", "lapse"].iter().any(|mark| line.contains(mark)) {
                     eprintln!("{line}");
                 }
             }

@@ -48,6 +48,17 @@ impl Subscriber {
         }
     }
 
+    /// Reads to the end of a turn, however it ends.
+    pub async fn until_turn_ends(&mut self) -> Result<()> {
+        loop {
+            if let Some(Kind::Event(v1::Event { kind: Some(event::Kind::TurnEnded(_)), .. })) =
+                self.next().await?
+            {
+                return Ok(());
+            }
+        }
+    }
+
     /// Reads to the end of the replay.
     pub async fn catch_up(&mut self) -> Result<()> {
         while !matches!(self.next().await?, Some(Kind::CaughtUp(_))) {}
