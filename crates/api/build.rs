@@ -15,8 +15,17 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(out_dir.join("descriptors.bin"), compiler.encode_file_descriptor_set())?;
 
     // The state machine keeps these in its snapshot.
-    let in_snapshot =
-        ["CompactionCause", "Delivery", "Error", "ModelRef", "Outcome", "RequestKind", "Source"];
+    let in_snapshot = [
+        "Caller",
+        "CompactionCause",
+        "Delegation",
+        "Delivery",
+        "Error",
+        "ModelRef",
+        "Outcome",
+        "RequestKind",
+        "Source",
+    ];
     let mut builder = tonic_prost_build::configure()
         .codec_path("crate::codec::Bounded")
         .btree_map(".")

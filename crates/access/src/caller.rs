@@ -68,6 +68,19 @@ impl Caller {
         }
     }
 
+    /// The tenant whose budget the caller may change so. Only the operator may name one, or change a whole tenant's.
+    pub fn tenant_of_budget(&self, budget: &v1::Budget, named: &str) -> Result<TenantId, v1::Error> {
+        let is_operator = self.credential.as_ref().is_none_or(|it| it.key.scopes.contains(&Scope::Operator));
+        match (budget.scope() == v1::BudgetScope::Tenant, named) {
+            (true, _) if !is_operator => Err(lacks(Scope::Operator)),
+            (_, "") => Ok(self.tenant.clone()),
+            (true, named) => Ok(TenantId::new(check_id("tenant", named)?)),
+            (false, _) => {
+                Err(ErrorReason::InvalidArgument.because("tenant is only for a whole tenant's budget"))
+            }
+        }
+    }
+
     /// For a long call: returns once the caller's key is revoked, with the error that ends the call.
     pub fn revoked(&self) -> impl Future<Output = v1::Error> + Send + use<> {
         let credential = self.credential.clone();

@@ -58,6 +58,15 @@ operations! {
     WorkRequest: Work;
 
     ListAgentsRequest: Read;
+    PutAgentRequest: Manage;
+    GetAgentRequest: Read;
+    ListAgentRevisionsRequest: Read;
+    DeleteAgentRequest: Manage;
+
+    SetBudgetRequest: Manage, or to_set_tenants;
+    DeleteBudgetRequest: Manage, or to_delete_tenants;
+    ListBudgetsRequest: Manage;
+
     GetMessageRequest: Read;
     ListMessagesRequest: Read;
     GetContextRequest: Read;
@@ -84,6 +93,23 @@ fn to_answer(request: &v1::ReplyRequest) -> &'static [Scope] {
         }
         Some(reply::Kind::Answer(_) | reply::Kind::Output(_) | reply::Kind::Error(_)) => &[Scope::Prompt],
         Some(reply::Kind::Approve(_) | reply::Kind::Decline(_)) | None => &[],
+    }
+}
+
+fn to_set_tenants(request: &v1::SetBudgetRequest) -> &'static [Scope] {
+    for_tenants_budget(request.budget.as_ref())
+}
+
+fn to_delete_tenants(request: &v1::DeleteBudgetRequest) -> &'static [Scope] {
+    for_tenants_budget(request.budget.as_ref())
+}
+
+/// That also needs this scope, which [`crate::Caller::tenant_of_budget`] sees to.
+fn for_tenants_budget(budget: Option<&v1::Budget>) -> &'static [Scope] {
+    if budget.is_some_and(|budget| budget.scope() == v1::BudgetScope::Tenant) {
+        &[Scope::Operator]
+    } else {
+        &[]
     }
 }
 

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use prost::Message;
 use prost_types::Timestamp;
 use rewake_api::{
-    QUESTION_TOOL, SKILL_TOOL, check_id, is_portable_name,
+    QUESTION_TOOL, SKILL_TOOL, TASK_TOOL, check_id, is_portable_name,
     limits::{NAME_BYTES, SCHEMA_BYTES, SYSTEM_BYTES},
     v1::{self, Error, ErrorReason},
 };
 use rewake_config::{AdmissionSettings, Agent, Config, MCP_SEPARATOR, Schema};
-use rewake_session::Seq;
+use rewake_session::{Seq, TenantId};
 use serde_json::Value;
 
 const MAX_MENTIONS: usize = 1000;
@@ -65,13 +65,21 @@ pub fn text_map(field: &str, map: &BTreeMap<String, String>) -> Result<(), Error
     Ok(())
 }
 
-pub fn model(config: &Config, model: Option<v1::ModelRef>) -> Result<Option<v1::ModelRef>, Error> {
+pub fn model(
+    config: &Config,
+    tenant: &TenantId,
+    model: Option<v1::ModelRef>,
+) -> Result<Option<v1::ModelRef>, Error> {
     let Some(model) = model else { return Ok(None) };
     check_id("model.provider", &model.provider)?;
     check_id("model.model", &model.model)?;
     optional_id("model.variant", &model.variant)?;
     let model = model.normalised();
     config.model(&model)?;
+    config
+        .tenants
+        .check_model(tenant.as_str(), &model)
+        .map_err(|why| ErrorReason::UnknownModel.because(why))?;
     Ok(Some(model))
 }
 
@@ -148,6 +156,7 @@ pub fn worker(config: &Config, worker: v1::Worker) -> Result<v1::Worker, Error> 
         agent.tools.iter().any(|tool| tool == name)
             || agent.mcp.iter().any(|listed| Some(listed.as_str()) == server)
             || (name == SKILL_TOOL && !agent.skills.is_empty())
+            || (name == TASK_TOOL && !agent.subagents.is_empty())
     };
     let tools = declared_tools(config, "worker.tools", tools, |_, name, is_repeat| {
         let clash =
@@ -165,7 +174,7 @@ pub fn worker(config: &Config, worker: v1::Worker) -> Result<v1::Worker, Error> 
     Ok(v1::Worker { pool, tools })
 }
 
-fn portable_name(field: &str, name: &str) -> Result<(), Error> {
+pub fn portable_name(field: &str, name: &str) -> Result<(), Error> {
     let expected = || invalid(format!("{field} must be 1 to {NAME_BYTES} ASCII letters, digits, _ and -"));
     is_portable_name(name).then_some(()).ok_or_else(expected)
 }
@@ -192,6 +201,34 @@ fn declared_tools(
         }
     }
     Ok(tools)
+}
+
+/// What names a budget: its scope, id and period.
+pub fn budget_key(budget: Option<v1::Budget>) -> Result<v1::Budget, Error> {
+    let budget = budget.ok_or_else(|| invalid("budget is required"))?;
+    known::<v1::BudgetPeriod>("budget.period", budget.period)?;
+    match known("budget.scope", budget.scope)? {
+        v1::BudgetScope::Unspecified => return Err(invalid("budget.scope is required")),
+        v1::BudgetScope::Session | v1::BudgetScope::Subject => drop(check_id("budget.id", &budget.id)?),
+        _ if !budget.id.is_empty() => return Err(invalid("budget.id must be empty for this scope")),
+        v1::BudgetScope::EachSubject | v1::BudgetScope::Tenant => {}
+    }
+    Ok(budget)
+}
+
+pub fn budget_limits(budget: &v1::Budget) -> Result<(), Error> {
+    let is_number =
+        |digits: &str| (1..=18).contains(&digits.len()) && digits.bytes().all(|it| it.is_ascii_digit());
+    if !budget.cost.is_empty() && !budget.cost.splitn(2, '.').all(is_number) {
+        return Err(invalid(
+            "budget.cost must be a decimal such as \"12.50\", with no sign, comma or currency",
+        ));
+    }
+    match budget.tokens {
+        Some(..0) => Err(invalid("budget.tokens must not be negative")),
+        None if budget.cost.is_empty() => Err(invalid("budget needs tokens or cost")),
+        _ => Ok(()),
+    }
 }
 
 /// A position in a log that reaches `end`.

@@ -54,6 +54,7 @@ impl ErrorReason {
             | Self::InputNotFound
             | Self::MessageNotFound
             | Self::AttachmentNotFound
+            | Self::AgentNotFound
             | Self::RequestNotFound => Code::NotFound,
             Self::SessionConflict | Self::SessionDeleted | Self::PromptConflict | Self::ReplyConflict => {
                 Code::AlreadyExists
@@ -62,8 +63,10 @@ impl ErrorReason {
             | Self::RequestClosed
             | Self::CallClaimed
             | Self::ClaimLost
+            | Self::BudgetSpent
             | Self::SessionQuarantined
             | Self::SessionNotQuarantined => Code::FailedPrecondition,
+            Self::RevisionConflict => Code::Aborted,
             Self::Unauthenticated => Code::Unauthenticated,
             Self::PermissionDenied => Code::PermissionDenied,
             Self::CursorOutOfRange => Code::OutOfRange,

@@ -24,3 +24,8 @@ pub fn is_portable_name(name: &str) -> bool {
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
     (1..=NAME_BYTES).contains(&name.len()) && name.bytes().all(allowed)
 }
+
+/// Parts "NAME@NUMBER" into an agent's name and the revision that it is pinned to.
+pub fn unpinned(agent: &str) -> (&str, Option<&str>) {
+    agent.split_once('@').map_or((agent, None), |(name, revision)| (name, Some(revision)))
+}

@@ -17,7 +17,7 @@ pub mod truncate;
 
 pub use error::reason_of;
 pub use file::Media;
-pub use id::{check_id, is_portable_name};
+pub use id::{check_id, is_portable_name, unpinned};
 pub use json::{to_brief_json, to_json};
 pub use message::completion_text;
 pub use model::ParseModelError;
@@ -25,7 +25,7 @@ pub use question::QUESTION_TOOL;
 pub use refusal::{Blame, Omission};
 pub use scope::Scope;
 pub use tls::install_tls_provider;
-pub use tool::{SKILL_TOOL, ToolDefinition};
+pub use tool::{SKILL_TOOL, TASK_TOOL, TaskArguments, ToolDefinition};
 
 /// The generated messages, clients and servers.
 #[allow(clippy::large_enum_variant)]

@@ -43,9 +43,9 @@ impl Message {
         prompt.map(|prompt| &mut prompt.files).into_iter().chain(returned).flatten()
     }
 
-    /// Whether a client sent it, and not Rewake in a user's place.
+    /// Whether it asks something new of the model: a client's prompt, or a task's result.
     pub fn is_from_user(&self) -> bool {
-        matches!(&self.kind, Some(Kind::User(user)) if user.source() == Source::User)
+        matches!(&self.kind, Some(Kind::User(user)) if matches!(user.source(), Source::User | Source::Task))
     }
 
     /// Whether it is a step that has not ended.

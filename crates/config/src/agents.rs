@@ -1,9 +1,9 @@
 //! An agent's keys, and the checks of what they name.
 
-use std::{collections::BTreeMap, mem, path::Path, time::Duration};
+use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
 
 use rewake_api::{
-    QUESTION_TOOL, SKILL_TOOL, is_portable_name,
+    QUESTION_TOOL, SKILL_TOOL, TASK_TOOL, is_portable_name,
     limits::{COMPLETION_PARTS, SYSTEM_BYTES},
     v1::ModelRef,
 };
@@ -43,9 +43,20 @@ pub struct Agent {
     /// The same for pools of workers.
     pub pools: Vec<String>,
     #[serde(rename = "skills")]
-    skill_folders: Vec<String>,
+    pub(crate) skill_folders: Vec<String>,
     #[serde(skip)]
     pub skills: Skills,
+    /// The agents that it can give tasks to.
+    pub subagents: Vec<String>,
+    /// Children of one session that are at work at the same time.
+    #[serde(with = "Whole::<1, { COMPLETION_PARTS as u64 }>")]
+    pub max_children: usize,
+    /// Levels of children below one of its sessions.
+    #[serde(with = "Whole::<1, 8>")]
+    pub max_depth: u32,
+    /// For a tenant's agent: the operator's, whose permissions it cannot loosen.
+    #[serde(skip)]
+    pub(crate) bounds: Option<Vec<Arc<Agent>>>,
     /// Patterns of tool names, which override the tools' own permissions.
     #[serde(deserialize_with = "rules")]
     pub permissions: Vec<(String, Permission)>,
@@ -70,6 +81,16 @@ pub struct Agent {
     pub revision: String,
 }
 
+/// Where a tool comes from, which tells which of the operator's agents have it too.
+#[derive(Clone, Copy, Debug)]
+pub enum ToolSource<'a> {
+    Http,
+    Mcp(&'a str),
+    Pool(&'a str),
+    /// Built in, or the session's own.
+    Other,
+}
+
 impl Agent {
     pub(crate) fn new(model: ModelRef) -> Self {
         Self {
@@ -83,6 +104,10 @@ impl Agent {
             pools: Vec::new(),
             skill_folders: Vec::new(),
             skills: Skills::default(),
+            subagents: Vec::new(),
+            max_children: 16,
+            max_depth: 3,
+            bounds: None,
             permissions: Vec::new(),
             request_timeout: None,
             max_steps: 100,
@@ -132,6 +157,11 @@ impl Agent {
         })
         .at("mcp")?;
         each_once("pool", &agent.pools, check_name).at("pools")?;
+        each_once("agent", &agent.subagents, check_name).at("subagents")?;
+        let clash =
+            format!("expected no tool named {TASK_TOOL:?}: an agent with subagents has that one built in");
+        ensure(agent.subagents.is_empty() || !agent.tools.iter().any(|tool| tool == TASK_TOOL), clash)
+            .at("tools")?;
         for (pattern, _) in &agent.permissions {
             let expected = "expected a tool's name, in which \"*\" stands for any text";
             ensure(is_portable_name(&pattern.replace('*', "_")), expected).at(pattern).at("permissions")?;
@@ -139,15 +169,14 @@ impl Agent {
         Ok(agent)
     }
 
-    /// Reads the folders that `skills` names. Only the operator's file may lead here, since it makes a server read files.
-    pub(crate) fn with_skills(mut self, base: &Path) -> Read<Self> {
-        if self.skill_folders.is_empty() {
+    pub(crate) fn with_skills(mut self, skills: Skills) -> Read<Self> {
+        if skills.is_empty() {
             return Ok(self);
         }
         let clash =
             format!("expected no tool named {SKILL_TOOL:?}: an agent with skills has that one built in");
         ensure(!self.tools.iter().any(|tool| tool == SKILL_TOOL), clash).at("tools")?;
-        self.skills = Skills::read(base, &self.skill_folders).at("skills")?;
+        self.skills = skills;
         self.revision = digest([mem::take(&mut self.revision), self.skills.digest()].into());
         if self.permission_for(&[SKILL_TOOL]) != Some(Permission::Deny) {
             self.system += if self.system.is_empty() { "" } else { "\n\n" };
@@ -157,6 +186,24 @@ impl Agent {
             format!("expected at most {SYSTEM_BYTES} bytes of system text, names and descriptions");
         ensure(self.system.len() <= SYSTEM_BYTES, too_long).at("skills")?;
         Ok(self)
+    }
+
+    /// What holds for a tool with these names, whose own permission is `own`.
+    ///
+    /// A tenant's agent gets no more than the tool's own permission, nor than the most lenient of the operator's agents
+    /// that have the tool. A pool is the tenant's own, so only such agents bind it.
+    pub fn permission(&self, names: &[&str], own: Permission, source: ToolSource<'_>) -> Permission {
+        let ruled = |agent: &Self| agent.permission_for(names).unwrap_or(own);
+        let Some(bounds) = &self.bounds else { return ruled(self) };
+        let has_it = |agent: &&Arc<Self>| match source {
+            ToolSource::Http => agent.tools.iter().any(|tool| tool == names[0]),
+            ToolSource::Mcp(server) => agent.mcp.iter().any(|listed| listed == server),
+            ToolSource::Pool(pool) => agent.pools.iter().any(|listed| listed == pool),
+            ToolSource::Other => false,
+        };
+        let of_operator = bounds.iter().filter(has_it).map(|agent| ruled(agent)).min();
+        let of_tool = (!matches!(source, ToolSource::Pool(_))).then_some(own);
+        of_operator.into_iter().chain(of_tool).fold(ruled(self), Permission::max)
     }
 
     /// The permission of the most specific pattern that matches any name of a tool, and the strictest of those that tie.

@@ -1,8 +1,8 @@
 //! The whole configuration, and finding what a name in it refers to.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
-use rewake_api::v1::{Error, ErrorReason, ModelRef};
+use rewake_api::v1::{Error, ErrorReason, ModelRef, SkillFile};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use url::Url;
@@ -10,13 +10,15 @@ use url::Url;
 use crate::{
     agents::Agent,
     mcp::{MCP_SEPARATOR, McpServer},
-    mistake::{Mistake, Place, Read, unknown},
+    mistake::{Mistake, Place, Read, ensure, unknown},
     models::ModelSettings,
     providers::{Api, Provider, model_settings},
     reader::{named, read},
     revision::{Written, digest},
     security::{AuthSettings, TlsSettings},
     services::{AdmissionSettings, DatabaseSettings, RecoverySettings, RunnerSettings},
+    skills::Skills,
+    tenants::{Grounds, TenantLimits, Tenants},
     tools::Tool,
 };
 
@@ -27,6 +29,7 @@ struct Sections {
     agents: Map<String, Value>,
     tools: Map<String, Value>,
     mcp: Map<String, Value>,
+    tenants: BTreeMap<String, TenantLimits>,
     admission: AdmissionSettings,
     runner: RunnerSettings,
     recovery: RecoverySettings,
@@ -39,9 +42,10 @@ struct Sections {
 #[derive(Clone, Debug, Default)]
 pub struct Config {
     pub providers: BTreeMap<String, Provider>,
-    pub agents: BTreeMap<String, Agent>,
+    pub agents: BTreeMap<String, Arc<Agent>>,
     pub tools: BTreeMap<String, Tool>,
     pub mcp: BTreeMap<String, McpServer>,
+    pub tenants: Tenants,
     pub admission: AdmissionSettings,
     pub runner: RunnerSettings,
     pub recovery: RecoverySettings,
@@ -64,7 +68,7 @@ impl Config {
         agent.revision = digest.clone();
         Self {
             providers: [("default".into(), provider)].into(),
-            agents: [("default".into(), agent)].into(),
+            agents: [("default".into(), agent.into())].into(),
             digest,
             ..Self::default()
         }
@@ -86,6 +90,7 @@ impl Config {
             agents: BTreeMap::new(),
             tools: tools.at("tools")?,
             mcp,
+            tenants: Tenants(sections.tenants),
             admission: sections.admission,
             runner: sections.runner.with_tenant_limit(&document["runner"]).at("runner")?,
             recovery: sections.recovery,
@@ -95,9 +100,17 @@ impl Config {
             digest: digest(["providers", "agents", "tools", "mcp"].map(|key| document[key].clone()).into()),
             written: Written { tools: sections.tools, mcp: sections.mcp },
         };
-        config.agents =
-            named(&sections.agents, |name, agent| config.read_agent(name, agent)?.with_skills(base))
-                .at("agents")?;
+        let agents = named(&sections.agents, |name, written| {
+            let agent = config.read_agent(name, written)?;
+            for (index, other) in agent.subagents.iter().enumerate() {
+                let known = crate::mistake::list(sections.agents.keys());
+                let message = format!("unknown agent {other:?}; expected one of {known}");
+                ensure(sections.agents.contains_key(other), message).at_item(index).at("subagents")?;
+            }
+            let skills = Skills::read(base, &agent.skill_folders).at("skills")?;
+            agent.with_skills(skills).map(Arc::new)
+        });
+        config.agents = agents.at("agents")?;
         for agent in config.agents.values().filter(|agent| !agent.skills.is_empty()) {
             config.digest = digest([config.digest.as_str(), &agent.revision].into());
         }
@@ -112,8 +125,28 @@ impl Config {
         Ok(agent)
     }
 
-    /// The agent with this name.
-    pub fn agent(&self, name: &str) -> Result<&Agent, Error> {
+    pub(crate) fn read_tenants_agent(
+        &self,
+        tenant: &str,
+        name: &str,
+        written: &Value,
+        files: &[SkillFile],
+    ) -> Read<Agent> {
+        let servers = self.mcp.iter().filter(|(name, _)| self.uses_server(name));
+        let servers = servers.map(|(name, server)| (name.clone(), server.clone())).collect();
+        let grounds =
+            Grounds { providers: &self.providers, tools: &self.tools, servers, agents: &self.agents };
+        self.tenants.read_agent(tenant, name, written, files, grounds)
+    }
+
+    /// Whether runners connect to this MCP server.
+    pub fn uses_server(&self, name: &str) -> bool {
+        self.agents.values().any(|agent| agent.mcp.iter().any(|listed| listed == name))
+            || self.tenants.name_server(name)
+    }
+
+    /// The operator's agent with this name.
+    pub fn agent(&self, name: &str) -> Result<&Arc<Agent>, Error> {
         self.agents
             .get(name)
             .ok_or_else(|| ErrorReason::UnknownAgent.because(unknown("agent", name, &self.agents)))

@@ -6,6 +6,7 @@ use std::{
     path::Path,
 };
 
+use rewake_api::v1::SkillFile;
 use serde_json::{Number, Value};
 use serde_path_to_error::Segment;
 use toml::{
@@ -14,6 +15,7 @@ use toml::{
 };
 
 use crate::{
+    agents::Agent,
     config::Config,
     mistake::{Mistake, Place, Read},
 };
@@ -60,19 +62,34 @@ impl Config {
 
     /// Validates a configuration, or part of one. `origin` stands for the file's path.
     pub fn parse(text: &str, origin: &str) -> Result<Self, ConfigError> {
-        // Line ends within a string would otherwise reach the model, and change the agent's revision.
-        let text = &text.replace("\r\n", "\n");
-        // The parser's own rendering quotes the line, which might hold a key.
-        let table = DeTable::parse(text).map_err(|error| {
-            let offset = error.span().map_or(0, |span| span.start);
-            ConfigError::at(origin, text.as_bytes(), offset, format!("invalid TOML: {}", error.message()))
-        })?;
         let base = Path::new(origin).parent().unwrap_or(Path::new(""));
-        let document = Spanned::new(table.span(), DeValue::Table(table.into_inner()));
-        json(document.get_ref()).and_then(|written| Self::read(&written, base)).map_err(|mistake| {
-            ConfigError::at(origin, text.as_bytes(), offset_of(&mistake, &document), mistake.to_string())
-        })
+        parse(text, origin, |written| Self::read(written, base))
     }
+
+    /// Validates an agent that a tenant has put, as one in the file is. It reads no file.
+    pub fn parse_agent(
+        &self,
+        tenant: &str,
+        name: &str,
+        text: &str,
+        files: &[SkillFile],
+    ) -> Result<Agent, ConfigError> {
+        parse(text, name, |written| self.read_tenants_agent(tenant, name, written, files))
+    }
+}
+
+fn parse<T>(text: &str, origin: &str, read: impl Fn(&Value) -> Read<T>) -> Result<T, ConfigError> {
+    // Line ends within a string would otherwise reach the model, and change the agent's revision.
+    let text = &text.replace("\r\n", "\n");
+    // The parser's own rendering quotes the line, which might hold a key.
+    let table = DeTable::parse(text).map_err(|error| {
+        let offset = error.span().map_or(0, |span| span.start);
+        ConfigError::at(origin, text.as_bytes(), offset, format!("invalid TOML: {}", error.message()))
+    })?;
+    let document = Spanned::new(table.span(), DeValue::Table(table.into_inner()));
+    json(document.get_ref()).and_then(|written| read(&written)).map_err(|mistake| {
+        ConfigError::at(origin, text.as_bytes(), offset_of(&mistake, &document), mistake.to_string())
+    })
 }
 
 fn read(path: &Path) -> io::Result<Vec<u8>> {

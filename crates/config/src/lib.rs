@@ -17,21 +17,23 @@ mod schema;
 mod security;
 mod services;
 mod skills;
+mod tenants;
 #[cfg(test)]
 mod tests;
 mod tools;
 mod values;
 
-pub use agents::Agent;
+pub use agents::{Agent, ToolSource};
 pub use config::Config;
 pub use file::ConfigError;
 pub use headers::Header;
 pub use mcp::{MCP_SEPARATOR, McpProgram, McpServer, McpTransport};
 pub use mistake::Mistake;
-pub use models::{Media, Model, ModelSettings};
+pub use models::{Media, Model, ModelSettings, Price};
 pub use providers::{Api, Provider, Retry};
 pub use schema::Schema;
 pub use security::{AuthSettings, TlsSettings};
 pub use services::{AdmissionSettings, DatabaseSettings, RecoverySettings, RunnerSettings};
-pub use skills::Skills;
+pub use skills::{Skills, keep_text};
+pub use tenants::Tenants;
 pub use tools::{Permission, Tool};

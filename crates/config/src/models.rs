@@ -16,6 +16,7 @@ use crate::{
 };
 
 pub const MAX_TOKENS: u64 = 100_000_000;
+const MAX_PRICE: u32 = 1_000_000_000;
 
 #[derive(Clone, Debug)]
 pub struct Model {
@@ -42,6 +43,30 @@ pub struct ModelSettings {
     pub headers: BTreeMap<String, Header>,
     /// Fields that are laid over the request's JSON body.
     pub body: Map<String, Value>,
+    pub price: Option<Price>,
+}
+
+/// What a million tokens cost.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Price {
+    #[serde(with = "UpTo::<MAX_PRICE>")]
+    input: f64,
+    #[serde(with = "UpTo::<MAX_PRICE>")]
+    output: f64,
+    #[serde(default, with = "UpTo::<MAX_PRICE>")]
+    cache_read: Option<f64>,
+    #[serde(default, with = "UpTo::<MAX_PRICE>")]
+    cache_write: Option<f64>,
+}
+
+impl Price {
+    /// Input, output, cache reads and cache writes. Each is the decimal that was written, if that had at most 15 digits.
+    pub fn decimals(self) -> [String; 4] {
+        let cached = |price: Option<f64>| price.unwrap_or(self.input);
+        [self.input, self.output, cached(self.cache_read), cached(self.cache_write)]
+            .map(|price| price.to_string())
+    }
 }
 
 impl Default for ModelSettings {
@@ -57,6 +82,7 @@ impl Default for ModelSettings {
             prompt_caching: true,
             headers: BTreeMap::new(),
             body: Map::new(),
+            price: None,
         }
     }
 }
@@ -110,6 +136,7 @@ macro_rules! with_model_keys {
             headers: Headers,
             #[serde(default)]
             body: Map<String, Value>,
+            price: Option<$crate::models::Price>,
         }
 
         impl $name {
@@ -133,6 +160,7 @@ macro_rules! with_model_keys {
                     prompt_caching: self.prompt_caching.unwrap_or(base.prompt_caching),
                     headers: base.headers.into_iter().chain(headers).collect(),
                     body: base.body.into_iter().chain(self.body.clone()).collect(),
+                    price: self.price.or(base.price),
                 })
             }
         }

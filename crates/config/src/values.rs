@@ -33,9 +33,9 @@ pub fn at_most(found: u64, most: u64) -> Read<()> {
     ensure(found <= most, format!("expected a whole number from 1 to {most}, found {found}"))
 }
 
-pub struct UpTo<const MOST: u8>;
+pub struct UpTo<const MOST: u32>;
 
-impl<const MOST: u8> UpTo<MOST> {
+impl<const MOST: u32> UpTo<MOST> {
     pub fn deserialize<'a, D: Deserializer<'a>, T: From<f64>>(from: D) -> Result<T, D::Error> {
         let (found, expected) = (Value::deserialize(from)?, format!("a number from 0 to {MOST}"));
         match found.as_f64() {

@@ -6,7 +6,7 @@ use rewake_api::v1::{
 };
 use sha2::{Digest, Sha256};
 
-use crate::{Arming, Change, InputId, Seq, SessionId};
+use crate::{Arming, Change, InputId, Seq, SessionId, task_input_id};
 
 /// A prompt whose id is not taken.
 #[derive(Clone, Debug)]
@@ -28,6 +28,12 @@ pub struct Repeat {
 }
 
 impl NewInput {
+    /// One that Rewake itself makes.
+    pub fn of_text(id: InputId, text: String, delivery: Delivery) -> Self {
+        let prompt = v1::Prompt { text, ..Default::default() };
+        Self { id, prompt, delivery, armed: true, attachments: Vec::new(), skills: Vec::new() }
+    }
+
     /// Compares it with the input that has its id. Nothing may be armed before that is known to be this very one.
     pub fn repeats(&self, session: &SessionId, stored: Option<v1::Input>) -> Result<Repeat, Error> {
         let is_same = |stored: &v1::Input| {
@@ -121,9 +127,8 @@ impl Change {
     }
 
     fn waiting_on(&self) -> Vec<String> {
-        let requests =
-            self.state.open_requests().filter(|request| request.needs_reply() && self.state.is_parked());
-        requests.map(|request| request.id.to_string()).collect()
+        let requests = if self.state.is_parked() { self.state.waits().requests } else { Vec::new() };
+        requests.iter().map(ToString::to_string).collect()
     }
 
     pub(crate) fn record_input(&mut self, input: NewInput, source: Source) {
@@ -168,12 +173,12 @@ impl Change {
         self.refuse_if_quarantined()?;
         let state = &self.state;
         // A continuation that was disarmed belongs to a turn that is over.
-        let pending = || state.pending.iter().filter(|input| input.source == Source::User);
+        let pending = || state.pending.iter().filter(|input| input.source != Source::Recovery);
         let unarmed = pending().filter(|input| input.arming != Arming::Armed);
         let input_ids: Vec<String> = unarmed.map(|input| input.id.to_string()).collect();
         let turn_goes_on = state.resume_owed || (state.turn.is_some() && !state.is_cancelled());
         let starts_turn = state.has_history && pending().next().is_none() && !turn_goes_on;
-        if starts_turn || !input_ids.is_empty() || state.retry_time().is_some() {
+        if starts_turn || !input_ids.is_empty() || state.outage().is_some() {
             self.record(Kind::Resumed(v1::Resumed { input_ids, starts_turn, retries_turn: false }));
         }
         Ok(())
@@ -211,6 +216,7 @@ impl Change {
             self.record(Kind::InterruptRequested(v1::InterruptRequested { input_ids, declined }));
         }
         self.cancel_requests();
+        self.cancel_tasks(|_| true);
         if quarantined || self.state.execution.is_none() {
             self.stop(Vec::new());
         }
@@ -222,6 +228,13 @@ impl Change {
     /// Closes whatever is open, without waiting for a runner, so that a request under way is accounted for.
     pub fn terminate(&mut self) {
         self.stop(Vec::new());
+        self.cancel_tasks(|_| true);
+        // So that the caller hears of it.
+        self.state
+            .callers_calls()
+            .collect::<Vec<_>>()
+            .iter()
+            .for_each(|call| self.cancel_input(&task_input_id(call)));
     }
 
     pub fn switch_agent(&mut self, agent: &str) {

@@ -1,6 +1,6 @@
 //! What follows when a model request fails.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use rewake_api::{
     Omission,
@@ -15,14 +15,18 @@ pub struct AttemptReport {
     pub finish_reason: FinishReason,
     pub usage: Option<v1::Usage>,
     pub request_id: String,
-    /// No request was sent, because the provider is known to be down.
+    /// No request was sent, because the provider is known to be down or a budget forbids it.
     pub skipped: bool,
+    /// The provider refused the request, or could not be reached.
+    pub turned_away: bool,
 }
 
 #[derive(Clone, Debug)]
 pub struct AttemptFailure {
     pub error: Error,
     pub setback: Option<Setback>,
+    /// When the period ends of the budget that is spent.
+    pub budget_reset: Option<SystemTime>,
     /// Changes to the request, the likeliest first.
     pub remedies: Vec<Remedy>,
     pub report: AttemptReport,
@@ -38,7 +42,13 @@ pub enum Remedy {
 impl From<Error> for AttemptFailure {
     /// A failure that no provider had a part in.
     fn from(error: Error) -> Self {
-        Self { error, setback: None, remedies: Vec::new(), report: AttemptReport::default() }
+        Self {
+            error,
+            setback: None,
+            budget_reset: None,
+            remedies: Vec::new(),
+            report: AttemptReport::default(),
+        }
     }
 }
 
@@ -57,7 +67,7 @@ impl Change {
             setback
                 .is_some_and(|setback| change.weather(&step, &failure.error, setback, failure.report.skipped))
         };
-        if weather(self, false) {
+        if self.wait_for_budget(&step, failure) || weather(self, false) {
             return;
         }
         match self.untried(&step, &failure.remedies) {

@@ -5,19 +5,10 @@ use std::time::Duration;
 use rewake_api::v1::{self, Error, ErrorReason, RequestKind, RequestState, event::Kind};
 use serde::{Deserialize, Serialize};
 
-use crate::{CallId, Change, ClaimId, OpenRequest, PoolName, RequestId, Seq, State};
+use crate::{CallId, Change, ClaimId, Handover, OpenRequest, PoolName, RequestId, State};
 
 /// How often one call may be claimed. An idempotent one that kills its workers must not kill them all.
 pub const MAX_CLAIMS: u32 = 5;
-
-/// What it takes to hand a call to a pool.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Handover {
-    pub pool: PoolName,
-    pub tool: String,
-    /// The event that holds the call.
-    pub call_seq: Seq,
-}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Claim {
@@ -77,14 +68,17 @@ impl Change {
     pub(crate) fn hand_over(
         &mut self,
         call: &CallId,
-        handover: Handover,
+        pool: &PoolName,
+        handover: &Handover,
         timeout: Option<Duration>,
         max_parallel: usize,
     ) {
-        let Some(opened) = self.new_request(call, handover.tool, handover.call_seq, timeout) else { return };
+        let Some(opened) = self.new_request(call, handover.tool.clone(), handover.call_seq, timeout) else {
+            return;
+        };
         self.record(Kind::RequestOpened(v1::RequestOpened {
             kind: RequestKind::PoolTool.into(),
-            pool: handover.pool.to_string(),
+            pool: pool.to_string(),
             max_parallel_calls: max_parallel as i32,
             ..opened
         }));

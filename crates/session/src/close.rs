@@ -36,6 +36,7 @@ impl Change {
         self.abandon_compaction(error.clone());
         self.end_attempt(&AttemptReport::default());
         self.cancel_requests();
+        self.cancel_tasks(|task| !task.background);
         self.interrupt_calls(|_| true, unknown);
         self.end_step(StepState::Interrupted, Some(error.clone()));
         if self.state.turn.is_some() {
@@ -92,6 +93,7 @@ impl Change {
             usage: report.usage,
             provider_request_id: report.request_id.clone(),
             skipped: report.skipped,
+            turned_away: report.turned_away,
         }));
     }
 

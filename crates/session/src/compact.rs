@@ -71,6 +71,7 @@ impl Change {
             error: None,
             usage: summary.report.usage,
             provider_request_id: summary.report.request_id.clone(),
+            ..Default::default()
         }));
         if let Some(overflow) = compaction.overflow {
             self.retry_step(overflow, Duration::ZERO, None);
@@ -105,7 +106,10 @@ impl Change {
                 overflow,
             }));
         } else if let Some(overflow) = overflow {
-            // The step starts again after the outage, and overflows again.
+            // The step starts again after the wait, and overflows again.
+            if self.state.step().cloned().is_some_and(|step| self.wait_for_budget(&step, failure)) {
+                return;
+            }
             if let Some((step, setback)) = self.state.step().cloned().zip(failure.setback.as_ref())
                 && setback.may_be_waited_out()
                 && self.postpone(&step, &failure.error, setback)
@@ -153,6 +157,8 @@ impl Change {
             error: Some(error),
             usage: report.usage,
             provider_request_id: report.request_id.clone(),
+            skipped: report.skipped,
+            turned_away: report.turned_away,
             ..Default::default()
         }));
     }

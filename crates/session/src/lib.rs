@@ -26,9 +26,11 @@ mod recover;
 mod request;
 mod retry;
 mod run;
+mod signals;
 mod skills;
 mod state;
 mod summary;
+mod tasks;
 #[cfg(test)]
 mod tests;
 mod transcript;
@@ -40,7 +42,7 @@ pub use answer::{Completion, CompletionPart, MAX_CORRECTIONS, Output, drop_resta
 pub use apply::IllegalEvent;
 pub use attempt::{AttemptFailure, AttemptReport, Remedy};
 pub use change::{Change, Decision, Origin, Stamp};
-pub use claim::{Claim, Claimed, Handover, MAX_CLAIMS};
+pub use claim::{Claim, Claimed, MAX_CLAIMS};
 pub use compact::Summary;
 pub use context::{BYTES_PER_TOKEN, message_tokens};
 pub use crashes::{Crashes, Loss, SUSPECT_ROOM};
@@ -57,12 +59,14 @@ pub use plan::{AgentFacts, StepPlan};
 pub use recover::{RECOVERY_PREFIX, RecordFindings, Verdict, continuation_id};
 pub use request::{Ask, check_answer, judge_closed, reply_digest};
 pub use retry::{Outage, OutageStage, RetryPolicy, Setback, SetbackKind, is_outage};
-pub use run::Policy;
+pub use run::{Destination, Handover, Policy, Terms};
+pub use signals::Signal;
 pub use state::{
     Arming, Attempt, Call, CallState, Compaction, ContextState, Continuation, Execution, OpenRequest,
     PendingInput, Phase, State, Step, Turn, TurnEnd,
 };
 pub use summary::{ModelLimits, SUMMARY_SYSTEM, SummaryRequest};
+pub use tasks::{TASK_PREFIX, Task, TaskNews, Waits, task_input_id};
 pub use transcript::Transcript;
 pub use waiting::{Hint, Wake, WakeKind};
 pub use weight::{ContextWeight, Weight};

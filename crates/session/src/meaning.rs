@@ -55,6 +55,8 @@ pub struct UsageReport<'a> {
     pub purpose: UsagePurpose,
     pub tokens: v1::Usage,
     pub provider_request_id: &'a str,
+    /// The provider did no work for it.
+    pub turned_away: bool,
 }
 
 /// What the session's runner must start once the event is durable.
@@ -77,8 +79,13 @@ impl<'a> Meaning<'a> {
         let duration = |delay: Option<prost_types::Duration>| {
             delay.and_then(|it| it.try_into().ok()).unwrap_or_default()
         };
-        let usage = |purpose, tokens: Option<v1::Usage>, provider_request_id: &'a String| {
-            Some(UsageReport { purpose, tokens: tokens.unwrap_or_default(), provider_request_id })
+        let usage = |purpose, tokens: Option<v1::Usage>, provider_request_id: &'a String, turned_away| {
+            Some(UsageReport {
+                purpose,
+                tokens: tokens.unwrap_or_default(),
+                provider_request_id,
+                turned_away,
+            })
         };
         match kind {
             Kind::SessionCreated(created) => Self { creates: Some(created), ..none },
@@ -122,7 +129,7 @@ impl<'a> Meaning<'a> {
             }
             Kind::PartFinished(_) => Self { ends: Some(Span::Draft), ..none },
             Kind::AttemptEnded(ended) => Self {
-                usage: usage(UsagePurpose::Step, ended.usage, &ended.provider_request_id)
+                usage: usage(UsagePurpose::Step, ended.usage, &ended.provider_request_id, ended.turned_away)
                     .filter(|_| !ended.skipped),
                 ends: Some(Span::Draft),
                 ..none
@@ -146,7 +153,13 @@ impl<'a> Meaning<'a> {
             }
             Kind::CompactionEnded(ended) => Self {
                 message: ended.summary.as_ref().map(|_| (ended.message_id.as_str(), Role::Summary)),
-                usage: usage(UsagePurpose::Summary, ended.usage, &ended.provider_request_id),
+                usage: usage(
+                    UsagePurpose::Summary,
+                    ended.usage,
+                    &ended.provider_request_id,
+                    ended.turned_away,
+                )
+                .filter(|_| !ended.skipped),
                 ..none
             },
 
@@ -158,6 +171,9 @@ impl<'a> Meaning<'a> {
             | Kind::ToolCallFinished(_)
             | Kind::CallClaimed(_)
             | Kind::ClaimLapsed(_)
+            | Kind::TaskStarted(_)
+            | Kind::TaskWaits(_)
+            | Kind::TaskEnded(_)
             | Kind::StepPostponed(_)
             | Kind::EpochStarted(_)
             | Kind::ExecutionStarted(_)

@@ -162,18 +162,7 @@ impl Change {
             input_id: id.to_string(),
             message_id: last_message.map(ToString::to_string).unwrap_or_default(),
         }));
-        let prompt = v1::Prompt { text: CONTINUATION_TEXT.into(), ..Default::default() };
-        self.record_input(
-            NewInput {
-                id,
-                prompt,
-                delivery: Delivery::Steer,
-                armed: true,
-                attachments: Vec::new(),
-                skills: Vec::new(),
-            },
-            Source::Recovery,
-        );
+        self.record_input(NewInput::of_text(id, CONTINUATION_TEXT.into(), Delivery::Steer), Source::Recovery);
     }
 
     fn fail_lost_turn(&mut self, why: &str, excuse: CrashExcuse) {

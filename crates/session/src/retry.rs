@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use rewake_api::v1::{self, Error, ErrorReason, ModelRef, event::Kind};
 use serde::{Deserialize, Serialize};
 
-use crate::{Change, Step};
+use crate::{AttemptFailure, Change, Step};
 
 /// Requests to a provider that is down before the session gives up its lease,
 const QUICK_ATTEMPTS: u32 = 4;
@@ -52,12 +52,12 @@ pub enum SetbackKind {
     Rejected,
 }
 
-/// A step's wait for its provider. It lasts until the step ends.
+/// A step's wait for its provider, which lasts until the step ends, or for a budget.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outage {
     pub error: Error,
     pub start: SystemTime,
-    pub give_up: SystemTime,
+    pub give_up: Option<SystemTime>,
     /// How often the step has parked.
     pub waits: u32,
     pub stage: OutageStage,
@@ -65,7 +65,8 @@ pub struct Outage {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum OutageStage {
-    ParkedUntil(SystemTime),
+    /// `None` for a budget that has no period.
+    ParkedUntil(Option<SystemTime>),
     /// The wait is over, and the next attempt has yet to start.
     Due,
     Trying,
@@ -75,6 +76,12 @@ pub enum OutageStage {
 pub fn is_outage(reason: ErrorReason) -> bool {
     use ErrorReason::{ModelRateLimited, ModelStreamBroken, ModelTimeout, ModelUnavailable};
     matches!(reason, ModelUnavailable | ModelRateLimited | ModelTimeout | ModelStreamBroken)
+}
+
+impl Outage {
+    pub(crate) fn is_for_budget(&self) -> bool {
+        self.error.reason() == ErrorReason::BudgetSpent
+    }
 }
 
 impl Setback {
@@ -136,16 +143,20 @@ fn describe(
     step: &Step,
     error: Error,
     start: SystemTime,
-    retry: SystemTime,
-    give_up: SystemTime,
+    retry: Option<SystemTime>,
+    give_up: Option<SystemTime>,
 ) -> v1::Outage {
-    let (model, error) = step.passed_outage.clone().unwrap_or_else(|| (step.model.clone(), error));
+    let (model, error) = step
+        .passed_outage
+        .clone()
+        .filter(|_| give_up.is_some())
+        .unwrap_or_else(|| (step.model.clone(), error));
     v1::Outage {
         model: Some(model),
         error: Some(error),
         start_time: Some(start.into()),
-        retry_time: Some(retry.into()),
-        give_up_time: Some(give_up.into()),
+        retry_time: retry.map(Into::into),
+        give_up_time: give_up.map(Into::into),
     }
 }
 
@@ -185,9 +196,29 @@ impl Change {
             return false;
         }
         let retry = give_up.min(now + setback.delay(QUICK_ATTEMPTS.saturating_add(waits)));
-        let outage = Some(describe(step, error.clone(), start, retry, give_up));
+        let outage = Some(describe(step, error.clone(), start, Some(retry), Some(give_up)));
         self.record(Kind::StepPostponed(v1::StepPostponed { message_id: step.message.to_string(), outage }));
         true
+    }
+
+    /// Parks the step if a spent budget is what failed it. Returns whether it did.
+    pub(crate) fn wait_for_budget(&mut self, step: &Step, failure: &AttemptFailure) -> bool {
+        let is_spent = failure.error.reason() == ErrorReason::BudgetSpent;
+        if is_spent {
+            let outage = Some(describe(step, failure.error.clone(), self.now(), failure.budget_reset, None));
+            self.record(Kind::StepPostponed(v1::StepPostponed {
+                message_id: step.message.to_string(),
+                outage,
+            }));
+        }
+        is_spent
+    }
+
+    /// Ends a wait for a budget. The runner checks every budget again.
+    pub fn budget_allows(&mut self) {
+        if self.state.over_budget().is_some() {
+            self.record(Kind::Resumed(v1::Resumed::default()));
+        }
     }
 
     /// Starts the attempt that follows a wait. The step's first model comes first again.

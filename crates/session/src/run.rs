@@ -5,17 +5,39 @@ use std::{borrow::Cow, time::Duration};
 use rewake_api::v1::{
     self, CompactionCause, Delivery, Error, ErrorReason, ExecutionEnd, Outcome, StepState, event::Kind,
 };
+use serde::{Deserialize, Serialize};
 
 use crate::{
-    Arming, AttemptReport, Change, ExecutionId, Format, Handover, OutageStage, PendingInput, RunnerId, Seq,
+    Arming, AttemptReport, Change, ExecutionId, Format, OutageStage, PendingInput, PoolName, RunnerId, Seq,
     State, StepPlan, Transcript,
 };
 
 /// How the next step would run with these inputs promoted, or why it cannot.
 type Planner<'a> = dyn Fn(&State, &Transcript, &[PendingInput]) -> Result<StepPlan, Error> + 'a;
 
-/// How long a call of this agent's may be with its pool, or why it may no longer go there.
-type PoolTerms<'a> = dyn Fn(&str, &Handover) -> Result<Option<Duration>, Error> + 'a;
+/// What it takes to hand a call on, where no runner sends it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Handover {
+    pub to: Destination,
+    pub tool: String,
+    /// The event that holds the call.
+    pub call_seq: Seq,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Destination {
+    Pool(PoolName),
+    Child(v1::Delegation),
+}
+
+/// What the step's agent allows a call that is handed on.
+#[derive(Clone, Copy, Debug)]
+pub struct Terms {
+    /// How long it may be with a pool.
+    pub timeout: Option<Duration>,
+    pub max_children: usize,
+    pub max_depth: i32,
+}
 
 /// What the runner knows beyond the log.
 pub struct Policy<'a> {
@@ -24,10 +46,13 @@ pub struct Policy<'a> {
     pub context: &'a Transcript,
     /// The instructions that `plan` goes by. No step starts while the session has newer ones.
     pub instructions: Option<Seq>,
+    /// The same for the agent.
+    pub agent: &'a str,
     /// The reply that has streamed so far.
     pub partial_completion: &'a dyn Fn() -> Vec<v1::Part>,
     pub max_parallel_tools: usize,
-    pub pool_terms: &'a PoolTerms<'a>,
+    /// Fails if the agent no longer has the tool.
+    pub terms: &'a dyn Fn(&Handover) -> Result<Terms, Error>,
     /// The runner is shutting down, needs the slot or has no room for the session, and starts no further step.
     pub draining: bool,
 }
@@ -109,7 +134,7 @@ impl Change {
 
     /// Starts a step, or the compaction that comes before it.
     fn start_next(&mut self, policy: &Policy<'_>, context: &Transcript) {
-        if self.state.instructions != policy.instructions {
+        if self.state.instructions != policy.instructions || self.state.agent != policy.agent {
             return;
         }
         let owes_step = self.state.owes_step();
@@ -149,22 +174,27 @@ impl Change {
         execution.map(|execution| execution.id.derive("msg_", self.state.seq.next())).unwrap_or_default()
     }
 
-    /// Sends the calls that there is room for, or hands them to their pools.
+    /// Sends the calls that there is room for, or hands them on.
     fn start_calls(&mut self, policy: &Policy<'_>) {
         while let Some(step) = self.state.step()
             && let limit = step.max_parallel.unwrap_or(policy.max_parallel_tools)
             && step.calls_under_way() < limit
             && let Some(call) = step.calls.iter().find(|call| call.state.is_ready()).cloned()
         {
-            match call.handover.map(|handover| ((policy.pool_terms)(&step.agent, &handover), handover)) {
-                Some((Ok(timeout), handover)) => self.hand_over(&call.id, handover, timeout, limit),
-                Some((Err(error), _)) => {
-                    self.finish_call(&call.id, v1::ToolResult { error: Some(error), ..Default::default() });
+            let Some(handover) = call.handover else {
+                let (message_id, call_id) = (step.message.to_string(), call.id.to_string());
+                self.record(Kind::ToolCallStarted(v1::ToolCallStarted { message_id, call_id }));
+                continue;
+            };
+            let handed = (policy.terms)(&handover).and_then(|terms| match &handover.to {
+                Destination::Child(delegation) => self.start_task(&call.id, delegation, &terms, limit),
+                Destination::Pool(pool) => {
+                    self.hand_over(&call.id, pool, &handover, terms.timeout, limit);
+                    Ok(())
                 }
-                None => self.record(Kind::ToolCallStarted(v1::ToolCallStarted {
-                    message_id: step.message.to_string(),
-                    call_id: call.id.to_string(),
-                })),
+            });
+            if let Err(error) = handed {
+                self.finish_call(&call.id, v1::ToolResult { error: Some(error), ..Default::default() });
             }
         }
         if self.state.is_parked() {

@@ -5,14 +5,15 @@ use std::time::SystemTime;
 use rewake_api::{
     Omission,
     v1::{
-        CompactionCause, Delivery, Error, InputState, ModelRef, Outcome, RequestKind, SessionStatus, Source,
+        Caller, CompactionCause, Delivery, Error, InputState, ModelRef, Outcome, RequestKind, SessionStatus,
+        Source,
     },
 };
 use serde::{Deserialize, Serialize};
 
 use crate::{
     CallId, Claim, ContextWeight, Crashes, ExecutionId, Format, Handover, InputId, MessageId, Outage,
-    OutageStage, PoolName, RequestId, RunnerId, Seq, Weight,
+    OutageStage, PoolName, RequestId, RunnerId, Seq, Task, Weight,
 };
 
 /// The fold of a session's log.
@@ -24,6 +25,11 @@ pub struct State {
     pub seq: Seq,
     pub format: Format,
     pub subject: String,
+    /// Set if the session is a subagent's.
+    pub caller: Option<Caller>,
+    pub tasks: Vec<Task>,
+    /// The tasks that were started in the background since a user's input was last promoted.
+    pub unattended_tasks: u32,
     pub agent: String,
     /// The session's own choice, which overrides the agent's.
     pub model: Option<ModelRef>,
@@ -170,7 +176,7 @@ pub struct Step {
     pub parts: usize,
     pub part_bytes: usize,
     pub calls: Vec<Call>,
-    /// How many calls may be under way at once. Set once one is with a pool, since the session may then park with
+    /// How many calls may be under way at once. Set once one is handed on, since the session may then park with
     /// others still to start.
     pub max_parallel: Option<usize>,
 }
@@ -190,7 +196,7 @@ pub struct Call {
     /// A runner that was lost had started it, so it may have taken effect whatever becomes of it now.
     pub maybe_sent: bool,
     pub state: CallState,
-    /// Set if a pool's workers are to run it.
+    /// Set if it goes to a pool or a child.
     pub handover: Option<Handover>,
     /// Set exactly while it is `Asking`.
     pub request: Option<OpenRequest>,
@@ -219,6 +225,8 @@ pub enum CallState {
     /// It has its approval, and waits to be sent.
     Approved,
     Running,
+    /// It waits for a child's answer.
+    Delegated,
     /// Its runner was lost after it started. Only an idempotent call gets here.
     Orphaned,
     Finished,
@@ -290,7 +298,10 @@ impl State {
             return true;
         }
         let is_full = step.max_parallel.is_some_and(|limit| step.calls_under_way() >= limit);
-        let waits = |call: &Call| call.state == CallState::Asking || (is_full && call.state.is_ready());
+        let waits = |call: &Call| {
+            matches!(call.state, CallState::Asking | CallState::Delegated)
+                || (is_full && call.state.is_ready())
+        };
         step.open_calls().next().is_some() && step.open_calls().all(waits)
     }
 
@@ -298,13 +309,27 @@ impl State {
         self.step().into_iter().flat_map(|step| &step.calls).filter_map(|call| call.request.as_ref())
     }
 
-    /// Set while the session is parked because its provider is down.
+    /// Set while the session is parked because its provider is down, or a budget is spent.
     pub fn outage(&self) -> Option<rewake_api::v1::Outage> {
         self.step()?.describe_outage()
     }
 
     pub(crate) fn retry_time(&self) -> Option<SystemTime> {
-        if let OutageStage::ParkedUntil(time) = self.step()?.outage_stage()? { Some(time) } else { None }
+        if let OutageStage::ParkedUntil(time) = self.step()?.outage_stage()? { time } else { None }
+    }
+
+    /// Names the budget that the session is parked on, if it is.
+    pub fn over_budget(&self) -> Option<&Error> {
+        let outage = self.step()?.outage.as_ref().filter(|outage| outage.is_for_budget())?;
+        matches!(outage.stage, OutageStage::ParkedUntil(_)).then_some(&outage.error)
+    }
+
+    /// For a request whose provider gives no count.
+    pub fn estimated_request_tokens(&self) -> i64 {
+        /// About that of a photo. A document has more.
+        const FILE_BYTES_PER_TOKEN: u64 = 500;
+        let weight = self.context.weight.total();
+        (weight.text.div_ceil(crate::BYTES_PER_TOKEN as u64) + weight.files / FILE_BYTES_PER_TOKEN) as i64
     }
 
     /// When a parked session becomes due by itself, because a request times out or its provider is tried again.
@@ -372,10 +397,15 @@ impl Step {
         self.calls.iter().filter(|call| call.state != CallState::Finished)
     }
 
-    /// Those that a runner has sent, or has handed to a pool.
+    /// Those that a runner has sent, or has handed on.
     pub(crate) fn calls_under_way(&self) -> usize {
         let is_with_pool = |call: &Call| call.request.as_ref().is_some_and(|request| request.pool.is_some());
-        self.calls.iter().filter(|call| call.state == CallState::Running || is_with_pool(call)).count()
+        self.calls
+            .iter()
+            .filter(|call| {
+                matches!(call.state, CallState::Running | CallState::Delegated) || is_with_pool(call)
+            })
+            .count()
     }
 }
 
@@ -385,8 +415,8 @@ impl CallState {
         matches!(self, Self::Waiting | Self::Approved | Self::Orphaned)
     }
 
-    /// Whether the call was held back for a request, and has not been sent since.
+    /// Whether the call was held back for a request or a child, and no runner has sent it.
     pub(crate) fn is_held_back(self) -> bool {
-        matches!(self, Self::Asking | Self::Approved)
+        matches!(self, Self::Asking | Self::Approved | Self::Delegated)
     }
 }

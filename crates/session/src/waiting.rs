@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use rewake_api::v1::{self, ErrorReason, Event, InputState, Outcome, SessionStatus, event::Kind};
 
-use crate::{Arming, InputId, Meaning, MessageId, OpenRequest, RunnerId, State, TurnEnd};
+use crate::{Arming, InputId, Meaning, MessageId, RunnerId, State, TurnEnd};
 
 /// The durable reminder that a session needs a runner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,11 +88,22 @@ impl State {
                 let error = ErrorReason::Interrupted.because("Interrupted by a user before the input ran");
                 Some(TurnEnd::without_turn(Outcome::Interrupted, Some(error)))
             }
-            SessionStatus::Parked if let Some(outage) = self.outage() => {
+            SessionStatus::Parked
+                if self.over_budget().is_none()
+                    && let Some(outage) = self.outage() =>
+            {
                 Some(TurnEnd::without_turn(Outcome::Outage, outage.error))
             }
-            SessionStatus::Parked if self.open_requests().any(OpenRequest::needs_reply) => {
+            // A task in the background can ask while the session is idle.
+            status
+                if (status == SessionStatus::Parked
+                    || (status == SessionStatus::Idle && input.is_none()))
+                    && !self.waits().requests.is_empty() =>
+            {
                 Some(TurnEnd::without_turn(Outcome::NeedsReply, None))
+            }
+            SessionStatus::Parked => {
+                self.waits().over_budget.map(|why| TurnEnd::without_turn(Outcome::OverBudget, Some(why)))
             }
             SessionStatus::Idle if input.is_none() => {
                 Some(self.last_turn.clone().unwrap_or(TurnEnd::without_turn(Outcome::Idle, None)))

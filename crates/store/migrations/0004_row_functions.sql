@@ -12,6 +12,9 @@ ALTER TYPE wake_row ADD ATTRIBUTE lane text, ADD ATTRIBUTE bytes bigint, ADD ATT
 -- What the session needs of a runner, so that one pulls only what it has room for.
 ALTER TABLE wakes ADD lane text COLLATE "C" NOT NULL DEFAULT 'light', ADD bytes bigint NOT NULL DEFAULT 0,
                   ADD suspicion bigint NOT NULL DEFAULT 0;
+-- For a child: the session whose call made it, and the top of its tree.
+ALTER TABLE sessions ADD caller_id text COLLATE "C";
+ALTER TABLE requests ADD root_id text COLLATE "C";
 -- The runner, also after Recovery has become the owner.
 ALTER TABLE executions ADD claimed_by text COLLATE "C";
 
@@ -32,8 +35,9 @@ DECLARE
 BEGIN
     -- A new session starts empty, and its first commit follows like any other.
     IF new_sessions IS NOT NULL THEN
-        INSERT INTO sessions (tenant, id, subject, labels, context, seq, status, cached_state)
-        SELECT tenant, session_id, subject, labels::jsonb, context::jsonb, 0, 'idle', '' FROM unnest(new_sessions) AS n
+        INSERT INTO sessions (tenant, id, subject, labels, context, caller_id, seq, status, cached_state)
+        SELECT tenant, session_id, subject, labels::jsonb, context::jsonb, caller_id, 0, 'idle', ''
+        FROM unnest(new_sessions) AS n
         -- A conflict alone would wait for whoever is changing that session.
         WHERE NOT EXISTS (SELECT FROM sessions WHERE tenant = n.tenant AND id = n.session_id OFFSET 0)
         ON CONFLICT (tenant, id) DO NOTHING;
@@ -136,21 +140,10 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION add_usage(taken bigint[], rows usage_row[]) RETURNS void LANGUAGE plpgsql STRICT AS $$
-BEGIN
-    INSERT INTO usage (tenant, session_id, seq, subject, agent, provider, model, variant, purpose, input_tokens,
-                       output_tokens, cache_read_tokens, cache_write_tokens, reasoning_tokens,
-                       provider_request_id, trace_id)
-    SELECT tenant, session_id, seq, subject, agent, provider, model, variant, purpose, input_tokens,
-           output_tokens, cache_read_tokens, cache_write_tokens, reasoning_tokens, provider_request_id, trace_id
-    FROM unnest(rows) WHERE commit_id = ANY (taken);
-END
-$$;
-
 CREATE FUNCTION put_requests(taken bigint[], rows request_row[]) RETURNS void LANGUAGE plpgsql STRICT AS $$
 BEGIN
-    INSERT INTO requests (tenant, session_id, id, seq, call_seq, kind, tool, state, reply_digest)
-    SELECT tenant, session_id, id, seq, call_seq, kind, tool, state, reply_digest
+    INSERT INTO requests (tenant, session_id, id, seq, call_seq, kind, tool, state, reply_digest, root_id)
+    SELECT tenant, session_id, id, seq, call_seq, kind, tool, state, reply_digest, root_id
     FROM unnest(rows) WITH ORDINALITY WHERE commit_id = ANY (taken) ORDER BY ordinality
     ON CONFLICT (tenant, id) DO UPDATE SET state = excluded.state, reply_digest = excluded.reply_digest;
 END

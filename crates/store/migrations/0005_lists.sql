@@ -3,7 +3,7 @@
 -- A turn that is answered, with no wait on the way, changes none of these columns. So its updates stay in the heap,
 -- although indexes cover them. Sessions that are due or running are found through `wakes` and `executions`.
 ALTER TABLE sessions
-    -- While it is parked: 'reply', 'worker' or 'provider'.
+    -- While it is parked: 'reply', 'worker', 'child', 'provider' or 'budget'.
     ADD waits_for text,
     -- When the wait for a provider began.
     ADD waiting_since timestamptz,

@@ -39,12 +39,17 @@ async fn erase(db: &mut PgConnection, key: &SessionKey, deleted_by: serde_json::
               messages AS (DELETE FROM messages WHERE tenant = $1 AND session_id = $2),
               requests AS (DELETE FROM requests WHERE tenant = $1 AND session_id = $2 RETURNING id),
               open_calls AS (DELETE FROM open_calls WHERE tenant = $1 AND request_id = ANY (ARRAY (TABLE requests))),
+              budgets AS (DELETE FROM budgets WHERE tenant = $1 AND scope = 'session' AND id = $2),
+              subtotals AS (DELETE FROM subtotals WHERE tenant = $1 AND scope = 'session' AND id = $2),
+              children AS (INSERT INTO signals (tenant, kind, target_id)
+                           SELECT tenant, 'erase', id FROM sessions WHERE tenant = $1 AND caller_id = $2),
               attachments AS (DELETE FROM attachments WHERE tenant = $1 AND session_id = $2),
               executions AS (DELETE FROM executions WHERE tenant = $1 AND session_id = $2),
               wakes AS (DELETE FROM wakes WHERE tenant = $1 AND session_id = $2),
               recoveries AS (DELETE FROM recoveries WHERE tenant = $1 AND session_id = $2)
          UPDATE sessions
-         SET subject = '', labels = '{}', context = '{}', parent_id = NULL, seq = seq + 1, status = 'deleted',
+         SET subject = '', labels = '{}', context = '{}', parent_id = NULL, caller_id = NULL,
+             seq = seq + 1, status = 'deleted',
              cached_state = '', updated_at = now(), deleted_by = $3, waits_for = NULL, waiting_since = NULL,
              stop_outcome = NULL, stop_reason = NULL, stopped_at = NULL
          WHERE tenant = $1 AND id = $2",

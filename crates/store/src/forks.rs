@@ -97,7 +97,7 @@ impl Store {
         Ok(v1::Forked {
             parent_session_id: parent.key.id.to_string(),
             message_id: cut.message_id.clone(),
-            session: Some(v1::SessionCreated { subject, labels, context, agent, model }),
+            session: Some(v1::SessionCreated { subject, labels, context, agent, model, caller: None }),
             first_kept_seq,
             has_epoch: newest.has_epoch,
             text_bytes: weight.text as i64,

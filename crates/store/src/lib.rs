@@ -17,9 +17,12 @@ macro_rules! crash_point {
     };
 }
 
+mod agents;
 mod attachments;
 mod batch;
+mod budgets;
 mod calls;
+mod changes;
 mod columns;
 mod commit;
 mod database;
@@ -48,6 +51,7 @@ mod runners;
 mod session_lists;
 mod sessions;
 mod settings;
+mod signals;
 mod snapshot;
 mod state_cache;
 mod status;
@@ -58,6 +62,8 @@ mod workers;
 
 use std::{sync::Arc, time::Duration};
 
+pub use agents::{AgentContent, StoredAgent, no_agent};
+pub use budgets::Standing;
 pub use calls::LapsedClaim;
 pub use commit::Committed;
 pub use database::Probe;
@@ -73,6 +79,7 @@ pub use requests::{RequestFilter, StoredRequest};
 use rewake_config::Config;
 pub use runners::{Registration, Witness};
 pub use session_lists::SessionFilter;
+pub use signals::StoredSignal;
 pub use snapshot::Snapshot;
 pub use status::ClusterStatus;
 pub use usage::UsageFilter;
@@ -90,6 +97,8 @@ struct Shared {
     loads: Batcher<Load>,
     writes: Batcher<Write>,
     lease: Duration,
+    config: Config,
+    outbox: signals::Outbox,
 }
 
 impl Store {
@@ -102,6 +111,8 @@ impl Store {
         Ok(Self(Arc::new(Shared {
             loads: Batcher::start(&database, Load),
             writes: Batcher::start(&database, Write { lease }),
+            config: config.clone(),
+            outbox: signals::Outbox::new(),
             database,
             lease,
         })))

@@ -16,6 +16,8 @@ use crate::{
 #[derive(Clone, Debug, Default)]
 pub struct RequestFilter {
     pub session_id: Option<String>,
+    /// Those of all the sessions in the tree that this one is the top of.
+    pub root_id: Option<String>,
     pub ids: Option<Vec<String>>,
     pub state: Option<RequestState>,
     pub kind: Option<RequestKind>,
@@ -51,18 +53,20 @@ impl Store {
         Ok(set.client_tools)
     }
 
+    /// The top of a tree has the requests of all below it too.
     pub async fn find_request(&self, key: &SessionKey, id: &RequestId) -> Result<Option<StoredRequest>> {
         let row = sqlx::query_as!(
             Found,
             r#"SELECT ordinal, date_part('epoch', created_at) AS "created!", session_id, seq, call_seq, state,
                       reply_digest, (SELECT claim_id FROM open_calls
                                      WHERE tenant = requests.tenant AND request_id = requests.id) IS NOT NULL AS "claimed!"
-               FROM requests WHERE tenant = $1 AND id = $2"#,
+               FROM requests WHERE tenant = $1 AND id = $2 AND $3 IN (session_id, root_id)"#,
             key.tenant.as_str(),
             id.as_str(),
+            key.id.as_str(),
         );
         let row = self.database().run(async |db| Ok(row.fetch_optional(db).await?)).await?;
-        let Some(row) = row.filter(|row| key.id == row.session_id) else { return Ok(None) };
+        let Some(row) = row else { return Ok(None) };
         Ok(Some(StoredRequest {
             request: self.with_calls(&key.tenant, std::slice::from_ref(&row)).await?.swap_remove(0),
             reply_digest: row.reply_digest,
@@ -90,6 +94,7 @@ impl Store {
                  AND ($6::text IS NULL OR tool = $6)
                  AND ($8::float8 IS NULL OR created_at < to_timestamp($8))
                  AND ($10::text[] IS NULL OR id = ANY ($10))
+                 AND ($11::text IS NULL OR coalesce(root_id, session_id) = $11)
                ORDER BY created_at, ordinal LIMIT $9"#,
             tenant.as_str(),
             after_time,
@@ -101,6 +106,7 @@ impl Store {
             filter.end.map(epoch_seconds),
             request.row_limit(),
             filter.ids.as_deref(),
+            filter.root_id,
         );
         let rows = self.database().run_list(async |db: &mut PgConnection| rows.fetch_all(db).await).await?;
         let mut page = PageBuilder::new(request);

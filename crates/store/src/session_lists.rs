@@ -17,6 +17,9 @@ pub struct SessionFilter {
     pub status: Option<SessionStatus>,
     pub subject: Option<String>,
     pub labels: TextMap,
+    pub with_children: bool,
+    /// Only this session's children.
+    pub caller: Option<String>,
     pub outcome: Option<Outcome>,
     pub reason: Option<ErrorReason>,
     /// The period in which the last turn failed or was interrupted.
@@ -104,6 +107,8 @@ impl Store {
                  AND ($7::integer IS NULL OR stop_reason = $7)
                  AND ($8::float8 IS NULL OR stopped_at >= to_timestamp($8))
                  AND ($9::float8 IS NULL OR stopped_at < to_timestamp($9))
+                 AND ($11::text IS NULL OR caller_id = $11)
+                 AND ($12 OR caller_id IS NULL)
                ORDER BY ordinal DESC LIMIT $10"#,
             tenant.as_str(),
             request.after.unwrap_or(i64::MAX),
@@ -115,6 +120,8 @@ impl Store {
             filter.start.map(epoch_seconds),
             filter.end.map(epoch_seconds),
             request.row_limit(),
+            filter.caller,
+            filter.with_children || filter.caller.is_some(),
         );
         self.database().run_list(async |db: &mut PgConnection| rows.fetch_all(db).await).await
     }

@@ -41,6 +41,8 @@ impl StoredSession {
             status: state.status().into(),
             outage: state.outage(),
             pool_calls: state.pool_calls(),
+            tasks: state.tasks.iter().map(rewake_session::Task::describe).collect(),
+            caller: state.caller,
             agent: state.agent,
             model: state.model,
             quarantine_reason: state.quarantine.unwrap_or_default(),

@@ -20,6 +20,7 @@ impl Store {
         let counts = sqlx::query!(
             r#"SELECT (SELECT count(*) FROM runners WHERE expires_at > now()) AS "runners!",
                       running AS "running!", expired AS "expired!", due AS "due!", oldest_due,
+                      (SELECT count(*) FROM signals) AS "signals!", over_budget AS "over_budget!",
                       parked AS "parked!", waiting AS "waiting!", oldest_waiting, date_part('epoch', now()) AS "now!",
                       quarantined + (SELECT count(*) FROM recoveries WHERE quarantine_reason IS NOT NULL)
                           AS "quarantined!"
@@ -30,6 +31,7 @@ impl Store {
                     (SELECT count(*) AS due, date_part('epoch', min(falls_due_at)) AS oldest_due
                      FROM wakes WHERE falls_due_at <= now()) AS backlog,
                     (SELECT count(*) AS parked, count(waiting_since) AS waiting,
+                            (SELECT count(*) FROM sessions WHERE waits_for = 'budget') AS over_budget,
                             date_part('epoch', min(waiting_since)) AS oldest_waiting
                      FROM sessions WHERE waits_for IS NOT NULL) AS waits"#
         );
@@ -72,6 +74,8 @@ impl Store {
                 waiting: capped(row.waiting),
                 oldest_waiting_time: row.oldest_waiting.map(timestamp),
                 pools: pools.collect(),
+                over_budget: capped(row.over_budget),
+                signals: capped(row.signals),
             },
             oldest_due_seconds: age(row.oldest_due),
             oldest_waiting_seconds: age(row.oldest_waiting),

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use prost_types::Timestamp;
-use rewake_api::v1::{self, ModelRef, UsagePurpose};
+use rewake_api::v1::{self, ModelRef, UsageGrouping, UsagePurpose};
 use rewake_session::TenantId;
 use sqlx::PgConnection;
 
@@ -14,11 +14,14 @@ use crate::{
     page::{TimeCursor, time_cursor},
 };
 
+const MAX_GROUPS: usize = 1000;
 const WRITER_POLL: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Debug, Default)]
 pub struct UsageFilter {
     pub session_id: Option<String>,
+    /// With `session_id`: those below it too.
+    pub with_children: bool,
     pub subject: Option<String>,
     pub start: Option<Timestamp>,
     pub end: Option<Timestamp>,
@@ -37,11 +40,11 @@ impl Store {
         let rows = sqlx::query!(
             r#"SELECT ordinal, session_id, seq, subject, agent, provider, model, variant, purpose, input_tokens,
                       output_tokens, cache_read_tokens, cache_write_tokens, reasoning_tokens, provider_request_id,
-                      trace_id, date_part('epoch', created_at) AS "created!"
+                      trace_id, root_id, cost::text, date_part('epoch', created_at) AS "created!"
                FROM usage
                WHERE tenant = $1 AND created_at >= to_timestamp($2) AND (created_at > to_timestamp($2) OR ordinal > $5)
                  AND created_at < to_timestamp($6)
-                 AND ($3::text IS NULL OR session_id = $3)
+                 AND ($3::text IS NULL OR session_id = $3 OR ($8 AND root_id = $3))
                  AND ($4::text IS NULL OR subject = $4)
                ORDER BY created_at, ordinal LIMIT $7"#,
             tenant.as_str(),
@@ -51,6 +54,7 @@ impl Store {
             after_ordinal,
             end,
             request.row_limit(),
+            filter.with_children,
         );
         let rows = self.database().run_list(async |db: &mut PgConnection| rows.fetch_all(db).await).await?;
         let records = rows.into_iter().map(|row| {
@@ -71,6 +75,8 @@ impl Store {
                 }),
                 provider_request_id: row.provider_request_id,
                 trace_id: row.trace_id,
+                cost: row.cost.unwrap_or_default(),
+                root_session_id: row.root_id.unwrap_or_default(),
                 create_time: Some(timestamp(row.created)),
             };
             (time_cursor(row.created, row.ordinal), record)
@@ -78,47 +84,74 @@ impl Store {
         Ok(Page::of(request, records))
     }
 
-    pub async fn sum_usage(&self, tenant: &TenantId, filter: &UsageFilter) -> Result<v1::SumUsageResponse> {
+    pub async fn sum_usage(
+        &self,
+        tenant: &TenantId,
+        filter: &UsageFilter,
+        grouping: UsageGrouping,
+    ) -> Result<v1::SumUsageResponse> {
         let end = self.settled_end(filter).await?;
-        let totals = sqlx::query!(
-            r#"SELECT count(*) AS "requests!",
+        let rows = sqlx::query!(
+            r#"SELECT key, count(*) AS "requests!", count(cost) AS "priced!",
+                      trim_scale(coalesce(sum(cost), 0))::text AS "cost!",
                       ARRAY[sum(input_tokens), sum(output_tokens), sum(cache_read_tokens), sum(cache_write_tokens),
                             sum(reasoning_tokens)]::text[] AS "sums!: Vec<Option<String>>",
                       ARRAY[count(input_tokens), count(output_tokens), count(cache_read_tokens),
                             count(cache_write_tokens), count(reasoning_tokens)] AS "known!"
-               FROM usage
+               FROM usage,
+                    LATERAL (SELECT CASE $7::text WHEN 'USAGE_GROUPING_TREE' THEN coalesce(root_id, session_id)
+                                        WHEN 'USAGE_GROUPING_SUBJECT' THEN subject
+                                        WHEN 'USAGE_GROUPING_AGENT' THEN agent
+                                        WHEN 'USAGE_GROUPING_MODEL' THEN provider || '/' || model
+                                        WHEN 'USAGE_GROUPING_DAY' THEN to_char(created_at AT TIME ZONE 'UTC', 'YYYY-MM-DD')
+                                        ELSE '' END AS key) AS grouped
                WHERE tenant = $1 AND created_at >= to_timestamp($2) AND created_at < to_timestamp($3)
-                 AND ($4::text IS NULL OR session_id = $4)
-                 AND ($5::text IS NULL OR subject = $5)"#,
+                 AND ($4::text IS NULL OR session_id = $4 OR ($6 AND root_id = $4))
+                 AND ($5::text IS NULL OR subject = $5)
+               GROUP BY ROLLUP (key) ORDER BY key NULLS FIRST LIMIT $8"#,
             tenant.as_str(),
             filter.start.map_or(0.0, epoch_seconds),
             end,
             filter.session_id,
             filter.subject,
+            filter.with_children,
+            grouping.as_str_name(),
+            MAX_GROUPS as i64 + 2,
         );
-        let totals =
-            self.database().run_list(async |db: &mut PgConnection| totals.fetch_one(db).await).await?;
-        let total = |index: usize| {
-            // The counts come from providers, so their sum may be beyond 64 bits.
-            let sum = totals.sums[index].as_ref().map_or(0, |sum| sum.parse().unwrap_or(i64::MAX));
-            Some(v1::TokenTotal { sum, unknown_requests: totals.requests - totals.known[index] })
-        };
-        Ok(v1::SumUsageResponse {
-            requests: totals.requests,
-            input_tokens: total(0),
-            output_tokens: total(1),
-            cache_read_tokens: total(2),
-            cache_write_tokens: total(3),
-            reasoning_tokens: total(4),
-            end_time: Some(timestamp(end.max(0.0))),
-        })
+        let rows = self.database().run_list(async |db: &mut PgConnection| rows.fetch_all(db).await).await?;
+        let mut sums = rows.into_iter().map(|row| {
+            let total = |index: usize| {
+                // The counts come from providers, so their sum may be beyond 64 bits.
+                let sum = row.sums[index].as_ref().map_or(0, |sum| sum.parse().unwrap_or(i64::MAX));
+                Some(v1::TokenTotal { sum, unknown_requests: row.requests - row.known[index] })
+            };
+            let totals = v1::SumUsageResponse {
+                requests: row.requests,
+                input_tokens: total(0),
+                output_tokens: total(1),
+                cache_read_tokens: total(2),
+                cache_write_tokens: total(3),
+                reasoning_tokens: total(4),
+                cost: row.cost,
+                unknown_cost_requests: row.requests - row.priced,
+                ..Default::default()
+            };
+            v1::UsageGroup { key: row.key.unwrap_or_default(), totals: Some(totals) }
+        });
+        let all = sums.next().and_then(|first| first.totals).unwrap_or_default();
+        let groups: Vec<_> = sums.filter(|_| grouping != UsageGrouping::Unspecified).collect();
+        if groups.len() > MAX_GROUPS {
+            let message = format!("there are more than {MAX_GROUPS} groups; narrow the filters");
+            return Err(v1::ErrorReason::LimitReached.because(message).into());
+        }
+        Ok(v1::SumUsageResponse { end_time: Some(timestamp(end.max(0.0))), groups, ..all })
     }
 
     /// The filter's end, or now if that is earlier, once no record can appear before it any more.
     ///
     /// A row gets its time while its writer has a lock on the table, which lasts until the commit. So it is enough
     /// to read the clock, and then to outwait those who have that lock.
-    async fn settled_end(&self, filter: &UsageFilter) -> Result<f64> {
+    pub(crate) async fn settled_end(&self, filter: &UsageFilter) -> Result<f64> {
         let started = Instant::now();
         let find = async |db: &mut PgConnection| {
             let now = sqlx::query_scalar!(r#"SELECT date_part('epoch', clock_timestamp()) AS "now!""#);

@@ -9,8 +9,8 @@ use crate::{
     columns::{lane_name, wake_kind_name},
 };
 
-const FIRST_BACKOFF: Duration = Duration::from_secs(1);
-const MAX_BACKOFF: Duration = Duration::from_secs(30);
+pub(crate) const FIRST_BACKOFF: Duration = Duration::from_secs(1);
+pub(crate) const MAX_BACKOFF: Duration = Duration::from_secs(30);
 /// How long other runners leave a session to the one that pulled it.
 const PULL_RESERVATION: Duration = Duration::from_secs(2);
 

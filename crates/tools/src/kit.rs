@@ -8,7 +8,7 @@ use rewake_api::{
     truncate,
     v1::{ClientTool, Error, ErrorReason, RequestKind},
 };
-use rewake_config::{Agent, McpServer, Permission, Schema, Tool};
+use rewake_config::{Agent, MCP_SEPARATOR, McpServer, Permission, Schema, Tool, ToolSource};
 use serde_json::{Value, json};
 
 use crate::arguments;
@@ -29,6 +29,7 @@ pub struct Checked {
 pub(crate) enum Source {
     Configuration,
     Skills,
+    Subagents,
     Pool(String),
     Session,
 }
@@ -38,6 +39,7 @@ impl fmt::Display for Source {
         match self {
             Self::Configuration => formatter.write_str("the agent's configuration"),
             Self::Skills => formatter.write_str("the agent's skills"),
+            Self::Subagents => formatter.write_str("the agent's subagents"),
             Self::Pool(name) => write!(formatter, "the pool {name:?}"),
             Self::Session => formatter.write_str("the session's client-side tools"),
         }
@@ -141,7 +143,14 @@ impl Entry {
 
     pub fn permission(&self, agent: &Agent) -> Permission {
         let name = &self.definition.name;
-        agent.permission_for(&[name, self.mcp_name.as_ref().unwrap_or(name)]).unwrap_or(self.own_permission)
+        let source = match (&self.source, self.mcp_name.as_ref().and_then(|it| it.split_once(MCP_SEPARATOR)))
+        {
+            (Source::Pool(pool), _) => ToolSource::Pool(pool),
+            (Source::Configuration, Some((server, _))) => ToolSource::Mcp(server),
+            (Source::Configuration, None) => ToolSource::Http,
+            (Source::Skills | Source::Subagents | Source::Session, _) => ToolSource::Other,
+        };
+        agent.permission(&[name, self.mcp_name.as_ref().unwrap_or(name)], self.own_permission, source)
     }
 }
 
@@ -168,6 +177,11 @@ impl Kit {
             }
         }
         Ok(kit)
+    }
+
+    /// Whether this is the built-in tool that starts subagents.
+    pub fn delegates(&self, name: &str) -> bool {
+        self.find(name).is_some_and(|(entry, _)| entry.source == Source::Subagents)
     }
 
     /// The pool whose tool this is, if it is a pool's.

@@ -7,6 +7,7 @@ mod http;
 mod kit;
 mod mcp;
 mod skill;
+mod task;
 #[cfg(test)]
 mod tests;
 mod trial;
@@ -21,6 +22,7 @@ use rewake_api::{
 };
 use rewake_config::{Agent, Config, MCP_SEPARATOR, Permission};
 use rewake_outbound::{Clients, Requests};
+pub use task::Subagent;
 pub use trial::{try_http_tool, try_mcp_server};
 
 use crate::{http::HttpTool, kit::Entry};
@@ -43,7 +45,7 @@ pub enum SetupError {
 }
 
 impl Tools {
-    /// Begins to connect to the MCP servers that some agent lists. Dropping it ends the connections.
+    /// Begins to connect to the MCP servers that some agent or tenant is given. Dropping it ends the connections.
     pub fn new(config: &Config) -> Result<Self, SetupError> {
         let (mut http, mut mcp) = (HashMap::new(), HashMap::new());
         let mut clients = Clients::new(Requests::AtMostOnce);
@@ -52,8 +54,7 @@ impl Tools {
                 .map_err(|problem| SetupError::Tool { name: name.clone(), problem })?;
             http.insert(name.clone(), tool);
         }
-        let is_listed = |name| config.agents.values().any(|agent| agent.mcp.contains(name));
-        for (name, settings) in config.mcp.iter().filter(|(name, _)| is_listed(*name)) {
+        for (name, settings) in config.mcp.iter().filter(|(name, _)| config.uses_server(name)) {
             let server = mcp::Server::start(name, settings, &mut clients)
                 .map_err(|problem| SetupError::Server { name: name.clone(), problem })?;
             mcp.insert(name.clone(), server);
@@ -65,6 +66,7 @@ impl Tools {
     pub async fn kit(
         &self,
         agent: &Agent,
+        subagents: &[Subagent],
         pools: &[(&str, &[v1::ClientTool])],
         client_tools: &[v1::ClientTool],
     ) -> Result<Kit, v1::Error> {
@@ -75,7 +77,8 @@ impl Tools {
         let pooled = pools.iter().flat_map(|(pool, tools)| {
             tools.iter().filter_map(|tool| Entry::pooled(pool, tool).ok().map(Arc::new))
         });
-        Kit::new(agent, self.configured(agent).chain(pooled).chain(declared))
+        let task = (!subagents.is_empty()).then(|| Arc::new(task::entry(subagents)));
+        Kit::new(agent, self.configured(agent).chain(task).chain(pooled).chain(declared))
     }
 
     /// About how much the agent's tools add to a request.

@@ -82,7 +82,7 @@ fn assert_failed(result: &ToolResult, reason: ErrorReason, outcome_unknown: bool
 #[tokio::test]
 async fn only_the_agents_allowed_tools_pass() {
     let (tools, config) = configured("http://127.0.0.1/", "idempotent = true");
-    let kit = tools.kit(&config.agents["default"], &[], &[]).await.unwrap();
+    let kit = tools.kit(&config.agents["default"], &[], &[], &[]).await.unwrap();
     assert_eq!(kit.offered().map(|tool| &tool.name).collect::<Vec<_>>(), ["effect", "asks"]);
     assert_eq!(kit.check("effect", ""), Ok(Checked { idempotent: true, ..Checked::default() }));
     assert_eq!(kit.check("asks", "{}").unwrap().asks, Some(RequestKind::Approval));
@@ -112,7 +112,7 @@ async fn a_call_to_a_withdrawn_tool_has_an_unknown_outcome_only_if_it_may_have_b
 async fn bad_arguments_are_refused_saying_where() {
     let schema = "input_schema = { required = ['n'], properties.n = { type = 'integer', maximum = 9 } }";
     let (tools, config) = configured("http://127.0.0.1/", schema);
-    let kit = tools.kit(&config.agents["default"], &[], &[]).await.unwrap();
+    let kit = tools.kit(&config.agents["default"], &[], &[], &[]).await.unwrap();
     let check = |arguments| kit.check("effect", arguments);
     check(r#"{"n": 9, "rest": [null, true, -1, 0.5, "\u0000"]}"#).unwrap();
     let deep = "[".repeat(100_000);

@@ -30,6 +30,9 @@ impl Admission {
         let (stored, described) = tokio::join!(self.own_request(&key, &id), self.store.get_with_state(&key));
         let (request, (described, mut session)) = (stored?.request, described?);
         caller.may_handle(request.kind(), true)?;
+        if request.session_id != asked.session_id {
+            return Err(validate::invalid("session_id must be the request's own"));
+        }
         match self
             .commit(caller, &mut session, |change| change.claim_call(&id, &claim, &asked.worker))
             .await?

@@ -50,8 +50,9 @@ impl Admission {
         caller: &Caller,
         request: v1::SwitchAgentRequest,
     ) -> Result<v1::Session, v1::Error> {
+        let found = self.catalog.agent(&caller.tenant, check_id("agent", &request.agent)?).await?;
         let switched = self.change(caller, &request.session_id, |change| {
-            self.config.agent(check_id("agent", &request.agent)?)?;
+            found.clone()?;
             change.switch_agent(&request.agent);
             Ok(())
         });
@@ -63,9 +64,11 @@ impl Admission {
         caller: &Caller,
         request: v1::SwitchModelRequest,
     ) -> Result<v1::Session, v1::Error> {
+        let session = self.store.load(&caller.session(&request.session_id)?).await?;
+        let agent = self.catalog.agent(&caller.tenant, &session.state.agent).await?.ok();
         let switched = self.change(caller, &request.session_id, |change| {
-            let model = validate::model(&self.config, request.model.clone())?;
-            let agent = self.config.agents.get(&change.state().agent);
+            let model = validate::model(&self.config, &caller.tenant, request.model.clone())?;
+            let agent = agent.as_ref().filter(|_| change.state().agent == session.state.agent);
             change.switch_model(model, agent.map(|agent| &agent.model));
             Ok(())
         });

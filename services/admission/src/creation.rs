@@ -34,7 +34,11 @@ impl NewSession {
 }
 
 impl Admission {
-    pub fn new_session(&self, request: v1::CreateSessionRequest) -> Result<NewSession, v1::Error> {
+    pub async fn new_session(
+        &self,
+        caller: &Caller,
+        request: v1::CreateSessionRequest,
+    ) -> Result<NewSession, v1::Error> {
         let v1::CreateSessionRequest {
             subject,
             labels,
@@ -50,12 +54,13 @@ impl Admission {
         validate::text_map("labels", &labels)?;
         validate::text_map("context", &context)?;
         let agent = if agent.is_empty() { DEFAULT_AGENT.into() } else { agent };
-        let known_agent = self.config.agent(check_id("agent", &agent)?);
-        let (model, client_tools, refusal) = match known_agent.and(validate::model(&self.config, model)) {
-            Ok(model) => (model, validate::client_tools(&self.config, client_tools)?, None),
-            Err(refusal) => (None, Vec::new(), Some(refusal)),
-        };
-        let created = v1::SessionCreated { subject, labels, context, agent, model };
+        let known_agent = self.catalog.agent(&caller.tenant, check_id("agent", &agent)?).await?;
+        let (model, client_tools, refusal) =
+            match known_agent.and(validate::model(&self.config, &caller.tenant, model)) {
+                Ok(model) => (model, validate::client_tools(&self.config, client_tools)?, None),
+                Err(refusal) => (None, Vec::new(), Some(refusal)),
+            };
+        let created = v1::SessionCreated { subject, labels, context, agent, model, caller: None };
         Ok(NewSession { created, instructions, client_tools, refusal })
     }
 
@@ -65,7 +70,7 @@ impl Admission {
         mut request: v1::CreateSessionRequest,
     ) -> Result<v1::Session, v1::Error> {
         let key = caller.session(&or_new_id(std::mem::take(&mut request.session_id)))?;
-        Ok(self.ensure_session(caller, &key, self.new_session(request)?).await?)
+        Ok(self.ensure_session(caller, &key, self.new_session(caller, request).await?).await?)
     }
 
     /// Creates the session unless it exists, and returns it as it is.
@@ -77,7 +82,7 @@ impl Admission {
     ) -> Result<v1::Session, Error> {
         let existing = match self.store.create(key, |change| new.record(caller, change)).await {
             Ok(Some((Snapshot { state, .. }, _, time))) => {
-                let v1::SessionCreated { subject, labels, context, agent, model } = new.created;
+                let v1::SessionCreated { subject, labels, context, agent, model, caller: _ } = new.created;
                 return Ok(v1::Session {
                     id: key.id.to_string(),
                     status: state.status().into(),
@@ -115,9 +120,14 @@ impl Admission {
         new: &NewSession,
         input: &NewInput,
     ) -> Result<Option<(Snapshot, v1::PromptResponse)>, Error> {
+        let v1::SessionCreated { agent, subject, .. } = &new.created;
+        let input = match self.prepare(&key.tenant, key.id.as_str(), subject, agent, input).await {
+            Err(Error::Refused(_)) => return Ok(None),
+            prepared => prepared?,
+        };
         let created = self.store.create(key, |change| {
             new.record(caller, change)?;
-            self.record_input(change, input)
+            change.admit(&input, self.config.admission.max_pending_inputs)
         });
         match created.await {
             Ok(Some((session, committed, _))) => {

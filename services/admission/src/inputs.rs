@@ -1,5 +1,7 @@
 //! Admitting prompts, and reading and cancelling the inputs that they become.
 
+use std::borrow::Cow;
+
 use rewake_access::{Caller, validate};
 use rewake_api::{
     check_id,
@@ -7,7 +9,7 @@ use rewake_api::{
 };
 use rewake_common::{new_id, paging::List};
 use rewake_config::AdmissionSettings;
-use rewake_session::{Change, InputId, NewInput, RECOVERY_PREFIX, SessionKey};
+use rewake_session::{InputId, NewInput, RECOVERY_PREFIX, SessionKey, TASK_PREFIX, TenantId};
 use rewake_store::Error;
 
 use crate::{Admission, files};
@@ -17,8 +19,9 @@ const INPUTS: List = List("inputs");
 pub fn new_input(request: v1::PromptRequest, limits: &AdmissionSettings) -> Result<NewInput, v1::Error> {
     let v1::PromptRequest { input_id, prompt, delivery, resume, .. } = request;
     validate::optional_id("input_id", &input_id)?;
-    if input_id.starts_with(RECOVERY_PREFIX) {
-        return Err(validate::invalid(format!("input_id must not begin with {RECOVERY_PREFIX:?}")));
+    if let Some(reserved) = [RECOVERY_PREFIX, TASK_PREFIX].iter().find(|prefix| input_id.starts_with(*prefix))
+    {
+        return Err(validate::invalid(format!("input_id must not begin with {reserved:?}")));
     }
     let mut prompt = prompt.unwrap_or_default();
     let attachments = files::detach(&mut prompt.files, limits.max_attachment_bytes)?;
@@ -70,24 +73,30 @@ impl Admission {
         if taken {
             return Ok(None);
         }
-        match self.commit(caller, &mut session, |change| self.record_input(change, input)).await {
+        let (state, max_pending) = (&session.state, self.config.admission.max_pending_inputs);
+        let input =
+            self.prepare(&key.tenant, state.root(&key.id), &state.subject, &state.agent, input).await?;
+        match self.commit(caller, &mut session, |change| change.admit(&input, max_pending)).await {
             Err(Error::InputExists) => Ok(None),
             admitted => admitted,
         }
     }
 
-    /// Admits an input with the skills that it names, as the session's agent has them now.
-    pub fn record_input(
+    /// Refuses an input that a budget forbids, and adds the skills that it names, as the agent has them now.
+    pub async fn prepare<'a>(
         &self,
-        change: &mut Change,
-        input: &NewInput,
-    ) -> Result<Option<v1::PromptResponse>, v1::Error> {
-        let max_pending = self.config.admission.max_pending_inputs;
+        tenant: &TenantId,
+        root: &str,
+        subject: &str,
+        agent: &str,
+        input: &'a NewInput,
+    ) -> Result<Cow<'a, NewInput>, Error> {
+        self.refuse_if_over_budget(tenant, root, subject).await?;
         if input.prompt.skills.is_empty() {
-            return change.admit(input, max_pending);
+            return Ok(Cow::Borrowed(input));
         }
-        let skills = validate::skills(self.config.agent(&change.state().agent)?, &input.prompt.skills)?;
-        change.admit(&NewInput { skills, ..input.clone() }, max_pending)
+        let skills = validate::skills(&*self.catalog.agent(tenant, agent).await??, &input.prompt.skills)?;
+        Ok(Cow::Owned(NewInput { skills, ..input.clone() }))
     }
 
     async fn admit_again(

@@ -1,5 +1,7 @@
 //! The Admission service: records what users say, and serves reads and subscriptions. It never calls a model.
 
+mod agents;
+mod budgets;
 mod claims;
 mod control;
 mod creation;
@@ -26,7 +28,7 @@ use futures::{StreamExt, stream};
 use prost::Message;
 use rewake_access::{Caller, Quotas, validate};
 use rewake_api::v1::{self, admission_server::AdmissionServer};
-use rewake_common::{Gate, Runners, ServeError, Server, Setup, Wake};
+use rewake_common::{Catalog, Courier, Gate, Runners, ServeError, Server, Setup, Wake};
 use rewake_config::Config;
 use rewake_session::{Change, Hint};
 use rewake_store::{Committed, Snapshot, Store, Writer};
@@ -45,6 +47,7 @@ const WAKE_BATCHES_IN_FLIGHT: usize = 4;
 
 struct Admission {
     config: Arc<Config>,
+    catalog: Arc<Catalog>,
     store: Store,
     runners: Runners,
     feeds: Arc<Feeds>,
@@ -64,11 +67,13 @@ pub async fn serve(setup: Setup) -> Result<(), ServeError> {
         quotas: Quotas::new(&config.admission),
         feeds: Arc::new(Feeds::new(store.clone())),
         seats: Arc::new(Seats::new(store.clone())),
+        catalog: Catalog::start(config.clone(), store.clone()),
         shutdown: shutdown.clone(),
         config: config.clone(),
         store: store.clone(),
         wakes,
     });
+    let _delivering = Courier::new(&store, &config)?.start();
     // The set aborts these when the server has closed.
     let mut background = tokio::task::JoinSet::new();
     background.spawn(admission.clone().send_wakes(wake_queue));

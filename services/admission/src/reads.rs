@@ -1,4 +1,4 @@
-//! Reading agents, transcripts, contexts, files, usage and logs.
+//! Reading transcripts, contexts, files, usage and logs.
 
 use rewake_access::{Caller, validate};
 use rewake_api::{
@@ -18,34 +18,6 @@ const USAGE: List = List("usage");
 const EVENTS: List = List("events");
 
 impl Admission {
-    pub async fn list_agents(
-        &self,
-        caller: &Caller,
-        _: v1::ListAgentsRequest,
-    ) -> Result<v1::ListAgentsResponse, v1::Error> {
-        let mut names: Vec<String> =
-            self.config.agents.values().flat_map(|agent| agent.pools.clone()).collect();
-        names.sort_unstable();
-        names.dedup();
-        let pools = self.store.pools(&caller.tenant, &names).await?;
-        let describe_pool = |name: &String| {
-            let pool = pools.iter().find(|pool| pool.name == *name)?;
-            let tools = pool.tools.iter().map(|tool| tool.name.clone()).collect();
-            Some(v1::Pool { name: name.clone(), tools, workers: pool.workers as i32 })
-        };
-        let agents = self.config.agents.iter().map(|(name, agent)| v1::Agent {
-            name: name.clone(),
-            description: agent.description.clone(),
-            model: Some(agent.model.clone()),
-            tools: agent.tools.clone(),
-            revision: agent.revision.clone(),
-            mcp_servers: agent.mcp.clone(),
-            pools: agent.pools.iter().filter_map(describe_pool).collect(),
-            skills: agent.skills.listed().collect(),
-        });
-        Ok(v1::ListAgentsResponse { agents: agents.collect() })
-    }
-
     pub async fn get_message(
         &self,
         caller: &Caller,
@@ -82,7 +54,8 @@ impl Admission {
         if page.after.is_some_and(|(was_first, _)| was_first != first) {
             return Err(validate::invalid("page_token is from before a compaction; start again"));
         }
-        let model = state.model.as_ref().or(self.config.agents.get(&state.agent).map(|agent| &agent.model));
+        let agent = self.catalog.agent(&caller.tenant, &state.agent).await?.ok();
+        let model = state.model.as_ref().or(agent.as_ref().map(|agent| &agent.model));
         let window = model.and_then(|model| self.config.model(model).ok()?.context_window);
         let mut response = v1::GetContextResponse {
             estimated_tokens: i64::try_from(context.estimated_tokens(0)).unwrap_or(i64::MAX),
@@ -134,8 +107,21 @@ impl Admission {
         caller: &Caller,
         request: v1::ListUsageRequest,
     ) -> Result<v1::ListUsageResponse, v1::Error> {
-        let v1::ListUsageRequest { session_id, subject, start_time, end_time, .. } = request;
-        let filter = usage_filter(v1::SumUsageRequest { session_id, subject, start_time, end_time })?;
+        let v1::ListUsageRequest { session_id, subject, start_time, end_time, include_children, .. } =
+            request;
+        let filter = self
+            .usage_filter(
+                caller,
+                v1::SumUsageRequest {
+                    session_id,
+                    subject,
+                    start_time,
+                    end_time,
+                    include_children,
+                    group_by: 0,
+                },
+            )
+            .await?;
         let page = USAGE.request(request.page_size, &request.page_token)?;
         let page = self.store.list_usage(&caller.tenant, &filter, &page).await?;
         Ok(v1::ListUsageResponse { records: page.items, next_page_token: USAGE.token(page.next) })
@@ -146,7 +132,27 @@ impl Admission {
         caller: &Caller,
         request: v1::SumUsageRequest,
     ) -> Result<v1::SumUsageResponse, v1::Error> {
-        Ok(self.store.sum_usage(&caller.tenant, &usage_filter(request)?).await?)
+        let grouping = validate::known("group_by", request.group_by)?;
+        Ok(self.store.sum_usage(&caller.tenant, &self.usage_filter(caller, request).await?, grouping).await?)
+    }
+
+    async fn usage_filter(
+        &self,
+        caller: &Caller,
+        request: v1::SumUsageRequest,
+    ) -> Result<UsageFilter, v1::Error> {
+        validate::optional_id("session_id", &request.session_id)?;
+        validate::optional_id("subject", request.subject.as_deref().unwrap_or_default())?;
+        if request.include_children && !request.session_id.is_empty() {
+            self.refuse_child(caller, "session_id", &request.session_id).await?;
+        }
+        Ok(UsageFilter {
+            session_id: Some(request.session_id).filter(|id| !id.is_empty()),
+            with_children: request.include_children,
+            subject: request.subject,
+            start: validate::time("start_time", request.start_time)?,
+            end: validate::time("end_time", request.end_time)?,
+        })
     }
 
     pub async fn list_events(
@@ -160,15 +166,4 @@ impl Admission {
         let page = self.store.list_events(&session.key, session.state.seq, &page).await?;
         Ok(v1::ListEventsResponse { events: page.items, next_page_token: EVENTS.token(page.next) })
     }
-}
-
-fn usage_filter(request: v1::SumUsageRequest) -> Result<UsageFilter, v1::Error> {
-    validate::optional_id("session_id", &request.session_id)?;
-    validate::optional_id("subject", request.subject.as_deref().unwrap_or_default())?;
-    Ok(UsageFilter {
-        session_id: Some(request.session_id).filter(|id| !id.is_empty()),
-        subject: request.subject,
-        start: validate::time("start_time", request.start_time)?,
-        end: validate::time("end_time", request.end_time)?,
-    })
 }

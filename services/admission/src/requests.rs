@@ -39,8 +39,9 @@ impl Admission {
     ) -> Result<v1::ListRequestsResponse, v1::Error> {
         validate::optional_id("tool", &request.tool)?;
         let page = REQUESTS.request(request.page_size, &request.page_token)?;
-        let filter = RequestFilter {
-            session_id: Some(request.session_id).filter(|id| !id.is_empty()),
+        let mut filter = RequestFilter {
+            session_id: None,
+            root_id: None,
             ids: None,
             state: validate::known_or_any("state", request.state)?,
             kind: validate::known_or_any("kind", request.kind)?,
@@ -48,8 +49,10 @@ impl Admission {
             start: validate::time("start_time", request.start_time)?,
             end: validate::time("end_time", request.end_time)?,
         };
-        if let Some(id) = &filter.session_id {
-            self.store.load(&caller.session(id)?).await?;
+        if !request.session_id.is_empty() {
+            let is_child =
+                self.store.load(&caller.session(&request.session_id)?).await?.state.caller.is_some();
+            *(if is_child { &mut filter.session_id } else { &mut filter.root_id }) = Some(request.session_id);
         }
         let page = self.store.list_requests(&caller.tenant, &filter, &page).await?;
         Ok(v1::ListRequestsResponse { requests: page.items, next_page_token: REQUESTS.token(page.next) })
@@ -63,6 +66,8 @@ impl Admission {
         validate::optional_id("claim_id", &request.claim_id)?;
         let claim = (!request.claim_id.is_empty()).then(|| ClaimId::new(&request.claim_id));
         let mut stored = self.own_request(&key, &id).await?;
+        // It may be a child's.
+        let key = caller.session(&stored.request.session_id)?;
         caller.may_handle(stored.request.kind(), claim.is_some())?;
         let reply = request
             .reply

@@ -75,6 +75,15 @@ rpcs! {
     claim_call(ClaimCallRequest) => v1::ClaimCallResponse;
 
     list_agents(ListAgentsRequest) => v1::ListAgentsResponse;
+    put_agent(PutAgentRequest) => v1::AgentRevision;
+    get_agent(GetAgentRequest) => v1::AgentRevision;
+    list_agent_revisions(ListAgentRevisionsRequest) => v1::ListAgentRevisionsResponse;
+    delete_agent(DeleteAgentRequest) => v1::AgentRevision;
+
+    set_budget(SetBudgetRequest) => v1::Budget;
+    delete_budget(DeleteBudgetRequest) => v1::DeleteBudgetResponse;
+    list_budgets(ListBudgetsRequest) => v1::ListBudgetsResponse;
+
     get_message(GetMessageRequest) => v1::Message;
     list_messages(ListMessagesRequest) => v1::ListMessagesResponse;
     get_context(GetContextRequest) => v1::GetContextResponse;

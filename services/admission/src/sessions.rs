@@ -61,11 +61,14 @@ impl Admission {
         request: v1::ListSessionsRequest,
     ) -> Result<v1::ListSessionsResponse, v1::Error> {
         validate::optional_id("subject", request.subject.as_deref().unwrap_or_default())?;
+        validate::optional_id("caller_session_id", &request.caller_session_id)?;
         validate::text_map("labels", &request.labels)?;
         let filter = SessionFilter {
             status: validate::known_or_any("status", request.status)?,
             subject: request.subject,
             labels: request.labels,
+            with_children: request.include_children,
+            caller: Some(request.caller_session_id).filter(|id| !id.is_empty()),
             outcome: validate::known_or_any("last_outcome", request.last_outcome)?,
             reason: validate::known_or_any("last_error_reason", request.last_error_reason)?,
             start: validate::time("error_start_time", request.error_start_time)?,

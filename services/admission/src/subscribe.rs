@@ -36,7 +36,7 @@ impl Admission {
             if !create.session_id.is_empty() && key.id != create.session_id {
                 return Err(validate::invalid("create.session_id must be empty or equal prompt.session_id"));
             }
-            let new = self.new_session(create)?;
+            let new = self.new_session(caller, create).await?;
             if matches!(after_seq, None | Some(0))
                 && let Some((session, receipt)) = self.create_with_input(caller, &key, &new, &input).await?
             {

@@ -23,7 +23,7 @@ impl Admission {
         let input = (!request.input_id.is_empty()).then(|| InputId::new(&request.input_id));
         let _counted = self.quotas.open_subscription(&caller.tenant)?;
         let (feed, mut session) = self.feeds.follow(&caller.session(&request.session_id)?, None).await?;
-        let TurnEnd { outcome, error, message } = tokio::select! {
+        let (TurnEnd { outcome, error, message }, requests) = tokio::select! {
             end = self.await_end(&feed, &mut session, input.as_ref(), request.through_outages) => end?,
             () = self.shutdown.cancelled() => return Err(shutting_down()),
             error = caller.revoked() => return Err(error),
@@ -32,22 +32,28 @@ impl Admission {
             Some(id) => Some(self.store.get_message(&session, &id).await?),
             None => None,
         };
-        let mut requests = Vec::new();
-        if outcome == Outcome::NeedsReply {
-            let unattended = session.state.open_requests().filter(|request| request.needs_reply());
-            let open = RequestFilter {
-                ids: Some(unattended.map(|request| request.id.to_string()).collect()),
-                session_id: Some(request.session_id),
-                state: Some(RequestState::Open),
-                ..Default::default()
-            };
-            let page = PageRequest { after: None, size: COMPLETION_PARTS };
-            requests = self.store.list_requests(&caller.tenant, &open, &page).await?.items;
-        }
-        let outage = session.state.outage().filter(|_| outcome == Outcome::Outage);
+        let outage = match outcome {
+            Outcome::Outage => session.state.outage(),
+            // It may be a child that is parked on the budget.
+            Outcome::OverBudget => {
+                session.state.outage().or(Some(v1::Outage { error: error.clone(), ..Default::default() }))
+            }
+            _ => None,
+        };
         let answer = message.as_ref().and_then(v1::Message::as_assistant);
         let structured_output = answer.map(|answer| answer.structured_output.clone()).unwrap_or_default();
         Ok(v1::WaitResponse { outcome: outcome.into(), error, message, structured_output, requests, outage })
+    }
+
+    async fn awaited_requests(&self, Snapshot { key, state }: &Snapshot) -> Result<Vec<v1::Request>, Error> {
+        let awaited = RequestFilter {
+            ids: Some(state.waits().requests.iter().map(ToString::to_string).collect()),
+            state: Some(RequestState::Open),
+            root_id: Some(state.root(&key.id).into()),
+            ..Default::default()
+        };
+        let page = PageRequest { after: None, size: COMPLETION_PARTS };
+        Ok(self.store.list_requests(&key.tenant, &awaited, &page).await?.items)
     }
 
     async fn await_end(
@@ -56,27 +62,34 @@ impl Admission {
         session: &mut Snapshot,
         input: Option<&InputId>,
         through_outages: bool,
-    ) -> Result<TurnEnd, Error> {
+    ) -> Result<(TurnEnd, Vec<v1::Request>), Error> {
         if let Some(id) = input.filter(|id| session.state.admitted_seq(id.as_str()).is_none()) {
             let stored = self.own_input(&session.key, id).await?;
             // One that was admitted since the session was loaded is still to come in the feed.
             if stored.admitted_seq <= session.state.seq.0 {
-                return Ok(TurnEnd::of_ended_input(stored));
+                return Ok((TurnEnd::of_ended_input(stored), Vec::new()));
             }
         }
         let mut changes = feed.changes();
         loop {
             if let Some(end) = session.state.standstill(input)
-                && !(through_outages && end.outcome == Outcome::Outage)
+                && !(through_outages && matches!(end.outcome, Outcome::Outage | Outcome::OverBudget))
             {
-                return Ok(end);
+                if end.outcome != Outcome::NeedsReply {
+                    return Ok((end, Vec::new()));
+                }
+                // If all have had their replies meanwhile, the events that say so are on their way.
+                let requests = self.awaited_requests(session).await?;
+                if !requests.is_empty() {
+                    return Ok((end, requests));
+                }
             }
             changes.mark_unchanged();
             let events = feed.events_after(session.state.seq).await?;
             for event in &events {
                 session.state.apply(event)?;
                 if let Some(end) = input.and_then(|id| TurnEnd::of_input(event, id)) {
-                    return Ok(end);
+                    return Ok((end, Vec::new()));
                 }
             }
             if events.is_empty() {

@@ -44,9 +44,8 @@ impl Admission {
         let v1::WorkRequest { worker, credit } = requests.message().await?.unwrap_or_default();
         let worker = worker.ok_or_else(|| validate::invalid("the first message must have worker"))?;
         let worker = validate::worker(&self.config, worker)?;
-        let served = self.config.agents.iter().filter(|(_, agent)| agent.pools.contains(&worker.pool));
         let registered = v1::Registered {
-            agents: served.map(|(name, _)| name.clone()).collect(),
+            agents: self.agents_listing(&caller.tenant, &worker.pool).await.map_err(v1::Error::from)?,
             heartbeat_interval: self.config.admission.heartbeat_interval.try_into().ok(),
         };
         let mut dispatch = Dispatch {

@@ -2,6 +2,8 @@
 
 mod absence;
 mod caller;
+mod catalog;
+mod courier;
 mod gate;
 mod health;
 pub mod paging;
@@ -20,6 +22,8 @@ use std::{
 
 pub use absence::Absence;
 pub use caller::authorize;
+pub use catalog::{Catalog, Found, spent};
+pub use courier::Courier;
 pub use gate::Gate;
 pub use process::{init_logging, on_termination};
 use rewake_api::v1::{self, ErrorReason};

@@ -35,6 +35,16 @@ impl Cursor for (i64, i64) {
     }
 }
 
+impl Cursor for String {
+    fn to_text(&self) -> String {
+        self.clone()
+    }
+
+    fn from_text(text: &str) -> Option<Self> {
+        (!text.contains('\0')).then(|| text.into())
+    }
+}
+
 /// Ids hold no control character, so a line break can part them.
 impl Cursor for SessionKey {
     fn to_text(&self) -> String {

@@ -26,12 +26,18 @@ async fn read(store: &Store) -> Result<Vec<Reading>> {
         count("rewake_running_sessions", "Sessions under a live lease", status.running.into()),
         count(
             "rewake_parked_sessions",
-            "Sessions that wait for a reply, a worker or a provider",
+            "Sessions that wait for someone or something, with no lease",
             status.parked.into(),
         ),
         count("rewake_waiting_sessions", "Parked sessions that wait for a provider", status.waiting.into()),
         count("rewake_quarantined_sessions", "Sessions that wait for an operator", status.quarantined.into()),
         count("rewake_runners", "Runners that are registered", status.runners.into()),
+        count(
+            "rewake_over_budget_sessions",
+            "Parked sessions that wait for a budget",
+            status.over_budget.into(),
+        ),
+        count("rewake_signals", "Signals between sessions that wait to be delivered", status.signals.into()),
         count("rewake_workers", "Workers that are connected", over_pools(|pool| pool.workers)),
         count(
             "rewake_running_pool_calls",

@@ -12,7 +12,7 @@ mod rpc;
 use std::sync::Arc;
 
 use rewake_api::v1::recovery_server::RecoveryServer;
-use rewake_common::{Gate, Runners, ServeError, Server, Setup, new_id};
+use rewake_common::{Courier, Gate, Runners, ServeError, Server, Setup, new_id};
 use rewake_config::RecoverySettings;
 use rewake_session::RunnerId;
 use rewake_store::{Backoff, Moment, Store};
@@ -24,6 +24,7 @@ struct Recovery {
     settings: RecoverySettings,
     store: Store,
     runners: Runners,
+    courier: Arc<Courier>,
     /// A runner was found dead, so the next pass is due now.
     death: Notify,
 }
@@ -36,9 +37,11 @@ pub async fn serve(setup: Setup) -> Result<(), ServeError> {
         id: RunnerId::new(new_id("rec_")),
         settings: config.recovery.clone(),
         runners: Runners::new(store.clone(), &config)?,
+        courier: Courier::new(&store, &config)?,
         store: store.clone(),
         death: Notify::new(),
     });
+    let _delivering = recovery.courier.clone().start();
     gauges::report(store.clone());
     let (cutoff, cutoffs) = watch::channel(None);
     let gate = Gate::api_keys(&config, &store);

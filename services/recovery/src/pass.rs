@@ -1,4 +1,4 @@
-//! One bounded pass: a batch each of expired claims, lapsed claims on calls, recovery wakes and ordinary wakes.
+//! One bounded pass: a batch each of expired claims, lapsed claims on calls, signals, recovery wakes and ordinary wakes.
 
 use std::collections::HashSet;
 
@@ -60,9 +60,19 @@ impl Recovery {
         let (ended, failed) = self.end_claims(&lapsed).await;
         (pass.counts.lapsed_calls, pass.counts.failed) = (ended, pass.counts.failed + failed);
 
+        let signals = self.store.take_signals(backoff, batch).await?;
+        let delivering = signals
+            .into_iter()
+            .map(|signal| tokio::time::timeout(self.settings.lease, self.courier.deliver(signal)));
+        let signals = join_all(delivering).await;
+        let delivered = signals.iter().filter(|delivered| **delivered == Ok(true)).count();
+        pass.counts.signals = delivered as i32;
+        pass.counts.failed += (signals.len() - delivered) as i32;
+
         let mut recovering = self.store.take_wakes(WakeKind::Recovery, backoff, batch).await?;
         let ordinary = self.store.take_wakes(WakeKind::Ordinary, backoff, batch).await?;
-        pass.was_full = [claims.len(), lapsed.len(), recovering.len(), ordinary.len()].contains(&batch);
+        pass.was_full =
+            [claims.len(), lapsed.len(), signals.len(), recovering.len(), ordinary.len()].contains(&batch);
         let withheld = self.inspect_records(&recovering, &mut pass).await?;
         recovering.retain(|key| !withheld.contains(key));
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rewake_api::v1;
 use rewake_common::telemetry::ToolRun;
+use rewake_config::Agent;
 use rewake_session::{AttemptFailure, CallId, Change, Completion, SessionKey, Summary};
 
 use crate::{Runner, leases::Permit};
@@ -32,7 +33,8 @@ pub struct ToolCall {
     pub call: v1::ToolCall,
     pub max_output_bytes: usize,
     pub maybe_sent: bool,
-    pub agent: String,
+    /// As it is now, if it still is.
+    pub agent: Option<Arc<Agent>>,
     pub key: SessionKey,
     pub session: Arc<v1::SessionCreated>,
     pub trace_parent: String,
@@ -48,7 +50,7 @@ impl Runner {
             arguments: &asked.call.arguments,
             max_output_bytes: asked.max_output_bytes,
             maybe_sent: asked.maybe_sent,
-            agent: self.config.agents.get(&asked.agent),
+            agent: asked.agent.as_deref(),
             tenant: asked.key.tenant.as_str(),
             session_id: asked.key.id.as_str(),
             session: &asked.session,

@@ -3,9 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use rewake_api::{
-    Blame,
+    Blame, TaskArguments,
     v1::{self, ErrorReason, event::Kind, part},
 };
+use rewake_common::Found;
 use rewake_config::Agent;
 use rewake_providers::Request;
 use rewake_session::{
@@ -18,6 +19,9 @@ use crate::{Runner, activities::Finished, leases::Permit, live::Topic, outage::o
 /// What every model request starts from.
 pub struct Asking {
     pub key: SessionKey,
+    /// These two tell which budgets bind it.
+    pub root: String,
+    pub subject: String,
     pub delay: Duration,
     pub messages: Vec<Arc<v1::Message>>,
     pub permit: Permit,
@@ -35,6 +39,9 @@ impl Asking {
 
 pub struct StepRequest {
     pub step: Step,
+    pub agent: Found,
+    /// The tree has room for another level.
+    pub may_delegate: bool,
     /// The event that announced this attempt.
     pub opened: Seq,
     pub system: Arc<str>,
@@ -50,7 +57,7 @@ pub fn report_of(completion: &rewake_providers::Completion) -> AttemptReport {
         finish_reason: completion.finish_reason,
         usage: completion.usage,
         request_id: completion.request_id.clone(),
-        skipped: false,
+        ..Default::default()
     }
 }
 
@@ -69,8 +76,8 @@ impl Runner {
         mut asking: Asking,
         request: StepRequest,
     ) -> Result<Completion, AttemptFailure> {
-        let StepRequest { step, opened, system, schema, client_tools, topic } = request;
-        let (agent, settings) = (self.config.agent(&step.agent)?, self.config.model(&step.model)?);
+        let StepRequest { step, agent, may_delegate, opened, system, schema, client_tools, topic } = request;
+        let (agent, settings) = (&*agent?, self.config.model(&step.model)?);
         let fallback = step.next_model(&agent.fallback_models);
         asking.pause().await;
         if let Some(failure) = self.skip_if_down(&step.model, fallback) {
@@ -87,9 +94,12 @@ impl Runner {
         let pools =
             outlast(|| self.store.pools(&asking.key.tenant, &agent.pools)).await.map_err(unreadable)?;
         let pools: Vec<_> = pools.iter().map(|pool| (pool.name.as_str(), pool.tools.as_slice())).collect();
-        let kit = self.tools.kit(agent, &pools, &client_tools).await?;
+        let subagents = if may_delegate { agent.subagents.as_slice() } else { &[] };
+        let subagents = self.subagents(&asking.key.tenant, subagents).await.map_err(unreadable)?;
+        let kit = self.tools.kit(agent, &subagents, &pools, &client_tools).await?;
         let tools: Vec<_> = kit.offered().cloned().collect();
         let schema = self.output_schema(&asking.key, schema).await?;
+        self.check_budgets(&asking, &step.model, fallback).await?;
         asking.permit.valid().await;
         let request = Request {
             model: &step.model,
@@ -156,6 +166,7 @@ fn vet(kit: &Kit, agent: &Agent, mut part: v1::Part) -> CompletionPart {
         match kit.check(&call.name, &call.arguments) {
             Ok(checked) => {
                 call.idempotent = checked.idempotent;
+                call.delegation = kit.delegates(&call.name).then(|| delegation(&call.arguments));
                 call.pool = kit.pool_of(&call.name).unwrap_or_default().into();
                 ask = checked.asks.map(|kind| Ask {
                     kind,
@@ -167,4 +178,10 @@ fn vet(kit: &Kit, agent: &Agent, mut part: v1::Part) -> CompletionPart {
         }
     }
     CompletionPart { part, refusal, ask }
+}
+
+fn delegation(arguments: &str) -> v1::Delegation {
+    let TaskArguments { agent, session_id, background, prompt: _ } = TaskArguments::read(arguments);
+    // Postgres takes no U+0000, and no id has a control character.
+    v1::Delegation { agent, session_id: session_id.replace(char::is_control, "?"), background }
 }

@@ -1,6 +1,7 @@
 //! The Runner service: holds leases, calls models and tools, and streams what they say.
 
 mod activities;
+mod agents;
 mod asking;
 mod breakers;
 mod budget;
@@ -17,6 +18,7 @@ mod run;
 mod scheduler;
 mod setbacks;
 mod slots;
+mod spending;
 mod summary;
 mod telemetry;
 mod warm;
@@ -24,7 +26,7 @@ mod warm;
 use std::sync::Arc;
 
 use rewake_api::v1::runner_server::RunnerServer;
-use rewake_common::{Gate, Runners, ServeError, Server, Setup, new_id};
+use rewake_common::{Catalog, Courier, Gate, Runners, ServeError, Server, Setup, new_id};
 use rewake_config::Config;
 use rewake_providers::Providers;
 use rewake_session::RunnerId;
@@ -42,6 +44,7 @@ struct Runner {
     id: RunnerId,
     config_generation: i64,
     config: Arc<Config>,
+    catalog: Arc<Catalog>,
     store: Store,
     providers: Providers,
     breakers: breakers::Breakers,
@@ -86,6 +89,7 @@ pub async fn serve(setup: Setup, advertise: Option<String>) -> Result<(), ServeE
     let runner = Arc::new(Runner {
         id: registration.id.clone(),
         config_generation: registration.config_generation,
+        catalog: Catalog::start(config.clone(), store.clone()),
         providers,
         breakers: Default::default(),
         tools,
@@ -102,6 +106,7 @@ pub async fn serve(setup: Setup, advertise: Option<String>) -> Result<(), ServeE
         store: store.clone(),
     });
 
+    let _delivering = Courier::new(&store, &config)?.start();
     runner.report_capacity(budget);
     let server = Server {
         listener,

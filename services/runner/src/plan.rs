@@ -1,10 +1,10 @@
-//! Tells the session what the configuration says of its next step, and of its calls to pools.
-
-use std::time::Duration;
+//! Tells the session what the configuration says of its next step, and of the calls that it hands on.
 
 use rewake_api::v1::{Error, ErrorReason};
-use rewake_config::{ModelSettings, Permission};
-use rewake_session::{AgentFacts, Handover, ModelLimits, PendingInput, State, StepPlan, Transcript};
+use rewake_config::{Agent, ModelSettings, Permission, ToolSource};
+use rewake_session::{
+    AgentFacts, Destination, Handover, ModelLimits, PendingInput, State, StepPlan, Terms, Transcript,
+};
 
 use crate::Runner;
 
@@ -12,25 +12,37 @@ pub fn limits(settings: &ModelSettings) -> ModelLimits {
     ModelLimits { context_window: settings.context_window, max_output_tokens: settings.max_output_tokens }
 }
 
-impl Runner {
-    /// A call that waited for its approval may meet a newer configuration.
-    pub(crate) fn pool_terms(&self, agent: &str, call: &Handover) -> Result<Option<Duration>, Error> {
-        let agent = self.config.agents.get(agent).filter(|agent| {
-            agent.pools.iter().any(|pool| call.pool == *pool)
-                && agent.permission_for(&[&call.tool]) != Some(Permission::Deny)
-        });
-        let gone =
-            || ErrorReason::ToolUnknown.because(format!("The tool {:?} is no longer available.", call.tool));
-        Ok(agent.ok_or_else(gone)?.request_timeout)
-    }
+/// A call that waited for its approval may meet a newer agent.
+pub fn terms(agent: Option<&Agent>, call: &Handover) -> Result<Terms, Error> {
+    let has_tool = |agent: &&Agent| {
+        let (is_listed, own, source) = match &call.to {
+            Destination::Pool(pool) => {
+                (agent.pools.iter().any(|it| pool == it), Permission::Ask, ToolSource::Pool(pool.as_str()))
+            }
+            Destination::Child(task) => {
+                (agent.subagents.contains(&task.agent), Permission::Allow, ToolSource::Other)
+            }
+        };
+        is_listed && agent.permission(&[&call.tool], own, source) != Permission::Deny
+    };
+    let gone =
+        || ErrorReason::ToolUnknown.because(format!("The tool {:?} is no longer available.", call.tool));
+    let agent = agent.filter(has_tool).ok_or_else(gone)?;
+    Ok(Terms {
+        timeout: agent.request_timeout,
+        max_children: agent.max_children,
+        max_depth: agent.max_depth as i32,
+    })
+}
 
+impl Runner {
     pub(crate) fn plan(
         &self,
+        agent: &Agent,
         state: &State,
         context: &Transcript,
         inputs: &[PendingInput],
     ) -> Result<StepPlan, Error> {
-        let agent = self.config.agent(&state.agent)?;
         let model = state.model.as_ref().unwrap_or(&agent.model);
         let facts = AgentFacts {
             system: &agent.system,

@@ -14,6 +14,7 @@ use tracing::Instrument;
 use crate::{
     Runner,
     activities::{Finished, ToolCall},
+    agents::Agents,
     asking::{Asking, StepRequest},
     leases::Lease,
     live::Topic,
@@ -30,6 +31,8 @@ pub struct Run<'a> {
     lease: Lease<'a>,
     topic: Arc<Topic>,
     transcript: &'a mut Transcript,
+    /// As they were for the last commit.
+    agents: Agents,
     has_had_turn: bool,
     trace: AgentTrace,
     /// The model request or the tool calls under way. They stop when the run is dropped.
@@ -44,6 +47,7 @@ impl<'a> Run<'a> {
         transcript: &'a mut Transcript,
         nudge: &'a Arc<Nudge>,
     ) -> Result<()> {
+        let agents = runner.agents(&session.key.tenant, &session.state).await?;
         let execution = ExecutionId::new(new_id(ExecutionId::PREFIX));
         let (asked, generation) = (Instant::now(), session.state.generation.max(runner.config_generation));
         let (topic, mut trace) =
@@ -58,7 +62,7 @@ impl<'a> Run<'a> {
             {
                 change.claim(&execution, &runner.id, runner.config_generation);
                 if transcript.seq() == seq {
-                    runner.advance(&key, change, transcript, &topic, false);
+                    runner.advance(&key, change, &agents, transcript, &topic, false);
                 }
             }
             Ok(())
@@ -74,6 +78,7 @@ impl<'a> Run<'a> {
             lease: runner.leases.hold(fence, asked, nudge.clone()),
             activities: JoinSet::new(),
             has_had_turn: false,
+            agents,
             runner,
             session,
             transcript,
@@ -112,14 +117,15 @@ impl<'a> Run<'a> {
 
     /// Records how activities ended, and all that follows from that without waiting.
     async fn commit(&mut self, finished: &[Finished]) -> Result<Vec<Event>> {
-        let (runner, topic, context) = (self.runner, &self.topic, &*self.transcript);
+        self.agents = self.runner.agents(&self.session.key.tenant, &self.session.state).await?;
+        let (runner, topic, agents, context) = (self.runner, &self.topic, &self.agents, &*self.transcript);
         // A session with a long queue must not keep its slot from others for longer than a turn.
         self.has_had_turn |= self.session.state.turn.is_some();
         let key = self.session.key.clone();
         let gives_way = self.has_had_turn && runner.slots.is_wanted(&key);
         let committed = runner.store.commit(self.session, Writer::Holder(self.lease.fence), |change| {
             finished.iter().for_each(|activity| activity.record(change));
-            runner.advance(&key, change, context, topic, gives_way);
+            runner.advance(&key, change, agents, context, topic, gives_way);
             Ok(())
         });
         let events = committed.await?.events;
@@ -152,6 +158,8 @@ impl<'a> Run<'a> {
         let (state, runner, permit) = (&self.session.state, self.runner.clone(), self.lease.permit.clone());
         let asking = |delay| Asking {
             key: self.session.key.clone(),
+            root: state.root(&self.session.key.id).into(),
+            subject: state.subject.clone(),
             delay,
             messages: self.transcript.messages().to_vec(),
             permit: permit.clone(),
@@ -172,7 +180,12 @@ impl<'a> Run<'a> {
                     Seq(event.seq),
                     Draft::new(step.message.as_str(), step.attempts, step.parts),
                 );
+                let agent = self.agents.get(&step.agent);
                 let request = StepRequest {
+                    may_delegate: agent
+                        .as_ref()
+                        .is_ok_and(|agent| state.levels_below(agent.max_depth as i32) > 0),
+                    agent,
                     step: step.clone(),
                     opened: Seq(event.seq),
                     system: self.transcript.system().clone(),
@@ -190,7 +203,7 @@ impl<'a> Run<'a> {
                     call: call.clone(),
                     max_output_bytes: STEP_RESULT_BYTES / step.calls.len(),
                     maybe_sent: step.calls.iter().any(|open| open.id.as_str() == id && open.maybe_sent),
-                    agent: step.agent.clone(),
+                    agent: self.agents.get(&step.agent).ok(),
                     key: self.session.key.clone(),
                     session: self.transcript.created().cloned().unwrap_or_default(),
                     trace_parent: self.trace.trace_parent(state),
@@ -239,20 +252,22 @@ impl Runner {
         &self,
         key: &SessionKey,
         change: &mut Change,
+        agents: &Agents,
         context: &Transcript,
         topic: &Topic,
         gives_way: bool,
     ) {
         let state = change.state();
-        let agent = state.step().and_then(|step| self.config.agents.get(&step.agent));
+        let agent = state.step().and_then(|step| agents.get(&step.agent).ok());
         // A session that has outgrown its room waits for more with no lease and no memory, so it blocks no other.
         let has_room = self.slots.make_room(key, state.demand());
         change.advance(&Policy {
-            plan: &|state, context, inputs| self.plan(state, context, inputs),
+            plan: &|state, context, inputs| self.plan(&*agents.next.clone()?, state, context, inputs),
+            agent: &agents.name,
             instructions: state.instructions.filter(|seq| context.instructions(*seq).is_some()),
             partial_completion: &|| topic.partial_completion(),
-            pool_terms: &|agent, handover| self.pool_terms(agent, handover),
-            max_parallel_tools: agent.map_or(1, |agent| agent.max_parallel_tools),
+            terms: &|handover| crate::plan::terms(agent.as_deref(), handover),
+            max_parallel_tools: agent.as_ref().map_or(1, |agent| agent.max_parallel_tools),
             draining: self.draining.is_cancelled() || !has_room || (gives_way && state.turn.is_none()),
             context,
         });

@@ -34,11 +34,14 @@ impl Runner {
             SetbackKind::Down => self.breakers.was_down(model, key, &error, Instant::now()),
             _ => self.breakers.answered(model),
         }
+        // One that timed out or broke off may have been worked on, and billed.
+        let turned_away =
+            !after_output && !matches!(reason, ErrorReason::ModelTimeout | ErrorReason::ModelStreamBroken);
         let asked_wait = if let Retry::After(wait) = retry { Some(wait) } else { None };
         let setback = self.setback(kind, model, fallback, asked_wait);
         AttemptFailure {
             setback,
-            report: AttemptReport { usage, request_id, ..Default::default() },
+            report: AttemptReport { usage, request_id, turned_away, ..Default::default() },
             ..error.into()
         }
     }
@@ -57,7 +60,7 @@ impl Runner {
         Some(AttemptFailure { setback: Some(setback), report, ..error.into() })
     }
 
-    fn setback(
+    pub(crate) fn setback(
         &self,
         kind: SetbackKind,
         model: &ModelRef,

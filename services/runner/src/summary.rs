@@ -45,6 +45,7 @@ impl Runner {
             cache_key: "",
         };
         asking.pause().await;
+        self.check_budgets(&asking, model, None).await?;
         asking.permit.valid().await;
         let mut after_output = false;
         let completion = self.measured_completion(&asking, &request, |_| after_output = true).await;

@@ -10,14 +10,10 @@ use std::{
 
 use walkdir::{DirEntry, WalkDir};
 
-use super::{MAX_BYTES, Skill, SkillFile, manifest::Manifest};
+use super::{FILE_BYTES, MANIFEST, MAX_BYTES, MAX_ENTRIES, Skill, SkillFile, manifest::Manifest};
 
-const MANIFEST: &str = "SKILL.md";
-const MANIFEST_BYTES: usize = 256 * 1024;
-pub const FILE_BYTES: usize = 1024 * 1024;
 /// Collections sort their skills into folders by topic.
 const MAX_DEPTH: usize = 3;
-const MAX_ENTRIES: usize = 10_000;
 /// What package managers and archivers leave behind.
 const LITTER: [&str; 3] = ["node_modules", "__pycache__", "__MACOSX"];
 
@@ -89,13 +85,7 @@ pub fn read(manifest: &Path, room: &mut usize) -> Result<(String, Skill), String
         let full = || about(path)(format!("an agent's skills may have {MAX_BYTES} bytes of text in all"));
         *room = room.checked_sub(file.text().map_or(0, str::len)).ok_or_else(full)?;
         if path == manifest {
-            found = match &file {
-                SkillFile::Text(text) if text.len() <= MANIFEST_BYTES => Manifest::parse(text),
-                SkillFile::Binary => Err("expected text; save the file as UTF-8".into()),
-                _ => Err(format!(
-                    "expected at most {MANIFEST_BYTES} bytes; move the detail to files beside it"
-                )),
-            };
+            found = file.as_manifest();
         }
         let parts: Vec<_> =
             path.strip_prefix(folder).unwrap_or(path).iter().map(|it| it.to_string_lossy()).collect();
@@ -108,12 +98,5 @@ pub fn read(manifest: &Path, room: &mut usize) -> Result<(String, Skill), String
 fn read_file(path: &Path) -> std::io::Result<SkillFile> {
     let mut bytes = Vec::new();
     File::open(path)?.take(FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-    Ok(if bytes.len() > FILE_BYTES {
-        SkillFile::TooLarge
-    } else if is_malformed || text.contains('\0') {
-        SkillFile::Binary
-    } else {
-        SkillFile::Text(text.replace("\r\n", "\n").replace('\r', "\n"))
-    })
+    Ok(SkillFile::of(&bytes))
 }

@@ -5,14 +5,21 @@ mod folder;
 mod manifest;
 #[cfg(test)]
 mod tests;
+mod upload;
 
 use std::{collections::BTreeMap, fmt::Write, path::Path, sync::Arc};
 
 use rewake_api::{SKILL_TOOL, v1};
 use sha2::{Digest, Sha256};
 
+use self::manifest::Manifest;
+pub use self::upload::keep_text;
 use crate::mistake::{Mistake, Place, Read, ensure, list};
 
+const MANIFEST: &str = "SKILL.md";
+const MANIFEST_BYTES: usize = 256 * 1024;
+const FILE_BYTES: usize = 1024 * 1024;
+const MAX_ENTRIES: usize = 10_000;
 /// What one agent's skills may take of each process's memory.
 const MAX_BYTES: usize = 64 * 1024 * 1024;
 /// The most files that are named along with a skill's instructions.
@@ -108,7 +115,7 @@ impl Skills {
         match skill.files.get(&parts.join("/")) {
             Some(SkillFile::Text(text)) => Ok(text),
             Some(SkillFile::Binary) => Err(format!("{path:?} is not text in UTF-8 or UTF-16")),
-            Some(SkillFile::TooLarge) => Err(format!("{path:?} is larger than {} bytes", folder::FILE_BYTES)),
+            Some(SkillFile::TooLarge) => Err(format!("{path:?} is larger than {} bytes", FILE_BYTES)),
             None => {
                 Err(format!("the skill {name:?} has no file {path:?}; its files are {}", skill.file_names()))
             }
@@ -133,6 +140,25 @@ impl Skill {
 }
 
 impl SkillFile {
+    fn of(bytes: &[u8]) -> Self {
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+        if bytes.len() > FILE_BYTES {
+            Self::TooLarge
+        } else if is_malformed || text.contains('\0') {
+            Self::Binary
+        } else {
+            Self::Text(text.replace("\r\n", "\n").replace('\r', "\n"))
+        }
+    }
+
+    fn as_manifest(&self) -> Result<Manifest, String> {
+        match self {
+            Self::Text(text) if text.len() <= MANIFEST_BYTES => Manifest::parse(text),
+            Self::Binary => Err("expected text; save the file as UTF-8".into()),
+            _ => Err(format!("expected at most {MANIFEST_BYTES} bytes; move the detail to files beside it")),
+        }
+    }
+
     fn text(&self) -> Option<&str> {
         if let Self::Text(text) = self { Some(text) } else { None }
     }

@@ -1,6 +1,7 @@
 //! The fold: how each event changes a state, and which events a state allows.
 
 mod steps;
+mod tasks;
 
 use rewake_api::v1::{self, ErrorReason, Event, ExecutionEnd, Outcome, Source, event::Kind};
 
@@ -66,6 +67,7 @@ impl State {
             Kind::SessionCreated(created) => {
                 require(self.seq == Seq(1), "the session exists")?;
                 self.subject.clone_from(&created.subject);
+                self.caller.clone_from(&created.caller);
                 self.agent.clone_from(&created.agent);
                 self.model.clone_from(&created.model);
             }
@@ -116,6 +118,9 @@ impl State {
             Kind::RequestClosed(closed) => self.request_closed(closed)?,
             Kind::CallClaimed(claimed) => self.call_claimed(claimed)?,
             Kind::ClaimLapsed(lapsed) => self.claim_lapsed(lapsed)?,
+            Kind::TaskStarted(started) => self.task_started(started)?,
+            Kind::TaskWaits(waits) => self.task_waits(waits)?,
+            Kind::TaskEnded(ended) => self.task_ended(ended)?,
             Kind::AnswerRejected(_) => self.turn.as_mut().ok_or("no turn is open")?.rejected_answers += 1,
 
             Kind::EpochStarted(_) | Kind::SystemChanged(_) => self.context.has_epoch = true,
@@ -195,7 +200,7 @@ impl State {
         let turn = self.turn.get_or_insert_default();
         // A crash must not refill the allowance, or a turn that keeps crashing would never reach it.
         if input.source == Source::User {
-            turn.steps = 0;
+            (turn.steps, self.unattended_tasks) = (0, 0);
         }
         if input.has_schema {
             (turn.schema, turn.rejected_answers) = (Some(input.admitted), 0);

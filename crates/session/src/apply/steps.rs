@@ -6,8 +6,8 @@ use rewake_api::v1::{self, FinishReason, StepState, part};
 
 use super::{Applied, require};
 use crate::{
-    Attempt, Call, CallId, CallState, Claim, ClaimId, Crashes, Handover, MessageId, OpenRequest, Outage,
-    OutageStage, Phase, PoolName, RequestId, State, Step, answer::calls_for_correction,
+    Attempt, Call, CallId, CallState, Claim, ClaimId, Crashes, Destination, Handover, MessageId, OpenRequest,
+    Outage, OutageStage, Phase, PoolName, RequestId, State, Step, answer::calls_for_correction,
 };
 
 fn pool_named(name: &str) -> Option<PoolName> {
@@ -64,6 +64,8 @@ impl State {
         } else if retried.omissions().next().is_none() {
             step.failures += 1;
         }
+        // However long a budget was waited for, that is none of the provider's patience.
+        step.outage.take_if(|outage| outage.is_for_budget());
         if let Some(outage) = &mut step.outage {
             outage.stage = OutageStage::Trying;
         }
@@ -76,13 +78,13 @@ impl State {
         let step = self.open_step(&postponed.message_id)?;
         require(step.attempt.is_none() && step.calls.is_empty(), "the step is not waiting for a model")?;
         let outage = postponed.outage.as_ref().ok_or("it has no outage")?;
-        let time = |time: Option<Timestamp>| time.and_then(|it| it.try_into().ok()).ok_or("it lacks a time");
+        let time = |time: Option<Timestamp>| time.and_then(|it| it.try_into().ok());
         step.outage = Some(Outage {
             error: outage.error.clone().unwrap_or_default(),
-            start: time(outage.start_time)?,
-            give_up: time(outage.give_up_time)?,
+            start: time(outage.start_time).ok_or("it lacks a time")?,
+            give_up: time(outage.give_up_time),
             waits: step.outage.as_ref().map_or(0, |earlier| earlier.waits) + 1,
-            stage: OutageStage::ParkedUntil(time(outage.retry_time)?),
+            stage: OutageStage::ParkedUntil(time(outage.retry_time)),
         });
         step.compacted = false;
         Ok(())
@@ -105,16 +107,15 @@ impl State {
         step.part_bytes += finished.part.as_ref().map_or(0, Message::encoded_len);
         if let Some(v1::Part { kind: Some(part::Kind::ToolCall(call)), .. }) = &finished.part {
             let id = CallId::new(&call.id);
+            let to = pool_named(&call.pool)
+                .map(Destination::Pool)
+                .or(call.delegation.clone().map(Destination::Child));
             step.calls.push(Call {
                 id,
                 idempotent: call.idempotent,
                 maybe_sent: false,
                 state: CallState::Waiting,
-                handover: pool_named(&call.pool).map(|pool| Handover {
-                    pool,
-                    tool: call.name.clone(),
-                    call_seq,
-                }),
+                handover: to.map(|to| Handover { to, tool: call.name.clone(), call_seq }),
                 request: None,
             });
         }
@@ -163,8 +164,12 @@ impl State {
             claims: 0,
             pool,
         });
-        if let Ok(limit @ 1..) = usize::try_from(opened.max_parallel_calls) {
-            self.open_step(&opened.message_id)?.max_parallel = Some(limit);
+        self.limit_parallel_calls(&opened.message_id, opened.max_parallel_calls)
+    }
+
+    pub(super) fn limit_parallel_calls(&mut self, message_id: &String, limit: i32) -> Applied {
+        if let Ok(limit @ 1..) = usize::try_from(limit) {
+            self.open_step(message_id)?.max_parallel = Some(limit);
         }
         Ok(())
     }
@@ -222,7 +227,7 @@ impl State {
             .ok_or("the request is not open")
     }
 
-    fn open_call(&mut self, message_id: &String, call_id: &String) -> Applied<&mut Call> {
+    pub(super) fn open_call(&mut self, message_id: &String, call_id: &String) -> Applied<&mut Call> {
         let call = self.open_step(message_id)?.calls.iter_mut().find(|call| call.id == *call_id);
         call.filter(|call| call.state != CallState::Finished).ok_or("the call is not open")
     }

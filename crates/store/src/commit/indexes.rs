@@ -2,7 +2,8 @@
 
 use prost::Message;
 use rewake_api::v1::{Event, InputState, RequestState, UsagePurpose};
-use rewake_session::{InputChange, Meaning, RequestChange, State, UsageReport};
+use rewake_config::Config;
+use rewake_session::{BYTES_PER_TOKEN, InputChange, Meaning, RequestChange, State, UsageReport};
 use serde_json::json;
 
 use super::{kinds::Changes, types::*};
@@ -14,6 +15,10 @@ pub struct Indexer<'a> {
     pub before: &'a State,
     pub changes: &'a mut Changes,
     pub new_session: Option<SessionRow>,
+    /// For models' prices.
+    pub config: &'a Config,
+    /// The size of the commit's events so far, which stands for the output that a provider did not count.
+    pub event_bytes: usize,
 }
 
 impl Indexer<'_> {
@@ -21,11 +26,13 @@ impl Indexer<'_> {
         let Meaning { creates, message, inputs, request, usage, format: _, work: _, ends: _ } =
             Meaning::of(event);
         let seq = event.seq;
+        self.event_bytes += event.encoded_len();
         if let Some(created) = creates {
             self.new_session = Some(SessionRow {
                 subject: created.subject.clone(),
                 labels: json!(created.labels).to_string(),
                 context: json!(created.context).to_string(),
+                caller_id: created.caller.as_ref().map(|caller| caller.session_id.clone()),
                 ..self.commit.into()
             });
         }
@@ -43,9 +50,8 @@ impl Indexer<'_> {
         if let Some(change) = request {
             self.request(seq, change);
         }
-        self.changes
-            .add_usage
-            .extend(usage.and_then(|report| usage_row(self.commit, self.before, seq, &report)));
+        let usage = usage.and_then(|report| self.usage_row(seq, &report));
+        self.changes.add_usage.extend(usage);
     }
 
     /// One row for each input, however many events of the commit touch it.
@@ -72,6 +78,7 @@ impl Indexer<'_> {
 
     /// Of a request that exists, only the state and the digest are written.
     fn request(&mut self, seq: i64, change: RequestChange<'_>) {
+        let root_id = self.root_id();
         let rows = &mut self.changes.put_requests;
         let row = match change {
             RequestChange::Opened(opened) => RequestRow {
@@ -81,6 +88,7 @@ impl Indexer<'_> {
                 kind: request_kind_name(opened.kind()),
                 tool: opened.tool.clone(),
                 state: request_state_name(RequestState::Open),
+                root_id,
                 ..self.commit.into()
             },
             RequestChange::Closed(closed) => {
@@ -95,29 +103,49 @@ impl Indexer<'_> {
         };
         rows.push(row);
     }
-}
 
-/// A model request starts in an earlier commit than the one that ends it, so `before` has it.
-fn usage_row(commit: &CommitRow, before: &State, seq: i64, report: &UsageReport<'_>) -> Option<UsageRow> {
-    let (agent, model) = match report.purpose {
-        UsagePurpose::Summary => before.context.compaction.as_ref().map(|it| (&it.agent, &it.model))?,
-        UsagePurpose::Step | UsagePurpose::Unspecified => before.step().map(|it| (&it.agent, &it.model))?,
-    };
-    Some(UsageRow {
-        seq,
-        subject: before.subject.clone(),
-        agent: agent.clone(),
-        provider: model.provider.clone(),
-        model: model.model.clone(),
-        variant: model.variant.clone(),
-        purpose: purpose_name(report.purpose),
-        input_tokens: report.tokens.input_tokens,
-        output_tokens: report.tokens.output_tokens,
-        cache_read_tokens: report.tokens.cache_read_tokens,
-        cache_write_tokens: report.tokens.cache_write_tokens,
-        reasoning_tokens: report.tokens.reasoning_tokens,
-        provider_request_id: report.provider_request_id.into(),
-        trace_id: before.trace_parent.split('-').nth(1).unwrap_or_default().into(),
-        ..commit.into()
-    })
+    fn root_id(&self) -> Option<String> {
+        self.before.caller.as_ref().map(|caller| caller.root_session_id.clone())
+    }
+
+    /// A model request starts in an earlier commit than the one that ends it, so `before` has it.
+    fn usage_row(&self, seq: i64, report: &UsageReport<'_>) -> Option<UsageRow> {
+        let (commit, before) = (self.commit, self.before);
+        let (agent, model) = match report.purpose {
+            UsagePurpose::Summary => before.context.compaction.as_ref().map(|it| (&it.agent, &it.model))?,
+            UsagePurpose::Step | UsagePurpose::Unspecified => {
+                before.step().map(|it| (&it.agent, &it.model))?
+            }
+        };
+        // Some gateways report zeros where they have no count, and no request is empty.
+        let has_input = report.tokens.input_tokens.is_some_and(|count| count > 0);
+        let has_output = report.tokens.output_tokens.is_some_and(|count| count > 0 || has_input);
+        let estimate = |is_counted: bool, tokens: i64| (!is_counted && !report.turned_away).then_some(tokens);
+        Some(UsageRow {
+            root_id: self.root_id(),
+            prices: self
+                .config
+                .model(model)
+                .ok()
+                .and_then(|it| it.price)
+                .map(|price| price.decimals().into()),
+            estimated_input: estimate(has_input, before.estimated_request_tokens()),
+            estimated_output: estimate(has_output, self.event_bytes.div_ceil(BYTES_PER_TOKEN) as i64),
+            seq,
+            subject: before.subject.clone(),
+            agent: rewake_api::unpinned(agent).0.into(),
+            provider: model.provider.clone(),
+            model: model.model.clone(),
+            variant: model.variant.clone(),
+            purpose: purpose_name(report.purpose),
+            input_tokens: report.tokens.input_tokens,
+            output_tokens: report.tokens.output_tokens,
+            cache_read_tokens: report.tokens.cache_read_tokens,
+            cache_write_tokens: report.tokens.cache_write_tokens,
+            reasoning_tokens: report.tokens.reasoning_tokens,
+            provider_request_id: report.provider_request_id.into(),
+            trace_id: before.trace_parent.split('-').nth(1).unwrap_or_default().into(),
+            ..commit.into()
+        })
+    }
 }

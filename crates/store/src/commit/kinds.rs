@@ -36,6 +36,7 @@ row_kinds! {
     put_requests: RequestRow,
     put_calls: CallRow,
     end_calls: CallRow,
+    add_signals: SignalRow,
     add_attachments: AttachmentRow,
     change_recoveries: RecoveryRow,
     set_waits: WaitRow,

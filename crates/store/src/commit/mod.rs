@@ -56,6 +56,7 @@ struct Proposal<T> {
 
 impl<T> Proposal<T> {
     fn new(
+        store: &Store,
         key: &SessionKey,
         state: &State,
         writer: Writer,
@@ -68,13 +69,15 @@ impl<T> Proposal<T> {
             decision.spare_older_runner(state)?;
         }
         crash_point!(Before, key, &decision.events);
-        let rows = (!decision.events.is_empty()).then(|| Arc::new(Rows::new(key, state, &decision, writer)));
+        let rows = (!decision.events.is_empty())
+            .then(|| Arc::new(Rows::new(key, state, &decision, writer, &store.0.config)));
         Ok(Self { value, decision, rows })
     }
 
-    fn accept(self, session: &mut Snapshot, claimed: Option<Fence>) -> Committed<T> {
+    fn accept(self, store: &Store, session: &mut Snapshot, claimed: Option<Fence>) -> Committed<T> {
         crash_point!(After, &session.key, &self.decision.events);
         log_failed_turns(&session.key, &self.decision.events);
+        self.rows.iter().flat_map(|rows| &rows.signals).for_each(|signal| store.0.outbox.post(signal));
         session.state = self.decision.state;
         Committed { value: self.value, events: self.decision.events, claimed }
     }
@@ -105,10 +108,10 @@ impl Store {
         mut decide: impl FnMut(&mut Change) -> Result<T, v1::Error> + Send,
     ) -> Result<Committed<T>> {
         let started = Instant::now();
-        let proposal = Proposal::new(&session.key, &session.state, writer, &mut decide)?;
-        let Some(rows) = proposal.rows.clone() else { return Ok(proposal.accept(session, None)) };
+        let proposal = Proposal::new(self, &session.key, &session.state, writer, &mut decide)?;
+        let Some(rows) = proposal.rows.clone() else { return Ok(proposal.accept(self, session, None)) };
         let mut in_doubt = match self.0.writes.submit(rows).await {
-            Ok(Fate::Written { claimed, .. }) => return Ok(proposal.accept(session, claimed)),
+            Ok(Fate::Written { claimed, .. }) => return Ok(proposal.accept(self, session, claimed)),
             Err(Error::Unavailable(_)) => Some(proposal),
             Ok(Fate::NotWritten) | Err(_) => None,
         };
@@ -118,7 +121,9 @@ impl Store {
                 self.commit_locked(db, key, writer, &mut in_doubt, &mut decide).await
             };
             match self.database().run_in(Share::Whole, attempt).await {
-                Ok(fence) => return Ok(in_doubt.expect("a try leaves its proposal").accept(session, fence)),
+                Ok(fence) => {
+                    return Ok(in_doubt.expect("a try leaves its proposal").accept(self, session, fence));
+                }
                 Err(Error::Unavailable(_))
                     if writer != Writer::Unleased || started.elapsed() < CLIENT_PATIENCE =>
                 {
@@ -139,10 +144,10 @@ impl Store {
         mut decide: impl FnMut(&mut Change) -> Result<T, v1::Error> + Send,
     ) -> Result<Option<(Snapshot, Committed<T>, Timestamp)>> {
         let mut session = Snapshot { key: key.clone(), state: State::default() };
-        let proposal = Proposal::new(key, &session.state, Writer::Unleased, &mut decide)?;
+        let proposal = Proposal::new(self, key, &session.state, Writer::Unleased, &mut decide)?;
         let rows = proposal.rows.clone().expect("a session begins with an event");
         let Fate::Written { time, .. } = self.0.writes.submit(rows).await? else { return Ok(None) };
-        let committed = proposal.accept(&mut session, None);
+        let committed = proposal.accept(self, &mut session, None);
         Ok(Some((session, committed, timestamp(time))))
     }
 
@@ -169,7 +174,7 @@ impl Store {
                 // keeps a single commit id to look for.
                 let rows = match sent.filter(|rows| rows.commit.base_seq == state.seq.0) {
                     Some(rows) => Some(rows),
-                    None => in_doubt.insert(Proposal::new(key, &state, writer, decide)?).rows.clone(),
+                    None => in_doubt.insert(Proposal::new(self, key, &state, writer, decide)?).rows.clone(),
                 };
                 match rows {
                     Some(rows) => self.write_locked(&mut transaction, rows).await?,
@@ -194,7 +199,8 @@ impl Store {
         decide(&mut change);
         let decision = change.finish();
         if !decision.events.is_empty() {
-            self.write_locked(db, Rows::new(key, state, &decision, Writer::Unleased).into()).await?;
+            self.write_locked(db, Rows::new(key, state, &decision, Writer::Unleased, &self.0.config).into())
+                .await?;
         }
         Ok(decision.state)
     }

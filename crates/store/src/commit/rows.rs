@@ -3,6 +3,7 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use rewake_api::v1::{SessionStatus, event::Kind};
+use rewake_config::Config;
 use rewake_session::{Attachment, Decision, Execution, OpenRequest, SessionKey, State};
 
 use super::{indexes::Indexer, kinds::Changes, types::*};
@@ -10,6 +11,7 @@ use crate::{
     columns::{epoch_seconds, lane_name, status_name, stop_name, wake_kind_name},
     encoding,
     fence::Writer,
+    signals::StoredSignal,
     state_cache,
 };
 
@@ -23,10 +25,17 @@ pub(crate) struct Rows {
     pub new_session: Option<SessionRow>,
     pub new_claim: Option<ClaimRow>,
     pub changes: Changes,
+    pub signals: Vec<StoredSignal>,
 }
 
 impl Rows {
-    pub fn new(key: &SessionKey, before: &State, decision: &Decision, writer: Writer) -> Self {
+    pub fn new(
+        key: &SessionKey,
+        before: &State,
+        decision: &Decision,
+        writer: Writer,
+        config: &Config,
+    ) -> Self {
         let Decision { events, attachments, state: after } = decision;
         let commit = CommitRow {
             commit_id: rand::random(),
@@ -44,7 +53,14 @@ impl Rows {
             format: after.format.0,
         };
         let mut changes = Changes::default();
-        let mut indexer = Indexer { commit: &commit, before, changes: &mut changes, new_session: None };
+        let mut indexer = Indexer {
+            commit: &commit,
+            before,
+            changes: &mut changes,
+            new_session: None,
+            config,
+            event_bytes: 0,
+        };
         events.iter().for_each(|event| indexer.index(event));
         let new_session = indexer.new_session;
 
@@ -57,7 +73,13 @@ impl Rows {
         changes.change_recoveries.extend(recovery(&commit, before, after));
         changes.set_waits.extend(wait(&commit, before, after));
         changes.set_stops.extend(stop(&commit, before, decision));
-        let mut rows = Self { key: key.clone(), commit, new_session, new_claim: None, changes };
+        let signals = after.signals_since(before, &key.id).into_iter();
+        let signals: Vec<_> = signals.map(|signal| StoredSignal::new(&key.tenant, signal)).collect();
+        changes.add_signals.extend(signals.iter().map(|signal| {
+            let (kind, target_id, caller_id, call_id) = signal.columns();
+            SignalRow { id: signal.id, kind, target_id, caller_id, call_id, ..(&commit).into() }
+        }));
+        let mut rows = Self { key: key.clone(), commit, new_session, new_claim: None, changes, signals };
         rows.add_claim(before, after);
         rows.add_wake(before, after);
         rows.add_calls(before, after);
@@ -147,10 +169,12 @@ fn recovery(commit: &CommitRow, before: &State, after: &State) -> Option<Recover
 
 fn wait(commit: &CommitRow, before: &State, after: &State) -> Option<WaitRow> {
     let columns = |state: &State| match (state.status(), state.outage()) {
+        (SessionStatus::Parked, _) if state.over_budget().is_some() => (Some("budget"), None),
         (SessionStatus::Parked, Some(outage)) => (Some("provider"), outage.start_time.map(epoch_seconds)),
         (SessionStatus::Parked, None) if state.open_requests().any(|it| it.pool.is_none()) => {
             (Some("reply"), None)
         }
+        (SessionStatus::Parked, None) if state.open_requests().next().is_none() => (Some("child"), None),
         (SessionStatus::Parked, None) => (Some("worker"), None),
         _ => (None, None),
     };

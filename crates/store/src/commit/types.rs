@@ -42,7 +42,7 @@ row_types! {
         base_seq: i64, seq: i64, status: &'static str, state: Vec<u8>, events: Vec<u8>, held: Option<i64>,
         format: i32,
     }
-    SessionRow = "session_row" { subject: String, labels: String, context: String }
+    SessionRow = "session_row" { subject: String, labels: String, context: String, caller_id: Option<String> }
     ClaimRow = "claim_row" {
         id: String, owner: Option<String>, phase: &'static str, message_id: Option<String>, last_seq: Option<i64>,
     }
@@ -59,14 +59,19 @@ row_types! {
         seq: i64, subject: String, agent: String, provider: String, model: String, variant: String,
         purpose: &'static str, input_tokens: Option<i64>, output_tokens: Option<i64>,
         cache_read_tokens: Option<i64>, cache_write_tokens: Option<i64>, reasoning_tokens: Option<i64>,
-        provider_request_id: String, trace_id: String,
+        provider_request_id: String, trace_id: String, root_id: Option<String>, prices: Option<Vec<String>>,
+        estimated_input: Option<i64>, estimated_output: Option<i64>,
     }
     RequestRow = "request_row" {
         id: String, seq: i64, call_seq: i64, kind: String, tool: String, state: String, reply_digest: Vec<u8>,
+        root_id: Option<String>,
     }
     CallRow = "call_row" {
         request_id: String, pool: Option<String>, tool: String, claim_id: Option<String>, lease_seconds: Option<f64>,
         expires: Option<f64>,
+    }
+    SignalRow = "signal_row" {
+        id: i64, kind: &'static str, target_id: String, caller_id: Option<String>, call_id: Option<String>,
     }
     WaitRow = "wait_row" { waits_for: Option<&'static str>, since: Option<f64> }
     StopRow = "stop_row" { outcome: Option<&'static str>, reason: Option<i32> }

@@ -1,0 +1,100 @@
+//! Signals that wait to be delivered: all of them in a table, and this process's own in a queue as well.
+
+use std::time::Duration;
+
+use rewake_session::{CallId, SessionId, Signal, TenantId};
+use tokio::sync::{Mutex, mpsc};
+
+use crate::{
+    Backoff, Result, Store,
+    wakes::{FIRST_BACKOFF, MAX_BACKOFF},
+};
+
+const QUEUE_LENGTH: usize = 16 * 1024;
+
+#[derive(Clone, Debug)]
+pub struct StoredSignal {
+    pub(crate) id: i64,
+    pub tenant: TenantId,
+    pub signal: Signal,
+}
+
+impl StoredSignal {
+    pub(crate) fn new(tenant: &TenantId, signal: Signal) -> Self {
+        Self { id: rand::random(), tenant: tenant.clone(), signal }
+    }
+
+    /// Its kind, target, caller and call.
+    pub(crate) fn columns(&self) -> (&'static str, String, Option<String>, Option<String>) {
+        match &self.signal {
+            Signal::Task { caller, child, call } => {
+                ("task", child.to_string(), Some(caller.to_string()), Some(call.to_string()))
+            }
+            Signal::Erase(id) => ("erase", id.to_string(), None, None),
+            Signal::Recheck(id) => ("recheck", id.to_string(), None, None),
+        }
+    }
+}
+
+pub(crate) struct Outbox {
+    sender: mpsc::Sender<StoredSignal>,
+    receiver: Mutex<mpsc::Receiver<StoredSignal>>,
+}
+
+impl Outbox {
+    pub fn new() -> Self {
+        let (sender, receiver) = mpsc::channel(QUEUE_LENGTH);
+        Self { sender, receiver: Mutex::new(receiver) }
+    }
+
+    /// One that finds the queue full is left to Recovery.
+    pub fn post(&self, signal: &StoredSignal) {
+        let _ = self.sender.try_send(signal.clone());
+    }
+}
+
+impl Store {
+    /// Waits for a signal that this process has committed.
+    pub async fn next_own_signal(&self) -> Option<StoredSignal> {
+        self.0.outbox.receiver.lock().await.recv().await
+    }
+
+    /// Takes signals to deliver, longest due first. Each is due again later, until it is ended.
+    pub async fn take_signals(&self, backoff: Backoff, limit: usize) -> Result<Vec<StoredSignal>> {
+        let horizon = if backoff == Backoff::Skip { MAX_BACKOFF } else { Duration::ZERO };
+        let rows = sqlx::query!(
+            "UPDATE signals
+             SET attempts = attempts + 1,
+                 retry_at = now() + make_interval(secs => least($3 * 2.0::float8 ^ least(attempts, 30), $4))
+             WHERE ctid = ANY (ARRAY (SELECT ctid FROM signals WHERE retry_at <= now() + make_interval(secs => $1)
+                                      ORDER BY retry_at LIMIT $2 FOR UPDATE SKIP LOCKED))
+             RETURNING id, tenant, kind, target_id, caller_id, call_id",
+            horizon.as_secs_f64(),
+            limit as i64,
+            FIRST_BACKOFF.as_secs_f64(),
+            MAX_BACKOFF.as_secs_f64(),
+        );
+        let rows = self.database().run(async |db| Ok(rows.fetch_all(db).await?)).await?;
+        let known = rows.into_iter().filter_map(|row| {
+            let target = SessionId::new(row.target_id);
+            let signal = match row.kind.as_str() {
+                "task" => Signal::Task {
+                    caller: SessionId::new(row.caller_id?),
+                    child: target,
+                    call: CallId::new(row.call_id?),
+                },
+                "erase" => Signal::Erase(target),
+                "recheck" => Signal::Recheck(target),
+                // A newer release's.
+                _ => return None,
+            };
+            Some(StoredSignal { id: row.id, tenant: TenantId::new(row.tenant), signal })
+        });
+        Ok(known.collect())
+    }
+
+    pub async fn end_signal(&self, signal: &StoredSignal) -> Result<()> {
+        let delete = sqlx::query!("DELETE FROM signals WHERE id = $1", signal.id);
+        self.database().run(async |db| Ok(delete.execute(db).await.map(drop)?)).await
+    }
+}
