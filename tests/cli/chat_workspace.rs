@@ -39,6 +39,31 @@ async fn it_reads_freely_and_asks_before_a_change_which_it_shows_as_a_diff() {
 }
 
 #[tokio::test]
+async fn what_is_approved_is_the_change_to_the_file_as_it_is_then() {
+    let site = Site::new(obedient()).await;
+    site.put("a", "one\n");
+    let mut terminal = chat(&site, &[]);
+    let write = |content: &str| json!(["write_file", { "path": "a", "content": content }]);
+    terminal.enter(&json!([write("two\n"), write("three\n")]).to_string()).await;
+    terminal.expect(&format!("  -one\n  +two{APPROVE}")).await;
+    site.put("a", "by hand\n");
+    terminal.press("y\r");
+    terminal.expect(&format!("  -by hand\n  +two{APPROVE}")).await;
+    assert_eq!(site.text("a"), "by hand\n");
+    terminal.press("y\r");
+    terminal.expect(&format!("  -two\n  +three{APPROVE}")).await;
+}
+
+#[tokio::test]
+async fn it_does_not_start_where_a_pool_has_the_same_tools() {
+    let site = Site::new(obedient().config(POOL)).await;
+    let _worker = site.worker(&["--no-sandbox"]).await;
+    let chat = Process::spawn("chat", &mut site.command(&CHAT, &["--no-sandbox"])).output().await;
+    assert_fails(&chat, "already: leave out --workspace");
+    assert_eq!(site.calls_in("s", &shell("echo served")).await, ["served\n"]);
+}
+
+#[tokio::test]
 async fn always_covers_one_tool_and_a_command_hides_nothing() {
     let site = Site::new(obedient()).await;
     let mut terminal = chat(&site, &[]);

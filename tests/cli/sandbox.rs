@@ -2,7 +2,10 @@
 
 use std::{
     net::TcpListener,
-    os::unix::{fs::PermissionsExt, net::UnixListener},
+    os::unix::{
+        fs::{PermissionsExt, symlink},
+        net::UnixListener,
+    },
 };
 
 use super::{workspace::*, *};
@@ -76,6 +79,43 @@ async fn each_session_can_have_a_folder_that_no_other_sees() {
     assert_has(&site.call("read_file", json!({ "path": "../plain/mine" })).await, "outside the workspace");
     std::os::unix::fs::symlink("plain", site.path("linked")).unwrap();
     assert_has(&site.calls_in("linked", &shell("ls")).await[0], "not a folder");
+}
+
+#[tokio::test]
+#[ignore = "needs bubblewrap"]
+async fn a_readable_folder_above_shows_no_other_session_however_it_is_named() {
+    let site = site().await;
+    site.put("other/theirs", "");
+    symlink(site.path(".."), site.path("../alias")).unwrap();
+    for above in [site.path("").join(".."), site.path("../alias")] {
+        let above = above.display().to_string();
+        let worker = site.worker(&["--folder-per-session", "--allow-read", &above]).await;
+        let seen = site.calls_in("mine", &shell(&format!("ls {above}; ls {above}/work"))).await;
+        assert!(seen[0].contains("secret") && !seen[0].contains("other"), "{seen:?}");
+        worker.signal(Signal::SIGTERM);
+        assert!(worker.exit().await.success());
+    }
+    symlink("/usr", site.path("link")).unwrap();
+    for inside in ["other", "link"] {
+        let mut command =
+            site.worker_command(&["--allow-read", site.path("").join(inside).to_str().unwrap()]);
+        assert_fails(&Process::spawn("worker", &mut command).output().await, "is in the workspace");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs bubblewrap"]
+async fn bubblewrap_gets_no_variable_and_a_command_no_open_file() {
+    let site = site().await;
+    let worker = site.worker_command(&["--env", "GIVEN=yes"]);
+    let mut command = std::process::Command::new("/bin/sh");
+    command.args(["-c", r#"exec "$@" 7<"$0""#]).arg(site.path("../secret"));
+    command.arg(worker.get_program()).args(worker.get_args());
+    command.envs(worker.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let _worker = serving(&mut command).await;
+
+    assert_eq!(site.run("wc -c < /proc/1/environ; echo $GIVEN").await, "0\nyes\n");
+    assert_has(&site.run("cat <&7").await, "Bad file descriptor");
 }
 
 #[tokio::test]

@@ -10,10 +10,16 @@ async fn delete(admission: &Service, id: &str) -> Result<Value, Status> {
 
 #[tokio::test]
 async fn deletion_empties_every_table_and_keeps_only_the_id_and_the_usage() {
-    let replies =
-        [Completion::new().call("ask", r#"{"a":"private"}"#), Completion::say("private").wait(&Gate::new())];
+    let ask = || Completion::new().call("ask", r#"{"a":"private"}"#);
+    let replies = [ask(), ask(), Completion::say("private").wait(&Gate::new())];
     let cluster = Cluster::with_completions(replies).manual_recovery().start().await;
     let client = Client::of(&cluster.admission(0));
+    client
+        .call("CreateSession", json!({ "sessionId": "doomed-0", "clientTools": [{ "name": "ask" }] }))
+        .await;
+    client.prompt("doomed-0", "private").await;
+    let request = Session::at(&cluster.admission(0), "doomed-0").wait().await.requests.remove(0).id;
+    client.call("ClaimCall", json!({ "sessionId": "doomed-0", "requestId": request, "claimId": "c" })).await;
     let map = json!({ "k": "private" });
     let create = json!({
         "sessionId": "doomed-1", "labels": map, "context": map, "instructions": "private",
@@ -25,20 +31,20 @@ async fn deletion_empties_every_table_and_keeps_only_the_id_and_the_usage() {
     let request = Session::at(&cluster.admission(0), "doomed-1").wait().await.requests.remove(0).id;
     let reply = json!({ "sessionId": "doomed-1", "requestId": request, "reply": { "output": "private" } });
     client.call("Reply", reply).await;
-    cluster.model.requests().nth(1).soon().await;
+    cluster.model.requests().nth(2).soon().await;
     // A crash leaves a recovery record, and with no runner a prompt leaves a wake.
     cluster.runner(0).kill().await;
     cluster.db.expire_leases().await;
     assert_eq!(cluster.recover().await.continued, 1);
     cluster.restart(&cluster.runner(0)).await;
-    cluster.model.requests().nth(2).soon().await;
+    cluster.model.requests().nth(3).soon().await;
     cluster.runner(0).kill().await;
     client.prompt("doomed-2", "private").await;
     let per_session = "SELECT table_name::text FROM information_schema.columns \
                        WHERE table_schema = 'public' AND column_name = 'session_id' UNION SELECT 'sessions' ORDER BY 1";
     assert_eq!(tables_containing(&cluster, "doomed").await, cluster.db.column::<String>(per_session).await);
 
-    for id in ["doomed-1", "doomed-2"] {
+    for id in ["doomed-0", "doomed-1", "doomed-2"] {
         delete(&cluster.admission(0), id).await.unwrap();
     }
 

@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import logging
+import multiprocessing
 import queue
 import signal
 import threading
@@ -13,6 +14,7 @@ from proxy import Proxy
 
 import rewake
 from rewake import pb
+from rewake._signals import on_stop_signals
 
 TRACE_ID = "4bf92f3577b34da6a3ce929d0e0e4736"
 
@@ -160,6 +162,18 @@ def test_sigterm_finishes_the_running_call_and_takes_no_other(client, model, sta
     assert (first.result().text, model.tool_results()) == ("Done.", ["charged"])
     assert [call.claimed for call in second.get().pool_calls] == [False]
     second.delete()
+
+
+def test_forked_child_of_a_worker_ends_on_sigterm():
+    fork = multiprocessing.get_context("fork")
+    started = fork.Event()
+    with on_stop_signals(lambda _: None):
+        child = fork.Process(target=lambda: (started.set(), threading.Event().wait(PATIENCE_SECONDS)))
+        child.start()
+        started.wait(PATIENCE_SECONDS)
+        child.terminate()
+        child.join()
+    assert child.exitcode == -signal.SIGTERM
 
 
 def test_second_ctrl_c_cancels_the_running_call(client, model, start, pool):

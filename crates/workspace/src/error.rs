@@ -9,6 +9,8 @@ pub enum SetupError {
     Path { path: PathBuf, source: io::Error },
     #[error("{} holds your home folder, which commands must not see: name another folder", .0.display())]
     HoldsHome(PathBuf),
+    #[error("{} is in the workspace, where commands can replace it: name a path outside", .0.display())]
+    ReadableInside(PathBuf),
     #[error("bubblewrap (bwrap) is not on PATH")]
     NoBubblewrap,
     #[error("bubblewrap cannot make a sandbox here: {0}")]

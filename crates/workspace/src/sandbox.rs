@@ -2,7 +2,7 @@
 
 use std::{
     env,
-    ffi::OsString,
+    ffi::{OsStr, OsString},
     fs,
     path::{Path, PathBuf},
 };
@@ -79,30 +79,37 @@ impl Sandbox {
             sandbox.add(has("--size").then_some(["--size", SCRATCH_BYTES]).into_iter().flatten());
             sandbox.add(["--tmpfs", scratch]);
         }
-        let mut shown: Vec<PathBuf> = SYSTEM.map(PathBuf::from).into();
-        for home in homes.iter().filter(|home| shown.iter().any(|shown| home.starts_with(shown))) {
+        let is_in_system = |path: &Path| SYSTEM.iter().any(|system| path.starts_with(system));
+        for home in homes.iter().filter(|home| is_in_system(home)) {
             sandbox.add([Path::new("--tmpfs"), home]);
         }
+        // Wherever the root would show, so would the folders of other sessions.
+        let mut hidden: Vec<PathBuf> = is_in_system(root).then(|| root.into()).into_iter().collect();
         for path in &access.readable {
             let paths = path.canonicalize().and_then(|real| Ok((real, std::path::absolute(path)?)));
             let (real, path) = paths.map_err(|source| SetupError::Path { path: path.clone(), source })?;
             // Commands can turn such a path into a link to anything.
-            if !real.starts_with(root) {
-                sandbox.add([Path::new("--ro-bind"), &real, &path]);
-                shown.push(path);
+            let parent = path.parent().and_then(|parent| parent.canonicalize().ok());
+            if real.starts_with(root) || (path.is_symlink() && parent.is_some_and(|it| it.starts_with(root)))
+            {
+                return Err(SetupError::ReadableInside(path));
             }
+            sandbox.add([Path::new("--ro-bind"), &real, &path]);
+            hidden.extend(root.strip_prefix(&real).map(|below| path.join(below)));
         }
-        // This keeps the folders of other sessions out of sight.
-        if shown.iter().any(|shown| root.starts_with(shown)) {
-            sandbox.add([Path::new("--tmpfs"), root]);
+        for path in &hidden {
+            sandbox.add([Path::new("--tmpfs"), path]);
         }
         Ok(sandbox)
     }
 
-    /// The caller adds the program and its arguments.
-    pub fn command(&self, folder: &Path) -> Command {
+    /// The caller adds the program and its arguments. Bubblewrap itself runs outside the sandbox, where a variable
+    /// such as `LD_LIBRARY_PATH` could have it load what a command wrote. So it gets none.
+    pub fn command(&self, folder: &Path, env: &[(&OsStr, &OsStr)]) -> Command {
         let mut command = Command::new(&self.program);
-        command.args(&self.options).arg("--bind").args([folder, folder]).arg("--chdir").arg(folder);
+        command.env_clear().current_dir("/").args(&self.options);
+        command.args(env.iter().flat_map(|(name, value)| ["--setenv".as_ref(), *name, *value]));
+        command.arg("--bind").args([folder, folder]).arg("--chdir").arg(folder);
         command.args(["--remount-ro", "/dev", "--remount-ro", "/", "--"]);
         command
     }

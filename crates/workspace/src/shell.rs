@@ -1,6 +1,7 @@
 //! Runs a command, and leaves no process of it behind.
 
 use std::{
+    ffi::OsStr,
     future::pending,
     io,
     os::unix::process::ExitStatusExt,
@@ -79,19 +80,22 @@ impl Shell {
         }
     }
 
-    /// Bubblewrap itself gets the bare environment, since commands can read that of their first process.
     fn command(&self, folder: &Path, script: &str) -> Command {
         let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
-        let (mut command, home) = match &self.sandbox {
+        let home = if self.sandbox.is_some() { Path::new("/tmp") } else { folder };
+        let given = self.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        let texts = [("PATH", PATH), ("LANG", "C.UTF-8"), ("TERM", "dumb")].into_iter().chain(given);
+        let mut env: Vec<(&OsStr, &OsStr)> = vec![("HOME".as_ref(), home.as_ref())];
+        env.extend(texts.map(|(name, value)| (name.as_ref(), value.as_ref())));
+        let mut command = Command::new(shell);
+        match &self.sandbox {
             Some(sandbox) => {
-                let mut command = sandbox.command(folder);
-                command.arg(shell);
-                (command, Path::new("/tmp"))
+                command = sandbox.command(folder, &env);
+                command.arg(shell)
             }
-            None => (Command::new(shell), folder),
+            None => command.current_dir(folder).env_clear().envs(env),
         };
-        command.args(["-c", "--", script]).current_dir(folder).env_clear().env("HOME", home);
-        command.envs([("PATH", PATH), ("LANG", "C.UTF-8"), ("TERM", "dumb")]).envs(self.env.clone());
+        command.args(["-c", "--", script]);
         command
     }
 }

@@ -59,6 +59,8 @@ impl Workspace {
             Some(access) => Some(Sandbox::prepare(&folder.path, &access).await?),
             None => None,
         };
+        // Files that this process was started with would otherwise stay open in commands.
+        close_fds::set_fds_cloexec_threadsafe(3, &[]);
         let shell = Shell { sandbox, env, timeout };
         if shell.sandbox.is_some() {
             match shell.run_within(TRIAL_TIME, &folder.path, "echo ready").await {

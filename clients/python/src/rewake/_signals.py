@@ -1,6 +1,7 @@
 """Stops a process's workers on SIGTERM and SIGINT."""
 
 import contextlib
+import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -16,6 +17,18 @@ def _on_signal(number: int, _frame: object) -> None:
         listener(number)
 
 
+def _restore() -> None:
+    _listeners.clear()
+    while _replaced:
+        number, handler = _replaced.popitem()
+        signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+# A tool's `multiprocessing` children must still end on SIGTERM.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_restore)
+
+
 @contextlib.contextmanager
 def on_stop_signals(listener: Callable[[int], None]) -> Iterator[None]:
     """Does nothing outside the main thread, where Python allows no handlers."""
@@ -29,7 +42,7 @@ def on_stop_signals(listener: Callable[[int], None]) -> Iterator[None]:
     try:
         yield
     finally:
-        _listeners.remove(listener)
-        while _replaced and not _listeners:
-            replaced, handler = _replaced.popitem()
-            signal.signal(replaced, signal.SIG_DFL if handler is None else handler)
+        with contextlib.suppress(ValueError):  # A forked child has none left.
+            _listeners.remove(listener)
+        if not _listeners:
+            _restore()

@@ -3,7 +3,10 @@
 use std::{convert::Infallible, time::Duration};
 
 use anyhow::{Result, ensure};
-use rewake_api::v1::{ClaimCallResponse, ClientTool, Offer, WorkRequest, Worker, work_response::Kind};
+use rewake_api::{
+    reason_of,
+    v1::{ClaimCallResponse, ClientTool, ErrorReason, Offer, WorkRequest, Worker, work_response::Kind},
+};
 use tokio::{
     sync::mpsc,
     task::{JoinError, JoinSet},
@@ -55,7 +58,8 @@ impl PoolWorker {
             let (claimant, function) = (claimant.clone(), function.clone());
             async move { claimant.run(&offer.session_id, &offer.request_id, idempotent, function).await }
         };
-        let mut shift = Shift { worker: self, connection, start, calls: JoinSet::new() };
+        let mut shift =
+            Shift { worker: self, connection, start, calls: JoinSet::new(), has_registered: false };
         let mut result = tokio::select! {
             Err(error) = shift.stay_connected() => Err(error),
             () = stop => Ok(()),
@@ -73,6 +77,7 @@ struct Shift<'a, S> {
     connection: &'a Connection,
     start: S,
     calls: JoinSet<Result<(), Refusal>>,
+    has_registered: bool,
 }
 
 impl<S, C> Shift<'_, S>
@@ -83,6 +88,11 @@ where
     async fn stay_connected(&mut self) -> Result<Infallible> {
         loop {
             let status = self.take_offers().await?;
+            // The service may still count the stream that was lost.
+            if self.has_registered && reason_of(&status) == Some(ErrorReason::LimitReached) {
+                sleep(MAX_DELAY).await;
+                continue;
+            }
             match self.connection.pause_after(status).await {
                 Err(error) if Exit::of(&error) == Exit::Unreachable && self.connection.has_answered() => {
                     sleep(MAX_DELAY).await;
@@ -124,6 +134,7 @@ where
             match message.map(|message| message.map(|message| message.kind)) {
                 Ok(Some(Some(Kind::Registered(registered)))) => {
                     self.connection.answered();
+                    self.has_registered = true;
                     silence = 2 * duration(registered.heartbeat_interval);
                     report_registration(pool, &registered.agents);
                 }

@@ -18,6 +18,8 @@ use crate::{
 const CALL_LINES: usize = 40;
 const RESULT_LINES: usize = 6;
 const LINE_CHARS: usize = 300;
+/// Half of a small terminal.
+const SCREEN_CHARS: usize = 80 * 12;
 /// Where a result's heading repeats its call.
 const HINT_CHARS: usize = 50;
 
@@ -81,7 +83,9 @@ impl CallPrinter {
             return request_content(request);
         };
         // Its start may have left the screen.
-        let length = (lines.len() > CALL_LINES / 2).then(|| format!("\n  [{} lines in all]", lines.len()));
+        let chars: usize = lines.iter().map(|line| line.chars().count()).sum();
+        let length = (lines.len() > CALL_LINES / 2 || chars > SCREEN_CHARS)
+            .then(|| format!("\n  [{} lines and {chars} characters in all]", lines.len()));
         indent(lines.iter().map(|line| visible::line(line))) + &length.unwrap_or_default()
     }
 

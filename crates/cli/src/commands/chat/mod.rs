@@ -54,7 +54,7 @@ pub async fn run(args: Args) -> Result<()> {
     let connection = args.target.connection()?;
     let tools = LocalTools::new(&connection, args.tools.open().await?, args.tools.max_calls, args.yes);
     let session = args.open_session(&connection).await?;
-    tools.declare(&connection, &session.id).await?;
+    tools.declare(&connection, &session).await?;
     let listen = |kind| signal(kind).context("cannot listen for signals");
     let (ctrl_c, ctrl_c_in_outage) = (listen(SignalKind::interrupt())?, listen(SignalKind::interrupt())?);
     let mut terminate = listen(SignalKind::terminate())?;
@@ -77,6 +77,7 @@ pub async fn run(args: Args) -> Result<()> {
         requests: OpenRequests::of(&session.id),
         tools,
         asked: None,
+        shown: String::new(),
         files: Vec::new(),
         is_prompted: false,
         is_interrupted: false,
@@ -135,6 +136,8 @@ struct Chat<'a> {
     tools: LocalTools,
     /// The request that was shown last, while it is open.
     asked: Option<Request>,
+    /// What the person saw of it.
+    shown: String,
     /// They go with the next message.
     files: Vec<File>,
     is_prompted: bool,
@@ -201,6 +204,7 @@ impl Chat<'_> {
     fn ask(&mut self) -> Result<()> {
         let mut open = self.requests.all().iter().filter(|_| !self.is_interrupted);
         let next = open.find(|request| asking::is_for_a_person(request) || self.tools.could_start(request));
+        let next = next.filter(|next| !self.tools.follows_a_change(next, self.requests.all()));
         if next.map(|next| &next.id) == self.asked.as_ref().map(|asked| &asked.id) {
             return Ok(());
         }
@@ -215,6 +219,7 @@ impl Chat<'_> {
             request.set_kind(RequestKind::Approval);
         }
         note(describe_request(&request, &content));
+        self.shown = content;
         Ok(())
     }
 
@@ -222,6 +227,11 @@ impl Chat<'_> {
         let asked = self.asked.as_ref().context("nothing waits for a reply")?;
         match reply {
             reply::Kind::Approve(approve) if self.tools.serves(asked) => {
+                if self.calls.whole(asked, self.tools.workspace()) != self.shown {
+                    note("[the file has changed meanwhile]");
+                    self.asked = None;
+                    return Ok(());
+                }
                 if approve.always {
                     self.tools.always_allow(asked);
                 }

@@ -7,8 +7,10 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::Result;
-use rewake_api::v1::{GetContextRequest, Request, RequestKind, SetClientToolsRequest, event::Kind};
+use anyhow::{Result, bail};
+use rewake_api::v1::{
+    GetContextRequest, ListAgentsRequest, Request, RequestKind, Session, SetClientToolsRequest, event::Kind,
+};
 use rewake_workspace::{Call, TOOLS, Tool, Workspace};
 use tokio::{
     sync::Semaphore,
@@ -55,10 +57,12 @@ impl LocalTools {
     }
 
     /// Adds the tools to those that other clients have declared.
-    pub async fn declare(&self, connection: &Connection, session_id: &str) -> Result<()> {
+    pub async fn declare(&self, connection: &Connection, session: &Session) -> Result<()> {
         if self.workspace.is_none() {
             return Ok(());
         }
+        refuse_clash(connection, &session.agent).await?;
+        let session_id = session.id.as_str();
         let request = GetContextRequest { session_id: session_id.into(), page_size: 1, ..Default::default() };
         let context =
             connection.call(async || connection.admission().get_context(request.clone()).await).await?;
@@ -85,6 +89,15 @@ impl LocalTools {
 
     pub fn could_start(&self, request: &Request) -> bool {
         self.serves(request) && !request.claimed && !self.has_started(request)
+    }
+
+    /// Its diff would be out of date as soon as it was shown.
+    pub fn follows_a_change(&self, request: &Request, open: &[Request]) -> bool {
+        let changes_a_file = |request: &Request| {
+            let call = Call::parse(&request.tool, &request.arguments);
+            self.serves(request) && matches!(call, Ok(Call::WriteFile { .. } | Call::EditFile { .. }))
+        };
+        changes_a_file(request) && open.iter().any(|other| self.has_started(other) && changes_a_file(other))
     }
 
     /// A call with wrong arguments does nothing but fail.
@@ -125,4 +138,19 @@ impl LocalTools {
     pub async fn next_end(&mut self) -> Option<Result<(), Refusal>> {
         Some(self.tasks.join_next().await?.unwrap_or(Ok(())))
     }
+}
+
+/// With two tools of one name, the session's every turn would fail, also after the chat has left.
+async fn refuse_clash(connection: &Connection, agent: &str) -> Result<()> {
+    let listed =
+        connection.call(async || connection.admission().list_agents(ListAgentsRequest {}).await).await?;
+    let Some(agent) = listed.agents.iter().find(|listed| listed.name == agent) else { return Ok(()) };
+    let mut names = agent.tools.iter().chain(agent.pools.iter().flat_map(|pool| &pool.tools));
+    if let Some(name) = names.find(|name| Tool::named(name).is_some()) {
+        bail!(
+            "agent {} has a tool `{name}` already: leave out --workspace, or choose another agent",
+            agent.name
+        );
+    }
+    Ok(())
 }
