@@ -7,11 +7,6 @@ const CONFIG: &str = r#"
     providers.local.models.big = { context_window = 9000, variants.cool.temperature = 0.25 }
 "#;
 
-/// Runs a command line whose words have no spaces.
-async fn cli(cluster: &Cluster, line: &str) -> Output {
-    cluster.cli(&line.split(' ').collect::<Vec<_>>()).await
-}
-
 #[tokio::test]
 async fn flags_set_up_a_new_session_and_must_agree_with_an_old_one() {
     let cluster = Cluster::builder().config(CONFIG).start().await;
@@ -122,12 +117,12 @@ async fn usage_totals_do_not_count_unknown_as_zero() {
         assert!(cli(&cluster, &format!("prompt --session {flags} hi")).await.status.success());
     }
     for (filter, total) in [
-        ("known", "total 10 3 4 ? 0 requests: 1"),
-        ("--subject u1", "total 10 3 4 ? 0 requests: 1"),
-        ("mixed", "total 10+? 3+? 4+? ? 0+? requests: 2"),
-        ("unknown", "total ? ? ? ? ? requests: 1"),
-        ("--since 2001-01-01", "total 20+? 6+? 8+? ? 0+? requests: 4"),
-        ("--until 2001-01-01", "total 0 0 0 0 0 requests: 0"),
+        ("known", "total 10 3 4 ? 0 ? requests: 1"),
+        ("--subject u1", "total 10 3 4 ? 0 ? requests: 1"),
+        ("mixed", "total 10+? 3+? 4+? ? 0+? ? requests: 2"),
+        ("unknown", "total ? ? ? ? ? ? requests: 1"),
+        ("--since 2001-01-01", "total 20+? 6+? 8+? ? 0+? ? requests: 4"),
+        ("--until 2001-01-01", "total 0 0 0 0 0 0 requests: 0"),
     ] {
         let table = cli(&cluster, &format!("usage {filter}")).await.stdout;
         assert_eq!(table.lines().last().unwrap().split_whitespace().collect::<Vec<_>>().join(" "), total);

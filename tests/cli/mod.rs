@@ -1,5 +1,7 @@
 //! The `rewake` command, as a user runs it.
 
+mod agents;
+mod budgets;
 mod chat;
 mod chat_workspace;
 mod check;
@@ -19,6 +21,7 @@ mod sandbox;
 mod scripting;
 mod services;
 mod shell;
+mod subagents;
 mod terminal;
 mod tutorial;
 mod worker;
@@ -46,6 +49,18 @@ fn dead_address() -> (tokio::net::TcpSocket, String) {
 
 async fn run(args: &[&str]) -> Output {
     Process::spawn("cli", rewake().args(args)).output().await
+}
+
+/// Runs a command line whose words have no spaces.
+async fn cli(cluster: &Cluster, line: &str) -> Output {
+    cluster.cli(&line.split(' ').collect::<Vec<_>>()).await
+}
+
+/// Each line of stdout, with single spaces.
+#[track_caller]
+fn lines(output: &Output) -> Vec<String> {
+    assert!(output.status.success(), "{}", output.stderr);
+    output.stdout.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
 }
 
 /// Makes a file and returns its path.

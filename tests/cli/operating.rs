@@ -10,13 +10,6 @@ async fn operate(cluster: &Cluster, args: &[&str]) -> Output {
     Process::spawn("cli", cluster.command(args).env("REWAKE_RECOVERY_URL", url)).output().await
 }
 
-/// Each line of stdout, with single spaces.
-#[track_caller]
-fn lines(output: &Output) -> Vec<String> {
-    assert!(output.status.success(), "{}", output.stderr);
-    output.stdout.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
-}
-
 fn objects(output: &Output) -> Vec<Value> {
     lines(output).iter().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
@@ -52,7 +45,7 @@ async fn an_operator_finds_retries_and_discards_quarantined_sessions() {
     assert_eq!(sessions[0].wait().await.outcome(), Outcome::Answered);
     let nothing = json!({
         "continued": 0, "cleared": 0, "quarantined": 0, "recoveryWakes": 0, "ordinaryWakes": 0,
-        "undeliveredWakes": 0, "failed": 0, "lapsedCalls": 0,
+        "undeliveredWakes": 0, "failed": 0, "lapsedCalls": 0, "signals": 0,
     });
     assert_eq!(objects(&operate(&cluster, &["recover", "--json"]).await), [nothing]);
     assert_eq!(objects(&operate(&cluster, &["status", "--json"]).await)[0]["quarantined"], 0);

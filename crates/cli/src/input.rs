@@ -82,8 +82,14 @@ fn read_text(reader: impl Read, limit_bytes: usize) -> io::Result<(String, bool)
     Ok((text.into(), is_malformed))
 }
 
+/// What an editor saved as UTF-8, or as UTF-16 with a byte order mark, with each line end as `\n`.
+pub fn edited_text(bytes: &[u8]) -> Option<String> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    (!is_malformed && !text.contains('\0')).then(|| text.replace("\r\n", "\n").replace('\r', "\n"))
+}
+
 /// Reads one byte more than the limit, so that the caller can tell that there is more.
-fn read_bounded(reader: impl Read, limit_bytes: usize) -> io::Result<Vec<u8>> {
+pub fn read_bounded(reader: impl Read, limit_bytes: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     reader.take(limit_bytes as u64 + 1).read_to_end(&mut bytes)?;
     Ok(bytes)

@@ -32,10 +32,12 @@ impl Activity {
 
     pub fn observe(&mut self, event: &Event) {
         self.cursor = event.seq;
-        self.is_busy |= matches!(event.kind, Some(Kind::ExecutionStarted(_)));
+        // The result of a task in the background starts a turn.
+        self.is_busy |= matches!(event.kind, Some(Kind::ExecutionStarted(_) | Kind::TaskEnded(_)));
         if let Some(
             Kind::ExecutionEnded(_)
             | Kind::TurnEnded(_)
+            | Kind::TaskEnded(_)
             | Kind::InterruptRequested(_)
             | Kind::InputCancelled(_)
             | Kind::Quarantined(_),

@@ -11,7 +11,7 @@ use super::{Connection, Refusal};
 
 #[derive(clap::Args)]
 pub struct Choice {
-    /// A configured agent
+    /// An agent. NAME@REVISION pins one of your own to that revision
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub agent: Option<String>,
     /// A model to use in place of the agent's

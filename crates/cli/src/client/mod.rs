@@ -12,6 +12,7 @@ mod heartbeat;
 mod pool;
 mod printer;
 mod requests;
+mod tasks;
 
 use std::fmt::Debug;
 
@@ -25,10 +26,12 @@ pub use completion::{CompletionText, Piece};
 pub use connection::{Connection, RecoveryTarget, Refusal, Target};
 pub use follower::{Follower, Update};
 pub use pool::{PoolWorker, WorkerTool};
-pub use printer::{CompletionPrinter, report, report_outage};
+pub use printer::{CompletionPrinter, report, report_outage, spent_budget};
 pub use requests::{
-    CLAIM_PATIENCE, OpenRequests, announce, announce_pool_call, describe_request, request_content,
+    CLAIM_PATIENCE, OpenRequests, announce, announce_pool_call, describe_request, is_for_a_person,
+    request_content,
 };
+pub use tasks::TaskNotes;
 
 /// An enum value as people write it: `timed-out` for `REQUEST_STATE_TIMED_OUT`.
 pub fn plain_name(value: impl Debug) -> String {

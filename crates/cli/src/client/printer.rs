@@ -1,7 +1,7 @@
 //! Prints completions as they stream: their text on stdout, and on stderr what explains a pause.
 
 use anyhow::Result;
-use rewake_api::v1::{Delta, Outage, RequestState, event::Kind, part};
+use rewake_api::v1::{Delta, Error, ErrorReason, Outage, RequestState, event::Kind, part};
 
 use super::{CompletionText, Piece, plain_name};
 use crate::output::{note, print};
@@ -47,7 +47,7 @@ impl CompletionPrinter {
     }
 }
 
-/// Says on stderr what explains a pause in the text.
+/// Says on stderr what explains a pause in the text, but for what [`super::TaskNotes`] says.
 pub fn report(event: &Kind) {
     match event {
         Kind::PartFinished(finished) => {
@@ -60,6 +60,9 @@ pub fn report(event: &Kind) {
             if let Some(error) = finished.result.as_ref().and_then(|result| result.error.as_ref()) {
                 note(format_args!("[the call failed: {error}]"));
             }
+        }
+        Kind::StepRetried(retry) if retry.error.as_ref().is_some_and(is_budget) => {
+            note("[the wait for the budget is over: trying again]");
         }
         Kind::StepRetried(retry) => {
             let error = retry.error.clone().unwrap_or_default();
@@ -104,6 +107,9 @@ pub fn report(event: &Kind) {
         | Kind::RequestClosed(_)
         | Kind::CallClaimed(_)
         | Kind::ClaimLapsed(_)
+        | Kind::TaskStarted(_)
+        | Kind::TaskWaits(_)
+        | Kind::TaskEnded(_)
         | Kind::EpochStarted(_)
         | Kind::SystemChanged(_)
         | Kind::ExecutionStarted(_)
@@ -113,8 +119,11 @@ pub fn report(event: &Kind) {
     }
 }
 
-/// Says on stderr what the session waits for and until when, if its provider is down.
+/// Says on stderr what the session waits for and until when, if its provider is down or a budget is spent.
 pub fn report_outage(outage: Option<&Outage>) {
+    if let Some(error) = spent_budget(outage) {
+        return report_budget(error);
+    }
     let Some(Outage { model: Some(model), error: Some(error), retry_time, give_up_time, .. }) = outage else {
         return;
     };
@@ -122,4 +131,17 @@ pub fn report_outage(outage: Option<&Outage>) {
     note(format_args!(
         "[waiting for {model}: {error}. The next try is at {retry}, and the last at {give_up}]"
     ));
+}
+
+pub(super) fn report_budget(error: &Error) {
+    note(format_args!("[waiting for a budget: {error}. `rewake budgets set` raises it]"));
+}
+
+/// The error that names the budget, if that is what a step waits for.
+pub fn spent_budget(outage: Option<&Outage>) -> Option<&Error> {
+    outage?.error.as_ref().filter(|error| is_budget(error))
+}
+
+fn is_budget(error: &Error) -> bool {
+    error.reason() == ErrorReason::BudgetSpent
 }

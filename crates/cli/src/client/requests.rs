@@ -1,14 +1,19 @@
 //! The requests that a session waits on, and how they are put to a person.
 
-use std::{collections::HashMap, future::pending, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    future::pending,
+    time::Duration,
+};
 
 use anyhow::Result;
 use rewake_api::v1::{
-    ListRequestsRequest, Reply, ReplyRequest, Request, RequestKind, RequestState, event::Kind, reply,
+    GetSessionRequest, ListRequestsRequest, Reply, ReplyRequest, Request, RequestKind, RequestState,
+    event::Kind, reply,
 };
 use tokio::time::{Instant, sleep_until};
 
-use super::{Connection, plain_time};
+use super::{Connection, plain_time, tasks::describe_subagent};
 use crate::{
     output::note,
     visible::{self, shell_word},
@@ -17,7 +22,7 @@ use crate::{
 /// A call that is claimed this soon is not worth a word.
 pub const CLAIM_PATIENCE: Duration = Duration::from_secs(2);
 
-/// The open requests of a session that is being followed, oldest first.
+/// The open requests of a session that is being followed, with its subagents' approvals and questions, oldest first.
 pub struct OpenRequests {
     session_id: String,
     known: Vec<Request>,
@@ -25,11 +30,22 @@ pub struct OpenRequests {
     due: HashMap<String, Instant>,
     /// Events name a request, and only the service has its arguments.
     is_stale: bool,
+    /// What each task last waited for, by its call.
+    task_waits: HashMap<String, Vec<String>>,
+    /// Requests of subagents that are being stopped. They are listed as open until the stop has reached them.
+    moot: HashSet<String>,
 }
 
 impl OpenRequests {
     pub fn of(session_id: &str) -> Self {
-        Self { session_id: session_id.into(), known: Vec::new(), due: HashMap::new(), is_stale: true }
+        Self {
+            session_id: session_id.into(),
+            known: Vec::new(),
+            due: HashMap::new(),
+            is_stale: true,
+            task_waits: HashMap::new(),
+            moot: HashSet::new(),
+        }
     }
 
     pub fn all(&self) -> &[Request] {
@@ -47,7 +63,34 @@ impl OpenRequests {
             && lapsed.offered_again
         {
             self.set_claimed(&lapsed.request_id, false);
+        } else if let Kind::TaskWaits(waits) = event {
+            self.is_stale = true;
+            self.task_waits.insert(waits.call_id.clone(), waits.request_ids.clone());
+        } else if let Kind::TaskEnded(ended) = event
+            && let Some(task) = &ended.task
+        {
+            let ids = self.task_waits.remove(&task.call_id).unwrap_or_default();
+            self.dismiss(|request| request.session_id == task.child_session_id || ids.contains(&request.id));
+        } else if let Kind::InterruptRequested(_) = event {
+            self.dismiss(|_| true);
         }
+    }
+
+    /// Has the next refresh ask the service. A subagent's request may close with no event in this session.
+    pub fn doubt(&mut self) {
+        self.is_stale = true;
+    }
+
+    fn dismiss(&mut self, is_moot: impl Fn(&Request) -> bool) {
+        self.is_stale |= self.of_subagents().count() > 0;
+        let moot: Vec<String> =
+            self.of_subagents().filter(|it| is_moot(it)).map(|it| it.id.clone()).collect();
+        moot.iter().for_each(|id| self.forget(id));
+        self.moot.extend(moot);
+    }
+
+    fn of_subagents(&self) -> impl Iterator<Item = &Request> {
+        self.known.iter().filter(|request| request.session_id != self.session_id)
     }
 
     pub fn forget(&mut self, id: &str) {
@@ -64,15 +107,24 @@ impl OpenRequests {
             state: RequestState::Open.into(),
             ..Default::default()
         };
+        let mut listed = HashSet::new();
         let keep = |request: Request| {
-            if !self.knows(&request.id) {
+            listed.insert(request.id.clone());
+            // The claims on a subagent's calls are not in this session's log.
+            let is_shown_here = request.session_id == self.session_id || is_for_a_person(&request);
+            if is_shown_here && !self.knows(&request.id) && !self.moot.contains(&request.id) {
                 let (id, claimed) = (request.id.clone(), request.claimed);
                 self.known.push(request);
                 self.set_claimed(&id, claimed);
             }
             Ok(())
         };
-        connection.each_request(open, keep).await
+        connection.each_request(open, keep).await?;
+        let closed: Vec<String> =
+            self.of_subagents().map(|it| it.id.clone()).filter(|id| !listed.contains(id)).collect();
+        closed.iter().for_each(|id| self.forget(id));
+        self.moot.retain(|id| listed.contains(id));
+        Ok(())
     }
 
     /// Waits for a request that is worth speaking of, and gives each once. Loses nothing if it is cancelled.
@@ -130,8 +182,13 @@ impl Connection {
     }
 }
 
-/// Says on stderr what is asked, and the commands that reply.
-pub fn announce(connection: &Connection, request: &Request) {
+/// A tool is left to the client or the worker that runs it.
+pub fn is_for_a_person(request: &Request) -> bool {
+    matches!(request.kind(), RequestKind::Approval | RequestKind::Question)
+}
+
+/// Says on stderr what is asked of those who follow `session_id`, and the commands that reply.
+pub async fn announce(connection: &Connection, session_id: &str, request: &Request) {
     let command = |name: &str, flags: &str, text: &str| {
         let flags_end = if request.session_id.starts_with('-') { " --" } else { "" };
         let (session, id) = (shell_word(&request.session_id), shell_word(&request.id));
@@ -148,18 +205,21 @@ pub fn announce(connection: &Connection, request: &Request) {
         commands += &command("approve", " --always", "");
     }
     commands += &command("decline", " [--feedback TEXT]", "");
-    note(format_args!(
-        "{}\nReply with one of:{commands}",
-        describe_request(request, &request_content(request))
-    ));
+    let asked = describe_request(connection, session_id, request, &request_content(request)).await;
+    note(format_args!("{asked}\nReply with one of:{commands}"));
 }
 
 pub fn announce_pool_call(tool: &str, pool: &str) {
     note(format_args!("[{} waits for a worker of pool {}]", shell_word(tool), shell_word(pool)));
 }
 
-/// What is waited for, and under it `content`.
-pub fn describe_request(request: &Request, content: &str) -> String {
+/// What is waited for, who asks if `session_id` itself does not, and under it `content`.
+pub async fn describe_request(
+    connection: &Connection,
+    session_id: &str,
+    request: &Request,
+    content: &str,
+) -> String {
     let tool = shell_word(&request.tool);
     let wanted = match request.kind() {
         RequestKind::Approval => format!("approval to call {tool}"),
@@ -169,7 +229,19 @@ pub fn describe_request(request: &Request, content: &str) -> String {
         RequestKind::Unspecified => format!("a reply about {tool}"),
     };
     let until = request.expire_time.map(|time| format!(", until {}", plain_time(Some(time))));
-    format!("[waiting for {wanted}{}]\n{content}", until.unwrap_or_default())
+    let asker = if request.session_id == session_id {
+        String::new()
+    } else {
+        format!(", asked by {}", subagent(connection, &request.session_id).await)
+    };
+    format!("[waiting for {wanted}{asker}{}]\n{content}", until.unwrap_or_default())
+}
+
+/// Its agent's name is not worth holding a request back for.
+async fn subagent(connection: &Connection, session_id: &str) -> String {
+    let request = GetSessionRequest { session_id: session_id.into() };
+    let child = connection.admission().get_session(request).await.ok();
+    describe_subagent(child.as_ref().map(|child| child.get_ref().agent.as_str()), session_id)
 }
 
 /// The whole question or the whole arguments, indented.

@@ -5,7 +5,7 @@ use clap::builder::NonEmptyStringValueParser;
 use rewake_api::v1::event::Kind;
 
 use crate::{
-    client::{Activity, Follower, OpenRequests, Target, Update, announce},
+    client::{Activity, Follower, OpenRequests, Target, TaskNotes, Update, announce, report_outage},
     exit::Exit,
     output::{note, print_line},
 };
@@ -30,7 +30,9 @@ pub async fn run(args: Args) -> Result<()> {
     connection.compact(&before.id).await?;
     activity.expect_work();
     let mut requests = OpenRequests::of(&before.id);
+    let mut tasks = TaskNotes::default();
     let mut failure = None;
+    report_outage(before.outage.as_ref());
     loop {
         activity.refresh(&connection).await?;
         if !activity.is_busy() {
@@ -40,19 +42,24 @@ pub async fn run(args: Args) -> Result<()> {
         let update = tokio::select! {
             update = follower.next() => update?,
             request = requests.next_due() => {
-                announce(&connection, &request);
+                announce(&connection, &before.id, &request).await;
                 continue;
             }
         };
         let Update::Event(event) = update else { continue };
         activity.observe(&event);
-        event.kind.iter().for_each(|kind| requests.observe(kind));
+        if let Some(kind) = &event.kind {
+            requests.observe(kind);
+            tasks.event(kind);
+        }
         if let Some(Kind::CompactionEnded(ended)) = event.kind {
             if let Some(summary) = ended.summary {
                 return print_line(summary.text);
             }
             let error = ended.error.unwrap_or_default();
             failure = Some(format!("there is no summary: {error} ({})", error.reason().name()));
+        } else if let Some(Kind::StepPostponed(postponed)) = event.kind {
+            report_outage(postponed.outage.as_ref());
         } else if let Some(Kind::InterruptRequested(_)) = event.kind {
             failure = Some("the session was interrupted".into());
         } else if let Some(Kind::Quarantined(quarantine)) = event.kind {

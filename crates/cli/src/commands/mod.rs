@@ -2,6 +2,7 @@
 
 mod agents;
 mod attachment;
+mod budgets;
 mod cancel;
 mod chat;
 mod compact;
@@ -69,10 +70,13 @@ pub enum Command {
     Context(context::Args),
     /// Save a file that was attached to a prompt
     Attachment(attachment::Args),
-    /// List the tokens that model requests used, with totals
+    /// List the tokens and the cost of model requests, with totals
     Usage(usage::Args),
-    /// List the configured agents
+    /// List the agents, or change your own
     Agents(agents::Args),
+    /// Set, list or remove limits on tokens and money
+    #[command(subcommand)]
+    Budgets(budgets::Command),
     /// Count the runners, and the sessions that are running, due, parked and quarantined
     Status(operate::Report),
     /// Have Recovery run one pass now, and print its counts
@@ -109,6 +113,7 @@ impl Command {
             Self::Attachment(args) => attachment::run(args).await,
             Self::Usage(args) => usage::run(args).await,
             Self::Agents(args) => agents::run(args).await,
+            Self::Budgets(command) => budgets::run(command).await,
             Self::Status(args) => operate::status(args).await,
             Self::Recover(args) => operate::recover(args).await,
             Self::Quarantine(command) => quarantine::run(command).await,

@@ -33,6 +33,7 @@ pub async fn recover(args: Report) -> Result<()> {
         ("ordinary wakes", &pass.ordinary_wakes),
         ("undelivered wakes", &pass.undelivered_wakes),
         ("lapsed calls", &pass.lapsed_calls),
+        ("signals", &pass.signals),
         ("failed", &pass.failed),
     ])
 }
@@ -53,7 +54,9 @@ pub async fn status(args: Report) -> Result<()> {
         ("parked", &status.parked),
         ("waiting", &status.waiting),
         ("waiting since", &plain_time(status.oldest_waiting_time)),
+        ("over budget", &status.over_budget),
         ("quarantined", &status.quarantined),
+        ("signals", &status.signals),
     ])?;
     status.pools.iter().try_for_each(|pool| print_fields(&[("pool", &describe_pool(pool))]))
 }

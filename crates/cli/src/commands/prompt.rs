@@ -11,8 +11,8 @@ use rewake_api::{
 
 use crate::{
     client::{
-        CompletionPrinter, Connection, Follower, NewSession, OpenRequests, Target, Update, announce, new_id,
-        plain_name, report, report_outage, suggest_repeating,
+        CompletionPrinter, Connection, Follower, NewSession, OpenRequests, Target, TaskNotes, Update,
+        announce, new_id, plain_name, report, report_outage, suggest_repeating,
     },
     exit::Exit,
     input,
@@ -131,12 +131,13 @@ impl Answer {
         mut follower: Follower<'_>,
     ) -> Result<()> {
         let mut requests = OpenRequests::of(session_id);
+        let mut tasks = TaskNotes::default();
         loop {
             let is_caught_up = follower.is_caught_up();
             let update = tokio::select! {
                 update = follower.next() => update?,
                 request = requests.next_due(), if is_caught_up => {
-                    announce(connection, &request);
+                    announce(connection, session_id, &request).await;
                     continue;
                 }
             };
@@ -151,6 +152,7 @@ impl Answer {
                         Some(printer) => printer.event(&event).map(|()| report(&event))?,
                         None => report(&event),
                     }
+                    tasks.event(&event);
                     if self.is_answered_by(event)? {
                         return Ok(());
                     }

@@ -19,7 +19,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct List {
-    /// Only this session's requests
+    /// Only the requests of this session and its subagents
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     session: Option<String>,
     /// Only requests in this state
@@ -49,7 +49,7 @@ pub struct List {
 
 #[derive(clap::Args)]
 struct Addressee {
-    /// The session's id
+    /// The session's id. For a subagent's request, that of the root of its tree will do
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     session: String,
     /// The request's id, which `rewake requests` shows
@@ -100,7 +100,7 @@ pub struct ToolResult {
 
 pub async fn list(args: List) -> Result<()> {
     let filter = ListRequestsRequest {
-        session_id: args.session.unwrap_or_default(),
+        session_id: args.session.clone().unwrap_or_default(),
         state: if args.all { RequestState::Unspecified } else { args.state }.into(),
         kind: args.kind.unwrap_or_default().into(),
         tool: args.tool.unwrap_or_default(),
@@ -113,7 +113,11 @@ pub async fn list(args: List) -> Result<()> {
         if std::mem::take(&mut is_empty) && !args.json {
             print_line(row(["STATE", "KIND", "CREATED", "TOOL", "SESSION", "REQUEST"]))?;
         }
-        print_line(if args.json { visible::json(&to_json(&request)?) } else { describe(&request) })
+        if args.json {
+            return print_line(visible::json(&to_json(&request)?));
+        }
+        let is_from_below = args.session.as_ref().is_some_and(|session| *session != request.session_id);
+        print_line(describe(&request) + if is_from_below { "\n  [a subagent asks]" } else { "" })
     };
     args.target.connection()?.each_request(filter, show).await?;
     if is_empty && !args.json {

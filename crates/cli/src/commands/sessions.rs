@@ -1,7 +1,7 @@
 //! `rewake sessions`.
 
 use anyhow::{Context, Result};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
 use prost_types::Timestamp;
 use rewake_api::{
     to_json,
@@ -9,7 +9,7 @@ use rewake_api::{
 };
 
 use crate::{
-    client::{Connection, Target, by_plain_name, plain_name, plain_time},
+    client::{Connection, Target, by_plain_name, plain_name, plain_time, spent_budget},
     output::print_line,
 };
 
@@ -21,6 +21,12 @@ pub struct Args {
     /// Only sessions whose last turn ended so
     #[arg(long, value_parser = turn_outcome())]
     outcome: Option<Outcome>,
+    /// Subagents' sessions too, each with its caller
+    #[arg(long)]
+    children: bool,
+    /// Only the sessions of the subagents that this session has called
+    #[arg(long, value_name = "SESSION", value_parser = NonEmptyStringValueParser::new())]
+    of: Option<String>,
     #[command(flatten)]
     filter: Filter,
     /// One session a line, in protobuf's JSON form
@@ -65,14 +71,18 @@ impl Filter {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let mut heading =
-        (!args.json).then(|| row(["STATUS", "UPDATED", "AGENT", "LAST-TURN", "SESSION", "PROBLEM"]));
-    let request = args.filter.request(args.status, args.outcome);
+    let heading = ["STATUS", "UPDATED", "AGENT", "LAST-TURN", "SESSION", "CALLER", "PROBLEM"];
+    let mut heading = (!args.json).then(|| row(heading, args.children));
+    let request = ListSessionsRequest {
+        include_children: args.children,
+        caller_session_id: args.of.unwrap_or_default(),
+        ..args.filter.request(args.status, args.outcome)
+    };
     let print = async |sessions: Vec<Session>| {
         heading.take().map(print_line).transpose()?;
-        let line =
-            |session| Ok::<_, anyhow::Error>(if args.json { to_json(session)? } else { describe(session) });
-        sessions.iter().try_for_each(|session| print_line(line(session)?))
+        sessions.iter().try_for_each(|session| {
+            print_line(if args.json { to_json(session)? } else { describe(session, args.children) })
+        })
     };
     for_each_page(&args.target.connection()?, request, print).await
 }
@@ -93,26 +103,33 @@ pub async fn for_each_page(
     }
 }
 
-fn describe(session: &Session) -> String {
+fn describe(session: &Session, with_caller: bool) -> String {
     let last_turn = match session.last_outcome() {
         Outcome::Unspecified => "-".into(),
         outcome => plain_name(outcome),
     };
     let agent = if session.agent.is_empty() { "-" } else { &session.agent };
     let (status, updated) = (plain_name(session.status()), plain_time(session.update_time));
+    let caller = session.caller.as_ref().map_or("-", |caller| &caller.session_id);
     // A provider's message may hold anything.
-    row([&status, &updated, agent, &last_turn, &session.id, &problem(session).replace(char::is_control, " ")])
+    let problem = problem(session).replace(char::is_control, " ");
+    row([&status, &updated, agent, &last_turn, &session.id, caller, &problem], with_caller)
 }
 
 fn problem(session: &Session) -> String {
+    let awaited_tasks = session.tasks.iter().filter(|task| !task.background).count();
     if !session.quarantine_reason.is_empty() {
         session.quarantine_reason.clone()
+    } else if let Some(error) = spent_budget(session.outage.as_ref()) {
+        format!("waits for a budget: {error}")
     } else if let Some(outage) = &session.outage {
         let (model, error) =
             (outage.model.clone().unwrap_or_default(), outage.error.clone().unwrap_or_default());
         format!("waits for {model} until {}: {error}", plain_time(outage.give_up_time))
     } else if let Some(call) = session.pool_calls.iter().find(|call| !call.claimed) {
         format!("waits for a worker of pool {} to run {}", call.pool, call.tool)
+    } else if awaited_tasks > 0 {
+        format!("waits for subagents: {awaited_tasks}")
     } else if let Some(error) =
         session.last_error.as_ref().filter(|_| session.last_outcome() == Outcome::Failed)
     {
@@ -122,8 +139,9 @@ fn problem(session: &Session) -> String {
     }
 }
 
-fn row([status, updated, agent, last_turn, id, problem]: [&str; 6]) -> String {
-    format!("{status:<11}  {updated:<20}  {agent:<12}  {last_turn:<11}  {id:<24}  {problem}")
+fn row([status, updated, agent, last_turn, id, caller, problem]: [&str; 7], with_caller: bool) -> String {
+    let caller = if with_caller { format!("{caller:<24}  ") } else { String::new() };
+    format!("{status:<11}  {updated:<20}  {agent:<12}  {last_turn:<11}  {id:<24}  {caller}{problem}")
         .trim_end()
         .into()
 }

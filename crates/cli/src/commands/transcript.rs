@@ -1,16 +1,21 @@
 //! `rewake transcript`.
 
+use std::collections::HashMap;
+
 use anyhow::Result;
 use clap::builder::NonEmptyStringValueParser;
 use rewake_api::{
     to_json,
     v1::{
-        AssistantMessage, File, ListMessagesRequest, Message, Source, StepState, UserMessage, message, part,
+        AssistantMessage, File, ListMessagesRequest, ListSessionsRequest, Message, Session, Source,
+        StepState, ToolCall, UserMessage, message, part,
     },
 };
+use serde_json::Value;
 
+use super::sessions::for_each_page;
 use crate::{
-    client::{Target, plain_name},
+    client::{Connection, Target, plain_name},
     output::{print, print_line},
 };
 
@@ -22,7 +27,10 @@ pub struct Args {
     /// Print each message's id before it
     #[arg(long, conflicts_with = "json")]
     ids: bool,
-    /// One message a line, in protobuf's JSON form
+    /// Print each subagent's messages too, under the step that called it
+    #[arg(long)]
+    tree: bool,
+    /// One message a line, in protobuf's JSON form. With --tree, as `message` beside `sessionId` and `depth`
     #[arg(long)]
     json: bool,
     #[command(flatten)]
@@ -30,22 +38,77 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let connection = args.target.connection()?;
-    let mut request = ListMessagesRequest { session_id: args.session, ..Default::default() };
-    loop {
-        let page =
-            connection.call(async || connection.admission().list_messages(request.clone()).await).await?;
-        for message in &page.messages {
-            if args.ids {
-                print(&entry("id", &message.id))?;
+    args.show(&args.target.connection()?, &args.session, 0).await
+}
+
+impl Args {
+    /// The service bounds a tree's depth.
+    async fn show(&self, connection: &Connection, session_id: &str, depth: usize) -> Result<()> {
+        let mut request = ListMessagesRequest { session_id: session_id.into(), ..Default::default() };
+        // Most sessions have none, so they are listed at the first task.
+        let mut children = None;
+        loop {
+            let page =
+                connection.call(async || connection.admission().list_messages(request.clone()).await).await?;
+            for message in &page.messages {
+                self.print(message, session_id, depth)?;
+                for call in task_calls(message).filter(|_| self.tree) {
+                    let children = match &mut children {
+                        Some(children) => children,
+                        none => none.insert(children_by_call(connection, session_id).await?),
+                    };
+                    // A call that was refused has no child, and one that continued a child has made none.
+                    let Some(child) = children.remove(&call.id) else { continue };
+                    if !self.json {
+                        print_at(depth, &entry("subagent", &format!("{} {}", child.agent, child.id)))?;
+                    }
+                    Box::pin(self.show(connection, &child.id, depth + 1)).await?;
+                }
             }
-            if args.json { print_line(to_json(message)?)? } else { print(&describe(message))? }
+            if page.next_page_token.is_empty() {
+                return Ok(());
+            }
+            request.page_token = page.next_page_token;
         }
-        if page.next_page_token.is_empty() {
-            return Ok(());
-        }
-        request.page_token = page.next_page_token;
     }
+
+    fn print(&self, message: &Message, session_id: &str, depth: usize) -> Result<()> {
+        if self.ids {
+            print_at(depth, &entry("id", &message.id))?;
+        }
+        match (self.json, self.tree) {
+            (false, _) => print_at(depth, &describe(message)),
+            (true, false) => print_line(to_json(message)?),
+            (true, true) => {
+                let (id, message) = (Value::from(session_id), to_json(message)?);
+                print_line(format_args!(r#"{{"sessionId":{id},"depth":{depth},"message":{message}}}"#))
+            }
+        }
+    }
+}
+
+fn print_at(depth: usize, entries: &str) -> Result<()> {
+    let margin = "| ".repeat(depth);
+    print(&entries.split_inclusive('\n').flat_map(|line| [&margin, line]).collect::<String>())
+}
+
+fn task_calls(message: &Message) -> impl Iterator<Item = &ToolCall> {
+    let parts = message.as_assistant().into_iter().flat_map(|completion| &completion.parts);
+    parts.filter_map(|part| match &part.kind {
+        Some(part::Kind::ToolCall(call)) if call.delegation.is_some() => Some(call),
+        _ => None,
+    })
+}
+
+async fn children_by_call(connection: &Connection, session_id: &str) -> Result<HashMap<String, Session>> {
+    let mut children = HashMap::new();
+    let request = ListSessionsRequest { caller_session_id: session_id.into(), ..Default::default() };
+    let keep = async |page: Vec<Session>| {
+        children.extend(page.into_iter().filter_map(|mut child| Some((child.caller.take()?.call_id, child))));
+        Ok(())
+    };
+    for_each_page(connection, request, keep).await?;
+    Ok(children)
 }
 
 pub fn describe(message: &Message) -> String {
@@ -62,6 +125,7 @@ fn describe_user(user: &UserMessage) -> String {
     let speaker = match user.source() {
         Source::Recovery => "recovery",
         Source::Validation => "validation",
+        Source::Task => "task",
         Source::User | Source::Unspecified => "user",
     };
     let Some(prompt) = &user.prompt else { return entry(speaker, "") };

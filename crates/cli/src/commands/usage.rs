@@ -6,13 +6,14 @@ use anyhow::Result;
 use prost_types::Timestamp;
 use rewake_api::{
     to_json,
-    v1::{ListUsageRequest, SumUsageRequest, SumUsageResponse, TokenTotal, UsageRecord},
+    v1::{ListUsageRequest, SumUsageRequest, SumUsageResponse, TokenTotal, UsageGrouping, UsageRecord},
 };
 use serde_json::{Value, json};
 
 use crate::{
-    client::{Connection, Target, plain_name, plain_time},
+    client::{Connection, Target, by_plain_name, plain_name, plain_time},
     output::print_line,
+    visible::shell_word,
 };
 
 /// Each count's heading, and its name in JSON.
@@ -26,9 +27,12 @@ const COUNTS: [(&str, &str); 5] = [
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only this session's requests. It need not exist any more
+    /// Only the requests of this session and its subagents. It need not exist any more
     #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     session: Option<String>,
+    /// Leave out the session's subagents
+    #[arg(long, requires = "session")]
+    no_children: bool,
     /// Only requests for this end user
     #[arg(long)]
     subject: Option<String>,
@@ -38,6 +42,9 @@ pub struct Args {
     /// Only requests before this time
     #[arg(long, value_name = "TIME")]
     until: Option<Timestamp>,
+    /// Only totals, one line for each of these. A tree is a session with its subagents, and a day is in UTC
+    #[arg(long, value_parser = by_plain_name::<UsageGrouping>())]
+    by: Option<UsageGrouping>,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
@@ -49,40 +56,77 @@ pub struct Format {
     /// Only the totals
     #[arg(long)]
     pub total: bool,
-    /// One request a line, in protobuf's JSON form. With --total, one object
+    /// One request a line, in protobuf's JSON form. With --total, one object, and with --by, one for each group
     #[arg(long)]
     pub json: bool,
 }
 
 pub async fn run(args: Args) -> Result<()> {
     let request = ListUsageRequest {
+        include_children: args.session.is_some() && !args.no_children,
         session_id: args.session.unwrap_or_default(),
         subject: args.subject,
         start_time: args.since,
         end_time: args.until,
         ..Default::default()
     };
-    show(&args.target.connection()?, request, args.format).await
+    let connection = args.target.connection()?;
+    match args.by {
+        Some(grouping) => show_groups(&connection, request, grouping, args.format.json).await,
+        None => show(&connection, request, args.format).await,
+    }
 }
 
 pub async fn show(connection: &Connection, mut request: ListUsageRequest, format: Format) -> Result<()> {
     if format.json && !format.total {
         return list(connection, request, |record| Ok(to_json(record)?)).await;
     }
-    let ListUsageRequest { session_id, subject, start_time, end_time, .. } = request.clone();
-    let sum = SumUsageRequest { session_id, subject, start_time, end_time };
-    let totals = connection.call(async || connection.admission().sum_usage(sum.clone()).await).await?;
+    let totals = sum(connection, request.clone(), UsageGrouping::Unspecified).await?;
     if format.json {
         return print_line(totals_json(&totals));
     }
     let rest = if format.total { "" } else { "KIND     MODEL, SESSION" };
-    print_line(row("TIME", COUNTS.map(|(heading, _)| heading), rest))?;
+    print_line(heading("TIME", rest))?;
     if !format.total {
         // So that the lines are those that were summed.
         request.end_time = totals.end_time;
         list(connection, request, |record| Ok(describe(record))).await?;
     }
-    print_line(row("total", sums(&totals), &format!("requests: {}", totals.requests)))
+    print_line(describe_totals("total", &totals))
+}
+
+async fn show_groups(
+    connection: &Connection,
+    filter: ListUsageRequest,
+    grouping: UsageGrouping,
+    json: bool,
+) -> Result<()> {
+    let mut totals = sum(connection, filter, grouping).await?;
+    let groups = std::mem::take(&mut totals.groups).into_iter();
+    let mut groups = groups.map(|group| (group.key, group.totals.unwrap_or_default()));
+    if json {
+        return groups.try_for_each(|(key, totals)| {
+            let mut object = totals_json(&totals);
+            object["key"] = key.into();
+            print_line(object)
+        });
+    }
+    let groups: Vec<_> = groups.map(|(key, totals)| (shell_word(&key), totals)).collect();
+    let width = groups.iter().map(|(key, _)| key.chars().count()).max().unwrap_or_default();
+    print_line(heading(&format!("{:<width$}", plain_name(grouping).to_uppercase()), ""))?;
+    let mut lines = groups.into_iter().chain([("total".into(), totals)]);
+    lines.try_for_each(|(key, totals)| print_line(describe_totals(&format!("{key:<width$}"), &totals)))
+}
+
+async fn sum(
+    connection: &Connection,
+    filter: ListUsageRequest,
+    grouping: UsageGrouping,
+) -> Result<SumUsageResponse> {
+    let ListUsageRequest { session_id, subject, start_time, end_time, include_children, .. } = filter;
+    let group_by = grouping.into();
+    let request = SumUsageRequest { session_id, subject, start_time, end_time, include_children, group_by };
+    connection.call(async || connection.admission().sum_usage(request.clone()).await).await
 }
 
 async fn list(
@@ -117,16 +161,25 @@ fn describe(record: &UsageRecord) -> String {
     row(
         &plain_time(record.create_time),
         counts(record).map(|count| count.map_or("?".into(), |count| count.to_string())),
+        if record.cost.is_empty() { "?" } else { &record.cost },
         &rest,
     )
 }
 
-fn row(time: &str, counts: [impl ToString; 5], rest: &str) -> String {
-    let counts = counts.map(|count| format!("{:>12}", count.to_string())).concat();
-    format!("{time:<20}{counts}  {rest}").trim_end().into()
+fn describe_totals(label: &str, totals: &SumUsageResponse) -> String {
+    row(label, sums(totals), &cost(totals).to_string(), &format!("requests: {}", totals.requests))
 }
 
-fn sums(totals: &SumUsageResponse) -> [Sum; 5] {
+fn heading(first: &str, rest: &str) -> String {
+    row(first, COUNTS.map(|(heading, _)| heading), "COST", rest)
+}
+
+fn row(first: &str, counts: [impl ToString; 5], cost: &str, rest: &str) -> String {
+    let counts = counts.map(|count| format!("{:>12}", count.to_string())).concat();
+    format!("{first:<20}{counts} {cost:>11}  {rest}").trim_end().into()
+}
+
+fn sums(totals: &SumUsageResponse) -> [Sum<i64>; 5] {
     let counts = [
         totals.input_tokens,
         totals.output_tokens,
@@ -135,10 +188,13 @@ fn sums(totals: &SumUsageResponse) -> [Sum; 5] {
         totals.reasoning_tokens,
     ];
     counts.map(|total| {
-        let TokenTotal { sum, unknown_requests: unknown } = total.unwrap_or_default();
-        // No request at all is zero. Only requests without a count are not.
-        Sum { value: (unknown == 0 || unknown < totals.requests).then_some(sum), unknown }
+        let TokenTotal { sum, unknown_requests } = total.unwrap_or_default();
+        Sum::new(sum, unknown_requests, totals.requests)
     })
+}
+
+fn cost(totals: &SumUsageResponse) -> Sum<&str> {
+    Sum::new(&totals.cost, totals.unknown_cost_requests, totals.requests)
 }
 
 fn totals_json(totals: &SumUsageResponse) -> Value {
@@ -146,18 +202,27 @@ fn totals_json(totals: &SumUsageResponse) -> Value {
     for ((_, name), sum) in COUNTS.into_iter().zip(sums(totals)) {
         object[name] = json!({ "sum": sum.value, "unknownRequests": sum.unknown });
     }
+    let cost = cost(totals);
+    object["cost"] = json!({ "sum": cost.value, "unknownRequests": cost.unknown });
     object
 }
 
-/// A sum of counts, some of which the provider may not have given.
-struct Sum {
-    value: Option<i64>,
+/// A sum over requests, for some of which the amount may be unknown.
+struct Sum<T> {
+    value: Option<T>,
     unknown: i64,
 }
 
-impl fmt::Display for Sum {
+impl<T> Sum<T> {
+    /// No request at all is zero. Only requests with no amount are not.
+    fn new(known: T, unknown: i64, requests: i64) -> Self {
+        Self { value: (unknown == 0 || unknown < requests).then_some(known), unknown }
+    }
+}
+
+impl<T: fmt::Display> fmt::Display for Sum<T> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.value {
+        match &self.value {
             None => formatter.write_str("?"),
             Some(sum) if self.unknown > 0 => write!(formatter, "{sum}+?"),
             Some(sum) => write!(formatter, "{sum}"),

@@ -5,11 +5,6 @@ use rewake_api::v1::{Approve, Decline, Question, Request, RequestKind, reply};
 
 use super::line::first_word;
 
-/// A tool is left to the client or the worker that runs it.
-pub fn is_for_a_person(request: &Request) -> bool {
-    matches!(request.kind(), RequestKind::Approval | RequestKind::Question)
-}
-
 pub fn prompt(request: &Request) -> &'static str {
     match (request.kind(), request.allows_always) {
         (RequestKind::Approval, true) | (RequestKind::ClientTool, _) => {

@@ -44,6 +44,8 @@ impl CallPrinter {
             }
         } else if let Kind::ToolCallStarted(started) = event {
             self.show(&started.call_id, None);
+        } else if let Kind::TaskStarted(started) = event {
+            started.task.iter().for_each(|task| self.show(&task.call_id, None));
         } else if let Kind::RequestOpened(opened) = event {
             if matches!(opened.kind(), RequestKind::ClientTool | RequestKind::PoolTool) && !is_own(opened) {
                 self.show(&opened.call_id, None);

@@ -11,7 +11,7 @@ pub const HELP: &str = "\
 /decline [FEEDBACK]              refuse the call or the question that waits; without feedback the turn stops
 /compact                         summarise older history
 /context                         show what the model sees
-/usage                           show the session's token totals
+/usage                           show the tokens and the cost of the session and its subagents
 /quit                            leave at once; a reply goes on without you
 !COMMAND                         run it in the workspace; the model sees its output with your next message
 //TEXT, !!TEXT                   send text that begins with a slash, or with !

@@ -23,8 +23,9 @@ use self::{
 };
 use crate::{
     client::{
-        Activity, CompletionPrinter, Connection, Follower, NewSession, OpenRequests, Target, Update,
-        announce, describe_choice, describe_request, new_id, plain_name, report, report_outage,
+        Activity, CompletionPrinter, Connection, Follower, NewSession, OpenRequests, Target, TaskNotes,
+        Update, announce, describe_choice, describe_request, is_for_a_person, new_id, plain_name, report,
+        report_outage,
     },
     exit::Exit,
     output::{self, StdoutClosed, note},
@@ -74,6 +75,7 @@ pub async fn run(args: Args) -> Result<()> {
         activity: Activity::of(&session),
         printer: CompletionPrinter::default(),
         calls: CallPrinter::default(),
+        tasks: TaskNotes::default(),
         requests: OpenRequests::of(&session.id),
         tools,
         asked: None,
@@ -131,6 +133,7 @@ struct Chat<'a> {
     activity: Activity,
     printer: CompletionPrinter,
     calls: CallPrinter,
+    tasks: TaskNotes,
     requests: OpenRequests,
     tools: LocalTools,
     /// The request that was shown last, while it is open.
@@ -150,7 +153,7 @@ impl Chat<'_> {
             self.activity.refresh(self.connection).await?;
             self.requests.refresh(self.connection).await?;
             self.start_allowed_calls()?;
-            self.ask()?;
+            self.ask().await?;
             let mode = self.mode();
             if mode == Mode::Asking {
                 if self.input_has_ended {
@@ -171,7 +174,7 @@ impl Chat<'_> {
             let flow = tokio::select! {
                 update = follower.next() => self.on_update(update?).map(ControlFlow::Continue)?,
                 request = self.requests.next_due() => {
-                    self.on_due(&request);
+                    self.on_due(&request).await;
                     ControlFlow::Continue(())
                 }
                 Some(end) = self.tools.next_end() => ControlFlow::Continue(end?),
@@ -198,23 +201,27 @@ impl Chat<'_> {
     }
 
     /// Shows the oldest request for a person, unless one is shown already.
-    fn ask(&mut self) -> Result<()> {
+    async fn ask(&mut self) -> Result<()> {
         let mut open = self.requests.all().iter().filter(|_| !self.is_interrupted);
-        let next = open.find(|request| asking::is_for_a_person(request) || self.tools.could_start(request));
+        let next = open.find(|request| is_for_a_person(request) || self.tools.could_start(request));
         if next.map(|next| &next.id) == self.asked.as_ref().map(|asked| &asked.id) {
             return Ok(());
         }
         (self.asked, self.is_prompted) = (next.cloned(), false);
-        self.keyboard.discard_typing();
-        let Some(mut request) = self.asked.clone() else { return Ok(()) };
-        self.printer.end_line()?;
+        let Some(mut request) = self.asked.clone() else {
+            self.keyboard.discard_typing();
+            return Ok(());
+        };
         let workspace = self.tools.workspace().filter(|_| self.tools.serves(&request));
         let content = self.calls.whole(&request, workspace);
         if request.kind() == RequestKind::ClientTool {
             // The chat would run it, so what it needs from a person is leave to.
             request.set_kind(RequestKind::Approval);
         }
-        note(describe_request(&request, &content));
+        let asked = describe_request(self.connection, self.session_id, &request, &content).await;
+        self.keyboard.discard_typing();
+        self.printer.end_line()?;
+        note(asked);
         Ok(())
     }
 
@@ -228,7 +235,8 @@ impl Chat<'_> {
                 self.tools.start(asked);
             }
             reply => {
-                self.connection.reply(self.session_id, &asked.id, reply).await?;
+                let replied = self.connection.reply(&asked.session_id, &asked.id, reply).await;
+                replied.inspect_err(|_| self.requests.doubt())?;
                 self.requests.forget(&asked.id);
             }
         }
@@ -240,7 +248,9 @@ impl Chat<'_> {
     /// The calls that have begun here get their results first.
     async fn leave_requests_open(&mut self) -> Result<()> {
         let waiting = self.requests.all().iter().filter(|it| !it.claimed && !self.tools.has_started(it));
-        waiting.for_each(|request| announce(self.connection, request));
+        for request in waiting {
+            announce(self.connection, self.session_id, request).await;
+        }
         loop {
             tokio::select! {
                 Some(end) = self.tools.next_end() => end?,
@@ -250,9 +260,9 @@ impl Chat<'_> {
         }
     }
 
-    fn on_due(&self, request: &Request) {
-        if !asking::is_for_a_person(request) && !self.tools.serves(request) {
-            announce(self.connection, request);
+    async fn on_due(&self, request: &Request) {
+        if !is_for_a_person(request) && !self.tools.serves(request) {
+            announce(self.connection, self.session_id, request).await;
         }
     }
 
@@ -294,6 +304,8 @@ impl Chat<'_> {
         if !self.calls.event(event, |opened| self.tools.serves_tool(opened.kind(), &opened.tool)) {
             report(event);
         }
+        // A task in the background may be noted over the prompt.
+        self.is_prompted &= !(self.tasks.event(event) && self.mode() == Mode::Idle);
         if let Kind::TurnEnded(end) = event {
             match (end.outcome(), &end.error) {
                 (Outcome::Answered, _) => {}
@@ -306,7 +318,7 @@ impl Chat<'_> {
             && !interrupt.input_ids.is_empty()
         {
             note(format_args!("[messages that the model will not see: {}]", interrupt.input_ids.len()));
-        } else if let Kind::RequestOpened(_) = event {
+        } else if let Kind::RequestOpened(_) | Kind::TaskStarted(_) = event {
             // Another client may start a turn before the chat has seen the session at rest.
             self.is_interrupted = false;
         } else if let Kind::Quarantined(quarantine) = event {

@@ -3,7 +3,7 @@
 use std::{ops::ControlFlow, path::Path};
 
 use anyhow::{Context, Result, bail};
-use rewake_api::v1::{ListAgentsRequest, ListUsageRequest, Prompt, PromptRequest};
+use rewake_api::v1::{Agent, ListUsageRequest, Prompt, PromptRequest};
 use rewake_workspace::Call;
 
 use super::{
@@ -37,7 +37,7 @@ impl Chat<'_> {
             }
             Line::Model(model) => switched(connection.switch_model(id, model).await?),
             Line::Agent(agent) => switched(connection.switch_agent(id, agent).await?),
-            Line::Agents => agents::show(connection, false).await?,
+            Line::Agents => agents::list::show(connection, false).await?,
             Line::Compact => {
                 if Activity::of(&connection.compact(id).await?).is_busy() {
                     self.activity.expect_work();
@@ -47,7 +47,8 @@ impl Chat<'_> {
             }
             Line::Context => context::show(connection, id, false).await?,
             Line::Usage => {
-                let request = ListUsageRequest { session_id: id.into(), ..Default::default() };
+                let request =
+                    ListUsageRequest { session_id: id.into(), include_children: true, ..Default::default() };
                 usage::show(connection, request, usage::Format { total: true, json: false }).await?;
             }
             Line::Help => note(HELP),
@@ -99,13 +100,22 @@ impl Chat<'_> {
     async fn list_skills(&self) -> Result<()> {
         let connection = self.connection;
         let name = connection.session(self.session_id).await?.agent;
-        let list =
-            connection.call(async || connection.admission().list_agents(ListAgentsRequest {}).await).await?;
-        let agent = list.agents.into_iter().find(|agent| agent.name == name).unwrap_or_default();
-        if agent.skills.is_empty() {
-            note(format_args!("[agent {name} has no skills]"));
+        let (unpinned, _) = name.split_once('@').unwrap_or((&name, ""));
+        let mut skills = Vec::new();
+        let keep = |agent: Agent| {
+            if agent.name == unpinned {
+                skills = agent.skills;
+            }
+            Ok(())
+        };
+        agents::list::for_each(connection, keep).await?;
+        if unpinned != name {
+            note(format_args!("[the session is pinned to {name}, and this is about the newest revision]"));
         }
-        agent.skills.iter().try_for_each(|skill| {
+        if skills.is_empty() {
+            note(format_args!("[agent {unpinned} has no skills]"));
+        }
+        skills.iter().try_for_each(|skill| {
             print_line(format_args!(
                 "{:<24}  {}",
                 skill.name,
