@@ -17,7 +17,7 @@ static CALL: LazyLock<Call> = LazyLock::new(|| Call {
     arguments: "{}",
     max_output_bytes: 1000,
     maybe_sent: false,
-    agent: CONFIG.agents.get("default"),
+    agent: CONFIG.agents.get("default").map(|agent| &**agent),
     tenant: "default",
     session_id: "s",
     session: &SESSION,

@@ -2,6 +2,8 @@ use std::{fs, os::unix::fs::symlink, path::Path};
 
 use tempfile::TempDir;
 
+use std::sync::Arc;
+
 use crate::{Agent, Config};
 
 const CLEAN: &str = "---\nname: café\ndescription: Brews coffee.\n---\n# Steps\n\nGrind the beans.\n";
@@ -16,7 +18,7 @@ fn folder(files: &[(&str, &[u8])]) -> TempDir {
     folder
 }
 
-fn load(folder: &Path) -> Result<Agent, String> {
+fn load(folder: &Path) -> Result<Arc<Agent>, String> {
     let path = folder.join("rewake.toml");
     let provider = "[providers.p]\napi = \"openai-chat\"\nbase_url = \"http://127.0.0.1:1\"\n";
     fs::write(
@@ -27,7 +29,7 @@ fn load(folder: &Path) -> Result<Agent, String> {
     Config::load(path).map(|config| config.agents["a"].clone()).map_err(|error| error.to_string())
 }
 
-fn with_manifest(content: &[u8]) -> Result<Agent, String> {
+fn with_manifest(content: &[u8]) -> Result<Arc<Agent>, String> {
     load(folder(&[("skills/coffee/SKILL.md", content)]).path())
 }
 
