@@ -20,5 +20,6 @@ mod structure;
 mod subscriptions;
 mod telemetry;
 mod tools;
+mod trees;
 mod upgrades;
 mod workers;

@@ -139,7 +139,8 @@ async fn an_unknown_agent_provider_or_variant_is_refused_naming_the_known_ones()
 async fn the_configured_agents_are_listed_by_name() {
     let cluster = admission_only().fixed_tool("work", ToolResponse::ok("ok")).config(CHOICES).start().await;
 
-    let listed = cluster.admission(0).admission_client().list_agents(v1::ListAgentsRequest {}).await.unwrap();
+    let listed =
+        cluster.admission(0).admission_client().list_agents(v1::ListAgentsRequest::default()).await.unwrap();
 
     let agent = |name: &str, description: &str, model, tools| v1::Agent {
         name: name.into(),

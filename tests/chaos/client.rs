@@ -146,13 +146,21 @@ impl Client {
         None
     }
 
-    pub async fn last_seq_when_idle(&self) -> i64 {
-        call!(
-            self,
-            wait,
-            v1::WaitRequest { session_id: self.id(), input_id: String::new(), through_outages: true }
-        );
-        call!(self, get_session, v1::GetSessionRequest { session_id: self.id() }).last_seq
+    /// Waits until the session is idle and has no task left. Fails with the requests that stand in the way.
+    pub async fn last_seq_when_idle(&self) -> Result<i64, Vec<v1::Request>> {
+        loop {
+            let request =
+                v1::WaitRequest { session_id: self.id(), input_id: String::new(), through_outages: true };
+            let end = call!(self, wait, request.clone());
+            if end.outcome() == v1::Outcome::NeedsReply {
+                return Err(end.requests);
+            }
+            let session = call!(self, get_session, v1::GetSessionRequest { session_id: self.id() });
+            if session.status() == v1::SessionStatus::Idle && session.tasks.is_empty() {
+                return Ok(session.last_seq);
+            }
+            sleep(RETRY_PAUSE).await;
+        }
     }
 
     /// Subscribes, again and again, until it has seen the event at `last_seq`.

@@ -9,6 +9,7 @@ use std::{
 };
 
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
+use rewake_api::TASK_TOOL;
 use rewake_scripted_model::{Turn, Usage};
 
 use crate::harness::{Builder, Cluster, Completion, ModelRequest, ToolRequest, ToolResponse, json};
@@ -20,7 +21,11 @@ pub const CLIENT_TOOL: &str = "screen";
 pub const POOL: &str = "box";
 pub const IDEMPOTENT_POOL_TOOL: &str = "pool_fetch";
 pub const POOL_TOOLS: [&str; 2] = ["pool_build", IDEMPOTENT_POOL_TOOL];
-const TOOLS: [(&str, u32); 6] = [
+const HELPER: &str = "helper";
+/// Children go by numbers from here on, which no client's session reaches.
+const FIRST_CHILD: usize = 1_000_000_000;
+const TOOLS: [(&str, u32); 7] = [
+    (TASK_TOOL, 3),
     (EFFECT_TOOL, 4),
     (IDEMPOTENT_TOOL, 3),
     (GATED_TOOL, 3),
@@ -48,12 +53,16 @@ pub fn cluster(seed: u64, pace: Duration, outages: Outages) -> Builder {
         0 => reply(request, dice(seed, request.index as u64), pace),
         _ => Completion::error([503, 429][request.index % 2], "try again later"),
     };
+    let tools = [EFFECT_TOOL, IDEMPOTENT_TOOL, GATED_TOOL];
+    let both =
+        format!("pools = ['{POOL}'], permissions = {{ 'pool_*' = 'allow' }}, subagents = ['{HELPER}']");
     Cluster::with_model(model)
         .tool(EFFECT_TOOL, tool)
         .tool(IDEMPOTENT_TOOL, tool)
         .tool(GATED_TOOL, tool)
         .config(&format!("tools.{GATED_TOOL}.permission = 'ask'"))
-        .config(&format!("agents.default = {{ pools = ['{POOL}'], permissions = {{ 'pool_*' = 'allow' }} }}"))
+        .config(&format!("agents.default = {{ {both} }}"))
+        .config(&format!("agents.{HELPER} = {{ model = 'local/scripted', tools = {tools:?}, {both} }}"))
         .config(&format!("providers.local.context_window = {WINDOW_TOKENS}"))
         .config(&format!("tools.{IDEMPOTENT_TOOL}.idempotent = true"))
 }
@@ -70,8 +79,13 @@ pub fn prompt_text(session: &str, number: usize, tool_steps: usize) -> String {
 
 /// The session is named in each prompt and each summary, and so in the request for a summary too.
 pub fn session_of(request: &ModelRequest) -> Option<&str> {
-    let is_session = |word: &&str| word.strip_prefix('s').is_some_and(|number| number.parse::<u64>().is_ok());
-    request.user_texts().first()?.split_whitespace().find(is_session)
+    session_in(request.user_texts().first()?)
+}
+
+/// For a child this is not its id, which the model cannot know when it writes the prompt.
+pub fn session_in(text: &str) -> Option<&str> {
+    text.split_whitespace()
+        .find(|word| word.strip_prefix('s').is_some_and(|number| number.parse::<u64>().is_ok()))
 }
 
 pub fn is_summary(request: &ModelRequest) -> bool {
@@ -112,8 +126,17 @@ fn reply(request: &ModelRequest, mut dice: StdRng, pace: Duration) -> Completion
     };
     if owes_tool_step(request) {
         for call in 0..dice.random_range(1..=2) {
-            let tool = TOOLS.choose_weighted(&mut dice, |(_, weight)| *weight).unwrap().0;
-            reply = reply.call(tool, json!({ "request": request.index, "call": call }));
+            let weight =
+                |(tool, weight): &(&str, u32)| weight * u32::from(request.tool_names().contains(tool));
+            let tool = TOOLS.choose_weighted(&mut dice, weight).unwrap().0;
+            let mut arguments = json!({ "request": request.index, "call": call });
+            if tool == TASK_TOOL {
+                let child = format!("s{}", FIRST_CHILD + request.index * 2 + call);
+                let prompt = prompt_text(&child, 0, dice.random_range(0..=2));
+                arguments =
+                    json!({ "agent": HELPER, "prompt": prompt, "background": dice.random_bool(0.25) });
+            }
+            reply = reply.call(tool, arguments);
         }
     }
     let input = if dice.random_bool(0.2) { WINDOW_TOKENS } else { 100 };

@@ -112,6 +112,11 @@ pub async fn run(plan: &Plan) -> Report {
         sleep(POLL_INTERVAL).await;
     }
     clients.shutdown().await;
+    // A child whose caller was interrupted stops a little later, and no client waits for that.
+    let stopping = "(SELECT FROM signals UNION ALL SELECT FROM sessions WHERE caller_id IS NOT NULL AND status <> 'idle') AS it";
+    while cluster.db.count(stopping).await > 0 && !journal.has_stalled(plan.final_patience) {
+        sleep(POLL_INTERVAL).await;
+    }
     assert!(workers.try_join_next().is_none(), "a worker panicked");
     workers.shutdown().await;
     let time = started.elapsed();

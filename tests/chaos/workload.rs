@@ -40,7 +40,12 @@ pub async fn work(seed: u64, pace: Duration, admissions: Vec<Address>, journal: 
             for _ in 0..dice.random_range(2..=5) {
                 exchange(&client, &mut dice, pace).await;
             }
-            last_seq.send_replace(client.last_seq_when_idle().await);
+            loop {
+                match client.last_seq_when_idle().await {
+                    Ok(seq) => break last_seq.send_replace(seq),
+                    Err(requests) => reply_to(requests, &client, &mut dice).await,
+                }
+            }
         };
         tokio::join!(follow, converse);
     }

@@ -60,7 +60,20 @@ async fn admission_calls(owner: &Client) -> Vec<(&'static str, Scope, Value)> {
     let attachment = &input["prompt"]["files"][0]["attachmentId"];
     let held = json!({ "inputId": "held", "prompt": { "text": "later" }, "resume": false });
     let model = json!({ "model": { "provider": "local", "model": "other" } });
+    let agent =
+        json!({ "name": "own", "definition": format!("model = 'local/scripted'\ndescription = '{MARK}'") });
+    owner.call("PutAgent", agent).await;
+    let budget =
+        |id: &str| json!({ "budget": { "scope": "BUDGET_SCOPE_SUBJECT", "id": id, "tokens": 1_000_000 } });
+    owner.call("SetBudget", budget(MARK)).await;
     vec![
+        ("ListBudgets", Scope::Manage, json!({})),
+        ("SetBudget", Scope::Manage, budget("other")),
+        ("DeleteBudget", Scope::Manage, budget("other")),
+        ("PutAgent", Scope::Manage, json!({ "name": "own", "definition": "model = 'local/scripted'" })),
+        ("GetAgent", Scope::Read, json!({ "name": "own", "revision": 1 })),
+        ("ListAgentRevisions", Scope::Read, json!({ "name": "own" })),
+        ("DeleteAgent", Scope::Manage, json!({ "name": "own" })),
         ("ListSessions", Scope::Read, json!({})),
         ("ListRequests", Scope::Read, json!({})),
         ("ListUsage", Scope::Manage, json!({})),
@@ -129,7 +142,16 @@ async fn every_admission_rpc_needs_its_scope_and_its_tenant_and_every_change_nam
         let key = &keys.only[scope as usize];
         let response = anyone.showing(&key.secret).with("rewake-actor", rpc).call(rpc, request).await;
         match rpc {
-            "ListSessions" | "ListRequests" | "ListUsage" => assert!(response.to_string().contains(MARK)),
+            "ListSessions" | "ListRequests" | "ListUsage" | "ListBudgets" | "GetAgent" => {
+                assert!(response.to_string().contains(MARK));
+            }
+            "PutAgent" | "DeleteAgent" => {
+                assert_eq!(response["author"], json!({ "keyId": key.id, "actor": rpc }))
+            }
+            "SetBudget" | "DeleteBudget" => assert_eq!(
+                cluster.db.count("budgets WHERE tenant = 'owner'").await,
+                1 + i64::from(rpc == "SetBudget")
+            ),
             "SumUsage" => assert_eq!(response["requests"], "1"),
             // No turn of this session has failed.
             "RetryTurn" => assert_ne!(response["retried"], true),

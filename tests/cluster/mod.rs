@@ -1,7 +1,7 @@
 //! Many pods and many tenants: keys, TLS, limits, deletion, fairness and restarts.
 
 mod access;
-mod client;
+pub mod client;
 mod deletion;
 mod fairness;
 mod keys;

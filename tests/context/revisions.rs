@@ -3,7 +3,7 @@
 use super::*;
 
 async fn revision(admission: &Service) -> String {
-    let listed = admission.admission_client().list_agents(v1::ListAgentsRequest {}).soon().await;
+    let listed = admission.admission_client().list_agents(v1::ListAgentsRequest::default()).soon().await;
     listed.unwrap().into_inner().agents.remove(0).revision
 }
 

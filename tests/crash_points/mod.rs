@@ -27,7 +27,7 @@ const OUTCOMES: [InputState; 3] = [InputState::Answered, InputState::Interrupted
 
 /// The model calls the tool unless its history has a call, and then says "done". A prompt's first word can make
 /// the first request fail or hang, the first four fail, the tool hang, the answer miss its schema, or the call
-/// ask or go to a client. A summary repeats the prompt.
+/// ask, go to a client or go to a child that asks. A summary repeats the prompt.
 async fn start_cluster() -> Cluster {
     let seen = Mutex::new(HashMap::<String, usize>::new());
     let model = Cluster::with_model(move |request| {
@@ -42,6 +42,8 @@ async fn start_cluster() -> Cluster {
             Some("ask") if request.tool_results().is_empty() => {
                 Completion::new().call("gated", json!({ "for": prompt }))
             }
+            Some("delegate") if request.tool_results().is_empty() => Completion::new()
+                .call("task", json!({ "agent": "helper", "prompt": format!("ask to {prompt}") })),
             Some("show") if request.tool_results().is_empty() => Completion::new().call("screen", "{}"),
             _ if request.tool_results().is_empty() => {
                 Completion::new().call("effect", json!({ "for": prompt }))
@@ -57,6 +59,8 @@ async fn start_cluster() -> Cluster {
     let builder = builder.fixed_tool("gated", ToolResponse::ok("effected")).config(
         r#"
         tools.gated.permission = "ask"
+        agents.default.subagents = ["helper"]
+        agents.helper = { model = "local/scripted", tools = ["gated"] }
         agents.hasty = { model = "local/scripted", tools = ["gated"], request_timeout = "1ms" }
         "#,
     );
@@ -134,6 +138,7 @@ impl Trial<'_> {
         self.cluster.db.expire_leases().await;
         self.cluster.db.expire_claims().await;
         assert_eq!(self.cluster.recover().await.failed, 0, "{self}");
+        self.deliver_signals().await;
         if matches!(session.status().await, SessionStatus::Due | SessionStatus::Parked) {
             let runner = self.spawn("runner", "");
             eventually("the turn to end", async || {
@@ -148,6 +153,7 @@ impl Trial<'_> {
             })
             .await;
             runner.kill().await;
+            self.deliver_signals().await;
             assert!(!runner.log().contains("panicked at"), "{self}");
             self.forget_runners().await;
         }
@@ -172,7 +178,12 @@ impl Trial<'_> {
         Ending {
             input,
             continues: count("continue"),
-            calls_sent: sent.iter().filter(|call| call.arguments()["for"] == self.prompt()).count(),
+            calls_sent: sent
+                .iter()
+                .filter(|call| {
+                    call.arguments()["for"].as_str().is_some_and(|it| it.ends_with(&self.prompt()))
+                })
+                .count(),
             quarantined: self.session.status().await == SessionStatus::Quarantined,
         }
     }
@@ -182,10 +193,17 @@ impl Trial<'_> {
             self.session.interrupt().await;
         }
         assert_eq!(self.session.status().await, SessionStatus::Idle, "{self}");
+        let children =
+            self.cluster.db.count(&format!("sessions WHERE caller_id = '{}'", self.session.id)).await;
+        let events = self.session.events().await;
+        let tasks = [events_of!(events, TaskStarted).len(), events_of!(events, TaskEnded).len()];
+        assert_eq!(tasks, [children as usize; 2], "{self}: one child and one result for each task");
         for rows in [
             "executions",
             "wakes",
             "open_calls",
+            "signals",
+            "sessions WHERE status <> 'idle'",
             "inputs WHERE wake_pending",
             "recoveries WHERE wake_pending",
             "requests WHERE state = 'open'",

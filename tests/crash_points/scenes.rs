@@ -24,6 +24,8 @@ pub enum Scene {
     Decline,
     ClaimCall,
     InterruptParked,
+    /// The session waits for a child.
+    InterruptTree,
     CompactLost,
     /// The trial's session is the fork.
     Fork,
@@ -54,6 +56,10 @@ pub enum Scene {
     ApprovedTurn,
     /// Its request times out at once.
     TimedOutTurn,
+    /// A reply with a task, until its child asks for approval.
+    DelegatingTurn,
+    /// Taking up that child after its approval.
+    DelegatedTurn,
 
     PassOverLostWake,
     PassOverLostReply,
@@ -160,6 +166,7 @@ impl<'a> Trial<'a> {
             Scene::InterruptDue
             | Scene::InterruptLost
             | Scene::InterruptParked
+            | Scene::InterruptTree
             | Scene::InterruptQuarantined => {
                 admission!(self, interrupt, InterruptRequest {})
             }
@@ -168,6 +175,7 @@ impl<'a> Trial<'a> {
             Scene::InstructedTurn | Scene::ReinstructedTurn => _ = self.run().await,
             Scene::CompactedTurn | Scene::RejectedTurn | Scene::PostponedTurn => _ = self.run().await,
             Scene::AskingTurn | Scene::ApprovedTurn | Scene::TimedOutTurn => _ = self.run().await,
+            Scene::DelegatingTurn | Scene::DelegatedTurn => _ = self.run().await,
             Scene::InterruptedTurn | Scene::Renewal => {
                 let runner = self.run().await;
                 self.hanging().await;
@@ -206,7 +214,7 @@ impl<'a> Trial<'a> {
         }
         match self.scene {
             InterruptLost | CompactLost | PassOverLostReply | PassOverLostCall => self.lose_runner().await,
-            Approve | Decline | InterruptParked => _ = self.park().await,
+            Approve | Decline | InterruptParked | InterruptTree => _ = self.park().await,
             ClaimCall | PassOverLapsedCall => {
                 let (session_id, tool) =
                     (self.session.id.clone(), v1::ClientTool { name: "screen".into(), ..Default::default() });
@@ -218,7 +226,10 @@ impl<'a> Trial<'a> {
                     self.cluster.db.expire_claims().await;
                 }
             }
-            ApprovedTurn => _ = self.session.reply(&self.park().await, replies::approve()).await,
+            ApprovedTurn | DelegatedTurn => {
+                self.session.reply(&self.park().await, replies::approve()).await;
+                self.deliver_signals().await;
+            }
             TimedOutTurn => {
                 let request =
                     v1::SwitchAgentRequest { session_id: self.session.id.clone(), agent: "hasty".into() };
@@ -290,6 +301,7 @@ impl<'a> Trial<'a> {
             PassOverLostCall => "stick",
             Approve | Decline | InterruptParked | AskingTurn | ApprovedTurn | TimedOutTurn => "ask",
             ClaimCall | PassOverLapsedCall => "show",
+            InterruptTree | DelegatingTurn | DelegatedTurn => "delegate",
             RejectedTurn => "mismatch",
             CompactLost | ReinstructedTurn | CompactedTurn => "hang",
             InterruptLost | InterruptQuarantined | InterruptedTurn | Renewal | ContinuedTurn => "hang",
@@ -336,6 +348,18 @@ impl<'a> Trial<'a> {
         assert_eq!(self.cluster.db.execute("UPDATE executions SET phase = 'bogus'").await, 1, "{self}");
     }
 
+    /// Has Recovery deliver those that a dead process left, and all that follow from them.
+    pub async fn deliver_signals(&self) {
+        eventually("the signals to be delivered", async || {
+            let is_done = self.cluster.db.count("signals").await == 0;
+            if !is_done {
+                self.cluster.recover().await;
+            }
+            is_done
+        })
+        .await;
+    }
+
     /// Keeps wakes from going to a dead runner's port, which may be another test's by now.
     pub async fn forget_runners(&self) {
         self.cluster.db.execute("DELETE FROM runners").await;
@@ -376,10 +400,14 @@ impl<'a> Trial<'a> {
         point.split_once('@').map_or((point, 1), |(name, nth)| (name, nth.parse().unwrap()))
     }
 
+    /// In the session and its children.
     pub async fn events_of_point(&self) -> usize {
-        if self.cluster.db.count(&format!("sessions WHERE id = '{}'", self.session.id)).await == 0 {
-            return 0;
+        let tree = format!("SELECT id FROM sessions WHERE '{}' IN (id, caller_id)", self.session.id);
+        let mut count = 0;
+        for id in self.cluster.db.column::<String>(&tree).await {
+            let events = Session::at(&self.cluster.admission(0), &id).events().await;
+            count += events.iter().filter(|event| event.name() == self.point().0).count();
         }
-        self.session.events().await.iter().filter(|event| event.name() == self.point().0).count()
+        count
     }
 }

@@ -58,6 +58,7 @@ pub const ROWS: &[Row] = &[
     row(Decline, &["RequestClosed", "InterruptRequested", "TurnEnded"], ANSWERED, INTERRUPTED),
     row(ClaimCall, &["CallClaimed"], ANSWERED_UNSENT, ANSWERED_UNSENT),
     row(InterruptParked, &["RequestClosed"], ANSWERED, INTERRUPTED),
+    row(InterruptTree, &["TaskEnded"], ANSWERED, INTERRUPTED),
     row(CompactLost, &["CompactionRequested"], CONTINUED, CONTINUED),
     row(Fork, &["Forked"], NOT_ADMITTED, NOT_ADMITTED),
     row(InterruptDue, &["InterruptRequested"], ANSWERED, ended(InputState::Disarmed)),
@@ -82,6 +83,9 @@ pub const ROWS: &[Row] = &[
     row(AskingTurn, &["RequestOpened", "ExecutionEnded"], CONTINUED, ANSWERED),
     row(ApprovedTurn, &["ExecutionStarted", "ToolCallStarted"], ANSWERED, CONTINUED_UNSENT),
     row(TimedOutTurn, &["RequestClosed"], ANSWERED_UNSENT, CONTINUED_UNSENT),
+    row(DelegatingTurn, &["TaskStarted"], CONTINUED, ANSWERED),
+    row(DelegatingTurn, &["SessionCreated", "RequestOpened", "TaskWaits"], ANSWERED, ANSWERED),
+    row(DelegatedTurn, &["TurnEnded", "TaskEnded"], ANSWERED, ANSWERED),
     // Recovery
     row(PassOverLostWake, &["TakeWakes"], ANSWERED, ANSWERED),
     row(PassOverLostReply, &["TakeExpired"], CONTINUED, CONTINUED),

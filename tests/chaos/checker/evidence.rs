@@ -20,6 +20,7 @@ const LEFTOVERS: &str = "
     UNION ALL SELECT session_id || ' has a pending recovery' FROM recoveries WHERE wake_pending
     UNION ALL SELECT id || ' is ' || state FROM inputs WHERE wake_pending OR state = 'promoted'
     UNION ALL SELECT request_id || ' is offered or claimed' FROM open_calls
+    UNION ALL SELECT target_id || ' has a signal' FROM signals
     UNION ALL SELECT id || ' is open' FROM requests WHERE state = 'open'
     UNION ALL SELECT id || ' is ' || status FROM sessions WHERE status <> 'idle'";
 
@@ -87,6 +88,7 @@ impl Evidence {
                 ("declines without feedback", stops),
                 ("results from clients and workers", closed(RequestState::Answered)),
                 ("calls that workers ran", self.runs.len() as u64),
+                ("tasks", count(&|kind| matches!(kind, Kind::TaskStarted(_)))),
                 ("lapsed claims", count(&|kind| matches!(kind, Kind::ClaimLapsed(_)))),
                 (
                     "summaries",

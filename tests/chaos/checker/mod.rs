@@ -8,6 +8,7 @@ mod outcomes;
 mod requests;
 mod streams;
 mod tools;
+mod trees;
 
 pub use evidence::{Evidence, Figures};
 use rewake_api::v1::{Event, event::Kind};
@@ -32,6 +33,8 @@ pub enum Rule {
     ValidHistory,
     /// A recorded reply was asked for with the history of its own step. A former owner's reply was not.
     ReplyBelongsToItsStep,
+    /// A task has one child and one result, which is that child's answer. No child lacks a task.
+    OneChildOneResult,
     StreamEqualsLog,
     /// No claim, wake or owed work remains.
     NothingLeft,
@@ -67,12 +70,17 @@ pub fn check(evidence: &Evidence) -> Vec<Violation> {
     for account in &evidence.accounts {
         findings.subject.clone_from(&account.session);
         let log = evidence.logs.get(&account.session).map_or(&[][..], Vec::as_slice);
-        check_order(log, &mut findings);
         outcomes::check(account, log, &mut findings);
-        requests::check(account, log, &mut findings);
-        tools::check(evidence, log, &mut findings);
-        model::check(evidence, &account.session, log, &mut findings);
+        // The root's client replies for all of them.
+        requests::check(account, &trees::whole_tree(evidence, log), &mut findings);
         streams::check(account, log, &mut findings);
+    }
+    for (session, log) in &evidence.logs {
+        findings.subject.clone_from(session);
+        check_order(log, &mut findings);
+        tools::check(evidence, log, &mut findings);
+        model::check(evidence, log, &mut findings);
+        trees::check(evidence, session, log, &mut findings);
     }
     findings.violations.sort_by_key(|violation| violation.rule);
     findings.violations

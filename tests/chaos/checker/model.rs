@@ -73,15 +73,24 @@ fn completion_text(kind: &Kind) -> Option<&str> {
     Some(text)
 }
 
+/// What the model knows the session as.
+fn name_of(log: &[Event]) -> Option<&str> {
+    kinds(log).find_map(|(_, kind)| match kind {
+        Kind::InputAdmitted(it) => script::session_in(&it.prompt.as_ref()?.text),
+        _ => None,
+    })
+}
+
 pub(super) fn check_for_strays(evidence: &Evidence, findings: &mut Findings) {
-    for session in evidence.requests.keys().filter(|session| !evidence.logs.contains_key(*session)) {
+    let known: HashSet<_> = evidence.logs.values().filter_map(|log| name_of(log)).collect();
+    for session in evidence.requests.keys().filter(|session| !known.contains(session.as_str())) {
         findings
             .object(Rule::ValidHistory, format!("the model was asked about {session:?}, which has no log"));
     }
 }
 
-pub(super) fn check(evidence: &Evidence, session: &str, log: &[Event], findings: &mut Findings) {
-    let requests = evidence.requests.get(session).map_or(&[][..], Vec::as_slice);
+pub(super) fn check(evidence: &Evidence, log: &[Event], findings: &mut Findings) {
+    let requests = name_of(log).and_then(|name| evidence.requests.get(name)).map_or(&[][..], Vec::as_slice);
     let (mut steps, mut attempts, mut recorded) = (Vec::new(), 0, HashSet::new());
     for (position, event) in log.iter().enumerate() {
         match &event.kind {

@@ -78,6 +78,8 @@ pub(super) fn check(evidence: &Evidence, log: &[Event], findings: &mut Findings)
         }
         let is_true = match results[..] {
             [result] if result.error.is_some() => result.outcome_unknown || ran.is_empty(),
+            // It is compared with the child's log.
+            [_] if call.delegation.is_some() => true,
             [result] if call.name == script::CLIENT_TOOL => result.output == script::client_output(id),
             [result] => ran.iter().any(|place| result.output == script::tool_output(*place)),
             _ => false,

@@ -140,7 +140,7 @@ fn only_the_files_in_a_skills_folder_can_be_read() {
     symlink("docs/more.md", path("skills/a/alias")).unwrap();
     symlink("../secret", path("skills/a/link")).unwrap();
     symlink("..", path("skills/a/up")).unwrap();
-    let skills = load(root.path()).unwrap().skills;
+    let skills = load(root.path()).unwrap().skills.clone();
 
     for inside in ["docs/more.md", "./docs/more.md", "docs\\more.md", "alias"] {
         assert_eq!(skills.file("café", inside), Ok("more"));
@@ -155,7 +155,7 @@ fn only_the_files_in_a_skills_folder_can_be_read() {
 fn any_file_of_a_skill_is_part_of_the_revision() {
     let revision = |content| {
         let root = folder(&[("skills/a/SKILL.md", CLEAN.as_bytes()), ("skills/a/more.md", content)]);
-        load(root.path()).unwrap().revision
+        load(root.path()).unwrap().revision.clone()
     };
     assert_eq!(revision(b"one"), revision(b"one"));
     assert_ne!(revision(b"one"), revision(b"two"));

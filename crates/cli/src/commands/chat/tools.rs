@@ -142,8 +142,9 @@ impl LocalTools {
 
 /// With two tools of one name, the session's every turn would fail, also after the chat has left.
 async fn refuse_clash(connection: &Connection, agent: &str) -> Result<()> {
-    let listed =
-        connection.call(async || connection.admission().list_agents(ListAgentsRequest::default()).await).await?;
+    let listed = connection
+        .call(async || connection.admission().list_agents(ListAgentsRequest::default()).await)
+        .await?;
     let Some(agent) = listed.agents.iter().find(|listed| listed.name == agent) else { return Ok(()) };
     let mut names = agent.tools.iter().chain(agent.pools.iter().flat_map(|pool| &pool.tools));
     if let Some(name) = names.find(|name| Tool::named(name).is_some()) {

@@ -64,6 +64,19 @@ pub enum Request {
     Lapse(usize),
     RetryQuarantined,
     DiscardQuarantined,
+    /// News of one of the tasks that were ever started, the open ones first. So it may come late, or twice.
+    Hear(usize, ChildNews),
+    /// In a child: its caller no longer waits for this input.
+    Withdraw(usize),
+    RaiseBudget,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum ChildNews {
+    Works,
+    Asks,
+    Answered,
+    Failed,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -114,6 +127,8 @@ pub enum Tool {
     Client,
     Pooled,
     GatedPooled,
+    Task,
+    BackgroundTask,
 }
 
 /// What a recoverer makes of a claim's row.
@@ -148,8 +163,14 @@ pub fn any_action() -> impl Strategy<Value = Action> {
             .prop_map(|(index, response, lag)| Action::Ask { request: Request::Reply(index, response), lag }),
         6 => (0..3usize, any::<bool>(), mostly_zero())
             .prop_map(|(index, again, lag)| Action::Ask { request: Request::ClaimCall(index, again), lag }),
+        5 => (0..3usize, any_child_news(), mostly_zero())
+            .prop_map(|(index, news, lag)| Action::Ask { request: Request::Hear(index, news), lag }),
         3 => (0..3usize, mostly_zero()).prop_map(|(index, lag)| Action::Ask { request: Request::Lapse(index), lag }),
     ]
+}
+
+fn any_child_news() -> impl Strategy<Value = ChildNews> {
+    prop::sample::select(vec![ChildNews::Works, ChildNews::Asks, ChildNews::Answered, ChildNews::Failed])
 }
 
 fn any_response() -> impl Strategy<Value = Response> {
@@ -172,6 +193,8 @@ fn any_request() -> impl Strategy<Value = Request> {
         2 => (0..4usize).prop_map(Request::Arm),
         2 => (0..4usize).prop_map(Request::Cancel),
         2 => Just(Request::Resume),
+        1 => (0..4usize).prop_map(Request::Withdraw),
+        1 => Just(Request::RaiseBudget),
         2 => Just(Request::Interrupt),
         2 => agent.prop_map(Request::SwitchAgent),
         1 => model.prop_map(Request::SwitchModel),
@@ -184,7 +207,8 @@ fn any_news() -> impl Strategy<Value = News> {
     let asking =
         prop::sample::select(vec![Tool::Gated, Tool::Trusted, Tool::Trusted, Tool::Question, Tool::Client]);
     let pooled = prop::sample::select(vec![Tool::Pooled, Tool::Pooled, Tool::GatedPooled]);
-    let tool = prop_oneof![3 => Just(Tool::Effect), 2 => Just(Tool::Idempotent), 1 => Just(Tool::Refused), 5 => asking, 3 => pooled];
+    let task = prop::sample::select(vec![Tool::Task, Tool::BackgroundTask]);
+    let tool = prop_oneof![3 => task, 3 => Just(Tool::Effect), 2 => Just(Tool::Idempotent), 1 => Just(Tool::Refused), 5 => asking, 3 => pooled];
     let remedy = prop::sample::select(vec![
         Remedy::Omit(Omission::Files),
         Remedy::Omit(Omission::Reasoning),
@@ -194,6 +218,7 @@ fn any_news() -> impl Strategy<Value = News> {
         ErrorReason::ModelContextOverflow,
         ErrorReason::ModelRejected,
         ErrorReason::ModelMalformedCall,
+        ErrorReason::BudgetSpent,
     ]);
     let unfinished =
         prop::sample::select(vec![FinishReason::Length, FinishReason::Paused, FinishReason::ContentFilter]);

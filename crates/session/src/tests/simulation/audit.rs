@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use prost::Message;
 use rewake_api::v1::{self, Event, ExecutionEnd, Outcome, Source, StepState, event::Kind, message, part};
 
-use super::{context_audit::ContextAudit, request_audit::RequestAudit};
+use super::{context_audit::ContextAudit, request_audit::RequestAudit, task_audit::TaskAudit};
 use crate::{Decision, Phase, State, Transcript, continuation_id};
 
 #[derive(Default)]
@@ -14,6 +14,7 @@ pub struct Audit {
     transcript: Transcript,
     context: ContextAudit,
     requests: RequestAudit,
+    tasks: TaskAudit,
     inputs: BTreeMap<String, Input>,
     calls: BTreeMap<String, Call>,
     execution: Option<String>,
@@ -64,6 +65,7 @@ impl Audit {
             self.log.push(event.clone());
         }
         self.check_recovery(before, decision);
+        self.tasks.commit(before, decision);
         self.requests.check_state(&decision.state);
         self.context.commit(&decision.events, &decision.state);
     }
@@ -87,7 +89,10 @@ impl Audit {
             assert!(!reply.parts.iter().any(is_open), "{} has a call with no result", message.id);
         }
         self.context.finish(&self.log, state);
-        &(&self.reached | &self.context.reached) | &self.requests.finish()
+        [self.reached, self.context.reached, self.requests.finish(), self.tasks.finish()]
+            .into_iter()
+            .flatten()
+            .collect()
     }
 
     /// An input only moves forward, so it has one outcome at most.

@@ -1,4 +1,4 @@
-//! Random histories of one session, checked after every commit.
+//! Random histories of one session, which may have children and may be one, checked after every commit.
 //!
 //! `actions` lists what can happen, `world` plays the store and the three services, and `audit` judges the log
 //! by its own reading of it. A new feature adds a variant to `Action`, an arm to `World::act`, and its
@@ -9,11 +9,13 @@ mod audit;
 mod context_audit;
 mod model;
 mod request_audit;
+mod task_audit;
 mod world;
 
 use std::{cell::RefCell, collections::BTreeSet};
 
 use proptest::{
+    bool::weighted,
     collection::vec,
     test_runner::{Config, RngSeed, TestRunner},
 };
@@ -60,6 +62,13 @@ const MUST_REACH: &[&str] = &[
     "an approved call with a pool",
     "a call parked behind a pool's",
     "a call claimed again",
+    "a task cancelled",
+    "a result for a call",
+    "a result from the background",
+    "a claim lost beside a task",
+    "a child's outcome",
+    "a child's request",
+    "a spent budget",
     "REQUEST_STATE_LAPSED",
     "REQUEST_STATE_APPROVED",
     "REQUEST_STATE_DECLINED",
@@ -75,8 +84,9 @@ fn no_history_breaks_an_invariant() {
     let cases = defaults.cases.max(2000);
     let config = Config { cases, rng_seed: RngSeed::Fixed(SEED), failure_persistence: None, ..defaults };
     let reached = RefCell::new(BTreeSet::new());
-    let outcome = TestRunner::new(config).run(&vec(actions::any_action(), 0..MAX_ACTIONS), |actions| {
-        let mut world = World::new();
+    let histories = (weighted(0.25), vec(actions::any_action(), 0..MAX_ACTIONS));
+    let outcome = TestRunner::new(config).run(&histories, |(is_child, actions)| {
+        let mut world = World::new(is_child);
         actions.iter().for_each(|action| world.act(action));
         world.drive_to_quiescence();
         reached.borrow_mut().extend(world.finish());

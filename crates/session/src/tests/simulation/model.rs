@@ -82,7 +82,7 @@ pub fn record_answer(change: &mut Change, answer: &Answer, context: &Transcript)
 
 fn ask(tool: Tool) -> Option<Ask> {
     let (kind, seconds) = match tool {
-        Tool::Effect | Tool::Idempotent | Tool::Pooled => return None,
+        Tool::Effect | Tool::Idempotent | Tool::Pooled | Tool::Task | Tool::BackgroundTask => return None,
         // A refusal must win over a request.
         Tool::Gated | Tool::GatedPooled | Tool::Refused => (RequestKind::Approval, Some(2)),
         Tool::Trusted => (RequestKind::Approval, None),
@@ -105,6 +105,19 @@ pub fn reply(response: Response, kind: RequestKind) -> v1::Reply {
         (Response::Decline, _) => reply::Kind::Decline(v1::Decline::default()),
     };
     v1::Reply { kind: Some(kind) }
+}
+
+pub fn task_news(news: ChildNews) -> TaskNews {
+    match news {
+        ChildNews::Works => TaskNews::UnderWay(Waits::default()),
+        ChildNews::Asks => {
+            TaskNews::UnderWay(Waits { requests: vec![RequestId::new("below")], over_budget: None })
+        }
+        ChildNews::Answered => TaskNews::Answered("answer".into()),
+        ChildNews::Failed => {
+            TaskNews::Failed(v1::Outcome::Failed, ErrorReason::Internal.because("it failed"))
+        }
+    }
 }
 
 fn verdict(valid: bool) -> Output {
@@ -145,6 +158,8 @@ pub fn call_part(tool: Tool) -> v1::Part {
         name: format!("{tool:?}"),
         idempotent: matches!(tool, Tool::Idempotent | Tool::Trusted),
         pool: if matches!(tool, Tool::Pooled | Tool::GatedPooled) { "box" } else { "" }.into(),
+        delegation: matches!(tool, Tool::Task | Tool::BackgroundTask)
+            .then(|| v1::Delegation { background: tool == Tool::BackgroundTask, ..Default::default() }),
         ..Default::default()
     };
     v1::Part { kind: Some(part::Kind::ToolCall(call)), ..Default::default() }

@@ -14,6 +14,7 @@ pub struct RequestAudit {
     /// The tool of each call that has no result.
     calls: BTreeMap<String, String>,
     running: BTreeSet<String>,
+    delegated: BTreeSet<String>,
     made: BTreeSet<String>,
     open: BTreeMap<String, v1::RequestOpened>,
     /// The newest claim on each request, and whether it stands.
@@ -29,11 +30,11 @@ pub struct RequestAudit {
 
 impl RequestAudit {
     pub fn holds_calls_back(&self) -> bool {
-        !self.open.is_empty() || !self.approved_unsent.is_empty()
+        !self.open.is_empty() || !self.approved_unsent.is_empty() || !self.delegated.is_empty()
     }
 
-    fn with_pools(&self) -> usize {
-        self.open.values().filter(|open| open.kind() == RequestKind::PoolTool).count()
+    fn handed_on(&self) -> usize {
+        self.delegated.len() + self.open.values().filter(|open| open.kind() == RequestKind::PoolTool).count()
     }
 
     pub fn check(&mut self, event: &Event) {
@@ -54,7 +55,7 @@ impl RequestAudit {
                     self.approved_unsent.take(&opened.call_id).map(|_| "an approved call with a pool"),
                 );
                 self.open.insert(opened.request_id.clone(), opened.clone());
-                assert!(self.with_pools() <= MAX_PARALLEL_TOOLS, "too many calls at once");
+                assert!(self.handed_on() <= MAX_PARALLEL_TOOLS, "too many calls at once");
             }
             Kind::CallClaimed(claimed) => {
                 assert!(self.open[&claimed.request_id].kind().runs_in_client(), "{claimed:?} is for no tool");
@@ -79,7 +80,11 @@ impl RequestAudit {
                 assert!(self.open.values().all(|open| open.call_id != *call_id), "{call_id} still asks");
                 self.dropped.extend(self.approved_unsent.take(call_id));
                 self.running.remove(call_id);
+                self.delegated.remove(call_id);
                 self.calls.remove(call_id);
+            }
+            Kind::TaskStarted(v1::TaskStarted { task: Some(task), .. }) => {
+                _ = self.delegated.insert(task.call_id.clone())
             }
             Kind::TurnEnded(_) => self.dropped.clear(),
             Kind::InterruptRequested(asked) if asked.declined => {
@@ -120,8 +125,9 @@ impl RequestAudit {
         assert!(self.dropped.is_empty(), "{:?} lost an approval", self.dropped);
         assert!(self.open.is_empty() || !state.is_cancelled(), "a stop left a request open");
         if state.execution.is_none() && state.quarantine.is_none() {
-            let only_asks = !self.open.is_empty() && self.open.len() == self.calls.len();
-            let is_full = self.with_pools() == MAX_PARALLEL_TOOLS;
+            let only_asks =
+                !self.calls.is_empty() && self.open.len() + self.delegated.len() == self.calls.len();
+            let is_full = self.handed_on() == MAX_PARALLEL_TOOLS;
             assert_eq!(
                 state.status() == SessionStatus::Parked,
                 only_asks || is_full || state.outage().is_some()

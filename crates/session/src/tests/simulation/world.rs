@@ -10,6 +10,7 @@ use crate::*;
 const MAX_CRASHES: u32 = 3;
 const MAX_PENDING: usize = 8;
 pub const MAX_PARALLEL_TOOLS: usize = 2;
+pub const MAX_CHILDREN: usize = 2;
 /// Far more than `MAX_PENDING` turns need.
 const MAX_CLOSING_MOVES: usize = 200;
 
@@ -40,7 +41,7 @@ struct Run {
 struct Fenced;
 
 impl World {
-    pub fn new() -> Self {
+    pub fn new(is_child: bool) -> Self {
         let mut world = Self {
             states: vec![State::default()],
             fence: None,
@@ -51,7 +52,12 @@ impl World {
             now: Stamp::default(),
             audit: Audit::default(),
         };
-        let created = v1::SessionCreated { agent: PLAIN_AGENT.into(), ..Default::default() };
+        let caller = is_child.then(|| v1::Caller {
+            session_id: "caller".into(),
+            levels_left: 1,
+            ..Default::default()
+        });
+        let created = v1::SessionCreated { agent: PLAIN_AGENT.into(), caller, ..Default::default() };
         world.commit_unleased(0, |change| change.create(created.clone(), ""));
         world
     }
@@ -121,6 +127,10 @@ impl World {
             Action::Settle { recoverer, finding: Finding::Sound }
         } else if self.fence.is_some() {
             Action::TakeOver
+        } else if self.state().over_budget().is_some() {
+            Action::Ask { request: Request::RaiseBudget, lag: 0 }
+        } else if !self.state().tasks.is_empty() {
+            Action::Ask { request: Request::Hear(0, ChildNews::Answered), lag: 0 }
         } else if self.state().outage().is_some() {
             let now = self.now.time.try_into().unwrap();
             if self.state().wants_runner(now) { Action::Claim { lag: 0 } } else { Action::Tick }
@@ -134,7 +144,23 @@ impl World {
     fn ask(&mut self, request: &Request, lag: usize) {
         self.prompts += usize::from(matches!(request, Request::Prompt { .. }));
         let prompts = self.prompts;
-        let input = |age: usize| InputId::new(format!("input_{}", prompts.saturating_sub(age)));
+        let callers_call = |age: usize| CallId::new(format!("call_{}", prompts.saturating_sub(age)));
+        let is_child = self.state().caller.is_some();
+        let input = |age| {
+            if is_child {
+                task_input_id(&callers_call(age))
+            } else {
+                InputId::new(callers_call(age).as_str())
+            }
+        };
+        let tasks: Vec<_> = self
+            .states
+            .iter()
+            .rev()
+            .flat_map(|state| &state.tasks)
+            .map(|task| task.call.clone())
+            .take(3)
+            .collect();
         let claim_id = ClaimId::new(format!("claim_{}", self.states.len()));
         let mut open: Vec<_> = self.state().open_requests().cloned().collect();
         if open.is_empty() {
@@ -188,6 +214,12 @@ impl World {
                     request.claim.iter().for_each(|claim| _ = change.lapse(&request.id, &claim.id));
                     return;
                 }
+                Request::Hear(index, news) => match tasks.get(index) {
+                    Some(call) => change.hear_of_task(call, &task_news(news)),
+                    None => return,
+                },
+                Request::Withdraw(age) => return change.withdraw_task(&callers_call(age)),
+                Request::RaiseBudget => return change.budget_allows(),
                 Request::SetInstructions(text) => return change.set_instructions(text),
                 Request::Interrupt => return change.interrupt(),
                 Request::SwitchAgent(agent) => return change.switch_agent(agent),
@@ -201,13 +233,13 @@ impl World {
 
     fn claim(&mut self, lag: usize) {
         let execution = ExecutionId::new(format!("exe_{}", self.last_fence + 1));
-        let (context, instructions) = (self.audit.context().clone(), self.state().instructions);
+        let (context, known) = (self.audit.context().clone(), self.state().clone());
         let events = self.commit_unleased(lag, |change| {
             let was_free = change.state().execution.is_none();
             change.claim(&execution, &RunnerId::new("runner"), 1);
             // As a runner that has the whole history does.
             if was_free && lag == 0 {
-                change.advance(&policy(&context, instructions, false));
+                change.advance(&policy(&context, &known, false));
             }
         });
         if events.iter().any(|event| matches!(event.kind, Some(Kind::ExecutionStarted(_))))
@@ -233,8 +265,8 @@ impl World {
                 finished.extend(run.calling.drain(first..run.calling.len().min(first + calls)));
             }
         }
-        let context = self.audit.context().clone();
-        let policy = policy(&context, run.view.instructions, run.draining);
+        let (context, known) = (self.audit.context().clone(), run.view.clone());
+        let policy = policy(&context, &known, run.draining);
         let decide = |change: &mut Change| {
             answer.into_iter().for_each(|answer| record_answer(change, answer, &context));
             finished.iter().for_each(|call| change.finish_call(call, v1::ToolResult::default()));
@@ -323,14 +355,17 @@ impl Run {
     }
 }
 
-fn policy(context: &crate::Transcript, instructions: Option<crate::Seq>, draining: bool) -> Policy<'_> {
+fn policy<'a>(context: &'a crate::Transcript, state: &'a State, draining: bool) -> Policy<'a> {
     Policy {
         plan: &|state, context, _| plan(state, context),
         partial_completion: &|| vec![text_part(), call_part(Tool::Effect)],
         max_parallel_tools: MAX_PARALLEL_TOOLS,
-        pool_terms: &|_, _| Ok(Some(Duration::from_secs(3))),
+        terms: &|_| {
+            Ok(Terms { timeout: Some(Duration::from_secs(3)), max_children: MAX_CHILDREN, max_depth: 2 })
+        },
+        agent: &state.agent,
         context,
-        instructions,
+        instructions: state.instructions,
         draining,
     }
 }
