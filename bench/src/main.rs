@@ -23,6 +23,7 @@ mod storage;
 mod streams;
 mod subscriber;
 mod system;
+mod tree;
 mod turns;
 mod workers;
 
@@ -142,6 +143,8 @@ enum Benchmark {
         #[arg(long, default_value = "10000")]
         calls: NonZero<usize>,
     },
+    /// Runs a tree of subagents, three deep with 1,000 leaves: undisturbed, and with a runner killed in the middle.
+    Tree,
     #[command(hide = true)]
     Worker(rewake_cli::client::Target),
     /// Times a recovery pass with nothing due, beside few and many idle sessions.
@@ -202,6 +205,7 @@ async fn run(Arguments { benchmark, load, mut only, peers }: Arguments) -> Resul
         Benchmark::Outage { sessions, seconds: length } => outage::run(sessions.get(), seconds(length)).await,
         Benchmark::Lists { sessions } => lists::run(sessions.get().into()).await,
         Benchmark::Workers { calls } => workers::run(calls.get()).await,
+        Benchmark::Tree => tree::run().await,
         Benchmark::Worker(target) => workers::serve(target).await,
         Benchmark::IdlePass { sessions } => recovery::idle_pass(sessions).await,
     }

@@ -35,6 +35,10 @@ pub const TOOL_RESULT: &str = "ok";
 const SLOW_DELTA_INTERVAL: Duration = Duration::from_secs(1);
 /// How many completions of the flooding model break off. Each has 2 MB, so together they have 1 GB.
 pub const FLOODS: usize = 500;
+/// The shape of the branching model's tree.
+pub const BRANCHES: i64 = 10;
+pub const LEVELS: u32 = 3;
+const BRANCHING_TIME: Duration = Duration::from_millis(100);
 
 /// The text of each standard completion.
 pub static ANSWER: LazyLock<String> = LazyLock::new(|| WORD.repeat(DELTAS_PER_COMPLETION));
@@ -149,6 +153,7 @@ async fn answer(counts: Arc<Counts>, request: Request<Incoming>) -> Result<Respo
         "/flooding/chat/completions" => flooding(&counts),
         "/unsteady/chat/completions" => unsteady(&counts),
         "/pooled/chat/completions" => pooled(str::from_utf8(&body)?),
+        "/branching/chat/completions" => branching(str::from_utf8(&body)?).await,
         "/effect" => effect(&counts),
         other => bail!("nothing is served at {other}"),
     })
@@ -236,6 +241,20 @@ fn pooled(request: &str) -> Response {
     let function = json!({ "name": "work", "arguments": arguments });
     let call = json!({ "index": 0, "id": "call_0", "type": "function", "function": function });
     events(stream::iter([frame(json!({ "tool_calls": [call] }), Some("tool_calls")), DONE]))
+}
+
+/// Gives tasks to children unless it is at the last level or has their results. Each completion takes a while.
+async fn branching(request: &str) -> Response {
+    sleep(BRANCHING_TIME).await;
+    let level = (1..=LEVELS).find(|level| request.contains(&format!("at level {level}"))).unwrap_or(0);
+    if level == LEVELS || request.contains("tool_call_id") {
+        return events(stream::iter([TEXT.clone(), STOP.clone(), DONE]));
+    }
+    let arguments = json!({ "agent": "branching", "prompt": format!("You are at level {}.", level + 1) });
+    let function = json!({ "name": "task", "arguments": arguments.to_string() });
+    let call = |n| json!({ "index": n, "id": format!("call_{n}"), "type": "function", "function": function });
+    let calls: Vec<_> = (0..BRANCHES).map(call).collect();
+    events(stream::iter([frame(json!({ "tool_calls": calls }), Some("tool_calls")), DONE]))
 }
 
 fn effect(counts: &Counts) -> Response {

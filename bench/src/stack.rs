@@ -22,8 +22,16 @@ use crate::{
 
 const DATABASE: &str = "bench";
 
-/// The scripted model's ways of answering. Each is the name of an agent.
-const AGENTS: [&str; 6] = ["standard", "slow", "stalled", "flooding", "unsteady", "pooled"];
+/// The scripted model's ways of answering. Each is the name of an agent, which has these further keys.
+const AGENTS: [(&str, &str); 7] = [
+    ("standard", ""),
+    ("slow", ""),
+    ("stalled", ""),
+    ("flooding", ""),
+    ("unsteady", ""),
+    ("branching", "subagents = ['branching']"),
+    ("pooled", "pools = ['box']\npermissions = { work = 'allow' }"),
+];
 
 pub struct Stack {
     pub model: Model,
@@ -51,14 +59,12 @@ impl Stack {
         let model = Model::start()?;
         let address = model.address;
         let mut config = format!("[tools.effect]\nurl = 'http://{address}/effect'\npermission = 'allow'\n");
-        for name in AGENTS {
+        for (name, keys) in AGENTS {
             config += &format!(
                 "[providers.{name}]\napi = 'openai-chat'\nbase_url = 'http://{address}/{name}'\n\
-                 [agents.{name}]\nmodel = '{name}/m'\ntools = ['effect']\n"
+                 [agents.{name}]\nmodel = '{name}/m'\ntools = ['effect']\n{keys}\n"
             );
         }
-        // These belong to the last agent.
-        config += "pools = ['box']\npermissions = { work = 'allow' }\n";
         fs::write(folder.path().join("rewake.toml"), config + extra_config)?;
         Ok(Self { model, server: Mutex::new(server), postmaster, postgres, folder })
     }
