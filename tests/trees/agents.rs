@@ -151,7 +151,7 @@ async fn it_names_only_what_the_operator_allows() {
         (with("subagents = ['helper']"), "subagents"),
         (with("max_step = 3"), "max_steps"),
         (with("max_depth = 9"), "max_depth"),
-        ("model = ".into(), "line 1"),
+        ("model = ".into(), "mine:1: invalid TOML"),
     ] {
         let message = refused(try_put(&plain, "mine", &definition).await, ErrorReason::InvalidArgument);
         assert!(message.contains(cause), "{definition}: {message}");
@@ -213,5 +213,5 @@ async fn own_agents_give_tasks_to_each_other() {
     assert_eq!(ask(&client, "s", &prompt).await, "Clerk. []");
 
     client.call("DeleteAgent", json!({ "name": "clerk" })).await;
-    assert!(ask(&client, "s", &prompt).await.contains("clerk"));
+    assert_eq!(ask(&client, "s", "whoami").await, " []");
 }

@@ -40,7 +40,8 @@ async fn a_looping_turn_parks_at_the_limit_and_goes_on_when_it_is_raised() {
     assert_eq!(Client::of(&cluster.recovery(0)).call("Recovery/GetStatus", json!({})).await["overBudget"], 1);
     refused(session.client().prompt(session.request("more")).await, ErrorReason::BudgetSpent);
     session.resume().await;
-    assert_eq!((session.wait().await.outcome(), cluster.model.requests().count()), (Outcome::OverBudget, 19));
+    assert_stopped(&client.call("Wait", json!({ "sessionId": "s" })).await);
+    assert_eq!(cluster.model.requests().count(), 19);
 
     set(&client, "SESSION", "s", json!({ "tokens": 2200 })).await;
     cluster.recover().await;
@@ -152,18 +153,18 @@ async fn retries_and_summaries_are_checked_and_a_request_with_no_usage_counts_by
     });
     let cluster = cluster.start().await;
     let client = Client::of(&cluster.admission(0));
-    let (summarised, retried) = (cluster.session("summarised").await, cluster.session("retried").await);
+    let (summarised, _) = (cluster.session("summarised").await, cluster.session("retried").await);
     summarised.ask(&"word ".repeat(200)).await;
     for id in ["summarised", "retried"] {
         set(&client, "SESSION", id, json!({ "tokens": 10 })).await;
     }
 
-    let _ = client.try_call("Compact", json!({ "sessionId": "summarised" })).await;
+    client.call("Compact", json!({ "sessionId": "summarised" })).await;
     summarised.wait().await;
     assert_eq!(cluster.model.requests().count(), 1);
 
-    retried.prompt(&"word ".repeat(200)).await;
-    assert_eq!((retried.wait().await.outcome(), cluster.model.requests().count()), (Outcome::OverBudget, 2));
+    assert_stopped(&turn(&client, "retried", &"word ".repeat(200)).await);
+    assert_eq!(cluster.model.requests().count(), 2);
     let spent = client.call("ListBudgets", json!({ "sessionId": "retried" })).await;
     assert!(spent["budgets"][0]["spentTokens"].as_str().unwrap().parse::<i64>().unwrap() >= 200, "{spent}");
 }

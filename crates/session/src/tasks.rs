@@ -115,6 +115,12 @@ impl State {
         }
     }
 
+    /// The session's own outage, or else the spent budget that stops a child which it waits for.
+    pub fn shown_outage(&self) -> Option<v1::Outage> {
+        let of_child = || Some(v1::Outage { error: Some(self.waits().over_budget?), ..Default::default() });
+        self.outage().or_else(of_child)
+    }
+
     /// The calls whose prompts this child has, and has given no outcome.
     pub(crate) fn callers_calls(&self) -> impl Iterator<Item = CallId> {
         let promoted = self.turn.iter().flat_map(|turn| &turn.inputs).map(|(id, _)| id);

@@ -39,7 +39,7 @@ impl StoredSession {
             context: self.context.0,
             parent_session_id: self.parent_id.unwrap_or_default(),
             status: state.status().into(),
-            outage: state.outage(),
+            outage: state.shown_outage(),
             pool_calls: state.pool_calls(),
             tasks: state.tasks.iter().map(rewake_session::Task::describe).collect(),
             caller: state.caller,

@@ -32,14 +32,8 @@ impl Admission {
             Some(id) => Some(self.store.get_message(&session, &id).await?),
             None => None,
         };
-        let outage = match outcome {
-            Outcome::Outage => session.state.outage(),
-            // It may be a child that is parked on the budget.
-            Outcome::OverBudget => {
-                session.state.outage().or(Some(v1::Outage { error: error.clone(), ..Default::default() }))
-            }
-            _ => None,
-        };
+        let outage =
+            session.state.shown_outage().filter(|_| matches!(outcome, Outcome::Outage | Outcome::OverBudget));
         let answer = message.as_ref().and_then(v1::Message::as_assistant);
         let structured_output = answer.map(|answer| answer.structured_output.clone()).unwrap_or_default();
         Ok(v1::WaitResponse { outcome: outcome.into(), error, message, structured_output, requests, outage })

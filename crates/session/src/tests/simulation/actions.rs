@@ -204,8 +204,14 @@ fn any_request() -> impl Strategy<Value = Request> {
 }
 
 fn any_news() -> impl Strategy<Value = News> {
-    let asking =
-        prop::sample::select(vec![Tool::Gated, Tool::Trusted, Tool::Trusted, Tool::Question, Tool::Client]);
+    let asking = prop::sample::select(vec![
+        Tool::Gated,
+        Tool::Trusted,
+        Tool::Trusted,
+        Tool::Trusted,
+        Tool::Question,
+        Tool::Client,
+    ]);
     let pooled = prop::sample::select(vec![Tool::Pooled, Tool::Pooled, Tool::GatedPooled]);
     let task = prop::sample::select(vec![Tool::Task, Tool::BackgroundTask]);
     let tool = prop_oneof![3 => task, 3 => Just(Tool::Effect), 2 => Just(Tool::Idempotent), 1 => Just(Tool::Refused), 5 => asking, 3 => pooled];

@@ -81,7 +81,7 @@ const MUST_REACH: &[&str] = &[
 #[test]
 fn no_history_breaks_an_invariant() {
     let defaults = Config::default();
-    let cases = defaults.cases.max(2000);
+    let cases = defaults.cases.max(4000);
     let config = Config { cases, rng_seed: RngSeed::Fixed(SEED), failure_persistence: None, ..defaults };
     let reached = RefCell::new(BTreeSet::new());
     let histories = (weighted(0.25), vec(actions::any_action(), 0..MAX_ACTIONS));
