@@ -18,6 +18,9 @@ api = "openai-chat"
 base_url = "http://127.0.0.1:{port}/v1"
 retry.first_delay = "10ms"
 
+[providers.local.models.priced]
+price = {{ input = 3.0, output = 15.0 }}
+
 [agents.default]
 model = "local/scripted"
 tools = ["refund", "question"]
@@ -33,6 +36,15 @@ skills = ["{skills}"]
 [agents.careful]
 model = "local/scripted"
 pools = ["careful"]
+
+[agents.lead]
+model = "local/priced"
+subagents = ["helper"]
+
+[agents.helper]
+model = "local/priced"
+tools = ["refund", "question"]
+subagents = ["default"]
 
 [tools.refund]
 url = "http://127.0.0.1:{port}/refund"

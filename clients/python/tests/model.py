@@ -17,6 +17,16 @@ class Call:
     arguments: dict
 
 
+@dataclass
+class Usage:
+    prompt_tokens: int
+    completion_tokens: int
+
+
+def task(agent, prompt, **options):
+    return Call("task", {"agent": agent, "prompt": prompt, **options})
+
+
 class Model(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -27,7 +37,7 @@ class Model(ThreadingHTTPServer):
     def script(self, opening, *replies):
         """Gives the replies, in order, to the conversation whose first user message has `opening`.
 
-        A reply is a list of text, calls, events to wait for, and BREAK to drop the connection.
+        A reply is a list of text, calls, a Usage, events to wait for, and BREAK to drop the connection.
         OVERLOADED in place of a reply asks for a minute's wait.
         """
         self.scripts[opening] = list(replies)
@@ -62,19 +72,21 @@ class _Handler(BaseHTTPRequestHandler):
             self.end_headers()
             return
         self.begin(200, "text/event-stream")
-        finish = "stop"
+        finish, usage = "stop", None
         for index, piece in enumerate(replies.pop(0)):
             if piece is BREAK:
                 return
             if isinstance(piece, threading.Event):
                 piece.wait(PATIENCE_SECONDS)
+            elif isinstance(piece, Usage):
+                usage = vars(piece)
             elif isinstance(piece, Call):
                 function = {"name": piece.name, "arguments": json.dumps(piece.arguments)}
                 self.chunk({"tool_calls": [{"index": index, "id": f"c{index}", "function": function}]})
                 finish = "tool_calls"
             else:
                 self.chunk({"content": piece})
-        self.chunk({}, finish)
+        self.chunk({}, finish, usage)
         self.wfile.write(b"data: [DONE]\n\n")
 
     def begin(self, status, content_type):
@@ -82,8 +94,10 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Type", content_type)
         self.end_headers()
 
-    def chunk(self, delta, finish=None):
-        data = json.dumps({"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]})
+    def chunk(self, delta, finish=None, usage=None):
+        data = json.dumps(
+            {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}], "usage": usage}
+        )
         self.wfile.write(f"data: {data}\n\n".encode())
 
     def log_message(self, *_):

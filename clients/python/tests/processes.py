@@ -16,8 +16,6 @@ from pathlib import Path
 
 from model import PATIENCE_SECONDS
 
-from rewake import pb
-
 
 def wait_for(condition):
     deadline = time.monotonic() + PATIENCE_SECONDS
@@ -40,8 +38,7 @@ def read_line(program):
 
 def wait_for_workers(client, pool, count=1):
     def workers():
-        agents = client.items(pb.ListAgentsRequest(), pb.Agent)
-        return next(known.workers for agent in agents for known in agent.pools if known.name == pool)
+        return next(known.workers for agent in client.agents() for known in agent.pools if known.name == pool)
 
     wait_for(lambda: workers() == count)
 

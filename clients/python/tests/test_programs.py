@@ -2,14 +2,16 @@
 
 import json
 import re
+import shutil
 import signal
+from decimal import Decimal
 from pathlib import Path
 
-from model import Call
+from model import Call, Usage
 from processes import finish, wait_for, wait_for_workers
 
 ROOT = Path(__file__).parent.parent
-SNIPPET, TOOL_SNIPPET, WORKER_SNIPPET = re.findall(
+SNIPPET, TOOL_SNIPPET, WORKER_SNIPPET, AGENT_SNIPPET, BUDGET_SNIPPET = re.findall(
     r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL
 )
 
@@ -73,6 +75,20 @@ def test_readme_worker_serves_its_pool_until_sigterm(client, model, start, pool)
     assert model.tool_results() == ["Reindexed orders for ann"]
     worker.terminate()
     finish(worker)
+
+
+def test_readme_agent_is_put_with_its_skills(cluster, model, start, tmp_path):
+    shutil.copytree(cluster.config.with_name("skills"), tmp_path / "skills")
+    model.script("rain", ["Drip."])
+    assert finish(start(AGENT_SNIPPET)) == "Drip.\n"
+    assert "Writes haiku." in str(model.requests)
+
+
+def test_readme_budget_is_set_and_the_cost_printed(model, start):
+    model.script("rain", ["Drip.", Usage(1000, 100)])
+    source = BUDGET_SNIPPET.replace("session(", 'session(agent="lead", ').replace("ann", "reader")
+    *words, cost = finish(start(source)).split()
+    assert (words, Decimal(cost)) == (["Drip.", "local/priced"], Decimal("0.0045"))
 
 
 def test_worker_example_counts_words(client, model, start, pool):

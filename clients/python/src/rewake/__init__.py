@@ -2,13 +2,17 @@
 
 from rewake import pb
 from rewake._aio import AsyncClient, AsyncSession, AsyncTurn, AsyncWorker
+from rewake._budgets import Budget
 from rewake._call import Call
 from rewake._requests import answer, approve, decline
+from rewake._session import Tree
 from rewake._sync import Client, Session, Turn, Worker
 from rewake._text import TurnUpdate
 from rewake._tools import idempotent
 from rewake._turn import TurnResult
+from rewake._usage import UsageTotals
 from rewake.errors import (
+    BudgetSpentError,
     CallError,
     ConflictError,
     FailedPreconditionError,
@@ -28,6 +32,8 @@ __all__ = [
     "AsyncSession",
     "AsyncTurn",
     "AsyncWorker",
+    "Budget",
+    "BudgetSpentError",
     "Call",
     "CallError",
     "Client",
@@ -40,12 +46,14 @@ __all__ = [
     "RateLimitedError",
     "RewakeError",
     "Session",
+    "Tree",
     "Turn",
     "TurnError",
     "TurnResult",
     "TurnUpdate",
     "UnauthenticatedError",
     "UnavailableError",
+    "UsageTotals",
     "Worker",
     "answer",
     "approve",

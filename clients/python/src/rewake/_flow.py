@@ -7,7 +7,7 @@ send back the result or throw in the error.
 import asyncio
 import random
 import uuid
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
@@ -19,6 +19,7 @@ from rewake._call import Call
 from rewake.errors import RateLimitedError, RewakeError, UnavailableError
 
 T = TypeVar("T")
+K = TypeVar("K")
 M = TypeVar("M", bound=Message)
 
 CALL_TIMEOUT_SECONDS = 60
@@ -33,6 +34,12 @@ INTERRUPTIONS = (KeyboardInterrupt, SystemExit, asyncio.CancelledError)
 def new_id(prefix: str) -> str:
     """Ids and keys are made before a call is first sent, so that its retries change nothing."""
     return f"{prefix}_{uuid.uuid4().hex}"
+
+
+def named(choices: Mapping[K, T], name: K) -> T:
+    if name not in choices:
+        raise ValueError(f"expected one of {', '.join(map(repr, choices))}, found {name!r}")
+    return choices[name]
 
 
 def seconds(duration: Duration) -> float:

@@ -11,7 +11,7 @@ from rewake._claims import Claim, Claimant
 from rewake._flow import Flow, Link, Run
 from rewake._log import log
 from rewake._tools import Tool
-from rewake.errors import RewakeError
+from rewake.errors import NotFoundError, RewakeError
 
 Handler: TypeAlias = Callable[[pb.Request], object]
 
@@ -57,7 +57,7 @@ class Responder:
 
     def run_call(self, request: pb.Request, claims: set[Claim]) -> Flow[None]:
         """Starts the call if it can claim it, and notes the claim in `claims`."""
-        if request.claimed or request.tool not in self.tools:
+        if request.claimed or request.tool not in self.tools or request.session_id != self.session_id:
             log.info("session %r waits for a reply to %s from elsewhere", self.session_id, request.id)
             return
         claims.add(claim := Claim(self.claimant, self.tools[request.tool], self.session_id, request.id))
@@ -68,17 +68,21 @@ class Responder:
         elif (reply := (yield from claim.run(granted))) is not None:
             claim.start(claim.deliver(reply))
 
-    def ask_handler(self, request_id: str) -> Flow[bool]:
+    def ask_handler(self, listed: pb.Request) -> Flow[bool]:
         """Replies if a handler does. Returns False if another part of this process is at it."""
-        key = (self.session_id, request_id)
+        key = (listed.session_id, listed.id)
         with _with_handler_lock:
             if key in _with_handler:
                 return False
             _with_handler.add(key)
         try:
             # Read only now: an earlier read could predate the last holder's reply.
-            query = pb.GetRequestRequest(session_id=self.session_id, request_id=request_id)
-            request = yield from self.link.call(query, pb.Request)
+            query = pb.GetRequestRequest(session_id=listed.session_id, request_id=listed.id)
+            try:
+                request = yield from self.link.call(query, pb.Request)
+            except NotFoundError:
+                # A child that is deleted fails only its call.
+                return True
             if request.state == pb.REQUEST_STATE_OPEN:
                 if (reply := (yield from self._decide(request))) is None:
                     log.info("session %r waits for a reply to %s from elsewhere", *key)
@@ -101,6 +105,6 @@ class Responder:
         try:
             yield from send_reply(self.link, request, reply)
         except RewakeError as error:
-            if error.reason not in ("REPLY_CONFLICT", "REQUEST_CLOSED"):
+            if error.reason not in ("REPLY_CONFLICT", "REQUEST_CLOSED", "SESSION_NOT_FOUND"):
                 raise
             log.warning("the reply to %s came too late: %s", request.id, error)

@@ -11,7 +11,7 @@ from typing import Any, TypedDict
 import pydantic
 
 from rewake import pb
-from rewake._flow import Flow, Run, new_id
+from rewake._flow import Flow, Link, Run, new_id
 from rewake._requests import Responder
 from rewake._turn import Follower
 from rewake.errors import NotFoundError
@@ -40,6 +40,16 @@ class PromptOptions(TypedDict, total=False):
     skills: Sequence[str]
     """The names of the agent's skills to load with the prompt."""
     output_schema: Mapping[str, Any]
+    wait_for_tasks: bool
+    """Reads on through the turns that background tasks start, and gives the last answer."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Tree:
+    """A session and its subagents' sessions, oldest first."""
+
+    session: pb.Session
+    children: list["Tree"]
 
 
 def open_session(responder: Responder, options: SessionOptions, *, replace_tools: bool) -> Flow[None]:
@@ -70,11 +80,25 @@ def delete(responder: Responder) -> Flow[None]:
         )
 
 
+def tree(link: Link, session_id: str) -> Flow[Tree]:
+    def grow(siblings: list[Tree], session: pb.Session) -> Flow[None]:
+        siblings.insert(0, node := Tree(session, []))
+        query = pb.ListSessionsRequest(caller_session_id=session.id)
+        yield from link.each(query, pb.Session, lambda child: grow(node.children, child))
+
+    top: list[Tree] = []
+    yield from grow(top, (yield from link.call(pb.GetSessionRequest(session_id=session_id), pb.Session)))
+    return top[0]
+
+
 def prompt(responder: Responder, text: str, options: PromptOptions) -> Flow[Follower]:
     if unknown := options.keys() - PromptOptions.__annotations__.keys():
         raise TypeError(f"unknown options: {', '.join(sorted(unknown))}")
     if isinstance(options.get("skills"), str):
         raise TypeError("skills is a list of names")
+    wait_for_tasks = options.get("wait_for_tasks", False)
+    if wait_for_tasks and "output_schema" in options:
+        raise ValueError("wait_for_tasks gives a later turn's answer, which has no output schema")
     request = pb.PromptRequest(
         session_id=responder.session_id,
         input_id=options.get("input_id") or new_id("msg"),
@@ -94,7 +118,7 @@ def prompt(responder: Responder, text: str, options: PromptOptions) -> Flow[Foll
         else:
             raise TypeError("a file is a pathlib.Path, or a pb.File with data or a URI")
     receipt = yield from responder.link.call(request, pb.PromptResponse)
-    return Follower(responder, receipt.input_id, receipt.admitted_seq)
+    return Follower(responder, receipt.input_id, receipt.admitted_seq, wait_for_tasks=wait_for_tasks)
 
 
 def ask(responder: Responder, text: str, output: Any, options: PromptOptions) -> Flow[Any]:
@@ -108,10 +132,10 @@ def ask(responder: Responder, text: str, output: Any, options: PromptOptions) ->
     )
 
 
-def find_turn(responder: Responder, input_id: str) -> Flow[Follower]:
+def find_turn(responder: Responder, input_id: str, *, wait_for_tasks: bool) -> Flow[Follower]:
     query = pb.GetInputRequest(session_id=responder.session_id, input_id=input_id)
     found = yield from responder.link.call(query, pb.Input)
-    return Follower(responder, found.id, found.admitted_seq)
+    return Follower(responder, found.id, found.admitted_seq, wait_for_tasks=wait_for_tasks)
 
 
 def read_attachment(responder: Responder, attachment_id: str) -> Flow[bytes]:

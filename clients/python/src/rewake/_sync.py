@@ -3,26 +3,30 @@
 from __future__ import annotations
 
 import inspect
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
+from decimal import Decimal
 from typing import Any, Self, TypeAlias, Unpack, cast, overload
 
 import grpc
 from google.protobuf.message import Message
 
-from rewake import _flow, _session, pb
+from rewake import _agents, _budgets, _flow, _session, _usage, pb
+from rewake._budgets import Budget, Period, Scope
 from rewake._claims import Claimant
 from rewake._flow import INTERRUPTIONS, Flow, M, T, new_id
 from rewake._heartbeat import Heartbeat
 from rewake._pool import DEFAULT_MAX_CALLS, PoolWorker
 from rewake._requests import Responder, send_reply
-from rewake._session import PromptOptions, SessionOptions
+from rewake._session import PromptOptions, SessionOptions, Tree
 from rewake._settings import ClientOptions, resolve
 from rewake._text import TurnUpdate
 from rewake._threads import call_plain, in_thread
 from rewake._tools import by_name
 from rewake._turn import Follower, TurnResult
+from rewake._usage import Grouping, UsageTotals
 from rewake._watchdog import WatchedStream
 from rewake.errors import from_rpc
 from rewake.v1.admission_pb2_grpc import AdmissionStub
@@ -128,6 +132,70 @@ class Client:
         """Sums what model attempts used. Takes the fields of SumUsageRequest."""
         return self.call(pb.SumUsageRequest(**fields), pb.SumUsageResponse)
 
+    def usage_by(self, grouping: Grouping, **fields: Any) -> dict[str, UsageTotals]:
+        """Sums it for each tree, subject, agent, model or day. Takes the fields of SumUsageRequest."""
+        return self._run(_usage.by_group(self._link, grouping, fields))
+
+    def agents(self) -> Iterator[pb.Agent]:
+        """Lists the operator's agents, and then the tenant's own."""
+        return self.items(pb.ListAgentsRequest(), pb.Agent)
+
+    def put_agent(
+        self,
+        name: str,
+        definition: str,
+        *,
+        skills: str | os.PathLike[str] | None = None,
+        expected_revision: int | None = None,
+    ) -> pb.AgentRevision:
+        """Creates or replaces an agent, from TOML with the keys of `[agents.NAME]` and a folder of skills.
+
+        Raises ConflictError unless `expected_revision` is the newest. 0 means that the agent must not exist.
+        """
+        return self._run(_agents.put(self._link, name, definition, skills, expected_revision))
+
+    def get_agent(self, name: str, revision: int = 0) -> pb.AgentRevision:
+        """Reads a revision of one of the tenant's own agents, by default the newest."""
+        return self.call(pb.GetAgentRequest(name=name, revision=revision), pb.AgentRevision)
+
+    def agent_revisions(self, name: str) -> Iterator[pb.AgentRevision]:
+        """Lists an agent's revisions, newest first."""
+        return self.items(pb.ListAgentRevisionsRequest(name=name), pb.AgentRevision)
+
+    def restore_agent(
+        self, name: str, revision: int, *, expected_revision: int | None = None
+    ) -> pb.AgentRevision:
+        """Puts an earlier revision again, with its skills."""
+        request = pb.PutAgentRequest(
+            name=name, restore_revision=revision, expected_revision=expected_revision
+        )
+        return self.call(request, pb.AgentRevision)
+
+    def delete_agent(self, name: str, *, expected_revision: int | None = None) -> pb.AgentRevision:
+        """Deletes an agent, as one more revision. Its sessions' turns then fail with UNKNOWN_AGENT."""
+        request = pb.DeleteAgentRequest(name=name, expected_revision=expected_revision)
+        return self.call(request, pb.AgentRevision)
+
+    def budgets(self, **fields: Any) -> Iterator[Budget]:
+        """Lists budgets with what has been spent. Takes the fields of ListBudgetsRequest."""
+        return self._drive(_budgets.each(self._link, pb.ListBudgetsRequest(**fields)))
+
+    def set_budget(
+        self,
+        scope: Scope,
+        id: str = "",
+        *,
+        period: Period = None,
+        tokens: int | None = None,
+        cost: Decimal | None = None,
+    ) -> Budget:
+        """Sets or replaces a budget. `id` names the session, the subject or another tenant."""
+        return self._run(_budgets.put(self._link, scope, id, period, tokens, cost))
+
+    def delete_budget(self, scope: Scope, id: str = "", *, period: Period = None) -> None:
+        """Removes a budget, if there is one."""
+        self._run(_budgets.delete(self._link, scope, id, period))
+
     def reply(self, request: pb.Request, reply: pb.Reply) -> pb.Request:
         """Replies with `approve()`, `decline()` or `answer()`. The first reply wins."""
         return self._run(send_reply(self._link, request, reply))
@@ -225,16 +293,25 @@ class Session:
         """Prompts and returns the answer, as text or as any type that pydantic can validate."""
         return self._client._run(_session.ask(self._responder, text, output, options))
 
-    def turn(self, input_id: str) -> Turn:
+    def turn(self, input_id: str, *, wait_for_tasks: bool = False) -> Turn:
         """Finds the turn of an earlier prompt, finished or not."""
-        return Turn(self._client, self._client._run(_session.find_turn(self._responder, input_id)))
+        found = _session.find_turn(self._responder, input_id, wait_for_tasks=wait_for_tasks)
+        return Turn(self._client, self._client._run(found))
 
     def get(self) -> pb.Session:
         """Reads the session's status and settings."""
         return self._client.call(pb.GetSessionRequest(session_id=self.id), pb.Session)
 
+    def tree(self) -> Tree:
+        """Reads the session and all the subagents' sessions below it."""
+        return self._client._run(_session.tree(self._client._link, self.id))
+
+    def total_usage(self) -> UsageTotals:
+        """Sums what the session used and, unless it is a child itself, all below it."""
+        return self._client._run(_usage.of_tree(self._client._link, self.id))
+
     def interrupt(self, *, idempotency_key: str | None = None) -> pb.Session:
-        """Stops the model and the tools. A retry does not stop a later turn."""
+        """Stops the model, the tools and all children. A retry does not stop a later turn."""
         request = pb.InterruptRequest(session_id=self.id, idempotency_key=idempotency_key or new_id("idem"))
         return self._client.call(request, pb.Session)
 

@@ -19,7 +19,12 @@ class TurnUpdate:
     Withdrawn text that comes again is not repeated. A reply that differs follows whole, on a new line.
     """
     outage: pb.Outage | None = None
-    """Set while the turn waits for a provider that is down. It goes on by itself."""
+    """Set while the turn waits for a provider that is down, or for a budget. It goes on by itself."""
+
+    @property
+    def over_budget(self) -> bool:
+        """True while a spent budget stops the turn or a subagent. `outage.error.message` names it."""
+        return self.outage is not None and self.outage.error.reason == pb.ERROR_REASON_BUDGET_SPENT
 
 
 @dataclass
@@ -40,6 +45,7 @@ class TurnText:
         self._text = ""
         self._shown: list[str] = []
         self._outage: pb.Outage | None = None
+        self._stopped_tasks: dict[str, pb.Outage] = {}
         self._told_outage: pb.Outage | None = None
 
     def on_delta(self, delta: pb.Delta) -> None:
@@ -59,6 +65,10 @@ class TurnText:
             self._outage = event.step_postponed.outage
         elif event.WhichOneof("kind") in ("step_retried", "step_ended"):
             self._outage = None
+        elif event.task_waits.HasField("over_budget"):
+            self._stopped_tasks[event.task_waits.call_id] = pb.Outage(error=event.task_waits.over_budget)
+        else:
+            self._stopped_tasks.pop(event.task_waits.call_id or event.task_ended.task.call_id, None)
 
     def on_event(self, event: pb.Event) -> None:
         match event.WhichOneof("kind"):
@@ -85,7 +95,8 @@ class TurnText:
             same = next((index for index, (new, old) in pairs if new != old), len(messages))
             rest = _BETWEEN_MESSAGES.join(messages[same:])
             delta, self._shown = rest and f"\n{rest}", messages
-        if text == self._text and not delta and self._outage == self._told_outage:
+        outage = self._outage or next(iter(self._stopped_tasks.values()), None)
+        if text == self._text and not delta and outage == self._told_outage:
             return None
-        self._text, self._told_outage = text, self._outage
-        return TurnUpdate(text, delta, self._outage)
+        self._text, self._told_outage = text, outage
+        return TurnUpdate(text, delta, outage)

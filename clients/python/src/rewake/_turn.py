@@ -1,4 +1,4 @@
-"""Follows one input to its outcome, and serves its session's requests on the way."""
+"""Follows one input to its outcome, and serves the requests of its session's tree on the way."""
 
 import json
 from dataclasses import dataclass
@@ -10,6 +10,8 @@ from rewake._flow import INTERRUPTIONS, Emit, Flow, Subscription
 from rewake._requests import Responder
 from rewake._text import TurnText
 from rewake.errors import from_outcome
+
+_MAY_END_WORK = ("execution_ended", "task_ended", "input_cancelled", "interrupt_requested", "quarantined")
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,9 @@ class TurnResult:
 class Follower:
     """Its state outlives each `follow`, so a caller may stop iterating and start again."""
 
-    def __init__(self, responder: Responder, input_id: str, admitted_seq: int) -> None:
+    def __init__(
+        self, responder: Responder, input_id: str, admitted_seq: int, *, wait_for_tasks: bool
+    ) -> None:
         self.input_id = input_id
         self._responder = responder
         self._link = responder.link
@@ -34,6 +38,9 @@ class Follower:
         self._cursor = admitted_seq
         self._text = TurnText()
         self._promoted = False
+        self._wait_for_tasks = wait_for_tasks
+        self._past_answer = False
+        self._idle_seq: int | None = None
         self._over = False
         self._ended: pb.WaitResponse | None = None
         self._listed: set[str] = set()
@@ -70,7 +77,8 @@ class Follower:
             ):
                 yield from self._serve_requests()
         if self._ended is None:
-            wait = pb.WaitRequest(session_id=self._session_id, input_id=self.input_id)
+            input_id = "" if self._past_answer else self.input_id
+            wait = pb.WaitRequest(session_id=self._session_id, input_id=input_id)
             self._ended = yield from self._link.call(wait, pb.WaitResponse)
         if self._ended.outcome != pb.OUTCOME_ANSWERED:
             raise from_outcome(self._ended)
@@ -89,25 +97,25 @@ class Follower:
         if event.HasField("request_opened"):
             opened = event.request_opened
             return opened.kind != pb.REQUEST_KIND_POOL_TOOL and opened.request_id not in self._listed
-        return event.claim_lapsed.offered_again
+        return event.claim_lapsed.offered_again or not self._listed.issuperset(event.task_waits.request_ids)
 
     def _serve_requests(self) -> Flow[None]:
         self._contended = False
-        for_handlers: list[str] = []
+        for_handlers: list[pb.Request] = []
 
         def visit(request: pb.Request) -> Flow[None]:
             if request.kind == pb.REQUEST_KIND_CLIENT_TOOL:
                 yield from self._responder.run_call(request, self._claims)
             elif request.kind != pb.REQUEST_KIND_POOL_TOOL and request.id not in self._handled:
-                for_handlers.append(request.id)
+                for_handlers.append(request)
             self._listed.add(request.id)
 
         query = pb.ListRequestsRequest(session_id=self._session_id, state=pb.REQUEST_STATE_OPEN)
         yield from self._link.each(query, pb.Request, visit)
         # These come last, since a person may take long.
-        for request_id in for_handlers:
-            if (yield from self._responder.ask_handler(request_id)):
-                self._handled.add(request_id)
+        for request in for_handlers:
+            if (yield from self._responder.ask_handler(request)):
+                self._handled.add(request.id)
             else:
                 self._contended = True
 
@@ -125,14 +133,31 @@ class Follower:
         self._end_claims(event)
         if self._promoted:
             self._text.on_event(event)
-        if self.input_id in (*event.turn_ended.input_ids, event.input_cancelled.input_id):
+        if self._past_answer:
+            self._over = yield from self._is_last(event)
+        elif self._wait_for_tasks and self._answers(event.turn_ended):
+            self._past_answer = True
+        elif self.input_id in (*event.turn_ended.input_ids, event.input_cancelled.input_id):
             self._over = True
         # The next two can be undone, and in a replay they may have been.
         elif self.input_id in event.interrupt_requested.input_ids:
             query = pb.GetInputRequest(session_id=self._session_id, input_id=self.input_id)
             self._over = (yield from self._link.call(query, pb.Input)).state == pb.INPUT_STATE_DISARMED
         elif event.HasField("quarantined"):
-            session = yield from self._link.call(
-                pb.GetSessionRequest(session_id=self._session_id), pb.Session
-            )
-            self._over = session.status == pb.SESSION_STATUS_QUARANTINED
+            self._over = (yield from self._get_session()).status == pb.SESSION_STATUS_QUARANTINED
+
+    def _answers(self, ended: pb.TurnEnded) -> bool:
+        return self.input_id in ended.input_ids and ended.outcome == pb.OUTCOME_ANSWERED
+
+    def _is_last(self, event: pb.Event) -> Flow[bool]:
+        """Says whether the session has neither work nor tasks after this event."""
+        if self._idle_seq is None and event.WhichOneof("kind") in _MAY_END_WORK:
+            session = yield from self._get_session()
+            idle = session.status == pb.SESSION_STATUS_IDLE and not session.tasks
+            if idle or session.status == pb.SESSION_STATUS_QUARANTINED:
+                # The session may be ahead of the stream, whose text is still to be shown.
+                self._idle_seq = session.last_seq
+        return self._idle_seq is not None and event.seq >= self._idle_seq
+
+    def _get_session(self) -> Flow[pb.Session]:
+        return self._link.call(pb.GetSessionRequest(session_id=self._session_id), pb.Session)

@@ -36,15 +36,19 @@ class InvalidArgumentError(CallError):
 
 
 class NotFoundError(CallError):
-    """There is no such session, input, message, request or attachment."""
+    """There is no such session, input, message, request, attachment, agent or revision."""
 
 
 class ConflictError(CallError):
-    """The id is taken by something else, or the request has another reply."""
+    """The id is taken by something else, the request has another reply, or the agent another revision."""
 
 
 class FailedPreconditionError(CallError):
     """The session, input or request is not in a state that allows the call."""
+
+
+class BudgetSpentError(FailedPreconditionError):
+    """The prompt was not recorded, because a budget is spent. The message names it."""
 
 
 class UnauthenticatedError(CallError):
@@ -80,6 +84,7 @@ _BY_CODE: dict[grpc.StatusCode, type[CallError]] = {
     grpc.StatusCode.OUT_OF_RANGE: InvalidArgumentError,
     grpc.StatusCode.NOT_FOUND: NotFoundError,
     grpc.StatusCode.ALREADY_EXISTS: ConflictError,
+    grpc.StatusCode.ABORTED: ConflictError,
     grpc.StatusCode.FAILED_PRECONDITION: FailedPreconditionError,
     grpc.StatusCode.UNAUTHENTICATED: UnauthenticatedError,
     grpc.StatusCode.PERMISSION_DENIED: PermissionDeniedError,
@@ -87,6 +92,7 @@ _BY_CODE: dict[grpc.StatusCode, type[CallError]] = {
     grpc.StatusCode.UNAVAILABLE: UnavailableError,
     grpc.StatusCode.DEADLINE_EXCEEDED: UnavailableError,
 }
+_BY_REASON: dict[str, type[CallError]] = {"RATE_LIMITED": RateLimitedError, "BUDGET_SPENT": BudgetSpentError}
 # With no reason, these are how a connection that breaks in mid-call is reported.
 _BROKEN = (grpc.StatusCode.CANCELLED, grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN)
 
@@ -95,9 +101,7 @@ def from_rpc(error: grpc.RpcError) -> CallError:
     """Types the error of a call to a generated stub."""
     code, reason = error.code(), _reason(error)
     kind = UnavailableError if code in _BROKEN and not reason else _BY_CODE.get(code, CallError)
-    if reason == "RATE_LIMITED":
-        kind = RateLimitedError
-    return kind(error.details() or code.name, reason, code)
+    return _BY_REASON.get(reason, kind)(error.details() or code.name, reason, code)
 
 
 def _reason(error: grpc.RpcError) -> str:

@@ -9,6 +9,7 @@ from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from rewake.v1 import error_pb2 as _error_pb2
 from rewake.v1 import event_pb2 as _event_pb2
 from rewake.v1 import message_pb2 as _message_pb2
@@ -24,6 +25,40 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _UsageGrouping:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _UsageGroupingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_UsageGrouping.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    USAGE_GROUPING_UNSPECIFIED: _UsageGrouping.ValueType  # 0
+    USAGE_GROUPING_TREE: _UsageGrouping.ValueType  # 1
+    """The id of the session at the root of a tree. A session with no children is a tree too."""
+    USAGE_GROUPING_SUBJECT: _UsageGrouping.ValueType  # 2
+    """The subject."""
+    USAGE_GROUPING_AGENT: _UsageGrouping.ValueType  # 3
+    """The agent's name."""
+    USAGE_GROUPING_MODEL: _UsageGrouping.ValueType  # 4
+    """"PROVIDER/MODEL"."""
+    USAGE_GROUPING_DAY: _UsageGrouping.ValueType  # 5
+    """The day in UTC, such as "2030-01-31"."""
+
+class UsageGrouping(_UsageGrouping, metaclass=_UsageGroupingEnumTypeWrapper):
+    """What totals can be had by."""
+
+USAGE_GROUPING_UNSPECIFIED: UsageGrouping.ValueType  # 0
+USAGE_GROUPING_TREE: UsageGrouping.ValueType  # 1
+"""The id of the session at the root of a tree. A session with no children is a tree too."""
+USAGE_GROUPING_SUBJECT: UsageGrouping.ValueType  # 2
+"""The subject."""
+USAGE_GROUPING_AGENT: UsageGrouping.ValueType  # 3
+"""The agent's name."""
+USAGE_GROUPING_MODEL: UsageGrouping.ValueType  # 4
+""""PROVIDER/MODEL"."""
+USAGE_GROUPING_DAY: UsageGrouping.ValueType  # 5
+"""The day in UTC, such as "2030-01-31"."""
+Global___UsageGrouping: _TypeAlias = UsageGrouping  # noqa: Y015
 
 @_typing.final
 class CreateSessionRequest(_message.Message):
@@ -82,7 +117,7 @@ class CreateSessionRequest(_message.Message):
     subject: _builtins.str
     """The end user that the session is for, in the form of an id. It cannot be changed."""
     agent: _builtins.str
-    """"default" when empty."""
+    """"default" when empty. "NAME@NUMBER" pins a revision of one of the tenant's own."""
     instructions: _builtins.str
     """Text that follows the agent's in the system prompt. At most 256 KiB."""
     @_builtins.property
@@ -174,6 +209,8 @@ class ListSessionsRequest(_message.Message):
     LAST_ERROR_REASON_FIELD_NUMBER: _builtins.int
     ERROR_START_TIME_FIELD_NUMBER: _builtins.int
     ERROR_END_TIME_FIELD_NUMBER: _builtins.int
+    INCLUDE_CHILDREN_FIELD_NUMBER: _builtins.int
+    CALLER_SESSION_ID_FIELD_NUMBER: _builtins.int
     status: _session_pb2.SessionStatus.ValueType
     """Only sessions with this status."""
     subject: _builtins.str
@@ -186,6 +223,10 @@ class ListSessionsRequest(_message.Message):
     """Only sessions whose last turn ended so: answered, failed or interrupted."""
     last_error_reason: _error_pb2.ErrorReason.ValueType
     """Only sessions whose `last_error` has this reason."""
+    include_children: _builtins.bool
+    """Subagents' sessions too."""
+    caller_session_id: _builtins.str
+    """Only the children of this session."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Only sessions that have all of these labels."""
@@ -210,10 +251,12 @@ class ListSessionsRequest(_message.Message):
         last_error_reason: _error_pb2.ErrorReason.ValueType = ...,
         error_start_time: _timestamp_pb2.Timestamp | None = ...,
         error_end_time: _timestamp_pb2.Timestamp | None = ...,
+        include_children: _builtins.bool = ...,
+        caller_session_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_subject", b"_subject", "error_end_time", b"error_end_time", "error_start_time", b"error_start_time", "subject", b"subject"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_subject", b"_subject", "error_end_time", b"error_end_time", "error_start_time", b"error_start_time", "labels", b"labels", "last_error_reason", b"last_error_reason", "last_outcome", b"last_outcome", "page_size", b"page_size", "page_token", b"page_token", "status", b"status", "subject", b"subject"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_subject", b"_subject", "caller_session_id", b"caller_session_id", "error_end_time", b"error_end_time", "error_start_time", b"error_start_time", "include_children", b"include_children", "labels", b"labels", "last_error_reason", b"last_error_reason", "last_outcome", b"last_outcome", "page_size", b"page_size", "page_token", b"page_token", "status", b"status", "subject", b"subject"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__subject: _TypeAlias = _typing.Literal["subject"]  # noqa: Y015
     _WhichOneofArgType__subject: _TypeAlias = _typing.Literal["_subject", b"_subject"]  # noqa: Y015
@@ -602,7 +645,7 @@ class WaitRequest(_message.Message):
     A held input is waited for until something arms it and it ends.
     """
     through_outages: _builtins.bool
-    """Goes on waiting while the provider is down, where the call would otherwise return `OUTCOME_OUTAGE`."""
+    """Goes on waiting where the call would otherwise return `OUTCOME_OUTAGE` or `OUTCOME_OVER_BUDGET`."""
     def __init__(
         self,
         *,
@@ -642,13 +685,13 @@ class WaitResponse(_message.Message):
 
     @_builtins.property
     def requests(self) -> _containers.RepeatedCompositeFieldContainer[_request_pb2.Request]:
-        """The requests that need replies, or the first page of them. `message` is then unset. A call that is claimed, or
+        """The requests that need replies, its children's too, or the first page of them. `message` is then unset. A call that is claimed, or
         that waits for a worker, needs none: Wait goes on waiting for it.
         """
 
     @_builtins.property
     def outage(self) -> _session_pb2.Outage:
-        """What is waited for and until when, if the provider is down."""
+        """What is waited for and until when, if the provider is down or a budget is spent."""
 
     def __init__(
         self,
@@ -697,7 +740,7 @@ class SwitchAgentRequest(_message.Message):
     session_id: _builtins.str
     """The session."""
     agent: _builtins.str
-    """A configured agent."""
+    """An agent, named as in CreateSession."""
     def __init__(
         self,
         *,
@@ -792,12 +835,17 @@ Global___SetClientToolsRequest: _TypeAlias = SetClientToolsRequest  # noqa: Y015
 class ListAgentsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    page_token: _builtins.str
+    """The `next_page_token` of the page before."""
     def __init__(
         self,
+        *,
+        page_token: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_token", b"page_token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -808,18 +856,22 @@ class ListAgentsResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     AGENTS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    """Empty on the last page."""
     @_builtins.property
     def agents(self) -> _containers.RepeatedCompositeFieldContainer[Global___Agent]:
-        """Every configured agent."""
+        """The page. The first has all of the operator's."""
 
     def __init__(
         self,
         *,
         agents: _abc.Iterable[Global___Agent] | None = ...,
+        next_page_token: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agents", b"agents"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agents", b"agents", "next_page_token", b"next_page_token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -827,7 +879,7 @@ Global___ListAgentsResponse: _TypeAlias = ListAgentsResponse  # noqa: Y015
 
 @_typing.final
 class Agent(_message.Message):
-    """An agent, as the operator configured it."""
+    """An agent of the operator's, or of the tenant's own."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -839,12 +891,21 @@ class Agent(_message.Message):
     MCP_SERVERS_FIELD_NUMBER: _builtins.int
     POOLS_FIELD_NUMBER: _builtins.int
     SKILLS_FIELD_NUMBER: _builtins.int
+    SUBAGENTS_FIELD_NUMBER: _builtins.int
+    OWN_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The name that sessions choose it by."""
     description: _builtins.str
     """What it is for."""
     revision: _builtins.str
-    """A digest of its settings, its tools' and its skills, as this process's configuration has them."""
+    """A digest of its settings, its tools' and its skills, as this process's configuration has them. For one of the
+    tenant's own, the number of its newest revision.
+    """
+    own: _builtins.bool
+    """True for one of the tenant's own."""
+    problem: _builtins.str
+    """Why one of the tenant's own cannot run, if the operator's configuration no longer allows it."""
     @_builtins.property
     def model(self) -> _message_pb2.ModelRef:
         """The model that it uses unless the session chooses another."""
@@ -865,6 +926,10 @@ class Agent(_message.Message):
     def skills(self) -> _containers.RepeatedCompositeFieldContainer[Global___Skill]:
         """The skills that it can load."""
 
+    @_builtins.property
+    def subagents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The agents that it can give tasks to."""
+
     def __init__(
         self,
         *,
@@ -876,10 +941,13 @@ class Agent(_message.Message):
         mcp_servers: _abc.Iterable[_builtins.str] | None = ...,
         pools: _abc.Iterable[Global___Pool] | None = ...,
         skills: _abc.Iterable[Global___Skill] | None = ...,
+        subagents: _abc.Iterable[_builtins.str] | None = ...,
+        own: _builtins.bool = ...,
+        problem: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "mcp_servers", b"mcp_servers", "model", b"model", "name", b"name", "pools", b"pools", "revision", b"revision", "skills", b"skills", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "mcp_servers", b"mcp_servers", "model", b"model", "name", b"name", "own", b"own", "pools", b"pools", "problem", b"problem", "revision", b"revision", "skills", b"skills", "subagents", b"subagents", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -980,7 +1048,7 @@ class ListRequestsRequest(_message.Message):
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
-    """Only requests of this session."""
+    """Only requests of this session and, if it is no child itself, of all below it."""
     state: _request_pb2.RequestState.ValueType
     """Only requests in this state."""
     kind: _request_pb2.RequestKind.ValueType
@@ -1301,6 +1369,7 @@ class ListUsageRequest(_message.Message):
     END_TIME_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    INCLUDE_CHILDREN_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """Only records of this session, which need not exist any more."""
     subject: _builtins.str
@@ -1309,6 +1378,8 @@ class ListUsageRequest(_message.Message):
     """At most this many: 100 when 0, and no more than 1,000."""
     page_token: _builtins.str
     """The `next_page_token` of the page before."""
+    include_children: _builtins.bool
+    """With a `session_id` that is no child's: the records of all below it too."""
     @_builtins.property
     def start_time(self) -> _timestamp_pb2.Timestamp:
         """Only records from this time on."""
@@ -1326,10 +1397,11 @@ class ListUsageRequest(_message.Message):
         end_time: _timestamp_pb2.Timestamp | None = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        include_children: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_subject", b"_subject", "end_time", b"end_time", "start_time", b"start_time", "subject", b"subject"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_subject", b"_subject", "end_time", b"end_time", "page_size", b"page_size", "page_token", b"page_token", "session_id", b"session_id", "start_time", b"start_time", "subject", b"subject"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_subject", b"_subject", "end_time", b"end_time", "include_children", b"include_children", "page_size", b"page_size", "page_token", b"page_token", "session_id", b"session_id", "start_time", b"start_time", "subject", b"subject"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__subject: _TypeAlias = _typing.Literal["subject"]  # noqa: Y015
     _WhichOneofArgType__subject: _TypeAlias = _typing.Literal["_subject", b"_subject"]  # noqa: Y015
@@ -1371,10 +1443,16 @@ class SumUsageRequest(_message.Message):
     SUBJECT_FIELD_NUMBER: _builtins.int
     START_TIME_FIELD_NUMBER: _builtins.int
     END_TIME_FIELD_NUMBER: _builtins.int
+    INCLUDE_CHILDREN_FIELD_NUMBER: _builtins.int
+    GROUP_BY_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """Only records of this session, which need not exist any more."""
     subject: _builtins.str
     """Only records with this subject."""
+    include_children: _builtins.bool
+    """With a `session_id` that is no child's: the records of all below it too."""
+    group_by: Global___UsageGrouping.ValueType
+    """Also sums by this. More than 1,000 groups are RESOURCE_EXHAUSTED: narrow the filters."""
     @_builtins.property
     def start_time(self) -> _timestamp_pb2.Timestamp:
         """Only records from this time on."""
@@ -1390,10 +1468,12 @@ class SumUsageRequest(_message.Message):
         subject: _builtins.str | None = ...,
         start_time: _timestamp_pb2.Timestamp | None = ...,
         end_time: _timestamp_pb2.Timestamp | None = ...,
+        include_children: _builtins.bool = ...,
+        group_by: Global___UsageGrouping.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_subject", b"_subject", "end_time", b"end_time", "start_time", b"start_time", "subject", b"subject"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_subject", b"_subject", "end_time", b"end_time", "session_id", b"session_id", "start_time", b"start_time", "subject", b"subject"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_subject", b"_subject", "end_time", b"end_time", "group_by", b"group_by", "include_children", b"include_children", "session_id", b"session_id", "start_time", b"start_time", "subject", b"subject"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__subject: _TypeAlias = _typing.Literal["subject"]  # noqa: Y015
     _WhichOneofArgType__subject: _TypeAlias = _typing.Literal["_subject", b"_subject"]  # noqa: Y015
@@ -1412,8 +1492,15 @@ class SumUsageResponse(_message.Message):
     CACHE_WRITE_TOKENS_FIELD_NUMBER: _builtins.int
     REASONING_TOKENS_FIELD_NUMBER: _builtins.int
     END_TIME_FIELD_NUMBER: _builtins.int
+    COST_FIELD_NUMBER: _builtins.int
+    UNKNOWN_COST_REQUESTS_FIELD_NUMBER: _builtins.int
+    GROUPS_FIELD_NUMBER: _builtins.int
     requests: _builtins.int
     """How many records there are."""
+    cost: _builtins.str
+    """The sum of the costs that are known, as a decimal."""
+    unknown_cost_requests: _builtins.int
+    """The requests whose cost is not: their model had no price, or their provider gave no counts."""
     @_builtins.property
     def input_tokens(self) -> Global___TokenTotal:
         """Input, with the cached tokens."""
@@ -1440,6 +1527,10 @@ class SumUsageResponse(_message.Message):
         start here.
         """
 
+    @_builtins.property
+    def groups(self) -> _containers.RepeatedCompositeFieldContainer[Global___UsageGroup]:
+        """With `group_by`: the same sums for each group, by key."""
+
     def __init__(
         self,
         *,
@@ -1450,14 +1541,45 @@ class SumUsageResponse(_message.Message):
         cache_write_tokens: Global___TokenTotal | None = ...,
         reasoning_tokens: Global___TokenTotal | None = ...,
         end_time: _timestamp_pb2.Timestamp | None = ...,
+        cost: _builtins.str = ...,
+        unknown_cost_requests: _builtins.int = ...,
+        groups: _abc.Iterable[Global___UsageGroup] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cache_read_tokens", b"cache_read_tokens", "cache_write_tokens", b"cache_write_tokens", "end_time", b"end_time", "input_tokens", b"input_tokens", "output_tokens", b"output_tokens", "reasoning_tokens", b"reasoning_tokens"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_read_tokens", b"cache_read_tokens", "cache_write_tokens", b"cache_write_tokens", "end_time", b"end_time", "input_tokens", b"input_tokens", "output_tokens", b"output_tokens", "reasoning_tokens", b"reasoning_tokens", "requests", b"requests"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_read_tokens", b"cache_read_tokens", "cache_write_tokens", b"cache_write_tokens", "cost", b"cost", "end_time", b"end_time", "groups", b"groups", "input_tokens", b"input_tokens", "output_tokens", b"output_tokens", "reasoning_tokens", b"reasoning_tokens", "requests", b"requests", "unknown_cost_requests", b"unknown_cost_requests"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SumUsageResponse: _TypeAlias = SumUsageResponse  # noqa: Y015
+
+@_typing.final
+class UsageGroup(_message.Message):
+    """The sums of one group."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: _builtins.int
+    TOTALS_FIELD_NUMBER: _builtins.int
+    key: _builtins.str
+    """What its records share."""
+    @_builtins.property
+    def totals(self) -> Global___SumUsageResponse:
+        """The sums, without `end_time` and `groups`."""
+
+    def __init__(
+        self,
+        *,
+        key: _builtins.str = ...,
+        totals: Global___SumUsageResponse | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["totals", b"totals"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "totals", b"totals"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UsageGroup: _TypeAlias = UsageGroup  # noqa: Y015
 
 @_typing.final
 class TokenTotal(_message.Message):

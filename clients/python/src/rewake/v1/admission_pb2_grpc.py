@@ -4,6 +4,8 @@ import grpc
 import warnings
 
 from rewake.v1 import admission_pb2 as rewake_dot_v1_dot_admission__pb2
+from rewake.v1 import agent_pb2 as rewake_dot_v1_dot_agent__pb2
+from rewake.v1 import budget_pb2 as rewake_dot_v1_dot_budget__pb2
 from rewake.v1 import message_pb2 as rewake_dot_v1_dot_message__pb2
 from rewake.v1 import request_pb2 as rewake_dot_v1_dot_request__pb2
 from rewake.v1 import session_pb2 as rewake_dot_v1_dot_session__pb2
@@ -36,8 +38,8 @@ class AdmissionStub:
     larger than 4 MiB. An id has 1 to 128 bytes of UTF-8 and no control character.
 
     Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
-    `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession, ListUsage and
-    SumUsage need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
+    `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession, usage, budgets
+    and changes to agents need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
     Another tenant's session is unknown.
     `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
     """
@@ -143,6 +145,41 @@ class AdmissionStub:
                 request_serializer=rewake_dot_v1_dot_admission__pb2.ListAgentsRequest.SerializeToString,
                 response_deserializer=rewake_dot_v1_dot_admission__pb2.ListAgentsResponse.FromString,
                 _registered_method=True)
+        self.PutAgent = channel.unary_unary(
+                '/rewake.v1.Admission/PutAgent',
+                request_serializer=rewake_dot_v1_dot_agent__pb2.PutAgentRequest.SerializeToString,
+                response_deserializer=rewake_dot_v1_dot_agent__pb2.AgentRevision.FromString,
+                _registered_method=True)
+        self.GetAgent = channel.unary_unary(
+                '/rewake.v1.Admission/GetAgent',
+                request_serializer=rewake_dot_v1_dot_agent__pb2.GetAgentRequest.SerializeToString,
+                response_deserializer=rewake_dot_v1_dot_agent__pb2.AgentRevision.FromString,
+                _registered_method=True)
+        self.ListAgentRevisions = channel.unary_unary(
+                '/rewake.v1.Admission/ListAgentRevisions',
+                request_serializer=rewake_dot_v1_dot_agent__pb2.ListAgentRevisionsRequest.SerializeToString,
+                response_deserializer=rewake_dot_v1_dot_agent__pb2.ListAgentRevisionsResponse.FromString,
+                _registered_method=True)
+        self.DeleteAgent = channel.unary_unary(
+                '/rewake.v1.Admission/DeleteAgent',
+                request_serializer=rewake_dot_v1_dot_agent__pb2.DeleteAgentRequest.SerializeToString,
+                response_deserializer=rewake_dot_v1_dot_agent__pb2.AgentRevision.FromString,
+                _registered_method=True)
+        self.SetBudget = channel.unary_unary(
+                '/rewake.v1.Admission/SetBudget',
+                request_serializer=rewake_dot_v1_dot_budget__pb2.SetBudgetRequest.SerializeToString,
+                response_deserializer=rewake_dot_v1_dot_budget__pb2.Budget.FromString,
+                _registered_method=True)
+        self.DeleteBudget = channel.unary_unary(
+                '/rewake.v1.Admission/DeleteBudget',
+                request_serializer=rewake_dot_v1_dot_budget__pb2.DeleteBudgetRequest.SerializeToString,
+                response_deserializer=rewake_dot_v1_dot_budget__pb2.DeleteBudgetResponse.FromString,
+                _registered_method=True)
+        self.ListBudgets = channel.unary_unary(
+                '/rewake.v1.Admission/ListBudgets',
+                request_serializer=rewake_dot_v1_dot_budget__pb2.ListBudgetsRequest.SerializeToString,
+                response_deserializer=rewake_dot_v1_dot_budget__pb2.ListBudgetsResponse.FromString,
+                _registered_method=True)
         self.GetRequest = channel.unary_unary(
                 '/rewake.v1.Admission/GetRequest',
                 request_serializer=rewake_dot_v1_dot_admission__pb2.GetRequestRequest.SerializeToString,
@@ -227,8 +264,8 @@ class AdmissionServicer:
     larger than 4 MiB. An id has 1 to 128 bytes of UTF-8 and no control character.
 
     Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
-    `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession, ListUsage and
-    SumUsage need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
+    `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession, usage, budgets
+    and changes to agents need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
     Another tenant's session is unknown.
     `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
     """
@@ -249,7 +286,7 @@ class AdmissionServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListSessions(self, request, context):
-        """Lists sessions, newest first.
+        """Lists sessions, newest first. Subagents' sessions are left out unless they are asked for.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -267,8 +304,8 @@ class AdmissionServicer:
         raise NotImplementedError('Method not implemented!')
 
     def DeleteSession(self, request, context):
-        """Stops the session, ends its streams with NOT_FOUND and erases its content. Its usage records and its
-        forks stay. Its id cannot be used again. A retry of a call that went through is NOT_FOUND.
+        """Stops the session, ends its streams with NOT_FOUND and erases its content. Its children follow within moments.
+        Its usage records and its forks stay. Its id cannot be used again. A retry of a call that went through is NOT_FOUND.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -322,7 +359,7 @@ class AdmissionServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Interrupt(self, request, context):
-        """Stops the model and the tools, keeps the partial text and disarms pending inputs. Returns once the
+        """Stops the model, the tools and all children, keeps the partial text and disarms pending inputs. Returns once the
         request is durable; Wait tells when the session has stopped. Does nothing if no work is owed.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -375,14 +412,65 @@ class AdmissionServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListAgents(self, request, context):
-        """Lists the configured agents by name.
+        """Lists the operator's agents by name, and then the tenant's own.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PutAgent(self, request, context):
+        """Creates or replaces one of the tenant's own agents. Every step that starts after it has returned uses it. Putting
+        what the newest revision already has returns that revision, so a retry is harmless.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetAgent(self, request, context):
+        """Returns a revision of one of the tenant's own agents.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListAgentRevisions(self, request, context):
+        """Lists its revisions.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteAgent(self, request, context):
+        """Deletes it, as one more revision. Its sessions, pinned or not, fail each turn with UNKNOWN_AGENT until they are
+        switched or it is put again. Deleting it again is harmless.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetBudget(self, request, context):
+        """Sets a budget. What was used earlier in its period counts. Sessions that it had stopped go on if it is raised.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteBudget(self, request, context):
+        """Removes a budget, if there is one.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListBudgets(self, request, context):
+        """Lists budgets with what has been spent.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def GetRequest(self, request, context):
-        """Returns a request.
+        """Returns a request. Here and in Reply, the root of a tree of subagents stands for any session in it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -603,6 +691,41 @@ def add_AdmissionServicer_to_server(servicer, server):
                     request_deserializer=rewake_dot_v1_dot_admission__pb2.ListAgentsRequest.FromString,
                     response_serializer=rewake_dot_v1_dot_admission__pb2.ListAgentsResponse.SerializeToString,
             ),
+            'PutAgent': grpc.unary_unary_rpc_method_handler(
+                    servicer.PutAgent,
+                    request_deserializer=rewake_dot_v1_dot_agent__pb2.PutAgentRequest.FromString,
+                    response_serializer=rewake_dot_v1_dot_agent__pb2.AgentRevision.SerializeToString,
+            ),
+            'GetAgent': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetAgent,
+                    request_deserializer=rewake_dot_v1_dot_agent__pb2.GetAgentRequest.FromString,
+                    response_serializer=rewake_dot_v1_dot_agent__pb2.AgentRevision.SerializeToString,
+            ),
+            'ListAgentRevisions': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListAgentRevisions,
+                    request_deserializer=rewake_dot_v1_dot_agent__pb2.ListAgentRevisionsRequest.FromString,
+                    response_serializer=rewake_dot_v1_dot_agent__pb2.ListAgentRevisionsResponse.SerializeToString,
+            ),
+            'DeleteAgent': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteAgent,
+                    request_deserializer=rewake_dot_v1_dot_agent__pb2.DeleteAgentRequest.FromString,
+                    response_serializer=rewake_dot_v1_dot_agent__pb2.AgentRevision.SerializeToString,
+            ),
+            'SetBudget': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetBudget,
+                    request_deserializer=rewake_dot_v1_dot_budget__pb2.SetBudgetRequest.FromString,
+                    response_serializer=rewake_dot_v1_dot_budget__pb2.Budget.SerializeToString,
+            ),
+            'DeleteBudget': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteBudget,
+                    request_deserializer=rewake_dot_v1_dot_budget__pb2.DeleteBudgetRequest.FromString,
+                    response_serializer=rewake_dot_v1_dot_budget__pb2.DeleteBudgetResponse.SerializeToString,
+            ),
+            'ListBudgets': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListBudgets,
+                    request_deserializer=rewake_dot_v1_dot_budget__pb2.ListBudgetsRequest.FromString,
+                    response_serializer=rewake_dot_v1_dot_budget__pb2.ListBudgetsResponse.SerializeToString,
+            ),
             'GetRequest': grpc.unary_unary_rpc_method_handler(
                     servicer.GetRequest,
                     request_deserializer=rewake_dot_v1_dot_admission__pb2.GetRequestRequest.FromString,
@@ -693,8 +816,8 @@ class Admission:
     larger than 4 MiB. An id has 1 to 128 bytes of UTF-8 and no control character.
 
     Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
-    `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession, ListUsage and
-    SumUsage need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
+    `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession, usage, budgets
+    and changes to agents need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
     Another tenant's session is unknown.
     `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
     """
@@ -1202,6 +1325,195 @@ class Admission:
             '/rewake.v1.Admission/ListAgents',
             rewake_dot_v1_dot_admission__pb2.ListAgentsRequest.SerializeToString,
             rewake_dot_v1_dot_admission__pb2.ListAgentsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PutAgent(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rewake.v1.Admission/PutAgent',
+            rewake_dot_v1_dot_agent__pb2.PutAgentRequest.SerializeToString,
+            rewake_dot_v1_dot_agent__pb2.AgentRevision.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetAgent(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rewake.v1.Admission/GetAgent',
+            rewake_dot_v1_dot_agent__pb2.GetAgentRequest.SerializeToString,
+            rewake_dot_v1_dot_agent__pb2.AgentRevision.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListAgentRevisions(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rewake.v1.Admission/ListAgentRevisions',
+            rewake_dot_v1_dot_agent__pb2.ListAgentRevisionsRequest.SerializeToString,
+            rewake_dot_v1_dot_agent__pb2.ListAgentRevisionsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteAgent(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rewake.v1.Admission/DeleteAgent',
+            rewake_dot_v1_dot_agent__pb2.DeleteAgentRequest.SerializeToString,
+            rewake_dot_v1_dot_agent__pb2.AgentRevision.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetBudget(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rewake.v1.Admission/SetBudget',
+            rewake_dot_v1_dot_budget__pb2.SetBudgetRequest.SerializeToString,
+            rewake_dot_v1_dot_budget__pb2.Budget.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteBudget(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rewake.v1.Admission/DeleteBudget',
+            rewake_dot_v1_dot_budget__pb2.DeleteBudgetRequest.SerializeToString,
+            rewake_dot_v1_dot_budget__pb2.DeleteBudgetResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListBudgets(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rewake.v1.Admission/ListBudgets',
+            rewake_dot_v1_dot_budget__pb2.ListBudgetsRequest.SerializeToString,
+            rewake_dot_v1_dot_budget__pb2.ListBudgetsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -6,6 +6,8 @@ isort:skip_file
 from collections import abc as _abc
 from grpc import aio as _aio
 from rewake.v1 import admission_pb2 as _admission_pb2
+from rewake.v1 import agent_pb2 as _agent_pb2
+from rewake.v1 import budget_pb2 as _budget_pb2
 from rewake.v1 import message_pb2 as _message_pb2
 from rewake.v1 import request_pb2 as _request_pb2
 from rewake.v1 import session_pb2 as _session_pb2
@@ -37,8 +39,8 @@ class AdmissionStub:
     larger than 4 MiB. An id has 1 to 128 bytes of UTF-8 and no control character.
 
     Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
-    `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession, ListUsage and
-    SumUsage need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
+    `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession, usage, budgets
+    and changes to agents need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
     Another tenant's session is unknown.
     `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
     """
@@ -54,7 +56,7 @@ class AdmissionStub:
     GetSession: _grpc.UnaryUnaryMultiCallable[_admission_pb2.GetSessionRequest, _session_pb2.Session]
     """Returns a session."""
     ListSessions: _grpc.UnaryUnaryMultiCallable[_admission_pb2.ListSessionsRequest, _admission_pb2.ListSessionsResponse]
-    """Lists sessions, newest first."""
+    """Lists sessions, newest first. Subagents' sessions are left out unless they are asked for."""
     ForkSession: _grpc.UnaryUnaryMultiCallable[_admission_pb2.ForkSessionRequest, _session_pb2.Session]
     """Creates an idle session with the parent's history up to a message, and the parent's present subject,
     labels, context, agent, model, instructions and client-side tools.
@@ -63,8 +65,8 @@ class AdmissionStub:
     To retry safely, set `fork_session_id`: a fork of the same parent with that id is returned as it is.
     """
     DeleteSession: _grpc.UnaryUnaryMultiCallable[_admission_pb2.DeleteSessionRequest, _admission_pb2.DeleteSessionResponse]
-    """Stops the session, ends its streams with NOT_FOUND and erases its content. Its usage records and its
-    forks stay. Its id cannot be used again. A retry of a call that went through is NOT_FOUND.
+    """Stops the session, ends its streams with NOT_FOUND and erases its content. Its children follow within moments.
+    Its usage records and its forks stay. Its id cannot be used again. A retry of a call that went through is NOT_FOUND.
     """
     Prompt: _grpc.UnaryUnaryMultiCallable[_admission_pb2.PromptRequest, _admission_pb2.PromptResponse]
     """Records an input and returns once it is durable. The answer comes through Wait or Subscribe.
@@ -87,7 +89,7 @@ class AdmissionStub:
     session is idle. Else it does nothing. The failed inputs keep their state: Wait for the session, not for them.
     """
     Interrupt: _grpc.UnaryUnaryMultiCallable[_admission_pb2.InterruptRequest, _session_pb2.Session]
-    """Stops the model and the tools, keeps the partial text and disarms pending inputs. Returns once the
+    """Stops the model, the tools and all children, keeps the partial text and disarms pending inputs. Returns once the
     request is durable; Wait tells when the session has stopped. Does nothing if no work is owed.
     """
     Wait: _grpc.UnaryUnaryMultiCallable[_admission_pb2.WaitRequest, _admission_pb2.WaitResponse]
@@ -108,9 +110,27 @@ class AdmissionStub:
     SetClientTools: _grpc.UnaryUnaryMultiCallable[_admission_pb2.SetClientToolsRequest, _session_pb2.Session]
     """Declares the tools that clients run, from the next step on. The same tools again change nothing."""
     ListAgents: _grpc.UnaryUnaryMultiCallable[_admission_pb2.ListAgentsRequest, _admission_pb2.ListAgentsResponse]
-    """Lists the configured agents by name."""
+    """Lists the operator's agents by name, and then the tenant's own."""
+    PutAgent: _grpc.UnaryUnaryMultiCallable[_agent_pb2.PutAgentRequest, _agent_pb2.AgentRevision]
+    """Creates or replaces one of the tenant's own agents. Every step that starts after it has returned uses it. Putting
+    what the newest revision already has returns that revision, so a retry is harmless.
+    """
+    GetAgent: _grpc.UnaryUnaryMultiCallable[_agent_pb2.GetAgentRequest, _agent_pb2.AgentRevision]
+    """Returns a revision of one of the tenant's own agents."""
+    ListAgentRevisions: _grpc.UnaryUnaryMultiCallable[_agent_pb2.ListAgentRevisionsRequest, _agent_pb2.ListAgentRevisionsResponse]
+    """Lists its revisions."""
+    DeleteAgent: _grpc.UnaryUnaryMultiCallable[_agent_pb2.DeleteAgentRequest, _agent_pb2.AgentRevision]
+    """Deletes it, as one more revision. Its sessions, pinned or not, fail each turn with UNKNOWN_AGENT until they are
+    switched or it is put again. Deleting it again is harmless.
+    """
+    SetBudget: _grpc.UnaryUnaryMultiCallable[_budget_pb2.SetBudgetRequest, _budget_pb2.Budget]
+    """Sets a budget. What was used earlier in its period counts. Sessions that it had stopped go on if it is raised."""
+    DeleteBudget: _grpc.UnaryUnaryMultiCallable[_budget_pb2.DeleteBudgetRequest, _budget_pb2.DeleteBudgetResponse]
+    """Removes a budget, if there is one."""
+    ListBudgets: _grpc.UnaryUnaryMultiCallable[_budget_pb2.ListBudgetsRequest, _budget_pb2.ListBudgetsResponse]
+    """Lists budgets with what has been spent."""
     GetRequest: _grpc.UnaryUnaryMultiCallable[_admission_pb2.GetRequestRequest, _request_pb2.Request]
-    """Returns a request."""
+    """Returns a request. Here and in Reply, the root of a tree of subagents stands for any session in it."""
     ListRequests: _grpc.UnaryUnaryMultiCallable[_admission_pb2.ListRequestsRequest, _admission_pb2.ListRequestsResponse]
     """Lists the requests of one session or of the whole tenant, oldest first."""
     Reply: _grpc.UnaryUnaryMultiCallable[_admission_pb2.ReplyRequest, _request_pb2.Request]
@@ -173,8 +193,8 @@ class AdmissionAsyncStub(AdmissionStub):
     larger than 4 MiB. An id has 1 to 128 bytes of UTF-8 and no control character.
 
     Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
-    `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession, ListUsage and
-    SumUsage need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
+    `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession, usage, budgets
+    and changes to agents need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
     Another tenant's session is unknown.
     `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
     """
@@ -187,7 +207,7 @@ class AdmissionAsyncStub(AdmissionStub):
     GetSession: _aio.UnaryUnaryMultiCallable[_admission_pb2.GetSessionRequest, _session_pb2.Session]  # type: ignore[assignment]
     """Returns a session."""
     ListSessions: _aio.UnaryUnaryMultiCallable[_admission_pb2.ListSessionsRequest, _admission_pb2.ListSessionsResponse]  # type: ignore[assignment]
-    """Lists sessions, newest first."""
+    """Lists sessions, newest first. Subagents' sessions are left out unless they are asked for."""
     ForkSession: _aio.UnaryUnaryMultiCallable[_admission_pb2.ForkSessionRequest, _session_pb2.Session]  # type: ignore[assignment]
     """Creates an idle session with the parent's history up to a message, and the parent's present subject,
     labels, context, agent, model, instructions and client-side tools.
@@ -196,8 +216,8 @@ class AdmissionAsyncStub(AdmissionStub):
     To retry safely, set `fork_session_id`: a fork of the same parent with that id is returned as it is.
     """
     DeleteSession: _aio.UnaryUnaryMultiCallable[_admission_pb2.DeleteSessionRequest, _admission_pb2.DeleteSessionResponse]  # type: ignore[assignment]
-    """Stops the session, ends its streams with NOT_FOUND and erases its content. Its usage records and its
-    forks stay. Its id cannot be used again. A retry of a call that went through is NOT_FOUND.
+    """Stops the session, ends its streams with NOT_FOUND and erases its content. Its children follow within moments.
+    Its usage records and its forks stay. Its id cannot be used again. A retry of a call that went through is NOT_FOUND.
     """
     Prompt: _aio.UnaryUnaryMultiCallable[_admission_pb2.PromptRequest, _admission_pb2.PromptResponse]  # type: ignore[assignment]
     """Records an input and returns once it is durable. The answer comes through Wait or Subscribe.
@@ -220,7 +240,7 @@ class AdmissionAsyncStub(AdmissionStub):
     session is idle. Else it does nothing. The failed inputs keep their state: Wait for the session, not for them.
     """
     Interrupt: _aio.UnaryUnaryMultiCallable[_admission_pb2.InterruptRequest, _session_pb2.Session]  # type: ignore[assignment]
-    """Stops the model and the tools, keeps the partial text and disarms pending inputs. Returns once the
+    """Stops the model, the tools and all children, keeps the partial text and disarms pending inputs. Returns once the
     request is durable; Wait tells when the session has stopped. Does nothing if no work is owed.
     """
     Wait: _aio.UnaryUnaryMultiCallable[_admission_pb2.WaitRequest, _admission_pb2.WaitResponse]  # type: ignore[assignment]
@@ -241,9 +261,27 @@ class AdmissionAsyncStub(AdmissionStub):
     SetClientTools: _aio.UnaryUnaryMultiCallable[_admission_pb2.SetClientToolsRequest, _session_pb2.Session]  # type: ignore[assignment]
     """Declares the tools that clients run, from the next step on. The same tools again change nothing."""
     ListAgents: _aio.UnaryUnaryMultiCallable[_admission_pb2.ListAgentsRequest, _admission_pb2.ListAgentsResponse]  # type: ignore[assignment]
-    """Lists the configured agents by name."""
+    """Lists the operator's agents by name, and then the tenant's own."""
+    PutAgent: _aio.UnaryUnaryMultiCallable[_agent_pb2.PutAgentRequest, _agent_pb2.AgentRevision]  # type: ignore[assignment]
+    """Creates or replaces one of the tenant's own agents. Every step that starts after it has returned uses it. Putting
+    what the newest revision already has returns that revision, so a retry is harmless.
+    """
+    GetAgent: _aio.UnaryUnaryMultiCallable[_agent_pb2.GetAgentRequest, _agent_pb2.AgentRevision]  # type: ignore[assignment]
+    """Returns a revision of one of the tenant's own agents."""
+    ListAgentRevisions: _aio.UnaryUnaryMultiCallable[_agent_pb2.ListAgentRevisionsRequest, _agent_pb2.ListAgentRevisionsResponse]  # type: ignore[assignment]
+    """Lists its revisions."""
+    DeleteAgent: _aio.UnaryUnaryMultiCallable[_agent_pb2.DeleteAgentRequest, _agent_pb2.AgentRevision]  # type: ignore[assignment]
+    """Deletes it, as one more revision. Its sessions, pinned or not, fail each turn with UNKNOWN_AGENT until they are
+    switched or it is put again. Deleting it again is harmless.
+    """
+    SetBudget: _aio.UnaryUnaryMultiCallable[_budget_pb2.SetBudgetRequest, _budget_pb2.Budget]  # type: ignore[assignment]
+    """Sets a budget. What was used earlier in its period counts. Sessions that it had stopped go on if it is raised."""
+    DeleteBudget: _aio.UnaryUnaryMultiCallable[_budget_pb2.DeleteBudgetRequest, _budget_pb2.DeleteBudgetResponse]  # type: ignore[assignment]
+    """Removes a budget, if there is one."""
+    ListBudgets: _aio.UnaryUnaryMultiCallable[_budget_pb2.ListBudgetsRequest, _budget_pb2.ListBudgetsResponse]  # type: ignore[assignment]
+    """Lists budgets with what has been spent."""
     GetRequest: _aio.UnaryUnaryMultiCallable[_admission_pb2.GetRequestRequest, _request_pb2.Request]  # type: ignore[assignment]
-    """Returns a request."""
+    """Returns a request. Here and in Reply, the root of a tree of subagents stands for any session in it."""
     ListRequests: _aio.UnaryUnaryMultiCallable[_admission_pb2.ListRequestsRequest, _admission_pb2.ListRequestsResponse]  # type: ignore[assignment]
     """Lists the requests of one session or of the whole tenant, oldest first."""
     Reply: _aio.UnaryUnaryMultiCallable[_admission_pb2.ReplyRequest, _request_pb2.Request]  # type: ignore[assignment]
@@ -305,8 +343,8 @@ class AdmissionServicer(metaclass=_abc_1.ABCMeta):
     larger than 4 MiB. An id has 1 to 128 bytes of UTF-8 and no control character.
 
     Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
-    `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession, ListUsage and
-    SumUsage need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
+    `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession, usage, budgets
+    and changes to agents need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
     Another tenant's session is unknown.
     `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
     """
@@ -335,7 +373,7 @@ class AdmissionServicer(metaclass=_abc_1.ABCMeta):
         request: _admission_pb2.ListSessionsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admission_pb2.ListSessionsResponse, _abc.Awaitable[_admission_pb2.ListSessionsResponse]]:
-        """Lists sessions, newest first."""
+        """Lists sessions, newest first. Subagents' sessions are left out unless they are asked for."""
 
     @_abc_1.abstractmethod
     def ForkSession(
@@ -356,8 +394,8 @@ class AdmissionServicer(metaclass=_abc_1.ABCMeta):
         request: _admission_pb2.DeleteSessionRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admission_pb2.DeleteSessionResponse, _abc.Awaitable[_admission_pb2.DeleteSessionResponse]]:
-        """Stops the session, ends its streams with NOT_FOUND and erases its content. Its usage records and its
-        forks stay. Its id cannot be used again. A retry of a call that went through is NOT_FOUND.
+        """Stops the session, ends its streams with NOT_FOUND and erases its content. Its children follow within moments.
+        Its usage records and its forks stay. Its id cannot be used again. A retry of a call that went through is NOT_FOUND.
         """
 
     @_abc_1.abstractmethod
@@ -422,7 +460,7 @@ class AdmissionServicer(metaclass=_abc_1.ABCMeta):
         request: _admission_pb2.InterruptRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_session_pb2.Session, _abc.Awaitable[_session_pb2.Session]]:
-        """Stops the model and the tools, keeps the partial text and disarms pending inputs. Returns once the
+        """Stops the model, the tools and all children, keeps the partial text and disarms pending inputs. Returns once the
         request is durable; Wait tells when the session has stopped. Does nothing if no work is owed.
         """
 
@@ -485,7 +523,67 @@ class AdmissionServicer(metaclass=_abc_1.ABCMeta):
         request: _admission_pb2.ListAgentsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admission_pb2.ListAgentsResponse, _abc.Awaitable[_admission_pb2.ListAgentsResponse]]:
-        """Lists the configured agents by name."""
+        """Lists the operator's agents by name, and then the tenant's own."""
+
+    @_abc_1.abstractmethod
+    def PutAgent(
+        self,
+        request: _agent_pb2.PutAgentRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_pb2.AgentRevision, _abc.Awaitable[_agent_pb2.AgentRevision]]:
+        """Creates or replaces one of the tenant's own agents. Every step that starts after it has returned uses it. Putting
+        what the newest revision already has returns that revision, so a retry is harmless.
+        """
+
+    @_abc_1.abstractmethod
+    def GetAgent(
+        self,
+        request: _agent_pb2.GetAgentRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_pb2.AgentRevision, _abc.Awaitable[_agent_pb2.AgentRevision]]:
+        """Returns a revision of one of the tenant's own agents."""
+
+    @_abc_1.abstractmethod
+    def ListAgentRevisions(
+        self,
+        request: _agent_pb2.ListAgentRevisionsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_pb2.ListAgentRevisionsResponse, _abc.Awaitable[_agent_pb2.ListAgentRevisionsResponse]]:
+        """Lists its revisions."""
+
+    @_abc_1.abstractmethod
+    def DeleteAgent(
+        self,
+        request: _agent_pb2.DeleteAgentRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_pb2.AgentRevision, _abc.Awaitable[_agent_pb2.AgentRevision]]:
+        """Deletes it, as one more revision. Its sessions, pinned or not, fail each turn with UNKNOWN_AGENT until they are
+        switched or it is put again. Deleting it again is harmless.
+        """
+
+    @_abc_1.abstractmethod
+    def SetBudget(
+        self,
+        request: _budget_pb2.SetBudgetRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_budget_pb2.Budget, _abc.Awaitable[_budget_pb2.Budget]]:
+        """Sets a budget. What was used earlier in its period counts. Sessions that it had stopped go on if it is raised."""
+
+    @_abc_1.abstractmethod
+    def DeleteBudget(
+        self,
+        request: _budget_pb2.DeleteBudgetRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_budget_pb2.DeleteBudgetResponse, _abc.Awaitable[_budget_pb2.DeleteBudgetResponse]]:
+        """Removes a budget, if there is one."""
+
+    @_abc_1.abstractmethod
+    def ListBudgets(
+        self,
+        request: _budget_pb2.ListBudgetsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_budget_pb2.ListBudgetsResponse, _abc.Awaitable[_budget_pb2.ListBudgetsResponse]]:
+        """Lists budgets with what has been spent."""
 
     @_abc_1.abstractmethod
     def GetRequest(
@@ -493,7 +591,7 @@ class AdmissionServicer(metaclass=_abc_1.ABCMeta):
         request: _admission_pb2.GetRequestRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_request_pb2.Request, _abc.Awaitable[_request_pb2.Request]]:
-        """Returns a request."""
+        """Returns a request. Here and in Reply, the root of a tree of subagents stands for any session in it."""
 
     @_abc_1.abstractmethod
     def ListRequests(

@@ -45,7 +45,7 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     ERROR_REASON_INPUT_NOT_PENDING: _ErrorReason.ValueType  # 9
     """FAILED_PRECONDITION: the input has reached the model, so it cannot be cancelled."""
     ERROR_REASON_UNKNOWN_AGENT: _ErrorReason.ValueType  # 10
-    """INVALID_ARGUMENT, or a failed turn: the configuration has no such agent."""
+    """INVALID_ARGUMENT, or a failed turn: there is no such agent or revision, or it can no longer run."""
     ERROR_REASON_UNKNOWN_MODEL: _ErrorReason.ValueType  # 11
     """INVALID_ARGUMENT, or a failed turn: the configuration has no such provider or variant."""
     ERROR_REASON_CURSOR_OUT_OF_RANGE: _ErrorReason.ValueType  # 12
@@ -88,6 +88,14 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """FAILED_PRECONDITION: the claim has lapsed, or was never made."""
     ERROR_REASON_TOOL_NAME_CLASH: _ErrorReason.ValueType  # 29
     """INVALID_ARGUMENT, or a failed turn: an agent would have two tools of one name. The message names both sources."""
+    ERROR_REASON_AGENT_NOT_FOUND: _ErrorReason.ValueType  # 30
+    """NOT_FOUND: the tenant has no such agent of its own, or no such revision of it."""
+    ERROR_REASON_REVISION_CONFLICT: _ErrorReason.ValueType  # 31
+    """ABORTED: the agent's newest revision is not the expected one."""
+    ERROR_REASON_BUDGET_SPENT: _ErrorReason.ValueType  # 32
+    """FAILED_PRECONDITION for a prompt, and why a turn is parked: a budget is spent. The message names it."""
+    ERROR_REASON_MODEL_UNPRICED: _ErrorReason.ValueType  # 33
+    """A failed turn: a budget in money binds the session, and its model has no price."""
     ERROR_REASON_MODEL_UNAVAILABLE: _ErrorReason.ValueType  # 100
     """The provider could not be reached, is overloaded or answered 5xx."""
     ERROR_REASON_MODEL_RATE_LIMITED: _ErrorReason.ValueType  # 101
@@ -172,7 +180,7 @@ ERROR_REASON_PROMPT_CONFLICT: ErrorReason.ValueType  # 8
 ERROR_REASON_INPUT_NOT_PENDING: ErrorReason.ValueType  # 9
 """FAILED_PRECONDITION: the input has reached the model, so it cannot be cancelled."""
 ERROR_REASON_UNKNOWN_AGENT: ErrorReason.ValueType  # 10
-"""INVALID_ARGUMENT, or a failed turn: the configuration has no such agent."""
+"""INVALID_ARGUMENT, or a failed turn: there is no such agent or revision, or it can no longer run."""
 ERROR_REASON_UNKNOWN_MODEL: ErrorReason.ValueType  # 11
 """INVALID_ARGUMENT, or a failed turn: the configuration has no such provider or variant."""
 ERROR_REASON_CURSOR_OUT_OF_RANGE: ErrorReason.ValueType  # 12
@@ -215,6 +223,14 @@ ERROR_REASON_CLAIM_LOST: ErrorReason.ValueType  # 28
 """FAILED_PRECONDITION: the claim has lapsed, or was never made."""
 ERROR_REASON_TOOL_NAME_CLASH: ErrorReason.ValueType  # 29
 """INVALID_ARGUMENT, or a failed turn: an agent would have two tools of one name. The message names both sources."""
+ERROR_REASON_AGENT_NOT_FOUND: ErrorReason.ValueType  # 30
+"""NOT_FOUND: the tenant has no such agent of its own, or no such revision of it."""
+ERROR_REASON_REVISION_CONFLICT: ErrorReason.ValueType  # 31
+"""ABORTED: the agent's newest revision is not the expected one."""
+ERROR_REASON_BUDGET_SPENT: ErrorReason.ValueType  # 32
+"""FAILED_PRECONDITION for a prompt, and why a turn is parked: a budget is spent. The message names it."""
+ERROR_REASON_MODEL_UNPRICED: ErrorReason.ValueType  # 33
+"""A failed turn: a budget in money binds the session, and its model has no price."""
 ERROR_REASON_MODEL_UNAVAILABLE: ErrorReason.ValueType  # 100
 """The provider could not be reached, is overloaded or answered 5xx."""
 ERROR_REASON_MODEL_RATE_LIMITED: ErrorReason.ValueType  # 101

@@ -89,7 +89,7 @@ class _ExecutionEndEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Executio
     EXECUTION_END_LOST: _ExecutionEnd.ValueType  # 4
     """Its runner died, or its lease expired."""
     EXECUTION_END_PARKED: _ExecutionEnd.ValueType  # 5
-    """The open calls wait for replies or workers, or the step waits for its provider."""
+    """The open calls wait for replies, workers or children, or the step waits for its provider or a budget."""
 
 class ExecutionEnd(_ExecutionEnd, metaclass=_ExecutionEndEnumTypeWrapper):
     """Why an execution ended."""
@@ -104,7 +104,7 @@ EXECUTION_END_HANDED_OVER: ExecutionEnd.ValueType  # 3
 EXECUTION_END_LOST: ExecutionEnd.ValueType  # 4
 """Its runner died, or its lease expired."""
 EXECUTION_END_PARKED: ExecutionEnd.ValueType  # 5
-"""The open calls wait for replies or workers, or the step waits for its provider."""
+"""The open calls wait for replies, workers or children, or the step waits for its provider or a budget."""
 Global___ExecutionEnd: _TypeAlias = ExecutionEnd  # noqa: Y015
 
 class _DeltaKind:
@@ -176,6 +176,9 @@ class Event(_message.Message):
     STEP_POSTPONED_FIELD_NUMBER: _builtins.int
     CALL_CLAIMED_FIELD_NUMBER: _builtins.int
     CLAIM_LAPSED_FIELD_NUMBER: _builtins.int
+    TASK_STARTED_FIELD_NUMBER: _builtins.int
+    TASK_WAITS_FIELD_NUMBER: _builtins.int
+    TASK_ENDED_FIELD_NUMBER: _builtins.int
     EPOCH_STARTED_FIELD_NUMBER: _builtins.int
     SYSTEM_CHANGED_FIELD_NUMBER: _builtins.int
     COMPACTION_STARTED_FIELD_NUMBER: _builtins.int
@@ -258,6 +261,12 @@ class Event(_message.Message):
     @_builtins.property
     def claim_lapsed(self) -> Global___ClaimLapsed: ...
     @_builtins.property
+    def task_started(self) -> Global___TaskStarted: ...
+    @_builtins.property
+    def task_waits(self) -> Global___TaskWaits: ...
+    @_builtins.property
+    def task_ended(self) -> Global___TaskEnded: ...
+    @_builtins.property
     def epoch_started(self) -> Global___EpochStarted: ...
     @_builtins.property
     def system_changed(self) -> Global___SystemChanged: ...
@@ -311,6 +320,9 @@ class Event(_message.Message):
         step_postponed: Global___StepPostponed | None = ...,
         call_claimed: Global___CallClaimed | None = ...,
         claim_lapsed: Global___ClaimLapsed | None = ...,
+        task_started: Global___TaskStarted | None = ...,
+        task_waits: Global___TaskWaits | None = ...,
+        task_ended: Global___TaskEnded | None = ...,
         epoch_started: Global___EpochStarted | None = ...,
         system_changed: Global___SystemChanged | None = ...,
         compaction_started: Global___CompactionStarted | None = ...,
@@ -321,11 +333,11 @@ class Event(_message.Message):
         quarantined: Global___Quarantined | None = ...,
         quarantine_lifted: Global___QuarantineLifted | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["agent_switched", b"agent_switched", "answer_rejected", b"answer_rejected", "attempt_ended", b"attempt_ended", "author", b"author", "call_claimed", b"call_claimed", "claim_lapsed", b"claim_lapsed", "client_tools_set", b"client_tools_set", "compaction_ended", b"compaction_ended", "compaction_requested", b"compaction_requested", "compaction_started", b"compaction_started", "create_time", b"create_time", "epoch_started", b"epoch_started", "execution_ended", b"execution_ended", "execution_started", b"execution_started", "forked", b"forked", "input_admitted", b"input_admitted", "input_armed", b"input_armed", "input_cancelled", b"input_cancelled", "input_promoted", b"input_promoted", "instructions_set", b"instructions_set", "interrupt_requested", b"interrupt_requested", "kind", b"kind", "model_switched", b"model_switched", "part_finished", b"part_finished", "quarantine_lifted", b"quarantine_lifted", "quarantined", b"quarantined", "recovered", b"recovered", "request_closed", b"request_closed", "request_opened", b"request_opened", "resumed", b"resumed", "session_created", b"session_created", "step_ended", b"step_ended", "step_postponed", b"step_postponed", "step_retried", b"step_retried", "step_started", b"step_started", "system_changed", b"system_changed", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started", "turn_ended", b"turn_ended"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["agent_switched", b"agent_switched", "answer_rejected", b"answer_rejected", "attempt_ended", b"attempt_ended", "author", b"author", "call_claimed", b"call_claimed", "claim_lapsed", b"claim_lapsed", "client_tools_set", b"client_tools_set", "compaction_ended", b"compaction_ended", "compaction_requested", b"compaction_requested", "compaction_started", b"compaction_started", "create_time", b"create_time", "epoch_started", b"epoch_started", "execution_ended", b"execution_ended", "execution_started", b"execution_started", "forked", b"forked", "input_admitted", b"input_admitted", "input_armed", b"input_armed", "input_cancelled", b"input_cancelled", "input_promoted", b"input_promoted", "instructions_set", b"instructions_set", "interrupt_requested", b"interrupt_requested", "kind", b"kind", "model_switched", b"model_switched", "part_finished", b"part_finished", "quarantine_lifted", b"quarantine_lifted", "quarantined", b"quarantined", "recovered", b"recovered", "request_closed", b"request_closed", "request_opened", b"request_opened", "resumed", b"resumed", "session_created", b"session_created", "step_ended", b"step_ended", "step_postponed", b"step_postponed", "step_retried", b"step_retried", "step_started", b"step_started", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_started", b"task_started", "task_waits", b"task_waits", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started", "turn_ended", b"turn_ended"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_switched", b"agent_switched", "answer_rejected", b"answer_rejected", "attempt_ended", b"attempt_ended", "author", b"author", "call_claimed", b"call_claimed", "claim_lapsed", b"claim_lapsed", "client_tools_set", b"client_tools_set", "compaction_ended", b"compaction_ended", "compaction_requested", b"compaction_requested", "compaction_started", b"compaction_started", "create_time", b"create_time", "epoch_started", b"epoch_started", "execution_ended", b"execution_ended", "execution_started", b"execution_started", "forked", b"forked", "format", b"format", "idempotency_key", b"idempotency_key", "input_admitted", b"input_admitted", "input_armed", b"input_armed", "input_cancelled", b"input_cancelled", "input_promoted", b"input_promoted", "instructions_set", b"instructions_set", "interrupt_requested", b"interrupt_requested", "kind", b"kind", "model_switched", b"model_switched", "part_finished", b"part_finished", "quarantine_lifted", b"quarantine_lifted", "quarantined", b"quarantined", "recovered", b"recovered", "request_closed", b"request_closed", "request_opened", b"request_opened", "resumed", b"resumed", "seq", b"seq", "session_created", b"session_created", "step_ended", b"step_ended", "step_postponed", b"step_postponed", "step_retried", b"step_retried", "step_started", b"step_started", "system_changed", b"system_changed", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started", "trace_parent", b"trace_parent", "turn_ended", b"turn_ended"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_switched", b"agent_switched", "answer_rejected", b"answer_rejected", "attempt_ended", b"attempt_ended", "author", b"author", "call_claimed", b"call_claimed", "claim_lapsed", b"claim_lapsed", "client_tools_set", b"client_tools_set", "compaction_ended", b"compaction_ended", "compaction_requested", b"compaction_requested", "compaction_started", b"compaction_started", "create_time", b"create_time", "epoch_started", b"epoch_started", "execution_ended", b"execution_ended", "execution_started", b"execution_started", "forked", b"forked", "format", b"format", "idempotency_key", b"idempotency_key", "input_admitted", b"input_admitted", "input_armed", b"input_armed", "input_cancelled", b"input_cancelled", "input_promoted", b"input_promoted", "instructions_set", b"instructions_set", "interrupt_requested", b"interrupt_requested", "kind", b"kind", "model_switched", b"model_switched", "part_finished", b"part_finished", "quarantine_lifted", b"quarantine_lifted", "quarantined", b"quarantined", "recovered", b"recovered", "request_closed", b"request_closed", "request_opened", b"request_opened", "resumed", b"resumed", "seq", b"seq", "session_created", b"session_created", "step_ended", b"step_ended", "step_postponed", b"step_postponed", "step_retried", b"step_retried", "step_started", b"step_started", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_started", b"task_started", "task_waits", b"task_waits", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started", "trace_parent", b"trace_parent", "turn_ended", b"turn_ended"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["session_created", "agent_switched", "model_switched", "resumed", "interrupt_requested", "instructions_set", "compaction_requested", "forked", "client_tools_set", "input_admitted", "input_armed", "input_cancelled", "input_promoted", "turn_ended", "step_started", "part_finished", "attempt_ended", "step_retried", "tool_call_started", "tool_call_finished", "step_ended", "answer_rejected", "request_opened", "request_closed", "step_postponed", "call_claimed", "claim_lapsed", "epoch_started", "system_changed", "compaction_started", "compaction_ended", "execution_started", "execution_ended", "recovered", "quarantined", "quarantine_lifted"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["session_created", "agent_switched", "model_switched", "resumed", "interrupt_requested", "instructions_set", "compaction_requested", "forked", "client_tools_set", "input_admitted", "input_armed", "input_cancelled", "input_promoted", "turn_ended", "step_started", "part_finished", "attempt_ended", "step_retried", "tool_call_started", "tool_call_finished", "step_ended", "answer_rejected", "request_opened", "request_closed", "step_postponed", "call_claimed", "claim_lapsed", "task_started", "task_waits", "task_ended", "epoch_started", "system_changed", "compaction_started", "compaction_ended", "execution_started", "execution_ended", "recovered", "quarantined", "quarantine_lifted"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -408,6 +420,7 @@ class SessionCreated(_message.Message):
     CONTEXT_FIELD_NUMBER: _builtins.int
     AGENT_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
+    CALLER_FIELD_NUMBER: _builtins.int
     subject: _builtins.str
     """The end user that the session is for."""
     agent: _builtins.str
@@ -424,6 +437,10 @@ class SessionCreated(_message.Message):
     def model(self) -> _message_pb2.ModelRef:
         """The model chosen for the session, if one was."""
 
+    @_builtins.property
+    def caller(self) -> _session_pb2.Caller:
+        """Set if the session is a subagent's."""
+
     def __init__(
         self,
         *,
@@ -432,10 +449,11 @@ class SessionCreated(_message.Message):
         context: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         agent: _builtins.str = ...,
         model: _message_pb2.ModelRef | None = ...,
+        caller: _session_pb2.Caller | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "context", b"context", "labels", b"labels", "model", b"model", "subject", b"subject"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "caller", b"caller", "context", b"context", "labels", b"labels", "model", b"model", "subject", b"subject"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -919,6 +937,7 @@ class AttemptEnded(_message.Message):
     USAGE_FIELD_NUMBER: _builtins.int
     PROVIDER_REQUEST_ID_FIELD_NUMBER: _builtins.int
     SKIPPED_FIELD_NUMBER: _builtins.int
+    TURNED_AWAY_FIELD_NUMBER: _builtins.int
     message_id: _builtins.str
     """The assistant message."""
     attempt: _builtins.int
@@ -928,7 +947,11 @@ class AttemptEnded(_message.Message):
     provider_request_id: _builtins.str
     """The provider's id for the request, if it gave one."""
     skipped: _builtins.bool
-    """True if no request was sent, because the runner knew the provider to be down. There is no usage record."""
+    """True if no request was sent, because the provider was known to be down or a budget is spent. There is no usage
+    record.
+    """
+    turned_away: _builtins.bool
+    """True if the provider turned the request away or could not be reached, so that it counts against no budget."""
     @_builtins.property
     def model(self) -> _message_pb2.ModelRef:
         """The model that was asked."""
@@ -947,10 +970,11 @@ class AttemptEnded(_message.Message):
         usage: _message_pb2.Usage | None = ...,
         provider_request_id: _builtins.str = ...,
         skipped: _builtins.bool = ...,
+        turned_away: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "finish_reason", b"finish_reason", "message_id", b"message_id", "model", b"model", "provider_request_id", b"provider_request_id", "skipped", b"skipped", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "finish_reason", b"finish_reason", "message_id", b"message_id", "model", b"model", "provider_request_id", b"provider_request_id", "skipped", b"skipped", "turned_away", b"turned_away", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1030,7 +1054,7 @@ Global___StepRetried: _TypeAlias = StepRetried  # noqa: Y015
 
 @_typing.final
 class StepPostponed(_message.Message):
-    """The provider is down. The session parks, and the step goes on with a `StepRetried`."""
+    """The provider is down, or a budget is spent. The session parks, and the step goes on with a `StepRetried`."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1341,6 +1365,106 @@ class RequestClosed(_message.Message):
 Global___RequestClosed: _TypeAlias = RequestClosed  # noqa: Y015
 
 @_typing.final
+class TaskStarted(_message.Message):
+    """A call to the tool `task` is about to give a child its prompt."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MESSAGE_ID_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    LEVELS_LEFT_FIELD_NUMBER: _builtins.int
+    MAX_PARALLEL_CALLS_FIELD_NUMBER: _builtins.int
+    message_id: _builtins.str
+    """The assistant message."""
+    levels_left: _builtins.int
+    """How many more levels the tree may have below a new child."""
+    max_parallel_calls: _builtins.int
+    """How many of the step's calls may be under way at once, those with children included."""
+    @_builtins.property
+    def task(self) -> _session_pb2.Task:
+        """The call, and its child."""
+
+    def __init__(
+        self,
+        *,
+        message_id: _builtins.str = ...,
+        task: _session_pb2.Task | None = ...,
+        levels_left: _builtins.int = ...,
+        max_parallel_calls: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["levels_left", b"levels_left", "max_parallel_calls", b"max_parallel_calls", "message_id", b"message_id", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TaskStarted: _TypeAlias = TaskStarted  # noqa: Y015
+
+@_typing.final
+class TaskWaits(_message.Message):
+    """What a task's child, or any session below it, waits for has changed. Each such event replaces the task's last."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CALL_ID_FIELD_NUMBER: _builtins.int
+    REQUEST_IDS_FIELD_NUMBER: _builtins.int
+    OVER_BUDGET_FIELD_NUMBER: _builtins.int
+    call_id: _builtins.str
+    """The task's call."""
+    @_builtins.property
+    def request_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The approvals and questions that need replies, or the first 256. GetRequest and Reply take them."""
+
+    @_builtins.property
+    def over_budget(self) -> _error_pb2.Error:
+        """Set while a budget is spent."""
+
+    def __init__(
+        self,
+        *,
+        call_id: _builtins.str = ...,
+        request_ids: _abc.Iterable[_builtins.str] | None = ...,
+        over_budget: _error_pb2.Error | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["over_budget", b"over_budget"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_id", b"call_id", "over_budget", b"over_budget", "request_ids", b"request_ids"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TaskWaits: _TypeAlias = TaskWaits  # noqa: Y015
+
+@_typing.final
+class TaskEnded(_message.Message):
+    """A task is over. Its result follows, as the call's or, for a task in the background, as an input. A task that was
+    cancelled in the background has none.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    OUTCOME_FIELD_NUMBER: _builtins.int
+    outcome: _session_pb2.Outcome.ValueType
+    """How the child's turn ended, or `OUTCOME_CANCELLED` if this session was stopped first."""
+    @_builtins.property
+    def task(self) -> _session_pb2.Task:
+        """The task."""
+
+    def __init__(
+        self,
+        *,
+        task: _session_pb2.Task | None = ...,
+        outcome: _session_pb2.Outcome.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["outcome", b"outcome", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TaskEnded: _TypeAlias = TaskEnded  # noqa: Y015
+
+@_typing.final
 class EpochStarted(_message.Message):
     """The session's first system prompt. It stays byte for byte the same until a compaction."""
 
@@ -1448,12 +1572,18 @@ class CompactionEnded(_message.Message):
     ERROR_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
     PROVIDER_REQUEST_ID_FIELD_NUMBER: _builtins.int
+    SKIPPED_FIELD_NUMBER: _builtins.int
+    TURNED_AWAY_FIELD_NUMBER: _builtins.int
     message_id: _builtins.str
     """The new summary message, if there is a summary."""
     system: _builtins.str
     """The new epoch's system prompt, if there is a summary."""
     provider_request_id: _builtins.str
     """The provider's id for the request, if it gave one."""
+    skipped: _builtins.bool
+    """As in `AttemptEnded`."""
+    turned_away: _builtins.bool
+    """As in `AttemptEnded`."""
     @_builtins.property
     def summary(self) -> _message_pb2.SummaryMessage:
         """The summary."""
@@ -1475,10 +1605,12 @@ class CompactionEnded(_message.Message):
         error: _error_pb2.Error | None = ...,
         usage: _message_pb2.Usage | None = ...,
         provider_request_id: _builtins.str = ...,
+        skipped: _builtins.bool = ...,
+        turned_away: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "summary", b"summary", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "message_id", b"message_id", "provider_request_id", b"provider_request_id", "summary", b"summary", "system", b"system", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "message_id", b"message_id", "provider_request_id", b"provider_request_id", "skipped", b"skipped", "summary", b"summary", "system", b"system", "turned_away", b"turned_away", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

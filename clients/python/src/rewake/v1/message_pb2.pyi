@@ -34,6 +34,8 @@ class _SourceEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Source.ValueTy
     """Recovery added it to continue a turn after a crash."""
     SOURCE_VALIDATION: _Source.ValueType  # 3
     """The runner added it to say why an answer did not match the output schema."""
+    SOURCE_TASK: _Source.ValueType  # 4
+    """It is the result of a task that ran in the background."""
 
 class Source(_Source, metaclass=_SourceEnumTypeWrapper):
     """Where an input or a user message came from."""
@@ -45,6 +47,8 @@ SOURCE_RECOVERY: Source.ValueType  # 2
 """Recovery added it to continue a turn after a crash."""
 SOURCE_VALIDATION: Source.ValueType  # 3
 """The runner added it to say why an answer did not match the output schema."""
+SOURCE_TASK: Source.ValueType  # 4
+"""It is the result of a task that ran in the background."""
 Global___Source: _TypeAlias = Source  # noqa: Y015
 
 class _StepState:
@@ -549,6 +553,7 @@ class ToolCall(_message.Message):
     IDEMPOTENT_FIELD_NUMBER: _builtins.int
     RESULT_FIELD_NUMBER: _builtins.int
     POOL_FIELD_NUMBER: _builtins.int
+    DELEGATION_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Rewake's id for the call, unique across sessions. Providers' own ids are not kept: they repeat."""
     name: _builtins.str
@@ -563,6 +568,10 @@ class ToolCall(_message.Message):
     def result(self) -> Global___ToolResult:
         """The call's one outcome. Unset while the call is open, and in a `PartFinished` event."""
 
+    @_builtins.property
+    def delegation(self) -> Global___Delegation:
+        """Set for a call to the built-in tool `task`."""
+
     def __init__(
         self,
         *,
@@ -572,14 +581,45 @@ class ToolCall(_message.Message):
         idempotent: _builtins.bool = ...,
         result: Global___ToolResult | None = ...,
         pool: _builtins.str = ...,
+        delegation: Global___Delegation | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["delegation", b"delegation", "result", b"result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "id", b"id", "idempotent", b"idempotent", "name", b"name", "pool", b"pool", "result", b"result"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "delegation", b"delegation", "id", b"id", "idempotent", b"idempotent", "name", b"name", "pool", b"pool", "result", b"result"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ToolCall: _TypeAlias = ToolCall  # noqa: Y015
+
+@_typing.final
+class Delegation(_message.Message):
+    """What a call to the tool `task` asks for, besides its prompt."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AGENT_FIELD_NUMBER: _builtins.int
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    BACKGROUND_FIELD_NUMBER: _builtins.int
+    agent: _builtins.str
+    """The child's agent."""
+    session_id: _builtins.str
+    """The earlier child that is to go on, if any is."""
+    background: _builtins.bool
+    """True if the call returns at once, and the result comes as an input."""
+    def __init__(
+        self,
+        *,
+        agent: _builtins.str = ...,
+        session_id: _builtins.str = ...,
+        background: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "background", b"background", "session_id", b"session_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Delegation: _TypeAlias = Delegation  # noqa: Y015
 
 @_typing.final
 class ToolResult(_message.Message):

@@ -38,7 +38,7 @@ class _SessionStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Session
     SESSION_STATUS_QUARANTINED: _SessionStatus.ValueType  # 4
     """Recovery set it aside. It takes no prompt until an operator retries or discards its work."""
     SESSION_STATUS_PARKED: _SessionStatus.ValueType  # 5
-    """It waits for replies to its requests, for workers or for a provider that is down, and holds no lease meanwhile."""
+    """It waits for replies to its requests, for workers or children, for a provider or for a budget, and holds no lease meanwhile."""
     SESSION_STATUS_UNREADABLE: _SessionStatus.ValueType  # 6
     """ListSessions only: its stored data is damaged, and the server's log says how. It is quarantined as soon as it
     owes work. During an upgrade, an older pod shows a newer release's session so too. As a filter, this goes through
@@ -58,7 +58,7 @@ SESSION_STATUS_RUNNING: SessionStatus.ValueType  # 3
 SESSION_STATUS_QUARANTINED: SessionStatus.ValueType  # 4
 """Recovery set it aside. It takes no prompt until an operator retries or discards its work."""
 SESSION_STATUS_PARKED: SessionStatus.ValueType  # 5
-"""It waits for replies to its requests, for workers or for a provider that is down, and holds no lease meanwhile."""
+"""It waits for replies to its requests, for workers or children, for a provider or for a budget, and holds no lease meanwhile."""
 SESSION_STATUS_UNREADABLE: SessionStatus.ValueType  # 6
 """ListSessions only: its stored data is damaged, and the server's log says how. It is quarantined as soon as it
 owes work. During an upgrade, an older pod shows a newer release's session so too. As a filter, this goes through
@@ -159,6 +159,8 @@ class _OutcomeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Outcome.Value
     """Wait only: the session is parked until its requests have replies."""
     OUTCOME_OUTAGE: _Outcome.ValueType  # 8
     """Wait only: the provider is down. The session is parked, and goes on by itself."""
+    OUTCOME_OVER_BUDGET: _Outcome.ValueType  # 9
+    """Wait only: a budget is spent. The session or its child is parked until it is raised or its period ends."""
 
 class Outcome(_Outcome, metaclass=_OutcomeEnumTypeWrapper):
     """How a turn ended, or why Wait returned."""
@@ -180,6 +182,8 @@ OUTCOME_NEEDS_REPLY: Outcome.ValueType  # 7
 """Wait only: the session is parked until its requests have replies."""
 OUTCOME_OUTAGE: Outcome.ValueType  # 8
 """Wait only: the provider is down. The session is parked, and goes on by itself."""
+OUTCOME_OVER_BUDGET: Outcome.ValueType  # 9
+"""Wait only: a budget is spent. The session or its child is parked until it is raised or its period ends."""
 Global___Outcome: _TypeAlias = Outcome  # noqa: Y015
 
 class _UsagePurpose:
@@ -295,6 +299,8 @@ class Session(_message.Message):
     LAST_ERROR_FIELD_NUMBER: _builtins.int
     LAST_ERROR_TIME_FIELD_NUMBER: _builtins.int
     POOL_CALLS_FIELD_NUMBER: _builtins.int
+    CALLER_FIELD_NUMBER: _builtins.int
+    TASKS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique within the tenant."""
     subject: _builtins.str
@@ -333,7 +339,7 @@ class Session(_message.Message):
 
     @_builtins.property
     def outage(self) -> Global___Outage:
-        """Set while the session is parked because its model's provider is down."""
+        """Set while the session is parked because its model's provider is down, or a budget is spent."""
 
     @_builtins.property
     def last_error(self) -> _error_pb2.Error:
@@ -346,6 +352,14 @@ class Session(_message.Message):
     @_builtins.property
     def pool_calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___PoolCall]:
         """The calls that are with pools."""
+
+    @_builtins.property
+    def caller(self) -> Global___Caller:
+        """Set if the session is a subagent's."""
+
+    @_builtins.property
+    def tasks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Task]:
+        """The tasks that its children are working on."""
 
     def __init__(
         self,
@@ -367,14 +381,80 @@ class Session(_message.Message):
         last_error: _error_pb2.Error | None = ...,
         last_error_time: _timestamp_pb2.Timestamp | None = ...,
         pool_calls: _abc.Iterable[Global___PoolCall] | None = ...,
+        caller: Global___Caller | None = ...,
+        tasks: _abc.Iterable[Global___Task] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "last_error", b"last_error", "last_error_time", b"last_error_time", "model", b"model", "outage", b"outage", "update_time", b"update_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "create_time", b"create_time", "last_error", b"last_error", "last_error_time", b"last_error_time", "model", b"model", "outage", b"outage", "update_time", b"update_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "context", b"context", "create_time", b"create_time", "id", b"id", "labels", b"labels", "last_error", b"last_error", "last_error_time", b"last_error_time", "last_outcome", b"last_outcome", "last_seq", b"last_seq", "model", b"model", "outage", b"outage", "parent_session_id", b"parent_session_id", "pool_calls", b"pool_calls", "quarantine_reason", b"quarantine_reason", "status", b"status", "subject", b"subject", "update_time", b"update_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "caller", b"caller", "context", b"context", "create_time", b"create_time", "id", b"id", "labels", b"labels", "last_error", b"last_error", "last_error_time", b"last_error_time", "last_outcome", b"last_outcome", "last_seq", b"last_seq", "model", b"model", "outage", b"outage", "parent_session_id", b"parent_session_id", "pool_calls", b"pool_calls", "quarantine_reason", b"quarantine_reason", "status", b"status", "subject", b"subject", "tasks", b"tasks", "update_time", b"update_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Session: _TypeAlias = Session  # noqa: Y015
+
+@_typing.final
+class Caller(_message.Message):
+    """The call that made a child."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    CALL_ID_FIELD_NUMBER: _builtins.int
+    ROOT_SESSION_ID_FIELD_NUMBER: _builtins.int
+    LEVELS_LEFT_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
+    """The session with the call."""
+    call_id: _builtins.str
+    """The call."""
+    root_session_id: _builtins.str
+    """The session at the top of the tree."""
+    levels_left: _builtins.int
+    """How many more levels the tree may have below this child."""
+    def __init__(
+        self,
+        *,
+        session_id: _builtins.str = ...,
+        call_id: _builtins.str = ...,
+        root_session_id: _builtins.str = ...,
+        levels_left: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_id", b"call_id", "levels_left", b"levels_left", "root_session_id", b"root_session_id", "session_id", b"session_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Caller: _TypeAlias = Caller  # noqa: Y015
+
+@_typing.final
+class Task(_message.Message):
+    """A prompt that a session has given to a child, and whose result has yet to come."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CALL_ID_FIELD_NUMBER: _builtins.int
+    CHILD_SESSION_ID_FIELD_NUMBER: _builtins.int
+    BACKGROUND_FIELD_NUMBER: _builtins.int
+    call_id: _builtins.str
+    """The call to the tool `task`."""
+    child_session_id: _builtins.str
+    """The child."""
+    background: _builtins.bool
+    """True if the result comes as an input, and the session does not wait for it."""
+    def __init__(
+        self,
+        *,
+        call_id: _builtins.str = ...,
+        child_session_id: _builtins.str = ...,
+        background: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["background", b"background", "call_id", b"call_id", "child_session_id", b"child_session_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Task: _TypeAlias = Task  # noqa: Y015
 
 @_typing.final
 class PoolCall(_message.Message):
@@ -412,7 +492,7 @@ Global___PoolCall: _TypeAlias = PoolCall  # noqa: Y015
 
 @_typing.final
 class Outage(_message.Message):
-    """Why a step waits for its provider, and for how long."""
+    """Why a step waits for its provider or for a budget, and for how long."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -427,7 +507,7 @@ class Outage(_message.Message):
 
     @_builtins.property
     def error(self) -> _error_pb2.Error:
-        """What went wrong."""
+        """What went wrong. For a budget the reason is `BUDGET_SPENT`, and the message names it."""
 
     @_builtins.property
     def start_time(self) -> _timestamp_pb2.Timestamp:
@@ -439,7 +519,7 @@ class Outage(_message.Message):
 
     @_builtins.property
     def give_up_time(self) -> _timestamp_pb2.Timestamp:
-        """When the turn fails, if the provider is still down."""
+        """When the turn fails, if the provider is still down. Unset for a budget, which is waited for without end."""
 
     def __init__(
         self,
@@ -548,6 +628,8 @@ class UsageRecord(_message.Message):
     PROVIDER_REQUEST_ID_FIELD_NUMBER: _builtins.int
     TRACE_ID_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
+    COST_FIELD_NUMBER: _builtins.int
+    ROOT_SESSION_ID_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """The session."""
     seq: _builtins.int
@@ -562,6 +644,10 @@ class UsageRecord(_message.Message):
     """The provider's id for the request, if it gave one."""
     trace_id: _builtins.str
     """The W3C trace id of the call that caused the request."""
+    cost: _builtins.str
+    """What it cost at the model's price of that time, as an exact decimal. Empty if the price or the counts are unknown."""
+    root_session_id: _builtins.str
+    """The top of the session's tree, if the session is a child."""
     @_builtins.property
     def model(self) -> _message_pb2.ModelRef:
         """The model that was asked."""
@@ -587,10 +673,12 @@ class UsageRecord(_message.Message):
         provider_request_id: _builtins.str = ...,
         trace_id: _builtins.str = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
+        cost: _builtins.str = ...,
+        root_session_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "model", b"model", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "create_time", b"create_time", "model", b"model", "provider_request_id", b"provider_request_id", "purpose", b"purpose", "seq", b"seq", "session_id", b"session_id", "subject", b"subject", "trace_id", b"trace_id", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "cost", b"cost", "create_time", b"create_time", "model", b"model", "provider_request_id", b"provider_request_id", "purpose", b"purpose", "root_session_id", b"root_session_id", "seq", b"seq", "session_id", b"session_id", "subject", b"subject", "trace_id", b"trace_id", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
