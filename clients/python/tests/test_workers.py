@@ -132,10 +132,8 @@ def charge(order: int) -> str:
     print(order, flush=True)
     return sys.stdin.buffer.raw.readline().decode().strip()
 
-async def unused() -> None: ...
-
 async def two_workers(client):
-    await asyncio.gather(client.worker(pool, tools=[charge]).run(), client.worker(pool, tools=[unused]).run())
+    await asyncio.gather(client.worker(pool, tools=[charge]).run(), client.worker(pool, tools=[charge]).run())
 
 pool, kind = sys.argv[1:]
 if kind == "async":
