@@ -38,7 +38,9 @@ def test_requests_from_any_depth_reach_the_handlers_and_the_tree_adds_up(client,
         4,
     ]
     assert session.total_usage() == rewake.UsageTotals(8, 8000, 800, Decimal("0.027"), 2)
-    assert client.attach(left.session.id).total_usage().requests == 2
+    assert client.sum_usage(session_id=left.session.id).requests == 2
+    with pytest.raises(rewake.InvalidArgumentError, match=session.id):
+        client.attach(left.session.id).total_usage()
 
 
 def test_async_reader_serves_a_child_though_the_runner_is_killed(cluster, model):

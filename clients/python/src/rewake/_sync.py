@@ -307,7 +307,7 @@ class Session:
         return self._client._run(_session.tree(self._client._link, self.id))
 
     def total_usage(self) -> UsageTotals:
-        """Sums what the session used and, unless it is a child itself, all below it."""
+        """Sums what the session and all below it used. A child raises InvalidArgumentError."""
         return self._client._run(_usage.of_tree(self._client._link, self.id))
 
     def interrupt(self, *, idempotency_key: str | None = None) -> pb.Session:

@@ -365,7 +365,7 @@ class PromptRequest(_message.Message):
     session_id: _builtins.str
     """The session."""
     input_id: _builtins.str
-    """Unique within the tenant, and generated when empty. It must not begin with "msg_recovery_"."""
+    """Unique within the tenant, and generated when empty. It must not begin with "msg_recovery_" or "msg_task_"."""
     delivery: _session_pb2.Delivery.ValueType
     """When it reaches the model."""
     resume: _builtins.bool

@@ -513,7 +513,7 @@ Global___ModelSwitched: _TypeAlias = ModelSwitched  # noqa: Y015
 
 @_typing.final
 class Resumed(_message.Message):
-    """A user asked the session to go on."""
+    """A user asked the session to go on, or raised the budget that had stopped it."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
