@@ -18,6 +18,27 @@ export interface SessionOptions
   id?: string;
 }
 
+export interface Conditional extends Abortable {
+  /** Fails with `REVISION_CONFLICT` unless this is the newest revision. `0n` means that there must be no agent. */
+  expectedRevision?: bigint;
+}
+
+export interface BudgetKey {
+  scope: v1.BudgetScope;
+  /** The session's id or the subject. */
+  id?: string;
+  /** When the count starts again. Never, when unset. */
+  period?: v1.BudgetPeriod;
+  /** For an operator who changes another tenant's own budget. */
+  tenant?: string;
+}
+
+export interface BudgetLimits {
+  tokens?: bigint;
+  /** A decimal such as `"12.50"`. */
+  cost?: string;
+}
+
 /** What `Rewake` is on every platform. */
 export class Client {
   protected readonly connection: Connection;
@@ -64,6 +85,7 @@ export class Client {
     return sendReply(this.connection, request, reply, options);
   }
 
+  /** Leaves subagents' sessions out, unless `includeChildren` or `callerSessionId` asks for them. */
   sessions(filter: Fields<typeof v1.ListSessionsRequestSchema> = {}, options?: Abortable) {
     return this.connection.pages(
       (pageToken) => (stub, call) => stub.listSessions({ ...filter, pageToken }, call),
@@ -92,5 +114,76 @@ export class Client {
 
   sumUsage(filter: Fields<typeof v1.SumUsageRequestSchema> = {}, options?: Abortable) {
     return this.call((stub, call) => stub.sumUsage(filter, call), options);
+  }
+
+  /** Lists the operator's agents, and then the tenant's own. */
+  agents(options?: Abortable) {
+    return this.connection.pages(
+      (pageToken) => (stub, call) => stub.listAgents({ pageToken }, call),
+      (page) => page.agents,
+      options,
+    );
+  }
+
+  /** Creates or replaces an agent, skills and all. `definition` is TOML with the keys of `[agents.NAME]`. */
+  putAgent(
+    name: string,
+    definition: string,
+    options: { skillFiles?: Fields<typeof v1.SkillFileSchema>[] } & Conditional = {},
+  ): Promise<v1.AgentRevision> {
+    const { skillFiles, expectedRevision } = options;
+    return this.call(
+      (stub, call) => stub.putAgent({ name, definition, skillFiles, expectedRevision }, call),
+      options,
+    );
+  }
+
+  /** Returns the newest revision, unless `revision` names another. */
+  getAgent(name: string, options: { revision?: bigint } & Abortable = {}): Promise<v1.AgentRevision> {
+    return this.call((stub, call) => stub.getAgent({ name, revision: options.revision }, call), options);
+  }
+
+  /** Lists them newest first, without their definitions. */
+  agentRevisions(name: string, options?: Abortable) {
+    return this.connection.pages(
+      (pageToken) => (stub, call) => stub.listAgentRevisions({ name, pageToken }, call),
+      (page) => page.revisions,
+      options,
+    );
+  }
+
+  /** Puts an earlier revision again, as a new one. */
+  async restoreAgent(name: string, revision: bigint, options: Conditional = {}): Promise<v1.AgentRevision> {
+    // Rewake would take 0 for a put of an empty definition.
+    if (!(revision >= 1n)) throw new RangeError("revision must be 1 or more");
+    const request = { name, restoreRevision: revision, expectedRevision: options.expectedRevision };
+    return this.call((stub, call) => stub.putAgent(request, call), options);
+  }
+
+  /** Its sessions' turns then fail with `UNKNOWN_AGENT`, until it is put or restored. */
+  deleteAgent(name: string, options: Conditional = {}): Promise<v1.AgentRevision> {
+    const request = { name, expectedRevision: options.expectedRevision };
+    return this.call((stub, call) => stub.deleteAgent(request, call), options);
+  }
+
+  /** Replaces the budget with the same scope, id and period. Sessions that it had stopped go on if it is raised. */
+  async setBudget({ tenant, ...budget }: BudgetKey & BudgetLimits, options?: Abortable): Promise<v1.Budget> {
+    // An untyped caller's number would be sent with its rounding errors.
+    if (typeof (budget.cost ?? "") !== "string")
+      throw new TypeError('cost must be a string, such as "12.50"');
+    return this.call((stub, call) => stub.setBudget({ budget, tenant }, call), options);
+  }
+
+  async deleteBudget({ tenant, ...budget }: BudgetKey, options?: Abortable): Promise<void> {
+    await this.call((stub, call) => stub.deleteBudget({ budget, tenant }, call), options);
+  }
+
+  /** Lists budgets with what has been spent: all of them, or those that bind a session or a subject. */
+  budgets(filter: Fields<typeof v1.ListBudgetsRequestSchema> = {}, options?: Abortable) {
+    return this.connection.pages(
+      (pageToken) => (stub, call) => stub.listBudgets({ ...filter, pageToken }, call),
+      (page) => page.budgets,
+      options,
+    );
   }
 }

@@ -1,12 +1,23 @@
 export { Code } from "@connectrpc/connect";
-export type { SessionOptions } from "./client.js";
+export type { BudgetKey, BudgetLimits, Conditional, SessionOptions } from "./client.js";
 export type { Abortable, ConnectionOptions } from "./connection.js";
-export { CallError, RewakeError, TurnError } from "./errors.js";
+export { BudgetError, CallError, RewakeError, TurnError } from "./errors.js";
 export type { Answer, Approval, Decline, Handlers, Reply, RequestContext } from "./requests.js";
 export type { Schema } from "./schema.js";
-export type { Idempotent, PromptOptions, Session, SessionUpdate } from "./session.js";
+export type { Idempotent, PromptOptions, Session, SessionTree, SessionUpdate } from "./session.js";
 export { tool, type Tool, type ToolContext, type ToolOptions, type Tools } from "./tools.js";
 export { type Entry, Transcript } from "./transcript.js";
 export type { Turn, TurnResult, TurnUpdate } from "./turn.js";
-export { Delivery, ErrorReason, Outcome, RequestKind, RequestState, SessionStatus, Source } from "./v1.js";
+export {
+  BudgetPeriod,
+  BudgetScope,
+  Delivery,
+  ErrorReason,
+  Outcome,
+  RequestKind,
+  RequestState,
+  SessionStatus,
+  Source,
+  UsageGrouping,
+} from "./v1.js";
 export type { Request } from "./v1.js";

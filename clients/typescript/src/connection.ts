@@ -7,7 +7,7 @@ import {
   type Interceptor,
   type Transport,
 } from "@connectrpc/connect";
-import { CallError, isTransient } from "./errors.js";
+import { BudgetError, CallError, isTransient } from "./errors.js";
 import { Admission, ErrorReason, type SubscribeResponse } from "./v1.js";
 
 export interface ConnectionOptions {
@@ -168,6 +168,7 @@ export class Connection {
       signal?.throwIfAborted();
       const error = new CallError(failure);
       if (error.reason !== ErrorReason.UNSPECIFIED) this.#hasAnswered = true;
+      if (error.reason === ErrorReason.BUDGET_SPENT) throw new BudgetError(failure);
       since ??= performance.now();
       const limitMs = this.#hasAnswered ? this.#limits.outageMs : this.#limits.connectMs;
       const isPassing = isTransient(error) || error.reason === alsoPassing;

@@ -26,6 +26,11 @@ export class CallError extends RewakeError {
   }
 }
 
+/** A call was refused because a budget is spent. The message names the budget. */
+export class BudgetError extends CallError {
+  override name = "BudgetError";
+}
+
 /** An input ended without an answer. */
 export class TurnError extends RewakeError {
   override name = "TurnError";

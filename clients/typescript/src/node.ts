@@ -6,6 +6,7 @@ import type { ConnectionOptions } from "./connection.js";
 import { Worker, type WorkerOptions } from "./worker.js";
 
 export * from "./common.js";
+export { readSkills } from "./skills.js";
 export type { Worker, WorkerOptions };
 
 export interface NodeOptions extends ConnectionOptions {

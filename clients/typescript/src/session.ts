@@ -36,12 +36,20 @@ export interface Idempotent extends Abortable {
 
 export interface SessionUpdate {
   messages: readonly Entry[];
-  /** The open requests. One that is `claimed`, or of the kind `POOL_TOOL`, needs no reply from you. */
+  /** The open requests, children's too. One that is `claimed`, or of the kind `POOL_TOOL`, needs no reply. */
   requests: readonly v1.Request[];
   /** Whether a turn is under way. */
   isBusy: boolean;
   /** Why the last turn ended without an answer, or why the session is quarantined. */
   error?: TurnError;
+  /** Set while a spent budget stops the session or one below it. The message names the budget. */
+  overBudget: v1.Error | undefined;
+}
+
+export interface SessionTree {
+  session: v1.Session;
+  /** Oldest first. Each one's `session.caller.callId` names the call that made it. */
+  children: SessionTree[];
 }
 
 /** A conversation. Get one from `Rewake.session`. */
@@ -90,7 +98,7 @@ export class Session {
     const transcript = new Transcript();
     let isBusy = false;
     let error: TurnError | undefined;
-    for await (const { item, isLive, requests } of this.#follow(0n, options)) {
+    for await (const { item, isLive, requests, overBudget } of this.#follow(0n, options)) {
       if (item.case === "delta") transcript.delta(item.value);
       if (item.case === "event") {
         transcript.event(item.value);
@@ -106,7 +114,7 @@ export class Session {
           });
         }
       }
-      if (isLive) yield { messages: transcript.entries, requests, isBusy, error };
+      if (isLive) yield { messages: transcript.entries, requests, isBusy, error, overBudget };
     }
   }
 
@@ -123,7 +131,21 @@ export class Session {
     return this.#connection.call((stub, call) => stub.getSession({ sessionId: this.id }, call), options);
   }
 
-  /** Stops the model and the tools. A retry does not stop a later turn. */
+  /** Returns the session with all subagents' sessions below it, finished or not. */
+  async tree(options?: Abortable): Promise<SessionTree> {
+    return this.#tree(await this.get(options), options);
+  }
+
+  /** Adds up what the session has used and, unless it is a child itself, all below it. */
+  sumUsage(
+    filter: Fields<typeof v1.SumUsageRequestSchema, "sessionId"> = {},
+    options?: Abortable,
+  ): Promise<v1.SumUsageResponse> {
+    const request = { ...filter, sessionId: this.id, includeChildren: filter.includeChildren ?? true };
+    return this.#connection.call((stub, call) => stub.sumUsage(request, call), options);
+  }
+
+  /** Stops the model, the tools and all children. A retry does not stop a later turn. */
   interrupt(options: Idempotent = {}): Promise<v1.Session> {
     const request = { sessionId: this.id, idempotencyKey: options.idempotencyKey || newId("idem") };
     return this.#connection.call((stub, call) => stub.interrupt(request, call), options);
@@ -198,6 +220,17 @@ export class Session {
       offset += piece.data.length;
     } while (offset < content.length);
     return content;
+  }
+
+  async #tree(session: v1.Session, options?: Abortable): Promise<SessionTree> {
+    const listed = this.#connection.pages(
+      (pageToken) => (stub, call) => stub.listSessions({ callerSessionId: session.id, pageToken }, call),
+      (page) => page.sessions,
+      options,
+    );
+    const children = [];
+    for await (const child of listed) children.push(await this.#tree(child, options));
+    return { session, children: children.reverse() };
   }
 
   #follow(afterSeq: bigint, options: Abortable) {

@@ -12,7 +12,7 @@ import {
 export interface Entry {
   readonly id: string;
   readonly role: "user" | "assistant";
-  /** For a user message: whether a client, recovery or validation wrote it. */
+  /** For a user message: whether a client, recovery, validation or a task in the background wrote it. */
   readonly source: Source;
   readonly text: string;
   readonly reasoning: string;

@@ -3,17 +3,19 @@ import { TurnError } from "./errors.js";
 import type { Followed } from "./follow.js";
 import { parse, type Schema } from "./schema.js";
 import { type Entry, Transcript } from "./transcript.js";
-import { ErrorReason, type Event, type Outage, Outcome, type Request } from "./v1.js";
+import { type Error as Failure, ErrorReason, type Event, type Outage, Outcome, type Request } from "./v1.js";
 
 export interface TurnUpdate {
   /** All that the model has said in the turn. It gets shorter when a retry or a crash withdraws text. */
   text: string;
   /** The turn's assistant messages. */
   messages: readonly Entry[];
-  /** The session's open requests. One that is `claimed`, or of the kind `POOL_TOOL`, needs no reply from you. */
+  /** The open requests, children's too. One that is `claimed`, or of the kind `POOL_TOOL`, needs no reply. */
   requests: readonly Request[];
-  /** Set while the turn waits for a provider that is down. It goes on by itself. */
+  /** Set while the turn waits for a provider that is down, or for a budget. It goes on by itself. */
   outage: Outage | undefined;
+  /** Set while a spent budget stops the session or one below it. The message names the budget. */
+  overBudget: Failure | undefined;
 }
 
 export interface TurnResult<Output> {
@@ -58,15 +60,12 @@ export class Turn<Output = undefined> implements AsyncIterable<TurnUpdate> {
     let isPromoted = false;
     let stop: TurnError | undefined;
     let json = "";
-    let outage: Outage | undefined;
-    for await (const { item, isLive, requests } of this.#follow(options)) {
+    for await (const { item, isLive, requests, outage, overBudget } of this.#follow(options)) {
       if (item.case === "delta") transcript.delta(item.value);
       if (item.case === "event") {
         const { kind } = item.value;
         if (kind.case === "inputPromoted" && kind.value.inputId === this.inputId) isPromoted = true;
         if (isPromoted) transcript.event(item.value);
-        if (kind.case === "stepPostponed") outage = kind.value.outage;
-        if (kind.case === "stepRetried" || kind.case === "stepEnded") outage = undefined;
         if (kind.case === "stepEnded") json = kind.value.structuredOutput;
         if (kind.case === "turnEnded" && kind.value.inputIds.includes(this.inputId)) {
           const { outcome, error, messageId } = kind.value;
@@ -86,6 +85,7 @@ export class Turn<Output = undefined> implements AsyncIterable<TurnUpdate> {
         messages,
         requests,
         outage,
+        overBudget,
       };
     }
     throw new Error("a subscription ended without an error");

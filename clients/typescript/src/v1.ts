@@ -1,5 +1,7 @@
 // The generated messages, enums and services.
 export * from "./gen/rewake/v1/admission_pb.js";
+export * from "./gen/rewake/v1/agent_pb.js";
+export * from "./gen/rewake/v1/budget_pb.js";
 export * from "./gen/rewake/v1/error_pb.js";
 export * from "./gen/rewake/v1/event_pb.js";
 export * from "./gen/rewake/v1/message_pb.js";

@@ -24,6 +24,11 @@ export const obey: Script = (last, messages) => {
     : (JSON.parse(last) as Action[]);
 };
 export const calls = (...names: string[]) => JSON.stringify(names.map((call) => ({ call, with: {} })));
+/** A call that has a subagent obey these actions. */
+export const task = (agent: string, actions: Action[], more: object = {}) => ({
+  call: "task",
+  with: { agent, prompt: JSON.stringify(actions), ...more },
+});
 
 export function gate() {
   let open!: () => void;
@@ -35,6 +40,8 @@ export class Model {
   #scripts: Script[] = [];
   /** Answers once the scripts are used up. */
   otherwise?: Script;
+  /** Whether each reply reports 100 input and 10 output tokens. */
+  reportsUsage = false;
   requests = 0;
   refunds = 0;
   readonly #server = createServer((request, response) => {
@@ -77,6 +84,8 @@ export class Model {
       }
     }
     send({}, calls > 0 ? "tool_calls" : "stop");
+    const usage = { prompt_tokens: 100, completion_tokens: 10 };
+    if (this.reportsUsage) response.write(`data: ${JSON.stringify({ choices: [], usage })}\n\n`);
     return response.end("data: [DONE]\n\n");
   }
 }

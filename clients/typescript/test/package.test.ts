@@ -3,7 +3,7 @@ import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { test } from "node:test";
 import { Rewake } from "rewake";
-import { echo } from "./model.js";
+import { echo, task } from "./model.js";
 import { LIMIT, run, Stack, until } from "./stack.js";
 
 test(
@@ -18,9 +18,10 @@ test(
     const cwd = join(stack.folder, "app");
     mkdirSync(cwd);
     const snippets = [...readFileSync("README.md", "utf8").matchAll(/```ts\n(.*?)```/gs)];
-    assert.equal(snippets.length, 2);
+    assert.equal(snippets.length, 3);
     writeFileSync(join(cwd, "agent.ts"), snippets[0]?.[1] ?? "");
     writeFileSync(join(cwd, "worker.ts"), snippets[1]?.[1] ?? "");
+    writeFileSync(join(cwd, "tree.ts"), snippets[2]?.[1] ?? "");
     writeFileSync(join(cwd, "package.json"), '{ "type": "module" }');
 
     // The build is current: `npm test` has just made it.
@@ -36,7 +37,7 @@ test(
     });
     const tsc = resolve("node_modules/typescript/bin/tsc");
     await stack.node(
-      [tsc, "--strict", "--skipLibCheck", "--module", "nodenext", "agent.ts", "worker.ts"],
+      [tsc, "--strict", "--skipLibCheck", "--module", "nodenext", "agent.ts", "worker.ts", "tree.ts"],
       cwd,
     );
 
@@ -55,5 +56,13 @@ test(
     assert.equal(await session.ask("hi"), "Ada has ordered an umbrella.");
     worker.child.kill("SIGTERM");
     assert.equal((await worker).stderr, "");
+
+    mkdirSync(join(cwd, "skills", "maps"), { recursive: true });
+    writeFileSync(
+      join(cwd, "skills/maps/SKILL.md"),
+      "---\nname: maps\ndescription: Reads maps.\n---\nLook.\n",
+    );
+    stack.model.script([task("reader", ["Oslo"]), task("reader", ["Bergen"])], echo, echo, ["Both are wet."]);
+    assert.equal((await stack.node(["tree.js"], cwd)).stdout, "Both are wet.\nreader\nreader\n");
   },
 );

@@ -41,6 +41,11 @@ export async function collect<T>(items: AsyncIterable<T>): Promise<T[]> {
   return all;
 }
 
+export async function first<T>(items: AsyncIterable<T>, matches: (item: T) => unknown): Promise<T> {
+  for await (const item of items) if (matches(item)) return item;
+  assert.fail(`never true: ${String(matches)}`);
+}
+
 export async function until(condition: () => boolean | Promise<boolean>): Promise<void> {
   const deadline = performance.now() + LIMIT.timeout / 2;
   while (!(await condition())) {
@@ -65,7 +70,10 @@ export class Stack {
     const model = await this.model.start();
     writeFileSync(
       join(this.folder, "rewake.toml"),
-      `providers.local = { api = "openai-chat", base_url = "${model}/v1", retry = { first_delay = "10ms" } }
+      `providers.local.api = "openai-chat"
+       providers.local.base_url = "${model}/v1"
+       providers.local.retry.first_delay = "10ms"
+       providers.local.models.scripted.price = { input = 3.0, output = 15.0 }
        agents.default = { model = "local/scripted", tools = ["refund", "question"] }
        tools.refund = { url = "${model}/refund", allow_always = true }
        recovery.lease = "3s"

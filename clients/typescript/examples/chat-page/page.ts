@@ -17,7 +17,7 @@ function describe({ claimed, kind, tool }: Request) {
     : `Waiting for a reply to ${tool}…`;
 }
 
-function render({ messages, requests, isBusy, error }: SessionUpdate) {
+function render({ messages, requests, isBusy, error, overBudget }: SessionUpdate) {
   const isAtEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 40;
   const shown = messages.filter(
     ({ role, source, text }) => text && (role === "assistant" || source === Source.USER),
@@ -31,7 +31,7 @@ function render({ messages, requests, isBusy, error }: SessionUpdate) {
   });
   if (isAtEnd) log.scrollTop = log.scrollHeight;
   const activity = requests[0] ? describe(requests[0]) : "Replying…";
-  status.textContent = error?.message ?? (isBusy ? activity : "");
+  status.textContent = (error ?? overBudget)?.message ?? (isBusy ? activity : "");
   element("#stop").toggleAttribute("disabled", !isBusy);
 }
 

@@ -2,10 +2,14 @@
 // @generated from file rewake/v1/admission.proto (package rewake.v1, syntax proto3)
 /* eslint-disable */
 
-import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
-import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
+import type { GenEnum, GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
+import { enumDesc, fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
 import type { Duration, Timestamp } from "@bufbuild/protobuf/wkt";
 import { file_google_protobuf_duration, file_google_protobuf_timestamp } from "@bufbuild/protobuf/wkt";
+import type { AgentRevisionSchema, DeleteAgentRequestSchema, GetAgentRequestSchema, ListAgentRevisionsRequestSchema, ListAgentRevisionsResponseSchema, PutAgentRequestSchema } from "./agent_pb.js";
+import { file_rewake_v1_agent } from "./agent_pb.js";
+import type { BudgetSchema, DeleteBudgetRequestSchema, DeleteBudgetResponseSchema, ListBudgetsRequestSchema, ListBudgetsResponseSchema, SetBudgetRequestSchema } from "./budget_pb.js";
+import { file_rewake_v1_budget } from "./budget_pb.js";
 import type { Error, ErrorReason } from "./error_pb.js";
 import { file_rewake_v1_error } from "./error_pb.js";
 import type { Delta, Event } from "./event_pb.js";
@@ -24,7 +28,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file rewake/v1/admission.proto.
  */
 export const file_rewake_v1_admission: GenFile = /*@__PURE__*/
-  fileDesc("ChlyZXdha2UvdjEvYWRtaXNzaW9uLnByb3RvEglyZXdha2UudjEijAMKFENyZWF0ZVNlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDwoHc3ViamVjdBgCIAEoCRI7CgZsYWJlbHMYAyADKAsyKy5yZXdha2UudjEuQ3JlYXRlU2Vzc2lvblJlcXVlc3QuTGFiZWxzRW50cnkSPQoHY29udGV4dBgEIAMoCzIsLnJld2FrZS52MS5DcmVhdGVTZXNzaW9uUmVxdWVzdC5Db250ZXh0RW50cnkSDQoFYWdlbnQYBSABKAkSIgoFbW9kZWwYBiABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYSFAoMaW5zdHJ1Y3Rpb25zGAcgASgJEisKDGNsaWVudF90b29scxgIIAMoCzIVLnJld2FrZS52MS5DbGllbnRUb29sGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEaLgoMQ29udGV4dEVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiJwoRR2V0U2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCSK6AwoTTGlzdFNlc3Npb25zUmVxdWVzdBIoCgZzdGF0dXMYASABKA4yGC5yZXdha2UudjEuU2Vzc2lvblN0YXR1cxIUCgdzdWJqZWN0GAIgASgJSACIAQESOgoGbGFiZWxzGAMgAygLMioucmV3YWtlLnYxLkxpc3RTZXNzaW9uc1JlcXVlc3QuTGFiZWxzRW50cnkSEQoJcGFnZV9zaXplGAQgASgFEhIKCnBhZ2VfdG9rZW4YBSABKAkSKAoMbGFzdF9vdXRjb21lGAYgASgOMhIucmV3YWtlLnYxLk91dGNvbWUSMQoRbGFzdF9lcnJvcl9yZWFzb24YByABKA4yFi5yZXdha2UudjEuRXJyb3JSZWFzb24SNAoQZXJyb3Jfc3RhcnRfdGltZRgIIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASMgoOZXJyb3JfZW5kX3RpbWUYCSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCCgoIX3N1YmplY3QiVQoUTGlzdFNlc3Npb25zUmVzcG9uc2USJAoIc2Vzc2lvbnMYASADKAsyEi5yZXdha2UudjEuU2Vzc2lvbhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiVQoSRm9ya1Nlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEgoKbWVzc2FnZV9pZBgCIAEoCRIXCg9mb3JrX3Nlc3Npb25faWQYAyABKAkiKgoURGVsZXRlU2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCSIXChVEZWxldGVTZXNzaW9uUmVzcG9uc2UinwEKDVByb21wdFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIQCghpbnB1dF9pZBgCIAEoCRIhCgZwcm9tcHQYAyABKAsyES5yZXdha2UudjEuUHJvbXB0EiUKCGRlbGl2ZXJ5GAQgASgOMhMucmV3YWtlLnYxLkRlbGl2ZXJ5EhMKBnJlc3VtZRgFIAEoCEgAiAEBQgkKB19yZXN1bWUiWAoOUHJvbXB0UmVzcG9uc2USEAoIaW5wdXRfaWQYASABKAkSFAoMYWRtaXR0ZWRfc2VxGAIgASgDEh4KFndhaXRpbmdfb25fcmVxdWVzdF9pZHMYAyADKAkiNwoPR2V0SW5wdXRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEAoIaW5wdXRfaWQYAiABKAkiZAoRTGlzdElucHV0c1JlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIUCgxwZW5kaW5nX29ubHkYAiABKAgSEQoJcGFnZV9zaXplGAMgASgFEhIKCnBhZ2VfdG9rZW4YBCABKAkiTwoSTGlzdElucHV0c1Jlc3BvbnNlEiAKBmlucHV0cxgBIAMoCzIQLnJld2FrZS52MS5JbnB1dBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiOgoSQ2FuY2VsSW5wdXRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEAoIaW5wdXRfaWQYAiABKAkiPAoNUmVzdW1lUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhcKD2lkZW1wb3RlbmN5X2tleRgCIAEoCSJRChBSZXRyeVR1cm5SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEAoIbGFzdF9zZXEYAiABKAMSFwoPaWRlbXBvdGVuY3lfa2V5GAMgASgJIiQKEVJldHJ5VHVyblJlc3BvbnNlEg8KB3JldHJpZWQYASABKAgiPwoQSW50ZXJydXB0UmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhcKD2lkZW1wb3RlbmN5X2tleRgCIAEoCSJMCgtXYWl0UmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhAKCGlucHV0X2lkGAIgASgJEhcKD3Rocm91Z2hfb3V0YWdlcxgDIAEoCCLdAQoMV2FpdFJlc3BvbnNlEiMKB291dGNvbWUYASABKA4yEi5yZXdha2UudjEuT3V0Y29tZRIfCgVlcnJvchgCIAEoCzIQLnJld2FrZS52MS5FcnJvchIjCgdtZXNzYWdlGAMgASgLMhIucmV3YWtlLnYxLk1lc3NhZ2USGQoRc3RydWN0dXJlZF9vdXRwdXQYBCABKAkSJAoIcmVxdWVzdHMYBSADKAsyEi5yZXdha2UudjEuUmVxdWVzdBIhCgZvdXRhZ2UYBiABKAsyES5yZXdha2UudjEuT3V0YWdlIiQKDkNvbXBhY3RSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkiNwoSU3dpdGNoQWdlbnRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDQoFYWdlbnQYAiABKAkiTAoSU3dpdGNoTW9kZWxSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSIgoFbW9kZWwYAiABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYiQgoWU2V0SW5zdHJ1Y3Rpb25zUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhQKDGluc3RydWN0aW9ucxgCIAEoCSJYChVTZXRDbGllbnRUb29sc1JlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIrCgxjbGllbnRfdG9vbHMYAiADKAsyFS5yZXdha2UudjEuQ2xpZW50VG9vbCITChFMaXN0QWdlbnRzUmVxdWVzdCI2ChJMaXN0QWdlbnRzUmVzcG9uc2USIAoGYWdlbnRzGAEgAygLMhAucmV3YWtlLnYxLkFnZW50IsYBCgVBZ2VudBIMCgRuYW1lGAEgASgJEhMKC2Rlc2NyaXB0aW9uGAIgASgJEiIKBW1vZGVsGAMgASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmEg0KBXRvb2xzGAQgAygJEhAKCHJldmlzaW9uGAUgASgJEhMKC21jcF9zZXJ2ZXJzGAYgAygJEh4KBXBvb2xzGAcgAygLMg8ucmV3YWtlLnYxLlBvb2wSIAoGc2tpbGxzGAggAygLMhAucmV3YWtlLnYxLlNraWxsIioKBVNraWxsEgwKBG5hbWUYASABKAkSEwoLZGVzY3JpcHRpb24YAiABKAkiNAoEUG9vbBIMCgRuYW1lGAEgASgJEg0KBXRvb2xzGAIgAygJEg8KB3dvcmtlcnMYAyABKAUiOwoRR2V0UmVxdWVzdFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRISCgpyZXF1ZXN0X2lkGAIgASgJIooCChNMaXN0UmVxdWVzdHNSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSJgoFc3RhdGUYAiABKA4yFy5yZXdha2UudjEuUmVxdWVzdFN0YXRlEiQKBGtpbmQYAyABKA4yFi5yZXdha2UudjEuUmVxdWVzdEtpbmQSDAoEdG9vbBgEIAEoCRIuCgpzdGFydF90aW1lGAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIsCghlbmRfdGltZRgGIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEQoJcGFnZV9zaXplGAcgASgFEhIKCnBhZ2VfdG9rZW4YCCABKAkiVQoUTGlzdFJlcXVlc3RzUmVzcG9uc2USJAoIcmVxdWVzdHMYASADKAsyEi5yZXdha2UudjEuUmVxdWVzdBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiaQoMUmVwbHlSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEgoKcmVxdWVzdF9pZBgCIAEoCRIfCgVyZXBseRgDIAEoCzIQLnJld2FrZS52MS5SZXBseRIQCghjbGFpbV9pZBgEIAEoCSI7ChFHZXRNZXNzYWdlUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhIKCm1lc3NhZ2VfaWQYAiABKAkiZgoTTGlzdE1lc3NhZ2VzUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhQKDG5ld2VzdF9maXJzdBgCIAEoCBIRCglwYWdlX3NpemUYAyABKAUSEgoKcGFnZV90b2tlbhgEIAEoCSJVChRMaXN0TWVzc2FnZXNSZXNwb25zZRIkCghtZXNzYWdlcxgBIAMoCzISLnJld2FrZS52MS5NZXNzYWdlEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSJOChFHZXRDb250ZXh0UmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhEKCXBhZ2Vfc2l6ZRgCIAEoBRISCgpwYWdlX3Rva2VuGAMgASgJIvABChJHZXRDb250ZXh0UmVzcG9uc2USDgoGc3lzdGVtGAEgASgJEiQKCG1lc3NhZ2VzGAIgAygLMhIucmV3YWtlLnYxLk1lc3NhZ2USFwoPbmV4dF9wYWdlX3Rva2VuGAMgASgJEhgKEGVzdGltYXRlZF90b2tlbnMYBCABKAMSGwoOY29udGV4dF93aW5kb3cYBSABKANIAIgBARIUCgxpbnN0cnVjdGlvbnMYBiABKAkSKwoMY2xpZW50X3Rvb2xzGAcgAygLMhUucmV3YWtlLnYxLkNsaWVudFRvb2xCEQoPX2NvbnRleHRfd2luZG93IlIKFVJlYWRBdHRhY2htZW50UmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhUKDWF0dGFjaG1lbnRfaWQYAiABKAkSDgoGb2Zmc2V0GAMgASgDIjoKFlJlYWRBdHRhY2htZW50UmVzcG9uc2USDAoEZGF0YRgBIAEoDBISCgpzaXplX2J5dGVzGAIgASgDIs0BChBMaXN0VXNhZ2VSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSFAoHc3ViamVjdBgCIAEoCUgAiAEBEi4KCnN0YXJ0X3RpbWUYAyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiwKCGVuZF90aW1lGAQgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIRCglwYWdlX3NpemUYBSABKAUSEgoKcGFnZV90b2tlbhgGIAEoCUIKCghfc3ViamVjdCJVChFMaXN0VXNhZ2VSZXNwb25zZRInCgdyZWNvcmRzGAEgAygLMhYucmV3YWtlLnYxLlVzYWdlUmVjb3JkEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSKlAQoPU3VtVXNhZ2VSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSFAoHc3ViamVjdBgCIAEoCUgAiAEBEi4KCnN0YXJ0X3RpbWUYAyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiwKCGVuZF90aW1lGAQgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcEIKCghfc3ViamVjdCLDAgoQU3VtVXNhZ2VSZXNwb25zZRIQCghyZXF1ZXN0cxgBIAEoAxIrCgxpbnB1dF90b2tlbnMYAiABKAsyFS5yZXdha2UudjEuVG9rZW5Ub3RhbBIsCg1vdXRwdXRfdG9rZW5zGAMgASgLMhUucmV3YWtlLnYxLlRva2VuVG90YWwSMAoRY2FjaGVfcmVhZF90b2tlbnMYBCABKAsyFS5yZXdha2UudjEuVG9rZW5Ub3RhbBIxChJjYWNoZV93cml0ZV90b2tlbnMYBSABKAsyFS5yZXdha2UudjEuVG9rZW5Ub3RhbBIvChByZWFzb25pbmdfdG9rZW5zGAYgASgLMhUucmV3YWtlLnYxLlRva2VuVG90YWwSLAoIZW5kX3RpbWUYByABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIjMKClRva2VuVG90YWwSCwoDc3VtGAEgASgDEhgKEHVua25vd25fcmVxdWVzdHMYAiABKAMiYQoRTGlzdEV2ZW50c1JlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIRCglhZnRlcl9zZXEYAiABKAMSEQoJcGFnZV9zaXplGAMgASgFEhIKCnBhZ2VfdG9rZW4YBCABKAkiTwoSTGlzdEV2ZW50c1Jlc3BvbnNlEiAKBmV2ZW50cxgBIAMoCzIQLnJld2FrZS52MS5FdmVudBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiSQoQU3Vic2NyaWJlUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhEKCWFmdGVyX3NlcRgCIAEoAxIOCgZkZWx0YXMYAyABKAgirAEKGVByb21wdEFuZFN1YnNjcmliZVJlcXVlc3QSKAoGcHJvbXB0GAEgASgLMhgucmV3YWtlLnYxLlByb21wdFJlcXVlc3QSLwoGY3JlYXRlGAIgASgLMh8ucmV3YWtlLnYxLkNyZWF0ZVNlc3Npb25SZXF1ZXN0EhYKCWFmdGVyX3NlcRgDIAEoA0gAiAEBEg4KBmRlbHRhcxgEIAEoCEIMCgpfYWZ0ZXJfc2VxIuQBChFTdWJzY3JpYmVSZXNwb25zZRIhCgVldmVudBgBIAEoCzIQLnJld2FrZS52MS5FdmVudEgAEiEKBWRlbHRhGAIgASgLMhAucmV3YWtlLnYxLkRlbHRhSAASKAoJY2F1Z2h0X3VwGAMgASgLMhMucmV3YWtlLnYxLkNhdWdodFVwSAASKQoJaGVhcnRiZWF0GAQgASgLMhQucmV3YWtlLnYxLkhlYXJ0YmVhdEgAEiwKB3JlY2VpcHQYBSABKAsyGS5yZXdha2UudjEuUHJvbXB0UmVzcG9uc2VIAEIGCgRraW5kIk4KCENhdWdodFVwEgsKA3NlcRgBIAEoAxI1ChJoZWFydGJlYXRfaW50ZXJ2YWwYAiABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24iCwoJSGVhcnRiZWF0MtkSCglBZG1pc3Npb24SRAoNQ3JlYXRlU2Vzc2lvbhIfLnJld2FrZS52MS5DcmVhdGVTZXNzaW9uUmVxdWVzdBoSLnJld2FrZS52MS5TZXNzaW9uEj4KCkdldFNlc3Npb24SHC5yZXdha2UudjEuR2V0U2Vzc2lvblJlcXVlc3QaEi5yZXdha2UudjEuU2Vzc2lvbhJPCgxMaXN0U2Vzc2lvbnMSHi5yZXdha2UudjEuTGlzdFNlc3Npb25zUmVxdWVzdBofLnJld2FrZS52MS5MaXN0U2Vzc2lvbnNSZXNwb25zZRJACgtGb3JrU2Vzc2lvbhIdLnJld2FrZS52MS5Gb3JrU2Vzc2lvblJlcXVlc3QaEi5yZXdha2UudjEuU2Vzc2lvbhJSCg1EZWxldGVTZXNzaW9uEh8ucmV3YWtlLnYxLkRlbGV0ZVNlc3Npb25SZXF1ZXN0GiAucmV3YWtlLnYxLkRlbGV0ZVNlc3Npb25SZXNwb25zZRI9CgZQcm9tcHQSGC5yZXdha2UudjEuUHJvbXB0UmVxdWVzdBoZLnJld2FrZS52MS5Qcm9tcHRSZXNwb25zZRI4CghHZXRJbnB1dBIaLnJld2FrZS52MS5HZXRJbnB1dFJlcXVlc3QaEC5yZXdha2UudjEuSW5wdXQSSQoKTGlzdElucHV0cxIcLnJld2FrZS52MS5MaXN0SW5wdXRzUmVxdWVzdBodLnJld2FrZS52MS5MaXN0SW5wdXRzUmVzcG9uc2USPgoLQ2FuY2VsSW5wdXQSHS5yZXdha2UudjEuQ2FuY2VsSW5wdXRSZXF1ZXN0GhAucmV3YWtlLnYxLklucHV0EjYKBlJlc3VtZRIYLnJld2FrZS52MS5SZXN1bWVSZXF1ZXN0GhIucmV3YWtlLnYxLlNlc3Npb24SRgoJUmV0cnlUdXJuEhsucmV3YWtlLnYxLlJldHJ5VHVyblJlcXVlc3QaHC5yZXdha2UudjEuUmV0cnlUdXJuUmVzcG9uc2USPAoJSW50ZXJydXB0EhsucmV3YWtlLnYxLkludGVycnVwdFJlcXVlc3QaEi5yZXdha2UudjEuU2Vzc2lvbhI3CgRXYWl0EhYucmV3YWtlLnYxLldhaXRSZXF1ZXN0GhcucmV3YWtlLnYxLldhaXRSZXNwb25zZRI4CgdDb21wYWN0EhkucmV3YWtlLnYxLkNvbXBhY3RSZXF1ZXN0GhIucmV3YWtlLnYxLlNlc3Npb24SQAoLU3dpdGNoQWdlbnQSHS5yZXdha2UudjEuU3dpdGNoQWdlbnRSZXF1ZXN0GhIucmV3YWtlLnYxLlNlc3Npb24SQAoLU3dpdGNoTW9kZWwSHS5yZXdha2UudjEuU3dpdGNoTW9kZWxSZXF1ZXN0GhIucmV3YWtlLnYxLlNlc3Npb24SSAoPU2V0SW5zdHJ1Y3Rpb25zEiEucmV3YWtlLnYxLlNldEluc3RydWN0aW9uc1JlcXVlc3QaEi5yZXdha2UudjEuU2Vzc2lvbhJGCg5TZXRDbGllbnRUb29scxIgLnJld2FrZS52MS5TZXRDbGllbnRUb29sc1JlcXVlc3QaEi5yZXdha2UudjEuU2Vzc2lvbhJJCgpMaXN0QWdlbnRzEhwucmV3YWtlLnYxLkxpc3RBZ2VudHNSZXF1ZXN0Gh0ucmV3YWtlLnYxLkxpc3RBZ2VudHNSZXNwb25zZRI+CgpHZXRSZXF1ZXN0EhwucmV3YWtlLnYxLkdldFJlcXVlc3RSZXF1ZXN0GhIucmV3YWtlLnYxLlJlcXVlc3QSTwoMTGlzdFJlcXVlc3RzEh4ucmV3YWtlLnYxLkxpc3RSZXF1ZXN0c1JlcXVlc3QaHy5yZXdha2UudjEuTGlzdFJlcXVlc3RzUmVzcG9uc2USNAoFUmVwbHkSFy5yZXdha2UudjEuUmVwbHlSZXF1ZXN0GhIucmV3YWtlLnYxLlJlcXVlc3QSRgoJQ2xhaW1DYWxsEhsucmV3YWtlLnYxLkNsYWltQ2FsbFJlcXVlc3QaHC5yZXdha2UudjEuQ2xhaW1DYWxsUmVzcG9uc2USTAoLUmVuZXdDbGFpbXMSHS5yZXdha2UudjEuUmVuZXdDbGFpbXNSZXF1ZXN0Gh4ucmV3YWtlLnYxLlJlbmV3Q2xhaW1zUmVzcG9uc2USOwoEV29yaxIWLnJld2FrZS52MS5Xb3JrUmVxdWVzdBoXLnJld2FrZS52MS5Xb3JrUmVzcG9uc2UoATABEj4KCkdldE1lc3NhZ2USHC5yZXdha2UudjEuR2V0TWVzc2FnZVJlcXVlc3QaEi5yZXdha2UudjEuTWVzc2FnZRJPCgxMaXN0TWVzc2FnZXMSHi5yZXdha2UudjEuTGlzdE1lc3NhZ2VzUmVxdWVzdBofLnJld2FrZS52MS5MaXN0TWVzc2FnZXNSZXNwb25zZRJJCgpHZXRDb250ZXh0EhwucmV3YWtlLnYxLkdldENvbnRleHRSZXF1ZXN0Gh0ucmV3YWtlLnYxLkdldENvbnRleHRSZXNwb25zZRJVCg5SZWFkQXR0YWNobWVudBIgLnJld2FrZS52MS5SZWFkQXR0YWNobWVudFJlcXVlc3QaIS5yZXdha2UudjEuUmVhZEF0dGFjaG1lbnRSZXNwb25zZRJGCglMaXN0VXNhZ2USGy5yZXdha2UudjEuTGlzdFVzYWdlUmVxdWVzdBocLnJld2FrZS52MS5MaXN0VXNhZ2VSZXNwb25zZRJDCghTdW1Vc2FnZRIaLnJld2FrZS52MS5TdW1Vc2FnZVJlcXVlc3QaGy5yZXdha2UudjEuU3VtVXNhZ2VSZXNwb25zZRJJCgpMaXN0RXZlbnRzEhwucmV3YWtlLnYxLkxpc3RFdmVudHNSZXF1ZXN0Gh0ucmV3YWtlLnYxLkxpc3RFdmVudHNSZXNwb25zZRJICglTdWJzY3JpYmUSGy5yZXdha2UudjEuU3Vic2NyaWJlUmVxdWVzdBocLnJld2FrZS52MS5TdWJzY3JpYmVSZXNwb25zZTABEloKElByb21wdEFuZFN1YnNjcmliZRIkLnJld2FrZS52MS5Qcm9tcHRBbmRTdWJzY3JpYmVSZXF1ZXN0GhwucmV3YWtlLnYxLlN1YnNjcmliZVJlc3BvbnNlMAFCMQoJcmV3YWtlLnYxQg5BZG1pc3Npb25Qcm90b1ABWhJyZXdha2UvdjE7cmV3YWtldjFiBnByb3RvMw", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_rewake_v1_error, file_rewake_v1_event, file_rewake_v1_message, file_rewake_v1_request, file_rewake_v1_session, file_rewake_v1_worker]);
+  fileDesc("ChlyZXdha2UvdjEvYWRtaXNzaW9uLnByb3RvEglyZXdha2UudjEijAMKFENyZWF0ZVNlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDwoHc3ViamVjdBgCIAEoCRI7CgZsYWJlbHMYAyADKAsyKy5yZXdha2UudjEuQ3JlYXRlU2Vzc2lvblJlcXVlc3QuTGFiZWxzRW50cnkSPQoHY29udGV4dBgEIAMoCzIsLnJld2FrZS52MS5DcmVhdGVTZXNzaW9uUmVxdWVzdC5Db250ZXh0RW50cnkSDQoFYWdlbnQYBSABKAkSIgoFbW9kZWwYBiABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYSFAoMaW5zdHJ1Y3Rpb25zGAcgASgJEisKDGNsaWVudF90b29scxgIIAMoCzIVLnJld2FrZS52MS5DbGllbnRUb29sGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEaLgoMQ29udGV4dEVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiJwoRR2V0U2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCSLvAwoTTGlzdFNlc3Npb25zUmVxdWVzdBIoCgZzdGF0dXMYASABKA4yGC5yZXdha2UudjEuU2Vzc2lvblN0YXR1cxIUCgdzdWJqZWN0GAIgASgJSACIAQESOgoGbGFiZWxzGAMgAygLMioucmV3YWtlLnYxLkxpc3RTZXNzaW9uc1JlcXVlc3QuTGFiZWxzRW50cnkSEQoJcGFnZV9zaXplGAQgASgFEhIKCnBhZ2VfdG9rZW4YBSABKAkSKAoMbGFzdF9vdXRjb21lGAYgASgOMhIucmV3YWtlLnYxLk91dGNvbWUSMQoRbGFzdF9lcnJvcl9yZWFzb24YByABKA4yFi5yZXdha2UudjEuRXJyb3JSZWFzb24SNAoQZXJyb3Jfc3RhcnRfdGltZRgIIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASMgoOZXJyb3JfZW5kX3RpbWUYCSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhgKEGluY2x1ZGVfY2hpbGRyZW4YCiABKAgSGQoRY2FsbGVyX3Nlc3Npb25faWQYCyABKAkaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIKCghfc3ViamVjdCJVChRMaXN0U2Vzc2lvbnNSZXNwb25zZRIkCghzZXNzaW9ucxgBIAMoCzISLnJld2FrZS52MS5TZXNzaW9uEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSJVChJGb3JrU2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRISCgptZXNzYWdlX2lkGAIgASgJEhcKD2Zvcmtfc2Vzc2lvbl9pZBgDIAEoCSIqChREZWxldGVTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJIhcKFURlbGV0ZVNlc3Npb25SZXNwb25zZSKfAQoNUHJvbXB0UmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhAKCGlucHV0X2lkGAIgASgJEiEKBnByb21wdBgDIAEoCzIRLnJld2FrZS52MS5Qcm9tcHQSJQoIZGVsaXZlcnkYBCABKA4yEy5yZXdha2UudjEuRGVsaXZlcnkSEwoGcmVzdW1lGAUgASgISACIAQFCCQoHX3Jlc3VtZSJYCg5Qcm9tcHRSZXNwb25zZRIQCghpbnB1dF9pZBgBIAEoCRIUCgxhZG1pdHRlZF9zZXEYAiABKAMSHgoWd2FpdGluZ19vbl9yZXF1ZXN0X2lkcxgDIAMoCSI3Cg9HZXRJbnB1dFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIQCghpbnB1dF9pZBgCIAEoCSJkChFMaXN0SW5wdXRzUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhQKDHBlbmRpbmdfb25seRgCIAEoCBIRCglwYWdlX3NpemUYAyABKAUSEgoKcGFnZV90b2tlbhgEIAEoCSJPChJMaXN0SW5wdXRzUmVzcG9uc2USIAoGaW5wdXRzGAEgAygLMhAucmV3YWtlLnYxLklucHV0EhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSI6ChJDYW5jZWxJbnB1dFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIQCghpbnB1dF9pZBgCIAEoCSI8Cg1SZXN1bWVSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSFwoPaWRlbXBvdGVuY3lfa2V5GAIgASgJIlEKEFJldHJ5VHVyblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIQCghsYXN0X3NlcRgCIAEoAxIXCg9pZGVtcG90ZW5jeV9rZXkYAyABKAkiJAoRUmV0cnlUdXJuUmVzcG9uc2USDwoHcmV0cmllZBgBIAEoCCI/ChBJbnRlcnJ1cHRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSFwoPaWRlbXBvdGVuY3lfa2V5GAIgASgJIkwKC1dhaXRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEAoIaW5wdXRfaWQYAiABKAkSFwoPdGhyb3VnaF9vdXRhZ2VzGAMgASgIIt0BCgxXYWl0UmVzcG9uc2USIwoHb3V0Y29tZRgBIAEoDjISLnJld2FrZS52MS5PdXRjb21lEh8KBWVycm9yGAIgASgLMhAucmV3YWtlLnYxLkVycm9yEiMKB21lc3NhZ2UYAyABKAsyEi5yZXdha2UudjEuTWVzc2FnZRIZChFzdHJ1Y3R1cmVkX291dHB1dBgEIAEoCRIkCghyZXF1ZXN0cxgFIAMoCzISLnJld2FrZS52MS5SZXF1ZXN0EiEKBm91dGFnZRgGIAEoCzIRLnJld2FrZS52MS5PdXRhZ2UiJAoOQ29tcGFjdFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCSI3ChJTd2l0Y2hBZ2VudFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRINCgVhZ2VudBgCIAEoCSJMChJTd2l0Y2hNb2RlbFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIiCgVtb2RlbBgCIAEoCzITLnJld2FrZS52MS5Nb2RlbFJlZiJCChZTZXRJbnN0cnVjdGlvbnNSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSFAoMaW5zdHJ1Y3Rpb25zGAIgASgJIlgKFVNldENsaWVudFRvb2xzUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEisKDGNsaWVudF90b29scxgCIAMoCzIVLnJld2FrZS52MS5DbGllbnRUb29sIicKEUxpc3RBZ2VudHNSZXF1ZXN0EhIKCnBhZ2VfdG9rZW4YASABKAkiTwoSTGlzdEFnZW50c1Jlc3BvbnNlEiAKBmFnZW50cxgBIAMoCzIQLnJld2FrZS52MS5BZ2VudBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAki9wEKBUFnZW50EgwKBG5hbWUYASABKAkSEwoLZGVzY3JpcHRpb24YAiABKAkSIgoFbW9kZWwYAyABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYSDQoFdG9vbHMYBCADKAkSEAoIcmV2aXNpb24YBSABKAkSEwoLbWNwX3NlcnZlcnMYBiADKAkSHgoFcG9vbHMYByADKAsyDy5yZXdha2UudjEuUG9vbBIgCgZza2lsbHMYCCADKAsyEC5yZXdha2UudjEuU2tpbGwSEQoJc3ViYWdlbnRzGAkgAygJEgsKA293bhgKIAEoCBIPCgdwcm9ibGVtGAsgASgJIioKBVNraWxsEgwKBG5hbWUYASABKAkSEwoLZGVzY3JpcHRpb24YAiABKAkiNAoEUG9vbBIMCgRuYW1lGAEgASgJEg0KBXRvb2xzGAIgAygJEg8KB3dvcmtlcnMYAyABKAUiOwoRR2V0UmVxdWVzdFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRISCgpyZXF1ZXN0X2lkGAIgASgJIooCChNMaXN0UmVxdWVzdHNSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSJgoFc3RhdGUYAiABKA4yFy5yZXdha2UudjEuUmVxdWVzdFN0YXRlEiQKBGtpbmQYAyABKA4yFi5yZXdha2UudjEuUmVxdWVzdEtpbmQSDAoEdG9vbBgEIAEoCRIuCgpzdGFydF90aW1lGAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIsCghlbmRfdGltZRgGIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEQoJcGFnZV9zaXplGAcgASgFEhIKCnBhZ2VfdG9rZW4YCCABKAkiVQoUTGlzdFJlcXVlc3RzUmVzcG9uc2USJAoIcmVxdWVzdHMYASADKAsyEi5yZXdha2UudjEuUmVxdWVzdBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiaQoMUmVwbHlSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEgoKcmVxdWVzdF9pZBgCIAEoCRIfCgVyZXBseRgDIAEoCzIQLnJld2FrZS52MS5SZXBseRIQCghjbGFpbV9pZBgEIAEoCSI7ChFHZXRNZXNzYWdlUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhIKCm1lc3NhZ2VfaWQYAiABKAkiZgoTTGlzdE1lc3NhZ2VzUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhQKDG5ld2VzdF9maXJzdBgCIAEoCBIRCglwYWdlX3NpemUYAyABKAUSEgoKcGFnZV90b2tlbhgEIAEoCSJVChRMaXN0TWVzc2FnZXNSZXNwb25zZRIkCghtZXNzYWdlcxgBIAMoCzISLnJld2FrZS52MS5NZXNzYWdlEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSJOChFHZXRDb250ZXh0UmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhEKCXBhZ2Vfc2l6ZRgCIAEoBRISCgpwYWdlX3Rva2VuGAMgASgJIvABChJHZXRDb250ZXh0UmVzcG9uc2USDgoGc3lzdGVtGAEgASgJEiQKCG1lc3NhZ2VzGAIgAygLMhIucmV3YWtlLnYxLk1lc3NhZ2USFwoPbmV4dF9wYWdlX3Rva2VuGAMgASgJEhgKEGVzdGltYXRlZF90b2tlbnMYBCABKAMSGwoOY29udGV4dF93aW5kb3cYBSABKANIAIgBARIUCgxpbnN0cnVjdGlvbnMYBiABKAkSKwoMY2xpZW50X3Rvb2xzGAcgAygLMhUucmV3YWtlLnYxLkNsaWVudFRvb2xCEQoPX2NvbnRleHRfd2luZG93IlIKFVJlYWRBdHRhY2htZW50UmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhUKDWF0dGFjaG1lbnRfaWQYAiABKAkSDgoGb2Zmc2V0GAMgASgDIjoKFlJlYWRBdHRhY2htZW50UmVzcG9uc2USDAoEZGF0YRgBIAEoDBISCgpzaXplX2J5dGVzGAIgASgDIucBChBMaXN0VXNhZ2VSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSFAoHc3ViamVjdBgCIAEoCUgAiAEBEi4KCnN0YXJ0X3RpbWUYAyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiwKCGVuZF90aW1lGAQgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIRCglwYWdlX3NpemUYBSABKAUSEgoKcGFnZV90b2tlbhgGIAEoCRIYChBpbmNsdWRlX2NoaWxkcmVuGAcgASgIQgoKCF9zdWJqZWN0IlUKEUxpc3RVc2FnZVJlc3BvbnNlEicKB3JlY29yZHMYASADKAsyFi5yZXdha2UudjEuVXNhZ2VSZWNvcmQSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIusBCg9TdW1Vc2FnZVJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIUCgdzdWJqZWN0GAIgASgJSACIAQESLgoKc3RhcnRfdGltZRgDIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLAoIZW5kX3RpbWUYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhgKEGluY2x1ZGVfY2hpbGRyZW4YBSABKAgSKgoIZ3JvdXBfYnkYBiABKA4yGC5yZXdha2UudjEuVXNhZ2VHcm91cGluZ0IKCghfc3ViamVjdCKXAwoQU3VtVXNhZ2VSZXNwb25zZRIQCghyZXF1ZXN0cxgBIAEoAxIrCgxpbnB1dF90b2tlbnMYAiABKAsyFS5yZXdha2UudjEuVG9rZW5Ub3RhbBIsCg1vdXRwdXRfdG9rZW5zGAMgASgLMhUucmV3YWtlLnYxLlRva2VuVG90YWwSMAoRY2FjaGVfcmVhZF90b2tlbnMYBCABKAsyFS5yZXdha2UudjEuVG9rZW5Ub3RhbBIxChJjYWNoZV93cml0ZV90b2tlbnMYBSABKAsyFS5yZXdha2UudjEuVG9rZW5Ub3RhbBIvChByZWFzb25pbmdfdG9rZW5zGAYgASgLMhUucmV3YWtlLnYxLlRva2VuVG90YWwSLAoIZW5kX3RpbWUYByABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEgwKBGNvc3QYCCABKAkSHQoVdW5rbm93bl9jb3N0X3JlcXVlc3RzGAkgASgDEiUKBmdyb3VwcxgKIAMoCzIVLnJld2FrZS52MS5Vc2FnZUdyb3VwIkYKClVzYWdlR3JvdXASCwoDa2V5GAEgASgJEisKBnRvdGFscxgCIAEoCzIbLnJld2FrZS52MS5TdW1Vc2FnZVJlc3BvbnNlIjMKClRva2VuVG90YWwSCwoDc3VtGAEgASgDEhgKEHVua25vd25fcmVxdWVzdHMYAiABKAMiYQoRTGlzdEV2ZW50c1JlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIRCglhZnRlcl9zZXEYAiABKAMSEQoJcGFnZV9zaXplGAMgASgFEhIKCnBhZ2VfdG9rZW4YBCABKAkiTwoSTGlzdEV2ZW50c1Jlc3BvbnNlEiAKBmV2ZW50cxgBIAMoCzIQLnJld2FrZS52MS5FdmVudBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiSQoQU3Vic2NyaWJlUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhEKCWFmdGVyX3NlcRgCIAEoAxIOCgZkZWx0YXMYAyABKAgirAEKGVByb21wdEFuZFN1YnNjcmliZVJlcXVlc3QSKAoGcHJvbXB0GAEgASgLMhgucmV3YWtlLnYxLlByb21wdFJlcXVlc3QSLwoGY3JlYXRlGAIgASgLMh8ucmV3YWtlLnYxLkNyZWF0ZVNlc3Npb25SZXF1ZXN0EhYKCWFmdGVyX3NlcRgDIAEoA0gAiAEBEg4KBmRlbHRhcxgEIAEoCEIMCgpfYWZ0ZXJfc2VxIuQBChFTdWJzY3JpYmVSZXNwb25zZRIhCgVldmVudBgBIAEoCzIQLnJld2FrZS52MS5FdmVudEgAEiEKBWRlbHRhGAIgASgLMhAucmV3YWtlLnYxLkRlbHRhSAASKAoJY2F1Z2h0X3VwGAMgASgLMhMucmV3YWtlLnYxLkNhdWdodFVwSAASKQoJaGVhcnRiZWF0GAQgASgLMhQucmV3YWtlLnYxLkhlYXJ0YmVhdEgAEiwKB3JlY2VpcHQYBSABKAsyGS5yZXdha2UudjEuUHJvbXB0UmVzcG9uc2VIAEIGCgRraW5kIk4KCENhdWdodFVwEgsKA3NlcRgBIAEoAxI1ChJoZWFydGJlYXRfaW50ZXJ2YWwYAiABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24iCwoJSGVhcnRiZWF0KrABCg1Vc2FnZUdyb3VwaW5nEh4KGlVTQUdFX0dST1VQSU5HX1VOU1BFQ0lGSUVEEAASFwoTVVNBR0VfR1JPVVBJTkdfVFJFRRABEhoKFlVTQUdFX0dST1VQSU5HX1NVQkpFQ1QQAhIYChRVU0FHRV9HUk9VUElOR19BR0VOVBADEhgKFFVTQUdFX0dST1VQSU5HX01PREVMEAQSFgoSVVNBR0VfR1JPVVBJTkdfREFZEAUy5BYKCUFkbWlzc2lvbhJECg1DcmVhdGVTZXNzaW9uEh8ucmV3YWtlLnYxLkNyZWF0ZVNlc3Npb25SZXF1ZXN0GhIucmV3YWtlLnYxLlNlc3Npb24SPgoKR2V0U2Vzc2lvbhIcLnJld2FrZS52MS5HZXRTZXNzaW9uUmVxdWVzdBoSLnJld2FrZS52MS5TZXNzaW9uEk8KDExpc3RTZXNzaW9ucxIeLnJld2FrZS52MS5MaXN0U2Vzc2lvbnNSZXF1ZXN0Gh8ucmV3YWtlLnYxLkxpc3RTZXNzaW9uc1Jlc3BvbnNlEkAKC0ZvcmtTZXNzaW9uEh0ucmV3YWtlLnYxLkZvcmtTZXNzaW9uUmVxdWVzdBoSLnJld2FrZS52MS5TZXNzaW9uElIKDURlbGV0ZVNlc3Npb24SHy5yZXdha2UudjEuRGVsZXRlU2Vzc2lvblJlcXVlc3QaIC5yZXdha2UudjEuRGVsZXRlU2Vzc2lvblJlc3BvbnNlEj0KBlByb21wdBIYLnJld2FrZS52MS5Qcm9tcHRSZXF1ZXN0GhkucmV3YWtlLnYxLlByb21wdFJlc3BvbnNlEjgKCEdldElucHV0EhoucmV3YWtlLnYxLkdldElucHV0UmVxdWVzdBoQLnJld2FrZS52MS5JbnB1dBJJCgpMaXN0SW5wdXRzEhwucmV3YWtlLnYxLkxpc3RJbnB1dHNSZXF1ZXN0Gh0ucmV3YWtlLnYxLkxpc3RJbnB1dHNSZXNwb25zZRI+CgtDYW5jZWxJbnB1dBIdLnJld2FrZS52MS5DYW5jZWxJbnB1dFJlcXVlc3QaEC5yZXdha2UudjEuSW5wdXQSNgoGUmVzdW1lEhgucmV3YWtlLnYxLlJlc3VtZVJlcXVlc3QaEi5yZXdha2UudjEuU2Vzc2lvbhJGCglSZXRyeVR1cm4SGy5yZXdha2UudjEuUmV0cnlUdXJuUmVxdWVzdBocLnJld2FrZS52MS5SZXRyeVR1cm5SZXNwb25zZRI8CglJbnRlcnJ1cHQSGy5yZXdha2UudjEuSW50ZXJydXB0UmVxdWVzdBoSLnJld2FrZS52MS5TZXNzaW9uEjcKBFdhaXQSFi5yZXdha2UudjEuV2FpdFJlcXVlc3QaFy5yZXdha2UudjEuV2FpdFJlc3BvbnNlEjgKB0NvbXBhY3QSGS5yZXdha2UudjEuQ29tcGFjdFJlcXVlc3QaEi5yZXdha2UudjEuU2Vzc2lvbhJACgtTd2l0Y2hBZ2VudBIdLnJld2FrZS52MS5Td2l0Y2hBZ2VudFJlcXVlc3QaEi5yZXdha2UudjEuU2Vzc2lvbhJACgtTd2l0Y2hNb2RlbBIdLnJld2FrZS52MS5Td2l0Y2hNb2RlbFJlcXVlc3QaEi5yZXdha2UudjEuU2Vzc2lvbhJICg9TZXRJbnN0cnVjdGlvbnMSIS5yZXdha2UudjEuU2V0SW5zdHJ1Y3Rpb25zUmVxdWVzdBoSLnJld2FrZS52MS5TZXNzaW9uEkYKDlNldENsaWVudFRvb2xzEiAucmV3YWtlLnYxLlNldENsaWVudFRvb2xzUmVxdWVzdBoSLnJld2FrZS52MS5TZXNzaW9uEkkKCkxpc3RBZ2VudHMSHC5yZXdha2UudjEuTGlzdEFnZW50c1JlcXVlc3QaHS5yZXdha2UudjEuTGlzdEFnZW50c1Jlc3BvbnNlEkAKCFB1dEFnZW50EhoucmV3YWtlLnYxLlB1dEFnZW50UmVxdWVzdBoYLnJld2FrZS52MS5BZ2VudFJldmlzaW9uEkAKCEdldEFnZW50EhoucmV3YWtlLnYxLkdldEFnZW50UmVxdWVzdBoYLnJld2FrZS52MS5BZ2VudFJldmlzaW9uEmEKEkxpc3RBZ2VudFJldmlzaW9ucxIkLnJld2FrZS52MS5MaXN0QWdlbnRSZXZpc2lvbnNSZXF1ZXN0GiUucmV3YWtlLnYxLkxpc3RBZ2VudFJldmlzaW9uc1Jlc3BvbnNlEkYKC0RlbGV0ZUFnZW50Eh0ucmV3YWtlLnYxLkRlbGV0ZUFnZW50UmVxdWVzdBoYLnJld2FrZS52MS5BZ2VudFJldmlzaW9uEjsKCVNldEJ1ZGdldBIbLnJld2FrZS52MS5TZXRCdWRnZXRSZXF1ZXN0GhEucmV3YWtlLnYxLkJ1ZGdldBJPCgxEZWxldGVCdWRnZXQSHi5yZXdha2UudjEuRGVsZXRlQnVkZ2V0UmVxdWVzdBofLnJld2FrZS52MS5EZWxldGVCdWRnZXRSZXNwb25zZRJMCgtMaXN0QnVkZ2V0cxIdLnJld2FrZS52MS5MaXN0QnVkZ2V0c1JlcXVlc3QaHi5yZXdha2UudjEuTGlzdEJ1ZGdldHNSZXNwb25zZRI+CgpHZXRSZXF1ZXN0EhwucmV3YWtlLnYxLkdldFJlcXVlc3RSZXF1ZXN0GhIucmV3YWtlLnYxLlJlcXVlc3QSTwoMTGlzdFJlcXVlc3RzEh4ucmV3YWtlLnYxLkxpc3RSZXF1ZXN0c1JlcXVlc3QaHy5yZXdha2UudjEuTGlzdFJlcXVlc3RzUmVzcG9uc2USNAoFUmVwbHkSFy5yZXdha2UudjEuUmVwbHlSZXF1ZXN0GhIucmV3YWtlLnYxLlJlcXVlc3QSRgoJQ2xhaW1DYWxsEhsucmV3YWtlLnYxLkNsYWltQ2FsbFJlcXVlc3QaHC5yZXdha2UudjEuQ2xhaW1DYWxsUmVzcG9uc2USTAoLUmVuZXdDbGFpbXMSHS5yZXdha2UudjEuUmVuZXdDbGFpbXNSZXF1ZXN0Gh4ucmV3YWtlLnYxLlJlbmV3Q2xhaW1zUmVzcG9uc2USOwoEV29yaxIWLnJld2FrZS52MS5Xb3JrUmVxdWVzdBoXLnJld2FrZS52MS5Xb3JrUmVzcG9uc2UoATABEj4KCkdldE1lc3NhZ2USHC5yZXdha2UudjEuR2V0TWVzc2FnZVJlcXVlc3QaEi5yZXdha2UudjEuTWVzc2FnZRJPCgxMaXN0TWVzc2FnZXMSHi5yZXdha2UudjEuTGlzdE1lc3NhZ2VzUmVxdWVzdBofLnJld2FrZS52MS5MaXN0TWVzc2FnZXNSZXNwb25zZRJJCgpHZXRDb250ZXh0EhwucmV3YWtlLnYxLkdldENvbnRleHRSZXF1ZXN0Gh0ucmV3YWtlLnYxLkdldENvbnRleHRSZXNwb25zZRJVCg5SZWFkQXR0YWNobWVudBIgLnJld2FrZS52MS5SZWFkQXR0YWNobWVudFJlcXVlc3QaIS5yZXdha2UudjEuUmVhZEF0dGFjaG1lbnRSZXNwb25zZRJGCglMaXN0VXNhZ2USGy5yZXdha2UudjEuTGlzdFVzYWdlUmVxdWVzdBocLnJld2FrZS52MS5MaXN0VXNhZ2VSZXNwb25zZRJDCghTdW1Vc2FnZRIaLnJld2FrZS52MS5TdW1Vc2FnZVJlcXVlc3QaGy5yZXdha2UudjEuU3VtVXNhZ2VSZXNwb25zZRJJCgpMaXN0RXZlbnRzEhwucmV3YWtlLnYxLkxpc3RFdmVudHNSZXF1ZXN0Gh0ucmV3YWtlLnYxLkxpc3RFdmVudHNSZXNwb25zZRJICglTdWJzY3JpYmUSGy5yZXdha2UudjEuU3Vic2NyaWJlUmVxdWVzdBocLnJld2FrZS52MS5TdWJzY3JpYmVSZXNwb25zZTABEloKElByb21wdEFuZFN1YnNjcmliZRIkLnJld2FrZS52MS5Qcm9tcHRBbmRTdWJzY3JpYmVSZXF1ZXN0GhwucmV3YWtlLnYxLlN1YnNjcmliZVJlc3BvbnNlMAFCMQoJcmV3YWtlLnYxQg5BZG1pc3Npb25Qcm90b1ABWhJyZXdha2UvdjE7cmV3YWtldjFiBnByb3RvMw", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_rewake_v1_agent, file_rewake_v1_budget, file_rewake_v1_error, file_rewake_v1_event, file_rewake_v1_message, file_rewake_v1_request, file_rewake_v1_session, file_rewake_v1_worker]);
 
 /**
  * @generated from message rewake.v1.CreateSessionRequest
@@ -59,7 +63,7 @@ export type CreateSessionRequest = Message<"rewake.v1.CreateSessionRequest"> & {
   context: { [key: string]: string };
 
   /**
-   * "default" when empty.
+   * "default" when empty. "NAME@NUMBER" pins a revision of one of the tenant's own.
    *
    * @generated from field: string agent = 5;
    */
@@ -179,6 +183,20 @@ export type ListSessionsRequest = Message<"rewake.v1.ListSessionsRequest"> & {
    * @generated from field: google.protobuf.Timestamp error_end_time = 9;
    */
   errorEndTime?: Timestamp | undefined;
+
+  /**
+   * Subagents' sessions too.
+   *
+   * @generated from field: bool include_children = 10;
+   */
+  includeChildren: boolean;
+
+  /**
+   * Only the children of this session.
+   *
+   * @generated from field: string caller_session_id = 11;
+   */
+  callerSessionId: string;
 };
 
 /**
@@ -605,7 +623,7 @@ export type WaitRequest = Message<"rewake.v1.WaitRequest"> & {
   inputId: string;
 
   /**
-   * Goes on waiting while the provider is down, where the call would otherwise return `OUTCOME_OUTAGE`.
+   * Goes on waiting where the call would otherwise return `OUTCOME_OUTAGE` or `OUTCOME_OVER_BUDGET`.
    *
    * @generated from field: bool through_outages = 3;
    */
@@ -652,7 +670,7 @@ export type WaitResponse = Message<"rewake.v1.WaitResponse"> & {
   structuredOutput: string;
 
   /**
-   * The requests that need replies, or the first page of them. `message` is then unset. A call that is claimed, or
+   * The requests that need replies, its children's too, or the first page of them. `message` is then unset. A call that is claimed, or
    * that waits for a worker, needs none: Wait goes on waiting for it.
    *
    * @generated from field: repeated rewake.v1.Request requests = 5;
@@ -660,7 +678,7 @@ export type WaitResponse = Message<"rewake.v1.WaitResponse"> & {
   requests: Request[];
 
   /**
-   * What is waited for and until when, if the provider is down.
+   * What is waited for and until when, if the provider is down or a budget is spent.
    *
    * @generated from field: rewake.v1.Outage outage = 6;
    */
@@ -705,7 +723,7 @@ export type SwitchAgentRequest = Message<"rewake.v1.SwitchAgentRequest"> & {
   sessionId: string;
 
   /**
-   * A configured agent.
+   * An agent, named as in CreateSession.
    *
    * @generated from field: string agent = 2;
    */
@@ -801,6 +819,12 @@ export const SetClientToolsRequestSchema: GenMessage<SetClientToolsRequest> = /*
  * @generated from message rewake.v1.ListAgentsRequest
  */
 export type ListAgentsRequest = Message<"rewake.v1.ListAgentsRequest"> & {
+  /**
+   * The `next_page_token` of the page before.
+   *
+   * @generated from field: string page_token = 1;
+   */
+  pageToken: string;
 };
 
 /**
@@ -815,11 +839,18 @@ export const ListAgentsRequestSchema: GenMessage<ListAgentsRequest> = /*@__PURE_
  */
 export type ListAgentsResponse = Message<"rewake.v1.ListAgentsResponse"> & {
   /**
-   * Every configured agent.
+   * The page. The first has all of the operator's.
    *
    * @generated from field: repeated rewake.v1.Agent agents = 1;
    */
   agents: Agent[];
+
+  /**
+   * Empty on the last page.
+   *
+   * @generated from field: string next_page_token = 2;
+   */
+  nextPageToken: string;
 };
 
 /**
@@ -830,7 +861,7 @@ export const ListAgentsResponseSchema: GenMessage<ListAgentsResponse> = /*@__PUR
   messageDesc(file_rewake_v1_admission, 25);
 
 /**
- * An agent, as the operator configured it.
+ * An agent of the operator's, or of the tenant's own.
  *
  * @generated from message rewake.v1.Agent
  */
@@ -864,7 +895,8 @@ export type Agent = Message<"rewake.v1.Agent"> & {
   tools: string[];
 
   /**
-   * A digest of its settings, its tools' and its skills, as this process's configuration has them.
+   * A digest of its settings, its tools' and its skills, as this process's configuration has them. For one of the
+   * tenant's own, the number of its newest revision.
    *
    * @generated from field: string revision = 5;
    */
@@ -890,6 +922,27 @@ export type Agent = Message<"rewake.v1.Agent"> & {
    * @generated from field: repeated rewake.v1.Skill skills = 8;
    */
   skills: Skill[];
+
+  /**
+   * The agents that it can give tasks to.
+   *
+   * @generated from field: repeated string subagents = 9;
+   */
+  subagents: string[];
+
+  /**
+   * True for one of the tenant's own.
+   *
+   * @generated from field: bool own = 10;
+   */
+  own: boolean;
+
+  /**
+   * Why one of the tenant's own cannot run, if the operator's configuration no longer allows it.
+   *
+   * @generated from field: string problem = 11;
+   */
+  problem: string;
 };
 
 /**
@@ -993,7 +1046,7 @@ export const GetRequestRequestSchema: GenMessage<GetRequestRequest> = /*@__PURE_
  */
 export type ListRequestsRequest = Message<"rewake.v1.ListRequestsRequest"> & {
   /**
-   * Only requests of this session.
+   * Only requests of this session and, if it is no child itself, of all below it.
    *
    * @generated from field: string session_id = 1;
    */
@@ -1412,6 +1465,13 @@ export type ListUsageRequest = Message<"rewake.v1.ListUsageRequest"> & {
    * @generated from field: string page_token = 6;
    */
   pageToken: string;
+
+  /**
+   * With a `session_id` that is no child's: the records of all below it too.
+   *
+   * @generated from field: bool include_children = 7;
+   */
+  includeChildren: boolean;
 };
 
 /**
@@ -1478,6 +1538,20 @@ export type SumUsageRequest = Message<"rewake.v1.SumUsageRequest"> & {
    * @generated from field: google.protobuf.Timestamp end_time = 4;
    */
   endTime?: Timestamp | undefined;
+
+  /**
+   * With a `session_id` that is no child's: the records of all below it too.
+   *
+   * @generated from field: bool include_children = 5;
+   */
+  includeChildren: boolean;
+
+  /**
+   * Also sums by this. More than 1,000 groups are RESOURCE_EXHAUSTED: narrow the filters.
+   *
+   * @generated from field: rewake.v1.UsageGrouping group_by = 6;
+   */
+  groupBy: UsageGrouping;
 };
 
 /**
@@ -1540,6 +1614,27 @@ export type SumUsageResponse = Message<"rewake.v1.SumUsageResponse"> & {
    * @generated from field: google.protobuf.Timestamp end_time = 7;
    */
   endTime?: Timestamp | undefined;
+
+  /**
+   * The sum of the costs that are known, as a decimal.
+   *
+   * @generated from field: string cost = 8;
+   */
+  cost: string;
+
+  /**
+   * The requests whose cost is not: their model had no price, or their provider gave no counts.
+   *
+   * @generated from field: int64 unknown_cost_requests = 9;
+   */
+  unknownCostRequests: bigint;
+
+  /**
+   * With `group_by`: the same sums for each group, by key.
+   *
+   * @generated from field: repeated rewake.v1.UsageGroup groups = 10;
+   */
+  groups: UsageGroup[];
 };
 
 /**
@@ -1548,6 +1643,34 @@ export type SumUsageResponse = Message<"rewake.v1.SumUsageResponse"> & {
  */
 export const SumUsageResponseSchema: GenMessage<SumUsageResponse> = /*@__PURE__*/
   messageDesc(file_rewake_v1_admission, 43);
+
+/**
+ * The sums of one group.
+ *
+ * @generated from message rewake.v1.UsageGroup
+ */
+export type UsageGroup = Message<"rewake.v1.UsageGroup"> & {
+  /**
+   * What its records share.
+   *
+   * @generated from field: string key = 1;
+   */
+  key: string;
+
+  /**
+   * The sums, without `end_time` and `groups`.
+   *
+   * @generated from field: rewake.v1.SumUsageResponse totals = 2;
+   */
+  totals?: SumUsageResponse | undefined;
+};
+
+/**
+ * Describes the message rewake.v1.UsageGroup.
+ * Use `create(UsageGroupSchema)` to create a new message.
+ */
+export const UsageGroupSchema: GenMessage<UsageGroup> = /*@__PURE__*/
+  messageDesc(file_rewake_v1_admission, 44);
 
 /**
  * One kind of count, over many model requests.
@@ -1575,7 +1698,7 @@ export type TokenTotal = Message<"rewake.v1.TokenTotal"> & {
  * Use `create(TokenTotalSchema)` to create a new message.
  */
 export const TokenTotalSchema: GenMessage<TokenTotal> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 44);
+  messageDesc(file_rewake_v1_admission, 45);
 
 /**
  * @generated from message rewake.v1.ListEventsRequest
@@ -1615,7 +1738,7 @@ export type ListEventsRequest = Message<"rewake.v1.ListEventsRequest"> & {
  * Use `create(ListEventsRequestSchema)` to create a new message.
  */
 export const ListEventsRequestSchema: GenMessage<ListEventsRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 45);
+  messageDesc(file_rewake_v1_admission, 46);
 
 /**
  * @generated from message rewake.v1.ListEventsResponse
@@ -1641,7 +1764,7 @@ export type ListEventsResponse = Message<"rewake.v1.ListEventsResponse"> & {
  * Use `create(ListEventsResponseSchema)` to create a new message.
  */
 export const ListEventsResponseSchema: GenMessage<ListEventsResponse> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 46);
+  messageDesc(file_rewake_v1_admission, 47);
 
 /**
  * @generated from message rewake.v1.SubscribeRequest
@@ -1674,7 +1797,7 @@ export type SubscribeRequest = Message<"rewake.v1.SubscribeRequest"> & {
  * Use `create(SubscribeRequestSchema)` to create a new message.
  */
 export const SubscribeRequestSchema: GenMessage<SubscribeRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 47);
+  messageDesc(file_rewake_v1_admission, 48);
 
 /**
  * @generated from message rewake.v1.PromptAndSubscribeRequest
@@ -1714,7 +1837,7 @@ export type PromptAndSubscribeRequest = Message<"rewake.v1.PromptAndSubscribeReq
  * Use `create(PromptAndSubscribeRequestSchema)` to create a new message.
  */
 export const PromptAndSubscribeRequestSchema: GenMessage<PromptAndSubscribeRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 48);
+  messageDesc(file_rewake_v1_admission, 49);
 
 /**
  * @generated from message rewake.v1.SubscribeResponse
@@ -1773,7 +1896,7 @@ export type SubscribeResponse = Message<"rewake.v1.SubscribeResponse"> & {
  * Use `create(SubscribeResponseSchema)` to create a new message.
  */
 export const SubscribeResponseSchema: GenMessage<SubscribeResponse> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 49);
+  messageDesc(file_rewake_v1_admission, 50);
 
 /**
  * The replay is over.
@@ -1801,7 +1924,7 @@ export type CaughtUp = Message<"rewake.v1.CaughtUp"> & {
  * Use `create(CaughtUpSchema)` to create a new message.
  */
 export const CaughtUpSchema: GenMessage<CaughtUp> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 50);
+  messageDesc(file_rewake_v1_admission, 51);
 
 /**
  * The stream is alive.
@@ -1816,7 +1939,60 @@ export type Heartbeat = Message<"rewake.v1.Heartbeat"> & {
  * Use `create(HeartbeatSchema)` to create a new message.
  */
 export const HeartbeatSchema: GenMessage<Heartbeat> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_admission, 51);
+  messageDesc(file_rewake_v1_admission, 52);
+
+/**
+ * What totals can be had by.
+ *
+ * @generated from enum rewake.v1.UsageGrouping
+ */
+export enum UsageGrouping {
+  /**
+   * @generated from enum value: USAGE_GROUPING_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * The id of the session at the root of a tree. A session with no children is a tree too.
+   *
+   * @generated from enum value: USAGE_GROUPING_TREE = 1;
+   */
+  TREE = 1,
+
+  /**
+   * The subject.
+   *
+   * @generated from enum value: USAGE_GROUPING_SUBJECT = 2;
+   */
+  SUBJECT = 2,
+
+  /**
+   * The agent's name.
+   *
+   * @generated from enum value: USAGE_GROUPING_AGENT = 3;
+   */
+  AGENT = 3,
+
+  /**
+   * "PROVIDER/MODEL".
+   *
+   * @generated from enum value: USAGE_GROUPING_MODEL = 4;
+   */
+  MODEL = 4,
+
+  /**
+   * The day in UTC, such as "2030-01-31".
+   *
+   * @generated from enum value: USAGE_GROUPING_DAY = 5;
+   */
+  DAY = 5,
+}
+
+/**
+ * Describes the enum rewake.v1.UsageGrouping.
+ */
+export const UsageGroupingSchema: GenEnum<UsageGrouping> = /*@__PURE__*/
+  enumDesc(file_rewake_v1_admission, 0);
 
 /**
  * The service that applications call. It records what users say and serves reads and subscriptions.
@@ -1825,8 +2001,8 @@ export const HeartbeatSchema: GenMessage<Heartbeat> = /*@__PURE__*/
  * larger than 4 MiB. An id has 1 to 128 bytes of UTF-8 and no control character.
  *
  * Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
- * `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession, ListUsage and
- * SumUsage need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
+ * `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession, usage, budgets
+ * and changes to agents need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
  * Another tenant's session is unknown.
  * `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
  *
@@ -1855,7 +2031,7 @@ export const Admission: GenService<{
     output: typeof SessionSchema;
   },
   /**
-   * Lists sessions, newest first.
+   * Lists sessions, newest first. Subagents' sessions are left out unless they are asked for.
    *
    * @generated from rpc rewake.v1.Admission.ListSessions
    */
@@ -1879,8 +2055,8 @@ export const Admission: GenService<{
     output: typeof SessionSchema;
   },
   /**
-   * Stops the session, ends its streams with NOT_FOUND and erases its content. Its usage records and its
-   * forks stay. Its id cannot be used again. A retry of a call that went through is NOT_FOUND.
+   * Stops the session, ends its streams with NOT_FOUND and erases its content. Its children follow within moments.
+   * Its usage records and its forks stay. Its id cannot be used again. A retry of a call that went through is NOT_FOUND.
    *
    * @generated from rpc rewake.v1.Admission.DeleteSession
    */
@@ -1955,7 +2131,7 @@ export const Admission: GenService<{
     output: typeof RetryTurnResponseSchema;
   },
   /**
-   * Stops the model and the tools, keeps the partial text and disarms pending inputs. Returns once the
+   * Stops the model, the tools and all children, keeps the partial text and disarms pending inputs. Returns once the
    * request is durable; Wait tells when the session has stopped. Does nothing if no work is owed.
    *
    * @generated from rpc rewake.v1.Admission.Interrupt
@@ -2029,7 +2205,7 @@ export const Admission: GenService<{
     output: typeof SessionSchema;
   },
   /**
-   * Lists the configured agents by name.
+   * Lists the operator's agents by name, and then the tenant's own.
    *
    * @generated from rpc rewake.v1.Admission.ListAgents
    */
@@ -2039,7 +2215,79 @@ export const Admission: GenService<{
     output: typeof ListAgentsResponseSchema;
   },
   /**
-   * Returns a request.
+   * Creates or replaces one of the tenant's own agents. Every step that starts after it has returned uses it. Putting
+   * what the newest revision already has returns that revision, so a retry is harmless.
+   *
+   * @generated from rpc rewake.v1.Admission.PutAgent
+   */
+  putAgent: {
+    methodKind: "unary";
+    input: typeof PutAgentRequestSchema;
+    output: typeof AgentRevisionSchema;
+  },
+  /**
+   * Returns a revision of one of the tenant's own agents.
+   *
+   * @generated from rpc rewake.v1.Admission.GetAgent
+   */
+  getAgent: {
+    methodKind: "unary";
+    input: typeof GetAgentRequestSchema;
+    output: typeof AgentRevisionSchema;
+  },
+  /**
+   * Lists its revisions.
+   *
+   * @generated from rpc rewake.v1.Admission.ListAgentRevisions
+   */
+  listAgentRevisions: {
+    methodKind: "unary";
+    input: typeof ListAgentRevisionsRequestSchema;
+    output: typeof ListAgentRevisionsResponseSchema;
+  },
+  /**
+   * Deletes it, as one more revision. Its sessions, pinned or not, fail each turn with UNKNOWN_AGENT until they are
+   * switched or it is put again. Deleting it again is harmless.
+   *
+   * @generated from rpc rewake.v1.Admission.DeleteAgent
+   */
+  deleteAgent: {
+    methodKind: "unary";
+    input: typeof DeleteAgentRequestSchema;
+    output: typeof AgentRevisionSchema;
+  },
+  /**
+   * Sets a budget. What was used earlier in its period counts. Sessions that it had stopped go on if it is raised.
+   *
+   * @generated from rpc rewake.v1.Admission.SetBudget
+   */
+  setBudget: {
+    methodKind: "unary";
+    input: typeof SetBudgetRequestSchema;
+    output: typeof BudgetSchema;
+  },
+  /**
+   * Removes a budget, if there is one.
+   *
+   * @generated from rpc rewake.v1.Admission.DeleteBudget
+   */
+  deleteBudget: {
+    methodKind: "unary";
+    input: typeof DeleteBudgetRequestSchema;
+    output: typeof DeleteBudgetResponseSchema;
+  },
+  /**
+   * Lists budgets with what has been spent.
+   *
+   * @generated from rpc rewake.v1.Admission.ListBudgets
+   */
+  listBudgets: {
+    methodKind: "unary";
+    input: typeof ListBudgetsRequestSchema;
+    output: typeof ListBudgetsResponseSchema;
+  },
+  /**
+   * Returns a request. Here and in Reply, the root of a tree of subagents stands for any session in it.
    *
    * @generated from rpc rewake.v1.Admission.GetRequest
    */

@@ -12,7 +12,7 @@ import type { FinishReason, LoadedSkill, ModelRef, Part, Prompt, Source, StepSta
 import { file_rewake_v1_message } from "./message_pb.js";
 import type { ClientTool, RequestKind, RequestState } from "./request_pb.js";
 import { file_rewake_v1_request } from "./request_pb.js";
-import type { Delivery, Outage, Outcome } from "./session_pb.js";
+import type { Caller, Delivery, Outage, Outcome, Task } from "./session_pb.js";
 import { file_rewake_v1_session } from "./session_pb.js";
 import type { Message } from "@bufbuild/protobuf";
 
@@ -20,7 +20,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file rewake/v1/event.proto.
  */
 export const file_rewake_v1_event: GenFile = /*@__PURE__*/
-  fileDesc("ChVyZXdha2UvdjEvZXZlbnQucHJvdG8SCXJld2FrZS52MSLyDwoFRXZlbnQSCwoDc2VxGAEgASgDEi8KC2NyZWF0ZV90aW1lGAIgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIUCgx0cmFjZV9wYXJlbnQYAyABKAkSIQoGYXV0aG9yGAQgASgLMhEucmV3YWtlLnYxLkF1dGhvchIXCg9pZGVtcG90ZW5jeV9rZXkYBSABKAkSDgoGZm9ybWF0GAYgASgFEjQKD3Nlc3Npb25fY3JlYXRlZBgKIAEoCzIZLnJld2FrZS52MS5TZXNzaW9uQ3JlYXRlZEgAEjIKDmFnZW50X3N3aXRjaGVkGAsgASgLMhgucmV3YWtlLnYxLkFnZW50U3dpdGNoZWRIABIyCg5tb2RlbF9zd2l0Y2hlZBgMIAEoCzIYLnJld2FrZS52MS5Nb2RlbFN3aXRjaGVkSAASJQoHcmVzdW1lZBgNIAEoCzISLnJld2FrZS52MS5SZXN1bWVkSAASPAoTaW50ZXJydXB0X3JlcXVlc3RlZBgOIAEoCzIdLnJld2FrZS52MS5JbnRlcnJ1cHRSZXF1ZXN0ZWRIABI2ChBpbnN0cnVjdGlvbnNfc2V0GA8gASgLMhoucmV3YWtlLnYxLkluc3RydWN0aW9uc1NldEgAEj4KFGNvbXBhY3Rpb25fcmVxdWVzdGVkGBAgASgLMh4ucmV3YWtlLnYxLkNvbXBhY3Rpb25SZXF1ZXN0ZWRIABIjCgZmb3JrZWQYESABKAsyES5yZXdha2UudjEuRm9ya2VkSAASNQoQY2xpZW50X3Rvb2xzX3NldBgSIAEoCzIZLnJld2FrZS52MS5DbGllbnRUb29sc1NldEgAEjIKDmlucHV0X2FkbWl0dGVkGBQgASgLMhgucmV3YWtlLnYxLklucHV0QWRtaXR0ZWRIABIsCgtpbnB1dF9hcm1lZBgVIAEoCzIVLnJld2FrZS52MS5JbnB1dEFybWVkSAASNAoPaW5wdXRfY2FuY2VsbGVkGBYgASgLMhkucmV3YWtlLnYxLklucHV0Q2FuY2VsbGVkSAASMgoOaW5wdXRfcHJvbW90ZWQYFyABKAsyGC5yZXdha2UudjEuSW5wdXRQcm9tb3RlZEgAEioKCnR1cm5fZW5kZWQYGCABKAsyFC5yZXdha2UudjEuVHVybkVuZGVkSAASLgoMc3RlcF9zdGFydGVkGB4gASgLMhYucmV3YWtlLnYxLlN0ZXBTdGFydGVkSAASMAoNcGFydF9maW5pc2hlZBgfIAEoCzIXLnJld2FrZS52MS5QYXJ0RmluaXNoZWRIABIwCg1hdHRlbXB0X2VuZGVkGCAgASgLMhcucmV3YWtlLnYxLkF0dGVtcHRFbmRlZEgAEi4KDHN0ZXBfcmV0cmllZBghIAEoCzIWLnJld2FrZS52MS5TdGVwUmV0cmllZEgAEjcKEXRvb2xfY2FsbF9zdGFydGVkGCIgASgLMhoucmV3YWtlLnYxLlRvb2xDYWxsU3RhcnRlZEgAEjkKEnRvb2xfY2FsbF9maW5pc2hlZBgjIAEoCzIbLnJld2FrZS52MS5Ub29sQ2FsbEZpbmlzaGVkSAASKgoKc3RlcF9lbmRlZBgkIAEoCzIULnJld2FrZS52MS5TdGVwRW5kZWRIABI0Cg9hbnN3ZXJfcmVqZWN0ZWQYJSABKAsyGS5yZXdha2UudjEuQW5zd2VyUmVqZWN0ZWRIABIyCg5yZXF1ZXN0X29wZW5lZBgmIAEoCzIYLnJld2FrZS52MS5SZXF1ZXN0T3BlbmVkSAASMgoOcmVxdWVzdF9jbG9zZWQYJyABKAsyGC5yZXdha2UudjEuUmVxdWVzdENsb3NlZEgAEjIKDnN0ZXBfcG9zdHBvbmVkGDwgASgLMhgucmV3YWtlLnYxLlN0ZXBQb3N0cG9uZWRIABIuCgxjYWxsX2NsYWltZWQYPSABKAsyFi5yZXdha2UudjEuQ2FsbENsYWltZWRIABIuCgxjbGFpbV9sYXBzZWQYPiABKAsyFi5yZXdha2UudjEuQ2xhaW1MYXBzZWRIABIwCg1lcG9jaF9zdGFydGVkGCggASgLMhcucmV3YWtlLnYxLkVwb2NoU3RhcnRlZEgAEjIKDnN5c3RlbV9jaGFuZ2VkGCkgASgLMhgucmV3YWtlLnYxLlN5c3RlbUNoYW5nZWRIABI6ChJjb21wYWN0aW9uX3N0YXJ0ZWQYKiABKAsyHC5yZXdha2UudjEuQ29tcGFjdGlvblN0YXJ0ZWRIABI2ChBjb21wYWN0aW9uX2VuZGVkGCsgASgLMhoucmV3YWtlLnYxLkNvbXBhY3Rpb25FbmRlZEgAEjgKEWV4ZWN1dGlvbl9zdGFydGVkGDIgASgLMhsucmV3YWtlLnYxLkV4ZWN1dGlvblN0YXJ0ZWRIABI0Cg9leGVjdXRpb25fZW5kZWQYMyABKAsyGS5yZXdha2UudjEuRXhlY3V0aW9uRW5kZWRIABIpCglyZWNvdmVyZWQYNCABKAsyFC5yZXdha2UudjEuUmVjb3ZlcmVkSAASLQoLcXVhcmFudGluZWQYNSABKAsyFi5yZXdha2UudjEuUXVhcmFudGluZWRIABI4ChFxdWFyYW50aW5lX2xpZnRlZBg2IAEoCzIbLnJld2FrZS52MS5RdWFyYW50aW5lTGlmdGVkSABCBgoEa2luZCInCgZBdXRob3ISDgoGa2V5X2lkGAEgASgJEg0KBWFjdG9yGAIgASgJIqMCCg5TZXNzaW9uQ3JlYXRlZBIPCgdzdWJqZWN0GAEgASgJEjUKBmxhYmVscxgCIAMoCzIlLnJld2FrZS52MS5TZXNzaW9uQ3JlYXRlZC5MYWJlbHNFbnRyeRI3Cgdjb250ZXh0GAMgAygLMiYucmV3YWtlLnYxLlNlc3Npb25DcmVhdGVkLkNvbnRleHRFbnRyeRINCgVhZ2VudBgEIAEoCRIiCgVtb2RlbBgFIAEoCzITLnJld2FrZS52MS5Nb2RlbFJlZhotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBGi4KDENvbnRleHRFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIh4KDUFnZW50U3dpdGNoZWQSDQoFYWdlbnQYASABKAkiXQoNTW9kZWxTd2l0Y2hlZBIiCgVtb2RlbBgBIAEoCzITLnJld2FrZS52MS5Nb2RlbFJlZhIoCgthZ2VudF9tb2RlbBgCIAEoCzITLnJld2FrZS52MS5Nb2RlbFJlZiJHCgdSZXN1bWVkEhEKCWlucHV0X2lkcxgBIAMoCRITCgtzdGFydHNfdHVybhgCIAEoCBIUCgxyZXRyaWVzX3R1cm4YAyABKAgiOQoSSW50ZXJydXB0UmVxdWVzdGVkEhEKCWlucHV0X2lkcxgBIAMoCRIQCghkZWNsaW5lZBgCIAEoCCInCg9JbnN0cnVjdGlvbnNTZXQSFAoMaW5zdHJ1Y3Rpb25zGAEgASgJIj0KDkNsaWVudFRvb2xzU2V0EisKDGNsaWVudF90b29scxgBIAMoCzIVLnJld2FrZS52MS5DbGllbnRUb29sIhUKE0NvbXBhY3Rpb25SZXF1ZXN0ZWQitgEKBkZvcmtlZBIZChFwYXJlbnRfc2Vzc2lvbl9pZBgBIAEoCRISCgptZXNzYWdlX2lkGAIgASgJEioKB3Nlc3Npb24YAyABKAsyGS5yZXdha2UudjEuU2Vzc2lvbkNyZWF0ZWQSFgoOZmlyc3Rfa2VwdF9zZXEYBCABKAMSEQoJaGFzX2Vwb2NoGAUgASgIEhIKCnRleHRfYnl0ZXMYBiABKAMSEgoKZmlsZV9ieXRlcxgHIAEoAyLlAQoNSW5wdXRBZG1pdHRlZBIQCghpbnB1dF9pZBgBIAEoCRIhCgZwcm9tcHQYAiABKAsyES5yZXdha2UudjEuUHJvbXB0EiUKCGRlbGl2ZXJ5GAMgASgOMhMucmV3YWtlLnYxLkRlbGl2ZXJ5EiEKBnNvdXJjZRgEIAEoDjIRLnJld2FrZS52MS5Tb3VyY2USDQoFYXJtZWQYBSABKAgSHgoWd2FpdGluZ19vbl9yZXF1ZXN0X2lkcxgGIAMoCRImCgZza2lsbHMYByADKAsyFi5yZXdha2UudjEuTG9hZGVkU2tpbGwiHgoKSW5wdXRBcm1lZBIQCghpbnB1dF9pZBgBIAEoCSIiCg5JbnB1dENhbmNlbGxlZBIQCghpbnB1dF9pZBgBIAEoCSI3Cg1JbnB1dFByb21vdGVkEhAKCGlucHV0X2lkGAEgASgJEhQKDGFkbWl0dGVkX3NlcRgCIAEoAyJ4CglUdXJuRW5kZWQSEQoJaW5wdXRfaWRzGAEgAygJEiMKB291dGNvbWUYAiABKA4yEi5yZXdha2UudjEuT3V0Y29tZRIfCgVlcnJvchgDIAEoCzIQLnJld2FrZS52MS5FcnJvchISCgptZXNzYWdlX2lkGAQgASgJIpwBCgtTdGVwU3RhcnRlZBISCgptZXNzYWdlX2lkGAEgASgJEg0KBWFnZW50GAIgASgJEiIKBW1vZGVsGAMgASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmEhQKDGxhc3RfYWxsb3dlZBgEIAEoCBIYChBoYWx0X2FmdGVyX2NyYXNoGAUgASgIEhYKDmFnZW50X3JldmlzaW9uGAYgASgJImEKDFBhcnRGaW5pc2hlZBISCgptZXNzYWdlX2lkGAEgASgJEg8KB2F0dGVtcHQYAiABKAUSDQoFaW5kZXgYAyABKAUSHQoEcGFydBgEIAEoCzIPLnJld2FrZS52MS5QYXJ0ItYBCgxBdHRlbXB0RW5kZWQSEgoKbWVzc2FnZV9pZBgBIAEoCRIPCgdhdHRlbXB0GAIgASgFEiIKBW1vZGVsGAMgASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmEi4KDWZpbmlzaF9yZWFzb24YBCABKA4yFy5yZXdha2UudjEuRmluaXNoUmVhc29uEh8KBXVzYWdlGAUgASgLMhAucmV3YWtlLnYxLlVzYWdlEhsKE3Byb3ZpZGVyX3JlcXVlc3RfaWQYBiABKAkSDwoHc2tpcHBlZBgHIAEoCCLJAgoLU3RlcFJldHJpZWQSEgoKbWVzc2FnZV9pZBgBIAEoCRIPCgdhdHRlbXB0GAIgASgFEh8KBWVycm9yGAMgASgLMhAucmV3YWtlLnYxLkVycm9yEigKBWRlbGF5GAQgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhcKD3dpdGhob2xkc19maWxlcxgFIAEoCBIbChN3aXRoaG9sZHNfcmVhc29uaW5nGAYgASgIEh8KF3dpdGhob2xkc19yZWZ1c2VkX3R1cm5zGAcgASgIEhkKEXdpdGhob2xkc19oaXN0b3J5GAggASgIEh0KFXdpdGhob2xkc19vbGRlcl9maWxlcxgJIAEoCBIiCgVtb2RlbBgKIAEoCzITLnJld2FrZS52MS5Nb2RlbFJlZhIVCg1wYXNzZXNfb3V0YWdlGAsgASgIIkYKDVN0ZXBQb3N0cG9uZWQSEgoKbWVzc2FnZV9pZBgBIAEoCRIhCgZvdXRhZ2UYAiABKAsyES5yZXdha2UudjEuT3V0YWdlIjYKD1Rvb2xDYWxsU3RhcnRlZBISCgptZXNzYWdlX2lkGAEgASgJEg8KB2NhbGxfaWQYAiABKAkiXgoQVG9vbENhbGxGaW5pc2hlZBISCgptZXNzYWdlX2lkGAEgASgJEg8KB2NhbGxfaWQYAiABKAkSJQoGcmVzdWx0GAMgASgLMhUucmV3YWtlLnYxLlRvb2xSZXN1bHQigAEKCVN0ZXBFbmRlZBISCgptZXNzYWdlX2lkGAEgASgJEiMKBXN0YXRlGAIgASgOMhQucmV3YWtlLnYxLlN0ZXBTdGF0ZRIfCgVlcnJvchgDIAEoCzIQLnJld2FrZS52MS5FcnJvchIZChFzdHJ1Y3R1cmVkX291dHB1dBgEIAEoCSIyCg5BbnN3ZXJSZWplY3RlZBISCgptZXNzYWdlX2lkGAEgASgJEgwKBHRleHQYAiABKAkigAIKDVJlcXVlc3RPcGVuZWQSEgoKcmVxdWVzdF9pZBgBIAEoCRISCgptZXNzYWdlX2lkGAIgASgJEg8KB2NhbGxfaWQYAyABKAkSEAoIY2FsbF9zZXEYBCABKAMSJAoEa2luZBgFIAEoDjIWLnJld2FrZS52MS5SZXF1ZXN0S2luZBIMCgR0b29sGAYgASgJEhUKDWFsbG93c19hbHdheXMYByABKAgSLwoLZXhwaXJlX3RpbWUYCCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEgwKBHBvb2wYCSABKAkSGgoSbWF4X3BhcmFsbGVsX2NhbGxzGAogASgFIoEBCgtDYWxsQ2xhaW1lZBISCgpyZXF1ZXN0X2lkGAEgASgJEhAKCGNsYWltX2lkGAIgASgJEg4KBndvcmtlchgDIAEoCRISCgppZGVtcG90ZW50GAQgASgIEigKBWxlYXNlGAUgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uIkoKC0NsYWltTGFwc2VkEhIKCnJlcXVlc3RfaWQYASABKAkSEAoIY2xhaW1faWQYAiABKAkSFQoNb2ZmZXJlZF9hZ2FpbhgDIAEoCCJxCg1SZXF1ZXN0Q2xvc2VkEhIKCnJlcXVlc3RfaWQYASABKAkSJgoFc3RhdGUYAiABKA4yFy5yZXdha2UudjEuUmVxdWVzdFN0YXRlEg4KBmFsd2F5cxgDIAEoCBIUCgxyZXBseV9kaWdlc3QYBCABKAwiHgoMRXBvY2hTdGFydGVkEg4KBnN5c3RlbRgBIAEoCSIzCg1TeXN0ZW1DaGFuZ2VkEhIKCm1lc3NhZ2VfaWQYASABKAkSDgoGc3lzdGVtGAIgASgJItABChFDb21wYWN0aW9uU3RhcnRlZBIpCgVjYXVzZRgBIAEoDjIaLnJld2FrZS52MS5Db21wYWN0aW9uQ2F1c2USDQoFYWdlbnQYAiABKAkSIgoFbW9kZWwYAyABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYSDwoHYXR0ZW1wdBgEIAEoBRIoCgVkZWxheRgFIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIiCghvdmVyZmxvdxgGIAEoCzIQLnJld2FrZS52MS5FcnJvciLAAQoPQ29tcGFjdGlvbkVuZGVkEhIKCm1lc3NhZ2VfaWQYASABKAkSKgoHc3VtbWFyeRgCIAEoCzIZLnJld2FrZS52MS5TdW1tYXJ5TWVzc2FnZRIOCgZzeXN0ZW0YAyABKAkSHwoFZXJyb3IYBCABKAsyEC5yZXdha2UudjEuRXJyb3ISHwoFdXNhZ2UYBSABKAsyEC5yZXdha2UudjEuVXNhZ2USGwoTcHJvdmlkZXJfcmVxdWVzdF9pZBgGIAEoCSJtChBFeGVjdXRpb25TdGFydGVkEhQKDGV4ZWN1dGlvbl9pZBgBIAEoCRIRCglydW5uZXJfaWQYAiABKAkSGQoRY29uZmlnX2dlbmVyYXRpb24YAyABKAMSFQoNcnVubmVyX2Zvcm1hdBgEIAEoBSJ3Cg5FeGVjdXRpb25FbmRlZBIUCgxleGVjdXRpb25faWQYASABKAkSJwoGcmVhc29uGAIgASgOMhcucmV3YWtlLnYxLkV4ZWN1dGlvbkVuZBImCgZleGN1c2UYAyABKA4yFi5yZXdha2UudjEuQ3Jhc2hFeGN1c2UiRwoJUmVjb3ZlcmVkEhQKDGV4ZWN1dGlvbl9pZBgBIAEoCRIQCghpbnB1dF9pZBgCIAEoCRISCgptZXNzYWdlX2lkGAMgASgJIh0KC1F1YXJhbnRpbmVkEg4KBnJlYXNvbhgBIAEoCSIlChBRdWFyYW50aW5lTGlmdGVkEhEKCWRpc2NhcmRlZBgBIAEoCCKLAQoFRGVsdGESEgoKbWVzc2FnZV9pZBgBIAEoCRIPCgdhdHRlbXB0GAIgASgFEg0KBWluZGV4GAMgASgFEiIKBGtpbmQYBCABKA4yFC5yZXdha2UudjEuRGVsdGFLaW5kEg4KBm9mZnNldBgFIAEoAxIMCgR0ZXh0GAYgASgJEgwKBHRvb2wYByABKAkqjwEKD0NvbXBhY3Rpb25DYXVzZRIgChxDT01QQUNUSU9OX0NBVVNFX1VOU1BFQ0lGSUVEEAASHgoaQ09NUEFDVElPTl9DQVVTRV9SRVFVRVNURUQQARIbChdDT01QQUNUSU9OX0NBVVNFX1dJTkRPVxACEh0KGUNPTVBBQ1RJT05fQ0FVU0VfT1ZFUkZMT1cQAypfCgtDcmFzaEV4Y3VzZRIcChhDUkFTSF9FWENVU0VfVU5TUEVDSUZJRUQQABIXChNDUkFTSF9FWENVU0VfU0hBUkVEEAESGQoVQ1JBU0hfRVhDVVNFX1NIVVRET1dOEAIqtQEKDEV4ZWN1dGlvbkVuZBIdChlFWEVDVVRJT05fRU5EX1VOU1BFQ0lGSUVEEAASFgoSRVhFQ1VUSU9OX0VORF9ET05FEAESHQoZRVhFQ1VUSU9OX0VORF9JTlRFUlJVUFRFRBACEh0KGUVYRUNVVElPTl9FTkRfSEFOREVEX09WRVIQAxIWChJFWEVDVVRJT05fRU5EX0xPU1QQBBIYChRFWEVDVVRJT05fRU5EX1BBUktFRBAFKnEKCURlbHRhS2luZBIaChZERUxUQV9LSU5EX1VOU1BFQ0lGSUVEEAASEwoPREVMVEFfS0lORF9URVhUEAESGAoUREVMVEFfS0lORF9SRUFTT05JTkcQAhIZChVERUxUQV9LSU5EX1RPT0xfSU5QVVQQA0ItCglyZXdha2UudjFCCkV2ZW50UHJvdG9QAVoScmV3YWtlL3YxO3Jld2FrZXYxYgZwcm90bzM", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_rewake_v1_error, file_rewake_v1_message, file_rewake_v1_request, file_rewake_v1_session]);
+  fileDesc("ChVyZXdha2UvdjEvZXZlbnQucHJvdG8SCXJld2FrZS52MSL6EAoFRXZlbnQSCwoDc2VxGAEgASgDEi8KC2NyZWF0ZV90aW1lGAIgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIUCgx0cmFjZV9wYXJlbnQYAyABKAkSIQoGYXV0aG9yGAQgASgLMhEucmV3YWtlLnYxLkF1dGhvchIXCg9pZGVtcG90ZW5jeV9rZXkYBSABKAkSDgoGZm9ybWF0GAYgASgFEjQKD3Nlc3Npb25fY3JlYXRlZBgKIAEoCzIZLnJld2FrZS52MS5TZXNzaW9uQ3JlYXRlZEgAEjIKDmFnZW50X3N3aXRjaGVkGAsgASgLMhgucmV3YWtlLnYxLkFnZW50U3dpdGNoZWRIABIyCg5tb2RlbF9zd2l0Y2hlZBgMIAEoCzIYLnJld2FrZS52MS5Nb2RlbFN3aXRjaGVkSAASJQoHcmVzdW1lZBgNIAEoCzISLnJld2FrZS52MS5SZXN1bWVkSAASPAoTaW50ZXJydXB0X3JlcXVlc3RlZBgOIAEoCzIdLnJld2FrZS52MS5JbnRlcnJ1cHRSZXF1ZXN0ZWRIABI2ChBpbnN0cnVjdGlvbnNfc2V0GA8gASgLMhoucmV3YWtlLnYxLkluc3RydWN0aW9uc1NldEgAEj4KFGNvbXBhY3Rpb25fcmVxdWVzdGVkGBAgASgLMh4ucmV3YWtlLnYxLkNvbXBhY3Rpb25SZXF1ZXN0ZWRIABIjCgZmb3JrZWQYESABKAsyES5yZXdha2UudjEuRm9ya2VkSAASNQoQY2xpZW50X3Rvb2xzX3NldBgSIAEoCzIZLnJld2FrZS52MS5DbGllbnRUb29sc1NldEgAEjIKDmlucHV0X2FkbWl0dGVkGBQgASgLMhgucmV3YWtlLnYxLklucHV0QWRtaXR0ZWRIABIsCgtpbnB1dF9hcm1lZBgVIAEoCzIVLnJld2FrZS52MS5JbnB1dEFybWVkSAASNAoPaW5wdXRfY2FuY2VsbGVkGBYgASgLMhkucmV3YWtlLnYxLklucHV0Q2FuY2VsbGVkSAASMgoOaW5wdXRfcHJvbW90ZWQYFyABKAsyGC5yZXdha2UudjEuSW5wdXRQcm9tb3RlZEgAEioKCnR1cm5fZW5kZWQYGCABKAsyFC5yZXdha2UudjEuVHVybkVuZGVkSAASLgoMc3RlcF9zdGFydGVkGB4gASgLMhYucmV3YWtlLnYxLlN0ZXBTdGFydGVkSAASMAoNcGFydF9maW5pc2hlZBgfIAEoCzIXLnJld2FrZS52MS5QYXJ0RmluaXNoZWRIABIwCg1hdHRlbXB0X2VuZGVkGCAgASgLMhcucmV3YWtlLnYxLkF0dGVtcHRFbmRlZEgAEi4KDHN0ZXBfcmV0cmllZBghIAEoCzIWLnJld2FrZS52MS5TdGVwUmV0cmllZEgAEjcKEXRvb2xfY2FsbF9zdGFydGVkGCIgASgLMhoucmV3YWtlLnYxLlRvb2xDYWxsU3RhcnRlZEgAEjkKEnRvb2xfY2FsbF9maW5pc2hlZBgjIAEoCzIbLnJld2FrZS52MS5Ub29sQ2FsbEZpbmlzaGVkSAASKgoKc3RlcF9lbmRlZBgkIAEoCzIULnJld2FrZS52MS5TdGVwRW5kZWRIABI0Cg9hbnN3ZXJfcmVqZWN0ZWQYJSABKAsyGS5yZXdha2UudjEuQW5zd2VyUmVqZWN0ZWRIABIyCg5yZXF1ZXN0X29wZW5lZBgmIAEoCzIYLnJld2FrZS52MS5SZXF1ZXN0T3BlbmVkSAASMgoOcmVxdWVzdF9jbG9zZWQYJyABKAsyGC5yZXdha2UudjEuUmVxdWVzdENsb3NlZEgAEjIKDnN0ZXBfcG9zdHBvbmVkGDwgASgLMhgucmV3YWtlLnYxLlN0ZXBQb3N0cG9uZWRIABIuCgxjYWxsX2NsYWltZWQYPSABKAsyFi5yZXdha2UudjEuQ2FsbENsYWltZWRIABIuCgxjbGFpbV9sYXBzZWQYPiABKAsyFi5yZXdha2UudjEuQ2xhaW1MYXBzZWRIABIuCgx0YXNrX3N0YXJ0ZWQYRiABKAsyFi5yZXdha2UudjEuVGFza1N0YXJ0ZWRIABIqCgp0YXNrX3dhaXRzGEcgASgLMhQucmV3YWtlLnYxLlRhc2tXYWl0c0gAEioKCnRhc2tfZW5kZWQYSCABKAsyFC5yZXdha2UudjEuVGFza0VuZGVkSAASMAoNZXBvY2hfc3RhcnRlZBgoIAEoCzIXLnJld2FrZS52MS5FcG9jaFN0YXJ0ZWRIABIyCg5zeXN0ZW1fY2hhbmdlZBgpIAEoCzIYLnJld2FrZS52MS5TeXN0ZW1DaGFuZ2VkSAASOgoSY29tcGFjdGlvbl9zdGFydGVkGCogASgLMhwucmV3YWtlLnYxLkNvbXBhY3Rpb25TdGFydGVkSAASNgoQY29tcGFjdGlvbl9lbmRlZBgrIAEoCzIaLnJld2FrZS52MS5Db21wYWN0aW9uRW5kZWRIABI4ChFleGVjdXRpb25fc3RhcnRlZBgyIAEoCzIbLnJld2FrZS52MS5FeGVjdXRpb25TdGFydGVkSAASNAoPZXhlY3V0aW9uX2VuZGVkGDMgASgLMhkucmV3YWtlLnYxLkV4ZWN1dGlvbkVuZGVkSAASKQoJcmVjb3ZlcmVkGDQgASgLMhQucmV3YWtlLnYxLlJlY292ZXJlZEgAEi0KC3F1YXJhbnRpbmVkGDUgASgLMhYucmV3YWtlLnYxLlF1YXJhbnRpbmVkSAASOAoRcXVhcmFudGluZV9saWZ0ZWQYNiABKAsyGy5yZXdha2UudjEuUXVhcmFudGluZUxpZnRlZEgAQgYKBGtpbmQiJwoGQXV0aG9yEg4KBmtleV9pZBgBIAEoCRINCgVhY3RvchgCIAEoCSLGAgoOU2Vzc2lvbkNyZWF0ZWQSDwoHc3ViamVjdBgBIAEoCRI1CgZsYWJlbHMYAiADKAsyJS5yZXdha2UudjEuU2Vzc2lvbkNyZWF0ZWQuTGFiZWxzRW50cnkSNwoHY29udGV4dBgDIAMoCzImLnJld2FrZS52MS5TZXNzaW9uQ3JlYXRlZC5Db250ZXh0RW50cnkSDQoFYWdlbnQYBCABKAkSIgoFbW9kZWwYBSABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYSIQoGY2FsbGVyGAYgASgLMhEucmV3YWtlLnYxLkNhbGxlchotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBGi4KDENvbnRleHRFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIh4KDUFnZW50U3dpdGNoZWQSDQoFYWdlbnQYASABKAkiXQoNTW9kZWxTd2l0Y2hlZBIiCgVtb2RlbBgBIAEoCzITLnJld2FrZS52MS5Nb2RlbFJlZhIoCgthZ2VudF9tb2RlbBgCIAEoCzITLnJld2FrZS52MS5Nb2RlbFJlZiJHCgdSZXN1bWVkEhEKCWlucHV0X2lkcxgBIAMoCRITCgtzdGFydHNfdHVybhgCIAEoCBIUCgxyZXRyaWVzX3R1cm4YAyABKAgiOQoSSW50ZXJydXB0UmVxdWVzdGVkEhEKCWlucHV0X2lkcxgBIAMoCRIQCghkZWNsaW5lZBgCIAEoCCInCg9JbnN0cnVjdGlvbnNTZXQSFAoMaW5zdHJ1Y3Rpb25zGAEgASgJIj0KDkNsaWVudFRvb2xzU2V0EisKDGNsaWVudF90b29scxgBIAMoCzIVLnJld2FrZS52MS5DbGllbnRUb29sIhUKE0NvbXBhY3Rpb25SZXF1ZXN0ZWQitgEKBkZvcmtlZBIZChFwYXJlbnRfc2Vzc2lvbl9pZBgBIAEoCRISCgptZXNzYWdlX2lkGAIgASgJEioKB3Nlc3Npb24YAyABKAsyGS5yZXdha2UudjEuU2Vzc2lvbkNyZWF0ZWQSFgoOZmlyc3Rfa2VwdF9zZXEYBCABKAMSEQoJaGFzX2Vwb2NoGAUgASgIEhIKCnRleHRfYnl0ZXMYBiABKAMSEgoKZmlsZV9ieXRlcxgHIAEoAyLlAQoNSW5wdXRBZG1pdHRlZBIQCghpbnB1dF9pZBgBIAEoCRIhCgZwcm9tcHQYAiABKAsyES5yZXdha2UudjEuUHJvbXB0EiUKCGRlbGl2ZXJ5GAMgASgOMhMucmV3YWtlLnYxLkRlbGl2ZXJ5EiEKBnNvdXJjZRgEIAEoDjIRLnJld2FrZS52MS5Tb3VyY2USDQoFYXJtZWQYBSABKAgSHgoWd2FpdGluZ19vbl9yZXF1ZXN0X2lkcxgGIAMoCRImCgZza2lsbHMYByADKAsyFi5yZXdha2UudjEuTG9hZGVkU2tpbGwiHgoKSW5wdXRBcm1lZBIQCghpbnB1dF9pZBgBIAEoCSIiCg5JbnB1dENhbmNlbGxlZBIQCghpbnB1dF9pZBgBIAEoCSI3Cg1JbnB1dFByb21vdGVkEhAKCGlucHV0X2lkGAEgASgJEhQKDGFkbWl0dGVkX3NlcRgCIAEoAyJ4CglUdXJuRW5kZWQSEQoJaW5wdXRfaWRzGAEgAygJEiMKB291dGNvbWUYAiABKA4yEi5yZXdha2UudjEuT3V0Y29tZRIfCgVlcnJvchgDIAEoCzIQLnJld2FrZS52MS5FcnJvchISCgptZXNzYWdlX2lkGAQgASgJIpwBCgtTdGVwU3RhcnRlZBISCgptZXNzYWdlX2lkGAEgASgJEg0KBWFnZW50GAIgASgJEiIKBW1vZGVsGAMgASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmEhQKDGxhc3RfYWxsb3dlZBgEIAEoCBIYChBoYWx0X2FmdGVyX2NyYXNoGAUgASgIEhYKDmFnZW50X3JldmlzaW9uGAYgASgJImEKDFBhcnRGaW5pc2hlZBISCgptZXNzYWdlX2lkGAEgASgJEg8KB2F0dGVtcHQYAiABKAUSDQoFaW5kZXgYAyABKAUSHQoEcGFydBgEIAEoCzIPLnJld2FrZS52MS5QYXJ0IusBCgxBdHRlbXB0RW5kZWQSEgoKbWVzc2FnZV9pZBgBIAEoCRIPCgdhdHRlbXB0GAIgASgFEiIKBW1vZGVsGAMgASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmEi4KDWZpbmlzaF9yZWFzb24YBCABKA4yFy5yZXdha2UudjEuRmluaXNoUmVhc29uEh8KBXVzYWdlGAUgASgLMhAucmV3YWtlLnYxLlVzYWdlEhsKE3Byb3ZpZGVyX3JlcXVlc3RfaWQYBiABKAkSDwoHc2tpcHBlZBgHIAEoCBITCgt0dXJuZWRfYXdheRgIIAEoCCLJAgoLU3RlcFJldHJpZWQSEgoKbWVzc2FnZV9pZBgBIAEoCRIPCgdhdHRlbXB0GAIgASgFEh8KBWVycm9yGAMgASgLMhAucmV3YWtlLnYxLkVycm9yEigKBWRlbGF5GAQgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhcKD3dpdGhob2xkc19maWxlcxgFIAEoCBIbChN3aXRoaG9sZHNfcmVhc29uaW5nGAYgASgIEh8KF3dpdGhob2xkc19yZWZ1c2VkX3R1cm5zGAcgASgIEhkKEXdpdGhob2xkc19oaXN0b3J5GAggASgIEh0KFXdpdGhob2xkc19vbGRlcl9maWxlcxgJIAEoCBIiCgVtb2RlbBgKIAEoCzITLnJld2FrZS52MS5Nb2RlbFJlZhIVCg1wYXNzZXNfb3V0YWdlGAsgASgIIkYKDVN0ZXBQb3N0cG9uZWQSEgoKbWVzc2FnZV9pZBgBIAEoCRIhCgZvdXRhZ2UYAiABKAsyES5yZXdha2UudjEuT3V0YWdlIjYKD1Rvb2xDYWxsU3RhcnRlZBISCgptZXNzYWdlX2lkGAEgASgJEg8KB2NhbGxfaWQYAiABKAkiXgoQVG9vbENhbGxGaW5pc2hlZBISCgptZXNzYWdlX2lkGAEgASgJEg8KB2NhbGxfaWQYAiABKAkSJQoGcmVzdWx0GAMgASgLMhUucmV3YWtlLnYxLlRvb2xSZXN1bHQigAEKCVN0ZXBFbmRlZBISCgptZXNzYWdlX2lkGAEgASgJEiMKBXN0YXRlGAIgASgOMhQucmV3YWtlLnYxLlN0ZXBTdGF0ZRIfCgVlcnJvchgDIAEoCzIQLnJld2FrZS52MS5FcnJvchIZChFzdHJ1Y3R1cmVkX291dHB1dBgEIAEoCSIyCg5BbnN3ZXJSZWplY3RlZBISCgptZXNzYWdlX2lkGAEgASgJEgwKBHRleHQYAiABKAkigAIKDVJlcXVlc3RPcGVuZWQSEgoKcmVxdWVzdF9pZBgBIAEoCRISCgptZXNzYWdlX2lkGAIgASgJEg8KB2NhbGxfaWQYAyABKAkSEAoIY2FsbF9zZXEYBCABKAMSJAoEa2luZBgFIAEoDjIWLnJld2FrZS52MS5SZXF1ZXN0S2luZBIMCgR0b29sGAYgASgJEhUKDWFsbG93c19hbHdheXMYByABKAgSLwoLZXhwaXJlX3RpbWUYCCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEgwKBHBvb2wYCSABKAkSGgoSbWF4X3BhcmFsbGVsX2NhbGxzGAogASgFIoEBCgtDYWxsQ2xhaW1lZBISCgpyZXF1ZXN0X2lkGAEgASgJEhAKCGNsYWltX2lkGAIgASgJEg4KBndvcmtlchgDIAEoCRISCgppZGVtcG90ZW50GAQgASgIEigKBWxlYXNlGAUgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uIkoKC0NsYWltTGFwc2VkEhIKCnJlcXVlc3RfaWQYASABKAkSEAoIY2xhaW1faWQYAiABKAkSFQoNb2ZmZXJlZF9hZ2FpbhgDIAEoCCJxCg1SZXF1ZXN0Q2xvc2VkEhIKCnJlcXVlc3RfaWQYASABKAkSJgoFc3RhdGUYAiABKA4yFy5yZXdha2UudjEuUmVxdWVzdFN0YXRlEg4KBmFsd2F5cxgDIAEoCBIUCgxyZXBseV9kaWdlc3QYBCABKAwicQoLVGFza1N0YXJ0ZWQSEgoKbWVzc2FnZV9pZBgBIAEoCRIdCgR0YXNrGAIgASgLMg8ucmV3YWtlLnYxLlRhc2sSEwoLbGV2ZWxzX2xlZnQYAyABKAUSGgoSbWF4X3BhcmFsbGVsX2NhbGxzGAQgASgFIlgKCVRhc2tXYWl0cxIPCgdjYWxsX2lkGAEgASgJEhMKC3JlcXVlc3RfaWRzGAIgAygJEiUKC292ZXJfYnVkZ2V0GAMgASgLMhAucmV3YWtlLnYxLkVycm9yIk8KCVRhc2tFbmRlZBIdCgR0YXNrGAEgASgLMg8ucmV3YWtlLnYxLlRhc2sSIwoHb3V0Y29tZRgCIAEoDjISLnJld2FrZS52MS5PdXRjb21lIh4KDEVwb2NoU3RhcnRlZBIOCgZzeXN0ZW0YASABKAkiMwoNU3lzdGVtQ2hhbmdlZBISCgptZXNzYWdlX2lkGAEgASgJEg4KBnN5c3RlbRgCIAEoCSLQAQoRQ29tcGFjdGlvblN0YXJ0ZWQSKQoFY2F1c2UYASABKA4yGi5yZXdha2UudjEuQ29tcGFjdGlvbkNhdXNlEg0KBWFnZW50GAIgASgJEiIKBW1vZGVsGAMgASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmEg8KB2F0dGVtcHQYBCABKAUSKAoFZGVsYXkYBSABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SIgoIb3ZlcmZsb3cYBiABKAsyEC5yZXdha2UudjEuRXJyb3Ii5gEKD0NvbXBhY3Rpb25FbmRlZBISCgptZXNzYWdlX2lkGAEgASgJEioKB3N1bW1hcnkYAiABKAsyGS5yZXdha2UudjEuU3VtbWFyeU1lc3NhZ2USDgoGc3lzdGVtGAMgASgJEh8KBWVycm9yGAQgASgLMhAucmV3YWtlLnYxLkVycm9yEh8KBXVzYWdlGAUgASgLMhAucmV3YWtlLnYxLlVzYWdlEhsKE3Byb3ZpZGVyX3JlcXVlc3RfaWQYBiABKAkSDwoHc2tpcHBlZBgHIAEoCBITCgt0dXJuZWRfYXdheRgIIAEoCCJtChBFeGVjdXRpb25TdGFydGVkEhQKDGV4ZWN1dGlvbl9pZBgBIAEoCRIRCglydW5uZXJfaWQYAiABKAkSGQoRY29uZmlnX2dlbmVyYXRpb24YAyABKAMSFQoNcnVubmVyX2Zvcm1hdBgEIAEoBSJ3Cg5FeGVjdXRpb25FbmRlZBIUCgxleGVjdXRpb25faWQYASABKAkSJwoGcmVhc29uGAIgASgOMhcucmV3YWtlLnYxLkV4ZWN1dGlvbkVuZBImCgZleGN1c2UYAyABKA4yFi5yZXdha2UudjEuQ3Jhc2hFeGN1c2UiRwoJUmVjb3ZlcmVkEhQKDGV4ZWN1dGlvbl9pZBgBIAEoCRIQCghpbnB1dF9pZBgCIAEoCRISCgptZXNzYWdlX2lkGAMgASgJIh0KC1F1YXJhbnRpbmVkEg4KBnJlYXNvbhgBIAEoCSIlChBRdWFyYW50aW5lTGlmdGVkEhEKCWRpc2NhcmRlZBgBIAEoCCKLAQoFRGVsdGESEgoKbWVzc2FnZV9pZBgBIAEoCRIPCgdhdHRlbXB0GAIgASgFEg0KBWluZGV4GAMgASgFEiIKBGtpbmQYBCABKA4yFC5yZXdha2UudjEuRGVsdGFLaW5kEg4KBm9mZnNldBgFIAEoAxIMCgR0ZXh0GAYgASgJEgwKBHRvb2wYByABKAkqjwEKD0NvbXBhY3Rpb25DYXVzZRIgChxDT01QQUNUSU9OX0NBVVNFX1VOU1BFQ0lGSUVEEAASHgoaQ09NUEFDVElPTl9DQVVTRV9SRVFVRVNURUQQARIbChdDT01QQUNUSU9OX0NBVVNFX1dJTkRPVxACEh0KGUNPTVBBQ1RJT05fQ0FVU0VfT1ZFUkZMT1cQAypfCgtDcmFzaEV4Y3VzZRIcChhDUkFTSF9FWENVU0VfVU5TUEVDSUZJRUQQABIXChNDUkFTSF9FWENVU0VfU0hBUkVEEAESGQoVQ1JBU0hfRVhDVVNFX1NIVVRET1dOEAIqtQEKDEV4ZWN1dGlvbkVuZBIdChlFWEVDVVRJT05fRU5EX1VOU1BFQ0lGSUVEEAASFgoSRVhFQ1VUSU9OX0VORF9ET05FEAESHQoZRVhFQ1VUSU9OX0VORF9JTlRFUlJVUFRFRBACEh0KGUVYRUNVVElPTl9FTkRfSEFOREVEX09WRVIQAxIWChJFWEVDVVRJT05fRU5EX0xPU1QQBBIYChRFWEVDVVRJT05fRU5EX1BBUktFRBAFKnEKCURlbHRhS2luZBIaChZERUxUQV9LSU5EX1VOU1BFQ0lGSUVEEAASEwoPREVMVEFfS0lORF9URVhUEAESGAoUREVMVEFfS0lORF9SRUFTT05JTkcQAhIZChVERUxUQV9LSU5EX1RPT0xfSU5QVVQQA0ItCglyZXdha2UudjFCCkV2ZW50UHJvdG9QAVoScmV3YWtlL3YxO3Jld2FrZXYxYgZwcm90bzM", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_rewake_v1_error, file_rewake_v1_message, file_rewake_v1_request, file_rewake_v1_session]);
 
 /**
  * An entry of a session's log. The log is append-only, and all that is known of a session follows from it.
@@ -243,6 +243,24 @@ export type Event = Message<"rewake.v1.Event"> & {
     case: "claimLapsed";
   } | {
     /**
+     * @generated from field: rewake.v1.TaskStarted task_started = 70;
+     */
+    value: TaskStarted;
+    case: "taskStarted";
+  } | {
+    /**
+     * @generated from field: rewake.v1.TaskWaits task_waits = 71;
+     */
+    value: TaskWaits;
+    case: "taskWaits";
+  } | {
+    /**
+     * @generated from field: rewake.v1.TaskEnded task_ended = 72;
+     */
+    value: TaskEnded;
+    case: "taskEnded";
+  } | {
+    /**
      * @generated from field: rewake.v1.EpochStarted epoch_started = 40;
      */
     value: EpochStarted;
@@ -373,6 +391,13 @@ export type SessionCreated = Message<"rewake.v1.SessionCreated"> & {
    * @generated from field: rewake.v1.ModelRef model = 5;
    */
   model?: ModelRef | undefined;
+
+  /**
+   * Set if the session is a subagent's.
+   *
+   * @generated from field: rewake.v1.Caller caller = 6;
+   */
+  caller?: Caller | undefined;
 };
 
 /**
@@ -937,11 +962,19 @@ export type AttemptEnded = Message<"rewake.v1.AttemptEnded"> & {
   providerRequestId: string;
 
   /**
-   * True if no request was sent, because the runner knew the provider to be down. There is no usage record.
+   * True if no request was sent, because the provider was known to be down or a budget is spent. There is no usage
+   * record.
    *
    * @generated from field: bool skipped = 7;
    */
   skipped: boolean;
+
+  /**
+   * True if the provider turned the request away or could not be reached, so that it counts against no budget.
+   *
+   * @generated from field: bool turned_away = 8;
+   */
+  turnedAway: boolean;
 };
 
 /**
@@ -1045,7 +1078,7 @@ export const StepRetriedSchema: GenMessage<StepRetried> = /*@__PURE__*/
   messageDesc(file_rewake_v1_event, 19);
 
 /**
- * The provider is down. The session parks, and the step goes on with a `StepRetried`.
+ * The provider is down, or a budget is spent. The session parks, and the step goes on with a `StepRetried`.
  *
  * @generated from message rewake.v1.StepPostponed
  */
@@ -1416,6 +1449,112 @@ export const RequestClosedSchema: GenMessage<RequestClosed> = /*@__PURE__*/
   messageDesc(file_rewake_v1_event, 28);
 
 /**
+ * A call to the tool `task` is about to give a child its prompt.
+ *
+ * @generated from message rewake.v1.TaskStarted
+ */
+export type TaskStarted = Message<"rewake.v1.TaskStarted"> & {
+  /**
+   * The assistant message.
+   *
+   * @generated from field: string message_id = 1;
+   */
+  messageId: string;
+
+  /**
+   * The call, and its child.
+   *
+   * @generated from field: rewake.v1.Task task = 2;
+   */
+  task?: Task | undefined;
+
+  /**
+   * How many more levels the tree may have below a new child.
+   *
+   * @generated from field: int32 levels_left = 3;
+   */
+  levelsLeft: number;
+
+  /**
+   * How many of the step's calls may be under way at once, those with children included.
+   *
+   * @generated from field: int32 max_parallel_calls = 4;
+   */
+  maxParallelCalls: number;
+};
+
+/**
+ * Describes the message rewake.v1.TaskStarted.
+ * Use `create(TaskStartedSchema)` to create a new message.
+ */
+export const TaskStartedSchema: GenMessage<TaskStarted> = /*@__PURE__*/
+  messageDesc(file_rewake_v1_event, 29);
+
+/**
+ * What a task's child, or any session below it, waits for has changed. Each such event replaces the task's last.
+ *
+ * @generated from message rewake.v1.TaskWaits
+ */
+export type TaskWaits = Message<"rewake.v1.TaskWaits"> & {
+  /**
+   * The task's call.
+   *
+   * @generated from field: string call_id = 1;
+   */
+  callId: string;
+
+  /**
+   * The approvals and questions that need replies, or the first 256. GetRequest and Reply take them.
+   *
+   * @generated from field: repeated string request_ids = 2;
+   */
+  requestIds: string[];
+
+  /**
+   * Set while a budget is spent.
+   *
+   * @generated from field: rewake.v1.Error over_budget = 3;
+   */
+  overBudget?: Error | undefined;
+};
+
+/**
+ * Describes the message rewake.v1.TaskWaits.
+ * Use `create(TaskWaitsSchema)` to create a new message.
+ */
+export const TaskWaitsSchema: GenMessage<TaskWaits> = /*@__PURE__*/
+  messageDesc(file_rewake_v1_event, 30);
+
+/**
+ * A task is over. Its result follows, as the call's or, for a task in the background, as an input. A task that was
+ * cancelled in the background has none.
+ *
+ * @generated from message rewake.v1.TaskEnded
+ */
+export type TaskEnded = Message<"rewake.v1.TaskEnded"> & {
+  /**
+   * The task.
+   *
+   * @generated from field: rewake.v1.Task task = 1;
+   */
+  task?: Task | undefined;
+
+  /**
+   * How the child's turn ended, or `OUTCOME_CANCELLED` if this session was stopped first.
+   *
+   * @generated from field: rewake.v1.Outcome outcome = 2;
+   */
+  outcome: Outcome;
+};
+
+/**
+ * Describes the message rewake.v1.TaskEnded.
+ * Use `create(TaskEndedSchema)` to create a new message.
+ */
+export const TaskEndedSchema: GenMessage<TaskEnded> = /*@__PURE__*/
+  messageDesc(file_rewake_v1_event, 31);
+
+/**
  * The session's first system prompt. It stays byte for byte the same until a compaction.
  *
  * @generated from message rewake.v1.EpochStarted
@@ -1434,7 +1573,7 @@ export type EpochStarted = Message<"rewake.v1.EpochStarted"> & {
  * Use `create(EpochStartedSchema)` to create a new message.
  */
 export const EpochStartedSchema: GenMessage<EpochStarted> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 29);
+  messageDesc(file_rewake_v1_event, 32);
 
 /**
  * The system prompt changed within an epoch. A system message records the new one.
@@ -1462,7 +1601,7 @@ export type SystemChanged = Message<"rewake.v1.SystemChanged"> & {
  * Use `create(SystemChangedSchema)` to create a new message.
  */
 export const SystemChangedSchema: GenMessage<SystemChanged> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 30);
+  messageDesc(file_rewake_v1_event, 33);
 
 /**
  * A request for a summary is about to be sent.
@@ -1518,7 +1657,7 @@ export type CompactionStarted = Message<"rewake.v1.CompactionStarted"> & {
  * Use `create(CompactionStartedSchema)` to create a new message.
  */
 export const CompactionStartedSchema: GenMessage<CompactionStarted> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 31);
+  messageDesc(file_rewake_v1_event, 34);
 
 /**
  * A request for a summary is over, however it ended. With a summary, a new epoch starts.
@@ -1567,6 +1706,20 @@ export type CompactionEnded = Message<"rewake.v1.CompactionEnded"> & {
    * @generated from field: string provider_request_id = 6;
    */
   providerRequestId: string;
+
+  /**
+   * As in `AttemptEnded`.
+   *
+   * @generated from field: bool skipped = 7;
+   */
+  skipped: boolean;
+
+  /**
+   * As in `AttemptEnded`.
+   *
+   * @generated from field: bool turned_away = 8;
+   */
+  turnedAway: boolean;
 };
 
 /**
@@ -1574,7 +1727,7 @@ export type CompactionEnded = Message<"rewake.v1.CompactionEnded"> & {
  * Use `create(CompactionEndedSchema)` to create a new message.
  */
 export const CompactionEndedSchema: GenMessage<CompactionEnded> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 32);
+  messageDesc(file_rewake_v1_event, 35);
 
 /**
  * A runner claimed the session.
@@ -1616,7 +1769,7 @@ export type ExecutionStarted = Message<"rewake.v1.ExecutionStarted"> & {
  * Use `create(ExecutionStartedSchema)` to create a new message.
  */
 export const ExecutionStartedSchema: GenMessage<ExecutionStarted> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 33);
+  messageDesc(file_rewake_v1_event, 36);
 
 /**
  * The session is no longer claimed.
@@ -1651,7 +1804,7 @@ export type ExecutionEnded = Message<"rewake.v1.ExecutionEnded"> & {
  * Use `create(ExecutionEndedSchema)` to create a new message.
  */
 export const ExecutionEndedSchema: GenMessage<ExecutionEnded> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 34);
+  messageDesc(file_rewake_v1_event, 37);
 
 /**
  * Recovery continues the turn of a lost execution.
@@ -1686,7 +1839,7 @@ export type Recovered = Message<"rewake.v1.Recovered"> & {
  * Use `create(RecoveredSchema)` to create a new message.
  */
 export const RecoveredSchema: GenMessage<Recovered> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 35);
+  messageDesc(file_rewake_v1_event, 38);
 
 /**
  * Recovery set the session aside.
@@ -1707,7 +1860,7 @@ export type Quarantined = Message<"rewake.v1.Quarantined"> & {
  * Use `create(QuarantinedSchema)` to create a new message.
  */
 export const QuarantinedSchema: GenMessage<Quarantined> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 36);
+  messageDesc(file_rewake_v1_event, 39);
 
 /**
  * The quarantine is over.
@@ -1728,7 +1881,7 @@ export type QuarantineLifted = Message<"rewake.v1.QuarantineLifted"> & {
  * Use `create(QuarantineLiftedSchema)` to create a new message.
  */
 export const QuarantineLiftedSchema: GenMessage<QuarantineLifted> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 37);
+  messageDesc(file_rewake_v1_event, 40);
 
 /**
  * Live text of a part that is not finished yet. Deltas are never stored and have no sequence number.
@@ -1791,7 +1944,7 @@ export type Delta = Message<"rewake.v1.Delta"> & {
  * Use `create(DeltaSchema)` to create a new message.
  */
 export const DeltaSchema: GenMessage<Delta> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 38);
+  messageDesc(file_rewake_v1_event, 41);
 
 /**
  * Why a compaction runs.
@@ -1904,7 +2057,7 @@ export enum ExecutionEnd {
   LOST = 4,
 
   /**
-   * The open calls wait for replies or workers, or the step waits for its provider.
+   * The open calls wait for replies, workers or children, or the step waits for its provider or a budget.
    *
    * @generated from enum value: EXECUTION_END_PARKED = 5;
    */

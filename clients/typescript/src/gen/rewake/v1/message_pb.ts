@@ -14,7 +14,7 @@ import type { Message as Message$1 } from "@bufbuild/protobuf";
  * Describes the file rewake/v1/message.proto.
  */
 export const file_rewake_v1_message: GenFile = /*@__PURE__*/
-  fileDesc("ChdyZXdha2UvdjEvbWVzc2FnZS5wcm90bxIJcmV3YWtlLnYxInUKBlByb21wdBIMCgR0ZXh0GAEgASgJEhYKDmFnZW50X21lbnRpb25zGAIgAygJEh4KBWZpbGVzGAMgAygLMg8ucmV3YWtlLnYxLkZpbGUSFQoNb3V0cHV0X3NjaGVtYRgEIAEoCRIOCgZza2lsbHMYBSADKAkiKQoLTG9hZGVkU2tpbGwSDAoEbmFtZRgBIAEoCRIMCgR0ZXh0GAIgASgJIm0KBEZpbGUSCwoDdXJpGAEgASgJEgwKBG5hbWUYAiABKAkSEQoJbWltZV90eXBlGAMgASgJEgwKBGRhdGEYBCABKAwSFQoNYXR0YWNobWVudF9pZBgFIAEoCRISCgpzaXplX2J5dGVzGAYgASgDIjwKCE1vZGVsUmVmEhAKCHByb3ZpZGVyGAEgASgJEg0KBW1vZGVsGAIgASgJEg8KB3ZhcmlhbnQYAyABKAkijwIKB01lc3NhZ2USCgoCaWQYASABKAkSCwoDc2VxGAIgASgDEi8KC2NyZWF0ZV90aW1lGAMgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBImCgR1c2VyGAQgASgLMhYucmV3YWtlLnYxLlVzZXJNZXNzYWdlSAASMAoJYXNzaXN0YW50GAUgASgLMhsucmV3YWtlLnYxLkFzc2lzdGFudE1lc3NhZ2VIABIsCgdzdW1tYXJ5GAYgASgLMhkucmV3YWtlLnYxLlN1bW1hcnlNZXNzYWdlSAASKgoGc3lzdGVtGAcgASgLMhgucmV3YWtlLnYxLlN5c3RlbU1lc3NhZ2VIAEIGCgRraW5kInsKC1VzZXJNZXNzYWdlEiEKBnByb21wdBgBIAEoCzIRLnJld2FrZS52MS5Qcm9tcHQSIQoGc291cmNlGAIgASgOMhEucmV3YWtlLnYxLlNvdXJjZRImCgZza2lsbHMYAyADKAsyFi5yZXdha2UudjEuTG9hZGVkU2tpbGwieQoOU3VtbWFyeU1lc3NhZ2USDAoEdGV4dBgBIAEoCRIWCg5maXJzdF9rZXB0X3NlcRgCIAEoAxIZChFrZXB0X3JlcXVlc3Rfc2VxcxgDIAMoAxImCgZza2lsbHMYBCADKAsyFi5yZXdha2UudjEuTG9hZGVkU2tpbGwiHQoNU3lzdGVtTWVzc2FnZRIMCgR0ZXh0GAEgASgJIrsDChBBc3Npc3RhbnRNZXNzYWdlEg0KBWFnZW50GAEgASgJEiIKBW1vZGVsGAIgASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmEh4KBXBhcnRzGAMgAygLMg8ucmV3YWtlLnYxLlBhcnQSIwoFc3RhdGUYBCABKA4yFC5yZXdha2UudjEuU3RlcFN0YXRlEh8KBWVycm9yGAUgASgLMhAucmV3YWtlLnYxLkVycm9yEi4KDWZpbmlzaF9yZWFzb24YBiABKA4yFy5yZXdha2UudjEuRmluaXNoUmVhc29uEh8KBXVzYWdlGAcgASgLMhAucmV3YWtlLnYxLlVzYWdlEhYKDmFnZW50X3JldmlzaW9uGAggASgJEhkKEXN0cnVjdHVyZWRfb3V0cHV0GAkgASgJEhYKDmZpbGVzX3dpdGhoZWxkGAogASgIEhoKEnJlYXNvbmluZ193aXRoaGVsZBgLIAEoCBIeChZyZWZ1c2VkX3R1cm5zX3dpdGhoZWxkGAwgASgIEhgKEGhpc3Rvcnlfd2l0aGhlbGQYDSABKAgSHAoUb2xkZXJfZmlsZXNfd2l0aGhlbGQYDiABKAgidAoEUGFydBIOCgR0ZXh0GAEgASgJSAASEwoJcmVhc29uaW5nGAIgASgJSAASKAoJdG9vbF9jYWxsGAMgASgLMhMucmV3YWtlLnYxLlRvb2xDYWxsSAASFQoNcHJvdmlkZXJfZGF0YRgPIAEoDEIGCgRraW5kIoABCghUb29sQ2FsbBIKCgJpZBgBIAEoCRIMCgRuYW1lGAIgASgJEhEKCWFyZ3VtZW50cxgDIAEoCRISCgppZGVtcG90ZW50GAQgASgIEiUKBnJlc3VsdBgFIAEoCzIVLnJld2FrZS52MS5Ub29sUmVzdWx0EgwKBHBvb2wYBiABKAkijAEKClRvb2xSZXN1bHQSDgoGb3V0cHV0GAEgASgJEh8KBWVycm9yGAIgASgLMhAucmV3YWtlLnYxLkVycm9yEhcKD291dGNvbWVfdW5rbm93bhgDIAEoCBIeCgVmaWxlcxgEIAMoCzIPLnJld2FrZS52MS5GaWxlEhQKDGxvYWRlZF9za2lsbBgFIAEoCSKDAgoFVXNhZ2USGQoMaW5wdXRfdG9rZW5zGAEgASgDSACIAQESGgoNb3V0cHV0X3Rva2VucxgCIAEoA0gBiAEBEh4KEWNhY2hlX3JlYWRfdG9rZW5zGAMgASgDSAKIAQESHwoSY2FjaGVfd3JpdGVfdG9rZW5zGAQgASgDSAOIAQESHQoQcmVhc29uaW5nX3Rva2VucxgFIAEoA0gEiAEBQg8KDV9pbnB1dF90b2tlbnNCEAoOX291dHB1dF90b2tlbnNCFAoSX2NhY2hlX3JlYWRfdG9rZW5zQhUKE19jYWNoZV93cml0ZV90b2tlbnNCEwoRX3JlYXNvbmluZ190b2tlbnMqXQoGU291cmNlEhYKElNPVVJDRV9VTlNQRUNJRklFRBAAEg8KC1NPVVJDRV9VU0VSEAESEwoPU09VUkNFX1JFQ09WRVJZEAISFQoRU09VUkNFX1ZBTElEQVRJT04QAyqJAQoJU3RlcFN0YXRlEhoKFlNURVBfU1RBVEVfVU5TUEVDSUZJRUQQABITCg9TVEVQX1NUQVRFX09QRU4QARIYChRTVEVQX1NUQVRFX0NPTVBMRVRFRBACEhUKEVNURVBfU1RBVEVfRkFJTEVEEAMSGgoWU1RFUF9TVEFURV9JTlRFUlJVUFRFRBAEKrkBCgxGaW5pc2hSZWFzb24SHQoZRklOSVNIX1JFQVNPTl9VTlNQRUNJRklFRBAAEhYKEkZJTklTSF9SRUFTT05fU1RPUBABEhwKGEZJTklTSF9SRUFTT05fVE9PTF9DQUxMUxACEhgKFEZJTklTSF9SRUFTT05fTEVOR1RIEAMSIAocRklOSVNIX1JFQVNPTl9DT05URU5UX0ZJTFRFUhAEEhgKFEZJTklTSF9SRUFTT05fUEFVU0VEEAVCLwoJcmV3YWtlLnYxQgxNZXNzYWdlUHJvdG9QAVoScmV3YWtlL3YxO3Jld2FrZXYxYgZwcm90bzM", [file_google_protobuf_timestamp, file_rewake_v1_error]);
+  fileDesc("ChdyZXdha2UvdjEvbWVzc2FnZS5wcm90bxIJcmV3YWtlLnYxInUKBlByb21wdBIMCgR0ZXh0GAEgASgJEhYKDmFnZW50X21lbnRpb25zGAIgAygJEh4KBWZpbGVzGAMgAygLMg8ucmV3YWtlLnYxLkZpbGUSFQoNb3V0cHV0X3NjaGVtYRgEIAEoCRIOCgZza2lsbHMYBSADKAkiKQoLTG9hZGVkU2tpbGwSDAoEbmFtZRgBIAEoCRIMCgR0ZXh0GAIgASgJIm0KBEZpbGUSCwoDdXJpGAEgASgJEgwKBG5hbWUYAiABKAkSEQoJbWltZV90eXBlGAMgASgJEgwKBGRhdGEYBCABKAwSFQoNYXR0YWNobWVudF9pZBgFIAEoCRISCgpzaXplX2J5dGVzGAYgASgDIjwKCE1vZGVsUmVmEhAKCHByb3ZpZGVyGAEgASgJEg0KBW1vZGVsGAIgASgJEg8KB3ZhcmlhbnQYAyABKAkijwIKB01lc3NhZ2USCgoCaWQYASABKAkSCwoDc2VxGAIgASgDEi8KC2NyZWF0ZV90aW1lGAMgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBImCgR1c2VyGAQgASgLMhYucmV3YWtlLnYxLlVzZXJNZXNzYWdlSAASMAoJYXNzaXN0YW50GAUgASgLMhsucmV3YWtlLnYxLkFzc2lzdGFudE1lc3NhZ2VIABIsCgdzdW1tYXJ5GAYgASgLMhkucmV3YWtlLnYxLlN1bW1hcnlNZXNzYWdlSAASKgoGc3lzdGVtGAcgASgLMhgucmV3YWtlLnYxLlN5c3RlbU1lc3NhZ2VIAEIGCgRraW5kInsKC1VzZXJNZXNzYWdlEiEKBnByb21wdBgBIAEoCzIRLnJld2FrZS52MS5Qcm9tcHQSIQoGc291cmNlGAIgASgOMhEucmV3YWtlLnYxLlNvdXJjZRImCgZza2lsbHMYAyADKAsyFi5yZXdha2UudjEuTG9hZGVkU2tpbGwieQoOU3VtbWFyeU1lc3NhZ2USDAoEdGV4dBgBIAEoCRIWCg5maXJzdF9rZXB0X3NlcRgCIAEoAxIZChFrZXB0X3JlcXVlc3Rfc2VxcxgDIAMoAxImCgZza2lsbHMYBCADKAsyFi5yZXdha2UudjEuTG9hZGVkU2tpbGwiHQoNU3lzdGVtTWVzc2FnZRIMCgR0ZXh0GAEgASgJIrsDChBBc3Npc3RhbnRNZXNzYWdlEg0KBWFnZW50GAEgASgJEiIKBW1vZGVsGAIgASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmEh4KBXBhcnRzGAMgAygLMg8ucmV3YWtlLnYxLlBhcnQSIwoFc3RhdGUYBCABKA4yFC5yZXdha2UudjEuU3RlcFN0YXRlEh8KBWVycm9yGAUgASgLMhAucmV3YWtlLnYxLkVycm9yEi4KDWZpbmlzaF9yZWFzb24YBiABKA4yFy5yZXdha2UudjEuRmluaXNoUmVhc29uEh8KBXVzYWdlGAcgASgLMhAucmV3YWtlLnYxLlVzYWdlEhYKDmFnZW50X3JldmlzaW9uGAggASgJEhkKEXN0cnVjdHVyZWRfb3V0cHV0GAkgASgJEhYKDmZpbGVzX3dpdGhoZWxkGAogASgIEhoKEnJlYXNvbmluZ193aXRoaGVsZBgLIAEoCBIeChZyZWZ1c2VkX3R1cm5zX3dpdGhoZWxkGAwgASgIEhgKEGhpc3Rvcnlfd2l0aGhlbGQYDSABKAgSHAoUb2xkZXJfZmlsZXNfd2l0aGhlbGQYDiABKAgidAoEUGFydBIOCgR0ZXh0GAEgASgJSAASEwoJcmVhc29uaW5nGAIgASgJSAASKAoJdG9vbF9jYWxsGAMgASgLMhMucmV3YWtlLnYxLlRvb2xDYWxsSAASFQoNcHJvdmlkZXJfZGF0YRgPIAEoDEIGCgRraW5kIqsBCghUb29sQ2FsbBIKCgJpZBgBIAEoCRIMCgRuYW1lGAIgASgJEhEKCWFyZ3VtZW50cxgDIAEoCRISCgppZGVtcG90ZW50GAQgASgIEiUKBnJlc3VsdBgFIAEoCzIVLnJld2FrZS52MS5Ub29sUmVzdWx0EgwKBHBvb2wYBiABKAkSKQoKZGVsZWdhdGlvbhgHIAEoCzIVLnJld2FrZS52MS5EZWxlZ2F0aW9uIkMKCkRlbGVnYXRpb24SDQoFYWdlbnQYASABKAkSEgoKc2Vzc2lvbl9pZBgCIAEoCRISCgpiYWNrZ3JvdW5kGAMgASgIIowBCgpUb29sUmVzdWx0Eg4KBm91dHB1dBgBIAEoCRIfCgVlcnJvchgCIAEoCzIQLnJld2FrZS52MS5FcnJvchIXCg9vdXRjb21lX3Vua25vd24YAyABKAgSHgoFZmlsZXMYBCADKAsyDy5yZXdha2UudjEuRmlsZRIUCgxsb2FkZWRfc2tpbGwYBSABKAkigwIKBVVzYWdlEhkKDGlucHV0X3Rva2VucxgBIAEoA0gAiAEBEhoKDW91dHB1dF90b2tlbnMYAiABKANIAYgBARIeChFjYWNoZV9yZWFkX3Rva2VucxgDIAEoA0gCiAEBEh8KEmNhY2hlX3dyaXRlX3Rva2VucxgEIAEoA0gDiAEBEh0KEHJlYXNvbmluZ190b2tlbnMYBSABKANIBIgBAUIPCg1faW5wdXRfdG9rZW5zQhAKDl9vdXRwdXRfdG9rZW5zQhQKEl9jYWNoZV9yZWFkX3Rva2Vuc0IVChNfY2FjaGVfd3JpdGVfdG9rZW5zQhMKEV9yZWFzb25pbmdfdG9rZW5zKm4KBlNvdXJjZRIWChJTT1VSQ0VfVU5TUEVDSUZJRUQQABIPCgtTT1VSQ0VfVVNFUhABEhMKD1NPVVJDRV9SRUNPVkVSWRACEhUKEVNPVVJDRV9WQUxJREFUSU9OEAMSDwoLU09VUkNFX1RBU0sQBCqJAQoJU3RlcFN0YXRlEhoKFlNURVBfU1RBVEVfVU5TUEVDSUZJRUQQABITCg9TVEVQX1NUQVRFX09QRU4QARIYChRTVEVQX1NUQVRFX0NPTVBMRVRFRBACEhUKEVNURVBfU1RBVEVfRkFJTEVEEAMSGgoWU1RFUF9TVEFURV9JTlRFUlJVUFRFRBAEKrkBCgxGaW5pc2hSZWFzb24SHQoZRklOSVNIX1JFQVNPTl9VTlNQRUNJRklFRBAAEhYKEkZJTklTSF9SRUFTT05fU1RPUBABEhwKGEZJTklTSF9SRUFTT05fVE9PTF9DQUxMUxACEhgKFEZJTklTSF9SRUFTT05fTEVOR1RIEAMSIAocRklOSVNIX1JFQVNPTl9DT05URU5UX0ZJTFRFUhAEEhgKFEZJTklTSF9SRUFTT05fUEFVU0VEEAVCLwoJcmV3YWtlLnYxQgxNZXNzYWdlUHJvdG9QAVoScmV3YWtlL3YxO3Jld2FrZXYxYgZwcm90bzM", [file_google_protobuf_timestamp, file_rewake_v1_error]);
 
 /**
  * What a user says: up to 3 MiB, not counting the content of files.
@@ -574,6 +574,13 @@ export type ToolCall = Message$1<"rewake.v1.ToolCall"> & {
    * @generated from field: string pool = 6;
    */
   pool: string;
+
+  /**
+   * Set for a call to the built-in tool `task`.
+   *
+   * @generated from field: rewake.v1.Delegation delegation = 7;
+   */
+  delegation?: Delegation | undefined;
 };
 
 /**
@@ -582,6 +589,41 @@ export type ToolCall = Message$1<"rewake.v1.ToolCall"> & {
  */
 export const ToolCallSchema: GenMessage<ToolCall> = /*@__PURE__*/
   messageDesc(file_rewake_v1_message, 10);
+
+/**
+ * What a call to the tool `task` asks for, besides its prompt.
+ *
+ * @generated from message rewake.v1.Delegation
+ */
+export type Delegation = Message$1<"rewake.v1.Delegation"> & {
+  /**
+   * The child's agent.
+   *
+   * @generated from field: string agent = 1;
+   */
+  agent: string;
+
+  /**
+   * The earlier child that is to go on, if any is.
+   *
+   * @generated from field: string session_id = 2;
+   */
+  sessionId: string;
+
+  /**
+   * True if the call returns at once, and the result comes as an input.
+   *
+   * @generated from field: bool background = 3;
+   */
+  background: boolean;
+};
+
+/**
+ * Describes the message rewake.v1.Delegation.
+ * Use `create(DelegationSchema)` to create a new message.
+ */
+export const DelegationSchema: GenMessage<Delegation> = /*@__PURE__*/
+  messageDesc(file_rewake_v1_message, 11);
 
 /**
  * The outcome of a tool call.
@@ -630,7 +672,7 @@ export type ToolResult = Message$1<"rewake.v1.ToolResult"> & {
  * Use `create(ToolResultSchema)` to create a new message.
  */
 export const ToolResultSchema: GenMessage<ToolResult> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_message, 11);
+  messageDesc(file_rewake_v1_message, 12);
 
 /**
  * Tokens used by one model request. A count that the provider did not report is unset, not zero.
@@ -679,7 +721,7 @@ export type Usage = Message$1<"rewake.v1.Usage"> & {
  * Use `create(UsageSchema)` to create a new message.
  */
 export const UsageSchema: GenMessage<Usage> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_message, 12);
+  messageDesc(file_rewake_v1_message, 13);
 
 /**
  * Where an input or a user message came from.
@@ -712,6 +754,13 @@ export enum Source {
    * @generated from enum value: SOURCE_VALIDATION = 3;
    */
   VALIDATION = 3,
+
+  /**
+   * It is the result of a task that ran in the background.
+   *
+   * @generated from enum value: SOURCE_TASK = 4;
+   */
+  TASK = 4,
 }
 
 /**

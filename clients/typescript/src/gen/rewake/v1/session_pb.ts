@@ -16,7 +16,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file rewake/v1/session.proto.
  */
 export const file_rewake_v1_session: GenFile = /*@__PURE__*/
-  fileDesc("ChdyZXdha2UvdjEvc2Vzc2lvbi5wcm90bxIJcmV3YWtlLnYxIjAKClNlc3Npb25SZWYSDgoGdGVuYW50GAEgASgJEhIKCnNlc3Npb25faWQYAiABKAkivwUKB1Nlc3Npb24SCgoCaWQYASABKAkSDwoHc3ViamVjdBgCIAEoCRIuCgZsYWJlbHMYAyADKAsyHi5yZXdha2UudjEuU2Vzc2lvbi5MYWJlbHNFbnRyeRIwCgdjb250ZXh0GAQgAygLMh8ucmV3YWtlLnYxLlNlc3Npb24uQ29udGV4dEVudHJ5Eg0KBWFnZW50GAUgASgJEiIKBW1vZGVsGAYgASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmEigKBnN0YXR1cxgHIAEoDjIYLnJld2FrZS52MS5TZXNzaW9uU3RhdHVzEhkKEXF1YXJhbnRpbmVfcmVhc29uGAggASgJEhAKCGxhc3Rfc2VxGAkgASgDEi8KC2NyZWF0ZV90aW1lGAogASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCgt1cGRhdGVfdGltZRgLIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASGQoRcGFyZW50X3Nlc3Npb25faWQYDCABKAkSIQoGb3V0YWdlGA0gASgLMhEucmV3YWtlLnYxLk91dGFnZRIoCgxsYXN0X291dGNvbWUYDiABKA4yEi5yZXdha2UudjEuT3V0Y29tZRIkCgpsYXN0X2Vycm9yGA8gASgLMhAucmV3YWtlLnYxLkVycm9yEjMKD2xhc3RfZXJyb3JfdGltZRgQIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASJwoKcG9vbF9jYWxscxgRIAMoCzITLnJld2FrZS52MS5Qb29sQ2FsbBotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBGi4KDENvbnRleHRFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIksKCFBvb2xDYWxsEhIKCnJlcXVlc3RfaWQYASABKAkSDAoEcG9vbBgCIAEoCRIMCgR0b29sGAMgASgJEg8KB2NsYWltZWQYBCABKAgi3wEKBk91dGFnZRIiCgVtb2RlbBgBIAEoCzITLnJld2FrZS52MS5Nb2RlbFJlZhIfCgVlcnJvchgCIAEoCzIQLnJld2FrZS52MS5FcnJvchIuCgpzdGFydF90aW1lGAMgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIuCgpyZXRyeV90aW1lGAQgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIwCgxnaXZlX3VwX3RpbWUYBSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIvMCCgVJbnB1dBIKCgJpZBgBIAEoCRISCgpzZXNzaW9uX2lkGAIgASgJEiEKBnByb21wdBgDIAEoCzIRLnJld2FrZS52MS5Qcm9tcHQSJQoIZGVsaXZlcnkYBCABKA4yEy5yZXdha2UudjEuRGVsaXZlcnkSIQoGc291cmNlGAUgASgOMhEucmV3YWtlLnYxLlNvdXJjZRIkCgVzdGF0ZRgGIAEoDjIVLnJld2FrZS52MS5JbnB1dFN0YXRlEhQKDGFkbWl0dGVkX3NlcRgHIAEoAxIUCgxwcm9tb3RlZF9zZXEYCCABKAMSHwoFZXJyb3IYCSABKAsyEC5yZXdha2UudjEuRXJyb3ISGQoRYW5zd2VyX21lc3NhZ2VfaWQYCiABKAkSLwoLY3JlYXRlX3RpbWUYCyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEh4KFndhaXRpbmdfb25fcmVxdWVzdF9pZHMYDCADKAkinQIKC1VzYWdlUmVjb3JkEhIKCnNlc3Npb25faWQYASABKAkSCwoDc2VxGAIgASgDEg8KB3N1YmplY3QYAyABKAkSDQoFYWdlbnQYBCABKAkSIgoFbW9kZWwYBSABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYSKAoHcHVycG9zZRgGIAEoDjIXLnJld2FrZS52MS5Vc2FnZVB1cnBvc2USHwoFdXNhZ2UYByABKAsyEC5yZXdha2UudjEuVXNhZ2USGwoTcHJvdmlkZXJfcmVxdWVzdF9pZBgIIAEoCRIQCgh0cmFjZV9pZBgJIAEoCRIvCgtjcmVhdGVfdGltZRgKIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAq1gEKDVNlc3Npb25TdGF0dXMSHgoaU0VTU0lPTl9TVEFUVVNfVU5TUEVDSUZJRUQQABIXChNTRVNTSU9OX1NUQVRVU19JRExFEAESFgoSU0VTU0lPTl9TVEFUVVNfRFVFEAISGgoWU0VTU0lPTl9TVEFUVVNfUlVOTklORxADEh4KGlNFU1NJT05fU1RBVFVTX1FVQVJBTlRJTkVEEAQSGQoVU0VTU0lPTl9TVEFUVVNfUEFSS0VEEAUSHQoZU0VTU0lPTl9TVEFUVVNfVU5SRUFEQUJMRRAGKkwKCERlbGl2ZXJ5EhgKFERFTElWRVJZX1VOU1BFQ0lGSUVEEAASEgoOREVMSVZFUllfU1RFRVIQARISCg5ERUxJVkVSWV9RVUVVRRACKvQBCgpJbnB1dFN0YXRlEhsKF0lOUFVUX1NUQVRFX1VOU1BFQ0lGSUVEEAASFAoQSU5QVVRfU1RBVEVfSEVMRBABEhUKEUlOUFVUX1NUQVRFX0FSTUVEEAISGAoUSU5QVVRfU1RBVEVfRElTQVJNRUQQAxIYChRJTlBVVF9TVEFURV9QUk9NT1RFRBAEEhgKFElOUFVUX1NUQVRFX0FOU1dFUkVEEAUSFgoSSU5QVVRfU1RBVEVfRkFJTEVEEAYSGwoXSU5QVVRfU1RBVEVfSU5URVJSVVBURUQQBxIZChVJTlBVVF9TVEFURV9DQU5DRUxMRUQQCCrUAQoHT3V0Y29tZRIXChNPVVRDT01FX1VOU1BFQ0lGSUVEEAASFAoQT1VUQ09NRV9BTlNXRVJFRBABEhIKDk9VVENPTUVfRkFJTEVEEAISFwoTT1VUQ09NRV9JTlRFUlJVUFRFRBADEhUKEU9VVENPTUVfQ0FOQ0VMTEVEEAQSFwoTT1VUQ09NRV9RVUFSQU5USU5FRBAFEhAKDE9VVENPTUVfSURMRRAGEhcKE09VVENPTUVfTkVFRFNfUkVQTFkQBxISCg5PVVRDT01FX09VVEFHRRAIKmAKDFVzYWdlUHVycG9zZRIdChlVU0FHRV9QVVJQT1NFX1VOU1BFQ0lGSUVEEAASFgoSVVNBR0VfUFVSUE9TRV9TVEVQEAESGQoVVVNBR0VfUFVSUE9TRV9TVU1NQVJZEAJCLwoJcmV3YWtlLnYxQgxTZXNzaW9uUHJvdG9QAVoScmV3YWtlL3YxO3Jld2FrZXYxYgZwcm90bzM", [file_google_protobuf_timestamp, file_rewake_v1_error, file_rewake_v1_message]);
+  fileDesc("ChdyZXdha2UvdjEvc2Vzc2lvbi5wcm90bxIJcmV3YWtlLnYxIjAKClNlc3Npb25SZWYSDgoGdGVuYW50GAEgASgJEhIKCnNlc3Npb25faWQYAiABKAkiggYKB1Nlc3Npb24SCgoCaWQYASABKAkSDwoHc3ViamVjdBgCIAEoCRIuCgZsYWJlbHMYAyADKAsyHi5yZXdha2UudjEuU2Vzc2lvbi5MYWJlbHNFbnRyeRIwCgdjb250ZXh0GAQgAygLMh8ucmV3YWtlLnYxLlNlc3Npb24uQ29udGV4dEVudHJ5Eg0KBWFnZW50GAUgASgJEiIKBW1vZGVsGAYgASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmEigKBnN0YXR1cxgHIAEoDjIYLnJld2FrZS52MS5TZXNzaW9uU3RhdHVzEhkKEXF1YXJhbnRpbmVfcmVhc29uGAggASgJEhAKCGxhc3Rfc2VxGAkgASgDEi8KC2NyZWF0ZV90aW1lGAogASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCgt1cGRhdGVfdGltZRgLIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASGQoRcGFyZW50X3Nlc3Npb25faWQYDCABKAkSIQoGb3V0YWdlGA0gASgLMhEucmV3YWtlLnYxLk91dGFnZRIoCgxsYXN0X291dGNvbWUYDiABKA4yEi5yZXdha2UudjEuT3V0Y29tZRIkCgpsYXN0X2Vycm9yGA8gASgLMhAucmV3YWtlLnYxLkVycm9yEjMKD2xhc3RfZXJyb3JfdGltZRgQIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASJwoKcG9vbF9jYWxscxgRIAMoCzITLnJld2FrZS52MS5Qb29sQ2FsbBIhCgZjYWxsZXIYEiABKAsyES5yZXdha2UudjEuQ2FsbGVyEh4KBXRhc2tzGBMgAygLMg8ucmV3YWtlLnYxLlRhc2saLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ARouCgxDb250ZXh0RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASJbCgZDYWxsZXISEgoKc2Vzc2lvbl9pZBgBIAEoCRIPCgdjYWxsX2lkGAIgASgJEhcKD3Jvb3Rfc2Vzc2lvbl9pZBgDIAEoCRITCgtsZXZlbHNfbGVmdBgEIAEoBSJFCgRUYXNrEg8KB2NhbGxfaWQYASABKAkSGAoQY2hpbGRfc2Vzc2lvbl9pZBgCIAEoCRISCgpiYWNrZ3JvdW5kGAMgASgIIksKCFBvb2xDYWxsEhIKCnJlcXVlc3RfaWQYASABKAkSDAoEcG9vbBgCIAEoCRIMCgR0b29sGAMgASgJEg8KB2NsYWltZWQYBCABKAgi3wEKBk91dGFnZRIiCgVtb2RlbBgBIAEoCzITLnJld2FrZS52MS5Nb2RlbFJlZhIfCgVlcnJvchgCIAEoCzIQLnJld2FrZS52MS5FcnJvchIuCgpzdGFydF90aW1lGAMgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIuCgpyZXRyeV90aW1lGAQgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIwCgxnaXZlX3VwX3RpbWUYBSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIvMCCgVJbnB1dBIKCgJpZBgBIAEoCRISCgpzZXNzaW9uX2lkGAIgASgJEiEKBnByb21wdBgDIAEoCzIRLnJld2FrZS52MS5Qcm9tcHQSJQoIZGVsaXZlcnkYBCABKA4yEy5yZXdha2UudjEuRGVsaXZlcnkSIQoGc291cmNlGAUgASgOMhEucmV3YWtlLnYxLlNvdXJjZRIkCgVzdGF0ZRgGIAEoDjIVLnJld2FrZS52MS5JbnB1dFN0YXRlEhQKDGFkbWl0dGVkX3NlcRgHIAEoAxIUCgxwcm9tb3RlZF9zZXEYCCABKAMSHwoFZXJyb3IYCSABKAsyEC5yZXdha2UudjEuRXJyb3ISGQoRYW5zd2VyX21lc3NhZ2VfaWQYCiABKAkSLwoLY3JlYXRlX3RpbWUYCyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEh4KFndhaXRpbmdfb25fcmVxdWVzdF9pZHMYDCADKAkixAIKC1VzYWdlUmVjb3JkEhIKCnNlc3Npb25faWQYASABKAkSCwoDc2VxGAIgASgDEg8KB3N1YmplY3QYAyABKAkSDQoFYWdlbnQYBCABKAkSIgoFbW9kZWwYBSABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYSKAoHcHVycG9zZRgGIAEoDjIXLnJld2FrZS52MS5Vc2FnZVB1cnBvc2USHwoFdXNhZ2UYByABKAsyEC5yZXdha2UudjEuVXNhZ2USGwoTcHJvdmlkZXJfcmVxdWVzdF9pZBgIIAEoCRIQCgh0cmFjZV9pZBgJIAEoCRIvCgtjcmVhdGVfdGltZRgKIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDAoEY29zdBgLIAEoCRIXCg9yb290X3Nlc3Npb25faWQYDCABKAkq1gEKDVNlc3Npb25TdGF0dXMSHgoaU0VTU0lPTl9TVEFUVVNfVU5TUEVDSUZJRUQQABIXChNTRVNTSU9OX1NUQVRVU19JRExFEAESFgoSU0VTU0lPTl9TVEFUVVNfRFVFEAISGgoWU0VTU0lPTl9TVEFUVVNfUlVOTklORxADEh4KGlNFU1NJT05fU1RBVFVTX1FVQVJBTlRJTkVEEAQSGQoVU0VTU0lPTl9TVEFUVVNfUEFSS0VEEAUSHQoZU0VTU0lPTl9TVEFUVVNfVU5SRUFEQUJMRRAGKkwKCERlbGl2ZXJ5EhgKFERFTElWRVJZX1VOU1BFQ0lGSUVEEAASEgoOREVMSVZFUllfU1RFRVIQARISCg5ERUxJVkVSWV9RVUVVRRACKvQBCgpJbnB1dFN0YXRlEhsKF0lOUFVUX1NUQVRFX1VOU1BFQ0lGSUVEEAASFAoQSU5QVVRfU1RBVEVfSEVMRBABEhUKEUlOUFVUX1NUQVRFX0FSTUVEEAISGAoUSU5QVVRfU1RBVEVfRElTQVJNRUQQAxIYChRJTlBVVF9TVEFURV9QUk9NT1RFRBAEEhgKFElOUFVUX1NUQVRFX0FOU1dFUkVEEAUSFgoSSU5QVVRfU1RBVEVfRkFJTEVEEAYSGwoXSU5QVVRfU1RBVEVfSU5URVJSVVBURUQQBxIZChVJTlBVVF9TVEFURV9DQU5DRUxMRUQQCCrtAQoHT3V0Y29tZRIXChNPVVRDT01FX1VOU1BFQ0lGSUVEEAASFAoQT1VUQ09NRV9BTlNXRVJFRBABEhIKDk9VVENPTUVfRkFJTEVEEAISFwoTT1VUQ09NRV9JTlRFUlJVUFRFRBADEhUKEU9VVENPTUVfQ0FOQ0VMTEVEEAQSFwoTT1VUQ09NRV9RVUFSQU5USU5FRBAFEhAKDE9VVENPTUVfSURMRRAGEhcKE09VVENPTUVfTkVFRFNfUkVQTFkQBxISCg5PVVRDT01FX09VVEFHRRAIEhcKE09VVENPTUVfT1ZFUl9CVURHRVQQCSpgCgxVc2FnZVB1cnBvc2USHQoZVVNBR0VfUFVSUE9TRV9VTlNQRUNJRklFRBAAEhYKElVTQUdFX1BVUlBPU0VfU1RFUBABEhkKFVVTQUdFX1BVUlBPU0VfU1VNTUFSWRACQi8KCXJld2FrZS52MUIMU2Vzc2lvblByb3RvUAFaEnJld2FrZS92MTtyZXdha2V2MWIGcHJvdG8z", [file_google_protobuf_timestamp, file_rewake_v1_error, file_rewake_v1_message]);
 
 /**
  * A session of any tenant.
@@ -137,7 +137,7 @@ export type Session = Message<"rewake.v1.Session"> & {
   parentSessionId: string;
 
   /**
-   * Set while the session is parked because its model's provider is down.
+   * Set while the session is parked because its model's provider is down, or a budget is spent.
    *
    * @generated from field: rewake.v1.Outage outage = 13;
    */
@@ -170,6 +170,20 @@ export type Session = Message<"rewake.v1.Session"> & {
    * @generated from field: repeated rewake.v1.PoolCall pool_calls = 17;
    */
   poolCalls: PoolCall[];
+
+  /**
+   * Set if the session is a subagent's.
+   *
+   * @generated from field: rewake.v1.Caller caller = 18;
+   */
+  caller?: Caller | undefined;
+
+  /**
+   * The tasks that its children are working on.
+   *
+   * @generated from field: repeated rewake.v1.Task tasks = 19;
+   */
+  tasks: Task[];
 };
 
 /**
@@ -178,6 +192,83 @@ export type Session = Message<"rewake.v1.Session"> & {
  */
 export const SessionSchema: GenMessage<Session> = /*@__PURE__*/
   messageDesc(file_rewake_v1_session, 1);
+
+/**
+ * The call that made a child.
+ *
+ * @generated from message rewake.v1.Caller
+ */
+export type Caller = Message<"rewake.v1.Caller"> & {
+  /**
+   * The session with the call.
+   *
+   * @generated from field: string session_id = 1;
+   */
+  sessionId: string;
+
+  /**
+   * The call.
+   *
+   * @generated from field: string call_id = 2;
+   */
+  callId: string;
+
+  /**
+   * The session at the top of the tree.
+   *
+   * @generated from field: string root_session_id = 3;
+   */
+  rootSessionId: string;
+
+  /**
+   * How many more levels the tree may have below this child.
+   *
+   * @generated from field: int32 levels_left = 4;
+   */
+  levelsLeft: number;
+};
+
+/**
+ * Describes the message rewake.v1.Caller.
+ * Use `create(CallerSchema)` to create a new message.
+ */
+export const CallerSchema: GenMessage<Caller> = /*@__PURE__*/
+  messageDesc(file_rewake_v1_session, 2);
+
+/**
+ * A prompt that a session has given to a child, and whose result has yet to come.
+ *
+ * @generated from message rewake.v1.Task
+ */
+export type Task = Message<"rewake.v1.Task"> & {
+  /**
+   * The call to the tool `task`.
+   *
+   * @generated from field: string call_id = 1;
+   */
+  callId: string;
+
+  /**
+   * The child.
+   *
+   * @generated from field: string child_session_id = 2;
+   */
+  childSessionId: string;
+
+  /**
+   * True if the result comes as an input, and the session does not wait for it.
+   *
+   * @generated from field: bool background = 3;
+   */
+  background: boolean;
+};
+
+/**
+ * Describes the message rewake.v1.Task.
+ * Use `create(TaskSchema)` to create a new message.
+ */
+export const TaskSchema: GenMessage<Task> = /*@__PURE__*/
+  messageDesc(file_rewake_v1_session, 3);
 
 /**
  * A call that waits for a worker, or that one is running.
@@ -219,10 +310,10 @@ export type PoolCall = Message<"rewake.v1.PoolCall"> & {
  * Use `create(PoolCallSchema)` to create a new message.
  */
 export const PoolCallSchema: GenMessage<PoolCall> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_session, 2);
+  messageDesc(file_rewake_v1_session, 4);
 
 /**
- * Why a step waits for its provider, and for how long.
+ * Why a step waits for its provider or for a budget, and for how long.
  *
  * @generated from message rewake.v1.Outage
  */
@@ -235,7 +326,7 @@ export type Outage = Message<"rewake.v1.Outage"> & {
   model?: ModelRef | undefined;
 
   /**
-   * What went wrong.
+   * What went wrong. For a budget the reason is `BUDGET_SPENT`, and the message names it.
    *
    * @generated from field: rewake.v1.Error error = 2;
    */
@@ -256,7 +347,7 @@ export type Outage = Message<"rewake.v1.Outage"> & {
   retryTime?: Timestamp | undefined;
 
   /**
-   * When the turn fails, if the provider is still down.
+   * When the turn fails, if the provider is still down. Unset for a budget, which is waited for without end.
    *
    * @generated from field: google.protobuf.Timestamp give_up_time = 5;
    */
@@ -268,7 +359,7 @@ export type Outage = Message<"rewake.v1.Outage"> & {
  * Use `create(OutageSchema)` to create a new message.
  */
 export const OutageSchema: GenMessage<Outage> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_session, 3);
+  messageDesc(file_rewake_v1_session, 5);
 
 /**
  * A prompt that was admitted, and what became of it.
@@ -366,7 +457,7 @@ export type Input = Message<"rewake.v1.Input"> & {
  * Use `create(InputSchema)` to create a new message.
  */
 export const InputSchema: GenMessage<Input> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_session, 4);
+  messageDesc(file_rewake_v1_session, 6);
 
 /**
  * What one model request used. It holds no content, and outlives its session.
@@ -443,6 +534,20 @@ export type UsageRecord = Message<"rewake.v1.UsageRecord"> & {
    * @generated from field: google.protobuf.Timestamp create_time = 10;
    */
   createTime?: Timestamp | undefined;
+
+  /**
+   * What it cost at the model's price of that time, as an exact decimal. Empty if the price or the counts are unknown.
+   *
+   * @generated from field: string cost = 11;
+   */
+  cost: string;
+
+  /**
+   * The top of the session's tree, if the session is a child.
+   *
+   * @generated from field: string root_session_id = 12;
+   */
+  rootSessionId: string;
 };
 
 /**
@@ -450,7 +555,7 @@ export type UsageRecord = Message<"rewake.v1.UsageRecord"> & {
  * Use `create(UsageRecordSchema)` to create a new message.
  */
 export const UsageRecordSchema: GenMessage<UsageRecord> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_session, 5);
+  messageDesc(file_rewake_v1_session, 7);
 
 /**
  * What a session is doing.
@@ -492,7 +597,7 @@ export enum SessionStatus {
   QUARANTINED = 4,
 
   /**
-   * It waits for replies to its requests, for workers or for a provider that is down, and holds no lease meanwhile.
+   * It waits for replies to its requests, for workers or children, for a provider or for a budget, and holds no lease meanwhile.
    *
    * @generated from enum value: SESSION_STATUS_PARKED = 5;
    */
@@ -688,6 +793,13 @@ export enum Outcome {
    * @generated from enum value: OUTCOME_OUTAGE = 8;
    */
   OUTAGE = 8,
+
+  /**
+   * Wait only: a budget is spent. The session or its child is parked until it is raised or its period ends.
+   *
+   * @generated from enum value: OUTCOME_OVER_BUDGET = 9;
+   */
+  OVER_BUDGET = 9,
 }
 
 /**
