@@ -2,6 +2,8 @@ use std::{fs, os::unix::fs::symlink, path::Path};
 
 use tempfile::TempDir;
 
+use std::sync::Arc;
+
 use crate::{Agent, Config};
 
 const CLEAN: &str = "---\nname: café\ndescription: Brews coffee.\n---\n# Steps\n\nGrind the beans.\n";
@@ -16,7 +18,7 @@ fn folder(files: &[(&str, &[u8])]) -> TempDir {
     folder
 }
 
-fn load(folder: &Path) -> Result<Agent, String> {
+fn load(folder: &Path) -> Result<Arc<Agent>, String> {
     let path = folder.join("rewake.toml");
     let provider = "[providers.p]\napi = \"openai-chat\"\nbase_url = \"http://127.0.0.1:1\"\n";
     fs::write(
@@ -27,7 +29,7 @@ fn load(folder: &Path) -> Result<Agent, String> {
     Config::load(path).map(|config| config.agents["a"].clone()).map_err(|error| error.to_string())
 }
 
-fn with_manifest(content: &[u8]) -> Result<Agent, String> {
+fn with_manifest(content: &[u8]) -> Result<Arc<Agent>, String> {
     load(folder(&[("skills/coffee/SKILL.md", content)]).path())
 }
 
@@ -138,7 +140,7 @@ fn only_the_files_in_a_skills_folder_can_be_read() {
     symlink("docs/more.md", path("skills/a/alias")).unwrap();
     symlink("../secret", path("skills/a/link")).unwrap();
     symlink("..", path("skills/a/up")).unwrap();
-    let skills = load(root.path()).unwrap().skills;
+    let skills = load(root.path()).unwrap().skills.clone();
 
     for inside in ["docs/more.md", "./docs/more.md", "docs\\more.md", "alias"] {
         assert_eq!(skills.file("café", inside), Ok("more"));
@@ -153,7 +155,7 @@ fn only_the_files_in_a_skills_folder_can_be_read() {
 fn any_file_of_a_skill_is_part_of_the_revision() {
     let revision = |content| {
         let root = folder(&[("skills/a/SKILL.md", CLEAN.as_bytes()), ("skills/a/more.md", content)]);
-        load(root.path()).unwrap().revision
+        load(root.path()).unwrap().revision.clone()
     };
     assert_eq!(revision(b"one"), revision(b"one"));
     assert_ne!(revision(b"one"), revision(b"two"));
