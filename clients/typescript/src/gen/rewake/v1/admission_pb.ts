@@ -309,7 +309,7 @@ export type PromptRequest = Message<"rewake.v1.PromptRequest"> & {
   sessionId: string;
 
   /**
-   * Unique within the tenant, and generated when empty. It must not begin with "msg_recovery_".
+   * Unique within the tenant, and generated when empty. It must not begin with "msg_recovery_" or "msg_task_".
    *
    * @generated from field: string input_id = 2;
    */

@@ -457,7 +457,7 @@ export const ModelSwitchedSchema: GenMessage<ModelSwitched> = /*@__PURE__*/
   messageDesc(file_rewake_v1_event, 4);
 
 /**
- * A user asked the session to go on.
+ * A user asked the session to go on, or raised the budget that had stopped it.
  *
  * @generated from message rewake.v1.Resumed
  */
