@@ -75,6 +75,8 @@ async fn the_checker_objects_when_the_durable_wake_is_off() {
 fn sabotaged(sql: &'static str, fault: Fault) -> Plan {
     Plan {
         sabotage: Some(sql),
+        // A session that waits for a child or a worker is on no runner, where these faults would miss it.
+        config: "agents.default = { subagents = [], pools = [] }",
         required: vec![(fault, Role::Runner)],
         menu: vec![(fault, Role::Runner, 1)],
         turns: 0,

@@ -39,6 +39,8 @@ pub struct Plan {
     pub pace: Duration,
     /// After the last fault, the clients are given up when no subscriber has had an event for this long.
     pub final_patience: Duration,
+    /// Laid over the usual configuration.
+    pub config: &'static str,
     /// SQL that breaks the product before the first client starts.
     pub sabotage: Option<&'static str>,
 }
@@ -55,6 +57,7 @@ impl Plan {
             menu: faults::MENU.into(),
             pace: Duration::from_millis(100),
             final_patience: PATIENCE,
+            config: "",
             sabotage: None,
         }
     }
@@ -75,6 +78,7 @@ pub async fn run(plan: &Plan) -> Report {
         .config(&format!(r#"recovery.claim_lease = "{}ms""#, LEASE.as_millis()))
         .config(r#"runner.shutdown_grace = "2s""#)
         .config(r#"admission.heartbeat_interval = "500ms""#)
+        .config(plan.config)
         .private_postgres();
     // The fleet starts the services itself, behind its proxies.
     let cluster = cluster.admissions(0).runners(0).recoveries(0).start().await;

@@ -41,7 +41,8 @@ async fn deletion_empties_every_table_and_keeps_only_the_id_and_the_usage() {
     cluster.runner(0).kill().await;
     client.prompt("doomed-2", "private").await;
     let per_session = "SELECT table_name::text FROM information_schema.columns \
-                       WHERE table_schema = 'public' AND column_name = 'session_id' UNION SELECT 'sessions' ORDER BY 1";
+                       WHERE table_schema = 'public' AND column_name = 'session_id' AND table_name <> 'charges' \
+                       UNION SELECT 'sessions' ORDER BY 1";
     assert_eq!(tables_containing(&cluster, "doomed").await, cluster.db.column::<String>(per_session).await);
 
     for id in ["doomed-0", "doomed-1", "doomed-2"] {

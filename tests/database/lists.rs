@@ -85,7 +85,10 @@ async fn no_list_reads_a_whole_table() {
                 FROM (SELECT relname, seq_tup_read AS rows FROM pg_stat_user_tables UNION ALL
                       SELECT indexrelname, idx_tup_read FROM pg_stat_user_indexes) AS reads WHERE rows >= 100";
     let read: Vec<String> = cluster.db.column(read).await;
-    assert!(read.iter().any(|line| line.starts_with("sessions_by_age")), "nothing was counted: {read:?}");
+    assert!(
+        read.iter().any(|line| line.starts_with("sessions_without_caller")),
+        "nothing was counted: {read:?}"
+    );
     assert!(
         read.iter().all(|line| line.split_once(' ').unwrap().1.parse::<i64>().unwrap() < ROWS / 20),
         "{read:?}"

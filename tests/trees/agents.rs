@@ -150,7 +150,8 @@ async fn it_names_only_what_the_operator_allows() {
         (with("pools = ['box']"), "pools"),
         (with("subagents = ['helper']"), "subagents"),
         (with("max_step = 3"), "max_steps"),
-        (with("max_depth = 9"), "max_depth"),
+        (with("max_depth = 4"), "at most the operator's 3"),
+        (with("max_children = 17"), "max_children"),
         ("model = ".into(), "mine:1: invalid TOML"),
     ] {
         let message = refused(try_put(&plain, "mine", &definition).await, ErrorReason::InvalidArgument);
@@ -214,4 +215,22 @@ async fn own_agents_give_tasks_to_each_other() {
 
     client.call("DeleteAgent", json!({ "name": "clerk" })).await;
     assert_eq!(ask(&client, "s", "whoami").await, " []");
+}
+
+#[tokio::test]
+async fn a_model_that_the_operator_forbids_later_binds_the_sessions_that_chose_it() {
+    let cluster = start().await;
+    let client = Client::of(&cluster.admission(0));
+    client
+        .call(
+            "CreateSession",
+            json!({ "sessionId": "s", "model": { "provider": "local", "model": "large" } }),
+        )
+        .await;
+
+    cluster.configure("tenants.default.models = ['local/scripted']");
+    cluster.runner(0).kill().await;
+    cluster.restart(&cluster.runner(0)).await;
+
+    assert_eq!(turn(&client, "s", "hi").await["error"]["reason"], "ERROR_REASON_UNKNOWN_MODEL");
 }

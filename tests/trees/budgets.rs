@@ -229,3 +229,34 @@ async fn a_malformed_budget_is_refused() {
         refused(client.try_call("SetBudget", request).await, ErrorReason::InvalidArgument);
     }
 }
+
+#[tokio::test]
+async fn output_that_breaks_off_and_the_tools_count_in_the_estimate() {
+    let cluster = Cluster::with_completions([Completion::say("word ".repeat(30_000)).break_off()]);
+    let cluster = cluster.fixed_tool("big", ToolResponse::ok(""));
+    let cluster = cluster.config(&format!("tools.big.description = '{}'", "x".repeat(30_000))).start().await;
+    let client = Client::of(&cluster.admission(0));
+    create(&client, "s", "").await;
+    set(&client, "SESSION", "s", json!({ "tokens": 60_000 })).await;
+
+    assert_stopped(&turn(&client, "s", "hi").await);
+
+    assert_eq!(cluster.model.requests().count(), 1);
+}
+
+#[tokio::test]
+async fn a_budget_that_stops_the_background_shows_at_an_idle_root_and_others_are_not_disturbed() {
+    let cluster = builder(&Gate::new()).manual_recovery().start().await;
+    let (client, root) = (Client::of(&cluster.admission(0)), cluster.session("s").await);
+    root.ask(&calls([task_with(&pay(), "background", true)])).await;
+    eventually("the request to show", async || root.wait().await.outcome() == Outcome::NeedsReply).await;
+    set(&client, "SESSION", "s", json!({ "tokens": 1 })).await;
+
+    root.reply(&root.parked().await[0], approve()).await;
+
+    eventually("the budget to show", async || root.get().await.outage.is_some()).await;
+    assert_stopped(&client.call("Wait", json!({ "sessionId": "s" })).await);
+    eventually("the signals to be delivered", async || cluster.db.count("signals").await == 0).await;
+    set(&client, "SESSION", "other", json!({ "tokens": 1 })).await;
+    assert_eq!(cluster.db.count("signals").await, 0);
+}

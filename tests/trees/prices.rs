@@ -55,3 +55,24 @@ async fn totals_come_by_tree_subject_agent_model_and_day() {
         );
     }
 }
+
+#[tokio::test]
+async fn counts_of_zero_have_no_cost_and_groups_come_in_pages() {
+    let nothing = Usage { input: 0, output: 0, cached: 0, reasoning: 0 };
+    let cluster = Cluster::with_completions([Completion::say("ok").usage(nothing)]);
+    let cluster = cluster.config(super::budgets::PRICE).start().await;
+    cluster.session("s").await.ask("hi").await;
+    assert_eq!(
+        Client::of(&cluster.admission(0)).call("SumUsage", json!({})).await["unknownCostRequests"],
+        "1"
+    );
+
+    let copies =
+        "INSERT INTO usage (tenant, session_id, seq, subject, agent, provider, model, variant, purpose,
+                                     provider_request_id, trace_id)
+                  SELECT tenant, n, 1, n, agent, provider, model, variant, purpose, '', ''
+                  FROM usage, generate_series(1, 2500) AS n";
+    cluster.db.execute(copies).await;
+
+    assert_eq!(cluster.cli(&["usage", "--by", "subject", "--json"]).await.stdout.lines().count(), 2501);
+}

@@ -44,7 +44,8 @@ async fn an_interrupt_reaches_the_background_of_an_idle_session() {
 
     until_all_rest(&cluster).await;
     assert_eq!(child.requests().await[0].state(), v1::RequestState::Cancelled);
-    assert_eq!(root.inputs().await.len(), 1);
+    assert_eq!(root.ask("and now?").await, "re: and now?");
+    assert!(cluster.model.requests().all().pop().unwrap().user_texts().concat().contains("was stopped"));
 }
 
 #[tokio::test]
@@ -134,4 +135,54 @@ async fn a_tree_outlives_every_process() {
         (root.texts().await.pop().unwrap(), cluster.db.count("sessions").await),
         ("re: continue".into(), 3)
     );
+}
+
+#[tokio::test]
+async fn a_decline_at_the_root_loses_no_work_of_the_background() {
+    let gate = Gate::new();
+    let cluster = builder(&gate).start().await;
+    let root = cluster.session("s").await;
+    let [quick, slow] = ["quick", "hold"].map(|prompt| task_with(prompt, "background", true));
+    root.prompt(&calls([quick, slow, json!(["pay", {}])])).await;
+    eventually("the quick one's result", async || root.inputs().await.len() == 2).await;
+
+    root.reply(&root.parked().await[0], decline("")).await;
+
+    gate.open();
+    until_all_rest(&cluster).await;
+    let told = cluster.model.requests().all().pop().unwrap().user_texts().concat();
+    assert!(told.contains("re: quick") && told.contains("\n\nheld"), "{told}");
+}
+
+#[tokio::test]
+async fn a_crash_costs_no_task_that_waits_for_its_turn() {
+    let cluster = builder(&Gate::new()).fixed_tool("stuck", ToolResponse::ok("late").wait(&Gate::new()));
+    let cluster = cluster.config("agents.default.max_parallel_tools = 1").start().await;
+    let root = cluster.session("s").await;
+    let input = root.prompt(&calls([json!(["stuck", {}]), task("one"), task("two")])).await;
+    cluster.tools.calls().nth(0).soon().await;
+
+    cluster.runner(0).kill().await;
+    cluster.restart(&cluster.runner(0)).await;
+
+    assert!(root.answer(&input).await.ends_with("| re: one | re: two"));
+}
+
+#[tokio::test]
+async fn the_children_of_a_quarantined_child_are_stopped() {
+    let cluster = builder(&Gate::new()).fixed_tool("stuck", ToolResponse::ok("late").wait(&Gate::new()));
+    let cluster = cluster.config("agents.helper.tools = ['stuck', 'pay']").manual_recovery().start().await;
+    let root = cluster.session("s").await;
+    root.prompt(&nested(1, &calls([task(&pay()), json!(["stuck", {}])]))).await;
+    root.parked().await;
+    let [child] = children(&cluster, &root).await;
+    let [grandchild] = children(&cluster, &child).await;
+    cluster.runner(0).kill().await;
+    cluster.db.expire_leases().await;
+    cluster.db.execute("UPDATE executions SET phase = 'bogus'").await;
+
+    assert_eq!(cluster.recover().await.quarantined, 1);
+
+    until_status(&grandchild, SessionStatus::Idle).await;
+    assert_eq!(grandchild.get().await.last_outcome(), Outcome::Interrupted);
 }

@@ -112,8 +112,19 @@ export class Client {
     );
   }
 
-  sumUsage(filter: Fields<typeof v1.SumUsageRequestSchema> = {}, options?: Abortable) {
-    return this.call((stub, call) => stub.sumUsage(filter, call), options);
+  /** With `groupBy`, it has the groups of all pages. */
+  async sumUsage(
+    filter: Fields<typeof v1.SumUsageRequestSchema> = {},
+    options?: Abortable,
+  ): Promise<v1.SumUsageResponse> {
+    const sums = await this.call((stub, call) => stub.sumUsage(filter, call), options);
+    while (sums.nextPageToken) {
+      const next = { ...filter, pageToken: sums.nextPageToken, endTime: sums.endTime };
+      const page = await this.call((stub, call) => stub.sumUsage(next, call), options);
+      sums.groups.push(...page.groups);
+      sums.nextPageToken = page.nextPageToken;
+    }
+    return sums;
   }
 
   /** Lists the operator's agents, and then the tenant's own. */

@@ -81,6 +81,9 @@ pub struct Agent {
     pub revision: String,
 }
 
+pub(crate) const USUAL_CHILDREN: usize = 16;
+pub(crate) const USUAL_DEPTH: u32 = 3;
+
 /// Where a tool comes from, which tells which of the operator's agents have it too.
 #[derive(Clone, Copy, Debug)]
 pub enum ToolSource<'a> {
@@ -105,8 +108,8 @@ impl Agent {
             skill_folders: Vec::new(),
             skills: Skills::default(),
             subagents: Vec::new(),
-            max_children: 16,
-            max_depth: 3,
+            max_children: USUAL_CHILDREN,
+            max_depth: USUAL_DEPTH,
             bounds: None,
             permissions: Vec::new(),
             request_timeout: None,

@@ -2,24 +2,28 @@
 
 use std::collections::BTreeMap;
 
-use rewake_api::v1::{ModelRef, SkillFile};
+use rewake_api::{
+    limits::COMPLETION_PARTS,
+    v1::{ModelRef, SkillFile},
+};
 use serde::Deserialize;
 use serde_json::Value;
 use wildmatch::WildMatch;
 
 use crate::{
-    agents::{Agent, ToolSource},
+    agents::{Agent, ToolSource, USUAL_CHILDREN, USUAL_DEPTH},
     mcp::McpServer,
     mistake::{Mistake, Place, Read, ensure},
     providers::Provider,
     skills::Skills,
     tools::{Permission, Tool},
+    values::Whole,
 };
 
 /// The section whose keys hold for each tenant that does not have them in its own.
 const EVERY_TENANT: &str = "*";
 
-/// Patterns of what a tenant may name. Unset allows all.
+/// Patterns of what a tenant may name, where unset allows all, and the most that its agents may set.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct TenantLimits {
@@ -28,6 +32,10 @@ pub struct TenantLimits {
     mcp: Option<Vec<String>>,
     pools: Option<Vec<String>>,
     subagents: Option<Vec<String>>,
+    #[serde(with = "Whole::<1, { COMPLETION_PARTS as u64 }>")]
+    max_children: Option<usize>,
+    #[serde(with = "Whole::<1, 8>")]
+    max_depth: Option<u32>,
 }
 
 type Patterns = fn(&TenantLimits) -> &Option<Vec<String>>;
@@ -45,10 +53,13 @@ pub(crate) struct Grounds<'a> {
 }
 
 impl Tenants {
+    fn setting<T>(&self, tenant: &str, key: fn(&TenantLimits) -> &Option<T>) -> Option<&T> {
+        [tenant, EVERY_TENANT].into_iter().find_map(|section| key(self.0.get(section)?).as_ref())
+    }
+
     fn allow(&self, tenant: &str, patterns: Patterns, name: &str) -> bool {
-        let patterns =
-            [tenant, EVERY_TENANT].into_iter().find_map(|section| patterns(self.0.get(section)?).as_ref());
-        patterns.is_none_or(|patterns| patterns.iter().any(|pattern| WildMatch::new(pattern).matches(name)))
+        self.setting(tenant, patterns)
+            .is_none_or(|patterns| patterns.iter().any(|pattern| WildMatch::new(pattern).matches(name)))
     }
 
     pub fn check_model(&self, tenant: &str, model: &ModelRef) -> Result<(), String> {
@@ -96,6 +107,17 @@ impl Tenants {
                 !grounds.agents.contains_key(other) || self.allow(tenant, |it| &it.subagents, other);
             ensure(is_allowed, forbidden(other)).at_item(index).at("subagents")?;
         }
+        let children = *self.setting(tenant, |it| &it.max_children).unwrap_or(&USUAL_CHILDREN);
+        let depth = *self.setting(tenant, |it| &it.max_depth).unwrap_or(&USUAL_DEPTH);
+        for (key, is_over, most) in [
+            ("max_children", agent.max_children > children, children),
+            ("max_depth", agent.max_depth > depth, depth as usize),
+        ] {
+            ensure(!is_over || written.get(key).is_none(), format!("expected at most the operator's {most}"))
+                .at(key)?;
+        }
+        (agent.max_children, agent.max_depth) =
+            (agent.max_children.min(children), agent.max_depth.min(depth));
         // A pattern is only held to the operator's permission. A rule for one tool that cannot hold is a mistake.
         for (name, wanted) in agent.permissions.iter().filter(|(name, _)| agent.tools.contains(name)) {
             let own = tools.get(name).map_or(Permission::Allow, |tool| tool.permission);

@@ -216,7 +216,8 @@ impl Change {
             self.record(Kind::InterruptRequested(v1::InterruptRequested { input_ids, declined }));
         }
         self.cancel_requests();
-        self.cancel_tasks(|_| true);
+        // A decline is about this turn alone.
+        self.cancel_tasks(|task| !declined || !task.background);
         if quarantined || self.state.execution.is_none() {
             self.stop(Vec::new());
         }

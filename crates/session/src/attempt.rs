@@ -17,8 +17,15 @@ pub struct AttemptReport {
     pub request_id: String,
     /// No request was sent, because the provider is known to be down or a budget forbids it.
     pub skipped: bool,
-    /// The provider refused the request, or could not be reached.
-    pub turned_away: bool,
+    pub traffic: v1::Traffic,
+}
+
+impl AttemptReport {
+    /// Only an estimate needs it.
+    pub(crate) fn traffic_to_record(&self) -> Option<v1::Traffic> {
+        let is_counted = self.usage.is_some_and(|it| it.input_tokens() > 0 && it.output_tokens.is_some());
+        Some(self.traffic).filter(|traffic| !is_counted && *traffic != v1::Traffic::default())
+    }
 }
 
 #[derive(Clone, Debug)]

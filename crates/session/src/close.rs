@@ -93,7 +93,7 @@ impl Change {
             usage: report.usage,
             provider_request_id: report.request_id.clone(),
             skipped: report.skipped,
-            turned_away: report.turned_away,
+            traffic: report.traffic_to_record(),
         }));
     }
 

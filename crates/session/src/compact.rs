@@ -70,6 +70,7 @@ impl Change {
             system: summary.system.clone(),
             error: None,
             usage: summary.report.usage,
+            traffic: summary.report.traffic_to_record(),
             provider_request_id: summary.report.request_id.clone(),
             ..Default::default()
         }));
@@ -158,7 +159,7 @@ impl Change {
             usage: report.usage,
             provider_request_id: report.request_id.clone(),
             skipped: report.skipped,
-            turned_away: report.turned_away,
+            traffic: report.traffic_to_record(),
             ..Default::default()
         }));
     }

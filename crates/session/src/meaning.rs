@@ -55,8 +55,7 @@ pub struct UsageReport<'a> {
     pub purpose: UsagePurpose,
     pub tokens: v1::Usage,
     pub provider_request_id: &'a str,
-    /// The provider did no work for it.
-    pub turned_away: bool,
+    pub traffic: v1::Traffic,
 }
 
 /// What the session's runner must start once the event is durable.
@@ -79,12 +78,15 @@ impl<'a> Meaning<'a> {
         let duration = |delay: Option<prost_types::Duration>| {
             delay.and_then(|it| it.try_into().ok()).unwrap_or_default()
         };
-        let usage = |purpose, tokens: Option<v1::Usage>, provider_request_id: &'a String, turned_away| {
+        let usage = |purpose,
+                     tokens: Option<v1::Usage>,
+                     provider_request_id: &'a String,
+                     traffic: Option<v1::Traffic>| {
             Some(UsageReport {
                 purpose,
                 tokens: tokens.unwrap_or_default(),
                 provider_request_id,
-                turned_away,
+                traffic: traffic.unwrap_or_default(),
             })
         };
         match kind {
@@ -129,7 +131,7 @@ impl<'a> Meaning<'a> {
             }
             Kind::PartFinished(_) => Self { ends: Some(Span::Draft), ..none },
             Kind::AttemptEnded(ended) => Self {
-                usage: usage(UsagePurpose::Step, ended.usage, &ended.provider_request_id, ended.turned_away)
+                usage: usage(UsagePurpose::Step, ended.usage, &ended.provider_request_id, ended.traffic)
                     .filter(|_| !ended.skipped),
                 ends: Some(Span::Draft),
                 ..none
@@ -153,13 +155,8 @@ impl<'a> Meaning<'a> {
             }
             Kind::CompactionEnded(ended) => Self {
                 message: ended.summary.as_ref().map(|_| (ended.message_id.as_str(), Role::Summary)),
-                usage: usage(
-                    UsagePurpose::Summary,
-                    ended.usage,
-                    &ended.provider_request_id,
-                    ended.turned_away,
-                )
-                .filter(|_| !ended.skipped),
+                usage: usage(UsagePurpose::Summary, ended.usage, &ended.provider_request_id, ended.traffic)
+                    .filter(|_| !ended.skipped),
                 ..none
             },
 

@@ -131,7 +131,7 @@ impl Change {
                 self.end_execution_with(ExecutionEnd::Lost, excuse);
                 // A compaction outside any turn is still owed, and a step with requests goes on at their replies.
                 let mut calls = self.state.step().into_iter().flat_map(|step| &step.calls);
-                let goes_on_by_reply = calls.any(|call| call.state.is_held_back());
+                let goes_on_by_reply = calls.any(|call| call.is_held_back());
                 if self.state.turn.is_some() && !goes_on_by_reply {
                     self.continue_turn(&id);
                     return Verdict::Continued;
@@ -141,11 +141,11 @@ impl Change {
         Verdict::Cleared
     }
 
-    /// Calls that wait for a reply, were approved and not sent, or may be sent again stay open, and their step with them.
+    /// Calls that are held back or may be sent again stay open, and their step with them.
     fn close_lost_step(&mut self) {
         self.abandon_compaction(runner_lost("The runner was lost in mid-summary"));
         self.end_attempt(&AttemptReport::default());
-        self.interrupt_calls(|call| !call.idempotent && !call.state.is_held_back(), |_| true);
+        self.interrupt_calls(|call| !call.idempotent && !call.is_held_back(), |_| true);
         if self.state.step().is_some_and(|step| step.open_calls().next().is_none()) {
             self.end_step(StepState::Interrupted, Some(runner_lost("The runner was lost in mid-step")));
         }

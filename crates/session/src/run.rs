@@ -3,7 +3,8 @@
 use std::{borrow::Cow, time::Duration};
 
 use rewake_api::v1::{
-    self, CompactionCause, Delivery, Error, ErrorReason, ExecutionEnd, Outcome, StepState, event::Kind,
+    self, CompactionCause, Delivery, Error, ErrorReason, ExecutionEnd, Outcome, Source, StepState,
+    event::Kind,
 };
 use serde::{Deserialize, Serialize};
 
@@ -226,6 +227,8 @@ impl State {
         let is_next = |input: &&PendingInput| match (input.delivery, input.arming) {
             (Delivery::Steer, Arming::Armed) => true,
             (Delivery::Steer, Arming::Held) => !self.recovered,
+            // The model has been told to expect it.
+            (Delivery::Steer, Arming::Disarmed) => input.source == Source::Task && !self.recovered,
             _ => Some(input.admitted) == queued,
         };
         self.pending.iter().filter(is_next).cloned().collect()

@@ -414,9 +414,12 @@ impl CallState {
     pub(crate) fn is_ready(self) -> bool {
         matches!(self, Self::Waiting | Self::Approved | Self::Orphaned)
     }
+}
 
-    /// Whether the call was held back for a request or a child, and no runner has sent it.
-    pub(crate) fn is_held_back(self) -> bool {
-        matches!(self, Self::Asking | Self::Approved | Self::Delegated)
+impl Call {
+    /// Whether it is open, and is with a person, a pool or a child, or on its way from or to one. No runner has sent it.
+    pub(crate) fn is_held_back(&self) -> bool {
+        matches!(self.state, CallState::Asking | CallState::Approved | CallState::Delegated)
+            || (self.state == CallState::Waiting && self.handover.is_some())
     }
 }

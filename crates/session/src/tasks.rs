@@ -105,17 +105,16 @@ impl State {
     pub fn waits(&self) -> Waits {
         let own = self.open_requests().filter(|request| request.needs_reply()).map(|request| &request.id);
         let below = self.tasks.iter().flat_map(|task| &task.waits.requests);
-        let awaited = self.tasks.iter().filter(|task| !task.background);
         Waits {
             requests: own.chain(below).take(COMPLETION_PARTS).cloned().collect(),
             over_budget: (self.over_budget().into_iter())
-                .chain(awaited.filter_map(|task| task.waits.over_budget.as_ref()))
+                .chain(self.tasks.iter().filter_map(|task| task.waits.over_budget.as_ref()))
                 .next()
                 .cloned(),
         }
     }
 
-    /// The session's own outage, or else the spent budget that stops a child which it waits for.
+    /// The session's own outage, or else the spent budget that stops one of its children.
     pub fn shown_outage(&self) -> Option<v1::Outage> {
         let of_child = || Some(v1::Outage { error: Some(self.waits().over_budget?), ..Default::default() });
         self.outage().or_else(of_child)
@@ -220,12 +219,21 @@ impl Change {
             );
         }
         let ToolResult { output, error, .. } = task.report(news, CLIENT_RESULT_BYTES);
-        let (agent, result) = (&task.delegation.agent, error.map_or(output, |error| error.message));
-        let text = format!(
-            "(Your background task for {agent} has ended. This is its result, not the user's words.)\n\n{result}"
+        let result = error.map_or(output, |error| error.message);
+        self.tell_of_task(
+            task,
+            &format!("has ended. This is its result, not the user's words.)\n\n{result}"),
+            true,
         );
+    }
+
+    fn tell_of_task(&mut self, task: &Task, what: &str, starts_turn: bool) {
         let id = InputId::new(format!("{TASK_PREFIX}result_{}", task.call));
-        self.record_input(NewInput::of_text(id, text, Delivery::Steer), Source::Task);
+        let text = format!("(Your background task for {} {what}", task.delegation.agent);
+        self.record_input(
+            NewInput { armed: starts_turn, ..NewInput::of_text(id, text, Delivery::Steer) },
+            Source::Task,
+        );
     }
 
     fn end_task(&mut self, task: &Task, outcome: Outcome) {
@@ -237,16 +245,25 @@ impl Change {
         for task in self.state.tasks.iter().filter(|task| is_chosen(task)).cloned().collect::<Vec<_>>() {
             self.end_task(&task, Outcome::Cancelled);
             self.finish_call(&task.call, interrupted_call(true));
+            if task.background {
+                self.tell_of_task(
+                    &task,
+                    &format!("was stopped, and has no result.)\n\n[session_id: {}]", task.child),
+                    false,
+                );
+            }
         }
     }
 
     /// In a child: stops what a call has started, once nobody waits for it. A quarantine is left for its operator.
     pub fn withdraw_task(&mut self, call: &CallId) {
         let input = task_input_id(call);
-        if self.state.quarantine.is_some() || self.state.admitted_seq(input.as_str()).is_none() {
+        if self.state.admitted_seq(input.as_str()).is_none() {
             return;
         }
-        if self.state.pending_input(input.as_str()).is_some() {
+        if self.state.quarantine.is_some() {
+            self.cancel_tasks(|_| true);
+        } else if self.state.pending_input(input.as_str()).is_some() {
             self.cancel_input(&input);
         } else if !self.state.is_cancelled() {
             self.interrupt();

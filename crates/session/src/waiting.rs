@@ -78,8 +78,11 @@ impl State {
     }
 
     /// Why nothing will happen to the session, or to this input of it, for now, if that is so.
-    pub fn standstill(&self, input: Option<&InputId>) -> Option<TurnEnd> {
+    pub fn standstill(&self, input: Option<&InputId>, through_outages: bool) -> Option<TurnEnd> {
         let pending = input.and_then(|id| self.pending_input(id.as_str()));
+        // A task in the background can be held up while the session is idle.
+        let is_at_rest = self.status() == SessionStatus::Parked
+            || (self.status() == SessionStatus::Idle && input.is_none());
         match self.status() {
             SessionStatus::Quarantined => {
                 Some(TurnEnd::without_turn(Outcome::Quarantined, self.quarantine_error()))
@@ -89,21 +92,20 @@ impl State {
                 Some(TurnEnd::without_turn(Outcome::Interrupted, Some(error)))
             }
             SessionStatus::Parked
-                if self.over_budget().is_none()
+                if !through_outages
+                    && self.over_budget().is_none()
                     && let Some(outage) = self.outage() =>
             {
                 Some(TurnEnd::without_turn(Outcome::Outage, outage.error))
             }
-            // A task in the background can ask while the session is idle.
-            status
-                if (status == SessionStatus::Parked
-                    || (status == SessionStatus::Idle && input.is_none()))
-                    && !self.waits().requests.is_empty() =>
-            {
+            _ if is_at_rest && !self.waits().requests.is_empty() => {
                 Some(TurnEnd::without_turn(Outcome::NeedsReply, None))
             }
-            SessionStatus::Parked => {
-                self.waits().over_budget.map(|why| TurnEnd::without_turn(Outcome::OverBudget, Some(why)))
+            _ if is_at_rest
+                && !through_outages
+                && let Some(why) = self.waits().over_budget =>
+            {
+                Some(TurnEnd::without_turn(Outcome::OverBudget, Some(why)))
             }
             SessionStatus::Idle if input.is_none() => {
                 Some(self.last_turn.clone().unwrap_or(TurnEnd::without_turn(Outcome::Idle, None)))

@@ -27,7 +27,7 @@ BEGIN
                        provider_request_id, trace_id, root_id, cost, estimated_tokens, estimated_cost)
     SELECT tenant, session_id, seq, subject, agent, provider, model, variant, purpose, input_tokens,
            output_tokens, cache_read_tokens, cache_write_tokens, reasoning_tokens, provider_request_id, trace_id, root_id,
-           CASE WHEN input_tokens IS NOT NULL AND output_tokens IS NOT NULL THEN price END,
+           CASE WHEN input_tokens IS NOT NULL AND output_tokens IS NOT NULL AND NOT is_estimated THEN price END,
            CASE WHEN is_estimated THEN coalesce(estimated_input, 0) + coalesce(estimated_output, 0) END,
            CASE WHEN is_estimated THEN estimated_price END
     FROM unnest(rows),

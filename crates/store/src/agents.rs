@@ -8,6 +8,10 @@ use sqlx::PgConnection;
 use crate::{Page, PageRequest, Result, Store, changes, columns::timestamp};
 
 const MAX_AGENTS: i64 = 1000;
+/// Of all of a tenant's revisions.
+const MAX_GIB: i64 = 4;
+/// The class of the advisory locks that each tenant's changes take turns on: "agnt" in ASCII.
+const REVISING_LOCKS: i32 = 0x6167_6e74;
 
 /// What was put.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -105,7 +109,9 @@ impl Store {
         });
         let revise = async |db: &mut PgConnection| {
             let mut transaction = self.database().begin(db).await?;
-            changes::take_turn(&mut transaction).await?;
+            let take_turn =
+                sqlx::query("SELECT pg_advisory_xact_lock($1, hashtext($2))").bind(REVISING_LOCKS);
+            take_turn.bind(tenant.as_str()).execute(&mut *transaction).await?;
             let (number, exists) = match find(&mut transaction, tenant, name, None).await? {
                 Some(newest) if newest.content == content => return Ok(newest),
                 Some(newest) => (newest.revision.number, newest.content.is_some()),
@@ -118,16 +124,20 @@ impl Store {
                 let message = format!("the newest revision of {name:?} is {number}, not {expected}");
                 return Err(ErrorReason::RevisionConflict.because(message).into());
             }
-            let retire = sqlx::query_scalar!(
+            let retire = sqlx::query!(
                 r#"WITH retired AS (UPDATE agents SET is_current = false WHERE tenant = $1 AND name = $2 AND is_current)
-                   SELECT count(*) AS "others!" FROM agents WHERE tenant = $1 AND name <> $2 AND is_current"#,
+                   SELECT count(*) FILTER (WHERE name <> $2 AND is_current) AS "others!",
+                          coalesce(sum(octet_length(content)), 0) AS "bytes!"
+                   FROM agents WHERE tenant = $1"#,
                 tenant.as_str(),
                 name,
             );
-            if retire.fetch_one(&mut *transaction).await? >= MAX_AGENTS {
-                return Err(ErrorReason::LimitReached
-                    .because(format!("a tenant may have {MAX_AGENTS} agents"))
-                    .into());
+            let stored = retire.fetch_one(&mut *transaction).await?;
+            if content.is_some() && (stored.others >= MAX_AGENTS || stored.bytes >= MAX_GIB << 30) {
+                let message = format!(
+                    "a tenant may have {MAX_AGENTS} agents, and {MAX_GIB} GiB in all their revisions"
+                );
+                return Err(ErrorReason::LimitReached.because(message).into());
             }
             let add = sqlx::query_as!(
                 Row,

@@ -4,7 +4,7 @@ use rewake_api::v1::{Budget, BudgetPeriod, BudgetScope};
 use rewake_session::TenantId;
 use sqlx::PgConnection;
 
-use crate::{Page, PageRequest, Result, Store, UsageFilter, changes, columns::timestamp, pool::Share};
+use crate::{Error, Page, PageRequest, Result, Store, UsageFilter, changes, columns::timestamp, pool::Share};
 
 /// A check that reads this many records moves the subtotal on.
 const MANY_CHARGES: i64 = 256;
@@ -60,24 +60,39 @@ fn key(budget: &Budget) -> (&'static str, &str, &'static str) {
 /// Has each session that the budget may have stopped look again. It follows the change's commit, or a session that
 /// parked meanwhile could be missed by this and by its own look. A call that fails in between must be sent again.
 async fn recheck(db: &mut PgConnection, tenant: &TenantId, budget: &Budget) -> Result<()> {
-    let recheck = sqlx::query!(
-        "INSERT INTO signals (tenant, kind, target_id)
-         SELECT tenant, 'recheck', id FROM sessions
-         WHERE tenant = $1 AND waits_for = 'budget' AND ($2::text IS NULL OR subject = $2)",
-        tenant.as_str(),
-        (budget.scope() == BudgetScope::Subject).then_some(budget.id.as_str()),
-    );
+    let recheck = match budget.scope() {
+        BudgetScope::Session => sqlx::query!(
+            "WITH RECURSIVE tree AS (
+                 SELECT id, waits_for FROM sessions WHERE tenant = $1 AND id = $2
+                 UNION ALL
+                 SELECT child.* FROM tree,
+                        LATERAL (SELECT id, waits_for FROM sessions WHERE tenant = $1 AND caller_id = tree.id OFFSET 0) AS child
+             )
+             INSERT INTO signals (tenant, kind, target_id) SELECT $1, 'recheck', id FROM tree WHERE waits_for = 'budget'",
+            tenant.as_str(),
+            budget.id,
+        ),
+        scope => sqlx::query!(
+            "INSERT INTO signals (tenant, kind, target_id)
+             SELECT tenant, 'recheck', id FROM sessions
+             WHERE tenant = $1 AND waits_for = 'budget' AND ($2::text IS NULL OR subject = $2)",
+            tenant.as_str(),
+            (scope == BudgetScope::Subject).then_some(budget.id.as_str()),
+        ),
+    };
     Ok(recheck.execute(db).await.map(drop)?)
 }
 
 impl Store {
     pub async fn set_budget(&self, tenant: &TenantId, budget: &Budget) -> Result<()> {
+        // A long history is added up here, and not by every request that the budget binds.
+        self.standing(tenant, budget.clone()).await?;
         let (scope, id, period) = key(budget);
         let set = async |db: &mut PgConnection| {
             let mut transaction = self.database().begin(db).await?;
-            changes::take_turn(&mut transaction).await?;
+            // The lock keeps the tenant from being without a budget for a moment, which a pod would remember.
             let set = sqlx::query_scalar!(
-                r#"WITH earlier AS (SELECT FROM budgets WHERE tenant = $1 LIMIT 1), written AS (
+                r#"WITH earlier AS (SELECT FROM budgets WHERE tenant = $1 LIMIT 1 FOR KEY SHARE), written AS (
                        INSERT INTO budgets (tenant, scope, id, period, tokens, cost)
                        VALUES ($1, $2, $3, $4, $5, nullif($6, '')::numeric)
                        ON CONFLICT (tenant, scope, id, period) DO UPDATE SET tokens = excluded.tokens, cost = excluded.cost
@@ -151,12 +166,14 @@ impl Store {
         }
         let (scope, id, period) = key(&budget);
         // Each round moves the subtotal on by as much as a statement sums, or is the last.
+        let mut earlier = None;
         let spent = loop {
             let spent = sqlx::query!(
-                r#"SELECT charges AS "charges!", least(tokens, 1e18)::bigint AS "tokens!", trim_scale(cost)::text AS "cost!",
+                r#"SELECT charges AS "charges!", until::text AS "until!",
+                          least(tokens, 1e18)::bigint AS "tokens!", trim_scale(cost)::text AS "cost!",
                           coalesce(tokens >= $5::bigint OR cost >= nullif($6, '')::numeric, false) AS "is_spent!",
                           date_part('epoch', (period_start AT TIME ZONE 'UTC') + ('1 ' || nullif($4, 'all'))::interval) AS reset
-                   FROM (SELECT period_start, charges, s.tokens + since.tokens AS tokens, s.cost + since.cost AS cost
+                   FROM (SELECT period_start, until, charges, s.tokens + since.tokens AS tokens, s.cost + since.cost AS cost
                          FROM subtotal_of($1, $2, $3, $4) AS s,
                               LATERAL (SELECT count(*) AS charges, coalesce(sum(tokens), 0) AS tokens,
                                               coalesce(sum(cost), 0) AS cost
@@ -172,6 +189,9 @@ impl Store {
             let spent =
                 self.database().run_in(Share::Whole, async |db| Ok(spent.fetch_one(db).await?)).await?;
             if spent.charges == MOST_CHARGES {
+                if earlier.replace(spent.until.clone()) == Some(spent.until) {
+                    return Err(Error::Unavailable("a budget's subtotal could not be moved on".into()));
+                }
                 self.move_subtotal(tenant, &budget).await?;
                 continue;
             }
@@ -211,10 +231,7 @@ impl Store {
             settled,
             MOST_CHARGES,
         );
-        match self.database().run(async |db| Ok(moving.execute(db).await?)).await?.rows_affected() {
-            0 => Err(crate::Error::Unavailable("a budget's subtotal could not be moved on".into())),
-            _ => Ok(()),
-        }
+        self.database().run(async |db| Ok(moving.execute(db).await.map(drop)?)).await
     }
 
     /// A position is a budget's scope, id and period, each on a line.

@@ -8,13 +8,9 @@ use crate::{Result, Store, pool::Share};
 /// The key of the advisory lock that changes take turns on: "change" in ASCII.
 const CHANGING_LOCK: i64 = 0x6368_616e_6765;
 
-/// Lasts until the transaction ends.
-pub(crate) async fn take_turn(db: &mut PgConnection) -> Result<()> {
-    Ok(sqlx::query("SELECT pg_advisory_xact_lock($1)").bind(CHANGING_LOCK).execute(db).await.map(drop)?)
-}
-
-/// Only after [`take_turn`].
+/// It comes last in its transaction, since all tenants' changes wait for the end of that.
 pub(crate) async fn announce(db: &mut PgConnection, tenant: &TenantId) -> Result<()> {
+    sqlx::query("SELECT pg_advisory_xact_lock($1)").bind(CHANGING_LOCK).execute(&mut *db).await?;
     let announce = sqlx::query!(
         "INSERT INTO tenant_changes (tenant, number) SELECT $1, coalesce(max(number), 0) + 1 FROM tenant_changes
          ON CONFLICT (tenant) DO UPDATE SET number = excluded.number, changed_at = clock_timestamp()",

@@ -14,7 +14,6 @@ use crate::{
     page::{TimeCursor, time_cursor},
 };
 
-const MAX_GROUPS: usize = 1000;
 const WRITER_POLL: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Debug, Default)]
@@ -84,12 +83,14 @@ impl Store {
         Ok(Page::of(request, records))
     }
 
+    /// Also returns the key after which the next page of groups begins, if there is one.
     pub async fn sum_usage(
         &self,
         tenant: &TenantId,
         filter: &UsageFilter,
         grouping: UsageGrouping,
-    ) -> Result<v1::SumUsageResponse> {
+        page: &PageRequest<String>,
+    ) -> Result<(v1::SumUsageResponse, Option<String>)> {
         let end = self.settled_end(filter).await?;
         let rows = sqlx::query!(
             r#"SELECT key, count(*) AS "requests!", count(cost) AS "priced!",
@@ -108,7 +109,7 @@ impl Store {
                WHERE tenant = $1 AND created_at >= to_timestamp($2) AND created_at < to_timestamp($3)
                  AND ($4::text IS NULL OR session_id = $4 OR ($6 AND root_id = $4))
                  AND ($5::text IS NULL OR subject = $5)
-               GROUP BY ROLLUP (key) ORDER BY key NULLS FIRST LIMIT $8"#,
+               GROUP BY ROLLUP (key) HAVING coalesce(key > $9, true) ORDER BY key NULLS FIRST LIMIT $8"#,
             tenant.as_str(),
             filter.start.map_or(0.0, epoch_seconds),
             end,
@@ -116,7 +117,8 @@ impl Store {
             filter.subject,
             filter.with_children,
             grouping.as_str_name(),
-            MAX_GROUPS as i64 + 2,
+            page.row_limit() + 1,
+            page.after,
         );
         let rows = self.database().run_list(async |db: &mut PgConnection| rows.fetch_all(db).await).await?;
         let mut sums = rows.into_iter().map(|row| {
@@ -139,12 +141,10 @@ impl Store {
             v1::UsageGroup { key: row.key.unwrap_or_default(), totals: Some(totals) }
         });
         let all = sums.next().and_then(|first| first.totals).unwrap_or_default();
-        let groups: Vec<_> = sums.filter(|_| grouping != UsageGrouping::Unspecified).collect();
-        if groups.len() > MAX_GROUPS {
-            let message = format!("there are more than {MAX_GROUPS} groups; narrow the filters");
-            return Err(v1::ErrorReason::LimitReached.because(message).into());
-        }
-        Ok(v1::SumUsageResponse { end_time: Some(timestamp(end.max(0.0))), groups, ..all })
+        let groups =
+            sums.filter(|_| grouping != UsageGrouping::Unspecified).map(|group| (group.key.clone(), group));
+        let Page { items: groups, next } = Page::of(page, groups);
+        Ok((v1::SumUsageResponse { end_time: Some(timestamp(end.max(0.0))), groups, ..all }, next))
     }
 
     /// The filter's end, or now if that is earlier, once no record can appear before it any more.

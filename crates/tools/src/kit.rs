@@ -191,10 +191,15 @@ impl Kit {
 
     /// All but the denied ones.
     pub fn offered(&self) -> impl Iterator<Item = &ToolDefinition> {
-        self.0
-            .iter()
-            .filter(|(_, permission)| *permission != Permission::Deny)
-            .map(|(entry, _)| &entry.definition)
+        self.offered_entries().map(|entry| &entry.definition)
+    }
+
+    pub fn offered_bytes(&self) -> usize {
+        self.offered_entries().map(|entry| entry.bytes).sum()
+    }
+
+    fn offered_entries(&self) -> impl Iterator<Item = &Entry> {
+        self.0.iter().filter(|(_, permission)| *permission != Permission::Deny).map(|(entry, _)| &**entry)
     }
 
     /// Decides whether a call may go ahead. The error is written for the model.

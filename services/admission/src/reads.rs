@@ -16,6 +16,7 @@ const MESSAGES_BACKWARDS: List = List("messages-backwards");
 const CONTEXT: List = List("context");
 const USAGE: List = List("usage");
 const EVENTS: List = List("events");
+const GROUPS: List = List("groups");
 
 impl Admission {
     pub async fn get_message(
@@ -118,7 +119,7 @@ impl Admission {
                     start_time,
                     end_time,
                     include_children,
-                    group_by: 0,
+                    ..Default::default()
                 },
             )
             .await?;
@@ -133,7 +134,10 @@ impl Admission {
         request: v1::SumUsageRequest,
     ) -> Result<v1::SumUsageResponse, v1::Error> {
         let grouping = validate::known("group_by", request.group_by)?;
-        Ok(self.store.sum_usage(&caller.tenant, &self.usage_filter(caller, request).await?, grouping).await?)
+        let page = GROUPS.request(i32::MAX, &request.page_token)?;
+        let filter = self.usage_filter(caller, request).await?;
+        let (sums, next) = self.store.sum_usage(&caller.tenant, &filter, grouping, &page).await?;
+        Ok(v1::SumUsageResponse { next_page_token: GROUPS.token(next), ..sums })
     }
 
     async fn usage_filter(

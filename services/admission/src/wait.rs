@@ -66,9 +66,7 @@ impl Admission {
         }
         let mut changes = feed.changes();
         loop {
-            if let Some(end) = session.state.standstill(input)
-                && !(through_outages && matches!(end.outcome, Outcome::Outage | Outcome::OverBudget))
-            {
+            if let Some(end) = session.state.standstill(input, through_outages) {
                 if end.outcome != Outcome::NeedsReply {
                     return Ok((end, Vec::new()));
                 }

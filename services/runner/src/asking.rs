@@ -14,7 +14,9 @@ use rewake_session::{
 };
 use rewake_tools::Kit;
 
-use crate::{Runner, activities::Finished, leases::Permit, live::Topic, outage::outlast, output};
+use crate::{
+    Runner, activities::Finished, leases::Permit, live::Topic, outage::outlast, output, setbacks::Seen,
+};
 
 /// What every model request starts from.
 pub struct Asking {
@@ -52,8 +54,9 @@ pub struct StepRequest {
     pub topic: Arc<Topic>,
 }
 
-pub fn report_of(completion: &rewake_providers::Completion) -> AttemptReport {
+pub fn report_of(completion: &rewake_providers::Completion, seen: Seen) -> AttemptReport {
     AttemptReport {
+        traffic: seen.traffic,
         finish_reason: completion.finish_reason,
         usage: completion.usage,
         request_id: completion.request_id.clone(),
@@ -113,22 +116,22 @@ impl Runner {
             output_schema: schema.as_deref().filter(|_| so_far.is_empty()),
             cache_key: &asking.key.to_string(),
         };
-        let mut after_output = false;
+        let mut seen = Seen::default();
+        seen.traffic.tool_bytes = kit.offered_bytes() as i64;
         let on_fragment = |fragment: rewake_providers::Fragment<'_>| {
-            if !std::mem::replace(&mut after_output, true) {
+            if !seen.has_begun {
                 self.breakers.answered(&step.model);
             }
+            seen.add(&fragment);
             topic.streamed(opened, fragment, asking.permit.is_valid());
         };
         let streamed = self.measured_completion(&asking, &request, on_fragment).await;
-        let remedies =
-            |reason, blame| history.remedies(Refusal { reason, blame, after_output }, agent.auto_compact);
+        let remedies = |reason, blame| {
+            history.remedies(Refusal { reason, blame, after_output: seen.has_begun }, agent.auto_compact)
+        };
         let mut completion = streamed.map_err(|failure| {
             let remedies = remedies(failure.error.reason(), failure.blame);
-            AttemptFailure {
-                remedies,
-                ..self.classify(failure, &asking.key, &step.model, fallback, after_output)
-            }
+            AttemptFailure { remedies, ..self.classify(failure, &asking.key, &step.model, fallback, seen) }
         })?;
         rewake_session::drop_restart(&so_far, &mut completion.parts);
         let is_filtered = completion.finish_reason == v1::FinishReason::ContentFilter;
@@ -142,7 +145,7 @@ impl Runner {
             } else {
                 Vec::new()
             },
-            report: report_of(&completion),
+            report: report_of(&completion, seen),
             parts: completion.parts.into_iter().map(|part| vet(&kit, agent, part)).collect(),
         })
     }

@@ -3,7 +3,8 @@
 use rewake_api::v1::{Error, ErrorReason};
 use rewake_config::{Agent, ModelSettings, Permission, ToolSource};
 use rewake_session::{
-    AgentFacts, Destination, Handover, ModelLimits, PendingInput, State, StepPlan, Terms, Transcript,
+    AgentFacts, Destination, Handover, ModelLimits, PendingInput, State, StepPlan, TenantId, Terms,
+    Transcript,
 };
 
 use crate::Runner;
@@ -38,11 +39,19 @@ pub fn terms(agent: Option<&Agent>, call: &Handover) -> Result<Terms, Error> {
 impl Runner {
     pub(crate) fn plan(
         &self,
+        tenant: &TenantId,
         agent: &Agent,
         state: &State,
         context: &Transcript,
         inputs: &[PendingInput],
     ) -> Result<StepPlan, Error> {
+        // The operator may have forbidden it since it was chosen.
+        if let Some(chosen) = &state.model {
+            self.config
+                .tenants
+                .check_model(tenant.as_str(), chosen)
+                .map_err(|why| ErrorReason::UnknownModel.because(why))?;
+        }
         let model = state.model.as_ref().unwrap_or(&agent.model);
         let facts = AgentFacts {
             system: &agent.system,

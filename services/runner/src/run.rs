@@ -262,7 +262,9 @@ impl Runner {
         // A session that has outgrown its room waits for more with no lease and no memory, so it blocks no other.
         let has_room = self.slots.make_room(key, state.demand());
         change.advance(&Policy {
-            plan: &|state, context, inputs| self.plan(&*agents.next.clone()?, state, context, inputs),
+            plan: &|state, context, inputs| {
+                self.plan(&key.tenant, &*agents.next.clone()?, state, context, inputs)
+            },
             agent: &agents.name,
             instructions: state.instructions.filter(|seq| context.instructions(*seq).is_some()),
             partial_completion: &|| topic.partial_completion(),

@@ -2,13 +2,27 @@
 
 use std::time::{Duration, Instant};
 
-use rewake_api::v1::{Error, ErrorReason, ModelRef};
-use rewake_providers::{Failure, Retry};
+use rewake_api::v1::{Error, ErrorReason, ModelRef, Traffic};
+use rewake_providers::{Failure, Fragment, Retry};
 use rewake_session::{
     AttemptFailure, AttemptReport, RetryPolicy, SessionKey, Setback, SetbackKind, is_outage,
 };
 
 use crate::Runner;
+
+/// What has passed in one model request so far.
+#[derive(Clone, Copy, Default)]
+pub struct Seen {
+    pub has_begun: bool,
+    pub traffic: Traffic,
+}
+
+impl Seen {
+    pub fn add(&mut self, fragment: &Fragment<'_>) {
+        self.has_begun = true;
+        self.traffic.streamed_bytes += fragment.text.len() as i64;
+    }
+}
 
 impl Runner {
     /// `fallback` is the model that comes after `model`.
@@ -18,7 +32,7 @@ impl Runner {
         key: &SessionKey,
         model: &ModelRef,
         fallback: Option<&ModelRef>,
-        after_output: bool,
+        Seen { has_begun: after_output, traffic }: Seen,
     ) -> AttemptFailure {
         let Failure { error, retry, usage, request_id, .. } = failure;
         tracing::warn!(%model, error = error.message, "a model request failed");
@@ -41,7 +55,12 @@ impl Runner {
         let setback = self.setback(kind, model, fallback, asked_wait);
         AttemptFailure {
             setback,
-            report: AttemptReport { usage, request_id, turned_away, ..Default::default() },
+            report: AttemptReport {
+                usage,
+                request_id,
+                traffic: Traffic { turned_away, ..traffic },
+                ..Default::default()
+            },
             ..error.into()
         }
     }

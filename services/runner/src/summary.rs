@@ -10,6 +10,7 @@ use crate::{
     Runner,
     activities::Finished,
     asking::{Asking, report_of},
+    setbacks::Seen,
 };
 
 pub struct SummaryOrder {
@@ -47,10 +48,10 @@ impl Runner {
         asking.pause().await;
         self.check_budgets(&asking, model, None).await?;
         asking.permit.valid().await;
-        let mut after_output = false;
-        let completion = self.measured_completion(&asking, &request, |_| after_output = true).await;
+        let mut seen = Seen::default();
+        let completion = self.measured_completion(&asking, &request, |fragment| seen.add(&fragment)).await;
         let completion =
-            completion.map_err(|failure| self.classify(failure, &asking.key, model, None, after_output))?;
-        planned.judge(rewake_api::completion_text(&completion.parts), report_of(&completion), system)
+            completion.map_err(|failure| self.classify(failure, &asking.key, model, None, seen))?;
+        planned.judge(rewake_api::completion_text(&completion.parts), report_of(&completion, seen), system)
     }
 }

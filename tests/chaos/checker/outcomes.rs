@@ -36,6 +36,12 @@ pub(super) fn check(account: &Account, log: &[Event], findings: &mut Findings) {
         let is_sent = account.prompts.iter().any(|prompt| prompt.request.input_id == *id);
         let problem = match (&life.admissions[..], &life.ends[..]) {
             ([(_, admitted)], _) if admitted.source() == Source::User && !is_sent => "was never sent".into(),
+            // It outlasts an interrupt, and after one it waits for a further prompt.
+            ([(_, admitted)], _)
+                if admitted.source() == Source::Task && was_stopped && life.promotions <= 1 =>
+            {
+                continue;
+            }
             ([(admitted, _)], [end]) => match end.outcome {
                 _ if life.promotions > 1 => format!("was promoted {} times", life.promotions),
                 Outcome::Answered if life.promotions == 1 => continue,

@@ -47,5 +47,11 @@ def of_tree(link: Link, session_id: str) -> Flow[UsageTotals]:
 
 def by_group(link: Link, grouping: Grouping, fields: dict[str, Any]) -> Flow[dict[str, UsageTotals]]:
     query = pb.SumUsageRequest(group_by=named(_GROUPINGS, grouping), **fields)
-    sums = yield from link.call(query, pb.SumUsageResponse)
-    return {group.key: _from_message(group.totals) for group in sums.groups}
+    totals: dict[str, UsageTotals] = {}
+    while True:
+        page = yield from link.call(query, pb.SumUsageResponse)
+        totals.update((group.key, _from_message(group.totals)) for group in page.groups)
+        if not page.next_page_token:
+            return totals
+        query.page_token = page.next_page_token
+        query.end_time.CopyFrom(page.end_time)

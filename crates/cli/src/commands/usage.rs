@@ -125,8 +125,25 @@ async fn sum(
 ) -> Result<SumUsageResponse> {
     let ListUsageRequest { session_id, subject, start_time, end_time, include_children, .. } = filter;
     let group_by = grouping.into();
-    let request = SumUsageRequest { session_id, subject, start_time, end_time, include_children, group_by };
-    connection.call(async || connection.admission().sum_usage(request.clone()).await).await
+    let mut request = SumUsageRequest {
+        session_id,
+        subject,
+        start_time,
+        end_time,
+        include_children,
+        group_by,
+        ..Default::default()
+    };
+    let mut groups = Vec::new();
+    loop {
+        let mut page =
+            connection.call(async || connection.admission().sum_usage(request.clone()).await).await?;
+        groups.append(&mut page.groups);
+        if page.next_page_token.is_empty() {
+            return Ok(SumUsageResponse { groups, ..page });
+        }
+        (request.page_token, request.end_time) = (page.next_page_token, page.end_time);
+    }
 }
 
 async fn list(

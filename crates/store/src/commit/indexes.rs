@@ -120,7 +120,9 @@ impl Indexer<'_> {
         // Some gateways report zeros where they have no count, and no request is empty.
         let has_input = report.tokens.input_tokens.is_some_and(|count| count > 0);
         let has_output = report.tokens.output_tokens.is_some_and(|count| count > 0 || has_input);
-        let estimate = |is_counted: bool, tokens: i64| (!is_counted && !report.turned_away).then_some(tokens);
+        let rewake_api::v1::Traffic { turned_away, tool_bytes, streamed_bytes } = report.traffic;
+        let estimate = |is_counted: bool, tokens: i64| (!is_counted && !turned_away).then_some(tokens);
+        let tokens = |bytes: usize| bytes.div_ceil(BYTES_PER_TOKEN) as i64;
         Some(UsageRow {
             root_id: self.root_id(),
             prices: self
@@ -129,8 +131,12 @@ impl Indexer<'_> {
                 .ok()
                 .and_then(|it| it.price)
                 .map(|price| price.decimals().into()),
-            estimated_input: estimate(has_input, before.estimated_request_tokens()),
-            estimated_output: estimate(has_output, self.event_bytes.div_ceil(BYTES_PER_TOKEN) as i64),
+            estimated_input: estimate(
+                has_input,
+                before.estimated_request_tokens() + tokens(tool_bytes as usize),
+            ),
+            // An interrupt records what had streamed as parts.
+            estimated_output: estimate(has_output, tokens(self.event_bytes.max(streamed_bytes as usize))),
             seq,
             subject: before.subject.clone(),
             agent: rewake_api::unpinned(agent).0.into(),

@@ -1445,6 +1445,7 @@ class SumUsageRequest(_message.Message):
     END_TIME_FIELD_NUMBER: _builtins.int
     INCLUDE_CHILDREN_FIELD_NUMBER: _builtins.int
     GROUP_BY_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """Only records of this session, which need not exist any more."""
     subject: _builtins.str
@@ -1452,7 +1453,9 @@ class SumUsageRequest(_message.Message):
     include_children: _builtins.bool
     """With a `session_id` that is no child's: the records of all below it too."""
     group_by: Global___UsageGrouping.ValueType
-    """Also sums by this. More than 1,000 groups are RESOURCE_EXHAUSTED: narrow the filters."""
+    """Also sums by this, for 1,000 groups a page."""
+    page_token: _builtins.str
+    """The `next_page_token` of the page before. Send that page's `end_time` too, so that all pages add up."""
     @_builtins.property
     def start_time(self) -> _timestamp_pb2.Timestamp:
         """Only records from this time on."""
@@ -1470,10 +1473,11 @@ class SumUsageRequest(_message.Message):
         end_time: _timestamp_pb2.Timestamp | None = ...,
         include_children: _builtins.bool = ...,
         group_by: Global___UsageGrouping.ValueType = ...,
+        page_token: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_subject", b"_subject", "end_time", b"end_time", "start_time", b"start_time", "subject", b"subject"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_subject", b"_subject", "end_time", b"end_time", "group_by", b"group_by", "include_children", b"include_children", "session_id", b"session_id", "start_time", b"start_time", "subject", b"subject"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_subject", b"_subject", "end_time", b"end_time", "group_by", b"group_by", "include_children", b"include_children", "page_token", b"page_token", "session_id", b"session_id", "start_time", b"start_time", "subject", b"subject"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__subject: _TypeAlias = _typing.Literal["subject"]  # noqa: Y015
     _WhichOneofArgType__subject: _TypeAlias = _typing.Literal["_subject", b"_subject"]  # noqa: Y015
@@ -1495,12 +1499,15 @@ class SumUsageResponse(_message.Message):
     COST_FIELD_NUMBER: _builtins.int
     UNKNOWN_COST_REQUESTS_FIELD_NUMBER: _builtins.int
     GROUPS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     requests: _builtins.int
     """How many records there are."""
     cost: _builtins.str
     """The sum of the costs that are known, as a decimal."""
     unknown_cost_requests: _builtins.int
     """The requests whose cost is not: their model had no price, or their provider gave no counts."""
+    next_page_token: _builtins.str
+    """Empty on the last page of groups. Each page has the sums of all."""
     @_builtins.property
     def input_tokens(self) -> Global___TokenTotal:
         """Input, with the cached tokens."""
@@ -1544,10 +1551,11 @@ class SumUsageResponse(_message.Message):
         cost: _builtins.str = ...,
         unknown_cost_requests: _builtins.int = ...,
         groups: _abc.Iterable[Global___UsageGroup] | None = ...,
+        next_page_token: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cache_read_tokens", b"cache_read_tokens", "cache_write_tokens", b"cache_write_tokens", "end_time", b"end_time", "input_tokens", b"input_tokens", "output_tokens", b"output_tokens", "reasoning_tokens", b"reasoning_tokens"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_read_tokens", b"cache_read_tokens", "cache_write_tokens", b"cache_write_tokens", "cost", b"cost", "end_time", b"end_time", "groups", b"groups", "input_tokens", b"input_tokens", "output_tokens", b"output_tokens", "reasoning_tokens", b"reasoning_tokens", "requests", b"requests", "unknown_cost_requests", b"unknown_cost_requests"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_read_tokens", b"cache_read_tokens", "cache_write_tokens", b"cache_write_tokens", "cost", b"cost", "end_time", b"end_time", "groups", b"groups", "input_tokens", b"input_tokens", "next_page_token", b"next_page_token", "output_tokens", b"output_tokens", "reasoning_tokens", b"reasoning_tokens", "requests", b"requests", "unknown_cost_requests", b"unknown_cost_requests"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

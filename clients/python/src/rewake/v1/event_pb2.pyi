@@ -937,7 +937,7 @@ class AttemptEnded(_message.Message):
     USAGE_FIELD_NUMBER: _builtins.int
     PROVIDER_REQUEST_ID_FIELD_NUMBER: _builtins.int
     SKIPPED_FIELD_NUMBER: _builtins.int
-    TURNED_AWAY_FIELD_NUMBER: _builtins.int
+    TRAFFIC_FIELD_NUMBER: _builtins.int
     message_id: _builtins.str
     """The assistant message."""
     attempt: _builtins.int
@@ -950,8 +950,6 @@ class AttemptEnded(_message.Message):
     """True if no request was sent, because the provider was known to be down or a budget is spent. There is no usage
     record.
     """
-    turned_away: _builtins.bool
-    """True if the provider turned the request away or could not be reached, so that it counts against no budget."""
     @_builtins.property
     def model(self) -> _message_pb2.ModelRef:
         """The model that was asked."""
@@ -959,6 +957,10 @@ class AttemptEnded(_message.Message):
     @_builtins.property
     def usage(self) -> _message_pb2.Usage:
         """What the request used, as far as the provider said."""
+
+    @_builtins.property
+    def traffic(self) -> Global___Traffic:
+        """Set if the runner saw the request end, and `usage` lacks a count."""
 
     def __init__(
         self,
@@ -970,15 +972,45 @@ class AttemptEnded(_message.Message):
         usage: _message_pb2.Usage | None = ...,
         provider_request_id: _builtins.str = ...,
         skipped: _builtins.bool = ...,
-        turned_away: _builtins.bool = ...,
+        traffic: Global___Traffic | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "traffic", b"traffic", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "finish_reason", b"finish_reason", "message_id", b"message_id", "model", b"model", "provider_request_id", b"provider_request_id", "skipped", b"skipped", "turned_away", b"turned_away", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "finish_reason", b"finish_reason", "message_id", b"message_id", "model", b"model", "provider_request_id", b"provider_request_id", "skipped", b"skipped", "traffic", b"traffic", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AttemptEnded: _TypeAlias = AttemptEnded  # noqa: Y015
+
+@_typing.final
+class Traffic(_message.Message):
+    """What a runner saw of a model request. Budgets are charged by it where the provider gave no count."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TURNED_AWAY_FIELD_NUMBER: _builtins.int
+    TOOL_BYTES_FIELD_NUMBER: _builtins.int
+    STREAMED_BYTES_FIELD_NUMBER: _builtins.int
+    turned_away: _builtins.bool
+    """True if the provider turned the request away or could not be reached, so that it counts nothing."""
+    tool_bytes: _builtins.int
+    """The size of the tools' definitions that were sent."""
+    streamed_bytes: _builtins.int
+    """The size of the output that came, whether or not it was kept."""
+    def __init__(
+        self,
+        *,
+        turned_away: _builtins.bool = ...,
+        tool_bytes: _builtins.int = ...,
+        streamed_bytes: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["streamed_bytes", b"streamed_bytes", "tool_bytes", b"tool_bytes", "turned_away", b"turned_away"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Traffic: _TypeAlias = Traffic  # noqa: Y015
 
 @_typing.final
 class StepRetried(_message.Message):
@@ -1436,8 +1468,8 @@ Global___TaskWaits: _TypeAlias = TaskWaits  # noqa: Y015
 
 @_typing.final
 class TaskEnded(_message.Message):
-    """A task is over. Its result follows, as the call's or, for a task in the background, as an input. A task that was
-    cancelled in the background has none.
+    """A task is over. Its result follows, as the call's or, for a task in the background, as an input. If such a task
+    was cancelled, that input is held, and starts no turn.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -1573,7 +1605,7 @@ class CompactionEnded(_message.Message):
     USAGE_FIELD_NUMBER: _builtins.int
     PROVIDER_REQUEST_ID_FIELD_NUMBER: _builtins.int
     SKIPPED_FIELD_NUMBER: _builtins.int
-    TURNED_AWAY_FIELD_NUMBER: _builtins.int
+    TRAFFIC_FIELD_NUMBER: _builtins.int
     message_id: _builtins.str
     """The new summary message, if there is a summary."""
     system: _builtins.str
@@ -1581,8 +1613,6 @@ class CompactionEnded(_message.Message):
     provider_request_id: _builtins.str
     """The provider's id for the request, if it gave one."""
     skipped: _builtins.bool
-    """As in `AttemptEnded`."""
-    turned_away: _builtins.bool
     """As in `AttemptEnded`."""
     @_builtins.property
     def summary(self) -> _message_pb2.SummaryMessage:
@@ -1596,6 +1626,10 @@ class CompactionEnded(_message.Message):
     def usage(self) -> _message_pb2.Usage:
         """What the request used, as far as the provider said."""
 
+    @_builtins.property
+    def traffic(self) -> Global___Traffic:
+        """As in `AttemptEnded`."""
+
     def __init__(
         self,
         *,
@@ -1606,11 +1640,11 @@ class CompactionEnded(_message.Message):
         usage: _message_pb2.Usage | None = ...,
         provider_request_id: _builtins.str = ...,
         skipped: _builtins.bool = ...,
-        turned_away: _builtins.bool = ...,
+        traffic: Global___Traffic | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "summary", b"summary", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "summary", b"summary", "traffic", b"traffic", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "message_id", b"message_id", "provider_request_id", b"provider_request_id", "skipped", b"skipped", "summary", b"summary", "system", b"system", "turned_away", b"turned_away", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "message_id", b"message_id", "provider_request_id", b"provider_request_id", "skipped", b"skipped", "summary", b"summary", "system", b"system", "traffic", b"traffic", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

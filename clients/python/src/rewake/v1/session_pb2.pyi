@@ -339,7 +339,9 @@ class Session(_message.Message):
 
     @_builtins.property
     def outage(self) -> Global___Outage:
-        """Set while the session is parked because its model's provider is down, or a budget is spent."""
+        """Set while the session is parked because its model's provider is down, or a budget is spent. If that budget
+        stops a child, only the error is set.
+        """
 
     @_builtins.property
     def last_error(self) -> _error_pb2.Error:

@@ -100,7 +100,7 @@ impl Audit {
         use Input::*;
         match kind {
             Kind::InputAdmitted(admitted) => {
-                assert!(!self.quarantined || admitted.source() == Source::Recovery, "admitted in quarantine");
+                assert!(!self.quarantined || admitted.source() != Source::User, "admitted in quarantine");
                 let earlier =
                     self.inputs.insert(admitted.input_id.clone(), if admitted.armed { Armed } else { Held });
                 assert_eq!(earlier, None, "{} was admitted twice", admitted.input_id);
@@ -115,6 +115,9 @@ impl Audit {
                 );
             }
             Kind::InputCancelled(cancelled) => self.move_inputs([&cancelled.input_id], PENDING, Ended),
+            Kind::InputPromoted(promoted) if promoted.input_id.starts_with("msg_task_result_") => {
+                self.move_inputs([&promoted.input_id], PENDING, Promoted);
+            }
             Kind::InputPromoted(promoted) => self.move_inputs([&promoted.input_id], &[Held, Armed], Promoted),
             Kind::TurnEnded(ended) => {
                 self.move_inputs(&ended.input_ids, &[Promoted], Ended);

@@ -30,7 +30,9 @@ pub struct RequestAudit {
 
 impl RequestAudit {
     pub fn holds_calls_back(&self) -> bool {
-        !self.open.is_empty() || !self.approved_unsent.is_empty() || !self.delegated.is_empty()
+        !self.open.is_empty()
+            || !self.approved_unsent.is_empty()
+            || self.calls.values().any(|tool| tool.ends_with("Task") || tool == "Pooled")
     }
 
     fn handed_on(&self) -> usize {

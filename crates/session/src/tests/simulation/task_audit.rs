@@ -47,7 +47,7 @@ impl TaskAudit {
                     assert!(self.open.remove(&task.call_id).is_some(), "{task:?} ended twice");
                     news.extend(was_open.contains_key(&task.call_id).then(|| task.call_id.clone()));
                     let is_cancelled = ended.outcome() == Outcome::Cancelled;
-                    owed.extend((!is_cancelled || !task.background).then(|| task.call_id.clone()));
+                    owed.push(task.call_id.clone());
                     self.reached.insert(match (is_cancelled, task.background) {
                         (true, _) => "a task cancelled",
                         (false, false) => "a result for a call",
@@ -91,7 +91,8 @@ impl TaskAudit {
             }
         }
         assert!(owed.is_empty(), "{owed:?} ended with no result");
-        if decision.events.iter().any(|event| matches!(event.kind, Some(Kind::InterruptRequested(_)))) {
+        let is_interrupt = |kind: &Kind| matches!(kind, Kind::InterruptRequested(it) if !it.declined);
+        if decision.events.iter().flat_map(|event| &event.kind).any(is_interrupt) {
             assert!(self.open.is_empty(), "an interrupt left {:?} running", self.open);
         }
         let signals = decision.state.signals_since(before, &SessionId::new("own"));

@@ -20,7 +20,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file rewake/v1/event.proto.
  */
 export const file_rewake_v1_event: GenFile = /*@__PURE__*/
-  fileDesc("ChVyZXdha2UvdjEvZXZlbnQucHJvdG8SCXJld2FrZS52MSL6EAoFRXZlbnQSCwoDc2VxGAEgASgDEi8KC2NyZWF0ZV90aW1lGAIgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIUCgx0cmFjZV9wYXJlbnQYAyABKAkSIQoGYXV0aG9yGAQgASgLMhEucmV3YWtlLnYxLkF1dGhvchIXCg9pZGVtcG90ZW5jeV9rZXkYBSABKAkSDgoGZm9ybWF0GAYgASgFEjQKD3Nlc3Npb25fY3JlYXRlZBgKIAEoCzIZLnJld2FrZS52MS5TZXNzaW9uQ3JlYXRlZEgAEjIKDmFnZW50X3N3aXRjaGVkGAsgASgLMhgucmV3YWtlLnYxLkFnZW50U3dpdGNoZWRIABIyCg5tb2RlbF9zd2l0Y2hlZBgMIAEoCzIYLnJld2FrZS52MS5Nb2RlbFN3aXRjaGVkSAASJQoHcmVzdW1lZBgNIAEoCzISLnJld2FrZS52MS5SZXN1bWVkSAASPAoTaW50ZXJydXB0X3JlcXVlc3RlZBgOIAEoCzIdLnJld2FrZS52MS5JbnRlcnJ1cHRSZXF1ZXN0ZWRIABI2ChBpbnN0cnVjdGlvbnNfc2V0GA8gASgLMhoucmV3YWtlLnYxLkluc3RydWN0aW9uc1NldEgAEj4KFGNvbXBhY3Rpb25fcmVxdWVzdGVkGBAgASgLMh4ucmV3YWtlLnYxLkNvbXBhY3Rpb25SZXF1ZXN0ZWRIABIjCgZmb3JrZWQYESABKAsyES5yZXdha2UudjEuRm9ya2VkSAASNQoQY2xpZW50X3Rvb2xzX3NldBgSIAEoCzIZLnJld2FrZS52MS5DbGllbnRUb29sc1NldEgAEjIKDmlucHV0X2FkbWl0dGVkGBQgASgLMhgucmV3YWtlLnYxLklucHV0QWRtaXR0ZWRIABIsCgtpbnB1dF9hcm1lZBgVIAEoCzIVLnJld2FrZS52MS5JbnB1dEFybWVkSAASNAoPaW5wdXRfY2FuY2VsbGVkGBYgASgLMhkucmV3YWtlLnYxLklucHV0Q2FuY2VsbGVkSAASMgoOaW5wdXRfcHJvbW90ZWQYFyABKAsyGC5yZXdha2UudjEuSW5wdXRQcm9tb3RlZEgAEioKCnR1cm5fZW5kZWQYGCABKAsyFC5yZXdha2UudjEuVHVybkVuZGVkSAASLgoMc3RlcF9zdGFydGVkGB4gASgLMhYucmV3YWtlLnYxLlN0ZXBTdGFydGVkSAASMAoNcGFydF9maW5pc2hlZBgfIAEoCzIXLnJld2FrZS52MS5QYXJ0RmluaXNoZWRIABIwCg1hdHRlbXB0X2VuZGVkGCAgASgLMhcucmV3YWtlLnYxLkF0dGVtcHRFbmRlZEgAEi4KDHN0ZXBfcmV0cmllZBghIAEoCzIWLnJld2FrZS52MS5TdGVwUmV0cmllZEgAEjcKEXRvb2xfY2FsbF9zdGFydGVkGCIgASgLMhoucmV3YWtlLnYxLlRvb2xDYWxsU3RhcnRlZEgAEjkKEnRvb2xfY2FsbF9maW5pc2hlZBgjIAEoCzIbLnJld2FrZS52MS5Ub29sQ2FsbEZpbmlzaGVkSAASKgoKc3RlcF9lbmRlZBgkIAEoCzIULnJld2FrZS52MS5TdGVwRW5kZWRIABI0Cg9hbnN3ZXJfcmVqZWN0ZWQYJSABKAsyGS5yZXdha2UudjEuQW5zd2VyUmVqZWN0ZWRIABIyCg5yZXF1ZXN0X29wZW5lZBgmIAEoCzIYLnJld2FrZS52MS5SZXF1ZXN0T3BlbmVkSAASMgoOcmVxdWVzdF9jbG9zZWQYJyABKAsyGC5yZXdha2UudjEuUmVxdWVzdENsb3NlZEgAEjIKDnN0ZXBfcG9zdHBvbmVkGDwgASgLMhgucmV3YWtlLnYxLlN0ZXBQb3N0cG9uZWRIABIuCgxjYWxsX2NsYWltZWQYPSABKAsyFi5yZXdha2UudjEuQ2FsbENsYWltZWRIABIuCgxjbGFpbV9sYXBzZWQYPiABKAsyFi5yZXdha2UudjEuQ2xhaW1MYXBzZWRIABIuCgx0YXNrX3N0YXJ0ZWQYRiABKAsyFi5yZXdha2UudjEuVGFza1N0YXJ0ZWRIABIqCgp0YXNrX3dhaXRzGEcgASgLMhQucmV3YWtlLnYxLlRhc2tXYWl0c0gAEioKCnRhc2tfZW5kZWQYSCABKAsyFC5yZXdha2UudjEuVGFza0VuZGVkSAASMAoNZXBvY2hfc3RhcnRlZBgoIAEoCzIXLnJld2FrZS52MS5FcG9jaFN0YXJ0ZWRIABIyCg5zeXN0ZW1fY2hhbmdlZBgpIAEoCzIYLnJld2FrZS52MS5TeXN0ZW1DaGFuZ2VkSAASOgoSY29tcGFjdGlvbl9zdGFydGVkGCogASgLMhwucmV3YWtlLnYxLkNvbXBhY3Rpb25TdGFydGVkSAASNgoQY29tcGFjdGlvbl9lbmRlZBgrIAEoCzIaLnJld2FrZS52MS5Db21wYWN0aW9uRW5kZWRIABI4ChFleGVjdXRpb25fc3RhcnRlZBgyIAEoCzIbLnJld2FrZS52MS5FeGVjdXRpb25TdGFydGVkSAASNAoPZXhlY3V0aW9uX2VuZGVkGDMgASgLMhkucmV3YWtlLnYxLkV4ZWN1dGlvbkVuZGVkSAASKQoJcmVjb3ZlcmVkGDQgASgLMhQucmV3YWtlLnYxLlJlY292ZXJlZEgAEi0KC3F1YXJhbnRpbmVkGDUgASgLMhYucmV3YWtlLnYxLlF1YXJhbnRpbmVkSAASOAoRcXVhcmFudGluZV9saWZ0ZWQYNiABKAsyGy5yZXdha2UudjEuUXVhcmFudGluZUxpZnRlZEgAQgYKBGtpbmQiJwoGQXV0aG9yEg4KBmtleV9pZBgBIAEoCRINCgVhY3RvchgCIAEoCSLGAgoOU2Vzc2lvbkNyZWF0ZWQSDwoHc3ViamVjdBgBIAEoCRI1CgZsYWJlbHMYAiADKAsyJS5yZXdha2UudjEuU2Vzc2lvbkNyZWF0ZWQuTGFiZWxzRW50cnkSNwoHY29udGV4dBgDIAMoCzImLnJld2FrZS52MS5TZXNzaW9uQ3JlYXRlZC5Db250ZXh0RW50cnkSDQoFYWdlbnQYBCABKAkSIgoFbW9kZWwYBSABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYSIQoGY2FsbGVyGAYgASgLMhEucmV3YWtlLnYxLkNhbGxlchotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBGi4KDENvbnRleHRFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIh4KDUFnZW50U3dpdGNoZWQSDQoFYWdlbnQYASABKAkiXQoNTW9kZWxTd2l0Y2hlZBIiCgVtb2RlbBgBIAEoCzITLnJld2FrZS52MS5Nb2RlbFJlZhIoCgthZ2VudF9tb2RlbBgCIAEoCzITLnJld2FrZS52MS5Nb2RlbFJlZiJHCgdSZXN1bWVkEhEKCWlucHV0X2lkcxgBIAMoCRITCgtzdGFydHNfdHVybhgCIAEoCBIUCgxyZXRyaWVzX3R1cm4YAyABKAgiOQoSSW50ZXJydXB0UmVxdWVzdGVkEhEKCWlucHV0X2lkcxgBIAMoCRIQCghkZWNsaW5lZBgCIAEoCCInCg9JbnN0cnVjdGlvbnNTZXQSFAoMaW5zdHJ1Y3Rpb25zGAEgASgJIj0KDkNsaWVudFRvb2xzU2V0EisKDGNsaWVudF90b29scxgBIAMoCzIVLnJld2FrZS52MS5DbGllbnRUb29sIhUKE0NvbXBhY3Rpb25SZXF1ZXN0ZWQitgEKBkZvcmtlZBIZChFwYXJlbnRfc2Vzc2lvbl9pZBgBIAEoCRISCgptZXNzYWdlX2lkGAIgASgJEioKB3Nlc3Npb24YAyABKAsyGS5yZXdha2UudjEuU2Vzc2lvbkNyZWF0ZWQSFgoOZmlyc3Rfa2VwdF9zZXEYBCABKAMSEQoJaGFzX2Vwb2NoGAUgASgIEhIKCnRleHRfYnl0ZXMYBiABKAMSEgoKZmlsZV9ieXRlcxgHIAEoAyLlAQoNSW5wdXRBZG1pdHRlZBIQCghpbnB1dF9pZBgBIAEoCRIhCgZwcm9tcHQYAiABKAsyES5yZXdha2UudjEuUHJvbXB0EiUKCGRlbGl2ZXJ5GAMgASgOMhMucmV3YWtlLnYxLkRlbGl2ZXJ5EiEKBnNvdXJjZRgEIAEoDjIRLnJld2FrZS52MS5Tb3VyY2USDQoFYXJtZWQYBSABKAgSHgoWd2FpdGluZ19vbl9yZXF1ZXN0X2lkcxgGIAMoCRImCgZza2lsbHMYByADKAsyFi5yZXdha2UudjEuTG9hZGVkU2tpbGwiHgoKSW5wdXRBcm1lZBIQCghpbnB1dF9pZBgBIAEoCSIiCg5JbnB1dENhbmNlbGxlZBIQCghpbnB1dF9pZBgBIAEoCSI3Cg1JbnB1dFByb21vdGVkEhAKCGlucHV0X2lkGAEgASgJEhQKDGFkbWl0dGVkX3NlcRgCIAEoAyJ4CglUdXJuRW5kZWQSEQoJaW5wdXRfaWRzGAEgAygJEiMKB291dGNvbWUYAiABKA4yEi5yZXdha2UudjEuT3V0Y29tZRIfCgVlcnJvchgDIAEoCzIQLnJld2FrZS52MS5FcnJvchISCgptZXNzYWdlX2lkGAQgASgJIpwBCgtTdGVwU3RhcnRlZBISCgptZXNzYWdlX2lkGAEgASgJEg0KBWFnZW50GAIgASgJEiIKBW1vZGVsGAMgASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmEhQKDGxhc3RfYWxsb3dlZBgEIAEoCBIYChBoYWx0X2FmdGVyX2NyYXNoGAUgASgIEhYKDmFnZW50X3JldmlzaW9uGAYgASgJImEKDFBhcnRGaW5pc2hlZBISCgptZXNzYWdlX2lkGAEgASgJEg8KB2F0dGVtcHQYAiABKAUSDQoFaW5kZXgYAyABKAUSHQoEcGFydBgEIAEoCzIPLnJld2FrZS52MS5QYXJ0IusBCgxBdHRlbXB0RW5kZWQSEgoKbWVzc2FnZV9pZBgBIAEoCRIPCgdhdHRlbXB0GAIgASgFEiIKBW1vZGVsGAMgASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmEi4KDWZpbmlzaF9yZWFzb24YBCABKA4yFy5yZXdha2UudjEuRmluaXNoUmVhc29uEh8KBXVzYWdlGAUgASgLMhAucmV3YWtlLnYxLlVzYWdlEhsKE3Byb3ZpZGVyX3JlcXVlc3RfaWQYBiABKAkSDwoHc2tpcHBlZBgHIAEoCBITCgt0dXJuZWRfYXdheRgIIAEoCCLJAgoLU3RlcFJldHJpZWQSEgoKbWVzc2FnZV9pZBgBIAEoCRIPCgdhdHRlbXB0GAIgASgFEh8KBWVycm9yGAMgASgLMhAucmV3YWtlLnYxLkVycm9yEigKBWRlbGF5GAQgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhcKD3dpdGhob2xkc19maWxlcxgFIAEoCBIbChN3aXRoaG9sZHNfcmVhc29uaW5nGAYgASgIEh8KF3dpdGhob2xkc19yZWZ1c2VkX3R1cm5zGAcgASgIEhkKEXdpdGhob2xkc19oaXN0b3J5GAggASgIEh0KFXdpdGhob2xkc19vbGRlcl9maWxlcxgJIAEoCBIiCgVtb2RlbBgKIAEoCzITLnJld2FrZS52MS5Nb2RlbFJlZhIVCg1wYXNzZXNfb3V0YWdlGAsgASgIIkYKDVN0ZXBQb3N0cG9uZWQSEgoKbWVzc2FnZV9pZBgBIAEoCRIhCgZvdXRhZ2UYAiABKAsyES5yZXdha2UudjEuT3V0YWdlIjYKD1Rvb2xDYWxsU3RhcnRlZBISCgptZXNzYWdlX2lkGAEgASgJEg8KB2NhbGxfaWQYAiABKAkiXgoQVG9vbENhbGxGaW5pc2hlZBISCgptZXNzYWdlX2lkGAEgASgJEg8KB2NhbGxfaWQYAiABKAkSJQoGcmVzdWx0GAMgASgLMhUucmV3YWtlLnYxLlRvb2xSZXN1bHQigAEKCVN0ZXBFbmRlZBISCgptZXNzYWdlX2lkGAEgASgJEiMKBXN0YXRlGAIgASgOMhQucmV3YWtlLnYxLlN0ZXBTdGF0ZRIfCgVlcnJvchgDIAEoCzIQLnJld2FrZS52MS5FcnJvchIZChFzdHJ1Y3R1cmVkX291dHB1dBgEIAEoCSIyCg5BbnN3ZXJSZWplY3RlZBISCgptZXNzYWdlX2lkGAEgASgJEgwKBHRleHQYAiABKAkigAIKDVJlcXVlc3RPcGVuZWQSEgoKcmVxdWVzdF9pZBgBIAEoCRISCgptZXNzYWdlX2lkGAIgASgJEg8KB2NhbGxfaWQYAyABKAkSEAoIY2FsbF9zZXEYBCABKAMSJAoEa2luZBgFIAEoDjIWLnJld2FrZS52MS5SZXF1ZXN0S2luZBIMCgR0b29sGAYgASgJEhUKDWFsbG93c19hbHdheXMYByABKAgSLwoLZXhwaXJlX3RpbWUYCCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEgwKBHBvb2wYCSABKAkSGgoSbWF4X3BhcmFsbGVsX2NhbGxzGAogASgFIoEBCgtDYWxsQ2xhaW1lZBISCgpyZXF1ZXN0X2lkGAEgASgJEhAKCGNsYWltX2lkGAIgASgJEg4KBndvcmtlchgDIAEoCRISCgppZGVtcG90ZW50GAQgASgIEigKBWxlYXNlGAUgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uIkoKC0NsYWltTGFwc2VkEhIKCnJlcXVlc3RfaWQYASABKAkSEAoIY2xhaW1faWQYAiABKAkSFQoNb2ZmZXJlZF9hZ2FpbhgDIAEoCCJxCg1SZXF1ZXN0Q2xvc2VkEhIKCnJlcXVlc3RfaWQYASABKAkSJgoFc3RhdGUYAiABKA4yFy5yZXdha2UudjEuUmVxdWVzdFN0YXRlEg4KBmFsd2F5cxgDIAEoCBIUCgxyZXBseV9kaWdlc3QYBCABKAwicQoLVGFza1N0YXJ0ZWQSEgoKbWVzc2FnZV9pZBgBIAEoCRIdCgR0YXNrGAIgASgLMg8ucmV3YWtlLnYxLlRhc2sSEwoLbGV2ZWxzX2xlZnQYAyABKAUSGgoSbWF4X3BhcmFsbGVsX2NhbGxzGAQgASgFIlgKCVRhc2tXYWl0cxIPCgdjYWxsX2lkGAEgASgJEhMKC3JlcXVlc3RfaWRzGAIgAygJEiUKC292ZXJfYnVkZ2V0GAMgASgLMhAucmV3YWtlLnYxLkVycm9yIk8KCVRhc2tFbmRlZBIdCgR0YXNrGAEgASgLMg8ucmV3YWtlLnYxLlRhc2sSIwoHb3V0Y29tZRgCIAEoDjISLnJld2FrZS52MS5PdXRjb21lIh4KDEVwb2NoU3RhcnRlZBIOCgZzeXN0ZW0YASABKAkiMwoNU3lzdGVtQ2hhbmdlZBISCgptZXNzYWdlX2lkGAEgASgJEg4KBnN5c3RlbRgCIAEoCSLQAQoRQ29tcGFjdGlvblN0YXJ0ZWQSKQoFY2F1c2UYASABKA4yGi5yZXdha2UudjEuQ29tcGFjdGlvbkNhdXNlEg0KBWFnZW50GAIgASgJEiIKBW1vZGVsGAMgASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmEg8KB2F0dGVtcHQYBCABKAUSKAoFZGVsYXkYBSABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SIgoIb3ZlcmZsb3cYBiABKAsyEC5yZXdha2UudjEuRXJyb3Ii5gEKD0NvbXBhY3Rpb25FbmRlZBISCgptZXNzYWdlX2lkGAEgASgJEioKB3N1bW1hcnkYAiABKAsyGS5yZXdha2UudjEuU3VtbWFyeU1lc3NhZ2USDgoGc3lzdGVtGAMgASgJEh8KBWVycm9yGAQgASgLMhAucmV3YWtlLnYxLkVycm9yEh8KBXVzYWdlGAUgASgLMhAucmV3YWtlLnYxLlVzYWdlEhsKE3Byb3ZpZGVyX3JlcXVlc3RfaWQYBiABKAkSDwoHc2tpcHBlZBgHIAEoCBITCgt0dXJuZWRfYXdheRgIIAEoCCJtChBFeGVjdXRpb25TdGFydGVkEhQKDGV4ZWN1dGlvbl9pZBgBIAEoCRIRCglydW5uZXJfaWQYAiABKAkSGQoRY29uZmlnX2dlbmVyYXRpb24YAyABKAMSFQoNcnVubmVyX2Zvcm1hdBgEIAEoBSJ3Cg5FeGVjdXRpb25FbmRlZBIUCgxleGVjdXRpb25faWQYASABKAkSJwoGcmVhc29uGAIgASgOMhcucmV3YWtlLnYxLkV4ZWN1dGlvbkVuZBImCgZleGN1c2UYAyABKA4yFi5yZXdha2UudjEuQ3Jhc2hFeGN1c2UiRwoJUmVjb3ZlcmVkEhQKDGV4ZWN1dGlvbl9pZBgBIAEoCRIQCghpbnB1dF9pZBgCIAEoCRISCgptZXNzYWdlX2lkGAMgASgJIh0KC1F1YXJhbnRpbmVkEg4KBnJlYXNvbhgBIAEoCSIlChBRdWFyYW50aW5lTGlmdGVkEhEKCWRpc2NhcmRlZBgBIAEoCCKLAQoFRGVsdGESEgoKbWVzc2FnZV9pZBgBIAEoCRIPCgdhdHRlbXB0GAIgASgFEg0KBWluZGV4GAMgASgFEiIKBGtpbmQYBCABKA4yFC5yZXdha2UudjEuRGVsdGFLaW5kEg4KBm9mZnNldBgFIAEoAxIMCgR0ZXh0GAYgASgJEgwKBHRvb2wYByABKAkqjwEKD0NvbXBhY3Rpb25DYXVzZRIgChxDT01QQUNUSU9OX0NBVVNFX1VOU1BFQ0lGSUVEEAASHgoaQ09NUEFDVElPTl9DQVVTRV9SRVFVRVNURUQQARIbChdDT01QQUNUSU9OX0NBVVNFX1dJTkRPVxACEh0KGUNPTVBBQ1RJT05fQ0FVU0VfT1ZFUkZMT1cQAypfCgtDcmFzaEV4Y3VzZRIcChhDUkFTSF9FWENVU0VfVU5TUEVDSUZJRUQQABIXChNDUkFTSF9FWENVU0VfU0hBUkVEEAESGQoVQ1JBU0hfRVhDVVNFX1NIVVRET1dOEAIqtQEKDEV4ZWN1dGlvbkVuZBIdChlFWEVDVVRJT05fRU5EX1VOU1BFQ0lGSUVEEAASFgoSRVhFQ1VUSU9OX0VORF9ET05FEAESHQoZRVhFQ1VUSU9OX0VORF9JTlRFUlJVUFRFRBACEh0KGUVYRUNVVElPTl9FTkRfSEFOREVEX09WRVIQAxIWChJFWEVDVVRJT05fRU5EX0xPU1QQBBIYChRFWEVDVVRJT05fRU5EX1BBUktFRBAFKnEKCURlbHRhS2luZBIaChZERUxUQV9LSU5EX1VOU1BFQ0lGSUVEEAASEwoPREVMVEFfS0lORF9URVhUEAESGAoUREVMVEFfS0lORF9SRUFTT05JTkcQAhIZChVERUxUQV9LSU5EX1RPT0xfSU5QVVQQA0ItCglyZXdha2UudjFCCkV2ZW50UHJvdG9QAVoScmV3YWtlL3YxO3Jld2FrZXYxYgZwcm90bzM", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_rewake_v1_error, file_rewake_v1_message, file_rewake_v1_request, file_rewake_v1_session]);
+  fileDesc("ChVyZXdha2UvdjEvZXZlbnQucHJvdG8SCXJld2FrZS52MSL6EAoFRXZlbnQSCwoDc2VxGAEgASgDEi8KC2NyZWF0ZV90aW1lGAIgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIUCgx0cmFjZV9wYXJlbnQYAyABKAkSIQoGYXV0aG9yGAQgASgLMhEucmV3YWtlLnYxLkF1dGhvchIXCg9pZGVtcG90ZW5jeV9rZXkYBSABKAkSDgoGZm9ybWF0GAYgASgFEjQKD3Nlc3Npb25fY3JlYXRlZBgKIAEoCzIZLnJld2FrZS52MS5TZXNzaW9uQ3JlYXRlZEgAEjIKDmFnZW50X3N3aXRjaGVkGAsgASgLMhgucmV3YWtlLnYxLkFnZW50U3dpdGNoZWRIABIyCg5tb2RlbF9zd2l0Y2hlZBgMIAEoCzIYLnJld2FrZS52MS5Nb2RlbFN3aXRjaGVkSAASJQoHcmVzdW1lZBgNIAEoCzISLnJld2FrZS52MS5SZXN1bWVkSAASPAoTaW50ZXJydXB0X3JlcXVlc3RlZBgOIAEoCzIdLnJld2FrZS52MS5JbnRlcnJ1cHRSZXF1ZXN0ZWRIABI2ChBpbnN0cnVjdGlvbnNfc2V0GA8gASgLMhoucmV3YWtlLnYxLkluc3RydWN0aW9uc1NldEgAEj4KFGNvbXBhY3Rpb25fcmVxdWVzdGVkGBAgASgLMh4ucmV3YWtlLnYxLkNvbXBhY3Rpb25SZXF1ZXN0ZWRIABIjCgZmb3JrZWQYESABKAsyES5yZXdha2UudjEuRm9ya2VkSAASNQoQY2xpZW50X3Rvb2xzX3NldBgSIAEoCzIZLnJld2FrZS52MS5DbGllbnRUb29sc1NldEgAEjIKDmlucHV0X2FkbWl0dGVkGBQgASgLMhgucmV3YWtlLnYxLklucHV0QWRtaXR0ZWRIABIsCgtpbnB1dF9hcm1lZBgVIAEoCzIVLnJld2FrZS52MS5JbnB1dEFybWVkSAASNAoPaW5wdXRfY2FuY2VsbGVkGBYgASgLMhkucmV3YWtlLnYxLklucHV0Q2FuY2VsbGVkSAASMgoOaW5wdXRfcHJvbW90ZWQYFyABKAsyGC5yZXdha2UudjEuSW5wdXRQcm9tb3RlZEgAEioKCnR1cm5fZW5kZWQYGCABKAsyFC5yZXdha2UudjEuVHVybkVuZGVkSAASLgoMc3RlcF9zdGFydGVkGB4gASgLMhYucmV3YWtlLnYxLlN0ZXBTdGFydGVkSAASMAoNcGFydF9maW5pc2hlZBgfIAEoCzIXLnJld2FrZS52MS5QYXJ0RmluaXNoZWRIABIwCg1hdHRlbXB0X2VuZGVkGCAgASgLMhcucmV3YWtlLnYxLkF0dGVtcHRFbmRlZEgAEi4KDHN0ZXBfcmV0cmllZBghIAEoCzIWLnJld2FrZS52MS5TdGVwUmV0cmllZEgAEjcKEXRvb2xfY2FsbF9zdGFydGVkGCIgASgLMhoucmV3YWtlLnYxLlRvb2xDYWxsU3RhcnRlZEgAEjkKEnRvb2xfY2FsbF9maW5pc2hlZBgjIAEoCzIbLnJld2FrZS52MS5Ub29sQ2FsbEZpbmlzaGVkSAASKgoKc3RlcF9lbmRlZBgkIAEoCzIULnJld2FrZS52MS5TdGVwRW5kZWRIABI0Cg9hbnN3ZXJfcmVqZWN0ZWQYJSABKAsyGS5yZXdha2UudjEuQW5zd2VyUmVqZWN0ZWRIABIyCg5yZXF1ZXN0X29wZW5lZBgmIAEoCzIYLnJld2FrZS52MS5SZXF1ZXN0T3BlbmVkSAASMgoOcmVxdWVzdF9jbG9zZWQYJyABKAsyGC5yZXdha2UudjEuUmVxdWVzdENsb3NlZEgAEjIKDnN0ZXBfcG9zdHBvbmVkGDwgASgLMhgucmV3YWtlLnYxLlN0ZXBQb3N0cG9uZWRIABIuCgxjYWxsX2NsYWltZWQYPSABKAsyFi5yZXdha2UudjEuQ2FsbENsYWltZWRIABIuCgxjbGFpbV9sYXBzZWQYPiABKAsyFi5yZXdha2UudjEuQ2xhaW1MYXBzZWRIABIuCgx0YXNrX3N0YXJ0ZWQYRiABKAsyFi5yZXdha2UudjEuVGFza1N0YXJ0ZWRIABIqCgp0YXNrX3dhaXRzGEcgASgLMhQucmV3YWtlLnYxLlRhc2tXYWl0c0gAEioKCnRhc2tfZW5kZWQYSCABKAsyFC5yZXdha2UudjEuVGFza0VuZGVkSAASMAoNZXBvY2hfc3RhcnRlZBgoIAEoCzIXLnJld2FrZS52MS5FcG9jaFN0YXJ0ZWRIABIyCg5zeXN0ZW1fY2hhbmdlZBgpIAEoCzIYLnJld2FrZS52MS5TeXN0ZW1DaGFuZ2VkSAASOgoSY29tcGFjdGlvbl9zdGFydGVkGCogASgLMhwucmV3YWtlLnYxLkNvbXBhY3Rpb25TdGFydGVkSAASNgoQY29tcGFjdGlvbl9lbmRlZBgrIAEoCzIaLnJld2FrZS52MS5Db21wYWN0aW9uRW5kZWRIABI4ChFleGVjdXRpb25fc3RhcnRlZBgyIAEoCzIbLnJld2FrZS52MS5FeGVjdXRpb25TdGFydGVkSAASNAoPZXhlY3V0aW9uX2VuZGVkGDMgASgLMhkucmV3YWtlLnYxLkV4ZWN1dGlvbkVuZGVkSAASKQoJcmVjb3ZlcmVkGDQgASgLMhQucmV3YWtlLnYxLlJlY292ZXJlZEgAEi0KC3F1YXJhbnRpbmVkGDUgASgLMhYucmV3YWtlLnYxLlF1YXJhbnRpbmVkSAASOAoRcXVhcmFudGluZV9saWZ0ZWQYNiABKAsyGy5yZXdha2UudjEuUXVhcmFudGluZUxpZnRlZEgAQgYKBGtpbmQiJwoGQXV0aG9yEg4KBmtleV9pZBgBIAEoCRINCgVhY3RvchgCIAEoCSLGAgoOU2Vzc2lvbkNyZWF0ZWQSDwoHc3ViamVjdBgBIAEoCRI1CgZsYWJlbHMYAiADKAsyJS5yZXdha2UudjEuU2Vzc2lvbkNyZWF0ZWQuTGFiZWxzRW50cnkSNwoHY29udGV4dBgDIAMoCzImLnJld2FrZS52MS5TZXNzaW9uQ3JlYXRlZC5Db250ZXh0RW50cnkSDQoFYWdlbnQYBCABKAkSIgoFbW9kZWwYBSABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYSIQoGY2FsbGVyGAYgASgLMhEucmV3YWtlLnYxLkNhbGxlchotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBGi4KDENvbnRleHRFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIh4KDUFnZW50U3dpdGNoZWQSDQoFYWdlbnQYASABKAkiXQoNTW9kZWxTd2l0Y2hlZBIiCgVtb2RlbBgBIAEoCzITLnJld2FrZS52MS5Nb2RlbFJlZhIoCgthZ2VudF9tb2RlbBgCIAEoCzITLnJld2FrZS52MS5Nb2RlbFJlZiJHCgdSZXN1bWVkEhEKCWlucHV0X2lkcxgBIAMoCRITCgtzdGFydHNfdHVybhgCIAEoCBIUCgxyZXRyaWVzX3R1cm4YAyABKAgiOQoSSW50ZXJydXB0UmVxdWVzdGVkEhEKCWlucHV0X2lkcxgBIAMoCRIQCghkZWNsaW5lZBgCIAEoCCInCg9JbnN0cnVjdGlvbnNTZXQSFAoMaW5zdHJ1Y3Rpb25zGAEgASgJIj0KDkNsaWVudFRvb2xzU2V0EisKDGNsaWVudF90b29scxgBIAMoCzIVLnJld2FrZS52MS5DbGllbnRUb29sIhUKE0NvbXBhY3Rpb25SZXF1ZXN0ZWQitgEKBkZvcmtlZBIZChFwYXJlbnRfc2Vzc2lvbl9pZBgBIAEoCRISCgptZXNzYWdlX2lkGAIgASgJEioKB3Nlc3Npb24YAyABKAsyGS5yZXdha2UudjEuU2Vzc2lvbkNyZWF0ZWQSFgoOZmlyc3Rfa2VwdF9zZXEYBCABKAMSEQoJaGFzX2Vwb2NoGAUgASgIEhIKCnRleHRfYnl0ZXMYBiABKAMSEgoKZmlsZV9ieXRlcxgHIAEoAyLlAQoNSW5wdXRBZG1pdHRlZBIQCghpbnB1dF9pZBgBIAEoCRIhCgZwcm9tcHQYAiABKAsyES5yZXdha2UudjEuUHJvbXB0EiUKCGRlbGl2ZXJ5GAMgASgOMhMucmV3YWtlLnYxLkRlbGl2ZXJ5EiEKBnNvdXJjZRgEIAEoDjIRLnJld2FrZS52MS5Tb3VyY2USDQoFYXJtZWQYBSABKAgSHgoWd2FpdGluZ19vbl9yZXF1ZXN0X2lkcxgGIAMoCRImCgZza2lsbHMYByADKAsyFi5yZXdha2UudjEuTG9hZGVkU2tpbGwiHgoKSW5wdXRBcm1lZBIQCghpbnB1dF9pZBgBIAEoCSIiCg5JbnB1dENhbmNlbGxlZBIQCghpbnB1dF9pZBgBIAEoCSI3Cg1JbnB1dFByb21vdGVkEhAKCGlucHV0X2lkGAEgASgJEhQKDGFkbWl0dGVkX3NlcRgCIAEoAyJ4CglUdXJuRW5kZWQSEQoJaW5wdXRfaWRzGAEgAygJEiMKB291dGNvbWUYAiABKA4yEi5yZXdha2UudjEuT3V0Y29tZRIfCgVlcnJvchgDIAEoCzIQLnJld2FrZS52MS5FcnJvchISCgptZXNzYWdlX2lkGAQgASgJIpwBCgtTdGVwU3RhcnRlZBISCgptZXNzYWdlX2lkGAEgASgJEg0KBWFnZW50GAIgASgJEiIKBW1vZGVsGAMgASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmEhQKDGxhc3RfYWxsb3dlZBgEIAEoCBIYChBoYWx0X2FmdGVyX2NyYXNoGAUgASgIEhYKDmFnZW50X3JldmlzaW9uGAYgASgJImEKDFBhcnRGaW5pc2hlZBISCgptZXNzYWdlX2lkGAEgASgJEg8KB2F0dGVtcHQYAiABKAUSDQoFaW5kZXgYAyABKAUSHQoEcGFydBgEIAEoCzIPLnJld2FrZS52MS5QYXJ0IvsBCgxBdHRlbXB0RW5kZWQSEgoKbWVzc2FnZV9pZBgBIAEoCRIPCgdhdHRlbXB0GAIgASgFEiIKBW1vZGVsGAMgASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmEi4KDWZpbmlzaF9yZWFzb24YBCABKA4yFy5yZXdha2UudjEuRmluaXNoUmVhc29uEh8KBXVzYWdlGAUgASgLMhAucmV3YWtlLnYxLlVzYWdlEhsKE3Byb3ZpZGVyX3JlcXVlc3RfaWQYBiABKAkSDwoHc2tpcHBlZBgHIAEoCBIjCgd0cmFmZmljGAggASgLMhIucmV3YWtlLnYxLlRyYWZmaWMiSgoHVHJhZmZpYxITCgt0dXJuZWRfYXdheRgBIAEoCBISCgp0b29sX2J5dGVzGAIgASgDEhYKDnN0cmVhbWVkX2J5dGVzGAMgASgDIskCCgtTdGVwUmV0cmllZBISCgptZXNzYWdlX2lkGAEgASgJEg8KB2F0dGVtcHQYAiABKAUSHwoFZXJyb3IYAyABKAsyEC5yZXdha2UudjEuRXJyb3ISKAoFZGVsYXkYBCABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SFwoPd2l0aGhvbGRzX2ZpbGVzGAUgASgIEhsKE3dpdGhob2xkc19yZWFzb25pbmcYBiABKAgSHwoXd2l0aGhvbGRzX3JlZnVzZWRfdHVybnMYByABKAgSGQoRd2l0aGhvbGRzX2hpc3RvcnkYCCABKAgSHQoVd2l0aGhvbGRzX29sZGVyX2ZpbGVzGAkgASgIEiIKBW1vZGVsGAogASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmEhUKDXBhc3Nlc19vdXRhZ2UYCyABKAgiRgoNU3RlcFBvc3Rwb25lZBISCgptZXNzYWdlX2lkGAEgASgJEiEKBm91dGFnZRgCIAEoCzIRLnJld2FrZS52MS5PdXRhZ2UiNgoPVG9vbENhbGxTdGFydGVkEhIKCm1lc3NhZ2VfaWQYASABKAkSDwoHY2FsbF9pZBgCIAEoCSJeChBUb29sQ2FsbEZpbmlzaGVkEhIKCm1lc3NhZ2VfaWQYASABKAkSDwoHY2FsbF9pZBgCIAEoCRIlCgZyZXN1bHQYAyABKAsyFS5yZXdha2UudjEuVG9vbFJlc3VsdCKAAQoJU3RlcEVuZGVkEhIKCm1lc3NhZ2VfaWQYASABKAkSIwoFc3RhdGUYAiABKA4yFC5yZXdha2UudjEuU3RlcFN0YXRlEh8KBWVycm9yGAMgASgLMhAucmV3YWtlLnYxLkVycm9yEhkKEXN0cnVjdHVyZWRfb3V0cHV0GAQgASgJIjIKDkFuc3dlclJlamVjdGVkEhIKCm1lc3NhZ2VfaWQYASABKAkSDAoEdGV4dBgCIAEoCSKAAgoNUmVxdWVzdE9wZW5lZBISCgpyZXF1ZXN0X2lkGAEgASgJEhIKCm1lc3NhZ2VfaWQYAiABKAkSDwoHY2FsbF9pZBgDIAEoCRIQCghjYWxsX3NlcRgEIAEoAxIkCgRraW5kGAUgASgOMhYucmV3YWtlLnYxLlJlcXVlc3RLaW5kEgwKBHRvb2wYBiABKAkSFQoNYWxsb3dzX2Fsd2F5cxgHIAEoCBIvCgtleHBpcmVfdGltZRgIIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDAoEcG9vbBgJIAEoCRIaChJtYXhfcGFyYWxsZWxfY2FsbHMYCiABKAUigQEKC0NhbGxDbGFpbWVkEhIKCnJlcXVlc3RfaWQYASABKAkSEAoIY2xhaW1faWQYAiABKAkSDgoGd29ya2VyGAMgASgJEhIKCmlkZW1wb3RlbnQYBCABKAgSKAoFbGVhc2UYBSABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24iSgoLQ2xhaW1MYXBzZWQSEgoKcmVxdWVzdF9pZBgBIAEoCRIQCghjbGFpbV9pZBgCIAEoCRIVCg1vZmZlcmVkX2FnYWluGAMgASgIInEKDVJlcXVlc3RDbG9zZWQSEgoKcmVxdWVzdF9pZBgBIAEoCRImCgVzdGF0ZRgCIAEoDjIXLnJld2FrZS52MS5SZXF1ZXN0U3RhdGUSDgoGYWx3YXlzGAMgASgIEhQKDHJlcGx5X2RpZ2VzdBgEIAEoDCJxCgtUYXNrU3RhcnRlZBISCgptZXNzYWdlX2lkGAEgASgJEh0KBHRhc2sYAiABKAsyDy5yZXdha2UudjEuVGFzaxITCgtsZXZlbHNfbGVmdBgDIAEoBRIaChJtYXhfcGFyYWxsZWxfY2FsbHMYBCABKAUiWAoJVGFza1dhaXRzEg8KB2NhbGxfaWQYASABKAkSEwoLcmVxdWVzdF9pZHMYAiADKAkSJQoLb3Zlcl9idWRnZXQYAyABKAsyEC5yZXdha2UudjEuRXJyb3IiTwoJVGFza0VuZGVkEh0KBHRhc2sYASABKAsyDy5yZXdha2UudjEuVGFzaxIjCgdvdXRjb21lGAIgASgOMhIucmV3YWtlLnYxLk91dGNvbWUiHgoMRXBvY2hTdGFydGVkEg4KBnN5c3RlbRgBIAEoCSIzCg1TeXN0ZW1DaGFuZ2VkEhIKCm1lc3NhZ2VfaWQYASABKAkSDgoGc3lzdGVtGAIgASgJItABChFDb21wYWN0aW9uU3RhcnRlZBIpCgVjYXVzZRgBIAEoDjIaLnJld2FrZS52MS5Db21wYWN0aW9uQ2F1c2USDQoFYWdlbnQYAiABKAkSIgoFbW9kZWwYAyABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYSDwoHYXR0ZW1wdBgEIAEoBRIoCgVkZWxheRgFIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIiCghvdmVyZmxvdxgGIAEoCzIQLnJld2FrZS52MS5FcnJvciL2AQoPQ29tcGFjdGlvbkVuZGVkEhIKCm1lc3NhZ2VfaWQYASABKAkSKgoHc3VtbWFyeRgCIAEoCzIZLnJld2FrZS52MS5TdW1tYXJ5TWVzc2FnZRIOCgZzeXN0ZW0YAyABKAkSHwoFZXJyb3IYBCABKAsyEC5yZXdha2UudjEuRXJyb3ISHwoFdXNhZ2UYBSABKAsyEC5yZXdha2UudjEuVXNhZ2USGwoTcHJvdmlkZXJfcmVxdWVzdF9pZBgGIAEoCRIPCgdza2lwcGVkGAcgASgIEiMKB3RyYWZmaWMYCCABKAsyEi5yZXdha2UudjEuVHJhZmZpYyJtChBFeGVjdXRpb25TdGFydGVkEhQKDGV4ZWN1dGlvbl9pZBgBIAEoCRIRCglydW5uZXJfaWQYAiABKAkSGQoRY29uZmlnX2dlbmVyYXRpb24YAyABKAMSFQoNcnVubmVyX2Zvcm1hdBgEIAEoBSJ3Cg5FeGVjdXRpb25FbmRlZBIUCgxleGVjdXRpb25faWQYASABKAkSJwoGcmVhc29uGAIgASgOMhcucmV3YWtlLnYxLkV4ZWN1dGlvbkVuZBImCgZleGN1c2UYAyABKA4yFi5yZXdha2UudjEuQ3Jhc2hFeGN1c2UiRwoJUmVjb3ZlcmVkEhQKDGV4ZWN1dGlvbl9pZBgBIAEoCRIQCghpbnB1dF9pZBgCIAEoCRISCgptZXNzYWdlX2lkGAMgASgJIh0KC1F1YXJhbnRpbmVkEg4KBnJlYXNvbhgBIAEoCSIlChBRdWFyYW50aW5lTGlmdGVkEhEKCWRpc2NhcmRlZBgBIAEoCCKLAQoFRGVsdGESEgoKbWVzc2FnZV9pZBgBIAEoCRIPCgdhdHRlbXB0GAIgASgFEg0KBWluZGV4GAMgASgFEiIKBGtpbmQYBCABKA4yFC5yZXdha2UudjEuRGVsdGFLaW5kEg4KBm9mZnNldBgFIAEoAxIMCgR0ZXh0GAYgASgJEgwKBHRvb2wYByABKAkqjwEKD0NvbXBhY3Rpb25DYXVzZRIgChxDT01QQUNUSU9OX0NBVVNFX1VOU1BFQ0lGSUVEEAASHgoaQ09NUEFDVElPTl9DQVVTRV9SRVFVRVNURUQQARIbChdDT01QQUNUSU9OX0NBVVNFX1dJTkRPVxACEh0KGUNPTVBBQ1RJT05fQ0FVU0VfT1ZFUkZMT1cQAypfCgtDcmFzaEV4Y3VzZRIcChhDUkFTSF9FWENVU0VfVU5TUEVDSUZJRUQQABIXChNDUkFTSF9FWENVU0VfU0hBUkVEEAESGQoVQ1JBU0hfRVhDVVNFX1NIVVRET1dOEAIqtQEKDEV4ZWN1dGlvbkVuZBIdChlFWEVDVVRJT05fRU5EX1VOU1BFQ0lGSUVEEAASFgoSRVhFQ1VUSU9OX0VORF9ET05FEAESHQoZRVhFQ1VUSU9OX0VORF9JTlRFUlJVUFRFRBACEh0KGUVYRUNVVElPTl9FTkRfSEFOREVEX09WRVIQAxIWChJFWEVDVVRJT05fRU5EX0xPU1QQBBIYChRFWEVDVVRJT05fRU5EX1BBUktFRBAFKnEKCURlbHRhS2luZBIaChZERUxUQV9LSU5EX1VOU1BFQ0lGSUVEEAASEwoPREVMVEFfS0lORF9URVhUEAESGAoUREVMVEFfS0lORF9SRUFTT05JTkcQAhIZChVERUxUQV9LSU5EX1RPT0xfSU5QVVQQA0ItCglyZXdha2UudjFCCkV2ZW50UHJvdG9QAVoScmV3YWtlL3YxO3Jld2FrZXYxYgZwcm90bzM", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_rewake_v1_error, file_rewake_v1_message, file_rewake_v1_request, file_rewake_v1_session]);
 
 /**
  * An entry of a session's log. The log is append-only, and all that is known of a session follows from it.
@@ -970,11 +970,11 @@ export type AttemptEnded = Message<"rewake.v1.AttemptEnded"> & {
   skipped: boolean;
 
   /**
-   * True if the provider turned the request away or could not be reached, so that it counts against no budget.
+   * Set if the runner saw the request end, and `usage` lacks a count.
    *
-   * @generated from field: bool turned_away = 8;
+   * @generated from field: rewake.v1.Traffic traffic = 8;
    */
-  turnedAway: boolean;
+  traffic?: Traffic | undefined;
 };
 
 /**
@@ -983,6 +983,41 @@ export type AttemptEnded = Message<"rewake.v1.AttemptEnded"> & {
  */
 export const AttemptEndedSchema: GenMessage<AttemptEnded> = /*@__PURE__*/
   messageDesc(file_rewake_v1_event, 18);
+
+/**
+ * What a runner saw of a model request. Budgets are charged by it where the provider gave no count.
+ *
+ * @generated from message rewake.v1.Traffic
+ */
+export type Traffic = Message<"rewake.v1.Traffic"> & {
+  /**
+   * True if the provider turned the request away or could not be reached, so that it counts nothing.
+   *
+   * @generated from field: bool turned_away = 1;
+   */
+  turnedAway: boolean;
+
+  /**
+   * The size of the tools' definitions that were sent.
+   *
+   * @generated from field: int64 tool_bytes = 2;
+   */
+  toolBytes: bigint;
+
+  /**
+   * The size of the output that came, whether or not it was kept.
+   *
+   * @generated from field: int64 streamed_bytes = 3;
+   */
+  streamedBytes: bigint;
+};
+
+/**
+ * Describes the message rewake.v1.Traffic.
+ * Use `create(TrafficSchema)` to create a new message.
+ */
+export const TrafficSchema: GenMessage<Traffic> = /*@__PURE__*/
+  messageDesc(file_rewake_v1_event, 19);
 
 /**
  * The model is asked again, because its request failed or its reply was no answer. Parts that have finished
@@ -1075,7 +1110,7 @@ export type StepRetried = Message<"rewake.v1.StepRetried"> & {
  * Use `create(StepRetriedSchema)` to create a new message.
  */
 export const StepRetriedSchema: GenMessage<StepRetried> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 19);
+  messageDesc(file_rewake_v1_event, 20);
 
 /**
  * The provider is down, or a budget is spent. The session parks, and the step goes on with a `StepRetried`.
@@ -1103,7 +1138,7 @@ export type StepPostponed = Message<"rewake.v1.StepPostponed"> & {
  * Use `create(StepPostponedSchema)` to create a new message.
  */
 export const StepPostponedSchema: GenMessage<StepPostponed> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 20);
+  messageDesc(file_rewake_v1_event, 21);
 
 /**
  * A tool call is about to be sent. It occurs again for the same call only if the tool is idempotent.
@@ -1131,7 +1166,7 @@ export type ToolCallStarted = Message<"rewake.v1.ToolCallStarted"> & {
  * Use `create(ToolCallStartedSchema)` to create a new message.
  */
 export const ToolCallStartedSchema: GenMessage<ToolCallStarted> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 21);
+  messageDesc(file_rewake_v1_event, 22);
 
 /**
  * A tool call has its one outcome.
@@ -1166,7 +1201,7 @@ export type ToolCallFinished = Message<"rewake.v1.ToolCallFinished"> & {
  * Use `create(ToolCallFinishedSchema)` to create a new message.
  */
 export const ToolCallFinishedSchema: GenMessage<ToolCallFinished> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 22);
+  messageDesc(file_rewake_v1_event, 23);
 
 /**
  * An assistant message is final.
@@ -1208,7 +1243,7 @@ export type StepEnded = Message<"rewake.v1.StepEnded"> & {
  * Use `create(StepEndedSchema)` to create a new message.
  */
 export const StepEndedSchema: GenMessage<StepEnded> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 23);
+  messageDesc(file_rewake_v1_event, 24);
 
 /**
  * An answer did not match the output schema. A user message tells the model, and the turn goes on.
@@ -1236,7 +1271,7 @@ export type AnswerRejected = Message<"rewake.v1.AnswerRejected"> & {
  * Use `create(AnswerRejectedSchema)` to create a new message.
  */
 export const AnswerRejectedSchema: GenMessage<AnswerRejected> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 24);
+  messageDesc(file_rewake_v1_event, 25);
 
 /**
  * A tool call waits for a reply. GetRequest returns the request with the call's arguments.
@@ -1320,7 +1355,7 @@ export type RequestOpened = Message<"rewake.v1.RequestOpened"> & {
  * Use `create(RequestOpenedSchema)` to create a new message.
  */
 export const RequestOpenedSchema: GenMessage<RequestOpened> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 25);
+  messageDesc(file_rewake_v1_event, 26);
 
 /**
  * A client or a worker is about to run a call. It occurs again for the same call only if the claim was idempotent.
@@ -1369,7 +1404,7 @@ export type CallClaimed = Message<"rewake.v1.CallClaimed"> & {
  * Use `create(CallClaimedSchema)` to create a new message.
  */
 export const CallClaimedSchema: GenMessage<CallClaimed> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 26);
+  messageDesc(file_rewake_v1_event, 27);
 
 /**
  * A claim was not renewed in time.
@@ -1404,7 +1439,7 @@ export type ClaimLapsed = Message<"rewake.v1.ClaimLapsed"> & {
  * Use `create(ClaimLapsedSchema)` to create a new message.
  */
 export const ClaimLapsedSchema: GenMessage<ClaimLapsed> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 27);
+  messageDesc(file_rewake_v1_event, 28);
 
 /**
  * A request is over. What that means for its call is in the events that follow.
@@ -1446,7 +1481,7 @@ export type RequestClosed = Message<"rewake.v1.RequestClosed"> & {
  * Use `create(RequestClosedSchema)` to create a new message.
  */
 export const RequestClosedSchema: GenMessage<RequestClosed> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 28);
+  messageDesc(file_rewake_v1_event, 29);
 
 /**
  * A call to the tool `task` is about to give a child its prompt.
@@ -1488,7 +1523,7 @@ export type TaskStarted = Message<"rewake.v1.TaskStarted"> & {
  * Use `create(TaskStartedSchema)` to create a new message.
  */
 export const TaskStartedSchema: GenMessage<TaskStarted> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 29);
+  messageDesc(file_rewake_v1_event, 30);
 
 /**
  * What a task's child, or any session below it, waits for has changed. Each such event replaces the task's last.
@@ -1523,11 +1558,11 @@ export type TaskWaits = Message<"rewake.v1.TaskWaits"> & {
  * Use `create(TaskWaitsSchema)` to create a new message.
  */
 export const TaskWaitsSchema: GenMessage<TaskWaits> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 30);
+  messageDesc(file_rewake_v1_event, 31);
 
 /**
- * A task is over. Its result follows, as the call's or, for a task in the background, as an input. A task that was
- * cancelled in the background has none.
+ * A task is over. Its result follows, as the call's or, for a task in the background, as an input. If such a task
+ * was cancelled, that input is held, and starts no turn.
  *
  * @generated from message rewake.v1.TaskEnded
  */
@@ -1552,7 +1587,7 @@ export type TaskEnded = Message<"rewake.v1.TaskEnded"> & {
  * Use `create(TaskEndedSchema)` to create a new message.
  */
 export const TaskEndedSchema: GenMessage<TaskEnded> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 31);
+  messageDesc(file_rewake_v1_event, 32);
 
 /**
  * The session's first system prompt. It stays byte for byte the same until a compaction.
@@ -1573,7 +1608,7 @@ export type EpochStarted = Message<"rewake.v1.EpochStarted"> & {
  * Use `create(EpochStartedSchema)` to create a new message.
  */
 export const EpochStartedSchema: GenMessage<EpochStarted> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 32);
+  messageDesc(file_rewake_v1_event, 33);
 
 /**
  * The system prompt changed within an epoch. A system message records the new one.
@@ -1601,7 +1636,7 @@ export type SystemChanged = Message<"rewake.v1.SystemChanged"> & {
  * Use `create(SystemChangedSchema)` to create a new message.
  */
 export const SystemChangedSchema: GenMessage<SystemChanged> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 33);
+  messageDesc(file_rewake_v1_event, 34);
 
 /**
  * A request for a summary is about to be sent.
@@ -1657,7 +1692,7 @@ export type CompactionStarted = Message<"rewake.v1.CompactionStarted"> & {
  * Use `create(CompactionStartedSchema)` to create a new message.
  */
 export const CompactionStartedSchema: GenMessage<CompactionStarted> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 34);
+  messageDesc(file_rewake_v1_event, 35);
 
 /**
  * A request for a summary is over, however it ended. With a summary, a new epoch starts.
@@ -1717,9 +1752,9 @@ export type CompactionEnded = Message<"rewake.v1.CompactionEnded"> & {
   /**
    * As in `AttemptEnded`.
    *
-   * @generated from field: bool turned_away = 8;
+   * @generated from field: rewake.v1.Traffic traffic = 8;
    */
-  turnedAway: boolean;
+  traffic?: Traffic | undefined;
 };
 
 /**
@@ -1727,7 +1762,7 @@ export type CompactionEnded = Message<"rewake.v1.CompactionEnded"> & {
  * Use `create(CompactionEndedSchema)` to create a new message.
  */
 export const CompactionEndedSchema: GenMessage<CompactionEnded> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 35);
+  messageDesc(file_rewake_v1_event, 36);
 
 /**
  * A runner claimed the session.
@@ -1769,7 +1804,7 @@ export type ExecutionStarted = Message<"rewake.v1.ExecutionStarted"> & {
  * Use `create(ExecutionStartedSchema)` to create a new message.
  */
 export const ExecutionStartedSchema: GenMessage<ExecutionStarted> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 36);
+  messageDesc(file_rewake_v1_event, 37);
 
 /**
  * The session is no longer claimed.
@@ -1804,7 +1839,7 @@ export type ExecutionEnded = Message<"rewake.v1.ExecutionEnded"> & {
  * Use `create(ExecutionEndedSchema)` to create a new message.
  */
 export const ExecutionEndedSchema: GenMessage<ExecutionEnded> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 37);
+  messageDesc(file_rewake_v1_event, 38);
 
 /**
  * Recovery continues the turn of a lost execution.
@@ -1839,7 +1874,7 @@ export type Recovered = Message<"rewake.v1.Recovered"> & {
  * Use `create(RecoveredSchema)` to create a new message.
  */
 export const RecoveredSchema: GenMessage<Recovered> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 38);
+  messageDesc(file_rewake_v1_event, 39);
 
 /**
  * Recovery set the session aside.
@@ -1860,7 +1895,7 @@ export type Quarantined = Message<"rewake.v1.Quarantined"> & {
  * Use `create(QuarantinedSchema)` to create a new message.
  */
 export const QuarantinedSchema: GenMessage<Quarantined> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 39);
+  messageDesc(file_rewake_v1_event, 40);
 
 /**
  * The quarantine is over.
@@ -1881,7 +1916,7 @@ export type QuarantineLifted = Message<"rewake.v1.QuarantineLifted"> & {
  * Use `create(QuarantineLiftedSchema)` to create a new message.
  */
 export const QuarantineLiftedSchema: GenMessage<QuarantineLifted> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 40);
+  messageDesc(file_rewake_v1_event, 41);
 
 /**
  * Live text of a part that is not finished yet. Deltas are never stored and have no sequence number.
@@ -1944,7 +1979,7 @@ export type Delta = Message<"rewake.v1.Delta"> & {
  * Use `create(DeltaSchema)` to create a new message.
  */
 export const DeltaSchema: GenMessage<Delta> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 41);
+  messageDesc(file_rewake_v1_event, 42);
 
 /**
  * Why a compaction runs.

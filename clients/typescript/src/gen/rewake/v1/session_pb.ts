@@ -137,7 +137,8 @@ export type Session = Message<"rewake.v1.Session"> & {
   parentSessionId: string;
 
   /**
-   * Set while the session is parked because its model's provider is down, or a budget is spent.
+   * Set while the session is parked because its model's provider is down, or a budget is spent. If that budget
+   * stops a child, only the error is set.
    *
    * @generated from field: rewake.v1.Outage outage = 13;
    */
