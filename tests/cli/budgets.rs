@@ -30,9 +30,11 @@ async fn budgets_of_each_scope_are_set_listed_and_deleted() {
     assert!(tenant.starts_with("tenant month 5000 ") && tenant.ends_with("-01T00:00:00Z -"), "{tenant}");
     let scopes =
         async |flags: &str| labels(&cli(&cluster, &format!("budgets list{flags}")).await.stdout).join(" ");
-    assert_eq!(scopes("").await, "SCOPE session subject each-subject tenant");
-    assert_eq!(scopes(" --subject u2").await, "SCOPE subject tenant");
-    assert_eq!(json_lines(&cli(&cluster, "budgets list --session s --json").await.stdout)[0]["cost"], "0.25");
+    assert_eq!(scopes("").await, "SCOPE each-subject session subject tenant");
+    let new = lines(&cli(&cluster, "budgets list --subject u2").await);
+    assert!(new.len() == 3 && new.iter().any(|row| row.starts_with("subject day - 0 1.5 0 ")), "{new:?}");
+    let binding = json_lines(&cli(&cluster, "budgets list --session s --json").await.stdout);
+    assert!(binding.iter().any(|budget| budget["cost"] == "0.25"), "{binding:?}");
     for flags in
         ["--subject u1", "--subject u1", "--session s", "--each-subject --period day", "--tenant default"]
     {

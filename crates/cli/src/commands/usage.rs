@@ -11,8 +11,8 @@ use rewake_api::{
 use serde_json::{Value, json};
 
 use crate::{
-    client::{Connection, Target, by_plain_name, plain_name, plain_time},
-    output::print_line,
+    client::{Connection, Refusal, Target, by_plain_name, plain_name, plain_time},
+    output::{note, print_line},
     visible::shell_word,
 };
 
@@ -42,9 +42,6 @@ pub struct Args {
     /// Only requests before this time
     #[arg(long, value_name = "TIME")]
     until: Option<Timestamp>,
-    /// Only totals, one line for each of these. A tree is a session with its subagents, and a day is in UTC
-    #[arg(long, value_parser = by_plain_name::<UsageGrouping>())]
-    by: Option<UsageGrouping>,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
@@ -56,6 +53,9 @@ pub struct Format {
     /// Only the totals
     #[arg(long)]
     pub total: bool,
+    /// Only totals, one line for each of these. A tree is a session with its subagents, and a day is in UTC
+    #[arg(long, value_parser = by_plain_name::<UsageGrouping>())]
+    pub by: Option<UsageGrouping>,
     /// One request a line, in protobuf's JSON form. With --total, one object, and with --by, one for each group
     #[arg(long)]
     pub json: bool,
@@ -70,14 +70,29 @@ pub async fn run(args: Args) -> Result<()> {
         end_time: args.until,
         ..Default::default()
     };
-    let connection = args.target.connection()?;
-    match args.by {
-        Some(grouping) => show_groups(&connection, request, grouping, args.format.json).await,
-        None => show(&connection, request, args.format).await,
+    show(&args.target.connection()?, request, args.format).await
+}
+
+/// The service adds up a tree only at its root. It refuses to elsewhere, before anything is printed.
+pub async fn show(connection: &Connection, request: ListUsageRequest, format: Format) -> Result<()> {
+    match print_usage(connection, request.clone(), &format).await {
+        Err(error) if request.include_children && is_invalid(&error) => {
+            print_usage(connection, ListUsageRequest { include_children: false, ..request }, &format).await?;
+            note("[this is a subagent's own usage: that of the root of its tree includes all below it]");
+            Ok(())
+        }
+        result => result,
     }
 }
 
-pub async fn show(connection: &Connection, mut request: ListUsageRequest, format: Format) -> Result<()> {
+fn is_invalid(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(|Refusal(status)| status.code() == tonic::Code::InvalidArgument)
+}
+
+async fn print_usage(connection: &Connection, mut request: ListUsageRequest, format: &Format) -> Result<()> {
+    if let Some(grouping) = format.by {
+        return print_groups(connection, request, grouping, format.json).await;
+    }
     if format.json && !format.total {
         return list(connection, request, |record| Ok(to_json(record)?)).await;
     }
@@ -95,7 +110,7 @@ pub async fn show(connection: &Connection, mut request: ListUsageRequest, format
     print_line(describe_totals("total", &totals))
 }
 
-async fn show_groups(
+async fn print_groups(
     connection: &Connection,
     filter: ListUsageRequest,
     grouping: UsageGrouping,

@@ -49,7 +49,8 @@ impl Chat<'_> {
             Line::Usage => {
                 let request =
                     ListUsageRequest { session_id: id.into(), include_children: true, ..Default::default() };
-                usage::show(connection, request, usage::Format { total: true, json: false }).await?;
+                usage::show(connection, request, usage::Format { total: true, by: None, json: false })
+                    .await?;
             }
             Line::Help => note(HELP),
             Line::Quit => return Ok(ControlFlow::Break(())),
