@@ -39,6 +39,7 @@ mod tests {
         tracer.trace_simple_type::<CallState>().unwrap();
         tracer.trace_simple_type::<CompactionCause>().unwrap();
         tracer.trace_simple_type::<Delivery>().unwrap();
+        tracer.trace_simple_type::<rewake_session::Destination>().unwrap();
         tracer.trace_simple_type::<rewake_api::Omission>().unwrap();
         tracer.trace_simple_type::<rewake_session::OutageStage>().unwrap();
         tracer.trace_simple_type::<Outcome>().unwrap();
