@@ -72,3 +72,27 @@ async fn a_runner_on_a_full_server_renews_its_leases_over_the_connections_that_i
 
     eventually("the next renewal", async || cluster.db.count(&registered).await == 1).await;
 }
+
+#[tokio::test]
+async fn a_cancelled_call_does_not_cost_its_connection() {
+    let cluster = Cluster::builder().runners(0).recoveries(0).start().await;
+    let session = cluster.session("s").await;
+    let input = session.prompt("hi").await;
+    let mut holder = cluster.db.pool.begin().await.unwrap();
+    sqlx::raw_sql("LOCK TABLE inputs").execute(&mut *holder).await.unwrap();
+    let blocked =
+        "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
+    tokio::select! {
+        _ = session.input(&input) => panic!("the call was not held up"),
+        () = cluster.db.until_blocked(1) => {}
+    }
+    let backend = cluster.db.column::<i32>(blocked).await[0];
+    // The cancellation went out before this call, which needs no database.
+    session.client().get_session(v1::GetSessionRequest::default()).soon().await.unwrap_err();
+
+    holder.rollback().await.unwrap();
+
+    assert_eq!(session.input(&input).await.id, input);
+    let is_kept = format!("pg_stat_activity WHERE pid = {backend} AND state = 'idle'");
+    eventually("the connection to be idle", async || cluster.db.count(&is_kept).await == 1).await;
+}

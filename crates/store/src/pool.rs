@@ -1,4 +1,4 @@
-//! A pool that reuses a connection only if its last operation ran to its end.
+//! A pool that pings a connection only where it has a reason to doubt it.
 //!
 //! The driver's own pool pings each connection that is returned. That costs a round trip for every query, and
 //! holds the slot without limit when a cancelled call leaves a connection whose server has gone silent.
@@ -50,6 +50,25 @@ struct Pooled {
     trusted_until: Instant,
 }
 
+/// A connection in use. If its caller is cancelled, it goes back to be pinged: making a new one takes longer than most
+/// queries, so on a busy server each missed deadline would cause further ones.
+struct InUse<'a> {
+    pooled: Option<Pooled>,
+    owner: &'a Pool,
+}
+
+impl Drop for InUse<'_> {
+    fn drop(&mut self) {
+        // A transaction's locks must not wait for the next use.
+        let is_clean = |it: &Pooled| !it.connection.should_flush() && !it.connection.is_in_transaction();
+        if let Some(pooled) = self.pooled.take().filter(is_clean) {
+            // It is taken last, since its statement may still be running.
+            self.owner.idle.lock().insert(0, Pooled { trusted_until: Instant::now(), ..pooled });
+            self.owner.returned.notify_one();
+        }
+    }
+}
+
 struct Refusal {
     why: String,
     retry_at: Instant,
@@ -85,9 +104,10 @@ impl Pool {
             let slot = self.slots.acquire().await.map_err(closed)?;
             Ok::<_, Error>(((slot, unreserved), self.take_connection().await?))
         };
-        let (_slots, (mut pooled, owner)) =
+        let (_slots, (pooled, owner)) =
             timeout(ACQUIRE_TIMEOUT, acquire).await.map_err(|_| self.exhausted())??;
-        let Pooled { connection, settings, .. } = &mut pooled;
+        let mut in_use = InUse { pooled: None, owner };
+        let Pooled { connection, settings, .. } = in_use.pooled.insert(pooled);
         let answer = timeout(self.time_limit, settings.run(connection, operation)).await;
         let is_sound = match &answer {
             // It may only have waited for a lock, and a full server would give no other in its place.
@@ -96,7 +116,7 @@ impl Pool {
             Ok(_) => !connection.should_flush() || answers(connection).await,
             Err(_) => false,
         };
-        if is_sound {
+        if let Some(pooled) = in_use.pooled.take().filter(|_| is_sound) {
             owner.idle.lock().push(Pooled { trusted_until: Instant::now() + TRUSTED_IDLE, ..pooled });
             owner.returned.notify_one();
         } else {
