@@ -1,5 +1,6 @@
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -11,6 +12,9 @@ from model import Model
 from processes import Service, postgres
 
 import rewake
+
+# A shell's background job ignores SIGINT, and the programs that the tests start would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 CONFIG = """
 [providers.local]
