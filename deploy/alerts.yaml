@@ -63,6 +63,30 @@ groups:
           summary: "{{ $value }} sessions are in quarantine"
           description: They take no prompt until an operator retries or discards them. See docs/guarantees.md.
 
+      - alert: RewakeWebhookIsBehind
+        expr: max(rewake_oldest_delivery_seconds) > 900
+        labels:
+          severity: warning
+        annotations:
+          summary: A delivery to a webhook has been tried for {{ $value | humanizeDuration }}
+          description: "`rewake status` names the webhook and its error. See docs/feed.md."
+
+      - alert: RewakeDeliveriesFailed
+        expr: max(rewake_failed_deliveries) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} deliveries to webhooks were given up"
+          description: Mend the endpoint, and send them again with `rewake webhooks retry`.
+
+      - alert: RewakeSchedulesAreLate
+        expr: max(rewake_oldest_due_schedule_seconds) > 300
+        labels:
+          severity: warning
+        annotations:
+          summary: A schedule has been due for {{ $value | humanizeDuration }}
+          description: Recovery's log says if one cannot fire. Otherwise add Recovery pods.
+
       - alert: RewakeRunnersKeepDying
         # The minutes that had a takeover, since one death causes a takeover for each of its sessions.
         expr: count_over_time((sum(increase(rewake_takeovers_total[2m])) > 0)[30m:1m]) > 6

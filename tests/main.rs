@@ -21,5 +21,6 @@ mod subscriptions;
 mod telemetry;
 mod tools;
 mod trees;
+mod unattended;
 mod upgrades;
 mod workers;

@@ -46,12 +46,14 @@ metadata:
 spec:
   podSelector:
     matchLabels: { app.kubernetes.io/component: recovery }
-  policyTypes: [Ingress]
+  policyTypes: [Ingress, Egress]
   ingress:
     - from:
         - namespaceSelector:
             matchLabels: { rewake/operator: "true" }
       ports: [{ port: 7402 }]
+  # Webhooks may be anywhere. Narrow this to yours.
+  egress: [{}]
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

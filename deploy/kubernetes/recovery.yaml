@@ -38,6 +38,9 @@ spec:
               valueFrom:
                 secretKeyRef: { name: rewake-database, key: url }
             - { name: REWAKE_LOG_FORMAT, value: json }
+          # The secrets of webhooks.
+          envFrom:
+            - secretRef: { name: rewake-recovery, optional: true }
           ports:
             - { name: grpc, containerPort: 7402 }
             - { name: metrics, containerPort: 9090 }

@@ -66,7 +66,18 @@ async fn admission_calls(owner: &Client) -> Vec<(&'static str, Scope, Value)> {
     let budget =
         |id: &str| json!({ "budget": { "scope": "BUDGET_SCOPE_SUBJECT", "id": id, "tokens": 1_000_000 } });
     owner.call("SetBudget", budget(MARK)).await;
+    let schedule = json!({ "name": "own", "cron": "0 0 1 1 *", "prompt": { "text": MARK } });
+    owner.call("PutSchedule", json!({ "schedule": schedule })).await;
     vec![
+        ("GetSchedule", Scope::Read, json!({ "name": "own" })),
+        ("ListSchedules", Scope::Read, json!({})),
+        ("PauseSchedule", Scope::Manage, json!({ "name": "own" })),
+        ("ResumeSchedule", Scope::Manage, json!({ "name": "own" })),
+        ("DeleteSchedule", Scope::Manage, json!({ "name": "own" })),
+        ("ListNotices", Scope::Read, json!({})),
+        ("FollowFeed", Scope::Read, json!({})),
+        ("GetErasure", Scope::Manage, json!({ "subject": MARK })),
+        ("EraseSubject", Scope::Manage, json!({ "subject": "other" })),
         ("ListBudgets", Scope::Manage, json!({})),
         ("SetBudget", Scope::Manage, budget("other")),
         ("DeleteBudget", Scope::Manage, budget("other")),
@@ -121,8 +132,14 @@ async fn every_admission_rpc_needs_its_scope_and_its_tenant_and_every_change_nam
         (Client::tenant(&cluster, "owner").await, Client::tenant(&cluster, "other").await);
     let calls = admission_calls(&owner).await;
     // No one scope decides these, so they have tests of their own.
-    let covered =
-        calls.iter().map(|call| call.0).chain(["PromptAndSubscribe", "Work", "ClaimCall", "RenewClaims"]);
+    let covered = calls.iter().map(|call| call.0).chain([
+        "PromptAndSubscribe",
+        "Work",
+        "ClaimCall",
+        "RenewClaims",
+        "PutSchedule",
+        "RunSchedule",
+    ]);
     assert_eq!(covered.map(String::from).collect::<BTreeSet<_>>(), rpcs_of("Admission"));
 
     let log = owner.events("s").await;
@@ -132,7 +149,10 @@ async fn every_admission_rpc_needs_its_scope_and_its_tenant_and_every_change_nam
             let refusal = stranger.try_call(rpc, request.clone()).await.expect_err(rpc);
             assert_eq!(reason_of(&refusal), Some(ErrorReason::SessionNotFound), "{rpc}");
         } else {
-            assert!(!stranger.call(rpc, request.clone()).await.to_string().contains(MARK), "{rpc}");
+            match stranger.try_call(rpc, request.clone()).await {
+                Ok(response) => assert!(!response.to_string().contains(MARK), "{rpc}"),
+                Err(refusal) => assert_eq!(reason_of(&refusal), Some(ErrorReason::ScheduleNotFound), "{rpc}"),
+            }
         }
     }
     assert_eq!(owner.events("s").await, log);
@@ -142,7 +162,8 @@ async fn every_admission_rpc_needs_its_scope_and_its_tenant_and_every_change_nam
         let key = &keys.only[scope as usize];
         let response = anyone.showing(&key.secret).with("rewake-actor", rpc).call(rpc, request).await;
         match rpc {
-            "ListSessions" | "ListRequests" | "ListUsage" | "ListBudgets" | "GetAgent" => {
+            "ListSessions" | "ListRequests" | "ListUsage" | "ListBudgets" | "GetAgent" | "GetSchedule"
+            | "ListSchedules" | "ListNotices" | "FollowFeed" => {
                 assert!(response.to_string().contains(MARK));
             }
             "PutAgent" | "DeleteAgent" => {
@@ -152,6 +173,12 @@ async fn every_admission_rpc_needs_its_scope_and_its_tenant_and_every_change_nam
                 cluster.db.count("budgets WHERE tenant = 'owner'").await,
                 1 + i64::from(rpc == "SetBudget")
             ),
+            "PauseSchedule" | "ResumeSchedule" => {
+                assert_eq!(response["paused"] == true, rpc == "PauseSchedule")
+            }
+            "DeleteSchedule" => assert_eq!(cluster.db.count("schedules").await, 0),
+            "GetErasure" => assert_eq!(response["state"], "ERASURE_STATE_NOT_ORDERED"),
+            "EraseSubject" => assert_eq!(response["state"], "ERASURE_STATE_UNDER_WAY"),
             "SumUsage" => assert_eq!(response["requests"], "1"),
             // No turn of this session has failed.
             "RetryTurn" => assert_ne!(response["retried"], true),
@@ -183,6 +210,7 @@ async fn every_recovery_rpc_needs_the_operator_scope() {
             "RetryQuarantined" | "DiscardQuarantined" => {
                 (json!({ "session": { "tenant": "other", "sessionId": "s" } }), Code::FailedPrecondition)
             }
+            "ListDeliveries" | "RetryDeliveries" => (json!({ "webhook": "unknown" }), Code::InvalidArgument),
             _ => (json!({}), Code::Ok),
         };
         let rpc = format!("Recovery/{name}");
@@ -251,6 +279,25 @@ async fn prompt_and_subscribe_needs_both_scopes_and_its_tenant_and_names_its_aut
     assert_eq!(authors, [key.id.as_str(); 2]);
     let stranger = Client::tenant(&cluster, "other").await;
     assert_eq!(code(&stranger, RPC, &json!({ "prompt": prompt })).await, Code::NotFound);
+}
+
+#[tokio::test]
+async fn putting_and_running_a_schedule_need_the_right_to_prompt_too() {
+    let cluster = Cluster::builder().config(REQUIRE_KEYS).start().await;
+    let (anyone, keys) = (Client::of(&cluster.admission(0)), Keyring::new(&cluster).await);
+    let owner = anyone.showing(&Key::new(&cluster, "owner", &[Scope::Manage, Scope::Prompt]).await.secret);
+    let schedule = json!({ "schedule": { "name": "own", "cron": "0 0 1 1 *", "prompt": { "text": "hi" } } });
+
+    for (rpc, request) in [("PutSchedule", schedule), ("RunSchedule", json!({ "name": "own" }))] {
+        for scope in [Scope::Manage, Scope::Prompt] {
+            keys.assert_guarded(&anyone, rpc, scope, &request).await;
+        }
+        assert_eq!(code(&owner, rpc, &request).await, Code::Ok);
+    }
+    assert_eq!(
+        code(&Client::tenant(&cluster, "other").await, "RunSchedule", &json!({ "name": "own" })).await,
+        Code::NotFound
+    );
 }
 
 #[tokio::test]

@@ -9,7 +9,7 @@ async fn delete(admission: &Service, id: &str) -> Result<Value, Status> {
 }
 
 #[tokio::test]
-async fn deletion_empties_every_table_and_keeps_only_the_id_and_the_usage() {
+async fn deletion_empties_every_table_and_keeps_only_the_id_the_usage_and_the_notices() {
     let ask = || Completion::new().call("ask", r#"{"a":"private"}"#);
     let replies = [ask(), ask(), Completion::say("private").wait(&Gate::new())];
     let cluster = Cluster::with_completions(replies).manual_recovery().start().await;
@@ -43,13 +43,18 @@ async fn deletion_empties_every_table_and_keeps_only_the_id_and_the_usage() {
     let per_session = "SELECT table_name::text FROM information_schema.columns \
                        WHERE table_schema = 'public' AND column_name = 'session_id' AND table_name <> 'charges' \
                        UNION SELECT 'sessions' ORDER BY 1";
-    assert_eq!(tables_containing(&cluster, "doomed").await, cluster.db.column::<String>(per_session).await);
+    let mut tables = tables_containing(&cluster, "doomed").await;
+    tables.retain(|table| table != "notices");
+    assert_eq!(tables, cluster.db.column::<String>(per_session).await);
 
     for id in ["doomed-0", "doomed-1", "doomed-2"] {
         delete(&cluster.admission(0), id).await.unwrap();
     }
 
-    assert_eq!(tables_containing(&cluster, "doomed").await, ["sessions", "usage"]);
+    // The dead runners would have to be told too, for as long as they are registered.
+    cluster.db.execute("DELETE FROM runners").await;
+    cluster.recover().await;
+    assert_eq!(tables_containing(&cluster, "doomed").await, ["notices", "sessions", "usage"]);
     assert_eq!(tables_containing(&cluster, "private").await, [""; 0]);
     let usage = client.call("ListUsage", json!({ "sessionId": "doomed-1" })).await;
     assert_eq!(usage["records"].as_array().unwrap().len(), 3, "one for each model request: {usage}");

@@ -13,7 +13,7 @@ use tokio::{
 
 use crate::harness::*;
 
-fn with_metrics(builder: Builder) -> Builder {
+pub fn with_metrics(builder: Builder) -> Builder {
     builder.env("REWAKE_METRICS_LISTEN", "127.0.0.1:0")
 }
 

@@ -67,6 +67,17 @@ operations! {
     DeleteBudgetRequest: Manage, or to_delete_tenants;
     ListBudgetsRequest: Manage;
 
+    PutScheduleRequest: Manage + Prompt;
+    GetScheduleRequest: Read;
+    ListSchedulesRequest: Read;
+    PauseScheduleRequest: Manage;
+    ResumeScheduleRequest: Manage;
+    RunScheduleRequest: Manage + Prompt;
+    DeleteScheduleRequest: Manage;
+    ListNoticesRequest: Read;
+    FollowFeedRequest: Read;
+    EraseSubjectRequest: Manage;
+    GetErasureRequest: Manage;
     GetMessageRequest: Read;
     ListMessagesRequest: Read;
     GetContextRequest: Read;
@@ -82,6 +93,8 @@ operations! {
     ListQuarantinedRequest: Operator;
     RetryQuarantinedRequest: Operator;
     DiscardQuarantinedRequest: Operator;
+    ListDeliveriesRequest: Operator;
+    RetryDeliveriesRequest: Operator;
 }
 
 /// Whoever may prompt may also answer a question or give a client-side tool's result. An application that

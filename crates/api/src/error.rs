@@ -55,6 +55,7 @@ impl ErrorReason {
             | Self::MessageNotFound
             | Self::AttachmentNotFound
             | Self::AgentNotFound
+            | Self::ScheduleNotFound
             | Self::RequestNotFound => Code::NotFound,
             Self::SessionConflict | Self::SessionDeleted | Self::PromptConflict | Self::ReplyConflict => {
                 Code::AlreadyExists
@@ -69,7 +70,7 @@ impl ErrorReason {
             Self::RevisionConflict => Code::Aborted,
             Self::Unauthenticated => Code::Unauthenticated,
             Self::PermissionDenied => Code::PermissionDenied,
-            Self::CursorOutOfRange => Code::OutOfRange,
+            Self::CursorOutOfRange | Self::CursorExpired => Code::OutOfRange,
             Self::DatabaseUnavailable | Self::ShuttingDown | Self::UpgradeUnderWay => Code::Unavailable,
             _ => Code::Internal,
         }

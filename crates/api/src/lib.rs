@@ -8,6 +8,7 @@ mod json;
 pub mod limits;
 mod message;
 mod model;
+mod notice;
 mod question;
 mod refusal;
 mod scope;

@@ -21,6 +21,7 @@ mod format;
 mod history;
 mod ids;
 mod meaning;
+mod notices;
 mod plan;
 mod recover;
 mod request;
@@ -37,7 +38,7 @@ mod transcript;
 mod waiting;
 mod weight;
 
-pub use admit::{Attachment, NewInput, Repeat};
+pub use admit::{Attachment, NewInput, Repeat, SCHEDULE_PREFIX};
 pub use answer::{Completion, CompletionPart, MAX_CORRECTIONS, Output, drop_restart};
 pub use apply::IllegalEvent;
 pub use attempt::{AttemptFailure, AttemptReport, Remedy};
@@ -55,6 +56,7 @@ pub use ids::{
     SessionKey, TenantId,
 };
 pub use meaning::{InputChange, Meaning, RequestChange, Role, Span, UsageReport, Work};
+pub use notices::label_digests;
 pub use plan::{AgentFacts, StepPlan};
 pub use recover::{RECOVERY_PREFIX, RecordFindings, Verdict, continuation_id};
 pub use request::{Ask, check_answer, judge_closed, reply_digest};

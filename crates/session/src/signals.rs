@@ -12,6 +12,10 @@ pub enum Signal {
     Erase(SessionId),
     /// The session is parked on a budget that may have been raised.
     Recheck(SessionId),
+    /// The session was deleted, and runners may still have it in memory.
+    Forget(SessionId),
+    /// All of this subject is to be erased.
+    EraseSubject(String),
 }
 
 impl State {

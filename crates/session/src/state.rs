@@ -25,6 +25,8 @@ pub struct State {
     pub seq: Seq,
     pub format: Format,
     pub subject: String,
+    /// The digests of its labels.
+    pub labels: Vec<i64>,
     /// Set if the session is a subagent's.
     pub caller: Option<Caller>,
     pub tasks: Vec<Task>,
@@ -354,6 +356,11 @@ impl State {
         } else {
             SessionStatus::Idle
         }
+    }
+
+    /// Whether nothing will happen in the session, or come back to it, unless someone asks.
+    pub fn is_at_rest(&self) -> bool {
+        self.status() == SessionStatus::Idle && self.tasks.is_empty()
     }
 
     /// Whether the session waits for a runner to claim it.

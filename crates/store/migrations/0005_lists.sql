@@ -70,7 +70,7 @@ CREATE INDEX requests_by_state ON requests (tenant, state, created_at, ordinal) 
 CREATE INDEX requests_by_kind ON requests (tenant, kind, created_at, ordinal) WHERE kind IS NOT NULL;
 CREATE INDEX requests_by_tool ON requests (tenant, tool, created_at, ordinal) WHERE tool IS NOT NULL;
 
--- A row gets its time after its writer has locked the table. src/usage.rs relies on that to skip no row.
+-- A row gets its time after its writer has locked the table. src/writers.rs relies on that to skip no row.
 ALTER TABLE usage ALTER created_at SET DEFAULT clock_timestamp(),
     DROP CONSTRAINT usage_pkey, ADD PRIMARY KEY (tenant, created_at, ordinal);
 DROP INDEX usage_by_session, usage_by_subject, usage_by_time;

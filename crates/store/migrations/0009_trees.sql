@@ -2,7 +2,6 @@
 
 ALTER TYPE session_row ADD ATTRIBUTE caller_id text;
 CREATE INDEX sessions_by_caller ON sessions (tenant, caller_id, ordinal) WHERE caller_id IS NOT NULL;
-CREATE INDEX sessions_without_caller ON sessions (tenant, ordinal) WHERE caller_id IS NULL AND ordinal IS NOT NULL;
 
 ALTER TYPE request_row ADD ATTRIBUTE root_id text;
 CREATE INDEX requests_by_tree ON requests (tenant, coalesce(root_id, session_id), created_at, ordinal)
@@ -14,8 +13,8 @@ CREATE TABLE signals (
     -- A writer that delivers the signal itself chooses a random one.
     id         bigint PRIMARY KEY DEFAULT nextval('signal_ids'),
     tenant     text COLLATE "C" NOT NULL,
-    kind       text NOT NULL CONSTRAINT kind_is_known CHECK (kind IN ('task', 'erase', 'recheck')),
-    -- The session to look at. For a task, the child.
+    kind       text NOT NULL,
+    -- The session to look at. For a task, the child. For an erasure, the subject.
     target_id  text COLLATE "C" NOT NULL,
     caller_id  text COLLATE "C",
     call_id    text COLLATE "C",

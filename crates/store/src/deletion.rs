@@ -1,61 +1,53 @@
-//! Erasing a session.
+//! Erasing sessions.
 
-use rewake_session::{Change, Origin, RunnerId, SessionKey};
+use rewake_api::v1::{Notice, NoticeKind};
+use rewake_session::{Change, Origin, SessionKey, Signal, TenantId};
 use serde_json::json;
 use sqlx::PgConnection;
 
-use crate::{Error, Result, Store, snapshot};
+use crate::{Error, Result, Snapshot, Store, StoredSignal, feed, sessions::state_from_row, snapshot};
 
 impl Store {
-    /// Erases all but the session's id and its usage. Returns the runner that had it last.
-    pub async fn delete_session(&self, key: &SessionKey, origin: &Origin) -> Result<Option<RunnerId>> {
+    /// Erases all but the session's id, its usage and its notices.
+    pub async fn delete_session(&self, key: &SessionKey, origin: &Origin) -> Result<()> {
+        let forget = StoredSignal::new(&key.tenant, Signal::Forget(key.id.clone()));
         let delete = async |db: &mut PgConnection| {
             let mut transaction = self.database().begin(db).await?;
-            let (tenant, id) = (key.tenant.as_str(), key.id.as_str());
-            // The strongest lock, which also waits for a fork that is being copied.
-            let lock =
-                sqlx::query!("SELECT seq FROM sessions WHERE tenant = $1 AND id = $2 FOR UPDATE", tenant, id);
-            lock.fetch_optional(&mut *transaction).await?;
+            // Its lock also waits for a fork that is being copied.
+            let in_outline = state_from_row(&mut transaction, key).await?;
             let state = match snapshot::lock(&mut transaction, key).await {
                 // A damaged session can be erased too.
-                Err(Error::Damaged(_)) => Default::default(),
+                Err(Error::Damaged(_)) => in_outline,
                 state => state?,
             };
-            self.change_locked(&mut transaction, key, &state, Change::terminate).await?;
+            let state = self.change_locked(&mut transaction, key, &state, Change::terminate).await?;
             let author = origin.author.clone().unwrap_or_default();
-            erase(&mut transaction, key, json!({ "key_id": author.key_id, "actor": author.actor })).await?;
-            transaction.commit().await?;
-            Ok(state.last_runner)
+            let deleted_by = json!({ "key_id": author.key_id, "actor": author.actor });
+            erase(&mut transaction, &key.tenant, &[Snapshot { key: key.clone(), state }], deleted_by).await?;
+            forget.insert(&mut transaction).await?;
+            Ok(transaction.commit().await?)
         };
         self.refresh_state(key).await?;
-        self.database().run(delete).await
+        self.database().run(delete).await?;
+        self.0.outbox.post(&forget);
+        Ok(())
     }
 }
 
-async fn erase(db: &mut PgConnection, key: &SessionKey, deleted_by: serde_json::Value) -> Result<()> {
-    let erase = sqlx::query!(
-        "WITH log AS (DELETE FROM log WHERE tenant = $1 AND session_id = $2),
-              inputs AS (DELETE FROM inputs WHERE tenant = $1 AND session_id = $2),
-              messages AS (DELETE FROM messages WHERE tenant = $1 AND session_id = $2),
-              requests AS (DELETE FROM requests WHERE tenant = $1 AND session_id = $2 RETURNING id),
-              open_calls AS (DELETE FROM open_calls WHERE tenant = $1 AND request_id = ANY (ARRAY (TABLE requests))),
-              budgets AS (DELETE FROM budgets WHERE tenant = $1 AND scope = 'session' AND id = $2),
-              subtotals AS (DELETE FROM subtotals WHERE tenant = $1 AND scope = 'session' AND id = $2),
-              children AS (INSERT INTO signals (tenant, kind, target_id)
-                           SELECT tenant, 'erase', id FROM sessions WHERE tenant = $1 AND caller_id = $2),
-              attachments AS (DELETE FROM attachments WHERE tenant = $1 AND session_id = $2),
-              executions AS (DELETE FROM executions WHERE tenant = $1 AND session_id = $2),
-              wakes AS (DELETE FROM wakes WHERE tenant = $1 AND session_id = $2),
-              recoveries AS (DELETE FROM recoveries WHERE tenant = $1 AND session_id = $2)
-         UPDATE sessions
-         SET subject = '', labels = '{}', context = '{}', parent_id = NULL, caller_id = NULL,
-             seq = seq + 1, status = 'deleted',
-             cached_state = '', updated_at = now(), deleted_by = $3, waits_for = NULL, waiting_since = NULL,
-             stop_outcome = NULL, stop_reason = NULL, stopped_at = NULL
-         WHERE tenant = $1 AND id = $2",
-        key.tenant.as_str(),
-        key.id.as_str(),
-        deleted_by,
-    );
-    Ok(erase.execute(db).await.map(drop)?)
+/// For sessions that are locked, and have nothing under way.
+pub(crate) async fn erase(
+    db: &mut PgConnection,
+    tenant: &TenantId,
+    sessions: &[Snapshot],
+    deleted_by: serde_json::Value,
+) -> Result<()> {
+    let ids: Vec<&str> = sessions.iter().map(|session| session.key.id.as_str()).collect();
+    sqlx::query!("SELECT erase_sessions($1, $2, $3)", tenant.as_str(), ids as _, deleted_by)
+        .execute(&mut *db)
+        .await?;
+    let notices = sessions.iter().map(|Snapshot { key, state }| {
+        let notice = Notice { kind: NoticeKind::SessionDeleted.into(), ..Notice::default() };
+        feed::row(tenant, state.labels.clone(), feed::about(key, state, notice))
+    });
+    feed::add(db, notices.collect()).await
 }

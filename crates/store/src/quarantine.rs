@@ -82,6 +82,8 @@ impl Store {
             }
             if let Some(state) = state {
                 self.change_locked(&mut transaction, key, &state, |change| change.quarantine(reason)).await?;
+            } else {
+                notify_of_unreadable(&mut transaction, key).await?;
             }
             let (tenant, id) = (key.tenant.as_str(), key.id.as_str());
             let clear = sqlx::query!(
@@ -234,4 +236,12 @@ async fn mark(db: &mut PgConnection, key: &SessionKey, suspect: &Suspect, reason
         ),
     };
     Ok(update.execute(db).await?.rows_affected() == 1)
+}
+
+/// The session's row says what its state cannot.
+async fn notify_of_unreadable(db: &mut PgConnection, key: &SessionKey) -> Result<()> {
+    let state = crate::sessions::state_from_row(db, key).await?;
+    let notice = v1::Notice { kind: v1::NoticeKind::SessionQuarantined.into(), ..Default::default() };
+    let notice = crate::feed::about(key, &state, notice);
+    crate::feed::add(db, vec![crate::feed::row(&key.tenant, state.labels, notice)]).await
 }

@@ -98,7 +98,7 @@ impl Store {
                           LATERAL (SELECT * FROM sessions WHERE tenant = $1 AND id = work.session_id OFFSET 0) AS s
                     ) AS candidates
                WHERE is_looked_up = coalesce($3 IN ('due', 'running', 'quarantined'), false)
-                 AND tenant = $1 AND ordinal < $2 AND status <> 'deleted'
+                 AND tenant = $1 AND ordinal < $2 AND deleted_at IS NULL
                  AND ($3 IS NULL OR $3 IN ('quarantined', 'unreadable') OR status = $3)
                  AND ($3 IS DISTINCT FROM 'parked' OR waits_for IS NOT NULL)
                  AND ($4::text IS NULL OR subject = $4)

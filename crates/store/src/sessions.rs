@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use rewake_api::v1;
-use rewake_session::{SessionKey, State};
-use sqlx::types::Json;
+use rewake_session::{SessionKey, State, label_digests};
+use sqlx::{PgConnection, types::Json};
 
 use crate::{Error, Result, Snapshot, Store, columns::timestamp, log::is_deleted, refold::Refold};
 
@@ -98,4 +98,15 @@ impl Store {
             found => found,
         }
     }
+}
+
+/// Takes the strongest lock on a session, and returns as much of its state as a notice needs, for when the log is damaged.
+pub(crate) async fn state_from_row(db: &mut PgConnection, key: &SessionKey) -> Result<State> {
+    let row = sqlx::query!(
+        r#"SELECT subject, labels AS "labels: Json<TextMap>" FROM sessions WHERE tenant = $1 AND id = $2 FOR UPDATE"#,
+        key.tenant.as_str(),
+        key.id.as_str(),
+    );
+    let row = row.fetch_optional(db).await?.ok_or_else(|| Error::no_session(key))?;
+    Ok(State { subject: row.subject, labels: label_digests(&row.labels), ..State::default() })
 }

@@ -1,8 +1,9 @@
 //! Signals that wait to be delivered: all of them in a table, and this process's own in a queue as well.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use rewake_session::{CallId, SessionId, Signal, TenantId};
+use sqlx::PgConnection;
 use tokio::sync::{Mutex, mpsc};
 
 use crate::{
@@ -17,11 +18,13 @@ pub struct StoredSignal {
     pub(crate) id: i64,
     pub tenant: TenantId,
     pub signal: Signal,
+    /// It has waited in the table, and does not come straight from its writer.
+    pub has_waited: bool,
 }
 
 impl StoredSignal {
     pub(crate) fn new(tenant: &TenantId, signal: Signal) -> Self {
-        Self { id: rand::random(), tenant: tenant.clone(), signal }
+        Self { id: rand::random(), tenant: tenant.clone(), signal, has_waited: false }
     }
 
     /// Its kind, target, caller and call.
@@ -32,6 +35,32 @@ impl StoredSignal {
             }
             Signal::Erase(id) => ("erase", id.to_string(), None, None),
             Signal::Recheck(id) => ("recheck", id.to_string(), None, None),
+            Signal::Forget(id) => ("forget", id.to_string(), None, None),
+            Signal::EraseSubject(subject) => ("erase_subject", subject.clone(), None, None),
+        }
+    }
+
+    /// For one that no commit causes. Returns false if it is an erasure that has been ordered already.
+    pub(crate) async fn insert(&self, db: &mut PgConnection) -> Result<bool> {
+        let (kind, target_id, ..) = self.columns();
+        let insert = sqlx::query!(
+            "INSERT INTO signals (id, tenant, kind, target_id, retry_at) VALUES ($1, $2, $3, $4, now() + interval '1 second')
+             ON CONFLICT DO NOTHING",
+            self.id,
+            self.tenant.as_str(),
+            kind,
+            target_id,
+        );
+        Ok(insert.execute(db).await?.rows_affected() == 1)
+    }
+}
+
+/// For logs, where a subject that is being erased has no place.
+impl fmt::Display for StoredSignal {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.signal {
+            Signal::EraseSubject(_) => formatter.write_str("EraseSubject"),
+            signal => write!(formatter, "{signal:?}"),
         }
     }
 }
@@ -85,12 +114,27 @@ impl Store {
                 },
                 "erase" => Signal::Erase(target),
                 "recheck" => Signal::Recheck(target),
+                "forget" => Signal::Forget(target),
+                "erase_subject" => Signal::EraseSubject(target.to_string()),
                 // A newer release's.
                 _ => return None,
             };
-            Some(StoredSignal { id: row.id, tenant: TenantId::new(row.tenant), signal })
+            Some(StoredSignal { id: row.id, tenant: TenantId::new(row.tenant), signal, has_waited: true })
         });
         Ok(known.collect())
+    }
+
+    /// For a signal whose delivery has done one batch of its work: has this process deliver it again, and Recovery only if
+    /// that stalls.
+    pub async fn continue_signal(&self, signal: &StoredSignal) -> Result<()> {
+        let defer = sqlx::query!(
+            "UPDATE signals SET attempts = 0, retry_at = now() + interval '1 second' WHERE id = $1",
+            signal.id
+        );
+        if self.database().run(async |db| Ok(defer.execute(db).await?.rows_affected() == 1)).await? {
+            self.0.outbox.post(&StoredSignal { has_waited: false, ..signal.clone() });
+        }
+        Ok(())
     }
 
     pub async fn end_signal(&self, signal: &StoredSignal) -> Result<()> {

@@ -13,6 +13,9 @@ pub struct ClusterStatus {
     pub oldest_waiting_seconds: f64,
     /// The same for the calls that wait for a worker.
     pub oldest_pool_call_seconds: f64,
+    /// The same for the deliveries that are being tried, and for the schedules that are due.
+    pub oldest_delivery_seconds: f64,
+    pub oldest_schedule_seconds: f64,
 }
 
 impl Store {
@@ -20,6 +23,8 @@ impl Store {
         let counts = sqlx::query!(
             r#"SELECT (SELECT count(*) FROM runners WHERE expires_at > now()) AS "runners!",
                       running AS "running!", expired AS "expired!", due AS "due!", oldest_due,
+                      due_schedules AS "due_schedules!", oldest_schedule,
+                      (SELECT count(*) FROM signals WHERE kind = 'erase_subject') AS "erasures!",
                       (SELECT count(*) FROM signals) AS "signals!", over_budget AS "over_budget!",
                       parked AS "parked!", waiting AS "waiting!", oldest_waiting, date_part('epoch', now()) AS "now!",
                       quarantined + (SELECT count(*) FROM recoveries WHERE quarantine_reason IS NOT NULL)
@@ -30,6 +35,8 @@ impl Store {
                      FROM executions) AS claims,
                     (SELECT count(*) AS due, date_part('epoch', min(falls_due_at)) AS oldest_due
                      FROM wakes WHERE falls_due_at <= now()) AS backlog,
+                    (SELECT count(*) AS due_schedules, date_part('epoch', min(due_at)) AS oldest_schedule
+                     FROM schedules WHERE due_at <= now() AND NOT paused) AS timetable,
                     (SELECT count(*) AS parked, count(waiting_since) AS waiting,
                             (SELECT count(*) FROM sessions WHERE waits_for = 'budget') AS over_budget,
                             date_part('epoch', min(waiting_since)) AS oldest_waiting
@@ -46,9 +53,28 @@ impl Store {
                                GROUP BY tenant, pool) AS serving USING (tenant, pool)
                ORDER BY waiting DESC NULLS LAST, tenant, pool LIMIT 1000"#
         );
-        let both =
-            async |db: &mut PgConnection| Ok((counts.fetch_one(&mut *db).await?, pools.fetch_all(db).await?));
-        let (row, pools) = self.database().run_list(both).await?;
+        // A dead endpoint can have millions of deliveries, so these counts have a limit.
+        let webhooks = sqlx::query!(
+            r#"SELECT name, waiting.count AS "waiting!", given_up.count AS "failed!", date_part('epoch', waiting.since) AS oldest,
+                      coalesce(waiting.errors[1], given_up.errors[1], '') AS "error!"
+               FROM webhooks,
+                    LATERAL (SELECT count(*), min(since) AS since, array_agg(error) FILTER (WHERE error <> '' AND n <= 100) AS errors
+                             FROM (SELECT since, error, row_number() OVER (ORDER BY id) AS n FROM deliveries
+                                   WHERE webhook = name AND NOT failed ORDER BY id LIMIT 100000) AS it) AS waiting,
+                    LATERAL (SELECT count(*), array_agg(error) FILTER (WHERE n = 1) AS errors
+                             FROM (SELECT error, row_number() OVER (ORDER BY id) AS n FROM deliveries
+                                   WHERE webhook = name AND failed ORDER BY id LIMIT 100000) AS it) AS given_up
+               WHERE name = ANY ($1) ORDER BY name"#,
+            &self.0.config.webhooks.keys().cloned().collect::<Vec<_>>(),
+        );
+        let all = async |db: &mut PgConnection| {
+            Ok((
+                counts.fetch_one(&mut *db).await?,
+                pools.fetch_all(&mut *db).await?,
+                webhooks.fetch_all(db).await?,
+            ))
+        };
+        let (row, pools, webhooks) = self.database().run_list(all).await?;
         let capped = |count: i64| i32::try_from(count).unwrap_or(i32::MAX);
         let age = |since: Option<f64>| since.map_or(0.0, |since| (row.now - since).max(0.0));
         let oldest_pool_call_seconds = pools.iter().map(|pool| age(pool.oldest)).fold(0.0, f64::max);
@@ -61,7 +87,17 @@ impl Store {
             oldest_waiting_time: pool.oldest.map(timestamp),
             waiting_tools: pool.tools.unwrap_or_default(),
         });
+        let oldest_delivery_seconds = webhooks.iter().map(|webhook| age(webhook.oldest)).fold(0.0, f64::max);
+        let webhooks = webhooks.into_iter().map(|webhook| v1::WebhookStatus {
+            name: webhook.name,
+            waiting: capped(webhook.waiting),
+            oldest_waiting_time: webhook.oldest.map(timestamp),
+            failed: capped(webhook.failed),
+            error: webhook.error,
+        });
         Ok(ClusterStatus {
+            oldest_delivery_seconds,
+            oldest_schedule_seconds: age(row.oldest_schedule),
             oldest_pool_call_seconds,
             counts: v1::GetStatusResponse {
                 runners: capped(row.runners),
@@ -76,6 +112,10 @@ impl Store {
                 pools: pools.collect(),
                 over_budget: capped(row.over_budget),
                 signals: capped(row.signals),
+                webhooks: webhooks.collect(),
+                due_schedules: capped(row.due_schedules),
+                oldest_due_schedule_time: row.oldest_schedule.map(timestamp),
+                erasures: capped(row.erasures),
             },
             oldest_due_seconds: age(row.oldest_due),
             oldest_waiting_seconds: age(row.oldest_waiting),

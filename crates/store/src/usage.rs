@@ -1,20 +1,15 @@
 //! Reading the record of what each model request used.
 
-use std::time::{Duration, Instant};
-
 use prost_types::Timestamp;
 use rewake_api::v1::{self, ModelRef, UsageGrouping, UsagePurpose};
 use rewake_session::TenantId;
 use sqlx::PgConnection;
 
 use crate::{
-    Error, Page, PageRequest, Result, Store,
+    Page, PageRequest, Result, Store,
     columns::{epoch_seconds, timestamp},
-    database::LIST_TIMEOUT,
     page::{TimeCursor, time_cursor},
 };
-
-const WRITER_POLL: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Debug, Default)]
 pub struct UsageFilter {
@@ -148,33 +143,10 @@ impl Store {
     }
 
     /// The filter's end, or now if that is earlier, once no record can appear before it any more.
-    ///
-    /// A row gets its time while its writer has a lock on the table, which lasts until the commit. So it is enough
-    /// to read the clock, and then to outwait those who have that lock.
     pub(crate) async fn settled_end(&self, filter: &UsageFilter) -> Result<f64> {
-        let started = Instant::now();
-        let find = async |db: &mut PgConnection| {
-            let now = sqlx::query_scalar!(r#"SELECT date_part('epoch', clock_timestamp()) AS "now!""#);
-            Ok((now.fetch_one(&mut *db).await?, writers(db).await?))
-        };
-        let (now, mut awaited) = self.database().run_list(find).await?;
-        while !awaited.is_empty() {
-            if started.elapsed() > LIST_TIMEOUT {
-                return Err(Error::Unavailable("a transaction that writes usage has not ended".into()));
-            }
-            tokio::time::sleep(WRITER_POLL.max(started.elapsed() / 4)).await;
-            let current = self.database().run_list(writers).await?;
-            awaited.retain(|writer| current.contains(writer));
-        }
+        let now = sqlx::query_scalar!(r#"SELECT date_part('epoch', clock_timestamp()) AS "now!""#);
+        let now = self.database().run(async |db| Ok(now.fetch_one(db).await?)).await?;
+        self.outwait_writers("usage").await?;
         Ok(filter.end.map_or(now, |end| epoch_seconds(end).min(now)))
     }
-}
-
-async fn writers(db: &mut PgConnection) -> sqlx::Result<Vec<String>> {
-    let writers = sqlx::query_scalar!(
-        r#"SELECT virtualtransaction AS "writer!" FROM pg_locks
-           WHERE relation = 'usage'::regclass AND mode = 'RowExclusiveLock'
-             AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"#
-    );
-    writers.fetch_all(db).await
 }

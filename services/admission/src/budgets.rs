@@ -1,10 +1,8 @@
-//! Setting and reading budgets, and refusing a prompt that one forbids.
+//! Setting and reading budgets.
 
 use rewake_access::{Caller, validate};
 use rewake_api::v1::{self, BudgetScope, ErrorReason};
-use rewake_common::{paging::List, spent};
-use rewake_session::TenantId;
-use rewake_store::Error;
+use rewake_common::paging::List;
 
 use crate::Admission;
 
@@ -75,15 +73,5 @@ impl Admission {
             Err(error) if error.reason() != ErrorReason::SessionNotFound => Err(error.into()),
             Ok(None) | Err(_) => Ok(()),
         }
-    }
-
-    pub async fn refuse_if_over_budget(
-        &self,
-        tenant: &TenantId,
-        root: &str,
-        subject: &str,
-    ) -> Result<(), Error> {
-        let standings = self.catalog.standings(tenant, root, subject).await?;
-        spent(&standings).map_or(Ok(()), |(_, error)| Err(error.into()))
     }
 }

@@ -22,6 +22,17 @@ pub struct NewSession {
 }
 
 impl NewSession {
+    /// For sessions that are to be created later.
+    pub fn into_template(self) -> Result<v1::SessionTemplate, v1::Error> {
+        let Self {
+            created: v1::SessionCreated { subject, labels, context, agent, model, .. },
+            instructions,
+            ..
+        } = self;
+        self.refusal
+            .map_or(Ok(v1::SessionTemplate { subject, labels, context, agent, model, instructions }), Err)
+    }
+
     fn record(&self, caller: &Caller, change: &mut Change) -> Result<(), v1::Error> {
         if let Some(refusal) = &self.refusal {
             return Err(refusal.clone());
@@ -121,7 +132,7 @@ impl Admission {
         input: &NewInput,
     ) -> Result<Option<(Snapshot, v1::PromptResponse)>, Error> {
         let v1::SessionCreated { agent, subject, .. } = &new.created;
-        let input = match self.prepare(&key.tenant, key.id.as_str(), subject, agent, input).await {
+        let input = match self.catalog.prepare(&key.tenant, key.id.as_str(), subject, agent, input).await {
             Err(Error::Refused(_)) => return Ok(None),
             prepared => prepared?,
         };

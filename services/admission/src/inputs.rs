@@ -1,7 +1,5 @@
 //! Admitting prompts, and reading and cancelling the inputs that they become.
 
-use std::borrow::Cow;
-
 use rewake_access::{Caller, validate};
 use rewake_api::{
     check_id,
@@ -9,7 +7,7 @@ use rewake_api::{
 };
 use rewake_common::{new_id, paging::List};
 use rewake_config::AdmissionSettings;
-use rewake_session::{InputId, NewInput, RECOVERY_PREFIX, SessionKey, TASK_PREFIX, TenantId};
+use rewake_session::{InputId, NewInput, RECOVERY_PREFIX, SCHEDULE_PREFIX, SessionKey, TASK_PREFIX};
 use rewake_store::Error;
 
 use crate::{Admission, files};
@@ -19,7 +17,8 @@ const INPUTS: List = List("inputs");
 pub fn new_input(request: v1::PromptRequest, limits: &AdmissionSettings) -> Result<NewInput, v1::Error> {
     let v1::PromptRequest { input_id, prompt, delivery, resume, .. } = request;
     validate::optional_id("input_id", &input_id)?;
-    if let Some(reserved) = [RECOVERY_PREFIX, TASK_PREFIX].iter().find(|prefix| input_id.starts_with(*prefix))
+    if let Some(reserved) =
+        [RECOVERY_PREFIX, TASK_PREFIX, SCHEDULE_PREFIX].iter().find(|prefix| input_id.starts_with(*prefix))
     {
         return Err(validate::invalid(format!("input_id must not begin with {reserved:?}")));
     }
@@ -74,29 +73,14 @@ impl Admission {
             return Ok(None);
         }
         let (state, max_pending) = (&session.state, self.config.admission.max_pending_inputs);
-        let input =
-            self.prepare(&key.tenant, state.root(&key.id), &state.subject, &state.agent, input).await?;
+        let input = self
+            .catalog
+            .prepare(&key.tenant, state.root(&key.id), &state.subject, &state.agent, input)
+            .await?;
         match self.commit(caller, &mut session, |change| change.admit(&input, max_pending)).await {
             Err(Error::InputExists) => Ok(None),
             admitted => admitted,
         }
-    }
-
-    /// Refuses an input that a budget forbids, and adds the skills that it names, as the agent has them now.
-    pub async fn prepare<'a>(
-        &self,
-        tenant: &TenantId,
-        root: &str,
-        subject: &str,
-        agent: &str,
-        input: &'a NewInput,
-    ) -> Result<Cow<'a, NewInput>, Error> {
-        self.refuse_if_over_budget(tenant, root, subject).await?;
-        if input.prompt.skills.is_empty() {
-            return Ok(Cow::Borrowed(input));
-        }
-        let skills = validate::skills(&*self.catalog.agent(tenant, agent).await??, &input.prompt.skills)?;
-        Ok(Cow::Owned(NewInput { skills, ..input.clone() }))
     }
 
     async fn admit_again(

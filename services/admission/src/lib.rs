@@ -6,19 +6,22 @@ mod claims;
 mod control;
 mod creation;
 mod feed;
-mod feeds;
 mod files;
 mod inputs;
 mod intake;
 mod links;
 mod mime;
+mod notices;
 mod reads;
 mod requests;
 mod rpc;
+mod schedules;
 mod seats;
 mod sessions;
 mod subscribe;
 mod subscriber;
+mod tail;
+mod tails;
 mod wait;
 mod work;
 
@@ -35,7 +38,7 @@ use rewake_store::{Committed, Snapshot, Store, Writer};
 use tokio::{sync::mpsc, task::yield_now};
 use tokio_util::sync::CancellationToken;
 
-use crate::{feeds::Feeds, intake::Intake, seats::Seats};
+use crate::{feed::Feed, intake::Intake, seats::Seats, tails::Tails};
 
 /// Above every limit on a field, base64 included, so that an oversized field is refused by name.
 const REQUEST_BYTES: usize = 48 * 1024 * 1024;
@@ -50,7 +53,8 @@ struct Admission {
     catalog: Arc<Catalog>,
     store: Store,
     runners: Runners,
-    feeds: Arc<Feeds>,
+    tails: Arc<Tails>,
+    feed: Arc<Feed>,
     seats: Arc<Seats>,
     quotas: Quotas,
     wakes: mpsc::Sender<Wake>,
@@ -65,7 +69,8 @@ pub async fn serve(setup: Setup) -> Result<(), ServeError> {
     let admission = Arc::new(Admission {
         runners: Runners::new(store.clone(), &config)?,
         quotas: Quotas::new(&config.admission),
-        feeds: Arc::new(Feeds::new(store.clone())),
+        tails: Arc::new(Tails::new(store.clone())),
+        feed: Arc::new(Feed::new(store.clone())),
         seats: Arc::new(Seats::new(store.clone())),
         catalog: Catalog::start(config.clone(), store.clone()),
         shutdown: shutdown.clone(),
@@ -78,7 +83,8 @@ pub async fn serve(setup: Setup) -> Result<(), ServeError> {
     let mut background = tokio::task::JoinSet::new();
     background.spawn(admission.clone().send_wakes(wake_queue));
     background.spawn(admission.clone().keep_links());
-    background.spawn(admission.feeds.clone().poll(admission.config.admission.poll_interval));
+    background.spawn(admission.tails.clone().poll(admission.config.admission.poll_interval));
+    background.spawn(admission.feed.clone().poll());
     background.spawn(admission.seats.clone().poll(admission.config.admission.poll_interval));
     background.spawn(admission.seats.clone().keep_registered());
 
@@ -114,8 +120,8 @@ impl Admission {
         let hint = state.hint_after(&events);
         let is_small = events.iter().map(Message::encoded_len).sum::<usize>() <= WAKE_EVENT_BYTES;
         let for_runner = if is_small && state.is_due() { events.clone() } else { Vec::new() };
-        if let Some(feed) = self.feeds.get(key) {
-            feed.publish(state.seq, events, &[]);
+        if let Some(tail) = self.tails.get(key) {
+            tail.publish(state.seq, events, &[]);
         }
         match hint {
             Some(Hint::Interrupt { holder }) => self.runners.interrupt(key, holder).await,

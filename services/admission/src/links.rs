@@ -45,8 +45,8 @@ async fn keep_link(mut peer: Peer, admission: Arc<Admission>) {
     }
 }
 
-async fn relay(peer: &mut Peer, Admission { feeds, seats, .. }: &Admission) -> Result<(), Status> {
-    let (watched, changes) = feeds.interest();
+async fn relay(peer: &mut Peer, Admission { tails, seats, .. }: &Admission) -> Result<(), Status> {
+    let (watched, changes) = tails.interest();
     // Having lagged, the stream ends, and so does the runner's answer.
     let changes = BroadcastStream::new(changes).scan((), |(), change| ready(change.ok()));
     let batches = stream::iter(watched).chain(changes).ready_chunks(CHANGES_PER_REQUEST);
@@ -57,8 +57,8 @@ async fn relay(peer: &mut Peer, Admission { feeds, seats, .. }: &Admission) -> R
         for mut update in response.updates {
             // Decoding has emptied these. Readers will go to the log, and be sent to a newer pod there.
             update.events.retain(|event| Format::of(event).is_readable());
-            if let Some(feed) = update.session.and_then(|session| feeds.get(&(&session).into())) {
-                feed.publish(Seq(update.seq), update.events, &update.deltas);
+            if let Some(tail) = update.session.and_then(|session| tails.get(&(&session).into())) {
+                tail.publish(Seq(update.seq), update.events, &update.deltas);
             }
         }
     }

@@ -8,7 +8,7 @@ use rewake_api::v1::{self, admission_server};
 use rewake_common::authorize;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::{Admission, subscriber::Subscription, work::Offers};
+use crate::{Admission, notices::Following, subscriber::Subscription, work::Offers};
 
 pub struct Service(pub(crate) Arc<Admission>);
 
@@ -20,6 +20,7 @@ macro_rules! rpcs {
         impl admission_server::Admission for Service {
             type SubscribeStream = Stream;
             type PromptAndSubscribeStream = Stream;
+            type FollowFeedStream = ErrInto<Following, Status>;
             type WorkStream = Offers;
 
             async fn work(&self, request: Request<Streaming<v1::WorkRequest>>) -> Result<Response<Offers>, Status> {
@@ -84,6 +85,17 @@ rpcs! {
     delete_budget(DeleteBudgetRequest) => v1::DeleteBudgetResponse;
     list_budgets(ListBudgetsRequest) => v1::ListBudgetsResponse;
 
+    put_schedule(PutScheduleRequest) => v1::Schedule;
+    get_schedule(GetScheduleRequest) => v1::Schedule;
+    list_schedules(ListSchedulesRequest) => v1::ListSchedulesResponse;
+    pause_schedule(PauseScheduleRequest) => v1::Schedule;
+    resume_schedule(ResumeScheduleRequest) => v1::Schedule;
+    run_schedule(RunScheduleRequest) => v1::Firing;
+    delete_schedule(DeleteScheduleRequest) => v1::DeleteScheduleResponse;
+    list_notices(ListNoticesRequest) => v1::ListNoticesResponse;
+    follow_feed(FollowFeedRequest).err_into() => ErrInto<Following, Status>;
+    erase_subject(EraseSubjectRequest) => v1::Erasure;
+    get_erasure(GetErasureRequest) => v1::Erasure;
     get_message(GetMessageRequest) => v1::Message;
     list_messages(ListMessagesRequest) => v1::ListMessagesResponse;
     get_context(GetContextRequest) => v1::GetContextResponse;

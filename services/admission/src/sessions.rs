@@ -1,7 +1,10 @@
-//! Forking, reading, listing and deleting sessions.
+//! Forking, reading, listing and deleting sessions, and erasing all of a subject's.
 
 use rewake_access::{Caller, validate};
-use rewake_api::v1::{self, ErrorReason, Outcome};
+use rewake_api::{
+    check_id,
+    v1::{self, ErrorReason, Outcome},
+};
 use rewake_common::{new_id, paging::List};
 use rewake_session::MessageId;
 use rewake_store::SessionFilter;
@@ -39,12 +42,27 @@ impl Admission {
         request: v1::DeleteSessionRequest,
     ) -> Result<v1::DeleteSessionResponse, v1::Error> {
         let key = caller.session(&request.session_id)?;
-        let last_runner = self.store.delete_session(&key, &caller.origin).await?;
-        self.feeds.get(&key).inspect(|feed| feed.end());
-        if let Some(runner) = last_runner {
-            self.runners.interrupt(&key, &runner).await;
-        }
+        self.store.delete_session(&key, &caller.origin).await?;
+        self.tails.get(&key).inspect(|tail| tail.end());
         Ok(v1::DeleteSessionResponse {})
+    }
+
+    pub async fn erase_subject(
+        &self,
+        caller: &Caller,
+        request: v1::EraseSubjectRequest,
+    ) -> Result<v1::Erasure, v1::Error> {
+        self.store.order_erasure(&caller.tenant, check_id("subject", &request.subject)?).await?;
+        Ok(v1::Erasure { state: v1::ErasureState::UnderWay.into() })
+    }
+
+    pub async fn get_erasure(
+        &self,
+        caller: &Caller,
+        request: v1::GetErasureRequest,
+    ) -> Result<v1::Erasure, v1::Error> {
+        let state = self.store.erasure_state(&caller.tenant, check_id("subject", &request.subject)?).await?;
+        Ok(v1::Erasure { state: state.into() })
     }
 
     pub async fn get_session(

@@ -31,7 +31,7 @@ impl Admission {
         let key = caller.session(&prompt.session_id)?;
         let input = new_input(prompt, &self.config.admission)?;
         // Open before a runner is woken, so that it misses no delta.
-        let feed = self.feeds.open(&key);
+        let tail = self.tails.open(&key);
         if let Some(create) = create {
             if !create.session_id.is_empty() && key.id != create.session_id {
                 return Err(validate::invalid("create.session_id must be empty or equal prompt.session_id"));
@@ -41,7 +41,7 @@ impl Admission {
                 && let Some((session, receipt)) = self.create_with_input(caller, &key, &new, &input).await?
             {
                 let cursor = Seq(after_seq.unwrap_or(receipt.admitted_seq - 1));
-                let subscriber = Subscriber::new(self, ticket, feed, &session.state, cursor);
+                let subscriber = Subscriber::new(self, ticket, tail, &session.state, cursor);
                 return Ok(subscriber.with_receipt(receipt).into_stream());
             }
             self.ensure_session(caller, &key, new).await?;
@@ -67,8 +67,8 @@ impl Admission {
         key: &SessionKey,
         after_seq: i64,
     ) -> Result<Subscriber, v1::Error> {
-        let (feed, session) = self.feeds.follow(key, Some(Seq(after_seq.max(0)))).await?;
+        let (tail, session) = self.tails.follow(key, Some(Seq(after_seq.max(0)))).await?;
         let cursor = validate::cursor(after_seq, session.state.seq)?;
-        Ok(Subscriber::new(self, ticket, feed, &session.state, cursor))
+        Ok(Subscriber::new(self, ticket, tail, &session.state, cursor))
     }
 }

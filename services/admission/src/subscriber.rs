@@ -1,4 +1,4 @@
-//! One subscriber: replays the log, marks the end of the replay, then follows the session's feed.
+//! One subscriber: replays the log, marks the end of the replay, then follows the session's tail.
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
@@ -13,7 +13,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{Admission, feed::Feed};
+use crate::{Admission, tail::Tail};
 
 pub type Subscription = BoxStream<'static, Result<v1::SubscribeResponse, v1::Error>>;
 
@@ -25,7 +25,7 @@ pub struct Ticket<'a> {
 }
 
 pub struct Subscriber {
-    feed: Arc<Feed>,
+    tail: Arc<Tail>,
     changes: watch::Receiver<()>,
     shutdown: CancellationToken,
     revoked: BoxFuture<'static, v1::Error>,
@@ -42,16 +42,16 @@ pub struct Subscriber {
 }
 
 impl Subscriber {
-    /// Reads `feed` after `cursor`. `state` is the session as it was once the feed was open.
+    /// Reads `tail` after `cursor`. `state` is the session as it was once the tail was open.
     pub fn new(
         admission: &Admission,
         ticket: Ticket<'_>,
-        feed: Arc<Feed>,
+        tail: Arc<Tail>,
         state: &State,
         cursor: Seq,
     ) -> Self {
         Self {
-            changes: feed.changes(),
+            changes: tail.changes(),
             shutdown: admission.shutdown.child_token(),
             revoked: ticket.caller.revoked().boxed(),
             _counted: ticket.counted,
@@ -61,7 +61,7 @@ impl Subscriber {
             attempt: state.attempt().map(|attempt| (attempt.opened, DraftCursor::default())),
             ready: VecDeque::new(),
             cursor,
-            feed,
+            tail,
         }
     }
 
@@ -106,7 +106,7 @@ impl Subscriber {
 
     async fn gather(&mut self) -> Result<(), v1::Error> {
         self.end_replay_if_due();
-        for event in self.feed.events_after(self.cursor).await? {
+        for event in self.tail.events_after(self.cursor).await? {
             if self.replay_end.is_none() {
                 self.track_attempt(&event);
             }
@@ -139,7 +139,7 @@ impl Subscriber {
 
     fn gather_deltas(&mut self) {
         if let Some((opened, cursor)) = self.attempt.as_mut().filter(|_| self.wants_deltas) {
-            self.ready.extend(self.feed.deltas(*opened, cursor).into_iter().map(Item::Delta));
+            self.ready.extend(self.tail.deltas(*opened, cursor).into_iter().map(Item::Delta));
         }
     }
 }

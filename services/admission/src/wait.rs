@@ -11,7 +11,7 @@ use rewake_common::shutting_down;
 use rewake_session::{InputId, TurnEnd};
 use rewake_store::{Error, PageRequest, RequestFilter, Snapshot};
 
-use crate::{Admission, feed::Feed};
+use crate::{Admission, tail::Tail};
 
 impl Admission {
     pub async fn wait(
@@ -22,9 +22,9 @@ impl Admission {
         validate::optional_id("input_id", &request.input_id)?;
         let input = (!request.input_id.is_empty()).then(|| InputId::new(&request.input_id));
         let _counted = self.quotas.open_subscription(&caller.tenant)?;
-        let (feed, mut session) = self.feeds.follow(&caller.session(&request.session_id)?, None).await?;
+        let (tail, mut session) = self.tails.follow(&caller.session(&request.session_id)?, None).await?;
         let (TurnEnd { outcome, error, message }, requests) = tokio::select! {
-            end = self.await_end(&feed, &mut session, input.as_ref(), request.through_outages) => end?,
+            end = self.await_end(&tail, &mut session, input.as_ref(), request.through_outages) => end?,
             () = self.shutdown.cancelled() => return Err(shutting_down()),
             error = caller.revoked() => return Err(error),
         };
@@ -52,19 +52,19 @@ impl Admission {
 
     async fn await_end(
         &self,
-        feed: &Arc<Feed>,
+        tail: &Arc<Tail>,
         session: &mut Snapshot,
         input: Option<&InputId>,
         through_outages: bool,
     ) -> Result<(TurnEnd, Vec<v1::Request>), Error> {
         if let Some(id) = input.filter(|id| session.state.admitted_seq(id.as_str()).is_none()) {
             let stored = self.own_input(&session.key, id).await?;
-            // One that was admitted since the session was loaded is still to come in the feed.
+            // One that was admitted since the session was loaded is still to come in the tail.
             if stored.admitted_seq <= session.state.seq.0 {
                 return Ok((TurnEnd::of_ended_input(stored), Vec::new()));
             }
         }
-        let mut changes = feed.changes();
+        let mut changes = tail.changes();
         loop {
             if let Some(end) = session.state.standstill(input, through_outages) {
                 if end.outcome != Outcome::NeedsReply {
@@ -77,7 +77,7 @@ impl Admission {
                 }
             }
             changes.mark_unchanged();
-            let events = feed.events_after(session.state.seq).await?;
+            let events = tail.events_after(session.state.seq).await?;
             for event in &events {
                 session.state.apply(event)?;
                 if let Some(end) = input.and_then(|id| TurnEnd::of_input(event, id)) {
@@ -85,7 +85,7 @@ impl Admission {
                 }
             }
             if events.is_empty() {
-                // The feed holds the sender.
+                // The tail holds the sender.
                 let _ = changes.changed().await;
             }
         }

@@ -38,6 +38,6 @@ fn is_trace_parent(text: &str) -> bool {
     fields().map(str::len).eq([2, 32, 16, 2]) && fields().all(is_hex) && fields().skip(1).take(2).all(is_id)
 }
 
-fn new_trace() -> String {
+pub(crate) fn new_trace() -> String {
     format!("00-{:032x}-{:016x}-00", rand::random::<u128>(), rand::random::<u64>())
 }

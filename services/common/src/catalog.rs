@@ -4,18 +4,20 @@
 //! only if its last look at that list is recent, and a change returns to its caller only after that much time.
 
 use std::{
+    borrow::Cow,
     collections::HashMap,
     sync::{Arc, Weak},
     time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
+use rewake_access::validate;
 use rewake_api::{
     unpinned,
     v1::{self, ErrorReason},
 };
 use rewake_config::{Agent, Config};
-use rewake_session::TenantId;
+use rewake_session::{NewInput, TenantId};
 use rewake_store::{Error, Result, Standing, Store, StoredAgent};
 
 /// How old the last look may be.
@@ -32,8 +34,8 @@ const ENTRY_BYTES: usize = 4096;
 pub type Found = Result<Arc<Agent>, v1::Error>;
 
 pub struct Catalog {
-    config: Arc<Config>,
-    store: Store,
+    pub(crate) config: Arc<Config>,
+    pub(crate) store: Store,
     memory: Mutex<Memory>,
     /// Lets callers share one look.
     looking: tokio::sync::Mutex<()>,
@@ -93,6 +95,25 @@ impl Catalog {
             }
         };
         if has_budgets { self.store.standings(tenant, root, subject).await } else { Ok(Vec::new()) }
+    }
+
+    /// Refuses an input that a budget forbids, and adds the skills that it names, as the agent has them now.
+    pub async fn prepare<'a>(
+        &self,
+        tenant: &TenantId,
+        root: &str,
+        subject: &str,
+        agent: &str,
+        input: &'a NewInput,
+    ) -> Result<Cow<'a, NewInput>> {
+        if let Some((_, error)) = spent(&self.standings(tenant, root, subject).await?) {
+            return Err(error.into());
+        }
+        if input.prompt.skills.is_empty() {
+            return Ok(Cow::Borrowed(input));
+        }
+        let skills = validate::skills(&*self.agent(tenant, agent).await??, &input.prompt.skills)?;
+        Ok(Cow::Owned(NewInput { skills, ..input.clone() }))
     }
 
     /// Returns once no process can still go by what the tenant had before its last change.

@@ -9,7 +9,7 @@ use rewake_api::{
 };
 use rewake_config::Config;
 use rewake_session::{
-    CallId, Change, Hint, NewInput, Origin, SessionId, SessionKey, Signal, Task, TaskNews, TurnEnd,
+    CallId, Change, Hint, NewInput, Origin, SessionId, SessionKey, Signal, Task, TaskNews, TenantId, TurnEnd,
     task_input_id,
 };
 use rewake_store::{Error, Result, Snapshot, Store, StoredSignal, Writer};
@@ -39,7 +39,7 @@ impl Courier {
         }))
     }
 
-    /// Returns whether it did. Otherwise the signal stays, for Recovery to deliver later.
+    /// Returns false after a failure. A signal that is not done with stays, for Recovery to deliver later.
     pub async fn deliver(&self, stored: StoredSignal) -> bool {
         let key = |id: &SessionId| SessionKey { tenant: stored.tenant.clone(), id: id.clone() };
         let delivering = async {
@@ -49,11 +49,19 @@ impl Courier {
                 }
                 Signal::Erase(id) => self.erase(&key(id)).await?,
                 Signal::Recheck(id) => self.recheck(&key(id)).await?,
+                Signal::Forget(id) if self.runners.forget(&key(id)).await => {}
+                Signal::Forget(_) => return Ok(()),
+                Signal::EraseSubject(subject) if self.erase_some(&stored.tenant, subject).await? => {
+                    return self.store.continue_signal(&stored).await;
+                }
+                // What was in flight during the last batch, such as a new child, has a second to show up.
+                Signal::EraseSubject(_) if !stored.has_waited => return Ok(()),
+                Signal::EraseSubject(_) => {}
             }
             self.store.end_signal(&stored).await
         };
         let delivered = Box::pin(delivering).await;
-        let failed = |error: &Error| tracing::warn!(tenant = %stored.tenant, signal = ?stored.signal, %error, "cannot deliver a signal yet");
+        let failed = |error: &Error| tracing::warn!(tenant = %stored.tenant, signal = %stored, %error, "cannot deliver a signal yet");
         delivered.inspect_err(failed).is_ok()
     }
 
@@ -184,11 +192,18 @@ impl Courier {
 
     async fn erase(&self, key: &SessionKey) -> Result<()> {
         match self.store.delete_session(key, &Origin::default()).await {
-            Ok(Some(runner)) => self.runners.interrupt(key, &runner).await,
-            Err(error) if error.reason() != ErrorReason::SessionNotFound => return Err(error),
-            Ok(None) | Err(_) => {}
+            Err(error) if error.reason() == ErrorReason::SessionNotFound => Ok(()),
+            deleted => deleted,
         }
-        Ok(())
+    }
+
+    /// Erases a batch of what a subject has. Returns whether there was anything.
+    async fn erase_some(&self, tenant: &TenantId, subject: &str) -> Result<bool> {
+        let (sessions, had_schedules) = self.store.sessions_to_erase(tenant, subject).await?;
+        for key in &sessions {
+            self.erase(key).await?;
+        }
+        Ok(had_schedules || !sessions.is_empty() || self.store.erase_traces(tenant, subject).await?)
     }
 
     async fn recheck(&self, key: &SessionKey) -> Result<()> {
@@ -229,7 +244,8 @@ impl Courier {
         Ok(())
     }
 
-    async fn hint(&self, Snapshot { key, state }: &Snapshot) {
+    /// Calls the runner that a commit concerns.
+    pub async fn hint(&self, Snapshot { key, state }: &Snapshot) {
         match state.hint_after(&[]) {
             Some(Hint::Interrupt { holder }) => self.runners.interrupt(key, holder).await,
             Some(Hint::Wake { preferred }) => {

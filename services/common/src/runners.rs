@@ -152,6 +152,14 @@ impl Runners {
             }
         }
     }
+
+    /// Has every runner drop a session that was deleted. Returns whether all have answered.
+    pub async fn forget(&self, key: &SessionKey) -> bool {
+        let peers = self.list(Duration::ZERO).await;
+        let request = || InterruptRunRequest { session: Some(key.into()) };
+        let calls = peers.iter().map(async |peer| peer.call(peer.client.clone().interrupt(request())).await);
+        join_all(calls).await.iter().all(Option::is_some)
+    }
 }
 
 pub(crate) fn endpoint(url: &str, tls: Option<&ClientTlsConfig>) -> Option<Endpoint> {

@@ -1,6 +1,6 @@
 //! The cluster's counts, read from the database at each scrape.
 
-use rewake_api::v1::PoolStatus;
+use rewake_api::v1::{PoolStatus, WebhookStatus};
 use rewake_common::telemetry::{Reading, read_on_scrape};
 use rewake_store::{ClusterStatus, Result, Store};
 
@@ -18,10 +18,36 @@ async fn read(store: &Store) -> Result<Vec<Reading>> {
         oldest_due_seconds,
         oldest_waiting_seconds,
         oldest_pool_call_seconds,
+        oldest_delivery_seconds,
+        oldest_schedule_seconds,
     } = store.cluster_status().await?;
     let count = |name, help, count: i64| Reading { name, help, value: count as f64 };
     let over_pools = |field: fn(&PoolStatus) -> i32| status.pools.iter().map(field).map(i64::from).sum();
+    let over_webhooks =
+        |field: fn(&WebhookStatus) -> i32| status.webhooks.iter().map(field).map(i64::from).sum();
     Ok(vec![
+        count(
+            "rewake_waiting_deliveries",
+            "Deliveries to webhooks that are being tried",
+            over_webhooks(|it| it.waiting),
+        ),
+        count(
+            "rewake_failed_deliveries",
+            "Deliveries to webhooks that were given up",
+            over_webhooks(|it| it.failed),
+        ),
+        Reading {
+            name: "rewake_oldest_delivery_seconds",
+            help: "The longest that a delivery has been tried for",
+            value: oldest_delivery_seconds,
+        },
+        count("rewake_due_schedules", "Schedules that wait to fire", status.due_schedules.into()),
+        Reading {
+            name: "rewake_oldest_due_schedule_seconds",
+            help: "How long the oldest of them has waited",
+            value: oldest_schedule_seconds,
+        },
+        count("rewake_erasures", "Subjects whose erasure is under way", status.erasures.into()),
         count("rewake_due_sessions", "Sessions that wait for a runner", status.due.into()),
         count("rewake_running_sessions", "Sessions under a live lease", status.running.into()),
         count(

@@ -2,19 +2,20 @@
 
 use std::sync::Arc;
 
-use rewake_access::Caller;
+use rewake_access::{Caller, validate};
 use rewake_api::{
     check_id,
     v1::{self, recovery_server},
 };
 use rewake_common::{Wake, authorize, paging::List};
 use rewake_session::{Change, SessionKey, TenantId};
-use rewake_store::{Backoff, Error, Writer};
+use rewake_store::{Backoff, Error, FeedCursor, Writer};
 use tonic::{Request, Response, Status};
 
 use crate::Recovery;
 
 const QUARANTINED: List = List("quarantined");
+const DELIVERIES: List = List("deliveries");
 
 pub struct Service(pub(crate) Arc<Recovery>);
 
@@ -36,6 +37,8 @@ rpcs! {
     list_quarantined(ListQuarantinedRequest) => ListQuarantinedResponse;
     retry_quarantined(RetryQuarantinedRequest) => RetryQuarantinedResponse;
     discard_quarantined(DiscardQuarantinedRequest) => DiscardQuarantinedResponse;
+    list_deliveries(ListDeliveriesRequest) => ListDeliveriesResponse;
+    retry_deliveries(RetryDeliveriesRequest) => RetryDeliveriesResponse;
 }
 
 impl Recovery {
@@ -81,6 +84,41 @@ impl Recovery {
     ) -> Result<v1::DiscardQuarantinedResponse, v1::Error> {
         self.lift(caller, request.session, Change::discard_quarantined).await?;
         Ok(v1::DiscardQuarantinedResponse {})
+    }
+
+    async fn list_deliveries(
+        &self,
+        _: &Caller,
+        request: v1::ListDeliveriesRequest,
+    ) -> Result<v1::ListDeliveriesResponse, v1::Error> {
+        let page = DELIVERIES.request(request.page_size, &request.page_token)?;
+        let page =
+            self.store.list_deliveries(self.known_webhook(&request.webhook)?, request.failed, &page).await?;
+        Ok(v1::ListDeliveriesResponse {
+            deliveries: page.items,
+            next_page_token: DELIVERIES.token(page.next),
+        })
+    }
+
+    async fn retry_deliveries(
+        &self,
+        _: &Caller,
+        request: v1::RetryDeliveriesRequest,
+    ) -> Result<v1::RetryDeliveriesResponse, v1::Error> {
+        let foreign = || validate::invalid("id is not a delivery's webhook-id");
+        let only = (!request.id.is_empty())
+            .then(|| FeedCursor::parse(&request.id).ok_or_else(foreign))
+            .transpose()?;
+        let retried = self.store.retry_deliveries(self.known_webhook(&request.webhook)?, only).await?;
+        Ok(v1::RetryDeliveriesResponse { retried })
+    }
+
+    fn known_webhook<'a>(&self, name: &'a str) -> Result<&'a str, v1::Error> {
+        let known = &self.config.webhooks;
+        let unknown = || {
+            validate::invalid(format!("webhook is {name:?}, and the configuration has {:?}", known.keys()))
+        };
+        known.contains_key(name).then_some(name).ok_or_else(unknown)
     }
 
     async fn lift(

@@ -6,7 +6,7 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use rewake_session::{Seq, SessionKey, State, Transcript};
 
-/// This also bounds how long a deleted session's content can stay in a runner that was not told.
+/// Retention counts on this: it tells no runner of a session that has been idle for twice as long.
 const MAX_AGE: Duration = Duration::from_secs(5 * 60);
 const MAX_BYTES: u64 = 64 * 1024 * 1024;
 /// What an entry is charged beyond its content, which also keeps their number under 4,096.

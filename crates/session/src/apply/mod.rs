@@ -67,6 +67,7 @@ impl State {
             Kind::SessionCreated(created) => {
                 require(self.seq == Seq(1), "the session exists")?;
                 self.subject.clone_from(&created.subject);
+                self.labels = crate::label_digests(&created.labels);
                 self.caller.clone_from(&created.caller);
                 self.agent.clone_from(&created.agent);
                 self.model.clone_from(&created.model);
@@ -140,12 +141,14 @@ impl State {
     }
 
     fn forked(seq: Seq, forked: &v1::Forked) -> Self {
-        let v1::SessionCreated { subject, agent, model, .. } = forked.session.clone().unwrap_or_default();
+        let v1::SessionCreated { subject, labels, agent, model, .. } =
+            forked.session.clone().unwrap_or_default();
         let (after, has_epoch) = (Seq((forked.first_kept_seq - 1).max(0)), forked.has_epoch);
         let context = ContextState { after, has_epoch, has_grown: has_epoch, ..ContextState::default() };
         Self {
             seq,
             subject,
+            labels: crate::label_digests(&labels),
             agent,
             model,
             context,

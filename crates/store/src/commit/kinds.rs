@@ -41,6 +41,7 @@ row_kinds! {
     change_recoveries: RecoveryRow,
     set_waits: WaitRow,
     set_stops: StopRow,
+    add_notices: NoticeRow,
 }
 
 /// NULL in place of no rows, which spares the database a statement.

@@ -20,6 +20,7 @@ use rewake_api::v1::{self, ErrorReason, Event, Outcome, event::Kind};
 use rewake_session::{Change, Decision, SessionKey, Stamp, State};
 use rows::Rows;
 use sqlx::PgConnection;
+pub(crate) use types::NoticeRow;
 use write::Fate;
 pub(crate) use write::Write;
 
@@ -47,7 +48,7 @@ pub(crate) fn stamp() -> Stamp {
 }
 
 /// A decision with its rows.
-struct Proposal<T> {
+pub(crate) struct Proposal<T> {
     value: T,
     decision: Decision,
     /// `None` if the decision has no events.
@@ -74,7 +75,12 @@ impl<T> Proposal<T> {
         Ok(Self { value, decision, rows })
     }
 
-    fn accept(self, store: &Store, session: &mut Snapshot, claimed: Option<Fence>) -> Committed<T> {
+    pub(crate) fn accept(
+        self,
+        store: &Store,
+        session: &mut Snapshot,
+        claimed: Option<Fence>,
+    ) -> Committed<T> {
         crash_point!(After, &session.key, &self.decision.events);
         log_failed_turns(&session.key, &self.decision.events);
         self.rows.iter().flat_map(|rows| &rows.signals).for_each(|signal| store.0.outbox.post(signal));
@@ -203,6 +209,21 @@ impl Store {
                 .await?;
         }
         Ok(decision.state)
+    }
+
+    /// Writes what `decide` records, in a transaction that has the session's lock or creates it. Whoever commits that
+    /// transaction then accepts the proposal.
+    pub(crate) async fn propose_locked<T>(
+        &self,
+        db: &mut PgConnection,
+        session: &Snapshot,
+        mut decide: impl FnMut(&mut Change) -> Result<T, v1::Error>,
+    ) -> Result<Proposal<T>> {
+        let proposal = Proposal::new(self, &session.key, &session.state, Writer::Unleased, &mut decide)?;
+        if let Some(rows) = proposal.rows.clone() {
+            self.write_locked(db, rows).await?;
+        }
+        Ok(proposal)
     }
 
     /// Writes under the session's lock, where only the fence can stand in the way.

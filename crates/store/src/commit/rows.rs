@@ -9,7 +9,7 @@ use rewake_session::{Attachment, Decision, Execution, OpenRequest, SessionKey, S
 use super::{indexes::Indexer, kinds::Changes, types::*};
 use crate::{
     columns::{epoch_seconds, lane_name, status_name, stop_name, wake_kind_name},
-    encoding,
+    encoding, feed,
     fence::Writer,
     signals::StoredSignal,
     state_cache,
@@ -73,6 +73,10 @@ impl Rows {
         changes.change_recoveries.extend(recovery(&commit, before, after));
         changes.set_waits.extend(wait(&commit, before, after));
         changes.set_stops.extend(stop(&commit, before, decision));
+        for notice in decision.notices(before) {
+            let row = feed::row(&key.tenant, after.labels.clone(), feed::about(key, after, notice));
+            changes.add_notices.push(NoticeRow { commit_id: commit.commit_id, ..row });
+        }
         let signals = after.signals_since(before, &key.id).into_iter();
         let signals: Vec<_> = signals.map(|signal| StoredSignal::new(&key.tenant, signal)).collect();
         changes.add_signals.extend(signals.iter().map(|signal| {

@@ -73,6 +73,7 @@ row_types! {
     SignalRow = "signal_row" {
         id: i64, kind: &'static str, target_id: String, caller_id: Option<String>, call_id: Option<String>,
     }
+    NoticeRow = "notice_row" { subject: String, kind: i32, labels: Vec<i64>, body: Vec<u8> }
     WaitRow = "wait_row" { waits_for: Option<&'static str>, since: Option<f64> }
     StopRow = "stop_row" { outcome: Option<&'static str>, reason: Option<i32> }
     AttachmentRow = "attachment_row" { id: String, seq: i64, data: Vec<u8> }

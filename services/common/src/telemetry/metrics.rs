@@ -17,6 +17,7 @@ use prometheus_client::{
     },
     registry::Registry,
 };
+use rewake_api::v1::FiringResult;
 
 /// Stands for every value that may not become a label.
 pub(super) const OTHER: &str = "other";
@@ -30,6 +31,9 @@ pub(super) struct Metrics {
     pub takeovers: Counter,
     pub dead_runners: Counter,
     pub lapsed_claims: Counter,
+    pub firings: Family<Labels, Counter>,
+    pub webhook_attempts: Family<Labels, Counter>,
+    pub expired_sessions: Counter,
     pub model_requests: Family<Labels, Counter>,
     pub model_failures: Family<Labels, Counter>,
     pub first_token: Family<Labels, Histogram>,
@@ -42,6 +46,9 @@ pub(super) static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
     takeovers: Counter::default(),
     dead_runners: Counter::default(),
     lapsed_claims: Counter::default(),
+    firings: Family::default(),
+    webhook_attempts: Family::default(),
+    expired_sessions: Counter::default(),
     model_requests: Family::default(),
     model_failures: Family::default(),
     first_token: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.0625, 2.0, 12))),
@@ -59,6 +66,13 @@ static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
         "Claims on calls that this process found lapsed",
         all.lapsed_claims.clone(),
     );
+    registry.register("schedule_firings", "Firings that this process recorded", all.firings.clone());
+    registry.register(
+        "webhook_attempts",
+        "Tries at a delivery that have ended",
+        all.webhook_attempts.clone(),
+    );
+    registry.register("expired_sessions", "Sessions that retention removed", all.expired_sessions.clone());
     registry.register("model_requests", "Model requests that have ended", all.model_requests.clone());
     registry.register("model_failures", "Model requests that failed", all.model_failures.clone());
     registry.register(
@@ -77,6 +91,22 @@ pub fn found_dead_runner() {
 
 pub fn claim_lapsed() {
     METRICS.lapsed_claims.inc();
+}
+
+pub(crate) fn schedule_fired(result: FiringResult) {
+    let result = result.as_str_name().trim_start_matches("FIRING_RESULT_").to_ascii_lowercase();
+    METRICS.firings.get_or_create(&vec![("result", result)]).inc();
+}
+
+pub fn webhook_tried(webhook: &str, result: &str) {
+    METRICS
+        .webhook_attempts
+        .get_or_create(&vec![("webhook", webhook.into()), ("result", result.into())])
+        .inc();
+}
+
+pub fn sessions_expired(count: usize) {
+    METRICS.expired_sessions.inc_by(count as u64);
 }
 
 static SOURCES: Mutex<Vec<Source>> = Mutex::new(Vec::new());

@@ -14,5 +14,8 @@ pub use calls::{ModelCall, ToolRun};
 pub use endpoints::serve_metrics;
 pub(crate) use endpoints::set_ready;
 pub use export::with_traces;
-pub use metrics::{Reading, claim_lapsed, found_dead_runner, read_on_scrape};
+pub(crate) use metrics::schedule_fired;
+pub use metrics::{
+    Reading, claim_lapsed, found_dead_runner, read_on_scrape, sessions_expired, webhook_tried,
+};
 pub(crate) use rpc::Rpc;

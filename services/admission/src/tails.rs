@@ -12,7 +12,7 @@ use rewake_session::{Seq, SessionKey};
 use rewake_store::{Position, Result, Snapshot, Store};
 use tokio::sync::broadcast;
 
-use crate::feed::Feed;
+use crate::tail::Tail;
 
 /// Changes of interest that a link to a runner may lag by. Past that it starts afresh.
 const INTEREST_BACKLOG: usize = 16 * 1024;
@@ -20,9 +20,9 @@ const POLL_BATCH: usize = 2000;
 /// A runner's own report brings the deltas too, so it gets this long to arrive before the poll's does.
 const POLL_HANDICAP: Duration = Duration::from_millis(100);
 
-pub struct Feeds {
+pub struct Tails {
     pub store: Store,
-    open: Mutex<HashMap<SessionKey, Weak<Feed>>>,
+    open: Mutex<HashMap<SessionKey, Weak<Tail>>>,
     /// Sent under the lock of `open`, so that changes arrive in their order.
     interest: broadcast::Sender<WatchChange>,
 }
@@ -31,47 +31,47 @@ fn change(key: &SessionKey, watch: bool) -> WatchChange {
     WatchChange { session: Some(key.into()), watch }
 }
 
-impl Feeds {
+impl Tails {
     pub fn new(store: Store) -> Self {
         Self { store, open: Mutex::default(), interest: broadcast::Sender::new(INTEREST_BACKLOG) }
     }
 
-    /// Opens the session's feed and then loads the session, so that the feed misses nothing after that.
+    /// Opens the session's tail and then loads the session, so that the tail misses nothing after that.
     /// `cursor` is where the caller will read from, if not from the end.
     pub async fn follow(
         self: &Arc<Self>,
         key: &SessionKey,
         cursor: Option<Seq>,
-    ) -> Result<(Arc<Feed>, Snapshot)> {
-        let feed = self.open(key);
+    ) -> Result<(Arc<Tail>, Snapshot)> {
+        let tail = self.open(key);
         let (session, tail) = match cursor {
             Some(cursor) => self.store.load_with_tail(key, cursor).await?,
             None => (self.store.load(key).await?, Vec::new()),
         };
-        feed.publish(session.state.seq, tail, &[]);
-        Ok((feed, session))
+        tail.publish(session.state.seq, tail, &[]);
+        Ok((tail, session))
     }
 
-    pub fn open(self: &Arc<Self>, key: &SessionKey) -> Arc<Feed> {
+    pub fn open(self: &Arc<Self>, key: &SessionKey) -> Arc<Tail> {
         let mut open = self.open.lock();
-        if let Some(feed) = open.get(key).and_then(Weak::upgrade) {
-            return feed;
+        if let Some(tail) = open.get(key).and_then(Weak::upgrade) {
+            return tail;
         }
         // Sending fails only while there is no link, and a new link starts from the whole set.
         let _ = self.interest.send(change(key, true));
-        let feed = Arc::new(Feed::new(key.clone(), self.clone()));
-        open.insert(key.clone(), Arc::downgrade(&feed));
-        feed
+        let tail = Arc::new(Tail::new(key.clone(), self.clone()));
+        open.insert(key.clone(), Arc::downgrade(&tail));
+        tail
     }
 
-    pub fn get(&self, key: &SessionKey) -> Option<Arc<Feed>> {
+    pub fn get(&self, key: &SessionKey) -> Option<Arc<Tail>> {
         self.open.lock().get(key)?.upgrade()
     }
 
-    /// Called when a feed is dropped. Another may have taken its place already.
+    /// Called when a tail is dropped. Another may have taken its place already.
     pub fn forget(&self, key: &SessionKey) {
         let mut open = self.open.lock();
-        if open.get(key).is_some_and(|feed| feed.strong_count() == 0) {
+        if open.get(key).is_some_and(|tail| tail.strong_count() == 0) {
             open.remove(key);
             let _ = self.interest.send(change(key, false));
         }
@@ -97,8 +97,8 @@ impl Feeds {
             tokio::time::sleep(POLL_HANDICAP.min(interval)).await;
             for (key, position) in positions {
                 match self.get(key).zip(position) {
-                    Some((feed, Position::At(seq))) => feed.publish(seq, Vec::new(), &[]),
-                    Some((feed, Position::Deleted)) => feed.end(),
+                    Some((tail, Position::At(seq))) => tail.publish(seq, Vec::new(), &[]),
+                    Some((tail, Position::Deleted)) => tail.end(),
                     None => {}
                 }
             }

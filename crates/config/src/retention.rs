@@ -1,0 +1,76 @@
+//! How long what is stored is kept.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer, de::Error};
+use serde_json::Value;
+
+use crate::values::{DAY_MS, Period};
+
+type Keeping = Period<1000, { 36_500 * DAY_MS }>;
+
+/// What has no period is kept for ever.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Retention {
+    /// The first rule that matches a session holds.
+    sessions: Vec<Rule>,
+    #[serde(with = "Keeping")]
+    pub notices: Duration,
+    #[serde(with = "Keeping")]
+    pub usage: Option<Duration>,
+    #[serde(with = "Keeping")]
+    pub deleted_ids: Option<Duration>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Rule {
+    tenant: Option<String>,
+    agent: Option<String>,
+    #[serde(deserialize_with = "idle")]
+    idle: Option<Duration>,
+}
+
+impl Default for Retention {
+    fn default() -> Self {
+        let notices = Duration::from_millis(7 * DAY_MS);
+        Self { sessions: Vec::new(), notices, usage: None, deleted_ids: None }
+    }
+}
+
+impl Retention {
+    /// How long such a session may be idle.
+    pub fn idle_limit(&self, tenant: &str, agent: &str) -> Option<Duration> {
+        let agent = rewake_api::unpinned(agent).0;
+        self.rules_for(tenant).find(|rule| rule.agent.as_deref().is_none_or(|named| named == agent))?.idle
+    }
+
+    /// None of the tenant's sessions is removed any sooner.
+    pub fn least_idle_limit(&self, tenant: &str) -> Option<Duration> {
+        let last =
+            self.rules_for(tenant).position(|rule| rule.agent.is_none()).unwrap_or(self.sessions.len());
+        self.rules_for(tenant).take(last + 1).filter_map(|rule| rule.idle).min()
+    }
+
+    pub fn removes_sessions(&self) -> bool {
+        self.sessions.iter().any(|rule| rule.idle.is_some())
+    }
+
+    pub fn sweep_interval(&self) -> Duration {
+        let periods = self.sessions.iter().map(|rule| rule.idle).chain([self.usage, self.deleted_ids]);
+        let shortest = periods.flatten().fold(self.notices, Duration::min);
+        (shortest / 10).clamp(Duration::from_secs(1), Duration::from_secs(600))
+    }
+
+    fn rules_for(&self, tenant: &str) -> impl Iterator<Item = &Rule> {
+        self.sessions.iter().filter(move |rule| rule.tenant.as_deref().is_none_or(|named| named == tenant))
+    }
+}
+
+fn idle<'a, D: Deserializer<'a>>(from: D) -> Result<Option<Duration>, D::Error> {
+    match Value::deserialize(from)? {
+        found if found == "never" => Ok(None),
+        found => Keeping::deserialize(found).map_err(|error| Error::custom(format!("{error}, or \"never\""))),
+    }
+}

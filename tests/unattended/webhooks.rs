@@ -1,0 +1,136 @@
+//! Each notice reaches each webhook at least once, signed, whatever the others do.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use rewake_scripted_model::ToolServer;
+use standardwebhooks::Webhook;
+
+use super::*;
+
+const SECRET: &str = "whsec_MDEyMzQ1Njc4OTAxMjM0NTY3ODkwMTIzNDU2Nzg5MDE=";
+const OLD_SECRET: &str = "whsec_YWJjZGVmZ2hpamtsbW5vcHFyc3R1dnd4eXphYmNkZWY=";
+
+/// `hooks` has each webhook's name, which is its path on the server, and its further keys.
+fn hooked(server: &ToolServer, hooks: &[(&str, &str)]) -> Builder {
+    let builder = with_metrics(builder(&Gate::new())).env("SECRET", SECRET).env("OLD_SECRET", OLD_SECRET);
+    hooks.iter().fold(builder, |builder, (name, keys)| {
+        builder.config(&format!(
+            "[webhooks.{name}]\nurl = {:?}\nsecret_env = 'SECRET'\n{keys}",
+            server.url(name)
+        ))
+    })
+}
+
+fn is_about(call: &ToolRequest, hook: &str, session: &str) -> bool {
+    call.tool == hook && call.arguments()["data"]["sessionId"] == session
+}
+
+#[tokio::test]
+async fn a_delivery_verifies_with_either_secret_and_has_only_the_wanted_kinds_and_tenants() {
+    let server = ToolServer::start().await.unwrap();
+    server.serve("app", |_| ToolResponse::status(204, ""));
+    let keys = "old_secret_env = 'OLD_SECRET'\nkinds = ['request.opened']\ntenants = ['acme']";
+    let cluster = hooked(&server, &[("app", keys)]).config(REQUIRE_KEYS).start().await;
+    let (acme, other) = (Client::tenant(&cluster, "acme").await, Client::tenant(&cluster, "other").await);
+    turn(&other, "foreign", json!({}), "pay").await;
+    turn(&acme, "answered", json!({}), "hi").await;
+    turn(&acme, "s", json!({}), "pay").await;
+
+    let call = server.calls().find(|call| is_about(call, "app", "s")).soon().await;
+    for secret in [SECRET, OLD_SECRET] {
+        Webhook::new(secret).unwrap().verify(&call.body, &call.headers).unwrap();
+    }
+    let notice = notices(&acme, json!({})).await.0.pop().unwrap();
+    assert_eq!(
+        call.arguments(),
+        json!({ "type": "request.opened", "timestamp": notice["createTime"], "data": notice })
+    );
+    assert_eq!(call.header("webhook-id"), notice["cursor"].as_str());
+    eventually("the delivery to end", async || cluster.db.count("deliveries").await == 0).await;
+    assert_eq!(server.calls().count(), 1);
+}
+
+#[tokio::test]
+async fn a_silent_endpoint_and_a_refused_notice_hold_up_nothing_and_a_failed_delivery_can_be_sent_again() {
+    let (server, is_mended) = (ToolServer::start().await.unwrap(), Arc::new(AtomicBool::new(false)));
+    server.serve("silent", |_| ToolResponse::ok("").wait(&Gate::new()));
+    let takes_all = is_mended.clone();
+    server.serve("picky", move |call| {
+        ToolResponse::status(
+            if is_about(call, "picky", "bad") && !takes_all.load(Relaxed) { 500 } else { 200 },
+            "",
+        )
+    });
+    let hooks = [("silent", "timeout = '1h'"), ("picky", "first_delay = '10ms'\ngive_up_after = '2s'")];
+    let cluster = hooked(&server, &hooks).start().await;
+    let (client, operator) = (client(&cluster), Client::of(&cluster.recovery(0)));
+    turn(&client, "bad", json!({}), "hi").await;
+    for index in 0..40 {
+        turn(&client, &format!("s{index}"), json!({}), "hi").await;
+    }
+
+    let status = async || operator.call("Recovery/GetStatus", json!({})).await["webhooks"].clone();
+    let given_up = json!({ "name": "picky", "failed": 1, "error": "it answered 500 Internal Server Error" });
+    eventually("the rest to be delivered", async || {
+        status().await[0] == given_up && server.calls_to("picky").len() > 41
+    })
+    .await;
+    eventually("the backlog", async || status().await[1]["waiting"] == 41).await;
+    assert_eq!(server.calls_to("silent").len(), 32);
+    assert_eq!(metric(&cluster.recovery(0), "rewake_failed_deliveries").await, Some(1.0));
+    let failed =
+        operator.call("Recovery/ListDeliveries", json!({ "webhook": "picky", "failed": true })).await;
+    let id = &failed["deliveries"][0]["notice"]["cursor"];
+
+    is_mended.store(true, Relaxed);
+    assert_eq!(
+        operator.call("Recovery/RetryDeliveries", json!({ "webhook": "picky" })).await["retried"],
+        "1"
+    );
+    eventually("the last delivery", async || status().await[0] == json!({ "name": "picky" })).await;
+    let tries: Vec<_> =
+        server.calls().all().into_iter().filter(|call| is_about(call, "picky", "bad")).collect();
+    assert!(tries.len() > 2 && tries.iter().all(|call| call.header("webhook-id") == id.as_str()));
+    assert_refused(
+        operator.try_call("Recovery/RetryDeliveries", json!({ "webhook": "x" })).await,
+        Code::InvalidArgument,
+        "picky",
+    );
+}
+
+#[tokio::test]
+async fn a_delivery_outlives_its_sender_and_notices_wait_for_one_beyond_their_period() {
+    let server = ToolServer::start().await.unwrap();
+    server.serve("app", |call| {
+        if call.index == 0 { ToolResponse::ok("").wait(&Gate::new()) } else { ToolResponse::ok("") }
+    });
+    let cluster = hooked(&server, &[("app", "timeout = '2s'")]).start().await;
+    let client = client(&cluster);
+    turn(&client, "under-way", json!({}), "hi").await;
+    let first = server.calls().nth(0).soon().await;
+    cluster.recovery(0).kill().await;
+    turn(&client, "meanwhile", json!({}), "hi").await;
+    cluster.db.execute("UPDATE notices SET created_at = created_at - interval '30 days'").await;
+    cluster.restart(&cluster.recovery(0)).await;
+
+    server.calls().find(|call| is_about(call, "app", "meanwhile")).soon().await;
+    let again = server.calls().find(|call| call.index > 0 && is_about(call, "app", "under-way")).soon().await;
+    assert_eq!((again.header("webhook-id"), &again.body), (first.header("webhook-id"), &first.body));
+}
+
+#[tokio::test]
+async fn recovery_does_not_start_with_a_secret_that_is_missing_or_weak() {
+    let cluster =
+        hooked(&ToolServer::start().await.unwrap(), &[("app", "")]).recoveries(0).runners(0).start().await;
+    for secret in ["", "whsec_c2hvcnQ=", "whsec_not base64, though long enough for it"] {
+        let mut command = rewake();
+        command.args(["recovery", "--database-url", &cluster.db.url, "--listen", "127.0.0.1:0", "--config"]);
+        let output = Process::spawn("recovery", command.arg(cluster.config_path()).env("SECRET", secret))
+            .output()
+            .await;
+        assert!(!output.status.success() && output.stderr.contains("variable SECRET"), "{}", output.stderr);
+    }
+}
