@@ -27,6 +27,12 @@ pub fn text(argument: String, what: &str, limit_bytes: usize) -> Result<String> 
     Ok(text)
 }
 
+/// A label, or an entry of a session's context.
+pub fn pair(text: &str) -> Result<(String, String)> {
+    let (key, value) = text.split_once('=').context("expected KEY=VALUE")?;
+    Ok((key.into(), value.into()))
+}
+
 pub fn schema(path: &Path) -> Result<String> {
     let (text, is_malformed) = read_file(path, |file| read_text(file, SCHEMA_BYTES))?;
     ensure!(text.len() <= SCHEMA_BYTES, "the schema is larger than the limit of {SCHEMA_BYTES} bytes");

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use rewake_api::{
     reason_of,
-    v1::{CreateSessionRequest, ErrorReason, ModelRef, Session},
+    v1::{CreateSessionRequest, ErrorReason, ModelRef, Session, SessionTemplate},
 };
 
 use super::{Connection, Refusal};
@@ -30,7 +30,7 @@ impl Choice {
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "For a new session")]
+#[command(next_help_heading = NewSession::HEADING)]
 pub struct NewSession {
     #[command(flatten)]
     choice: Choice,
@@ -40,13 +40,25 @@ pub struct NewSession {
 }
 
 impl NewSession {
-    /// Creates the session if need be. One that exists must agree with the flags that were given.
-    pub async fn open(&self, connection: &Connection, session_id: &str) -> Result<Session> {
-        let request = CreateSessionRequest {
-            session_id: session_id.into(),
+    pub const HEADING: &str = "For a new session";
+
+    pub fn template(&self) -> SessionTemplate {
+        SessionTemplate {
             subject: self.subject.clone().unwrap_or_default(),
             agent: self.choice.agent.clone().unwrap_or_default(),
             model: self.choice.model(),
+            ..Default::default()
+        }
+    }
+
+    /// Creates the session if need be. One that exists must agree with the flags that were given.
+    pub async fn open(&self, connection: &Connection, session_id: &str) -> Result<Session> {
+        let SessionTemplate { subject, agent, model, .. } = self.template();
+        let request = CreateSessionRequest {
+            session_id: session_id.into(),
+            subject,
+            agent,
+            model,
             ..Default::default()
         };
         let created = connection.call(async || connection.admission().create_session(request.clone()).await);

@@ -8,7 +8,9 @@ mod chat;
 mod compact;
 mod context;
 mod delete;
+mod erase;
 mod events;
+mod feed;
 mod fork;
 mod interrupt;
 mod operate;
@@ -17,11 +19,13 @@ mod quarantine;
 mod requests;
 mod resume;
 mod retry;
+mod schedules;
 mod sessions;
 mod set;
 mod transcript;
 mod usage;
 mod wait;
+mod webhooks;
 mod worker;
 
 #[derive(clap::Subcommand)]
@@ -60,8 +64,12 @@ pub enum Command {
     Fork(fork::Args),
     /// Stop a session and erase its content for good
     Delete(delete::Args),
+    /// Erase all of one end user for good: sessions, files, schedules, budgets and notices
+    Erase(erase::Args),
     /// Print a session's events
     Events(events::Args),
+    /// Print what has happened in all sessions: inputs that ended, requests that opened, and more
+    Feed(feed::Args),
     /// List sessions, newest first
     Sessions(sessions::Args),
     /// Print a session's messages
@@ -77,6 +85,9 @@ pub enum Command {
     /// Set, list or remove limits on tokens and money
     #[command(subcommand)]
     Budgets(budgets::Command),
+    /// Send prompts at set times
+    #[command(subcommand)]
+    Schedules(schedules::Command),
     /// Count the runners, and the sessions that are running, due, parked and quarantined
     Status(operate::Report),
     /// Have Recovery run one pass now, and print its counts
@@ -84,6 +95,9 @@ pub enum Command {
     /// List, retry or discard the sessions that Recovery set aside
     #[command(subcommand)]
     Quarantine(quarantine::Command),
+    /// List a webhook's deliveries, or send them again
+    #[command(subcommand)]
+    Webhooks(webhooks::Command),
 }
 
 impl Command {
@@ -97,11 +111,13 @@ impl Command {
             Self::Answer(args) => requests::answer(args).await,
             Self::Result(args) => requests::result(args).await,
             Self::Delete(args) => delete::run(args).await,
+            Self::Erase(args) => erase::run(args).await,
             Self::Interrupt(args) => interrupt::run(args).await,
             Self::Resume(args) => resume::run(args).await,
             Self::Retry(args) => retry::run(args).await,
             Self::Cancel(args) => cancel::run(args).await,
             Self::Events(args) => events::run(args).await,
+            Self::Feed(args) => feed::run(args).await,
             Self::Sessions(args) => sessions::run(args).await,
             Self::Transcript(args) => transcript::run(args).await,
             Self::Chat(args) => chat::run(args).await,
@@ -114,9 +130,11 @@ impl Command {
             Self::Usage(args) => usage::run(args).await,
             Self::Agents(args) => agents::run(args).await,
             Self::Budgets(command) => budgets::run(command).await,
+            Self::Schedules(command) => schedules::run(command).await,
             Self::Status(args) => operate::status(args).await,
             Self::Recover(args) => operate::recover(args).await,
             Self::Quarantine(command) => quarantine::run(command).await,
+            Self::Webhooks(command) => webhooks::run(command).await,
         }
     }
 }

@@ -8,6 +8,7 @@ use rewake_api::{to_json, v1};
 use crate::{
     client::{RecoveryTarget, plain_time},
     output::print_line,
+    visible,
 };
 
 #[derive(clap::Args)]
@@ -57,8 +58,20 @@ pub async fn status(args: Report) -> Result<()> {
         ("over budget", &status.over_budget),
         ("quarantined", &status.quarantined),
         ("signals", &status.signals),
+        ("due schedules", &status.due_schedules),
+        ("schedules since", &plain_time(status.oldest_due_schedule_time)),
+        ("erasures", &status.erasures),
     ])?;
-    status.pools.iter().try_for_each(|pool| print_fields(&[("pool", &describe_pool(pool))]))
+    status.pools.iter().try_for_each(|pool| print_fields(&[("pool", &describe_pool(pool))]))?;
+    status.webhooks.iter().try_for_each(|webhook| print_fields(&[("webhook", &describe_webhook(webhook))]))
+}
+
+fn describe_webhook(status: &v1::WebhookStatus) -> String {
+    let v1::WebhookStatus { name, waiting, failed, error, oldest_waiting_time } = status;
+    let since =
+        oldest_waiting_time.map(|time| format!(" since {}", plain_time(Some(time)))).unwrap_or_default();
+    let error = if error.is_empty() { String::new() } else { format!(": {}", visible::line(error)) };
+    format!("{name}: waiting {waiting}{since}, failed {failed}{error}")
 }
 
 fn describe_pool(status: &v1::PoolStatus) -> String {

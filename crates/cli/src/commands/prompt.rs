@@ -40,6 +40,16 @@ pub struct Args {
     /// With --detach or --no-resume: print the receipt, in protobuf's JSON form
     #[arg(long, requires = "at_once")]
     json: bool,
+    #[command(flatten)]
+    content: Content,
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    new_session: NewSession,
+}
+
+#[derive(clap::Args)]
+pub struct Content {
     /// A file to attach, or a URL, which is named to the model and never fetched. May be repeated
     #[arg(long, value_name = "PATH")]
     file: Vec<PathBuf>,
@@ -52,10 +62,6 @@ pub struct Args {
     /// What to say, or - to read it from stdin
     #[arg(required_unless_present_any = ["file", "skill"])]
     text: Option<String>,
-    #[command(flatten)]
-    target: Target,
-    #[command(flatten)]
-    new_session: NewSession,
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -66,7 +72,7 @@ pub async fn run(args: Args) -> Result<()> {
 async fn send(args: Args, input_id: &str) -> Result<()> {
     let connection = args.target.connection()?;
     let request = PromptRequest {
-        prompt: Some(args.read_prompt()?),
+        prompt: Some(args.content.read()?),
         session_id: args.session,
         input_id: input_id.into(),
         delivery: if args.queue { Delivery::Queue } else { Delivery::Steer }.into(),
@@ -83,7 +89,7 @@ async fn send(args: Args, input_id: &str) -> Result<()> {
     }
     let follower = Follower::new(&connection, &request.session_id, receipt.admitted_seq);
     let answer = Answer { input_id: receipt.input_id, ..Answer::default() };
-    if args.schema.is_some() {
+    if args.content.schema.is_some() {
         answer.follow(&connection, &request.session_id, follower).await?;
         print_output(&connection, request).await?;
         return Ok(());
@@ -92,8 +98,8 @@ async fn send(args: Args, input_id: &str) -> Result<()> {
     answer.follow(&connection, &request.session_id, follower.with_deltas()).await.and(close_line())
 }
 
-impl Args {
-    fn read_prompt(&self) -> Result<Prompt> {
+impl Content {
+    pub fn read(&self) -> Result<Prompt> {
         let text = input::text(self.text.clone().unwrap_or_default(), "the prompt", PROMPT_BYTES)?;
         let is_empty = text.is_empty() && self.file.is_empty() && self.skill.is_empty();
         Exit::Usage.unless(!is_empty, "the prompt is empty")?;

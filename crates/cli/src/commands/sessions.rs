@@ -10,6 +10,7 @@ use rewake_api::{
 
 use crate::{
     client::{Connection, Target, by_plain_name, plain_name, plain_time, spent_budget},
+    input,
     output::print_line,
 };
 
@@ -42,7 +43,7 @@ pub struct Filter {
     #[arg(long)]
     subject: Option<String>,
     /// Only sessions with this label. May be repeated
-    #[arg(long, value_name = "KEY=VALUE", value_parser = label)]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = input::pair)]
     label: Vec<(String, String)>,
     /// Only sessions whose last turn ended with this error, such as MODEL_UNAVAILABLE
     #[arg(long, value_parser = reason)]
@@ -160,9 +161,4 @@ fn reason(text: &str) -> Result<ErrorReason> {
         .context(
             "expected a reason such as MODEL_UNAVAILABLE, as `rewake sessions --outcome failed` shows them",
         )
-}
-
-fn label(text: &str) -> Result<(String, String)> {
-    let (key, value) = text.split_once('=').context("expected KEY=VALUE")?;
-    Ok((key.into(), value.into()))
 }
