@@ -41,6 +41,7 @@ macro_rules! call {
         }
     };
 }
+pub(super) use call;
 
 pub struct Client {
     session: String,
@@ -53,6 +54,12 @@ impl Client {
     pub fn new(account: Arc<Mutex<Account>>, admissions: Vec<Address>, journal: Arc<Journal>) -> Self {
         let session = account.lock().unwrap().session.clone();
         Self { session, account, admissions, journal }
+    }
+
+    /// One whose account the checker does not get.
+    pub fn named(session: &str, admissions: Vec<Address>, journal: Arc<Journal>) -> Self {
+        let account = Account { session: session.into(), ..Account::default() };
+        Self::new(Arc::new(Mutex::new(account)), admissions, journal)
     }
 
     pub async fn create(&self) {
@@ -196,16 +203,16 @@ impl Client {
         self.account.lock().unwrap()
     }
 
-    fn any_admission(&self) -> Option<AdmissionClient<Channel>> {
+    pub fn any_admission(&self) -> Option<AdmissionClient<Channel>> {
         self.admissions.choose(&mut rand::rng())?.channel().map(AdmissionClient::new)
     }
 
-    async fn attempt<T>(&self, call: impl Future<Output = Result<Response<T>, Status>>) -> Option<T> {
+    pub async fn attempt<T>(&self, call: impl Future<Output = Result<Response<T>, Status>>) -> Option<T> {
         self.excuse(timeout(CALL_TIMEOUT, call).await.ok()?).map(Response::into_inner)
     }
 
     /// A fault may break the connection, or make the service say that it is unavailable, and nothing else.
-    fn excuse<T>(&self, result: Result<T, Status>) -> Option<T> {
+    pub fn excuse<T>(&self, result: Result<T, Status>) -> Option<T> {
         use ErrorReason::{DatabaseUnavailable, ShuttingDown};
         if let Err(status) = &result
             && !matches!(reason_of(status), None | Some(DatabaseUnavailable | ShuttingDown))

@@ -12,7 +12,7 @@ use tokio::{
 };
 use tonic::transport::{Channel, Endpoint};
 
-use super::{database_proxy::DatabaseProxy, journal::Journal, runner_proxy::RunnerProxy, script};
+use super::{database_proxy::DatabaseProxy, journal::Journal, runner_proxy::RunnerProxy, script, webhook};
 use crate::harness::{Cluster, Process, Soon, rewake};
 
 pub const LEASE: Duration = Duration::from_secs(2);
@@ -109,6 +109,7 @@ impl<'a> Pod<'a> {
             command.arg("--config").arg(self.cluster.config_path());
             command.args(self.front.iter().flat_map(|front| ["--advertise", &front.url]));
             command.env("REWAKE_FAULTS", format!("after:StepStarted/{}=kill", script::POISON));
+            command.env(webhook::SECRET_VARIABLE, webhook::SECRET);
             let process = Process::spawn(&self.name, &mut command);
             if let Some(line) = process.try_logged(READY).await {
                 let is_address = |c: &char| c.is_ascii_digit() || matches!(c, '.' | ':');

@@ -1,6 +1,7 @@
 //! What the clients were told, written down as they hear it, so that a client that hangs leaves a record too.
 
 use std::{
+    collections::HashMap,
     sync::{
         Arc, Mutex,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
@@ -45,11 +46,24 @@ pub struct SentReply {
     pub accepted: bool,
 }
 
+/// One try at a delivery, as the webhook's endpoint saw it.
+#[derive(Clone)]
+pub struct Post {
+    pub body: Vec<u8>,
+    pub is_signed: bool,
+    /// Whether it was answered with 2xx.
+    pub is_accepted: bool,
+}
+
 pub struct Journal {
     accounts: Mutex<Vec<Arc<Mutex<Account>>>>,
     surprises: Mutex<Vec<String>>,
     /// The id of the call each time that a worker ran one.
     runs: Mutex<Vec<String>>,
+    /// In the order in which the feed's reader got them.
+    notices: Mutex<Vec<v1::Notice>>,
+    /// By `webhook-id`.
+    posts: Mutex<HashMap<String, Vec<Post>>>,
     turns: AtomicU64,
     progressed: Mutex<Instant>,
     winding_down: AtomicBool,
@@ -57,13 +71,22 @@ pub struct Journal {
 
 impl Journal {
     pub fn new() -> Self {
-        let (accounts, surprises, runs, turns, winding_down) = Default::default();
-        Self { accounts, surprises, runs, turns, winding_down, progressed: Mutex::new(Instant::now()) }
+        let (accounts, surprises, runs, notices, posts, turns, winding_down) = Default::default();
+        Self {
+            accounts,
+            surprises,
+            runs,
+            notices,
+            posts,
+            turns,
+            winding_down,
+            progressed: Mutex::new(Instant::now()),
+        }
     }
 
     /// Starts the next session's account, and returns it with its number. `None` once the run winds down.
     pub fn open_account(&self) -> Option<(u64, Arc<Mutex<Account>>)> {
-        if self.winding_down.load(Relaxed) {
+        if self.is_winding_down() {
             return None;
         }
         let mut accounts = self.accounts.lock().unwrap();
@@ -97,6 +120,29 @@ impl Journal {
         self.runs.lock().unwrap().clone()
     }
 
+    pub fn note_notices(&self, notices: Vec<v1::Notice>) {
+        self.notices.lock().unwrap().extend(notices);
+    }
+
+    pub fn notices(&self) -> Vec<v1::Notice> {
+        self.notices.lock().unwrap().clone()
+    }
+
+    pub fn note_post(&self, id: &str, post: Post) {
+        self.posts.lock().unwrap().entry(id.into()).or_default().push(post);
+    }
+
+    pub fn posts(&self) -> HashMap<String, Vec<Post>> {
+        self.posts.lock().unwrap().clone()
+    }
+
+    /// How many notices the reader has got, and how many the webhook has accepted.
+    pub fn notices_taken(&self) -> [usize; 2] {
+        let read = self.notices.lock().unwrap().len();
+        let posts = self.posts.lock().unwrap();
+        [read, posts.values().filter(|tries| tries.iter().any(|post| post.is_accepted)).count()]
+    }
+
     pub fn note_turn(&self) {
         self.turns.fetch_add(1, Relaxed);
     }
@@ -111,6 +157,10 @@ impl Journal {
 
     pub fn has_stalled(&self, patience: Duration) -> bool {
         self.progressed.lock().unwrap().elapsed() > patience
+    }
+
+    pub fn is_winding_down(&self) -> bool {
+        self.winding_down.load(Relaxed)
     }
 
     pub fn wind_down(&self) {

@@ -7,12 +7,16 @@ mod checker;
 mod client;
 pub mod database_proxy;
 mod faults;
+mod feed;
 mod fleet;
 mod journal;
 mod poison;
 mod runner_proxy;
+mod schedules;
 mod script;
+mod tampering;
 mod trial;
+mod webhook;
 mod worker;
 mod workload;
 
@@ -39,7 +43,9 @@ const DURABLE_WAKE_OFF: &str = "
 #[tokio::test(flavor = "multi_thread")]
 async fn a_short_run_breaks_no_promise() {
     let plan = Plan::short();
-    trial::run(&plan).await.assert_passed(&plan);
+    let report = trial::run(&plan).await;
+    report.assert_passed(&plan);
+    tampering::assert_each_is_found(&report.evidence);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     fmt,
     sync::Arc,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use tokio::{task::JoinSet, time::sleep};
@@ -12,11 +12,15 @@ use tokio::{task::JoinSet, time::sleep};
 use super::{
     checker::{self, Evidence, Figures, Rule, Violation},
     faults::{self, Fault},
+    feed,
     fleet::{Fleet, LEASE, Role},
     journal::Journal,
-    script, worker, workload,
+    schedules::Schedules,
+    script,
+    webhook::Endpoint,
+    worker, workload,
 };
-use crate::harness::eventually;
+use crate::harness::{Soon, eventually};
 
 /// The run is given up when no subscriber has had an event for this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -69,20 +73,23 @@ pub struct Report {
     faults: BTreeMap<(Fault, Role), u64>,
     figures: Figures,
     violations: Vec<Violation>,
+    pub evidence: Evidence,
 }
 
 pub async fn run(plan: &Plan) -> Report {
     let outages = script::Outages::default();
+    let journal = Arc::new(Journal::new());
+    let endpoint = Endpoint::start(plan.seed, journal.clone()).await;
     let cluster = script::cluster(plan.seed, plan.pace, outages.clone())
         .config(&format!(r#"recovery.lease = "{}ms""#, LEASE.as_millis()))
         .config(&format!(r#"recovery.claim_lease = "{}ms""#, LEASE.as_millis()))
         .config(r#"runner.shutdown_grace = "2s""#)
         .config(r#"admission.heartbeat_interval = "500ms""#)
+        .config(&endpoint.config())
         .config(plan.config)
         .private_postgres();
     // The fleet starts the services itself, behind its proxies.
     let cluster = cluster.admissions(0).runners(0).recoveries(0).start().await;
-    let journal = Arc::new(Journal::new());
     let fleet = Fleet::start(&cluster, &journal).await;
     if let Some(sql) = plan.sabotage {
         cluster.db.execute(sql).await;
@@ -96,7 +103,14 @@ pub async fn run(plan: &Plan) -> Report {
             journal.clone(),
         ));
     }
+    workers.spawn(feed::read(
+        script::dice(plan.seed, u64::MAX - WORKERS - 1),
+        fleet.admissions(),
+        journal.clone(),
+    ));
+    eventually("the webhook to start", async || cluster.db.count("webhooks").await > 0).await;
     eventually("the pool to have its tools", async || cluster.db.count("toolsets").await > 0).await;
+    let schedules = Schedules::put(fleet.admissions(), journal.clone()).soon().await;
 
     let started = Instant::now();
     journal.note_progress();
@@ -108,34 +122,53 @@ pub async fn run(plan: &Plan) -> Report {
         sleep(POLL_INTERVAL).await;
     }
     let faults = faults::inject(plan, &cluster, &fleet, &journal, &outages).await;
+    let mended = SystemTime::now();
     journal.wind_down();
-    while !clients.is_empty() && !journal.has_stalled(plan.final_patience) {
-        while let Some(ended) = clients.try_join_next() {
-            ended.unwrap();
-        }
+    let patience = plan.final_patience;
+    tokio::join!(schedules.pause_after(mended, patience), finish(clients, &journal, patience));
+    // No client waits for a scheduled run, or for a child whose caller was interrupted.
+    let busy = "(SELECT FROM signals UNION ALL SELECT FROM sessions WHERE status <> 'idle') AS it";
+    while cluster.db.count(busy).await > 0 && !journal.has_stalled(patience) {
         sleep(POLL_INTERVAL).await;
     }
-    clients.shutdown().await;
-    // A child whose caller was interrupted stops a little later, and no client waits for that.
-    let stopping = "(SELECT FROM signals UNION ALL SELECT FROM sessions WHERE caller_id IS NOT NULL AND status <> 'idle') AS it";
-    while cluster.db.count(stopping).await > 0 && !journal.has_stalled(plan.final_patience) {
-        sleep(POLL_INTERVAL).await;
-    }
-    assert!(workers.try_join_next().is_none(), "a worker panicked");
+    catch_up(cluster.db.count("notices").await as usize, &journal, patience).await;
+    assert!(workers.try_join_next().is_none(), "a worker or the feed's reader panicked");
     workers.shutdown().await;
     let time = started.elapsed();
 
     fleet.stop().await;
-    let evidence = Evidence::gather(&cluster, &journal).await;
+    let evidence = Evidence::gather(&cluster, &journal, mended).await;
     let report = Report {
         seed: plan.seed,
         time,
         faults,
         figures: evidence.figures(),
         violations: checker::check(&evidence),
+        evidence,
     };
     eprintln!("{report}");
     report
+}
+
+async fn finish(mut clients: JoinSet<()>, journal: &Journal, patience: Duration) {
+    while !clients.is_empty() && !journal.has_stalled(patience) {
+        while let Some(ended) = clients.try_join_next() {
+            ended.unwrap();
+        }
+        sleep(POLL_INTERVAL).await;
+    }
+    clients.shutdown().await;
+}
+
+/// Waits until the reader and the webhook have this many notices, or neither gets any further.
+async fn catch_up(notices: usize, journal: &Journal, patience: Duration) {
+    let (mut taken, mut moved) = (journal.notices_taken(), Instant::now());
+    while taken.iter().any(|count| *count < notices) && moved.elapsed() < patience {
+        sleep(POLL_INTERVAL).await;
+        if std::mem::replace(&mut taken, journal.notices_taken()) != taken {
+            moved = Instant::now();
+        }
+    }
 }
 
 impl Report {

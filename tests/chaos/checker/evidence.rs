@@ -1,14 +1,16 @@
 //! All that a run leaves behind.
 
-use std::{collections::HashMap, fmt, sync::Arc};
+use std::{collections::HashMap, fmt, sync::Arc, time::SystemTime};
 
 use prost::Message;
-use rewake_api::v1::{Event, ExecutionEnd, RequestState, event::Kind};
+use rewake_api::v1::{Event, ExecutionEnd, Notice, NoticeKind, RequestState, event::Kind};
 use rewake_scripted_model::{ModelRequest, ToolRequest};
 
+use super::schedules;
 use crate::{
     chaos::{
-        journal::{Account, Journal},
+        journal::{Account, Journal, Post},
+        schedules::{INTO_GIVEN, INTO_NEW},
         script,
     },
     harness::Cluster,
@@ -24,6 +26,7 @@ const LEFTOVERS: &str = "
     UNION ALL SELECT id || ' is open' FROM requests WHERE state = 'open'
     UNION ALL SELECT id || ' is ' || status FROM sessions WHERE status <> 'idle'";
 
+#[derive(Clone)]
 pub struct Evidence {
     pub accounts: Vec<Account>,
     pub surprises: Vec<String>,
@@ -37,10 +40,16 @@ pub struct Evidence {
     pub deliveries: HashMap<String, Vec<Arc<ToolRequest>>>,
     /// By call: the places in the workers' ledger at which it ran.
     pub runs: HashMap<String, Vec<usize>>,
+    /// As the feed's reader got them.
+    pub notices: Vec<Notice>,
+    /// By `webhook-id`.
+    pub posts: HashMap<String, Vec<Post>>,
+    /// When the last fault was over.
+    pub mended: SystemTime,
 }
 
 impl Evidence {
-    pub async fn gather(cluster: &Cluster, journal: &Journal) -> Self {
+    pub async fn gather(cluster: &Cluster, journal: &Journal, mended: SystemTime) -> Self {
         let commits = sqlx::query_as("SELECT session_id, events FROM log ORDER BY session_id, last_seq");
         let commits: Vec<(String, Vec<u8>)> = commits.fetch_all(&cluster.db.pool).await.unwrap();
         let mut logs = HashMap::<_, Vec<_>>::new();
@@ -62,6 +71,9 @@ impl Evidence {
             .for_each(|(call, place)| runs.entry(call).or_default().push(place));
         Self {
             runs,
+            notices: journal.notices(),
+            posts: journal.posts(),
+            mended,
             accounts: journal.accounts(),
             surprises: journal.surprises(),
             logs,
@@ -81,6 +93,10 @@ impl Evidence {
         let unknown = |kind: &Kind| matches!(kind, Kind::ToolCallFinished(it) if it.result.iter().any(|it| it.outcome_unknown));
         let closed = |state| count(&|kind| matches!(kind, Kind::RequestClosed(it) if it.state() == state));
         let stops = count(&|kind| matches!(kind, Kind::InterruptRequested(it) if it.declined));
+        let scheduled = || self.logs.values().flat_map(|log| schedules::runs(log));
+        let runs_of = |schedule: &str| scheduled().filter(|(name, _)| *name == schedule).count() as u64;
+        let skipped = self.notices.iter().filter(|notice| notice.kind() == NoticeKind::ScheduleSkipped);
+        let posts = self.posts.values().map(Vec::len).sum::<usize>();
         Figures {
             features: vec![
                 ("approvals", closed(RequestState::Approved)),
@@ -94,6 +110,10 @@ impl Evidence {
                     "summaries",
                     count(&|kind| matches!(kind, Kind::CompactionEnded(it) if it.summary.is_some())),
                 ),
+                ("notices", self.notices.len() as u64),
+                ("notices sent to the webhook again", (posts - self.posts.len()) as u64),
+                ("scheduled runs in a given session", runs_of(INTO_GIVEN)),
+                ("scheduled runs in new sessions", runs_of(INTO_NEW)),
             ],
             turns: count(&|kind| matches!(kind, Kind::TurnEnded(_))),
             takeovers: ended(ExecutionEnd::Lost),
@@ -102,6 +122,7 @@ impl Evidence {
                 ("idempotent calls sent again", tool_calls - self.deliveries.len() as u64),
                 ("calls with an unknown outcome", count(&unknown)),
                 ("waits for the provider", count(&|kind| matches!(kind, Kind::StepPostponed(_)))),
+                ("skipped firings", skipped.count() as u64),
                 ("handovers", ended(ExecutionEnd::HandedOver)),
                 ("sessions", self.accounts.len() as u64),
                 ("prompts", accounts(|account| account.prompts.len())),

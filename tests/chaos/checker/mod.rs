@@ -1,17 +1,22 @@
-//! Compares the clients' receipts, the subscribers' streams and the model's and tools' ledgers with the log.
+//! Compares the clients' receipts, the streams, the feed and the model's, tools' and webhook's ledgers with the log.
 //!
 //! It shares only the protocol's types with the product, and skips kinds of events that it does not know.
 
 mod evidence;
+mod feed;
 mod model;
 mod outcomes;
 mod requests;
+mod schedules;
 mod streams;
 mod tools;
 mod trees;
+mod webhook;
 
 pub use evidence::{Evidence, Figures};
 use rewake_api::v1::{Event, event::Kind};
+
+use super::{journal::Account, schedules::INTO_NEW};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rule {
@@ -36,6 +41,16 @@ pub enum Rule {
     /// A task has one child and one result, which is that child's answer. No child lacks a task.
     OneChildOneResult,
     StreamEqualsLog,
+    /// Each input that ends and each request that opens or closes has one notice, and no such notice lacks its event.
+    OneNotice,
+    /// A session's notices come in the order of its log.
+    NoticesInOrder,
+    /// The webhook accepts each notice at least once. Every try is signed, and has the same id and body.
+    NoticeDelivered,
+    /// A schedule fires only for its own instants, and for none of them twice.
+    InstantFiresOnce,
+    /// No firing is refused, and each schedule starts a run after the last fault.
+    SchedulesGoOn,
     /// No claim, wake or owed work remains.
     NothingLeft,
     /// No process panics or ends by itself, and no call is refused.
@@ -61,7 +76,7 @@ impl Findings {
 
 /// Returns the violations, sorted by rule.
 pub fn check(evidence: &Evidence) -> Vec<Violation> {
-    let mut findings = Findings { subject: "the run".into(), violations: Vec::new() };
+    let mut findings = Findings { subject: "the run".into(), violations: check_unattended(evidence) };
     evidence.leftovers.iter().for_each(|row| findings.object(Rule::NothingLeft, row));
     evidence.surprises.iter().for_each(|what| findings.object(Rule::NoSurprise, what));
     evidence.refused_requests.iter().for_each(|why| findings.object(Rule::ValidHistory, why));
@@ -79,10 +94,25 @@ pub fn check(evidence: &Evidence) -> Vec<Violation> {
         findings.subject.clone_from(session);
         check_order(log, &mut findings);
         tools::check(evidence, log, &mut findings);
-        model::check(evidence, log, &mut findings);
+        let schedule = schedules::runs(log).next().map(|(name, _)| name);
+        if schedule.is_some() {
+            outcomes::check(&Account::default(), log, &mut findings);
+        }
+        if schedule != Some(INTO_NEW) {
+            model::check(evidence, log, &mut findings);
+        }
         trees::check(evidence, session, log, &mut findings);
     }
     findings.violations.sort_by_key(|violation| violation.rule);
+    findings.violations
+}
+
+/// The rules of the feed, the webhook and the schedules alone.
+pub fn check_unattended(evidence: &Evidence) -> Vec<Violation> {
+    let mut findings = Findings { subject: "the run".into(), violations: Vec::new() };
+    feed::check(evidence, &mut findings);
+    webhook::check(evidence, &mut findings);
+    schedules::check(evidence, &mut findings);
     findings.violations
 }
 

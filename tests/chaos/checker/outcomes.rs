@@ -6,7 +6,10 @@ use rewake_api::v1::{Event, InputAdmitted, Outcome, Source, event::Kind};
 
 use super::{Findings, Rule, kinds};
 use crate::{
-    chaos::journal::{Account, SentPrompt},
+    chaos::{
+        journal::{Account, SentPrompt},
+        schedules::firing_of,
+    },
     harness::replies,
 };
 
@@ -33,7 +36,8 @@ pub(super) fn check(account: &Account, log: &[Event], findings: &mut Findings) {
     let stopped_between =
         |from, to| log.iter().filter(is_stop).any(|event| from < event.seq && event.seq <= to);
     for (id, life) in &lives {
-        let is_sent = account.prompts.iter().any(|prompt| prompt.request.input_id == *id);
+        let is_sent =
+            firing_of(id).is_some() || account.prompts.iter().any(|prompt| prompt.request.input_id == *id);
         let problem = match (&life.admissions[..], &life.ends[..]) {
             ([(_, admitted)], _) if admitted.source() == Source::User && !is_sent => "was never sent".into(),
             // It outlasts an interrupt, and after one it waits for a further prompt.

@@ -1,0 +1,42 @@
+//! The schedules' firings, as the logs and the feed show them.
+
+use std::{
+    collections::HashSet,
+    time::{Duration, UNIX_EPOCH},
+};
+
+use rewake_api::v1::{Event, NoticeKind, event::Kind};
+
+use super::{Evidence, Findings, Rule, kinds};
+use crate::chaos::schedules::{NAMES, firing_of};
+
+/// The schedule and the instant of each firing that prompted this session.
+pub(super) fn runs(log: &[Event]) -> impl Iterator<Item = (&str, u64)> {
+    kinds(log).filter_map(
+        |(_, kind)| if let Kind::InputAdmitted(it) = kind { firing_of(&it.input_id) } else { None },
+    )
+}
+
+pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
+    let started: Vec<_> = evidence.logs.values().flat_map(|log| runs(log)).collect();
+    let of_kind = |kind| evidence.notices.iter().filter(move |notice| notice.kind() == kind);
+    let skipped = of_kind(NoticeKind::ScheduleSkipped).filter_map(|notice| firing_of(&notice.input_id));
+    let mut fired = HashSet::new();
+    for (name, instant) in started.iter().copied().chain(skipped) {
+        if instant % 1000 != 0 {
+            findings
+                .object(Rule::InstantFiresOnce, format!("{name} fired for {instant}, not one of its times"));
+        } else if !fired.insert((name, instant)) {
+            findings.object(Rule::InstantFiresOnce, format!("{name} fired twice for {instant}"));
+        }
+    }
+    for name in NAMES {
+        let last = started.iter().filter(|run| run.0 == name).map(|run| run.1).max().unwrap_or_default();
+        if UNIX_EPOCH + Duration::from_millis(last) <= evidence.mended {
+            findings.object(Rule::SchedulesGoOn, format!("{name} started no run after the last fault"));
+        }
+    }
+    for notice in of_kind(NoticeKind::ScheduleRefused) {
+        findings.object(Rule::SchedulesGoOn, format!("a firing was refused: {notice:?}"));
+    }
+}
