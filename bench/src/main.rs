@@ -5,6 +5,7 @@ mod client;
 mod copies;
 mod crowd;
 mod fanout;
+mod feed;
 mod floor;
 mod growth;
 mod lists;
@@ -16,7 +17,9 @@ mod peer;
 mod process;
 mod recovery;
 mod report;
+mod retention;
 mod rewake;
+mod schedules;
 mod soak;
 mod stack;
 mod storage;
@@ -145,6 +148,12 @@ enum Benchmark {
     },
     /// Runs a tree of subagents, three deep with 1,000 leaves: undisturbed, and with a runner killed in the middle.
     Tree,
+    /// Times notices from commit to reader, and compares turns with no notices, with no reader and with one.
+    Feed(feed::Sizes),
+    /// Measures idle CPU beside a million schedules, and a takeover while 10,000 fall due at once.
+    Schedules(schedules::Sizes),
+    /// Runs turns at a steady rate with short retention periods, and prints what the database holds.
+    Retention(retention::Sizes),
     #[command(hide = true)]
     Worker(rewake_cli::client::Target),
     /// Times a recovery pass with nothing due, beside few and many idle sessions.
@@ -206,6 +215,9 @@ async fn run(Arguments { benchmark, load, mut only, peers }: Arguments) -> Resul
         Benchmark::Lists { sessions } => lists::run(sessions.get().into()).await,
         Benchmark::Workers { calls } => workers::run(calls.get()).await,
         Benchmark::Tree => tree::run().await,
+        Benchmark::Feed(sizes) => feed::run(&sizes).await,
+        Benchmark::Schedules(sizes) => schedules::run(&sizes).await,
+        Benchmark::Retention(sizes) => retention::run(&sizes).await,
         Benchmark::Worker(target) => workers::serve(target).await,
         Benchmark::IdlePass { sessions } => recovery::idle_pass(sessions).await,
     }

@@ -29,6 +29,13 @@ impl Cpu {
         Self(self.0.iter().zip(&before.0).map(|(&(name, now), (_, then))| (name, now - then)).collect())
     }
 
+    /// Of measurements of the same processes.
+    pub fn mean(all: &[&Self]) -> Self {
+        let names = all.first().into_iter().flat_map(|first| first.0.iter().map(|&(name, _)| name));
+        let sum = |place: usize| all.iter().map(|cpu| cpu.0[place].1).sum::<f64>();
+        Self(names.enumerate().map(|(place, name)| (name, sum(place))).collect()).per(all.len() as f64)
+    }
+
     pub fn per(self, units: f64) -> Self {
         Self(self.0.iter().map(|&(name, ms)| (name, ms / units)).collect())
     }

@@ -12,7 +12,7 @@ use crate::{
     client::Client,
     copies::Original,
     measure::{percentile_ms, until},
-    stack::Stack,
+    stack::{Service, Stack},
 };
 
 const PASSES: usize = 2000;
@@ -32,24 +32,46 @@ pub async fn takeover(sizes: &[NonZero<usize>], kills: NonZero<usize>) -> Result
     Ok(())
 }
 
-async fn time_takeover(sessions: usize) -> Result<Duration> {
-    let stack = Stack::start("").await?;
-    let (admission, _recovery) = (stack.launch("admission").await?, stack.launch("recovery").await?);
-    let mut doomed = stack.launch("runner").await?;
-    Client::connect(&admission).await?.start_many("stalled", sessions).await?;
-    until("every session to run", async || Ok(stack.model.requests() == sessions)).await?;
-    let _heir = stack.launch("runner").await?;
+/// Sessions that wait for their model on one runner, and a second runner to take them.
+pub struct Takeover {
+    pub admission: Service,
+    sessions: usize,
+    doomed: Service,
+    _others: [Service; 2],
+}
 
-    let mut db = stack.connect().await?;
-    let witnessed = "SELECT count(backend_pid) = 2 FROM runners";
-    until("both runners to register", async || Ok(sqlx::query_scalar(witnessed).fetch_one(&mut db).await?))
+impl Takeover {
+    pub async fn prepare(stack: &Stack, sessions: usize) -> Result<Self> {
+        let (admission, recovery) = (stack.launch("admission").await?, stack.launch("recovery").await?);
+        let doomed = stack.launch("runner").await?;
+        Client::connect(&admission).await?.start_many("stalled", sessions).await?;
+        until("every session to run", async || Ok(stack.model.requests() == sessions)).await?;
+        let heir = stack.launch("runner").await?;
+
+        let mut db = stack.connect().await?;
+        let witnessed = "SELECT count(backend_pid) = 2 FROM runners";
+        until("both runners to register", async || {
+            Ok(sqlx::query_scalar(witnessed).fetch_one(&mut db).await?)
+        })
         .await?;
+        Ok(Self { admission, sessions, doomed, _others: [recovery, heir] })
+    }
+
+    /// Returns the time from SIGKILL until the model has been asked again for every session.
+    pub async fn kill(&mut self, stack: &Stack) -> Result<Duration> {
+        let killed = Instant::now();
+        self.doomed.process.kill().await?;
+        until("every session to run again", async || Ok(stack.model.requests() >= 2 * self.sessions)).await?;
+        Ok(killed.elapsed())
+    }
+}
+
+pub async fn time_takeover(sessions: usize) -> Result<Duration> {
+    let stack = Stack::start("").await?;
+    let (mut takeover, mut db) = (Takeover::prepare(&stack, sessions).await?, stack.connect().await?);
     // Anywhere between two of Recovery's looks.
     tokio::time::sleep(Duration::from_millis(rand::random_range(0..1000))).await;
-    let killed = Instant::now();
-    doomed.process.kill().await?;
-    until("every session to run again", async || Ok(stack.model.requests() >= 2 * sessions)).await?;
-    let elapsed = killed.elapsed();
+    let elapsed = takeover.kill(&stack).await?;
 
     let continued = "SELECT count(DISTINCT session_id) FROM recoveries WHERE NOT wake_pending";
     let continued: i64 = sqlx::query_scalar(continued).fetch_one(&mut db).await?;
