@@ -44,11 +44,11 @@ impl Tails {
         cursor: Option<Seq>,
     ) -> Result<(Arc<Tail>, Snapshot)> {
         let tail = self.open(key);
-        let (session, tail) = match cursor {
+        let (session, events) = match cursor {
             Some(cursor) => self.store.load_with_tail(key, cursor).await?,
             None => (self.store.load(key).await?, Vec::new()),
         };
-        tail.publish(session.state.seq, tail, &[]);
+        tail.publish(session.state.seq, events, &[]);
         Ok((tail, session))
     }
 

@@ -1,7 +1,5 @@
 //! When a schedule fires.
 
-use std::time::SystemTime;
-
 use croner::{
     Cron,
     parser::{CronParser, FixedTimeRule, Year},
@@ -50,8 +48,11 @@ impl Timetable {
     /// The first instant that comes after `time`.
     pub fn after(&self, time: Timestamp) -> Option<Timestamp> {
         let Self::Repeating(cron, zone) = self else { return None };
-        let start = jiff::Zoned::new(instant(Timestamp { nanos: 0, ..time })?, zone.clone());
-        Some(SystemTime::from(cron.find_next_occurrence(&start, false).ok()?.timestamp()).into())
+        let start = instant(Timestamp { nanos: 0, ..time })?.to_zoned_datetime(zone.clone());
+        Some(Timestamp {
+            seconds: cron.find_next_occurrence(&start, false).ok()?.timestamp().as_second(),
+            nanos: 0,
+        })
     }
 
     /// The instant that it fires at first, if it is put at `now`.

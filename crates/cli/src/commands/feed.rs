@@ -137,6 +137,6 @@ fn describe(notice: &Notice) -> String {
 
 fn kind() -> impl TypedValueParser<Value = NoticeKind> {
     // Clap takes only names that live as long as the process.
-    PossibleValuesParser::new(NoticeKind::all().map(|kind| &*String::from(kind.name()).leak()))
+    PossibleValuesParser::new(NoticeKind::all().map(|kind| &*kind.name().leak()))
         .try_map(|name| NoticeKind::named(&name).ok_or("unknown name"))
 }
