@@ -78,7 +78,7 @@ async fn a_single_time_fires_once_with_a_prompt_from_stdin() {
 async fn a_run_that_is_skipped_or_refused_fails_and_says_why() {
     let cluster = Cluster::builder().runners(0).start().await;
     lines(&put(&cluster, "job", NEW_YEAR, "--session s go").await);
-    assert!(lines(&cli(&cluster, "schedules run job").await)[1].contains(" pending s msg_schedule_job_"));
+    assert!(lines(&cli(&cluster, "schedules run job").await)[1].contains(" pending s msg_schedule_job"));
     assert_fails(&cli(&cluster, "schedules run job").await, "the last run is still going");
     assert_prints(&cli(&cluster, "delete s").await, "");
     assert_fails(&cli(&cluster, "schedules run job").await, "the firing was refused: SESSION_");
@@ -106,6 +106,6 @@ async fn a_wrong_schedule_is_refused_with_its_cause() {
     }
     assert_fails(&put(&cluster, "job", "every day", "go").await, "cron");
     assert_exits(&cli(&cluster, "schedules put job go").await, USAGE, "--cron");
-    assert_fails(&cli(&cluster, "schedules put job --at 2001-01-01 go").await, "past");
+    assert_fails(&cli(&cluster, "schedules put job --at 2001-01-01 go").await, "has passed");
     assert_prints(&cli(&cluster, "schedules list").await, "");
 }

@@ -108,7 +108,7 @@ fn describe(delivery: WebhookDelivery) -> String {
 }
 
 fn row([id, kind, tries, next_try, tenant, session, error]: [&str; 7]) -> String {
-    format!("{id:<24}  {kind:<19}  {tries:>5}  {next_try:<20}  {tenant:<12}  {session:<24}  {error}")
+    format!("{id:<30}  {kind:<19}  {tries:>5}  {next_try:<20}  {tenant:<12}  {session:<24}  {error}")
         .trim_end()
         .into()
 }
