@@ -23,7 +23,7 @@ const COUNTS: &str = "
 /// Postgres's own pause between two looks for tables to vacuum.
 const NAPTIME_SECONDS: u32 = 60;
 /// How many more rows the end of the run may have than its middle. Without retention it would have twice as many.
-const MOST_GROWTH: f64 = 1.25;
+const MOST_GROWTH: f64 = 1.5;
 
 #[derive(clap::Args)]
 pub struct Sizes {

@@ -1,6 +1,9 @@
 //! What the feed's reader received against the logs.
 
-use std::collections::{BTreeMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashSet},
+    slice,
+};
 
 use rewake_api::v1::{Event, Notice, NoticeKind, Outcome, RequestState, event::Kind};
 
@@ -55,10 +58,17 @@ fn due(log: &[Event]) -> Vec<Gist<'_>> {
     for (seq, kind) in kinds(log) {
         let mut add = |news| gists.push(Gist { seq, news });
         match kind {
-            Kind::TurnEnded(it) if it.input_ids.is_empty() => add(News::TurnEnded(it.outcome())),
-            Kind::TurnEnded(it) => it.input_ids.iter().for_each(|id| add(News::InputEnded(id, it.outcome()))),
-            Kind::InputCancelled(it) => add(News::InputEnded(&it.input_id, Outcome::Cancelled)),
-            Kind::InterruptRequested(it) => it.input_ids.iter().for_each(|id| add(News::InputDisarmed(id))),
+            Kind::TurnEnded(it) if told_of(&it.input_ids).next().is_none() => {
+                add(News::TurnEnded(it.outcome()))
+            }
+            Kind::TurnEnded(it) => {
+                told_of(&it.input_ids).for_each(|id| add(News::InputEnded(id, it.outcome())))
+            }
+            Kind::InputCancelled(it) => told_of(slice::from_ref(&it.input_id))
+                .for_each(|id| add(News::InputEnded(id, Outcome::Cancelled))),
+            Kind::InterruptRequested(it) => {
+                told_of(&it.input_ids).for_each(|id| add(News::InputDisarmed(id)))
+            }
             Kind::RequestOpened(it) if !it.pool.is_empty() => _ = with_workers.insert(&it.request_id),
             Kind::RequestClosed(it) if with_workers.contains(&it.request_id) => {}
             Kind::RequestOpened(it) => add(News::RequestOpened(&it.request_id)),
@@ -68,6 +78,11 @@ fn due(log: &[Event]) -> Vec<Gist<'_>> {
         }
     }
     gists
+}
+
+/// An input with which Recovery continues a turn leaves no notice.
+fn told_of(input_ids: &[String]) -> impl Iterator<Item = &str> {
+    input_ids.iter().map(String::as_str).filter(|id| !id.starts_with("msg_recovery_"))
 }
 
 fn news_of(notice: &Notice) -> Option<News<'_>> {

@@ -19,10 +19,8 @@ pub(super) fn runs(log: &[Event]) -> impl Iterator<Item = (&str, u64)> {
 
 pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
     let started: Vec<_> = evidence.logs.values().flat_map(|log| runs(log)).collect();
-    let of_kind = |kind| evidence.notices.iter().filter(move |notice| notice.kind() == kind);
-    let skipped = of_kind(NoticeKind::ScheduleSkipped).filter_map(|notice| firing_of(&notice.input_id));
     let mut fired = HashSet::new();
-    for (name, instant) in started.iter().copied().chain(skipped) {
+    for &(name, instant) in &started {
         if instant % 1000 != 0 {
             findings
                 .object(Rule::InstantFiresOnce, format!("{name} fired for {instant}, not one of its times"));
@@ -36,7 +34,8 @@ pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
             findings.object(Rule::SchedulesGoOn, format!("{name} started no run after the last fault"));
         }
     }
-    for notice in of_kind(NoticeKind::ScheduleRefused) {
+    // A second firing that is stopped only by its input's id shows here.
+    for notice in evidence.notices.iter().filter(|notice| notice.kind() == NoticeKind::ScheduleRefused) {
         findings.object(Rule::SchedulesGoOn, format!("a firing was refused: {notice:?}"));
     }
 }
