@@ -7,8 +7,9 @@ use rewake_api::v1::{Notice, NoticeKind};
 use super::{
     checker::{self, Evidence, Rule},
     journal::Post,
-    schedules::GIVEN_SESSION,
+    schedules::{GIVEN_SESSION, firing_of},
 };
+use crate::harness::events_of;
 
 type Tampering = fn(&mut Evidence);
 
@@ -43,6 +44,8 @@ const TAMPERINGS: &[(Rule, &str, Tampering)] = &[
 ];
 
 pub fn assert_each_is_found(evidence: &Evidence) {
+    let evidence = excerpt(evidence);
+    assert!(checker::check_unattended(&evidence).is_empty(), "the excerpt is not sound");
     for (number, (rule, words, tamper)) in TAMPERINGS.iter().enumerate() {
         let mut falsified = evidence.clone();
         tamper(&mut falsified);
@@ -50,6 +53,18 @@ pub fn assert_each_is_found(evidence: &Evidence) {
         let is_found = violations.iter().any(|it| it.rule == *rule && it.detail.contains(words));
         assert!(is_found, "tampering {number} did not break {rule:?} with {words:?}");
     }
+}
+
+/// The scheduled sessions and one with a request. Checking all of the run each time would take seconds.
+fn excerpt(whole: &Evidence) -> Evidence {
+    let (mut part, asker) =
+        (whole.clone(), &whole.notices[first(whole, NoticeKind::RequestClosed)].session_id);
+    part.logs.retain(|session, log| {
+        session == asker || events_of!(log, InputAdmitted).iter().any(|it| firing_of(&it.input_id).is_some())
+    });
+    part.notices.retain(|notice| part.logs.contains_key(&notice.session_id));
+    part.posts.retain(|id, _| part.notices.iter().any(|notice| notice.cursor == *id));
+    part
 }
 
 fn first(evidence: &Evidence, kind: NoticeKind) -> usize {

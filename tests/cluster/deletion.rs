@@ -53,7 +53,11 @@ async fn deletion_empties_every_table_and_keeps_only_the_id_the_usage_and_the_no
 
     // The dead runners would have to be told too, for as long as they are registered.
     cluster.db.execute("DELETE FROM runners").await;
-    cluster.recover().await;
+    eventually("the signals to end", async || {
+        cluster.recover().await;
+        cluster.db.count("signals").await == 0
+    })
+    .await;
     assert_eq!(tables_containing(&cluster, "doomed").await, ["notices", "sessions", "usage"]);
     assert_eq!(tables_containing(&cluster, "private").await, [""; 0]);
     let usage = client.call("ListUsage", json!({ "sessionId": "doomed-1" })).await;

@@ -198,3 +198,17 @@ async fn a_quarantine_leaves_a_notice_even_if_the_log_is_unreadable() {
 
     assert_eq!(brief(&take(&mut stream, 1).await), ["s SESSION_QUARANTINED"]);
 }
+
+#[tokio::test]
+async fn an_open_stream_ends_when_the_database_goes_back() {
+    let cluster = builder(&Gate::new()).start().await;
+    let client = client(&cluster);
+    let mut stream = follow(&client, json!({})).await;
+    for _ in 0..2 {
+        cluster.db.execute(ADD_NOTICE).await;
+        take(&mut stream, 1).await;
+    }
+    cluster.db.execute("SELECT setval('notice_ids', 1); DELETE FROM notices WHERE id = 2").await;
+
+    assert_eq!(reason_of(&stream.until_error().await), Some(ErrorReason::CursorOutOfRange));
+}

@@ -54,7 +54,12 @@ async fn a_cron_schedule_makes_a_session_each_time_until_it_is_paused() {
     assert_eq!(made, firings.iter().map(|it| it["sessionId"].clone()).collect::<Vec<_>>());
 
     let run = json!({ "name": "tick", "idempotencyKey": "once" });
-    assert_eq!(client.call("RunSchedule", run.clone()).await, client.call("RunSchedule", run).await);
+    let (first, again) =
+        (client.call("RunSchedule", run.clone()).await, client.call("RunSchedule", run).await);
+    assert_eq!(
+        (&first["inputState"], &first["sessionId"]),
+        (&json!("INPUT_STATE_ARMED"), &again["sessionId"])
+    );
     assert_eq!(cluster.db.count("sessions").await, made.len() as i64 + 1);
     client.call("ResumeSchedule", json!({ "name": "tick" })).await;
     eventually("another run", async || cluster.db.count("sessions").await > made.len() as i64 + 1).await;
@@ -104,7 +109,8 @@ async fn many_pods_and_crashes_on_either_side_of_the_commit_fire_each_instant_on
 
 #[tokio::test]
 async fn a_single_time_fires_once_however_often_it_is_put() {
-    let cluster = builder(&Gate::new()).start().await;
+    let cluster =
+        builder(&Gate::new()).config(r#"retention = { notices = "10s", schedules = "1d" }"#).start().await;
     let (client, session) = (client(&cluster), cluster.session("s").await);
     let fields = json!({ "time": session.get().await.create_time.unwrap().to_string(), "sessionId": "s" });
     put(&client, "once", "hi", fields.clone()).await;
@@ -112,6 +118,12 @@ async fn a_single_time_fires_once_however_often_it_is_put() {
 
     let again = put(&client, "once", "hi", fields).await;
     assert_eq!((&again["nextTimes"], items(&again["firings"]).len()), (&Value::Null, 1));
+    put(&client, "yearly", "hi", json!({})).await;
+    cluster.db.execute("UPDATE schedules SET fired_at = now() - interval '2 days'").await;
+    eventually("it to expire", async || {
+        cluster.db.column::<String>("SELECT name FROM schedules").await == ["yearly"]
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -154,6 +166,12 @@ async fn a_firing_that_is_skipped_or_refused_shows_in_the_schedule_the_feed_and_
     );
     let refused = r#"rewake_schedule_firings_total{result="refused"}"#;
     eventually("the count", async || metric(&cluster.recovery(0), refused).await == Some(3.0)).await;
+
+    assert_eq!(notices(&client, json!({ "labels": { "schedule": "poor" } })).await.0, missed[3..]);
+    assert_eq!(
+        put(&client, "poor", "hi", json!({ "newSession": { "subject": "bob" } })).await["firings"],
+        Value::Null
+    );
 
     gate.open();
     client.call("Wait", json!({ "sessionId": run["sessionId"] })).await;

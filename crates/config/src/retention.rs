@@ -21,6 +21,9 @@ pub struct Retention {
     pub usage: Option<Duration>,
     #[serde(with = "Keeping")]
     pub deleted_ids: Option<Duration>,
+    /// For those that have fired for the last time.
+    #[serde(with = "Keeping")]
+    pub schedules: Option<Duration>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -35,7 +38,7 @@ struct Rule {
 impl Default for Retention {
     fn default() -> Self {
         let notices = Duration::from_millis(7 * DAY_MS);
-        Self { sessions: Vec::new(), notices, usage: None, deleted_ids: None }
+        Self { sessions: Vec::new(), notices, usage: None, deleted_ids: None, schedules: None }
     }
 }
 
@@ -58,7 +61,8 @@ impl Retention {
     }
 
     pub fn sweep_interval(&self) -> Duration {
-        let periods = self.sessions.iter().map(|rule| rule.idle).chain([self.usage, self.deleted_ids]);
+        let periods =
+            self.sessions.iter().map(|rule| rule.idle).chain([self.usage, self.deleted_ids, self.schedules]);
         let shortest = periods.flatten().fold(self.notices, Duration::min);
         (shortest / 10).clamp(Duration::from_secs(1), Duration::from_secs(600))
     }

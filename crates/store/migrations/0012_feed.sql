@@ -57,5 +57,5 @@ CREATE TABLE deliveries (
     PRIMARY KEY (webhook, failed, id)
 ) WITH (autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 1000, vacuum_truncate = false);
 CREATE INDEX deliveries_by_retry ON deliveries (webhook, retry_at) WHERE NOT failed AND retry_at IS NOT NULL;
-CREATE INDEX deliveries_given_up ON deliveries (since) WHERE failed AND since IS NOT NULL;
+CREATE INDEX deliveries_by_age ON deliveries (webhook, failed, since) WHERE since IS NOT NULL;
 CREATE INDEX deliveries_by_subject ON deliveries (tenant, subject) WHERE subject <> '';

@@ -20,10 +20,12 @@ CREATE TABLE schedules (
     version       bigint NOT NULL DEFAULT nextval('schedule_versions'),
     -- `rewake.v1.Firing` messages, newest first.
     firings       bytea[] NOT NULL DEFAULT '{}',
+    fired_at      timestamptz,
     last_input_id text COLLATE "C",
     PRIMARY KEY (tenant, name)
 );
 CREATE INDEX schedules_by_time ON schedules (due_at) WHERE due_at IS NOT NULL AND NOT paused;
+CREATE INDEX schedules_spent ON schedules (fired_at) WHERE due_at IS NULL;
 CREATE INDEX schedules_by_subject ON schedules (tenant, subject) WHERE subject <> '';
 CREATE INDEX schedules_by_target ON schedules (tenant, target_id) WHERE target_id IS NOT NULL;
 

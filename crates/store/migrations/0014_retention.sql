@@ -43,3 +43,12 @@ BEGIN
     END LOOP;
 END
 $$;
+
+CREATE TYPE activity_row AS (commit_id bigint, tenant text, session_id text);
+
+CREATE FUNCTION note_activity(taken bigint[], rows activity_row[]) RETURNS void LANGUAGE plpgsql STRICT AS $$
+BEGIN
+    UPDATE sessions AS s SET active_at = now() FROM unnest(rows) AS c
+    WHERE commit_id = ANY (taken) AND s.tenant = ANY (ARRAY[c.tenant]) AND s.id = c.session_id;
+END
+$$;

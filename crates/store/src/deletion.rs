@@ -5,7 +5,9 @@ use rewake_session::{Change, Origin, SessionKey, Signal, TenantId};
 use serde_json::json;
 use sqlx::PgConnection;
 
-use crate::{Error, Result, Snapshot, Store, StoredSignal, feed, sessions::state_from_row, snapshot};
+use crate::{
+    Error, Result, Snapshot, Store, StoredSignal, commit::notices, sessions::state_from_row, snapshot,
+};
 
 impl Store {
     /// Erases all but the session's id, its usage and its notices.
@@ -20,6 +22,14 @@ impl Store {
                 Err(Error::Damaged(_)) => in_outline,
                 state => state?,
             };
+            // The feed's readers wait from the first notice until the commit, so what takes long comes before.
+            let bulk = sqlx::query!(
+                "WITH log AS (DELETE FROM log WHERE tenant = $1 AND session_id = $2)
+                 DELETE FROM attachments WHERE tenant = $1 AND session_id = $2",
+                key.tenant.as_str(),
+                key.id.as_str(),
+            );
+            bulk.execute(&mut *transaction).await?;
             let state = self.change_locked(&mut transaction, key, &state, Change::terminate).await?;
             let author = origin.author.clone().unwrap_or_default();
             let deleted_by = json!({ "key_id": author.key_id, "actor": author.actor });
@@ -45,9 +55,9 @@ pub(crate) async fn erase(
     sqlx::query!("SELECT erase_sessions($1, $2, $3)", tenant.as_str(), ids as _, deleted_by)
         .execute(&mut *db)
         .await?;
-    let notices = sessions.iter().map(|Snapshot { key, state }| {
+    let rows = sessions.iter().map(|Snapshot { key, state }| {
         let notice = Notice { kind: NoticeKind::SessionDeleted.into(), ..Notice::default() };
-        feed::row(tenant, state.labels.clone(), feed::about(key, state, notice))
+        notices::row(tenant, state.labels.clone(), notices::about(key, state, notice))
     });
-    feed::add(db, notices.collect()).await
+    notices::add(db, rows.collect()).await
 }

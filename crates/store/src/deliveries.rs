@@ -40,8 +40,9 @@ impl Store {
                         SELECT n.* FROM hook, LATERAL (SELECT * FROM notices WHERE id > queued_through AND id <= $2
                                                        ORDER BY id LIMIT $3) AS n),
                     queued AS (
-                        INSERT INTO deliveries (webhook, id, tenant, subject, kind, body, created_at)
-                        SELECT $1, id, tenant, subject, kind, body, created_at FROM batch
+                        INSERT INTO deliveries (webhook, id, tenant, subject, kind, body, created_at, retry_at)
+                        -- Long overdue, so that a first try comes before any further one.
+                        SELECT $1, id, tenant, subject, kind, body, created_at, created_at - interval '10 years' FROM batch
                         WHERE coalesce(kind = ANY ($4::integer[]), true) AND coalesce(tenant = ANY ($5::text[]), true)
                         ON CONFLICT DO NOTHING)
                UPDATE webhooks SET queued_through = (SELECT CASE count(*) WHEN $3 THEN max(id) ELSE $2 END FROM batch)
@@ -100,6 +101,23 @@ impl Store {
         self.database().run(async |db| Ok(settle.execute(db).await.map(drop)?)).await
     }
 
+    /// Gives up a batch that a silent endpoint has kept from its last try. Returns whether more may be left.
+    pub async fn give_up_deliveries(&self, name: &str, webhook: &Webhook) -> Result<bool> {
+        let give_up = sqlx::query!(
+            "UPDATE deliveries
+             SET failed = true, since = now(), error = coalesce(nullif(error, ''), 'the endpoint was too far behind')
+             WHERE ctid = ANY (ARRAY (SELECT ctid FROM deliveries
+                                      WHERE webhook = $1 AND NOT failed AND since < now() - make_interval(secs => $2)
+                                      LIMIT $3 FOR UPDATE SKIP LOCKED))",
+            name,
+            (webhook.give_up_after + webhook.max_delay + webhook.timeout).as_secs_f64(),
+            QUEUE_BATCH,
+        );
+        self.database()
+            .run(async |db| Ok(give_up.execute(db).await?.rows_affected() == QUEUE_BATCH as u64))
+            .await
+    }
+
     /// Oldest first.
     pub async fn list_deliveries(
         &self,
@@ -109,7 +127,7 @@ impl Store {
     ) -> Result<Page<v1::WebhookDelivery>> {
         let rows = sqlx::query!(
             r#"SELECT id, tenant, subject, kind, body, date_part('epoch', created_at) AS "created!", attempts, error,
-                      CASE WHEN NOT failed THEN date_part('epoch', retry_at) END AS retry
+                      CASE WHEN NOT failed THEN date_part('epoch', greatest(retry_at, since)) END AS retry
                FROM deliveries WHERE webhook = $1 AND failed = $2 AND id > $3 ORDER BY id LIMIT $4"#,
             name,
             failed,

@@ -1,13 +1,12 @@
-//! The feed: writing a notice, and reading notices so that none is skipped.
+//! Reading the feed, so that no notice is skipped.
 
 use std::fmt;
 
 use prost::Message;
 use rewake_api::v1::{ErrorReason, Notice};
-use rewake_session::{SessionKey, State, TenantId};
-use sqlx::PgConnection;
+use rewake_session::TenantId;
 
-use crate::{Result, Store, columns::timestamp, commit::NoticeRow, page::time_cursor};
+use crate::{Result, Store, columns::timestamp, page::time_cursor};
 
 /// A place in the feed, named by the notice before it. That notice's time tells a database that was restored, and has
 /// given the id out again, from the one that the cursor is from.
@@ -80,27 +79,6 @@ impl NoticeColumns {
     }
 }
 
-/// Adds to a notice what all of its session's share.
-pub(crate) fn about(key: &SessionKey, state: &State, notice: Notice) -> Notice {
-    Notice {
-        session_id: key.id.to_string(),
-        subject: state.subject.clone(),
-        root_session_id: state.caller.as_ref().map(|it| it.root_session_id.clone()).unwrap_or_default(),
-        ..notice
-    }
-}
-
-pub(crate) fn row(tenant: &TenantId, labels: Vec<i64>, mut notice: Notice) -> NoticeRow {
-    let (subject, kind) = (std::mem::take(&mut notice.subject), std::mem::take(&mut notice.kind));
-    let body = notice.encode_to_vec();
-    NoticeRow { tenant: tenant.to_string(), subject, kind, labels, body, ..NoticeRow::default() }
-}
-
-/// For notices that no event causes.
-pub(crate) async fn add(db: &mut PgConnection, rows: Vec<NoticeRow>) -> Result<()> {
-    Ok(sqlx::query("SELECT add_notices('{0}', $1)").bind(rows).execute(db).await.map(drop)?)
-}
-
 impl Store {
     /// A place after all that is committed, before which no notice can appear any more. `known` is an earlier answer.
     pub async fn feed_end(&self, known: FeedCursor) -> Result<FeedCursor> {
@@ -130,18 +108,20 @@ impl Store {
             Audience::Tenant(tenant) => (Some(tenant.as_str()), None),
             Audience::Subject(tenant, subject) => (Some(tenant.as_str()), Some(subject)),
         };
-        // Only one branch runs, and each has its index.
+        // Only one branch runs. With `tenant = $1`, the planner would walk all tenants' notices in the order of their ids.
         let rows = sqlx::query_as!(
             NoticeColumns,
             r#"SELECT id AS "id!", tenant AS "tenant!", subject AS "subject!", kind AS "kind!", labels AS "labels!",
                       body AS "body!", date_part('epoch', created_at) AS "created!"
                FROM ((SELECT * FROM notices WHERE $1::text IS NULL AND id > $3 AND id <= $4 ORDER BY id LIMIT $5)
                      UNION ALL
-                     (SELECT * FROM notices WHERE $2::text IS NULL AND tenant = $1 AND id > $3 AND id <= $4
-                      ORDER BY id LIMIT $5)
+                     (SELECT * FROM notices WHERE $2::text IS NULL AND tenant IS NOT NULL
+                        AND (tenant, id) > ($1, $3) AND (tenant, id) <= ($1, $4) AND tenant <= $1
+                      ORDER BY tenant, id LIMIT $5)
                      UNION ALL
-                     (SELECT * FROM notices WHERE subject = $2 AND subject <> '' AND tenant = $1 AND id > $3 AND id <= $4
-                      ORDER BY id LIMIT $5)) AS page
+                     (SELECT * FROM notices WHERE subject <> '' AND tenant = $1
+                        AND (subject, id) > ($2, $3) AND (subject, id) <= ($2, $4) AND subject <= $2
+                      ORDER BY subject, id LIMIT $5)) AS page
                ORDER BY id"#,
             tenant,
             subject,

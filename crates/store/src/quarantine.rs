@@ -7,6 +7,8 @@ use sqlx::PgConnection;
 use crate::{
     Error, Fence, Page, PageRequest, Result, Snapshot, Store,
     columns::{key_columns, timestamp},
+    commit::notices,
+    sessions::state_from_row,
     snapshot,
 };
 
@@ -240,8 +242,8 @@ async fn mark(db: &mut PgConnection, key: &SessionKey, suspect: &Suspect, reason
 
 /// The session's row says what its state cannot.
 async fn notify_of_unreadable(db: &mut PgConnection, key: &SessionKey) -> Result<()> {
-    let state = crate::sessions::state_from_row(db, key).await?;
+    let state = state_from_row(db, key).await?;
     let notice = v1::Notice { kind: v1::NoticeKind::SessionQuarantined.into(), ..Default::default() };
-    let notice = crate::feed::about(key, &state, notice);
-    crate::feed::add(db, vec![crate::feed::row(&key.tenant, state.labels, notice)]).await
+    let notice = notices::about(key, &state, notice);
+    notices::add(db, vec![notices::row(&key.tenant, state.labels, notice)]).await
 }

@@ -176,6 +176,20 @@ impl Store {
             .await
     }
 
+    /// Those that have no time left to fire at.
+    pub async fn expire_schedules(&self, age: Duration) -> Result<bool> {
+        let expire = sqlx::query!(
+            "DELETE FROM schedules WHERE ctid = ANY (ARRAY (
+                 SELECT ctid FROM schedules WHERE due_at IS NULL AND fired_at < now() - make_interval(secs => $1)
+                 LIMIT $2 FOR UPDATE SKIP LOCKED))",
+            age.as_secs_f64(),
+            ROW_BATCH,
+        );
+        self.database()
+            .run(async |db| Ok(expire.execute(db).await?.rows_affected() >= ROW_BATCH as u64))
+            .await
+    }
+
     /// The feed is cut from its start only, and not past what a webhook has yet to queue.
     pub async fn expire_notices(&self, age: Duration) -> Result<bool> {
         let expire = sqlx::query!(
@@ -202,7 +216,8 @@ impl Store {
                   emptied AS (DELETE FROM webhooks WHERE name IN (TABLE gone)
                               AND NOT EXISTS (SELECT FROM deliveries WHERE webhook = name OFFSET 0))
              DELETE FROM deliveries WHERE ctid = ANY (ARRAY (
-                 (SELECT ctid FROM deliveries WHERE failed AND since < now() - make_interval(secs => $1) LIMIT $2)
+                 (SELECT ctid FROM deliveries
+                  WHERE webhook = ANY ($3) AND failed AND since < now() - make_interval(secs => $1) LIMIT $2)
                  UNION ALL
                  (SELECT ctid FROM deliveries WHERE webhook = ANY (ARRAY (TABLE gone)) LIMIT $2)))",
             age.as_secs_f64(),

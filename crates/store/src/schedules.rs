@@ -9,7 +9,8 @@ use sqlx::PgConnection;
 use crate::{
     Error, Page, PageRequest, Result, Snapshot, Store,
     columns::{epoch_seconds, input_state_named, timestamp},
-    feed, snapshot,
+    commit::notices,
+    snapshot,
 };
 
 const KEPT_FIRINGS: i32 = 10;
@@ -83,6 +84,9 @@ impl Store {
              ON CONFLICT (tenant, name) DO UPDATE
              SET subject = excluded.subject, target_id = excluded.target_id, definition = excluded.definition,
                  times = excluded.times, version = excluded.version, taken_until = NULL,
+                 -- An erasure would not find what they say of an earlier subject.
+                 firings = CASE s.subject WHEN excluded.subject THEN s.firings ELSE '{}' END,
+                 last_input_id = CASE s.subject WHEN excluded.subject THEN s.last_input_id END,
                  due_at = CASE s.times WHEN excluded.times THEN s.due_at ELSE excluded.due_at END",
             tenant.as_str(),
             schedule.name,
@@ -232,7 +236,10 @@ impl Store {
             _ => NoticeKind::ScheduleRefused,
         };
         let (session_id, labels) = match &stored.schedule.target {
-            Some(Target::SessionId(id)) => (id.clone(), Vec::new()),
+            Some(Target::SessionId(id)) => {
+                let session = self.load(&SessionKey::new(stored.tenant.as_str(), id)).await;
+                (id.clone(), session.map(|session| session.state.labels).unwrap_or_default())
+            }
             Some(Target::NewSession(template)) => (String::new(), label_digests(&template.labels)),
             None => Default::default(),
         };
@@ -249,7 +256,7 @@ impl Store {
             if !move_on(&mut transaction, stored, advance).await? {
                 return Ok(false);
             }
-            feed::add(&mut transaction, vec![feed::row(&stored.tenant, labels, notice)]).await?;
+            notices::add(&mut transaction, vec![notices::row(&stored.tenant, labels, notice)]).await?;
             transaction.commit().await?;
             Ok(true)
         };
@@ -264,7 +271,7 @@ async fn move_on(
 ) -> Result<bool> {
     let update = sqlx::query!(
         "UPDATE schedules
-         SET due_at = to_timestamp($4), version = DEFAULT, taken_until = NULL,
+         SET due_at = to_timestamp($4), version = DEFAULT, taken_until = NULL, fired_at = now(),
              firings = (ARRAY[$5::bytea] || firings)[1:$6], last_input_id = coalesce($7, last_input_id)
          WHERE tenant = $1 AND name = $2 AND version = $3",
         stored.tenant.as_str(),

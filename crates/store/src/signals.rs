@@ -88,6 +88,11 @@ impl Store {
         self.0.outbox.receiver.lock().await.recv().await
     }
 
+    /// Has this process deliver it in the background.
+    pub fn post_signal(&self, signal: &StoredSignal) {
+        self.0.outbox.post(signal);
+    }
+
     /// Takes signals to deliver, longest due first. Each is due again later, until it is ended.
     pub async fn take_signals(&self, backoff: Backoff, limit: usize) -> Result<Vec<StoredSignal>> {
         let horizon = if backoff == Backoff::Skip { MAX_BACKOFF } else { Duration::ZERO };
@@ -127,12 +132,15 @@ impl Store {
     /// For a signal whose delivery has done one batch of its work: has this process deliver it again, and Recovery only if
     /// that stalls.
     pub async fn continue_signal(&self, signal: &StoredSignal) -> Result<()> {
+        // Under a new id, so that only one of two who have it goes on.
+        let next = StoredSignal::new(&signal.tenant, signal.signal.clone());
         let defer = sqlx::query!(
-            "UPDATE signals SET attempts = 0, retry_at = now() + interval '1 second' WHERE id = $1",
-            signal.id
+            "UPDATE signals SET id = $2, attempts = 0, retry_at = now() + interval '1 second' WHERE id = $1",
+            signal.id,
+            next.id,
         );
         if self.database().run(async |db| Ok(defer.execute(db).await?.rows_affected() == 1)).await? {
-            self.0.outbox.post(&StoredSignal { has_waited: false, ..signal.clone() });
+            self.post_signal(&next);
         }
         Ok(())
     }

@@ -6,7 +6,7 @@
 use rewake_session::{Seq, State};
 
 /// A digest of the shape of [`State`]. The test below gives the new value when that changes.
-const SHAPE: [u8; 4] = [221, 110, 8, 104];
+const SHAPE: [u8; 4] = [108, 97, 44, 106];
 const USUAL_BYTES: usize = 512;
 
 pub(crate) fn encode(state: &State) -> Vec<u8> {

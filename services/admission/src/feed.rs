@@ -1,6 +1,13 @@
 //! The feed's newest notices, which one poll reads for all of this process's readers.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use rewake_store::{Audience, FeedCursor, Result, Store, StoredNotice};
 use tokio::sync::watch;
@@ -12,6 +19,7 @@ const READ_BATCH: usize = 1000;
 pub struct Feed {
     store: Store,
     recent: watch::Sender<Recent>,
+    generations: AtomicU64,
 }
 
 /// All notices of all tenants after `start`, through `end`. Each reader has its own cursor into them.
@@ -20,10 +28,16 @@ pub struct Recent {
     /// `None` until the poll has begun.
     start: Option<FeedCursor>,
     pub end: FeedCursor,
+    /// Changes whenever the poll begins afresh. The database may have gone back, so each cursor must be checked there.
+    pub generation: u64,
     notices: VecDeque<StoredNotice>,
 }
 
 impl Recent {
+    pub fn has_begun(&self) -> bool {
+        self.start.is_some()
+    }
+
     /// `None` if they do not reach back that far.
     pub fn after(&self, cursor: FeedCursor) -> Option<impl Iterator<Item = &StoredNotice>> {
         let first = self.notices.partition_point(|notice| notice.cursor <= cursor);
@@ -33,7 +47,7 @@ impl Recent {
 
 impl Feed {
     pub fn new(store: Store) -> Self {
-        Self { store, recent: watch::Sender::default() }
+        Self { store, recent: watch::Sender::default(), generations: AtomicU64::new(0) }
     }
 
     pub fn follow(&self) -> watch::Receiver<Recent> {
@@ -48,7 +62,6 @@ impl Feed {
                 self.recent.send_replace(Recent::default());
             } else if let Err(error) = self.read_on().await {
                 tracing::debug!(%error, "cannot read the feed");
-                // Once it has begun afresh, the readers catch up from the database with their own cursors.
                 self.recent.send_replace(Recent::default());
             }
         }
@@ -61,7 +74,12 @@ impl Feed {
         };
         let end = self.store.feed_end(cursor).await?;
         if !has_begun || end < cursor {
-            self.recent.send_replace(Recent { start: Some(end), end, notices: VecDeque::new() });
+            self.recent.send_replace(Recent {
+                start: Some(end),
+                end,
+                generation: self.generations.fetch_add(1, Relaxed),
+                notices: VecDeque::new(),
+            });
             return Ok(());
         }
         while cursor < end {

@@ -100,6 +100,7 @@ impl Admission {
             revoked: caller.revoked().boxed(),
             _counted: counted,
             cursor: first.cursor,
+            checked_in: None,
             recent,
             filter,
             heartbeat,
@@ -145,6 +146,8 @@ struct Follower {
     recent: watch::Receiver<Recent>,
     filter: Filter,
     cursor: FeedCursor,
+    /// The generation of `recent` in which the database last took the cursor.
+    checked_in: Option<u64>,
     heartbeat: Duration,
     shutdown: CancellationToken,
     revoked: BoxFuture<'static, v1::Error>,
@@ -172,11 +175,13 @@ impl Follower {
     async fn read_on(&mut self) -> Result<Batch, Error> {
         let end = {
             let recent = self.recent.borrow_and_update();
-            if recent.end <= self.cursor {
+            let is_checked = self.checked_in.replace(recent.generation) == Some(recent.generation);
+            if !recent.has_begun() {
+                self.checked_in = None;
                 return Ok(Batch { notices: Vec::new(), cursor: self.cursor });
             }
-            if let Some(notices) = recent.after(self.cursor) {
-                return Ok(self.filter.page(notices, recent.end, READ_BATCH));
+            if is_checked && let Some(notices) = recent.after(self.cursor) {
+                return Ok(self.filter.page(notices, recent.end.max(self.cursor), READ_BATCH));
             }
             recent.end
         };

@@ -5,13 +5,15 @@ use std::iter;
 use prost::Message;
 use rewake_access::{Caller, validate};
 use rewake_api::v1::{self, ErrorReason, FiringResult, schedule::Target};
-use rewake_common::{SCHEDULE_LABEL, Timetable, new_id, paging::List};
+use rewake_common::{Timetable, new_id, paging::List};
 use rewake_session::{InputId, SCHEDULE_PREFIX};
 use rewake_store::StoredSchedule;
 
 use crate::{Admission, inputs::new_input};
 
 const SCHEDULES: List = List("schedules");
+/// The label that names the schedule which made a session.
+const SCHEDULE_LABEL: &str = "schedule";
 const SCHEDULE_BYTES: usize = 256 * 1024;
 /// With the longest name, an input's id has room for this much.
 const KEY_BYTES: usize = 48;
@@ -35,7 +37,7 @@ impl Admission {
         if !input.attachments.is_empty() {
             return Err(validate::invalid("schedule.prompt.files must be references, with no content"));
         }
-        let (target, subject, agent) = self.check_target(caller, target).await?;
+        let (target, subject, agent) = self.check_target(caller, &name, target).await?;
         validate::skills(&*self.catalog.agent(&caller.tenant, &agent).await??, &input.prompt.skills)?;
         let now = std::time::SystemTime::now().into();
         let due = timetable
@@ -62,9 +64,10 @@ impl Admission {
     async fn check_target(
         &self,
         caller: &Caller,
+        name: &str,
         target: Option<Target>,
     ) -> Result<(Target, String, String), v1::Error> {
-        let v1::SessionTemplate { subject, labels, context, agent, model, instructions } = match target {
+        let v1::SessionTemplate { subject, mut labels, context, agent, model, instructions } = match target {
             Some(Target::SessionId(id)) => {
                 let state = self.store.load(&caller.session(&id)?).await?.state;
                 return Ok((Target::SessionId(id), state.subject, state.agent));
@@ -72,7 +75,7 @@ impl Admission {
             Some(Target::NewSession(template)) => template,
             None => Default::default(),
         };
-        if labels.contains_key(SCHEDULE_LABEL) {
+        if labels.insert(SCHEDULE_LABEL.into(), name.into()).is_some_and(|given| given != name) {
             return Err(validate::invalid(format!(
                 "labels must not have {SCHEDULE_LABEL:?}, which Rewake sets"
             )));
@@ -159,18 +162,19 @@ impl Admission {
         let input_id = format!("{SCHEDULE_PREFIX}{name}.{}", if key.is_empty() { new_id("") } else { key });
         for _ in 0..TRIES {
             let stored = self.stored_schedule(caller, &name).await?;
-            if let Some(earlier) = stored.schedule.firings.iter().find(|firing| firing.input_id == input_id) {
-                return Ok(earlier.clone());
-            }
+            let earlier = stored.schedule.firings.iter().find(|firing| firing.input_id == input_id);
             if let Some(input) = self.store.find_input(&caller.tenant, &InputId::new(&input_id)).await? {
-                let (time, result) = (input.create_time, FiringResult::Started.into());
                 return Ok(v1::Firing {
-                    time,
-                    result,
+                    time: earlier.map_or(input.create_time, |firing| firing.time),
+                    result: FiringResult::Started.into(),
                     session_id: input.session_id,
                     input_id,
-                    ..Default::default()
+                    input_state: input.state,
+                    error: input.error,
                 });
+            }
+            if let Some(earlier) = earlier {
+                return Ok(v1::Firing { input_state: 0, ..earlier.clone() });
             }
             if let Some(fired) = self.catalog.fire(&stored, stored.now, input_id.clone(), stored.due).await? {
                 if let Some(session) = &fired.session {

@@ -8,9 +8,6 @@ use rewake_store::{Advance, Error, Result, Snapshot, StoredSchedule};
 
 use crate::{Catalog, Timetable, new_id, telemetry};
 
-/// The label that names the schedule which made a session.
-pub const SCHEDULE_LABEL: &str = "schedule";
-
 /// A firing that is recorded, and the session that it has prompted.
 pub struct Fired {
     pub firing: Firing,
@@ -87,14 +84,20 @@ impl Catalog {
         let author = v1::Author { key_id: String::new(), actor: format!("schedule:{}", schedule.name) };
         let origin =
             Origin { author: Some(author), trace_parent: crate::caller::new_trace(), ..Origin::default() };
-        let advance =
-            Advance { firing: Firing { result: FiringResult::Started.into(), session_id, ..firing }, due };
+        let advance = Advance {
+            firing: Firing {
+                result: FiringResult::Started.into(),
+                input_state: v1::InputState::Armed.into(),
+                session_id,
+                ..firing
+            },
+            due,
+        };
         let starting = self.store.start_run(stored, &advance, |change| {
             change.attribute_to(&origin);
-            if let Some(v1::SessionTemplate { subject, mut labels, context, agent, model, instructions }) =
+            if let Some(v1::SessionTemplate { subject, labels, context, agent, model, instructions }) =
                 template.cloned()
             {
-                labels.insert(SCHEDULE_LABEL.into(), schedule.name.clone());
                 change.create(
                     v1::SessionCreated { subject, labels, context, agent, model, ..Default::default() },
                     &instructions,

@@ -26,7 +26,7 @@ pub use absence::Absence;
 pub use caller::authorize;
 pub use catalog::{Catalog, Found, spent};
 pub use courier::Courier;
-pub use firing::{Fired, SCHEDULE_LABEL};
+pub use firing::Fired;
 pub use gate::Gate;
 pub use process::{init_logging, on_termination};
 use rewake_api::v1::{self, ErrorReason};

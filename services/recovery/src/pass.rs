@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use futures::future::join_all;
 use rewake_api::v1::RecoverResponse;
 use rewake_common::Wake;
-use rewake_session::{ExecutionId, SessionKey, WakeKind};
-use rewake_store::{Backoff, Error, Moment, Result, Suspect};
+use rewake_session::{ExecutionId, SessionKey, Signal, WakeKind};
+use rewake_store::{Backoff, Error, Moment, Result, StoredSignal, Suspect};
 use tracing::Instrument;
 
 use crate::Recovery;
@@ -60,7 +60,12 @@ impl Recovery {
         let (ended, failed) = self.end_claims(&lapsed).await;
         (pass.counts.lapsed_calls, pass.counts.failed) = (ended, pass.counts.failed + failed);
 
-        let signals = self.store.take_signals(backoff, batch).await?;
+        let mut signals = self.store.take_signals(backoff, batch).await?;
+        let signal_count = signals.len();
+        // These can take long, and no turn waits for them.
+        let is_slow =
+            |stored: &mut StoredSignal| matches!(stored.signal, Signal::Forget(_) | Signal::EraseSubject(_));
+        signals.extract_if(.., is_slow).for_each(|signal| self.store.post_signal(&signal));
         let delivering = signals
             .into_iter()
             .map(|signal| tokio::time::timeout(self.settings.lease, self.courier.deliver(signal)));
@@ -72,7 +77,7 @@ impl Recovery {
         let mut recovering = self.store.take_wakes(WakeKind::Recovery, backoff, batch).await?;
         let ordinary = self.store.take_wakes(WakeKind::Ordinary, backoff, batch).await?;
         pass.was_full =
-            [claims.len(), lapsed.len(), signals.len(), recovering.len(), ordinary.len()].contains(&batch);
+            [claims.len(), lapsed.len(), signal_count, recovering.len(), ordinary.len()].contains(&batch);
         let withheld = self.inspect_records(&recovering, &mut pass).await?;
         recovering.retain(|key| !withheld.contains(key));
 

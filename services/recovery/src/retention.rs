@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rewake_common::telemetry;
-use rewake_session::TenantId;
+use rewake_session::{State, TenantId};
 use rewake_store::{FeedCursor, Result};
 
 use crate::Recovery;
@@ -18,6 +18,12 @@ impl Recovery {
         }
         let mut had_any = store.expire_deliveries(retention.notices, &webhooks).await?;
         had_any |= store.expire_notices(retention.notices).await?;
+        for (name, webhook) in &self.config.webhooks {
+            had_any |= store.give_up_deliveries(name, webhook).await?;
+        }
+        if let Some(age) = retention.schedules {
+            had_any |= store.expire_schedules(age).await?;
+        }
         if let Some(age) = retention.deleted_ids {
             had_any |= store.expire_deleted_ids(age).await?;
         }
@@ -31,15 +37,21 @@ impl Recovery {
         while (retention.removes_sessions() || retention.usage.is_some())
             && let Some(tenant) = store.next_tenant(last.as_ref()).await?
         {
-            if let Some(least) = retention.least_idle_limit(tenant.as_str()) {
-                self.expire_sessions(&tenant, least).await?;
-            }
-            if let Some(age) = retention.usage {
-                while store.expire_usage(&tenant, age).await? {}
-            }
+            // What fails for one tenant must not keep the later ones from being swept.
+            let _ = self.sweep_tenant(&tenant).await.inspect_err(crate::report);
             last = Some(tenant);
         }
         Ok(false)
+    }
+
+    async fn sweep_tenant(&self, tenant: &TenantId) -> Result<()> {
+        if let Some(age) = self.config.retention.usage {
+            while self.store.expire_usage(tenant, age).await? {}
+        }
+        match self.config.retention.least_idle_limit(tenant.as_str()) {
+            Some(least) => self.expire_sessions(tenant, least).await,
+            None => Ok(()),
+        }
     }
 
     async fn expire_sessions(&self, tenant: &TenantId, least: Duration) -> Result<()> {
@@ -51,11 +63,24 @@ impl Recovery {
                 let limit = self.config.retention.idle_limit(tenant.as_str(), &idler.session.state.agent)?;
                 (idler.idle >= limit && idler.session.state.is_at_rest()).then_some((idler, limit))
             });
-            let expired: Vec<_> = expired.collect();
-            if !expired.is_empty() {
-                telemetry::sessions_expired(self.store.expire_sessions(tenant, expired).await?);
+            let (long, short): (Vec<_>, Vec<_>) =
+                expired.partition(|(idler, _)| is_long(&idler.session.state));
+            for batch in
+                long.into_iter().map(|one| vec![one]).chain([short]).filter(|batch| !batch.is_empty())
+            {
+                match self.store.expire_sessions(tenant, batch).await {
+                    Ok(count) => telemetry::sessions_expired(count),
+                    Err(error) => {
+                        tracing::warn!(%tenant, %error, "cannot remove some idle sessions; the next sweep tries again")
+                    }
+                }
             }
         }
         Ok(())
     }
+}
+
+/// Such a session gets a transaction of its own, since a batch of them could run out of time.
+fn is_long(state: &State) -> bool {
+    state.seq.0 > 500 || state.context.weight.total().files > 1024 * 1024
 }

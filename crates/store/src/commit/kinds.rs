@@ -41,6 +41,7 @@ row_kinds! {
     change_recoveries: RecoveryRow,
     set_waits: WaitRow,
     set_stops: StopRow,
+    note_activity: ActivityRow,
     add_notices: NoticeRow,
 }
 

@@ -6,6 +6,7 @@
 
 mod indexes;
 mod kinds;
+pub(crate) mod notices;
 mod rows;
 mod types;
 mod write;
@@ -20,7 +21,6 @@ use rewake_api::v1::{self, ErrorReason, Event, Outcome, event::Kind};
 use rewake_session::{Change, Decision, SessionKey, Stamp, State};
 use rows::Rows;
 use sqlx::PgConnection;
-pub(crate) use types::NoticeRow;
 use write::Fate;
 pub(crate) use write::Write;
 

@@ -16,6 +16,7 @@ macro_rules! row_types {
             $(pub $field: $type),*
         }
 
+        #[allow(clippy::needless_update)]
         impl From<&CommitRow> for $name {
             fn from(commit: &CommitRow) -> Self {
                 let (tenant, session_id) = (commit.tenant.clone(), commit.session_id.clone());
@@ -73,6 +74,7 @@ row_types! {
     SignalRow = "signal_row" {
         id: i64, kind: &'static str, target_id: String, caller_id: Option<String>, call_id: Option<String>,
     }
+    ActivityRow = "activity_row" {}
     NoticeRow = "notice_row" { subject: String, kind: i32, labels: Vec<i64>, body: Vec<u8> }
     WaitRow = "wait_row" { waits_for: Option<&'static str>, since: Option<f64> }
     StopRow = "stop_row" { outcome: Option<&'static str>, reason: Option<i32> }
