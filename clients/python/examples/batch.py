@@ -1,6 +1,5 @@
-"""Classifies each line of stdin, eight at a time. Run it again with the same NAME and nothing is redone."""
+"""Classifies each line of stdin, and prints the results as they come. The same NAME again redoes nothing."""
 
-import asyncio
 import json
 import sys
 from dataclasses import asdict, dataclass
@@ -15,22 +14,15 @@ class Review:
     sentiment: Literal["good", "bad"]
 
 
-async def main(name: str, lines: list[str]) -> None:
-    slots = asyncio.Semaphore(8)
-    async with rewake.AsyncClient() as client:
-
-        async def classify(key: str, line: str) -> dict[str, str]:
-            async with slots:
-                session = await client.session(key)
-                try:
-                    return asdict(await session.ask(f"Classify this review: {line}", Review, input_id=key))
-                except rewake.TurnError as error:
-                    return {"error": error.reason or error.outcome}
-
-        for row in await asyncio.gather(*(classify(f"{name}-{n}", line) for n, line in enumerate(lines))):
-            print(json.dumps(row))
-
-
 if len(sys.argv) != 2:
     sys.exit("usage: batch.py NAME < reviews.txt")
-asyncio.run(main(sys.argv[1], sys.stdin.read().splitlines()))
+
+with rewake.Client() as client:
+    prompts = (f"Classify this review: {line}" for line in sys.stdin.read().splitlines())
+    for result in client.batch(prompts, Review, name=sys.argv[1], max_in_flight=8):
+        row: dict[str, object] = {"line": int(result.key) + 1}
+        if result.answer is not None:
+            row |= asdict(result.answer)
+        else:
+            row["error"] = str(result.error)
+        print(json.dumps(row), flush=True)

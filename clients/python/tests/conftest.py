@@ -1,5 +1,6 @@
 import contextlib
 import os
+import secrets
 import signal
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 from model import Model
-from processes import Service, postgres
+from processes import Service, postgres, sql
 
 import rewake
 
@@ -124,6 +125,24 @@ def short_lease(cluster, tmp_path_factory):
     config.write_text(cluster.config.read_text().replace("[recovery]", '[recovery]\nclaim_lease = "2s"'))
     with Service("admission", config, cluster.database_url) as admission:
         yield admission
+
+
+@pytest.fixture
+def apart(cluster, tmp_path):
+    """Starts the named services on a database of their own, with more configuration. Returns a client."""
+    with contextlib.ExitStack() as stack:
+
+        def start(settings, *names):
+            sql(cluster.database_url, f"CREATE DATABASE {(database := f'apart_{secrets.token_hex(4)}')}")
+            config = tmp_path / "rewake.toml"
+            config.write_text(cluster.config.read_text() + settings)
+            url = cluster.database_url.removesuffix("postgres") + database
+            admission, *_ = [
+                stack.enter_context(Service(name, config, url)) for name in ("admission", *names)
+            ]
+            return stack.enter_context(rewake.Client(admission.url))
+
+        yield start
 
 
 @pytest.fixture

@@ -16,6 +16,8 @@ from pathlib import Path
 
 from model import PATIENCE_SECONDS
 
+import rewake
+
 
 def wait_for(condition):
     deadline = time.monotonic() + PATIENCE_SECONDS
@@ -41,6 +43,18 @@ def wait_for_workers(client, pool, count=1):
         return next(known.workers for agent in client.agents() for known in agent.pools if known.name == pool)
 
     wait_for(lambda: workers() == count)
+
+
+def lose_first_receipt(client, monkeypatch, method, meanwhile):
+    send = getattr(client._stub, method)
+
+    def lossy(request, **options):
+        send(request, **options)
+        monkeypatch.setattr(client._stub, method, send)
+        meanwhile()
+        raise rewake.UnavailableError("lost")
+
+    monkeypatch.setattr(client._stub, method, lossy)
 
 
 def _postgres_programs():
@@ -90,13 +104,17 @@ def postgres():
             server.wait()
 
 
+def sql(database_url, statement):
+    subprocess.run([_postgres_programs() / "psql", "-Xq", "-c", statement, database_url], check=True)
+
+
 def add_key(database_url, *scopes):
     key = secrets.token_hex(32)
     insert = (
         "INSERT INTO api_keys (id, tenant, name, scopes, secret_hash) "
         f"VALUES ('key_{secrets.token_hex(8)}', 'acme', 'test', '{{{','.join(scopes)}}}', sha256('{key}'))"
     )
-    subprocess.run([_postgres_programs() / "psql", "-Xq", "-c", insert, database_url], check=True)
+    sql(database_url, insert)
     return key
 
 

@@ -8,12 +8,19 @@ from decimal import Decimal
 from pathlib import Path
 
 from model import Call, Usage
-from processes import finish, wait_for, wait_for_workers
+from processes import finish, read_line, wait_for, wait_for_workers
 
 ROOT = Path(__file__).parent.parent
-SNIPPET, TOOL_SNIPPET, WORKER_SNIPPET, AGENT_SNIPPET, BUDGET_SNIPPET = re.findall(
-    r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL
-)
+(
+    SNIPPET,
+    TOOL_SNIPPET,
+    WORKER_SNIPPET,
+    AGENT_SNIPPET,
+    BUDGET_SNIPPET,
+    BATCH_SNIPPET,
+    FEED_SNIPPET,
+    SCHEDULE_SNIPPET,
+) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
 
 
 def example(name):
@@ -63,8 +70,34 @@ def test_batch_example_redoes_nothing_when_run_again(model, start):
     model.script("teapot", [json.dumps(rows[1])])
     for _ in range(2):
         output = finish(start(example("batch.py"), "reviews"), "Fine kettle\nSad teapot\nUnscripted\n")
-        assert [json.loads(line) for line in output.splitlines()] == [*rows, {"error": "MODEL_REJECTED"}]
+        by_line = {row.pop("line"): row for row in map(json.loads, output.splitlines())}
+        assert by_line.pop(3)["error"].startswith("MODEL_REJECTED")
+        assert by_line == {1: rows[0], 2: rows[1]}
     assert len(model.requests) == 4
+
+
+def test_readme_batch_prints_each_answer(model, start):
+    for city in ("Oslo", "Lima", "Pune"):
+        model.script(city, [f"{city} is fine."])
+    lines = sorted(finish(start(BATCH_SNIPPET)).splitlines())
+    assert lines == ["0 Oslo is fine.", "1 Lima is fine.", "2 Pune is fine."]
+
+
+def test_readme_feed_prints_a_new_request(client, model, start):
+    program = start(FEED_SNIPPET.replace("    for ", "    print(flush=True)\n    for "))
+    read_line(program)
+    model.script("go", [Call("refund", {"order": 1})])
+    session = client.session()
+    session.prompt("go")
+    assert read_line(program) == f"{session.id} refund"
+    session.delete()
+
+
+def test_readme_schedule_is_put_and_run(client, model, start):
+    model.script("orders", ["None."])
+    assert finish(start(SCHEDULE_SNIPPET)) == "None.\n"
+    assert client.get_schedule("digest").time_zone == "Europe/Berlin"
+    client.delete_schedule("digest")
 
 
 def test_readme_worker_serves_its_pool_until_sigterm(client, model, start, pool):

@@ -3,21 +3,9 @@ import signal
 
 import grpc
 import pytest
-from processes import Service, wait_for
+from processes import Service, lose_first_receipt, wait_for
 
 import rewake
-
-
-def lose_first_receipt(client, monkeypatch, method, meanwhile):
-    send = getattr(client._stub, method)
-
-    def lossy(request, **options):
-        send(request, **options)
-        monkeypatch.setattr(client._stub, method, send)
-        meanwhile()
-        raise rewake.UnavailableError("lost")
-
-    monkeypatch.setattr(client._stub, method, lossy)
 
 
 def test_retried_interrupt_spares_a_later_turn(client, model, gate, monkeypatch):

@@ -1,12 +1,13 @@
 """The client for Rewake, which runs LLM agent conversations durably."""
 
 from rewake import pb
-from rewake._aio import AsyncClient, AsyncSession, AsyncTurn, AsyncWorker
+from rewake._aio import AsyncClient, AsyncFeed, AsyncSession, AsyncTurn, AsyncWorker
+from rewake._batch import Job, JobResult
 from rewake._budgets import Budget
 from rewake._call import Call
 from rewake._requests import answer, approve, decline
 from rewake._session import Tree
-from rewake._sync import Client, Session, Turn, Worker
+from rewake._sync import Client, Feed, Session, Turn, Worker
 from rewake._text import TurnUpdate
 from rewake._tools import idempotent
 from rewake._turn import TurnResult
@@ -15,6 +16,7 @@ from rewake.errors import (
     BudgetSpentError,
     CallError,
     ConflictError,
+    CursorExpiredError,
     FailedPreconditionError,
     InvalidArgumentError,
     LimitReachedError,
@@ -29,6 +31,7 @@ from rewake.errors import (
 
 __all__ = [
     "AsyncClient",
+    "AsyncFeed",
     "AsyncSession",
     "AsyncTurn",
     "AsyncWorker",
@@ -38,8 +41,12 @@ __all__ = [
     "CallError",
     "Client",
     "ConflictError",
+    "CursorExpiredError",
     "FailedPreconditionError",
+    "Feed",
     "InvalidArgumentError",
+    "Job",
+    "JobResult",
     "LimitReachedError",
     "NotFoundError",
     "PermissionDeniedError",

@@ -4,12 +4,13 @@ A flow is a generator that yields effects. The blocking and the asyncio client e
 send back the result or throw in the error.
 """
 
+import abc
 import asyncio
 import random
 import uuid
 from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
@@ -40,6 +41,11 @@ def named(choices: Mapping[K, T], name: K) -> T:
     if name not in choices:
         raise ValueError(f"expected one of {', '.join(map(repr, choices))}, found {name!r}")
     return choices[name]
+
+
+def refuse_unknown(options: Mapping[str, object], known: type) -> None:
+    if unknown := options.keys() - known.__annotations__.keys():
+        raise TypeError(f"unknown options: {', '.join(sorted(unknown))}")
 
 
 def seconds(duration: Duration) -> float:
@@ -74,7 +80,8 @@ class Unary:
 class Subscribe:
     """Open a subscription in place of the last one."""
 
-    request: pb.SubscribeRequest
+    method: str
+    request: Message
 
 
 @dataclass
@@ -181,38 +188,65 @@ def emit_result(flow: Flow[object]) -> Flow[None]:
     yield Emit((yield from flow))
 
 
-class Subscription:
-    """A session's stream, which goes on from its cursor after any outage."""
+class Stream(abc.ABC, Generic[M]):
+    """A stream that goes on from its cursor after any outage."""
 
-    def __init__(self, link: Link, session_id: str, after_seq: int, *, deltas: bool) -> None:
+    method: ClassVar[str]
+
+    def __init__(self, link: Link) -> None:
         self._link = link
-        self._request = pb.SubscribeRequest(session_id=session_id, deltas=deltas)
-        self._cursor = after_seq
         self._open = False
         self._was_open = False
         self._silence_seconds: float = CALL_TIMEOUT_SECONDS
 
-    def next(self) -> Flow[pb.SubscribeResponse]:
+    @abc.abstractmethod
+    def _request(self) -> Message:
+        """Asks for what follows the cursor."""
+
+    @abc.abstractmethod
+    def _note(self, item: M) -> None:
+        """Takes the cursor and the heartbeat's interval from an item."""
+
+    def next(self) -> Flow[M]:
         # A broken stream keeps its place in the count until Admission notices.
         return self._link.retry(self._receive, also="LIMIT_REACHED" if self._was_open else None)
 
-    def _receive(self) -> Flow[pb.SubscribeResponse]:
+    def _receive(self) -> Flow[M]:
         if not self._open:
-            request = pb.SubscribeRequest(after_seq=self._cursor)
-            request.MergeFrom(self._request)
-            # Each process has its own interval, and tells it only after the replay.
+            # Each process has its own interval, and a session's stream tells it only after the replay.
             self._silence_seconds = CALL_TIMEOUT_SECONDS
-            yield Subscribe(request)
+            yield Subscribe(self.method, self._request())
         self._open = False
-        item: pb.SubscribeResponse | None = yield Receive(self._silence_seconds)
+        item: M | None = yield Receive(self._silence_seconds)
         if item is None:
             raise UnavailableError("the subscription ended")
         self._open = self._was_open = True
-        if (interval := seconds(item.caught_up.heartbeat_interval)) > 0:
-            self._silence_seconds = 2 * interval
+        self._note(item)
+        return item
+
+    def _expect_heartbeats(self, interval: Duration) -> None:
+        if seconds(interval) > 0:
+            self._silence_seconds = 2 * seconds(interval)
+
+
+class Subscription(Stream[pb.SubscribeResponse]):
+    """A session's stream."""
+
+    method = "Subscribe"
+
+    def __init__(self, link: Link, session_id: str, after_seq: int, *, deltas: bool) -> None:
+        super().__init__(link)
+        self._session_id = session_id
+        self._cursor = after_seq
+        self._deltas = deltas
+
+    def _request(self) -> pb.SubscribeRequest:
+        return pb.SubscribeRequest(session_id=self._session_id, after_seq=self._cursor, deltas=self._deltas)
+
+    def _note(self, item: pb.SubscribeResponse) -> None:
+        self._expect_heartbeats(item.caught_up.heartbeat_interval)
         if item.HasField("event"):
             self._cursor = item.event.seq
-        return item
 
     def items(self) -> Flow[None]:
         while True:

@@ -11,7 +11,7 @@ from typing import Any, TypedDict
 import pydantic
 
 from rewake import pb
-from rewake._flow import Flow, Link, Run, new_id
+from rewake._flow import Flow, Link, Run, new_id, refuse_unknown
 from rewake._requests import Responder
 from rewake._turn import Follower
 from rewake.errors import NotFoundError
@@ -92,15 +92,19 @@ def tree(link: Link, session_id: str) -> Flow[Tree]:
 
 
 def prompt(responder: Responder, text: str, options: PromptOptions) -> Flow[Follower]:
-    if unknown := options.keys() - PromptOptions.__annotations__.keys():
-        raise TypeError(f"unknown options: {', '.join(sorted(unknown))}")
-    if isinstance(options.get("skills"), str):
-        raise TypeError("skills is a list of names")
+    refuse_unknown(options, PromptOptions)
     wait_for_tasks = options.get("wait_for_tasks", False)
     if wait_for_tasks and "output_schema" in options:
         raise ValueError("wait_for_tasks gives a later turn's answer, which has no output schema")
+    receipt = yield from admit(responder.link, responder.session_id, text, options)
+    return Follower(responder, receipt.input_id, receipt.admitted_seq, wait_for_tasks=wait_for_tasks)
+
+
+def admit(link: Link, session_id: str, text: str, options: PromptOptions) -> Flow[pb.PromptResponse]:
+    if isinstance(options.get("skills"), str):
+        raise TypeError("skills is a list of names")
     request = pb.PromptRequest(
-        session_id=responder.session_id,
+        session_id=session_id,
         input_id=options.get("input_id") or new_id("msg"),
         prompt=pb.Prompt(
             text=text, agent_mentions=options.get("agent_mentions"), skills=options.get("skills")
@@ -117,8 +121,7 @@ def prompt(responder: Responder, text: str, options: PromptOptions) -> Flow[Foll
             request.prompt.files.add(name=Path(file).name, data=(yield Run(Path(file).read_bytes)))
         else:
             raise TypeError("a file is a pathlib.Path, or a pb.File with data or a URI")
-    receipt = yield from responder.link.call(request, pb.PromptResponse)
-    return Follower(responder, receipt.input_id, receipt.admitted_seq, wait_for_tasks=wait_for_tasks)
+    return (yield from link.call(request, pb.PromptResponse))
 
 
 def ask(responder: Responder, text: str, output: Any, options: PromptOptions) -> Flow[Any]:

@@ -8,6 +8,8 @@ from urllib.parse import quote, urlsplit
 
 import grpc
 
+from rewake._flow import refuse_unknown
+
 CHANNEL_OPTIONS = (
     # Pings find a connection whose other end vanished without closing it.
     ("grpc.keepalive_time_ms", 20_000),
@@ -50,8 +52,7 @@ class Settings:
 
 
 def resolve(url: str | None, options: ClientOptions) -> Settings:
-    if unknown := options.keys() - ClientOptions.__annotations__.keys():
-        raise TypeError(f"unknown options: {', '.join(sorted(unknown))}")
+    refuse_unknown(options, ClientOptions)
 
     def setting(name: str) -> str:
         return str(options.get(name, os.environ.get(f"REWAKE_{name.upper()}")) or "")

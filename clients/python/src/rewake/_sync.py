@@ -13,13 +13,17 @@ from typing import Any, Self, TypeAlias, Unpack, cast, overload
 import grpc
 from google.protobuf.message import Message
 
-from rewake import _agents, _budgets, _flow, _session, _usage, pb
+from rewake import _agents, _budgets, _erasure, _feed, _flow, _schedules, _session, _usage, pb
+from rewake._batch import Batch, BatchOptions, Job, JobResult
 from rewake._budgets import Budget, Period, Scope
 from rewake._claims import Claimant
+from rewake._erasure import ErasureState
+from rewake._feed import FeedOptions, Reader
 from rewake._flow import INTERRUPTIONS, Flow, M, T, new_id
 from rewake._heartbeat import Heartbeat
 from rewake._pool import DEFAULT_MAX_CALLS, PoolWorker
 from rewake._requests import Responder, send_reply
+from rewake._schedules import ScheduleOptions
 from rewake._session import PromptOptions, SessionOptions, Tree
 from rewake._settings import ClientOptions, resolve
 from rewake._text import TurnUpdate
@@ -196,6 +200,94 @@ class Client:
         """Removes a budget, if there is one."""
         self._run(_budgets.delete(self._link, scope, id, period))
 
+    def feed(self, after_cursor: str = "", *, page_size: int = 0, **options: Unpack[FeedOptions]) -> Feed:
+        """Refers to the tenant's notices after a cursor, or to all that are kept, and makes no call."""
+        return Feed(self, Reader(self._link, after_cursor, page_size, options))
+
+    def feed_end(self) -> str:
+        """Returns the cursor of the feed's present end. All that happens later comes after it."""
+        return self._run(_feed.end(self._link))
+
+    @overload
+    def batch(
+        self,
+        jobs: Iterable[str | Job],
+        *,
+        on_approval: _Handler | None = None,
+        on_question: _Handler | None = None,
+        **options: Unpack[BatchOptions],
+    ) -> Iterator[JobResult[str]]: ...
+    @overload
+    def batch(
+        self,
+        jobs: Iterable[str | Job],
+        output: type[T],
+        *,
+        on_approval: _Handler | None = None,
+        on_question: _Handler | None = None,
+        **options: Unpack[BatchOptions],
+    ) -> Iterator[JobResult[T]]: ...
+    def batch(
+        self,
+        jobs: Iterable[str | Job],
+        output: Any = str,
+        *,
+        on_approval: _Handler | None = None,
+        on_question: _Handler | None = None,
+        **options: Unpack[BatchOptions],
+    ) -> Iterator[JobResult[Any]]:
+        """Runs each prompt in a session of its own, and yields one result for each, as they come.
+
+        Jobs are submitted while you iterate, `max_in_flight` at a time. One that ends with no answer, or
+        that waits for a request which no handler replies to, has an `error` in its result.
+        """
+        _refuse_async(on_approval, on_question)
+        return self._drive(Batch(self._claimant, jobs, output, on_approval, on_question, options).run())
+
+    def schedules(self, **fields: Any) -> Iterator[pb.Schedule]:
+        """Lists schedules by name. Takes the fields of ListSchedulesRequest."""
+        return self.items(pb.ListSchedulesRequest(**fields), pb.Schedule)
+
+    def put_schedule(self, name: str, text: str = "", **options: Unpack[ScheduleOptions]) -> pb.Schedule:
+        """Creates or replaces a schedule, which sends a prompt by `cron` or once at `time`."""
+        return self.call(_schedules.put_request(name, text, options), pb.Schedule)
+
+    def get_schedule(self, name: str) -> pb.Schedule:
+        """Reads a schedule, with its next times and its last firings."""
+        return self.call(pb.GetScheduleRequest(name=name), pb.Schedule)
+
+    def pause_schedule(self, name: str) -> pb.Schedule:
+        """Keeps a schedule from firing by itself."""
+        return self.call(pb.PauseScheduleRequest(name=name), pb.Schedule)
+
+    def resume_schedule(self, name: str) -> pb.Schedule:
+        """Lets a paused schedule fire again."""
+        return self.call(pb.ResumeScheduleRequest(name=name), pb.Schedule)
+
+    def run_schedule(self, name: str, *, idempotency_key: str | None = None) -> pb.Firing:
+        """Fires a schedule now. The firing's `result` says whether it started, was skipped or was refused."""
+        request = pb.RunScheduleRequest(name=name, idempotency_key=idempotency_key or new_id("idem"))
+        return self.call(request, pb.Firing)
+
+    def delete_schedule(self, name: str) -> None:
+        """Deletes a schedule, if there is one. Its sessions stay."""
+        self.call(pb.DeleteScheduleRequest(name=name), pb.DeleteScheduleResponse)
+
+    def erase_subject(self, subject: str) -> ErasureState:
+        """Orders that all of an end user be erased, and returns once the order is durable."""
+        return self._run(_erasure.state(self._link, pb.EraseSubjectRequest(subject=subject)))
+
+    def get_erasure(self, subject: str) -> ErasureState:
+        """Says "done" if nothing of the subject is stored, and else "under_way" or "not_ordered"."""
+        return self._run(_erasure.state(self._link, pb.GetErasureRequest(subject=subject)))
+
+    def wait_for_erasure(self, subject: str, *, seconds: float = _erasure.DEFAULT_TIMEOUT_SECONDS) -> None:
+        """Returns once nothing of the subject is stored.
+
+        Raises FailedPreconditionError if no erasure is under way, and TimeoutError after `seconds`.
+        """
+        self._run(_erasure.wait(self._link, subject, seconds))
+
     def reply(self, request: pb.Request, reply: pb.Reply) -> pb.Request:
         """Replies with `approve()`, `decline()` or `answer()`. The first reply wins."""
         return self._run(send_reply(self._link, request, reply))
@@ -235,10 +327,12 @@ class Client:
                         case _flow.Unary(request):
                             method = getattr(self._stub, effect.method)
                             result = method(request, metadata=self._metadata, timeout=effect.timeout)
-                        case _flow.Subscribe(request):
+                        case _flow.Subscribe(name, request):
                             if stream is not None:
                                 stream.cancel()
-                            stream = WatchedStream(self._stub.Subscribe(request, metadata=self._metadata))
+                            stream = WatchedStream(
+                                getattr(self._stub, name)(request, metadata=self._metadata)
+                            )
                         case _flow.Receive(timeout):
                             result = stream.read(timeout)
                         case _flow.Sleep(seconds):
@@ -252,6 +346,26 @@ class Client:
             flow.close()
             if stream is not None:
                 stream.cancel()
+
+
+class Feed:
+    """A place in the tenant's feed. Iterating reads on from there, in pages, to the present end."""
+
+    def __init__(self, client: Client, reader: Reader) -> None:
+        self._client = client
+        self._reader = reader
+
+    @property
+    def cursor(self) -> str:
+        """Where to read on from: past the last notice that was given, and any that the filters left out."""
+        return self._reader.query.after_cursor
+
+    def __iter__(self) -> Iterator[pb.Notice]:
+        return self._client._drive(self._reader.read())
+
+    def follow(self) -> Iterator[pb.Notice]:
+        """Reads on over one stream, and gives each notice once, through outages. It never ends."""
+        return self._client._drive(self._reader.follow())
 
 
 class Worker:

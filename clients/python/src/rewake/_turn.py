@@ -25,6 +25,10 @@ class TurnResult:
     message_id: str
 
 
+def text_of(message: pb.Message) -> str:
+    return "".join(part.text for part in message.assistant.parts)
+
+
 class Follower:
     """Its state outlives each `follow`, so a caller may stop iterating and start again."""
 
@@ -90,8 +94,7 @@ class Follower:
 
     def result(self) -> TurnResult:
         message = self.ended.message
-        text = "".join(part.text for part in message.assistant.parts)
-        return TurnResult(text, json.loads(self.ended.structured_output or "null"), message.id)
+        return TurnResult(text_of(message), json.loads(self.ended.structured_output or "null"), message.id)
 
     def _brings_work(self, event: pb.Event) -> bool:
         if event.HasField("request_opened"):

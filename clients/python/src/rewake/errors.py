@@ -35,8 +35,12 @@ class InvalidArgumentError(CallError):
     """A field is missing, malformed, too large or out of range."""
 
 
+class CursorExpiredError(InvalidArgumentError):
+    """Notices after the cursor are no longer kept. Look at the sessions themselves, and start afresh."""
+
+
 class NotFoundError(CallError):
-    """There is no such session, input, message, request, attachment, agent or revision."""
+    """There is no such session, input, message, request, attachment, agent, revision or schedule."""
 
 
 class ConflictError(CallError):
@@ -72,7 +76,10 @@ class UnavailableError(CallError):
 
 
 class TurnError(RewakeError):
-    """The input got no answer. `outcome` is "FAILED", "INTERRUPTED", "CANCELLED" or "QUARANTINED"."""
+    """The input got no answer. `outcome` is "FAILED", "INTERRUPTED", "CANCELLED" or "QUARANTINED".
+
+    In a batch it may be "NEEDS_REPLY" too.
+    """
 
     def __init__(self, message: str, reason: str = "", outcome: str = "") -> None:
         super().__init__(message, reason)
@@ -92,7 +99,11 @@ _BY_CODE: dict[grpc.StatusCode, type[CallError]] = {
     grpc.StatusCode.UNAVAILABLE: UnavailableError,
     grpc.StatusCode.DEADLINE_EXCEEDED: UnavailableError,
 }
-_BY_REASON: dict[str, type[CallError]] = {"RATE_LIMITED": RateLimitedError, "BUDGET_SPENT": BudgetSpentError}
+_BY_REASON: dict[str, type[CallError]] = {
+    "RATE_LIMITED": RateLimitedError,
+    "BUDGET_SPENT": BudgetSpentError,
+    "CURSOR_EXPIRED": CursorExpiredError,
+}
 # With no reason, these are how a connection that breaks in mid-call is reported.
 _BROKEN = (grpc.StatusCode.CANCELLED, grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN)
 

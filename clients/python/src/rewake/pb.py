@@ -8,7 +8,9 @@ from rewake.v1.agent_pb2 import *
 from rewake.v1.budget_pb2 import *
 from rewake.v1.error_pb2 import *
 from rewake.v1.event_pb2 import *
+from rewake.v1.feed_pb2 import *
 from rewake.v1.message_pb2 import *
 from rewake.v1.request_pb2 import *
+from rewake.v1.schedule_pb2 import *
 from rewake.v1.session_pb2 import *
 from rewake.v1.worker_pb2 import *

@@ -26,6 +26,32 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _ErasureState:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ErasureStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErasureState.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    ERASURE_STATE_UNSPECIFIED: _ErasureState.ValueType  # 0
+    ERASURE_STATE_UNDER_WAY: _ErasureState.ValueType  # 1
+    """An erasure was ordered, and has not finished."""
+    ERASURE_STATE_DONE: _ErasureState.ValueType  # 2
+    """Nothing of the subject is stored."""
+    ERASURE_STATE_NOT_ORDERED: _ErasureState.ValueType  # 3
+    """Something is stored, and no erasure is under way: none was ordered, or the subject has been back since."""
+
+class ErasureState(_ErasureState, metaclass=_ErasureStateEnumTypeWrapper):
+    """What is left of a subject."""
+
+ERASURE_STATE_UNSPECIFIED: ErasureState.ValueType  # 0
+ERASURE_STATE_UNDER_WAY: ErasureState.ValueType  # 1
+"""An erasure was ordered, and has not finished."""
+ERASURE_STATE_DONE: ErasureState.ValueType  # 2
+"""Nothing of the subject is stored."""
+ERASURE_STATE_NOT_ORDERED: ErasureState.ValueType  # 3
+"""Something is stored, and no erasure is under way: none was ordered, or the subject has been back since."""
+Global___ErasureState: _TypeAlias = ErasureState  # noqa: Y015
+
 class _UsageGrouping:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -354,6 +380,68 @@ class DeleteSessionResponse(_message.Message):
 Global___DeleteSessionResponse: _TypeAlias = DeleteSessionResponse  # noqa: Y015
 
 @_typing.final
+class EraseSubjectRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    subject: _builtins.str
+    """The end user."""
+    def __init__(
+        self,
+        *,
+        subject: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["subject", b"subject"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EraseSubjectRequest: _TypeAlias = EraseSubjectRequest  # noqa: Y015
+
+@_typing.final
+class GetErasureRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    subject: _builtins.str
+    """The end user."""
+    def __init__(
+        self,
+        *,
+        subject: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["subject", b"subject"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetErasureRequest: _TypeAlias = GetErasureRequest  # noqa: Y015
+
+@_typing.final
+class Erasure(_message.Message):
+    """How far a subject's erasure has come. Nothing records that one took place, since that would name the subject."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATE_FIELD_NUMBER: _builtins.int
+    state: Global___ErasureState.ValueType
+    """What is left."""
+    def __init__(
+        self,
+        *,
+        state: Global___ErasureState.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["state", b"state"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Erasure: _TypeAlias = Erasure  # noqa: Y015
+
+@_typing.final
 class PromptRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -365,7 +453,9 @@ class PromptRequest(_message.Message):
     session_id: _builtins.str
     """The session."""
     input_id: _builtins.str
-    """Unique within the tenant, and generated when empty. It must not begin with "msg_recovery_" or "msg_task_"."""
+    """Unique within the tenant, and generated when empty. It must not begin with "msg_recovery_", "msg_task_" or
+    "msg_schedule_".
+    """
     delivery: _session_pb2.Delivery.ValueType
     """When it reaches the model."""
     resume: _builtins.bool

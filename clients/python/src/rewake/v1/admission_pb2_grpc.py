@@ -6,8 +6,10 @@ import warnings
 from rewake.v1 import admission_pb2 as rewake_dot_v1_dot_admission__pb2
 from rewake.v1 import agent_pb2 as rewake_dot_v1_dot_agent__pb2
 from rewake.v1 import budget_pb2 as rewake_dot_v1_dot_budget__pb2
+from rewake.v1 import feed_pb2 as rewake_dot_v1_dot_feed__pb2
 from rewake.v1 import message_pb2 as rewake_dot_v1_dot_message__pb2
 from rewake.v1 import request_pb2 as rewake_dot_v1_dot_request__pb2
+from rewake.v1 import schedule_pb2 as rewake_dot_v1_dot_schedule__pb2
 from rewake.v1 import session_pb2 as rewake_dot_v1_dot_session__pb2
 from rewake.v1 import worker_pb2 as rewake_dot_v1_dot_worker__pb2
 
@@ -38,8 +40,8 @@ class AdmissionStub:
     larger than 4 MiB. An id has 1 to 128 bytes of UTF-8 and no control character.
 
     Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
-    `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession, usage, budgets
-    and changes to agents need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
+    `approve`, though `prompt` will do for an answer or a client-side tool's result; deletion, erasure, usage, budgets
+    and changes to agents and schedules need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
     Another tenant's session is unknown.
     `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
     """
@@ -74,6 +76,16 @@ class AdmissionStub:
                 '/rewake.v1.Admission/DeleteSession',
                 request_serializer=rewake_dot_v1_dot_admission__pb2.DeleteSessionRequest.SerializeToString,
                 response_deserializer=rewake_dot_v1_dot_admission__pb2.DeleteSessionResponse.FromString,
+                _registered_method=True)
+        self.EraseSubject = channel.unary_unary(
+                '/rewake.v1.Admission/EraseSubject',
+                request_serializer=rewake_dot_v1_dot_admission__pb2.EraseSubjectRequest.SerializeToString,
+                response_deserializer=rewake_dot_v1_dot_admission__pb2.Erasure.FromString,
+                _registered_method=True)
+        self.GetErasure = channel.unary_unary(
+                '/rewake.v1.Admission/GetErasure',
+                request_serializer=rewake_dot_v1_dot_admission__pb2.GetErasureRequest.SerializeToString,
+                response_deserializer=rewake_dot_v1_dot_admission__pb2.Erasure.FromString,
                 _registered_method=True)
         self.Prompt = channel.unary_unary(
                 '/rewake.v1.Admission/Prompt',
@@ -180,6 +192,51 @@ class AdmissionStub:
                 request_serializer=rewake_dot_v1_dot_budget__pb2.ListBudgetsRequest.SerializeToString,
                 response_deserializer=rewake_dot_v1_dot_budget__pb2.ListBudgetsResponse.FromString,
                 _registered_method=True)
+        self.PutSchedule = channel.unary_unary(
+                '/rewake.v1.Admission/PutSchedule',
+                request_serializer=rewake_dot_v1_dot_schedule__pb2.PutScheduleRequest.SerializeToString,
+                response_deserializer=rewake_dot_v1_dot_schedule__pb2.Schedule.FromString,
+                _registered_method=True)
+        self.GetSchedule = channel.unary_unary(
+                '/rewake.v1.Admission/GetSchedule',
+                request_serializer=rewake_dot_v1_dot_schedule__pb2.GetScheduleRequest.SerializeToString,
+                response_deserializer=rewake_dot_v1_dot_schedule__pb2.Schedule.FromString,
+                _registered_method=True)
+        self.ListSchedules = channel.unary_unary(
+                '/rewake.v1.Admission/ListSchedules',
+                request_serializer=rewake_dot_v1_dot_schedule__pb2.ListSchedulesRequest.SerializeToString,
+                response_deserializer=rewake_dot_v1_dot_schedule__pb2.ListSchedulesResponse.FromString,
+                _registered_method=True)
+        self.PauseSchedule = channel.unary_unary(
+                '/rewake.v1.Admission/PauseSchedule',
+                request_serializer=rewake_dot_v1_dot_schedule__pb2.PauseScheduleRequest.SerializeToString,
+                response_deserializer=rewake_dot_v1_dot_schedule__pb2.Schedule.FromString,
+                _registered_method=True)
+        self.ResumeSchedule = channel.unary_unary(
+                '/rewake.v1.Admission/ResumeSchedule',
+                request_serializer=rewake_dot_v1_dot_schedule__pb2.ResumeScheduleRequest.SerializeToString,
+                response_deserializer=rewake_dot_v1_dot_schedule__pb2.Schedule.FromString,
+                _registered_method=True)
+        self.RunSchedule = channel.unary_unary(
+                '/rewake.v1.Admission/RunSchedule',
+                request_serializer=rewake_dot_v1_dot_schedule__pb2.RunScheduleRequest.SerializeToString,
+                response_deserializer=rewake_dot_v1_dot_schedule__pb2.Firing.FromString,
+                _registered_method=True)
+        self.DeleteSchedule = channel.unary_unary(
+                '/rewake.v1.Admission/DeleteSchedule',
+                request_serializer=rewake_dot_v1_dot_schedule__pb2.DeleteScheduleRequest.SerializeToString,
+                response_deserializer=rewake_dot_v1_dot_schedule__pb2.DeleteScheduleResponse.FromString,
+                _registered_method=True)
+        self.ListNotices = channel.unary_unary(
+                '/rewake.v1.Admission/ListNotices',
+                request_serializer=rewake_dot_v1_dot_feed__pb2.ListNoticesRequest.SerializeToString,
+                response_deserializer=rewake_dot_v1_dot_feed__pb2.ListNoticesResponse.FromString,
+                _registered_method=True)
+        self.FollowFeed = channel.unary_stream(
+                '/rewake.v1.Admission/FollowFeed',
+                request_serializer=rewake_dot_v1_dot_feed__pb2.FollowFeedRequest.SerializeToString,
+                response_deserializer=rewake_dot_v1_dot_feed__pb2.FollowFeedResponse.FromString,
+                _registered_method=True)
         self.GetRequest = channel.unary_unary(
                 '/rewake.v1.Admission/GetRequest',
                 request_serializer=rewake_dot_v1_dot_admission__pb2.GetRequestRequest.SerializeToString,
@@ -264,8 +321,8 @@ class AdmissionServicer:
     larger than 4 MiB. An id has 1 to 128 bytes of UTF-8 and no control character.
 
     Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
-    `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession, usage, budgets
-    and changes to agents need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
+    `approve`, though `prompt` will do for an answer or a client-side tool's result; deletion, erasure, usage, budgets
+    and changes to agents and schedules need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
     Another tenant's session is unknown.
     `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
     """
@@ -305,7 +362,22 @@ class AdmissionServicer:
 
     def DeleteSession(self, request, context):
         """Stops the session, ends its streams with NOT_FOUND and erases its content. Its children follow within moments.
-        Its usage records and its forks stay. Its id cannot be used again. A retry of a call that went through is NOT_FOUND.
+        Its usage records and its forks stay. Its id cannot be used again, for as long as the operator keeps it. A retry of a call that went through is NOT_FOUND.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EraseSubject(self, request, context):
+        """Erases all of one end user: sessions, forks, children, files, schedules, budgets and notices. Usage keeps its totals
+        and loses the subject. Returns once the order is durable; it is then carried out whichever process dies.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetErasure(self, request, context):
+        """Says whether anything of a subject is left.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -469,6 +541,71 @@ class AdmissionServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def PutSchedule(self, request, context):
+        """Creates or replaces a schedule. It keeps its firings and stays paused if it was, and putting the same times again
+        moves none of them. Like RunSchedule, it needs the scope `prompt` too.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetSchedule(self, request, context):
+        """Returns a schedule.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListSchedules(self, request, context):
+        """Lists schedules by name.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PauseSchedule(self, request, context):
+        """Keeps a schedule from firing, from the moment that it returns.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ResumeSchedule(self, request, context):
+        """Lets it fire again. A cron expression goes on with its next time; a single time that has passed fires at once.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RunSchedule(self, request, context):
+        """Fires a schedule now, even a paused one, and leaves its times as they are. It may be skipped or refused like any firing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteSchedule(self, request, context):
+        """Deletes a schedule, if there is one. Its sessions stay.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListNotices(self, request, context):
+        """Lists the tenant's notices, oldest first. Reading on from the response's cursor, through any process and at any
+        time, gives each notice once. Those of one session are in the order of its log.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FollowFeed(self, request, context):
+        """The same as a stream, which then follows the feed. After any error, call again with the last cursor.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetRequest(self, request, context):
         """Returns a request. Here and in Reply, the root of a tree of subagents stands for any session in it.
         """
@@ -621,6 +758,16 @@ def add_AdmissionServicer_to_server(servicer, server):
                     request_deserializer=rewake_dot_v1_dot_admission__pb2.DeleteSessionRequest.FromString,
                     response_serializer=rewake_dot_v1_dot_admission__pb2.DeleteSessionResponse.SerializeToString,
             ),
+            'EraseSubject': grpc.unary_unary_rpc_method_handler(
+                    servicer.EraseSubject,
+                    request_deserializer=rewake_dot_v1_dot_admission__pb2.EraseSubjectRequest.FromString,
+                    response_serializer=rewake_dot_v1_dot_admission__pb2.Erasure.SerializeToString,
+            ),
+            'GetErasure': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetErasure,
+                    request_deserializer=rewake_dot_v1_dot_admission__pb2.GetErasureRequest.FromString,
+                    response_serializer=rewake_dot_v1_dot_admission__pb2.Erasure.SerializeToString,
+            ),
             'Prompt': grpc.unary_unary_rpc_method_handler(
                     servicer.Prompt,
                     request_deserializer=rewake_dot_v1_dot_admission__pb2.PromptRequest.FromString,
@@ -726,6 +873,51 @@ def add_AdmissionServicer_to_server(servicer, server):
                     request_deserializer=rewake_dot_v1_dot_budget__pb2.ListBudgetsRequest.FromString,
                     response_serializer=rewake_dot_v1_dot_budget__pb2.ListBudgetsResponse.SerializeToString,
             ),
+            'PutSchedule': grpc.unary_unary_rpc_method_handler(
+                    servicer.PutSchedule,
+                    request_deserializer=rewake_dot_v1_dot_schedule__pb2.PutScheduleRequest.FromString,
+                    response_serializer=rewake_dot_v1_dot_schedule__pb2.Schedule.SerializeToString,
+            ),
+            'GetSchedule': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetSchedule,
+                    request_deserializer=rewake_dot_v1_dot_schedule__pb2.GetScheduleRequest.FromString,
+                    response_serializer=rewake_dot_v1_dot_schedule__pb2.Schedule.SerializeToString,
+            ),
+            'ListSchedules': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListSchedules,
+                    request_deserializer=rewake_dot_v1_dot_schedule__pb2.ListSchedulesRequest.FromString,
+                    response_serializer=rewake_dot_v1_dot_schedule__pb2.ListSchedulesResponse.SerializeToString,
+            ),
+            'PauseSchedule': grpc.unary_unary_rpc_method_handler(
+                    servicer.PauseSchedule,
+                    request_deserializer=rewake_dot_v1_dot_schedule__pb2.PauseScheduleRequest.FromString,
+                    response_serializer=rewake_dot_v1_dot_schedule__pb2.Schedule.SerializeToString,
+            ),
+            'ResumeSchedule': grpc.unary_unary_rpc_method_handler(
+                    servicer.ResumeSchedule,
+                    request_deserializer=rewake_dot_v1_dot_schedule__pb2.ResumeScheduleRequest.FromString,
+                    response_serializer=rewake_dot_v1_dot_schedule__pb2.Schedule.SerializeToString,
+            ),
+            'RunSchedule': grpc.unary_unary_rpc_method_handler(
+                    servicer.RunSchedule,
+                    request_deserializer=rewake_dot_v1_dot_schedule__pb2.RunScheduleRequest.FromString,
+                    response_serializer=rewake_dot_v1_dot_schedule__pb2.Firing.SerializeToString,
+            ),
+            'DeleteSchedule': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteSchedule,
+                    request_deserializer=rewake_dot_v1_dot_schedule__pb2.DeleteScheduleRequest.FromString,
+                    response_serializer=rewake_dot_v1_dot_schedule__pb2.DeleteScheduleResponse.SerializeToString,
+            ),
+            'ListNotices': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListNotices,
+                    request_deserializer=rewake_dot_v1_dot_feed__pb2.ListNoticesRequest.FromString,
+                    response_serializer=rewake_dot_v1_dot_feed__pb2.ListNoticesResponse.SerializeToString,
+            ),
+            'FollowFeed': grpc.unary_stream_rpc_method_handler(
+                    servicer.FollowFeed,
+                    request_deserializer=rewake_dot_v1_dot_feed__pb2.FollowFeedRequest.FromString,
+                    response_serializer=rewake_dot_v1_dot_feed__pb2.FollowFeedResponse.SerializeToString,
+            ),
             'GetRequest': grpc.unary_unary_rpc_method_handler(
                     servicer.GetRequest,
                     request_deserializer=rewake_dot_v1_dot_admission__pb2.GetRequestRequest.FromString,
@@ -816,8 +1008,8 @@ class Admission:
     larger than 4 MiB. An id has 1 to 128 bytes of UTF-8 and no control character.
 
     Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
-    `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession, usage, budgets
-    and changes to agents need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
+    `approve`, though `prompt` will do for an answer or a client-side tool's result; deletion, erasure, usage, budgets
+    and changes to agents and schedules need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
     Another tenant's session is unknown.
     `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
     """
@@ -947,6 +1139,60 @@ class Admission:
             '/rewake.v1.Admission/DeleteSession',
             rewake_dot_v1_dot_admission__pb2.DeleteSessionRequest.SerializeToString,
             rewake_dot_v1_dot_admission__pb2.DeleteSessionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EraseSubject(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rewake.v1.Admission/EraseSubject',
+            rewake_dot_v1_dot_admission__pb2.EraseSubjectRequest.SerializeToString,
+            rewake_dot_v1_dot_admission__pb2.Erasure.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetErasure(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rewake.v1.Admission/GetErasure',
+            rewake_dot_v1_dot_admission__pb2.GetErasureRequest.SerializeToString,
+            rewake_dot_v1_dot_admission__pb2.Erasure.FromString,
             options,
             channel_credentials,
             insecure,
@@ -1514,6 +1760,249 @@ class Admission:
             '/rewake.v1.Admission/ListBudgets',
             rewake_dot_v1_dot_budget__pb2.ListBudgetsRequest.SerializeToString,
             rewake_dot_v1_dot_budget__pb2.ListBudgetsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PutSchedule(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rewake.v1.Admission/PutSchedule',
+            rewake_dot_v1_dot_schedule__pb2.PutScheduleRequest.SerializeToString,
+            rewake_dot_v1_dot_schedule__pb2.Schedule.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetSchedule(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rewake.v1.Admission/GetSchedule',
+            rewake_dot_v1_dot_schedule__pb2.GetScheduleRequest.SerializeToString,
+            rewake_dot_v1_dot_schedule__pb2.Schedule.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListSchedules(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rewake.v1.Admission/ListSchedules',
+            rewake_dot_v1_dot_schedule__pb2.ListSchedulesRequest.SerializeToString,
+            rewake_dot_v1_dot_schedule__pb2.ListSchedulesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PauseSchedule(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rewake.v1.Admission/PauseSchedule',
+            rewake_dot_v1_dot_schedule__pb2.PauseScheduleRequest.SerializeToString,
+            rewake_dot_v1_dot_schedule__pb2.Schedule.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ResumeSchedule(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rewake.v1.Admission/ResumeSchedule',
+            rewake_dot_v1_dot_schedule__pb2.ResumeScheduleRequest.SerializeToString,
+            rewake_dot_v1_dot_schedule__pb2.Schedule.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RunSchedule(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rewake.v1.Admission/RunSchedule',
+            rewake_dot_v1_dot_schedule__pb2.RunScheduleRequest.SerializeToString,
+            rewake_dot_v1_dot_schedule__pb2.Firing.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteSchedule(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rewake.v1.Admission/DeleteSchedule',
+            rewake_dot_v1_dot_schedule__pb2.DeleteScheduleRequest.SerializeToString,
+            rewake_dot_v1_dot_schedule__pb2.DeleteScheduleResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListNotices(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rewake.v1.Admission/ListNotices',
+            rewake_dot_v1_dot_feed__pb2.ListNoticesRequest.SerializeToString,
+            rewake_dot_v1_dot_feed__pb2.ListNoticesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FollowFeed(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/rewake.v1.Admission/FollowFeed',
+            rewake_dot_v1_dot_feed__pb2.FollowFeedRequest.SerializeToString,
+            rewake_dot_v1_dot_feed__pb2.FollowFeedResponse.FromString,
             options,
             channel_credentials,
             insecure,

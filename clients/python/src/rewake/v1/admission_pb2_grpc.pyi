@@ -8,8 +8,10 @@ from grpc import aio as _aio
 from rewake.v1 import admission_pb2 as _admission_pb2
 from rewake.v1 import agent_pb2 as _agent_pb2
 from rewake.v1 import budget_pb2 as _budget_pb2
+from rewake.v1 import feed_pb2 as _feed_pb2
 from rewake.v1 import message_pb2 as _message_pb2
 from rewake.v1 import request_pb2 as _request_pb2
+from rewake.v1 import schedule_pb2 as _schedule_pb2
 from rewake.v1 import session_pb2 as _session_pb2
 from rewake.v1 import worker_pb2 as _worker_pb2
 import abc as _abc_1
@@ -39,8 +41,8 @@ class AdmissionStub:
     larger than 4 MiB. An id has 1 to 128 bytes of UTF-8 and no control character.
 
     Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
-    `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession, usage, budgets
-    and changes to agents need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
+    `approve`, though `prompt` will do for an answer or a client-side tool's result; deletion, erasure, usage, budgets
+    and changes to agents and schedules need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
     Another tenant's session is unknown.
     `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
     """
@@ -66,8 +68,14 @@ class AdmissionStub:
     """
     DeleteSession: _grpc.UnaryUnaryMultiCallable[_admission_pb2.DeleteSessionRequest, _admission_pb2.DeleteSessionResponse]
     """Stops the session, ends its streams with NOT_FOUND and erases its content. Its children follow within moments.
-    Its usage records and its forks stay. Its id cannot be used again. A retry of a call that went through is NOT_FOUND.
+    Its usage records and its forks stay. Its id cannot be used again, for as long as the operator keeps it. A retry of a call that went through is NOT_FOUND.
     """
+    EraseSubject: _grpc.UnaryUnaryMultiCallable[_admission_pb2.EraseSubjectRequest, _admission_pb2.Erasure]
+    """Erases all of one end user: sessions, forks, children, files, schedules, budgets and notices. Usage keeps its totals
+    and loses the subject. Returns once the order is durable; it is then carried out whichever process dies.
+    """
+    GetErasure: _grpc.UnaryUnaryMultiCallable[_admission_pb2.GetErasureRequest, _admission_pb2.Erasure]
+    """Says whether anything of a subject is left."""
     Prompt: _grpc.UnaryUnaryMultiCallable[_admission_pb2.PromptRequest, _admission_pb2.PromptResponse]
     """Records an input and returns once it is durable. The answer comes through Wait or Subscribe.
 
@@ -129,6 +137,28 @@ class AdmissionStub:
     """Removes a budget, if there is one."""
     ListBudgets: _grpc.UnaryUnaryMultiCallable[_budget_pb2.ListBudgetsRequest, _budget_pb2.ListBudgetsResponse]
     """Lists budgets with what has been spent."""
+    PutSchedule: _grpc.UnaryUnaryMultiCallable[_schedule_pb2.PutScheduleRequest, _schedule_pb2.Schedule]
+    """Creates or replaces a schedule. It keeps its firings and stays paused if it was, and putting the same times again
+    moves none of them. Like RunSchedule, it needs the scope `prompt` too.
+    """
+    GetSchedule: _grpc.UnaryUnaryMultiCallable[_schedule_pb2.GetScheduleRequest, _schedule_pb2.Schedule]
+    """Returns a schedule."""
+    ListSchedules: _grpc.UnaryUnaryMultiCallable[_schedule_pb2.ListSchedulesRequest, _schedule_pb2.ListSchedulesResponse]
+    """Lists schedules by name."""
+    PauseSchedule: _grpc.UnaryUnaryMultiCallable[_schedule_pb2.PauseScheduleRequest, _schedule_pb2.Schedule]
+    """Keeps a schedule from firing, from the moment that it returns."""
+    ResumeSchedule: _grpc.UnaryUnaryMultiCallable[_schedule_pb2.ResumeScheduleRequest, _schedule_pb2.Schedule]
+    """Lets it fire again. A cron expression goes on with its next time; a single time that has passed fires at once."""
+    RunSchedule: _grpc.UnaryUnaryMultiCallable[_schedule_pb2.RunScheduleRequest, _schedule_pb2.Firing]
+    """Fires a schedule now, even a paused one, and leaves its times as they are. It may be skipped or refused like any firing."""
+    DeleteSchedule: _grpc.UnaryUnaryMultiCallable[_schedule_pb2.DeleteScheduleRequest, _schedule_pb2.DeleteScheduleResponse]
+    """Deletes a schedule, if there is one. Its sessions stay."""
+    ListNotices: _grpc.UnaryUnaryMultiCallable[_feed_pb2.ListNoticesRequest, _feed_pb2.ListNoticesResponse]
+    """Lists the tenant's notices, oldest first. Reading on from the response's cursor, through any process and at any
+    time, gives each notice once. Those of one session are in the order of its log.
+    """
+    FollowFeed: _grpc.UnaryStreamMultiCallable[_feed_pb2.FollowFeedRequest, _feed_pb2.FollowFeedResponse]
+    """The same as a stream, which then follows the feed. After any error, call again with the last cursor."""
     GetRequest: _grpc.UnaryUnaryMultiCallable[_admission_pb2.GetRequestRequest, _request_pb2.Request]
     """Returns a request. Here and in Reply, the root of a tree of subagents stands for any session in it."""
     ListRequests: _grpc.UnaryUnaryMultiCallable[_admission_pb2.ListRequestsRequest, _admission_pb2.ListRequestsResponse]
@@ -193,8 +223,8 @@ class AdmissionAsyncStub(AdmissionStub):
     larger than 4 MiB. An id has 1 to 128 bytes of UTF-8 and no control character.
 
     Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
-    `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession, usage, budgets
-    and changes to agents need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
+    `approve`, though `prompt` will do for an answer or a client-side tool's result; deletion, erasure, usage, budgets
+    and changes to agents and schedules need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
     Another tenant's session is unknown.
     `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
     """
@@ -217,8 +247,14 @@ class AdmissionAsyncStub(AdmissionStub):
     """
     DeleteSession: _aio.UnaryUnaryMultiCallable[_admission_pb2.DeleteSessionRequest, _admission_pb2.DeleteSessionResponse]  # type: ignore[assignment]
     """Stops the session, ends its streams with NOT_FOUND and erases its content. Its children follow within moments.
-    Its usage records and its forks stay. Its id cannot be used again. A retry of a call that went through is NOT_FOUND.
+    Its usage records and its forks stay. Its id cannot be used again, for as long as the operator keeps it. A retry of a call that went through is NOT_FOUND.
     """
+    EraseSubject: _aio.UnaryUnaryMultiCallable[_admission_pb2.EraseSubjectRequest, _admission_pb2.Erasure]  # type: ignore[assignment]
+    """Erases all of one end user: sessions, forks, children, files, schedules, budgets and notices. Usage keeps its totals
+    and loses the subject. Returns once the order is durable; it is then carried out whichever process dies.
+    """
+    GetErasure: _aio.UnaryUnaryMultiCallable[_admission_pb2.GetErasureRequest, _admission_pb2.Erasure]  # type: ignore[assignment]
+    """Says whether anything of a subject is left."""
     Prompt: _aio.UnaryUnaryMultiCallable[_admission_pb2.PromptRequest, _admission_pb2.PromptResponse]  # type: ignore[assignment]
     """Records an input and returns once it is durable. The answer comes through Wait or Subscribe.
 
@@ -280,6 +316,28 @@ class AdmissionAsyncStub(AdmissionStub):
     """Removes a budget, if there is one."""
     ListBudgets: _aio.UnaryUnaryMultiCallable[_budget_pb2.ListBudgetsRequest, _budget_pb2.ListBudgetsResponse]  # type: ignore[assignment]
     """Lists budgets with what has been spent."""
+    PutSchedule: _aio.UnaryUnaryMultiCallable[_schedule_pb2.PutScheduleRequest, _schedule_pb2.Schedule]  # type: ignore[assignment]
+    """Creates or replaces a schedule. It keeps its firings and stays paused if it was, and putting the same times again
+    moves none of them. Like RunSchedule, it needs the scope `prompt` too.
+    """
+    GetSchedule: _aio.UnaryUnaryMultiCallable[_schedule_pb2.GetScheduleRequest, _schedule_pb2.Schedule]  # type: ignore[assignment]
+    """Returns a schedule."""
+    ListSchedules: _aio.UnaryUnaryMultiCallable[_schedule_pb2.ListSchedulesRequest, _schedule_pb2.ListSchedulesResponse]  # type: ignore[assignment]
+    """Lists schedules by name."""
+    PauseSchedule: _aio.UnaryUnaryMultiCallable[_schedule_pb2.PauseScheduleRequest, _schedule_pb2.Schedule]  # type: ignore[assignment]
+    """Keeps a schedule from firing, from the moment that it returns."""
+    ResumeSchedule: _aio.UnaryUnaryMultiCallable[_schedule_pb2.ResumeScheduleRequest, _schedule_pb2.Schedule]  # type: ignore[assignment]
+    """Lets it fire again. A cron expression goes on with its next time; a single time that has passed fires at once."""
+    RunSchedule: _aio.UnaryUnaryMultiCallable[_schedule_pb2.RunScheduleRequest, _schedule_pb2.Firing]  # type: ignore[assignment]
+    """Fires a schedule now, even a paused one, and leaves its times as they are. It may be skipped or refused like any firing."""
+    DeleteSchedule: _aio.UnaryUnaryMultiCallable[_schedule_pb2.DeleteScheduleRequest, _schedule_pb2.DeleteScheduleResponse]  # type: ignore[assignment]
+    """Deletes a schedule, if there is one. Its sessions stay."""
+    ListNotices: _aio.UnaryUnaryMultiCallable[_feed_pb2.ListNoticesRequest, _feed_pb2.ListNoticesResponse]  # type: ignore[assignment]
+    """Lists the tenant's notices, oldest first. Reading on from the response's cursor, through any process and at any
+    time, gives each notice once. Those of one session are in the order of its log.
+    """
+    FollowFeed: _aio.UnaryStreamMultiCallable[_feed_pb2.FollowFeedRequest, _feed_pb2.FollowFeedResponse]  # type: ignore[assignment]
+    """The same as a stream, which then follows the feed. After any error, call again with the last cursor."""
     GetRequest: _aio.UnaryUnaryMultiCallable[_admission_pb2.GetRequestRequest, _request_pb2.Request]  # type: ignore[assignment]
     """Returns a request. Here and in Reply, the root of a tree of subagents stands for any session in it."""
     ListRequests: _aio.UnaryUnaryMultiCallable[_admission_pb2.ListRequestsRequest, _admission_pb2.ListRequestsResponse]  # type: ignore[assignment]
@@ -343,8 +401,8 @@ class AdmissionServicer(metaclass=_abc_1.ABCMeta):
     larger than 4 MiB. An id has 1 to 128 bytes of UTF-8 and no control character.
 
     Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
-    `approve`, though `prompt` will do for an answer or a client-side tool's result; DeleteSession, usage, budgets
-    and changes to agents need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
+    `approve`, though `prompt` will do for an answer or a client-side tool's result; deletion, erasure, usage, budgets
+    and changes to agents and schedules need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
     Another tenant's session is unknown.
     `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
     """
@@ -395,8 +453,26 @@ class AdmissionServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_admission_pb2.DeleteSessionResponse, _abc.Awaitable[_admission_pb2.DeleteSessionResponse]]:
         """Stops the session, ends its streams with NOT_FOUND and erases its content. Its children follow within moments.
-        Its usage records and its forks stay. Its id cannot be used again. A retry of a call that went through is NOT_FOUND.
+        Its usage records and its forks stay. Its id cannot be used again, for as long as the operator keeps it. A retry of a call that went through is NOT_FOUND.
         """
+
+    @_abc_1.abstractmethod
+    def EraseSubject(
+        self,
+        request: _admission_pb2.EraseSubjectRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admission_pb2.Erasure, _abc.Awaitable[_admission_pb2.Erasure]]:
+        """Erases all of one end user: sessions, forks, children, files, schedules, budgets and notices. Usage keeps its totals
+        and loses the subject. Returns once the order is durable; it is then carried out whichever process dies.
+        """
+
+    @_abc_1.abstractmethod
+    def GetErasure(
+        self,
+        request: _admission_pb2.GetErasureRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admission_pb2.Erasure, _abc.Awaitable[_admission_pb2.Erasure]]:
+        """Says whether anything of a subject is left."""
 
     @_abc_1.abstractmethod
     def Prompt(
@@ -584,6 +660,82 @@ class AdmissionServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_budget_pb2.ListBudgetsResponse, _abc.Awaitable[_budget_pb2.ListBudgetsResponse]]:
         """Lists budgets with what has been spent."""
+
+    @_abc_1.abstractmethod
+    def PutSchedule(
+        self,
+        request: _schedule_pb2.PutScheduleRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_schedule_pb2.Schedule, _abc.Awaitable[_schedule_pb2.Schedule]]:
+        """Creates or replaces a schedule. It keeps its firings and stays paused if it was, and putting the same times again
+        moves none of them. Like RunSchedule, it needs the scope `prompt` too.
+        """
+
+    @_abc_1.abstractmethod
+    def GetSchedule(
+        self,
+        request: _schedule_pb2.GetScheduleRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_schedule_pb2.Schedule, _abc.Awaitable[_schedule_pb2.Schedule]]:
+        """Returns a schedule."""
+
+    @_abc_1.abstractmethod
+    def ListSchedules(
+        self,
+        request: _schedule_pb2.ListSchedulesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_schedule_pb2.ListSchedulesResponse, _abc.Awaitable[_schedule_pb2.ListSchedulesResponse]]:
+        """Lists schedules by name."""
+
+    @_abc_1.abstractmethod
+    def PauseSchedule(
+        self,
+        request: _schedule_pb2.PauseScheduleRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_schedule_pb2.Schedule, _abc.Awaitable[_schedule_pb2.Schedule]]:
+        """Keeps a schedule from firing, from the moment that it returns."""
+
+    @_abc_1.abstractmethod
+    def ResumeSchedule(
+        self,
+        request: _schedule_pb2.ResumeScheduleRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_schedule_pb2.Schedule, _abc.Awaitable[_schedule_pb2.Schedule]]:
+        """Lets it fire again. A cron expression goes on with its next time; a single time that has passed fires at once."""
+
+    @_abc_1.abstractmethod
+    def RunSchedule(
+        self,
+        request: _schedule_pb2.RunScheduleRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_schedule_pb2.Firing, _abc.Awaitable[_schedule_pb2.Firing]]:
+        """Fires a schedule now, even a paused one, and leaves its times as they are. It may be skipped or refused like any firing."""
+
+    @_abc_1.abstractmethod
+    def DeleteSchedule(
+        self,
+        request: _schedule_pb2.DeleteScheduleRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_schedule_pb2.DeleteScheduleResponse, _abc.Awaitable[_schedule_pb2.DeleteScheduleResponse]]:
+        """Deletes a schedule, if there is one. Its sessions stay."""
+
+    @_abc_1.abstractmethod
+    def ListNotices(
+        self,
+        request: _feed_pb2.ListNoticesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_feed_pb2.ListNoticesResponse, _abc.Awaitable[_feed_pb2.ListNoticesResponse]]:
+        """Lists the tenant's notices, oldest first. Reading on from the response's cursor, through any process and at any
+        time, gives each notice once. Those of one session are in the order of its log.
+        """
+
+    @_abc_1.abstractmethod
+    def FollowFeed(
+        self,
+        request: _feed_pb2.FollowFeedRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_feed_pb2.FollowFeedResponse], _abc.AsyncIterator[_feed_pb2.FollowFeedResponse]]:
+        """The same as a stream, which then follows the feed. After any error, call again with the last cursor."""
 
     @_abc_1.abstractmethod
     def GetRequest(

@@ -49,7 +49,7 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     ERROR_REASON_UNKNOWN_MODEL: _ErrorReason.ValueType  # 11
     """INVALID_ARGUMENT, or a failed turn: the configuration has no such provider or variant."""
     ERROR_REASON_CURSOR_OUT_OF_RANGE: _ErrorReason.ValueType  # 12
-    """OUT_OF_RANGE: the cursor is beyond the session's last event."""
+    """OUT_OF_RANGE: the cursor is beyond the session's last event, or is not of this feed's history."""
     ERROR_REASON_SESSION_QUARANTINED: _ErrorReason.ValueType  # 13
     """FAILED_PRECONDITION: the session is quarantined. The message gives the reason."""
     ERROR_REASON_SESSION_NOT_QUARANTINED: _ErrorReason.ValueType  # 14
@@ -96,6 +96,10 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """FAILED_PRECONDITION for a prompt, and why a turn is parked: a budget is spent. The message names it."""
     ERROR_REASON_MODEL_UNPRICED: _ErrorReason.ValueType  # 33
     """A failed turn: a budget in money binds the session, and its model has no price."""
+    ERROR_REASON_CURSOR_EXPIRED: _ErrorReason.ValueType  # 34
+    """OUT_OF_RANGE: notices after the cursor are no longer kept. Look at the sessions themselves, and start afresh."""
+    ERROR_REASON_SCHEDULE_NOT_FOUND: _ErrorReason.ValueType  # 35
+    """NOT_FOUND: the tenant has no such schedule."""
     ERROR_REASON_MODEL_UNAVAILABLE: _ErrorReason.ValueType  # 100
     """The provider could not be reached, is overloaded or answered 5xx."""
     ERROR_REASON_MODEL_RATE_LIMITED: _ErrorReason.ValueType  # 101
@@ -184,7 +188,7 @@ ERROR_REASON_UNKNOWN_AGENT: ErrorReason.ValueType  # 10
 ERROR_REASON_UNKNOWN_MODEL: ErrorReason.ValueType  # 11
 """INVALID_ARGUMENT, or a failed turn: the configuration has no such provider or variant."""
 ERROR_REASON_CURSOR_OUT_OF_RANGE: ErrorReason.ValueType  # 12
-"""OUT_OF_RANGE: the cursor is beyond the session's last event."""
+"""OUT_OF_RANGE: the cursor is beyond the session's last event, or is not of this feed's history."""
 ERROR_REASON_SESSION_QUARANTINED: ErrorReason.ValueType  # 13
 """FAILED_PRECONDITION: the session is quarantined. The message gives the reason."""
 ERROR_REASON_SESSION_NOT_QUARANTINED: ErrorReason.ValueType  # 14
@@ -231,6 +235,10 @@ ERROR_REASON_BUDGET_SPENT: ErrorReason.ValueType  # 32
 """FAILED_PRECONDITION for a prompt, and why a turn is parked: a budget is spent. The message names it."""
 ERROR_REASON_MODEL_UNPRICED: ErrorReason.ValueType  # 33
 """A failed turn: a budget in money binds the session, and its model has no price."""
+ERROR_REASON_CURSOR_EXPIRED: ErrorReason.ValueType  # 34
+"""OUT_OF_RANGE: notices after the cursor are no longer kept. Look at the sessions themselves, and start afresh."""
+ERROR_REASON_SCHEDULE_NOT_FOUND: ErrorReason.ValueType  # 35
+"""NOT_FOUND: the tenant has no such schedule."""
 ERROR_REASON_MODEL_UNAVAILABLE: ErrorReason.ValueType  # 100
 """The provider could not be reached, is overloaded or answered 5xx."""
 ERROR_REASON_MODEL_RATE_LIMITED: ErrorReason.ValueType  # 101
