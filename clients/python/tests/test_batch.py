@@ -162,12 +162,13 @@ def test_quarantined_session_is_a_result_in_this_run_and_the_next(
     model.script("go", [gate])
     results = in_background(client.batch(["go"], name="broken"))
     wait_for(lambda: model.requests)
+    # Recovery would otherwise take the dead runner's claim before it is damaged.
+    cluster.recovery.kill()
     cluster.runner.kill()
     sql(cluster.database_url, "UPDATE executions SET phase = 'bogus' WHERE session_id = 'broken-0'")
-    try:
-        assert [result.error.outcome for result in results()] == ["QUARANTINED"]
-    finally:
-        cluster.runner.start()
+    cluster.recovery.start()
+    cluster.runner.start()
+    assert [result.error.outcome for result in results()] == ["QUARANTINED"]
     assert [result.error.reason for result in client.batch(["go"], name="broken")] == ["SESSION_QUARANTINED"]
     client.attach("broken-0").delete()
 
@@ -201,7 +202,8 @@ def test_empty_batch_ends_and_bad_ones_are_refused(client):
         ([None], {}, "not NoneType"),
         (["go"], {"max_in_flight": 0}, "at least 1"),
         (["go"], {"tools": []}, "unknown options: tools"),
-        ([Job("go", key="a")] * 2, {}, "two jobs have the key 'a'"),
+        ([Job("unscripted", key="a")] * 2, {}, "two jobs have the key 'a'"),
     ]:
         with pytest.raises((TypeError, ValueError), match=complaint):
-            list(client.batch(jobs, **options))
+            list(client.batch(jobs, name="bad", **options))
+    client.attach("bad-a").delete()
