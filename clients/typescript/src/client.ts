@@ -1,3 +1,4 @@
+import { Batch, type BatchOptions, type BatchPrompt, type BatchResult } from "./batch.js";
 import { Calls } from "./calls.js";
 import {
   type Abortable,
@@ -5,10 +6,14 @@ import {
   type ConnectionOptions,
   type MakeTransport,
   newId,
+  sleep,
   type Stub,
 } from "./connection.js";
+import { RewakeError } from "./errors.js";
+import { Feed, type FeedQuery } from "./feed.js";
 import { type Handlers, type Reply, sendReply } from "./requests.js";
-import { type Fields, Session } from "./session.js";
+import { type ScheduleDefinition, scheduleOf } from "./schedules.js";
+import { type Fields, type Idempotent, Session } from "./session.js";
 import { declarations } from "./tools.js";
 import * as v1 from "./v1.js";
 
@@ -38,6 +43,8 @@ export interface BudgetLimits {
   /** A decimal such as `"12.50"`. */
   cost?: string;
 }
+
+const ERASURE_POLL_MS = 500;
 
 /** What `Rewake` is on every platform. */
 export class Client {
@@ -83,6 +90,27 @@ export class Client {
     options?: Abortable,
   ): Promise<v1.Request> {
     return sendReply(this.connection, request, reply, options);
+  }
+
+  /** Sends the prompts as it is read, and gives one result for each, in the order in which they end. */
+  batch<Item extends string | BatchPrompt, Output = undefined>(
+    prompts: Iterable<Item> | AsyncIterable<Item>,
+    options: BatchOptions<Output> = {},
+  ): AsyncGenerator<BatchResult<Item, Output>, void> {
+    const open = (session: SessionOptions) => this.session(session);
+    return new Batch<Item, Output>(this.connection, this.calls, open, options).run(prompts);
+  }
+
+  /** Refers to the tenant's notices, and makes no call. */
+  feed(query: FeedQuery = {}): Feed {
+    return new Feed(this.connection, query);
+  }
+
+  /** Returns the present end of the feed. Take it before you cause what you want to hear of. */
+  async feedCursor(options?: Abortable): Promise<string> {
+    const request = { query: { fromNow: true } };
+    const { cursor } = await this.call((stub, call) => stub.listNotices(request, call), options);
+    return cursor;
   }
 
   /** Leaves subagents' sessions out, unless `includeChildren` or `callerSessionId` asks for them. */
@@ -196,5 +224,65 @@ export class Client {
       (page) => page.budgets,
       options,
     );
+  }
+
+  /** Creates or replaces a schedule. It keeps its firings, and stays paused if it was. */
+  async putSchedule(name: string, definition: ScheduleDefinition, options?: Abortable): Promise<v1.Schedule> {
+    const schedule = scheduleOf(name, definition);
+    return this.call((stub, call) => stub.putSchedule({ schedule }, call), options);
+  }
+
+  getSchedule(name: string, options?: Abortable): Promise<v1.Schedule> {
+    return this.call((stub, call) => stub.getSchedule({ name }, call), options);
+  }
+
+  /** Lists them by name, each with its next times and last firings. */
+  schedules(filter: Fields<typeof v1.ListSchedulesRequestSchema> = {}, options?: Abortable) {
+    return this.connection.pages(
+      (pageToken) => (stub, call) => stub.listSchedules({ ...filter, pageToken }, call),
+      (page) => page.schedules,
+      options,
+    );
+  }
+
+  pauseSchedule(name: string, options?: Abortable): Promise<v1.Schedule> {
+    return this.call((stub, call) => stub.pauseSchedule({ name }, call), options);
+  }
+
+  resumeSchedule(name: string, options?: Abortable): Promise<v1.Schedule> {
+    return this.call((stub, call) => stub.resumeSchedule({ name }, call), options);
+  }
+
+  /** Fires it now, even if it is paused. The firing's `result` tells whether it was skipped or refused. */
+  runSchedule(name: string, options: Idempotent = {}): Promise<v1.Firing> {
+    const request = { name, idempotencyKey: options.idempotencyKey || newId("idem") };
+    return this.call((stub, call) => stub.runSchedule(request, call), options);
+  }
+
+  /** Its sessions stay. That it is gone already is no error. */
+  async deleteSchedule(name: string, options?: Abortable): Promise<void> {
+    await this.call((stub, call) => stub.deleteSchedule({ name }, call), options);
+  }
+
+  /** Orders the erasure of all of one end user. Once this has returned, it is carried out whichever process dies. */
+  eraseSubject(subject: string, options?: Abortable): Promise<v1.Erasure> {
+    return this.call((stub, call) => stub.eraseSubject({ subject }, call), options);
+  }
+
+  getErasure(subject: string, options?: Abortable): Promise<v1.Erasure> {
+    return this.call((stub, call) => stub.getErasure({ subject }, call), options);
+  }
+
+  /** Returns once nothing of the subject is stored. Throws if something is, and no erasure is under way. */
+  async waitForErasure(subject: string, options: Abortable = {}): Promise<void> {
+    for (;;) {
+      const { state } = await this.getErasure(subject, options);
+      if (state === v1.ErasureState.DONE) return;
+      if (state !== v1.ErasureState.UNDER_WAY) {
+        const message = "something of the subject is stored, and no erasure is under way";
+        throw new RewakeError(message, v1.ErrorReason.UNSPECIFIED);
+      }
+      await sleep(ERASURE_POLL_MS, options.signal);
+    }
   }
 }

@@ -1,8 +1,11 @@
 export { Code } from "@connectrpc/connect";
+export type { BatchOptions, BatchPrompt, BatchResult } from "./batch.js";
 export type { BudgetKey, BudgetLimits, Conditional, SessionOptions } from "./client.js";
 export type { Abortable, ConnectionOptions } from "./connection.js";
-export { BudgetError, CallError, RewakeError, TurnError } from "./errors.js";
+export { BudgetError, CallError, ReplyNeededError, RewakeError, TurnError } from "./errors.js";
+export type { Feed, FeedQuery } from "./feed.js";
 export type { Answer, Approval, Decline, Handlers, Reply, RequestContext } from "./requests.js";
+export type { ScheduleDefinition } from "./schedules.js";
 export type { Schema } from "./schema.js";
 export type { Idempotent, PromptOptions, Session, SessionTree, SessionUpdate } from "./session.js";
 export { tool, type Tool, type ToolContext, type ToolOptions, type Tools } from "./tools.js";
@@ -12,7 +15,11 @@ export {
   BudgetPeriod,
   BudgetScope,
   Delivery,
+  ErasureState,
   ErrorReason,
+  FiringResult,
+  InputState,
+  NoticeKind,
   Outcome,
   RequestKind,
   RequestState,
@@ -20,4 +27,4 @@ export {
   Source,
   UsageGrouping,
 } from "./v1.js";
-export type { Request } from "./v1.js";
+export type { Firing, Notice, Request, Schedule } from "./v1.js";

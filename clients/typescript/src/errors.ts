@@ -1,6 +1,6 @@
 import { BinaryReader } from "@bufbuild/protobuf/wire";
 import { Code, ConnectError } from "@connectrpc/connect";
-import { ErrorReason, Outcome } from "./v1.js";
+import { ErrorReason, Outcome, type Request } from "./v1.js";
 
 /** A call or a turn failed. */
 export class RewakeError extends Error {
@@ -39,6 +39,17 @@ export class TurnError extends RewakeError {
   constructor(outcome: Outcome, error?: { message: string; reason: ErrorReason }) {
     super(error?.message ?? "the turn ended without an answer", error?.reason ?? ErrorReason.UNSPECIFIED);
     this.outcome = outcome;
+  }
+}
+
+/** A prompt of a batch waits for replies that no handler gave. Its turn goes on once they come. */
+export class ReplyNeededError extends TurnError {
+  override name = "ReplyNeededError";
+  readonly requests: readonly Request[];
+
+  constructor(requests: Request[]) {
+    super(Outcome.NEEDS_REPLY, { message: "the turn waits for a reply", reason: ErrorReason.UNSPECIFIED });
+    this.requests = requests;
   }
 }
 

@@ -6,7 +6,7 @@ import { follow } from "./follow.js";
 import type { Handlers } from "./requests.js";
 import { type Schema, schemaText } from "./schema.js";
 import { type Entry, Transcript } from "./transcript.js";
-import { Turn } from "./turn.js";
+import { quarantined, Turn } from "./turn.js";
 import * as v1 from "./v1.js";
 
 /** A request's fields, without those that the client fills in. */
@@ -107,12 +107,7 @@ export class Session {
         if (name === "turnEnded" || name === "forked") isBusy = false;
         if (name === "turnEnded" && value.outcome !== v1.Outcome.ANSWERED)
           error = new TurnError(value.outcome, value.error);
-        if (name === "quarantined") {
-          error = new TurnError(v1.Outcome.QUARANTINED, {
-            reason: v1.ErrorReason.SESSION_QUARANTINED,
-            message: value.reason,
-          });
-        }
+        if (name === "quarantined") error = quarantined(value.reason);
       }
       if (isLive) yield { messages: transcript.entries, requests, isBusy, error, overBudget };
     }

@@ -26,6 +26,13 @@ export interface TurnResult<Output> {
   messageId: string;
 }
 
+/** An answer whose JSON, if it has any, has yet to be parsed. */
+export interface RawAnswer {
+  text: string;
+  json: string;
+  messageId: string;
+}
+
 const BETWEEN_MESSAGES = "\n\n";
 
 /** An input that Rewake has recorded. Each way of reading it starts at its beginning, and serves requests. */
@@ -53,9 +60,7 @@ export class Turn<Output = undefined> implements AsyncIterable<TurnUpdate> {
     yield* this.#read(options);
   }
 
-  async *#read(
-    options: Abortable = {},
-  ): AsyncGenerator<TurnUpdate, { text: string; json: string; messageId: string }> {
+  async *#read(options: Abortable = {}): AsyncGenerator<TurnUpdate, RawAnswer> {
     const transcript = new Transcript();
     let isPromoted = false;
     let stop: TurnError | undefined;
@@ -110,19 +115,21 @@ export class Turn<Output = undefined> implements AsyncIterable<TurnUpdate> {
     const updates = this.#read(options);
     let next = await updates.next();
     while (!next.done) next = await updates.next();
-    const { text, json, messageId } = next.value;
-    try {
-      return {
-        text,
-        messageId,
-        output: (json ? await parse(this.#schema ?? {}, json) : undefined) as Output,
-      };
-    } catch (error) {
-      throw new TurnError(Outcome.FAILED, {
-        reason: ErrorReason.INVALID_OUTPUT,
-        message: `the answer does not match the schema: ${String(error)}`,
-      });
-    }
+    return resultOf(next.value, this.#schema);
+  }
+}
+
+export async function resultOf<Output>(
+  { text, json, messageId }: RawAnswer,
+  schema: Schema<Output> = {},
+): Promise<TurnResult<Output>> {
+  try {
+    return { text, messageId, output: (json ? await parse(schema, json) : undefined) as Output };
+  } catch (error) {
+    throw new TurnError(Outcome.FAILED, {
+      reason: ErrorReason.INVALID_OUTPUT,
+      message: `the answer does not match the schema: ${String(error)}`,
+    });
   }
 }
 
@@ -135,25 +142,25 @@ function continuation(shown: string, text: string): string {
 
 /** Why the input cannot go on although no turn has ended it, given why it could not before this event. */
 function stopAfter({ kind }: Event, inputId: string, before?: TurnError): TurnError | undefined {
-  if (kind.case === "inputCancelled" && kind.value.inputId === inputId) {
-    return new TurnError(Outcome.CANCELLED, {
-      reason: ErrorReason.UNSPECIFIED,
-      message: "the input was cancelled",
-    });
-  }
-  if (kind.case === "interruptRequested" && kind.value.inputIds.includes(inputId)) {
-    const reason = kind.value.declined ? ErrorReason.DECLINED : ErrorReason.INTERRUPTED;
-    return new TurnError(Outcome.INTERRUPTED, { reason, message: "the input was stopped before it ran" });
-  }
+  if (kind.case === "inputCancelled" && kind.value.inputId === inputId) return cancelled();
+  if (kind.case === "interruptRequested" && kind.value.inputIds.includes(inputId))
+    return disarmed(kind.value.declined ? ErrorReason.DECLINED : ErrorReason.INTERRUPTED);
   if (kind.case === "resumed" && kind.value.inputIds.includes(inputId)) return undefined;
-  if (kind.case === "quarantined") {
-    return (
-      before ??
-      new TurnError(Outcome.QUARANTINED, {
-        reason: ErrorReason.SESSION_QUARANTINED,
-        message: kind.value.reason,
-      })
-    );
-  }
+  if (kind.case === "quarantined") return before ?? quarantined(kind.value.reason);
   return kind.case === "quarantineLifted" && before?.outcome === Outcome.QUARANTINED ? undefined : before;
+}
+
+export function cancelled(): TurnError {
+  return new TurnError(Outcome.CANCELLED, {
+    reason: ErrorReason.UNSPECIFIED,
+    message: "the input was cancelled",
+  });
+}
+
+export function disarmed(reason: ErrorReason): TurnError {
+  return new TurnError(Outcome.INTERRUPTED, { reason, message: "the input was stopped before it ran" });
+}
+
+export function quarantined(message: string): TurnError {
+  return new TurnError(Outcome.QUARANTINED, { reason: ErrorReason.SESSION_QUARANTINED, message });
 }

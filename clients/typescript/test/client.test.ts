@@ -170,14 +170,16 @@ test("a prompt loads the skills that it names", LIMIT, async () => {
   });
 });
 
-test("the inbox example approves a call that a turn waits for", LIMIT, async () => {
-  model.script([{ call: "refund", with: { to: "a\u202eb" } }], echo);
+test("the inbox example asks about open approvals, and then about new ones", LIMIT, async () => {
+  model.script([{ call: "refund", with: { to: "a\u202eb" } }], echo, [{ call: "refund", with: {} }], echo);
   const turn = await (await rewake.session()).prompt("hi");
   await firstRequest(turn);
   const inbox = stack.node(["build/examples/inbox.js"]);
-  inbox.child.stdin?.end("yes\n");
-  assert.match((await inbox).stdout, /refund \{"to":"a\\u\{202e\}b"\}/);
+  inbox.child.stdin?.write("yes\nyes\n");
   assert.equal((await turn.result()).text, "refund 1");
+  assert.equal(await (await rewake.session()).ask("hi"), "refund 2");
+  inbox.child.stdin?.end();
+  assert.match((await inbox).stdout, /^.*refund \{"to":"a\\u\{202e\}b"\}.*\n.*refund \{\}.*\n$/);
 });
 
 test("the batch example gets structured output, and asks nothing when run again", LIMIT, async () => {

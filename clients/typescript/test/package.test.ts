@@ -18,10 +18,11 @@ test(
     const cwd = join(stack.folder, "app");
     mkdirSync(cwd);
     const snippets = [...readFileSync("README.md", "utf8").matchAll(/```ts\n(.*?)```/gs)];
-    assert.equal(snippets.length, 3);
+    assert.equal(snippets.length, 4);
     writeFileSync(join(cwd, "agent.ts"), snippets[0]?.[1] ?? "");
     writeFileSync(join(cwd, "worker.ts"), snippets[1]?.[1] ?? "");
     writeFileSync(join(cwd, "tree.ts"), snippets[2]?.[1] ?? "");
+    writeFileSync(join(cwd, "batch.ts"), snippets[3]?.[1] ?? "");
     writeFileSync(join(cwd, "package.json"), '{ "type": "module" }');
 
     // The build is current: `npm test` has just made it.
@@ -37,7 +38,17 @@ test(
     });
     const tsc = resolve("node_modules/typescript/bin/tsc");
     await stack.node(
-      [tsc, "--strict", "--skipLibCheck", "--module", "nodenext", "agent.ts", "worker.ts", "tree.ts"],
+      [
+        tsc,
+        "--strict",
+        "--skipLibCheck",
+        "--module",
+        "nodenext",
+        "agent.ts",
+        "worker.ts",
+        "tree.ts",
+        "batch.ts",
+      ],
       cwd,
     );
 
@@ -64,5 +75,9 @@ test(
     );
     stack.model.script([task("reader", ["Oslo"]), task("reader", ["Bergen"])], echo, echo, ["Both are wet."]);
     assert.equal((await stack.node(["tree.js"], cwd)).stdout, "Both are wet.\nreader\nreader\n");
+
+    stack.model.script(echo, echo);
+    const lines = (await stack.node(["batch.js"], cwd)).stdout.trim().split("\n");
+    assert.deepEqual(lines.sort(), ["Bergen Describe Bergen.", "Oslo Describe Oslo."]);
   },
 );

@@ -6,6 +6,8 @@ import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegen
 import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
 import type { Timestamp } from "@bufbuild/protobuf/wkt";
 import { file_google_protobuf_timestamp } from "@bufbuild/protobuf/wkt";
+import type { Notice } from "./feed_pb.js";
+import { file_rewake_v1_feed } from "./feed_pb.js";
 import type { SessionRef } from "./session_pb.js";
 import { file_rewake_v1_session } from "./session_pb.js";
 import type { Message } from "@bufbuild/protobuf";
@@ -14,7 +16,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file rewake/v1/recovery.proto.
  */
 export const file_rewake_v1_recovery: GenFile = /*@__PURE__*/
-  fileDesc("ChhyZXdha2UvdjEvcmVjb3ZlcnkucHJvdG8SCXJld2FrZS52MSIQCg5SZWNvdmVyUmVxdWVzdCLMAQoPUmVjb3ZlclJlc3BvbnNlEhEKCWNvbnRpbnVlZBgBIAEoBRIPCgdjbGVhcmVkGAIgASgFEhMKC3F1YXJhbnRpbmVkGAMgASgFEhYKDnJlY292ZXJ5X3dha2VzGAQgASgFEhYKDm9yZGluYXJ5X3dha2VzGAUgASgFEhkKEXVuZGVsaXZlcmVkX3dha2VzGAYgASgFEg4KBmZhaWxlZBgHIAEoBRIUCgxsYXBzZWRfY2FsbHMYCCABKAUSDwoHc2lnbmFscxgJIAEoBSISChBHZXRTdGF0dXNSZXF1ZXN0IsMCChFHZXRTdGF0dXNSZXNwb25zZRIPCgdydW5uZXJzGAEgASgFEg8KB3J1bm5pbmcYAiABKAUSDwoHZXhwaXJlZBgDIAEoBRILCgNkdWUYBCABKAUSMwoPb2xkZXN0X2R1ZV90aW1lGAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBITCgtxdWFyYW50aW5lZBgGIAEoBRIOCgZwYXJrZWQYByABKAUSDwoHd2FpdGluZxgIIAEoBRI3ChNvbGRlc3Rfd2FpdGluZ190aW1lGAkgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIkCgVwb29scxgKIAMoCzIVLnJld2FrZS52MS5Qb29sU3RhdHVzEhMKC292ZXJfYnVkZ2V0GAsgASgFEg8KB3NpZ25hbHMYDCABKAUiuQEKClBvb2xTdGF0dXMSDgoGdGVuYW50GAEgASgJEgwKBHBvb2wYAiABKAkSDwoHd29ya2VycxgDIAEoBRIVCg1ydW5uaW5nX2NhbGxzGAQgASgFEhUKDXdhaXRpbmdfY2FsbHMYBSABKAUSNwoTb2xkZXN0X3dhaXRpbmdfdGltZRgGIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASFQoNd2FpdGluZ190b29scxgHIAMoCSI/ChZMaXN0UXVhcmFudGluZWRSZXF1ZXN0EhEKCXBhZ2Vfc2l6ZRgBIAEoBRISCgpwYWdlX3Rva2VuGAIgASgJImMKF0xpc3RRdWFyYW50aW5lZFJlc3BvbnNlEi8KCHNlc3Npb25zGAEgAygLMh0ucmV3YWtlLnYxLlF1YXJhbnRpbmVkU2Vzc2lvbhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkilwEKElF1YXJhbnRpbmVkU2Vzc2lvbhImCgdzZXNzaW9uGAEgASgLMhUucmV3YWtlLnYxLlNlc3Npb25SZWYSFAoMZXhlY3V0aW9uX2lkGAIgASgJEg4KBnJlYXNvbhgDIAEoCRIzCg9xdWFyYW50aW5lX3RpbWUYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIkEKF1JldHJ5UXVhcmFudGluZWRSZXF1ZXN0EiYKB3Nlc3Npb24YASABKAsyFS5yZXdha2UudjEuU2Vzc2lvblJlZiIaChhSZXRyeVF1YXJhbnRpbmVkUmVzcG9uc2UiQwoZRGlzY2FyZFF1YXJhbnRpbmVkUmVxdWVzdBImCgdzZXNzaW9uGAEgASgLMhUucmV3YWtlLnYxLlNlc3Npb25SZWYiHAoaRGlzY2FyZFF1YXJhbnRpbmVkUmVzcG9uc2UyrgMKCFJlY292ZXJ5EkAKB1JlY292ZXISGS5yZXdha2UudjEuUmVjb3ZlclJlcXVlc3QaGi5yZXdha2UudjEuUmVjb3ZlclJlc3BvbnNlEkYKCUdldFN0YXR1cxIbLnJld2FrZS52MS5HZXRTdGF0dXNSZXF1ZXN0GhwucmV3YWtlLnYxLkdldFN0YXR1c1Jlc3BvbnNlElgKD0xpc3RRdWFyYW50aW5lZBIhLnJld2FrZS52MS5MaXN0UXVhcmFudGluZWRSZXF1ZXN0GiIucmV3YWtlLnYxLkxpc3RRdWFyYW50aW5lZFJlc3BvbnNlElsKEFJldHJ5UXVhcmFudGluZWQSIi5yZXdha2UudjEuUmV0cnlRdWFyYW50aW5lZFJlcXVlc3QaIy5yZXdha2UudjEuUmV0cnlRdWFyYW50aW5lZFJlc3BvbnNlEmEKEkRpc2NhcmRRdWFyYW50aW5lZBIkLnJld2FrZS52MS5EaXNjYXJkUXVhcmFudGluZWRSZXF1ZXN0GiUucmV3YWtlLnYxLkRpc2NhcmRRdWFyYW50aW5lZFJlc3BvbnNlQjAKCXJld2FrZS52MUINUmVjb3ZlcnlQcm90b1ABWhJyZXdha2UvdjE7cmV3YWtldjFiBnByb3RvMw", [file_google_protobuf_timestamp, file_rewake_v1_session]);
+  fileDesc("ChhyZXdha2UvdjEvcmVjb3ZlcnkucHJvdG8SCXJld2FrZS52MSIQCg5SZWNvdmVyUmVxdWVzdCLMAQoPUmVjb3ZlclJlc3BvbnNlEhEKCWNvbnRpbnVlZBgBIAEoBRIPCgdjbGVhcmVkGAIgASgFEhMKC3F1YXJhbnRpbmVkGAMgASgFEhYKDnJlY292ZXJ5X3dha2VzGAQgASgFEhYKDm9yZGluYXJ5X3dha2VzGAUgASgFEhkKEXVuZGVsaXZlcmVkX3dha2VzGAYgASgFEg4KBmZhaWxlZBgHIAEoBRIUCgxsYXBzZWRfY2FsbHMYCCABKAUSDwoHc2lnbmFscxgJIAEoBSISChBHZXRTdGF0dXNSZXF1ZXN0ItYDChFHZXRTdGF0dXNSZXNwb25zZRIPCgdydW5uZXJzGAEgASgFEg8KB3J1bm5pbmcYAiABKAUSDwoHZXhwaXJlZBgDIAEoBRILCgNkdWUYBCABKAUSMwoPb2xkZXN0X2R1ZV90aW1lGAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBITCgtxdWFyYW50aW5lZBgGIAEoBRIOCgZwYXJrZWQYByABKAUSDwoHd2FpdGluZxgIIAEoBRI3ChNvbGRlc3Rfd2FpdGluZ190aW1lGAkgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIkCgVwb29scxgKIAMoCzIVLnJld2FrZS52MS5Qb29sU3RhdHVzEhMKC292ZXJfYnVkZ2V0GAsgASgFEg8KB3NpZ25hbHMYDCABKAUSKgoId2ViaG9va3MYDSADKAsyGC5yZXdha2UudjEuV2ViaG9va1N0YXR1cxIVCg1kdWVfc2NoZWR1bGVzGA4gASgFEjwKGG9sZGVzdF9kdWVfc2NoZWR1bGVfdGltZRgPIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEAoIZXJhc3VyZXMYECABKAUihgEKDVdlYmhvb2tTdGF0dXMSDAoEbmFtZRgBIAEoCRIPCgd3YWl0aW5nGAIgASgFEjcKE29sZGVzdF93YWl0aW5nX3RpbWUYAyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEg4KBmZhaWxlZBgEIAEoBRINCgVlcnJvchgFIAEoCSK5AQoKUG9vbFN0YXR1cxIOCgZ0ZW5hbnQYASABKAkSDAoEcG9vbBgCIAEoCRIPCgd3b3JrZXJzGAMgASgFEhUKDXJ1bm5pbmdfY2FsbHMYBCABKAUSFQoNd2FpdGluZ19jYWxscxgFIAEoBRI3ChNvbGRlc3Rfd2FpdGluZ190aW1lGAYgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIVCg13YWl0aW5nX3Rvb2xzGAcgAygJIj8KFkxpc3RRdWFyYW50aW5lZFJlcXVlc3QSEQoJcGFnZV9zaXplGAEgASgFEhIKCnBhZ2VfdG9rZW4YAiABKAkiYwoXTGlzdFF1YXJhbnRpbmVkUmVzcG9uc2USLwoIc2Vzc2lvbnMYASADKAsyHS5yZXdha2UudjEuUXVhcmFudGluZWRTZXNzaW9uEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSKXAQoSUXVhcmFudGluZWRTZXNzaW9uEiYKB3Nlc3Npb24YASABKAsyFS5yZXdha2UudjEuU2Vzc2lvblJlZhIUCgxleGVjdXRpb25faWQYAiABKAkSDgoGcmVhc29uGAMgASgJEjMKD3F1YXJhbnRpbmVfdGltZRgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAiQQoXUmV0cnlRdWFyYW50aW5lZFJlcXVlc3QSJgoHc2Vzc2lvbhgBIAEoCzIVLnJld2FrZS52MS5TZXNzaW9uUmVmIhoKGFJldHJ5UXVhcmFudGluZWRSZXNwb25zZSJDChlEaXNjYXJkUXVhcmFudGluZWRSZXF1ZXN0EiYKB3Nlc3Npb24YASABKAsyFS5yZXdha2UudjEuU2Vzc2lvblJlZiIcChpEaXNjYXJkUXVhcmFudGluZWRSZXNwb25zZSJfChVMaXN0RGVsaXZlcmllc1JlcXVlc3QSDwoHd2ViaG9vaxgBIAEoCRIOCgZmYWlsZWQYAiABKAgSEQoJcGFnZV9zaXplGAMgASgFEhIKCnBhZ2VfdG9rZW4YBCABKAkiYQoWTGlzdERlbGl2ZXJpZXNSZXNwb25zZRIuCgpkZWxpdmVyaWVzGAEgAygLMhoucmV3YWtlLnYxLldlYmhvb2tEZWxpdmVyeRIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkihQEKD1dlYmhvb2tEZWxpdmVyeRIhCgZub3RpY2UYASABKAsyES5yZXdha2UudjEuTm90aWNlEhAKCGF0dGVtcHRzGAIgASgFEg0KBWVycm9yGAMgASgJEi4KCnJldHJ5X3RpbWUYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIjUKFlJldHJ5RGVsaXZlcmllc1JlcXVlc3QSDwoHd2ViaG9vaxgBIAEoCRIKCgJpZBgCIAEoCSIqChdSZXRyeURlbGl2ZXJpZXNSZXNwb25zZRIPCgdyZXRyaWVkGAEgASgDMt8ECghSZWNvdmVyeRJACgdSZWNvdmVyEhkucmV3YWtlLnYxLlJlY292ZXJSZXF1ZXN0GhoucmV3YWtlLnYxLlJlY292ZXJSZXNwb25zZRJGCglHZXRTdGF0dXMSGy5yZXdha2UudjEuR2V0U3RhdHVzUmVxdWVzdBocLnJld2FrZS52MS5HZXRTdGF0dXNSZXNwb25zZRJYCg9MaXN0UXVhcmFudGluZWQSIS5yZXdha2UudjEuTGlzdFF1YXJhbnRpbmVkUmVxdWVzdBoiLnJld2FrZS52MS5MaXN0UXVhcmFudGluZWRSZXNwb25zZRJbChBSZXRyeVF1YXJhbnRpbmVkEiIucmV3YWtlLnYxLlJldHJ5UXVhcmFudGluZWRSZXF1ZXN0GiMucmV3YWtlLnYxLlJldHJ5UXVhcmFudGluZWRSZXNwb25zZRJhChJEaXNjYXJkUXVhcmFudGluZWQSJC5yZXdha2UudjEuRGlzY2FyZFF1YXJhbnRpbmVkUmVxdWVzdBolLnJld2FrZS52MS5EaXNjYXJkUXVhcmFudGluZWRSZXNwb25zZRJVCg5MaXN0RGVsaXZlcmllcxIgLnJld2FrZS52MS5MaXN0RGVsaXZlcmllc1JlcXVlc3QaIS5yZXdha2UudjEuTGlzdERlbGl2ZXJpZXNSZXNwb25zZRJYCg9SZXRyeURlbGl2ZXJpZXMSIS5yZXdha2UudjEuUmV0cnlEZWxpdmVyaWVzUmVxdWVzdBoiLnJld2FrZS52MS5SZXRyeURlbGl2ZXJpZXNSZXNwb25zZUIwCglyZXdha2UudjFCDVJlY292ZXJ5UHJvdG9QAVoScmV3YWtlL3YxO3Jld2FrZXYxYgZwcm90bzM", [file_google_protobuf_timestamp, file_rewake_v1_feed, file_rewake_v1_session]);
 
 /**
  * @generated from message rewake.v1.RecoverRequest
@@ -201,11 +203,39 @@ export type GetStatusResponse = Message<"rewake.v1.GetStatusResponse"> & {
   overBudget: number;
 
   /**
-   * Signals between parents and children that have yet to be delivered.
+   * Signals between sessions that have yet to be delivered.
    *
    * @generated from field: int32 signals = 12;
    */
   signals: number;
+
+  /**
+   * The webhooks, by name.
+   *
+   * @generated from field: repeated rewake.v1.WebhookStatus webhooks = 13;
+   */
+  webhooks: WebhookStatus[];
+
+  /**
+   * Schedules whose time has come and that have yet to fire.
+   *
+   * @generated from field: int32 due_schedules = 14;
+   */
+  dueSchedules: number;
+
+  /**
+   * Since when the oldest of them has waited.
+   *
+   * @generated from field: google.protobuf.Timestamp oldest_due_schedule_time = 15;
+   */
+  oldestDueScheduleTime?: Timestamp | undefined;
+
+  /**
+   * Subjects whose erasure is under way.
+   *
+   * @generated from field: int32 erasures = 16;
+   */
+  erasures: number;
 };
 
 /**
@@ -214,6 +244,55 @@ export type GetStatusResponse = Message<"rewake.v1.GetStatusResponse"> & {
  */
 export const GetStatusResponseSchema: GenMessage<GetStatusResponse> = /*@__PURE__*/
   messageDesc(file_rewake_v1_recovery, 3);
+
+/**
+ * How a webhook's deliveries stand. Each count stops at 100,000.
+ *
+ * @generated from message rewake.v1.WebhookStatus
+ */
+export type WebhookStatus = Message<"rewake.v1.WebhookStatus"> & {
+  /**
+   * Its name in the configuration.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * Deliveries that are being tried.
+   *
+   * @generated from field: int32 waiting = 2;
+   */
+  waiting: number;
+
+  /**
+   * Since when the oldest of them has been.
+   *
+   * @generated from field: google.protobuf.Timestamp oldest_waiting_time = 3;
+   */
+  oldestWaitingTime?: Timestamp | undefined;
+
+  /**
+   * Deliveries that were given up. RetryDeliveries sends them again.
+   *
+   * @generated from field: int32 failed = 4;
+   */
+  failed: number;
+
+  /**
+   * What went wrong with the oldest that waits, or else with the oldest that failed.
+   *
+   * @generated from field: string error = 5;
+   */
+  error: string;
+};
+
+/**
+ * Describes the message rewake.v1.WebhookStatus.
+ * Use `create(WebhookStatusSchema)` to create a new message.
+ */
+export const WebhookStatusSchema: GenMessage<WebhookStatus> = /*@__PURE__*/
+  messageDesc(file_rewake_v1_recovery, 4);
 
 /**
  * What a pool is doing.
@@ -276,7 +355,7 @@ export type PoolStatus = Message<"rewake.v1.PoolStatus"> & {
  * Use `create(PoolStatusSchema)` to create a new message.
  */
 export const PoolStatusSchema: GenMessage<PoolStatus> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_recovery, 4);
+  messageDesc(file_rewake_v1_recovery, 5);
 
 /**
  * @generated from message rewake.v1.ListQuarantinedRequest
@@ -302,7 +381,7 @@ export type ListQuarantinedRequest = Message<"rewake.v1.ListQuarantinedRequest">
  * Use `create(ListQuarantinedRequestSchema)` to create a new message.
  */
 export const ListQuarantinedRequestSchema: GenMessage<ListQuarantinedRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_recovery, 5);
+  messageDesc(file_rewake_v1_recovery, 6);
 
 /**
  * @generated from message rewake.v1.ListQuarantinedResponse
@@ -328,7 +407,7 @@ export type ListQuarantinedResponse = Message<"rewake.v1.ListQuarantinedResponse
  * Use `create(ListQuarantinedResponseSchema)` to create a new message.
  */
 export const ListQuarantinedResponseSchema: GenMessage<ListQuarantinedResponse> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_recovery, 6);
+  messageDesc(file_rewake_v1_recovery, 7);
 
 /**
  * A session that Recovery set aside.
@@ -370,7 +449,7 @@ export type QuarantinedSession = Message<"rewake.v1.QuarantinedSession"> & {
  * Use `create(QuarantinedSessionSchema)` to create a new message.
  */
 export const QuarantinedSessionSchema: GenMessage<QuarantinedSession> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_recovery, 7);
+  messageDesc(file_rewake_v1_recovery, 8);
 
 /**
  * @generated from message rewake.v1.RetryQuarantinedRequest
@@ -389,7 +468,7 @@ export type RetryQuarantinedRequest = Message<"rewake.v1.RetryQuarantinedRequest
  * Use `create(RetryQuarantinedRequestSchema)` to create a new message.
  */
 export const RetryQuarantinedRequestSchema: GenMessage<RetryQuarantinedRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_recovery, 8);
+  messageDesc(file_rewake_v1_recovery, 9);
 
 /**
  * @generated from message rewake.v1.RetryQuarantinedResponse
@@ -402,7 +481,7 @@ export type RetryQuarantinedResponse = Message<"rewake.v1.RetryQuarantinedRespon
  * Use `create(RetryQuarantinedResponseSchema)` to create a new message.
  */
 export const RetryQuarantinedResponseSchema: GenMessage<RetryQuarantinedResponse> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_recovery, 9);
+  messageDesc(file_rewake_v1_recovery, 10);
 
 /**
  * @generated from message rewake.v1.DiscardQuarantinedRequest
@@ -421,7 +500,7 @@ export type DiscardQuarantinedRequest = Message<"rewake.v1.DiscardQuarantinedReq
  * Use `create(DiscardQuarantinedRequestSchema)` to create a new message.
  */
 export const DiscardQuarantinedRequestSchema: GenMessage<DiscardQuarantinedRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_recovery, 10);
+  messageDesc(file_rewake_v1_recovery, 11);
 
 /**
  * @generated from message rewake.v1.DiscardQuarantinedResponse
@@ -434,7 +513,160 @@ export type DiscardQuarantinedResponse = Message<"rewake.v1.DiscardQuarantinedRe
  * Use `create(DiscardQuarantinedResponseSchema)` to create a new message.
  */
 export const DiscardQuarantinedResponseSchema: GenMessage<DiscardQuarantinedResponse> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_recovery, 11);
+  messageDesc(file_rewake_v1_recovery, 12);
+
+/**
+ * @generated from message rewake.v1.ListDeliveriesRequest
+ */
+export type ListDeliveriesRequest = Message<"rewake.v1.ListDeliveriesRequest"> & {
+  /**
+   * The webhook's name.
+   *
+   * @generated from field: string webhook = 1;
+   */
+  webhook: string;
+
+  /**
+   * Those that were given up, in place of those that are being tried.
+   *
+   * @generated from field: bool failed = 2;
+   */
+  failed: boolean;
+
+  /**
+   * At most this many: 100 when 0, and no more than 1,000.
+   *
+   * @generated from field: int32 page_size = 3;
+   */
+  pageSize: number;
+
+  /**
+   * The `next_page_token` of the page before.
+   *
+   * @generated from field: string page_token = 4;
+   */
+  pageToken: string;
+};
+
+/**
+ * Describes the message rewake.v1.ListDeliveriesRequest.
+ * Use `create(ListDeliveriesRequestSchema)` to create a new message.
+ */
+export const ListDeliveriesRequestSchema: GenMessage<ListDeliveriesRequest> = /*@__PURE__*/
+  messageDesc(file_rewake_v1_recovery, 13);
+
+/**
+ * @generated from message rewake.v1.ListDeliveriesResponse
+ */
+export type ListDeliveriesResponse = Message<"rewake.v1.ListDeliveriesResponse"> & {
+  /**
+   * The page.
+   *
+   * @generated from field: repeated rewake.v1.WebhookDelivery deliveries = 1;
+   */
+  deliveries: WebhookDelivery[];
+
+  /**
+   * Empty on the last page.
+   *
+   * @generated from field: string next_page_token = 2;
+   */
+  nextPageToken: string;
+};
+
+/**
+ * Describes the message rewake.v1.ListDeliveriesResponse.
+ * Use `create(ListDeliveriesResponseSchema)` to create a new message.
+ */
+export const ListDeliveriesResponseSchema: GenMessage<ListDeliveriesResponse> = /*@__PURE__*/
+  messageDesc(file_rewake_v1_recovery, 14);
+
+/**
+ * A notice on its way to a webhook.
+ *
+ * @generated from message rewake.v1.WebhookDelivery
+ */
+export type WebhookDelivery = Message<"rewake.v1.WebhookDelivery"> & {
+  /**
+   * The notice. Its cursor is the delivery's `webhook-id`.
+   *
+   * @generated from field: rewake.v1.Notice notice = 1;
+   */
+  notice?: Notice | undefined;
+
+  /**
+   * How often it has been tried.
+   *
+   * @generated from field: int32 attempts = 2;
+   */
+  attempts: number;
+
+  /**
+   * What went wrong last.
+   *
+   * @generated from field: string error = 3;
+   */
+  error: string;
+
+  /**
+   * When it is tried next. Unset if it was given up.
+   *
+   * @generated from field: google.protobuf.Timestamp retry_time = 4;
+   */
+  retryTime?: Timestamp | undefined;
+};
+
+/**
+ * Describes the message rewake.v1.WebhookDelivery.
+ * Use `create(WebhookDeliverySchema)` to create a new message.
+ */
+export const WebhookDeliverySchema: GenMessage<WebhookDelivery> = /*@__PURE__*/
+  messageDesc(file_rewake_v1_recovery, 15);
+
+/**
+ * @generated from message rewake.v1.RetryDeliveriesRequest
+ */
+export type RetryDeliveriesRequest = Message<"rewake.v1.RetryDeliveriesRequest"> & {
+  /**
+   * The webhook's name.
+   *
+   * @generated from field: string webhook = 1;
+   */
+  webhook: string;
+
+  /**
+   * Only the delivery with this `webhook-id`.
+   *
+   * @generated from field: string id = 2;
+   */
+  id: string;
+};
+
+/**
+ * Describes the message rewake.v1.RetryDeliveriesRequest.
+ * Use `create(RetryDeliveriesRequestSchema)` to create a new message.
+ */
+export const RetryDeliveriesRequestSchema: GenMessage<RetryDeliveriesRequest> = /*@__PURE__*/
+  messageDesc(file_rewake_v1_recovery, 16);
+
+/**
+ * @generated from message rewake.v1.RetryDeliveriesResponse
+ */
+export type RetryDeliveriesResponse = Message<"rewake.v1.RetryDeliveriesResponse"> & {
+  /**
+   * How many are due again.
+   *
+   * @generated from field: int64 retried = 1;
+   */
+  retried: bigint;
+};
+
+/**
+ * Describes the message rewake.v1.RetryDeliveriesResponse.
+ * Use `create(RetryDeliveriesResponseSchema)` to create a new message.
+ */
+export const RetryDeliveriesResponseSchema: GenMessage<RetryDeliveriesResponse> = /*@__PURE__*/
+  messageDesc(file_rewake_v1_recovery, 17);
 
 /**
  * The service that operators call. It runs passes by itself; these calls are for looking and for mending.
@@ -493,6 +725,26 @@ export const Recovery: GenService<{
     methodKind: "unary";
     input: typeof DiscardQuarantinedRequestSchema;
     output: typeof DiscardQuarantinedResponseSchema;
+  },
+  /**
+   * Lists the notices that a webhook has yet to take, oldest first.
+   *
+   * @generated from rpc rewake.v1.Recovery.ListDeliveries
+   */
+  listDeliveries: {
+    methodKind: "unary";
+    input: typeof ListDeliveriesRequestSchema;
+    output: typeof ListDeliveriesResponseSchema;
+  },
+  /**
+   * Sends a webhook's failed deliveries again, and its waiting ones without their backoff. Each starts its tries afresh.
+   *
+   * @generated from rpc rewake.v1.Recovery.RetryDeliveries
+   */
+  retryDeliveries: {
+    methodKind: "unary";
+    input: typeof RetryDeliveriesRequestSchema;
+    output: typeof RetryDeliveriesResponseSchema;
   },
 }> = /*@__PURE__*/
   serviceDesc(file_rewake_v1_recovery, 0);
