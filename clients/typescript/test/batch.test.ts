@@ -67,12 +67,13 @@ test("results come as they end, over one stream, with a bound on those in flight
 
 test("a prompt that fails or is refused has a result, and the others go on", LIMIT, async () => {
   await rewake.setBudget({ scope: BudgetScope.SUBJECT, id: "poor", tokens: 1n });
-  await (await rewake.session({ subject: "poor" })).ask(say("spent"));
+  model.script(["spent"], ['{"n": 1}'], ['{"n": 2}']);
+  await (await rewake.session({ subject: "poor" })).ask("hi");
   const prompts = [
-    { text: say("1"), session: { agent: "nobody" } },
-    { text: say("1"), session: { subject: "poor" } },
-    { text: say('{"n": 1}') },
-    { text: say('{"n": 2}') },
+    { text: "hi", session: { agent: "nobody" } },
+    { text: "hi", session: { subject: "poor" } },
+    "one",
+    "two",
   ];
   const outputSchema = z.object({ n: z.number().refine((n) => n > 1) });
   const results = await collect(rewake.batch(prompts, { outputSchema, maxInFlight: 1, ...soon() }));
