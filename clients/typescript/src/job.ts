@@ -50,7 +50,10 @@ export class Job {
 
   /** Takes a notice of the job's session, or of one below it. */
   notice({ kind, inputId, requestId, sessionId }: v1.Notice): void {
-    if (kind === v1.NoticeKind.REQUEST_CLOSED) return this.#close(({ id }) => id === requestId);
+    if (kind === v1.NoticeKind.REQUEST_CLOSED) {
+      this.#close(({ id }) => id === requestId);
+      return;
+    }
     if (kind === v1.NoticeKind.SESSION_DELETED) this.#close((request) => request.sessionId === sessionId);
     const isAboutInput = kind === v1.NoticeKind.INPUT_ENDED || kind === v1.NoticeKind.INPUT_DISARMED;
     if (!isAboutInput || inputId === this.#ids.inputId) this.wake();

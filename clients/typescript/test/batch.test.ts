@@ -108,7 +108,11 @@ for (const [name, act, expected] of [
   });
 }
 
-test("a prompt ends when its subject is erased", LIMIT, async () => {
+test("a prompt ends when its subject is erased, notices and all", LIMIT, async (t) => {
+  const setTimer = setTimeout;
+  t.mock.method(globalThis, "setTimeout", (run: () => void, ms: number) =>
+    setTimer(run, ms === 30_000 ? 200 : ms),
+  );
   model.script([never]);
   const results = collect(rewake.batch([{ text: "a", session: { subject: "gone" } }]));
   await until(() => model.requests === 1);
