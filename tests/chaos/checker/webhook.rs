@@ -1,6 +1,6 @@
 //! What the webhook's endpoint was sent against the feed.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::LazyLock};
 
 use prost::Name;
 use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor};
@@ -10,12 +10,14 @@ use serde_json::Value;
 use super::{Evidence, Findings, Rule};
 use crate::chaos::journal::Post;
 
+static SCHEMA: LazyLock<MessageDescriptor> = LazyLock::new(|| {
+    DescriptorPool::decode(DESCRIPTORS).unwrap().get_message_by_name(&Notice::full_name()).unwrap()
+});
+
 pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
-    let schema =
-        DescriptorPool::decode(DESCRIPTORS).unwrap().get_message_by_name(&Notice::full_name()).unwrap();
     for notice in &evidence.notices {
         let posts = evidence.posts.get(&notice.cursor).map_or(&[][..], Vec::as_slice);
-        if let Err(problem) = compare(notice, posts, &schema) {
+        if let Err(problem) = compare(notice, posts) {
             findings.object(Rule::NoticeDelivered, format!("{notice:?} {problem}"));
         }
     }
@@ -25,7 +27,7 @@ pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
     }
 }
 
-fn compare(notice: &Notice, posts: &[Post], schema: &MessageDescriptor) -> Result<(), String> {
+fn compare(notice: &Notice, posts: &[Post]) -> Result<(), String> {
     let accepted = posts.iter().find(|post| post.is_accepted);
     let accepted = accepted.ok_or_else(|| format!("was never accepted, in {} tries", posts.len()))?;
     if posts.iter().any(|post| post.body != accepted.body) {
@@ -35,7 +37,7 @@ fn compare(notice: &Notice, posts: &[Post], schema: &MessageDescriptor) -> Resul
         return Err("was sent with a wrong signature".into());
     }
     let body: Value = serde_json::from_slice(&accepted.body).unwrap_or_default();
-    let data = DynamicMessage::deserialize(schema.clone(), &body["data"]).ok();
+    let data = DynamicMessage::deserialize(SCHEMA.clone(), &body["data"]).ok();
     let data = data.and_then(|data| data.transcode_to::<Notice>().ok());
     let kind =
         notice.kind().as_str_name().trim_start_matches("NOTICE_KIND_").to_lowercase().replace('_', ".");
