@@ -21,6 +21,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         "Delegation",
         "Delivery",
         "Error",
+        "Gap",
         "ModelRef",
         "Outcome",
         "RequestKind",

@@ -88,10 +88,6 @@ pub async fn run(args: Args) -> Result<()> {
     init_logging();
     raise_open_file_limit();
     let config = Arc::new(args.config()?);
-    Exit::Usage.unless(
-        !config.auth.required || given(&args.database_url).is_some(),
-        "[auth] required = true needs --database-url, since `rewake keys` cannot reach a private Postgres",
-    )?;
     let shutdown = on_termination().context("cannot listen for signals")?;
     let listener = args.exposure.listen(&args.listen, &config).await?;
     let Some(opened) = shutdown.run_until_cancelled(args.open_database(&config)).await else {
@@ -164,8 +160,22 @@ impl Args {
         }
         note(format_args!("Starting a private Postgres in {}", self.data_dir.display()));
         let postgres = Postgres::start(&self.data_dir).await?;
-        Ok((open_store(&postgres.url("postgres"), config).await?, Some(postgres)))
+        let store = open_store(&postgres.url("postgres"), config).await?;
+        if config.auth.required {
+            issue_key(&store).await?;
+        }
+        Ok((store, Some(postgres)))
     }
+}
+
+/// `rewake keys` cannot reach a private Postgres, so each start prints a key and ends the one before.
+async fn issue_key(store: &Store) -> Result<()> {
+    for earlier in store.list_keys(None).await? {
+        store.revoke_key(&earlier.id).await?;
+    }
+    let (_, secret) = store.create_key(&Default::default(), "dev", &rewake_api::Scope::ALL, None).await?;
+    note(format_args!("This run's key, with every scope: REWAKE_API_KEY={secret}"));
+    Ok(())
 }
 
 /// Over chat, OpenAI's newest models refuse tools while they reason.

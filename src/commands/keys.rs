@@ -1,5 +1,7 @@
 //! `rewake keys`, which works on the database, so that the first key needs no other.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
 use rewake_api::{Scope, check_id};
@@ -44,6 +46,9 @@ pub struct Create {
     #[arg(long, num_args = 1.., value_delimiter = ',')]
     #[arg(value_parser = PossibleValuesParser::new(Scope::ALL.map(Scope::name)).try_map(|name| name.parse::<Scope>()))]
     scope: Vec<Scope>,
+    /// How long it lasts, such as 90d [default: until it is revoked]
+    #[arg(long, value_name = "DURATION", value_parser = lifetime)]
+    expires_in: Option<Duration>,
     #[command(flatten)]
     database: Database,
 }
@@ -88,12 +93,18 @@ pub async fn run(command: Keys) -> Result<()> {
     }
 }
 
+fn lifetime(text: &str) -> Result<Duration> {
+    let lifetime = humantime::parse_duration(text)?;
+    ensure!((1..=100 * 366 * 86_400).contains(&lifetime.as_secs()), "expected from a second to 100 years");
+    Ok(lifetime)
+}
+
 async fn create(mut args: Create) -> Result<()> {
     let checked = |flag, id| check_id(flag, id).map_err(|error| Exit::Usage.because(error));
     let (tenant, name) = (TenantId::new(checked("--tenant", &args.tenant)?), checked("--name", &args.name)?);
     args.scope.sort();
     args.scope.dedup();
-    let (id, secret) = args.database.open().await?.create_key(&tenant, name, &args.scope).await?;
+    let (id, secret) = args.database.open().await?.create_key(&tenant, name, &args.scope, args.expires_in).await?;
     note(format_args!("created {id}. Keep the key now: it cannot be shown again"));
     if args.scope.is_empty() {
         note("it has no scope, so every call with it is refused: --scope gives it some");
@@ -105,7 +116,7 @@ async fn list(args: List) -> Result<()> {
     let tenant = args.tenant.map(TenantId::new);
     let keys = args.database.open().await?.list_keys(tenant.as_ref()).await?;
     if !args.json {
-        print_line(row(["ID", "TENANT", "CREATED", "REVOKED", "SCOPES", "NAME"]))?;
+        print_line(row(["ID", "TENANT", "CREATED", "USED", "EXPIRES", "REVOKED", "SCOPES", "NAME"]))?;
     }
     keys.iter().try_for_each(|key| print_line(describe(key, args.json)))
 }
@@ -117,13 +128,15 @@ fn describe(key: &ApiKey, as_json: bool) -> String {
         let object = json!({
             "id": key.id, "tenant": tenant, "name": key.name, "scopes": scopes,
             "createTime": created, "revokeTime": revoked,
+            "expireTime": key.expires.map(|time| time.to_string()), "lastUseTime": key.used.map(|time| time.to_string()),
         });
         return object.to_string();
     }
     let scopes = if scopes.is_empty() { "-".into() } else { scopes.join(",") };
-    row([&key.id, tenant, &plain_time(Some(key.created)), &plain_time(key.revoked), &scopes, &key.name])
+    let [created, used, expires, revoked] = [Some(key.created), key.used, key.expires, key.revoked].map(plain_time);
+    row([&key.id, tenant, &created, &used, &expires, &revoked, &scopes, &key.name])
 }
 
-fn row([id, tenant, created, revoked, scopes, name]: [&str; 6]) -> String {
-    format!("{id:<20}  {tenant:<12}  {created:<20}  {revoked:<20}  {scopes:<26}  {name}")
+fn row([id, tenant, created, used, expires, revoked, scopes, name]: [&str; 8]) -> String {
+    format!("{id:<20}  {tenant:<12}  {created:<20}  {used:<20}  {expires:<20}  {revoked:<20}  {scopes:<26}  {name}")
 }

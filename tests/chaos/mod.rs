@@ -67,8 +67,15 @@ async fn a_long_run_breaks_no_promise() {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_checker_objects_when_the_fence_is_off() {
     // A slow model has most sessions in mid-reply, both when their runner freezes and when it thaws.
-    let plan = Plan { pace: Duration::from_millis(1500), ..sabotaged(FENCE_OFF, Fault::Freeze) };
-    trial::run(&plan).await.assert_broke(Rule::ReplyBelongsToItsStep, "answers another step");
+    let plan = |seed| Plan { seed, pace: Duration::from_millis(1500), ..sabotaged(FENCE_OFF, Fault::Freeze) };
+    let mut report = trial::run(&plan(1)).await;
+    // A missing fence does harm only if a former owner commits while the new one is in the same phase, which is chance.
+    for seed in 2..=4 {
+        if report.violations.iter().all(|violation| violation.rule != Rule::ReplyBelongsToItsStep) {
+            report = trial::run(&plan(seed)).await;
+        }
+    }
+    report.assert_broke(Rule::ReplyBelongsToItsStep, "answers another step");
 }
 
 #[tokio::test(flavor = "multi_thread")]

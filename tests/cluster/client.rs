@@ -33,7 +33,7 @@ async fn store(cluster: &Cluster) -> Store {
 impl Key {
     pub async fn new(cluster: &Cluster, tenant: &str, scopes: &[Scope]) -> Self {
         let (id, secret) =
-            store(cluster).await.create_key(&TenantId::new(tenant), "test", scopes).await.unwrap();
+            store(cluster).await.create_key(&TenantId::new(tenant), "test", scopes, None).await.unwrap();
         Self { id, secret }
     }
 

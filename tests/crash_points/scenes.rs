@@ -20,6 +20,9 @@ pub enum Scene {
     SwitchModel,
     SetInstructions,
     SetClientTools,
+    SetTitle,
+    /// The trial's prompt replaces one that has had its answer.
+    Edit,
     Approve,
     Decline,
     ClaimCall,
@@ -147,6 +150,11 @@ impl<'a> Trial<'a> {
                     SetInstructionsRequest { instructions: "Be brief.".into() }
                 )
             }
+            Scene::SetTitle => admission!(self, update_session, UpdateSessionRequest { title: Some("A title".into()) }),
+            Scene::Edit => {
+                let (prompt, replaces) = (self.request().prompt, self.answer_another_prompt().await);
+                admission!(self, prompt, PromptRequest { input_id: self.input_id(), prompt: prompt, replaces_message_id: replaces })
+            }
             Scene::SetClientTools => {
                 let tool = v1::ClientTool { name: "screen".into(), ..Default::default() };
                 admission!(self, set_client_tools, SetClientToolsRequest { client_tools: vec![tool] })
@@ -201,6 +209,15 @@ impl<'a> Trial<'a> {
         }
     }
 
+    async fn answer_another_prompt(&self) -> String {
+        let runner = self.cluster.add("runner").await;
+        let id = self.session.prompt("plain for s0").await;
+        self.session.answer(&id).await;
+        runner.signal(Signal::SIGTERM);
+        runner.exit().await;
+        id
+    }
+
     /// Brings the session to where the scene begins, with healthy processes.
     async fn prepare(&self) {
         use Scene::*;
@@ -209,7 +226,7 @@ impl<'a> Trial<'a> {
         }
         self.cluster.session(&self.session.id).await;
         let resume = Some(!matches!(self.scene, ArmHeld | ResumeHeld));
-        if !matches!(self.scene, Prompt) {
+        if !matches!(self.scene, Prompt | Edit) {
             self.session.send(v1::PromptRequest { resume, ..self.request() }).await;
         }
         match self.scene {

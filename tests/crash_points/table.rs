@@ -54,6 +54,8 @@ pub const ROWS: &[Row] = &[
     row(SwitchModel, &["ModelSwitched"], ANSWERED, ANSWERED),
     row(SetInstructions, &["InstructionsSet"], ANSWERED, ANSWERED),
     row(SetClientTools, &["ClientToolsSet"], ANSWERED, ANSWERED),
+    row(SetTitle, &["SessionUpdated"], ANSWERED, ANSWERED),
+    row(Edit, &["Rewound"], NOT_ADMITTED, ANSWERED),
     row(Approve, &["RequestClosed"], ANSWERED, ANSWERED),
     row(Decline, &["RequestClosed", "InterruptRequested", "TurnEnded"], ANSWERED, INTERRUPTED),
     row(ClaimCall, &["CallClaimed"], ANSWERED_UNSENT, ANSWERED_UNSENT),

@@ -96,7 +96,7 @@ async fn no_list_reads_a_whole_table() {
 }
 
 #[tokio::test]
-async fn answered_turns_update_their_session_in_the_heap_alone() {
+async fn answered_turns_update_their_session_in_the_heap_alone_but_for_the_time_of_each_prompt() {
     let cluster = Cluster::builder().recoveries(0).start().await;
     let session = cluster.session("s").await;
     for text in ["one", "two"] {
@@ -107,5 +107,6 @@ async fn answered_turns_update_their_session_in_the_heap_alone() {
 
     let updates =
         "SELECT unnest(ARRAY[n_tup_upd, n_tup_hot_upd]) FROM pg_stat_user_tables WHERE relname = 'sessions'";
-    assert_eq!(cluster.db.column::<i64>(updates).await, [cluster.db.count("log").await; 2]);
+    let commits = cluster.db.count("log").await;
+    assert_eq!(cluster.db.column::<i64>(updates).await, [commits + 2, commits]);
 }

@@ -37,7 +37,7 @@ async fn paging_skips_no_record_whose_commit_is_late() {
     };
     let commit = async {
         let has_looked = "pg_stat_activity WHERE datname = current_database() AND application_name = 'rewake'
-                          AND query = 'COMMIT' AND query_start > (SELECT max(created_at) FROM usage)";
+                          AND query LIKE '%pg_locks%' AND query_start > (SELECT max(created_at) FROM usage)";
         eventually("the reader to have begun", async || cluster.db.count(has_looked).await > 0).await;
         late.commit().await.unwrap();
     };

@@ -27,6 +27,7 @@ mod waiting;
 
 pub use barrier::Barrier;
 pub use builder::{Builder, LEASE};
+pub use cleanup::scratch_dir;
 pub use cluster::{Cluster, Service};
 pub use database::Database;
 pub use nix::sys::signal::Signal;

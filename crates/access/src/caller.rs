@@ -1,12 +1,14 @@
 //! Who is calling.
 
+use std::sync::Arc;
+
 use rewake_api::{
     Scope, check_id,
     v1::{self, ErrorReason},
 };
 use rewake_session::{Origin, SessionKey, TenantId};
 
-use crate::{Credential, Operation, operations::to_handle};
+use crate::{Account, Credential, EndUser, Operation, Reach, Shown, end_user::denied, operations::to_handle, shown};
 
 /// Someone who is known, and not yet allowed anything.
 #[derive(Clone)]
@@ -17,14 +19,17 @@ pub struct Visitor(Caller);
 pub struct Caller {
     pub tenant: TenantId,
     pub origin: Origin,
+    /// For an end user: what the service must check before it serves the request.
+    pub reach: Reach,
     /// `None` where keys are not required.
     credential: Option<Credential>,
 }
 
 impl Visitor {
-    /// `actor` is whom they say that they act for, and may be empty.
+    /// `actor` is whom they say that they act for, and may be empty. An end user acts for nobody else.
     pub fn new(credential: Option<Credential>, actor: String, trace_parent: String) -> Self {
         let key = credential.as_ref().map(|credential| &credential.key);
+        let actor = credential.as_ref().and_then(Credential::end_user).map_or(actor, |user| user.subject.clone());
         let author = v1::Author { key_id: key.map(|key| key.id.clone()).unwrap_or_default(), actor };
         Self(Caller {
             tenant: key.map(|key| key.tenant.clone()).unwrap_or_default(),
@@ -33,22 +38,27 @@ impl Visitor {
                 author: Some(author).filter(|author| *author != v1::Author::default()),
                 idempotency_key: String::new(),
             },
+            reach: Reach::Nothing,
             credential,
         })
     }
 
-    pub fn tenant(&self) -> &TenantId {
-        &self.0.tenant
+    /// For counting them against their limits.
+    pub fn account(&self) -> Account<'_> {
+        self.0.account()
     }
 
     pub fn origin_mut(&mut self) -> &mut Origin {
         &mut self.0.origin
     }
 
-    pub fn authorize<R: Operation>(self, request: &R) -> Result<Caller, v1::Error> {
-        if let Some(Credential { key, .. }) = &self.0.credential
-            && !request.lesser_scopes().iter().any(|scope| key.scopes.contains(scope))
-            && let Some(missing) = R::SCOPES.iter().find(|scope| !key.scopes.contains(scope))
+    pub fn authorize<R: Operation>(mut self, request: &mut R) -> Result<Caller, v1::Error> {
+        let Some(credential) = &self.0.credential else { return Ok(self.0) };
+        if let Some(user) = credential.end_user() {
+            self.0.reach = request.confine(user)?;
+        }
+        if !request.lesser_scopes().iter().any(|scope| credential.has(scope))
+            && let Some(missing) = R::SCOPES.iter().find(|scope| !credential.has(scope))
         {
             return Err(lacks(*missing));
         }
@@ -57,20 +67,45 @@ impl Visitor {
 }
 
 impl Caller {
+    pub fn end_user(&self) -> Option<&Arc<EndUser>> {
+        self.credential.as_ref()?.end_user()
+    }
+
+    pub fn account(&self) -> Account<'_> {
+        Account { tenant: &self.tenant, subject: self.end_user().map(|user| user.subject.as_str()) }
+    }
+
+    /// Leaves out of a response or an error what this caller must not see.
+    pub fn show<T: Shown>(&self, mut result: Result<T, v1::Error>) -> Result<T, v1::Error> {
+        let Some(user) = self.end_user() else { return result };
+        result.iter_mut().for_each(|response| response.hide_from(user));
+        result.map_err(shown::refusal)
+    }
+
+    pub fn show_error(&self, error: v1::Error) -> v1::Error {
+        if self.end_user().is_some() { shown::refusal(error) } else { error }
+    }
+
+    pub async fn make_token(&self, request: v1::CreateTokenRequest) -> Result<v1::Token, v1::Error> {
+        let keyless = || ErrorReason::PermissionDenied.because("tokens need keys: set required = true under [auth]");
+        self.credential.as_ref().ok_or_else(keyless)?.make_token(request).await
+    }
+
     /// The part of a claim's or a reply's authorization that depends on what the request turns out to be.
-    pub fn may_handle(&self, kind: v1::RequestKind, is_claimant: bool) -> Result<(), v1::Error> {
-        let scopes = to_handle(kind, is_claimant);
-        match &self.credential {
-            Some(Credential { key, .. }) if !scopes.iter().any(|scope| key.scopes.contains(scope)) => {
-                Err(lacks(scopes[0]))
-            }
-            _ => Ok(()),
+    pub fn may_handle(&self, request: &v1::Request, is_claimant: bool) -> Result<(), v1::Error> {
+        let Some(credential) = &self.credential else { return Ok(()) };
+        let is_for_end_user =
+            request.end_user_approves || matches!(request.kind(), v1::RequestKind::Question | v1::RequestKind::ClientTool);
+        if credential.end_user().is_some() && !is_for_end_user {
+            return Err(denied(format!("a reply for the tool {:?}", request.tool)));
         }
+        let scopes = to_handle(request.kind(), is_claimant);
+        scopes.iter().any(|scope| credential.has(scope)).then_some(()).ok_or_else(|| lacks(scopes[0]))
     }
 
     /// The tenant whose budget the caller may change so. Only the operator may name one, or change a whole tenant's.
     pub fn tenant_of_budget(&self, budget: &v1::Budget, named: &str) -> Result<TenantId, v1::Error> {
-        let is_operator = self.credential.as_ref().is_none_or(|it| it.key.scopes.contains(&Scope::Operator));
+        let is_operator = self.credential.as_ref().is_none_or(|it| it.has(&Scope::Operator));
         match (budget.scope() == v1::BudgetScope::Tenant, named) {
             (true, _) if !is_operator => Err(lacks(Scope::Operator)),
             (_, "") => Ok(self.tenant.clone()),
@@ -81,12 +116,12 @@ impl Caller {
         }
     }
 
-    /// For a long call: returns once the caller's key is revoked, with the error that ends the call.
+    /// For a long call: returns once the caller's key or token has ended, with the error that ends the call.
     pub fn revoked(&self) -> impl Future<Output = v1::Error> + Send + use<> {
         let credential = self.credential.clone();
         async move {
             match credential {
-                Some(credential) => Box::pin(credential.revoked()).await,
+                Some(credential) => Box::pin(credential.ended()).await,
                 None => std::future::pending().await,
             }
         }

@@ -9,7 +9,7 @@ use std::{
 use lru::LruCache;
 use parking_lot::Mutex;
 use rewake_api::v1::{Error, ErrorReason};
-use rewake_store::{ApiKey, KeyHash, Store};
+use rewake_store::{ApiKey, KeyName, Store};
 use tokio::sync::{OnceCell, Semaphore};
 
 /// How long a revoked key may still work.
@@ -26,23 +26,15 @@ struct Lookup {
 }
 
 pub struct Keys {
-    store: Store,
+    pub(crate) store: Store,
     /// Only of keys that were once good.
-    lookups: Mutex<LruCache<KeyHash, Arc<Lookup>>>,
+    lookups: Mutex<LruCache<KeyName, Arc<Lookup>>>,
     turns: Semaphore,
     waiting_room: Semaphore,
 }
 
-/// A key that was good when its call began.
-#[derive(Clone)]
-pub struct Credential {
-    pub(crate) key: Arc<ApiKey>,
-    hash: KeyHash,
-    keys: Arc<Keys>,
-}
-
-fn unknown_key() -> Error {
-    ErrorReason::Unauthenticated.because("the API key is unknown or revoked")
+pub(crate) fn unknown_key() -> Error {
+    ErrorReason::Unauthenticated.because("the API key is unknown or revoked, or has expired")
 }
 
 impl Keys {
@@ -55,48 +47,41 @@ impl Keys {
         }
     }
 
-    pub async fn authenticate(self: &Arc<Self>, hash: KeyHash) -> Result<Credential, Error> {
-        let key = self.find(hash).await?.ok_or_else(unknown_key)?;
-        Ok(Credential { key, hash, keys: self.clone() })
-    }
-
-    async fn find(&self, hash: KeyHash) -> rewake_store::Result<Option<Arc<ApiKey>>> {
-        let read = || async { Ok::<_, rewake_store::Error>(self.store.find_key(&hash).await?.map(Arc::new)) };
-        if let Some(lookup) = self.current_lookup(&hash) {
+    pub(crate) async fn find(&self, name: &KeyName) -> rewake_store::Result<Option<Arc<ApiKey>>> {
+        let read = || async { Ok::<_, rewake_store::Error>(self.store.find_key(name).await?.map(Arc::new)) };
+        if let Some(lookup) = self.current_lookup(name) {
             return lookup.key.get_or_try_init(read).await.cloned();
         }
         let busy = |_| ErrorReason::RateLimited.because("too many unknown keys are being checked; try again");
         let _place = self.waiting_room.try_acquire().map_err(busy)?;
         let (_turn, began) = (self.turns.acquire().await, Instant::now());
         // Another call with this key may have had its turn meanwhile.
-        if let Some(lookup) = self.current_lookup(&hash) {
+        if let Some(lookup) = self.current_lookup(name) {
             return lookup.key.get_or_try_init(read).await.cloned();
         }
         let key = read().await?;
         if key.is_some() {
-            self.lookups.lock().put(hash, Arc::new(Lookup { began, key: key.clone().into() }));
+            self.lookups.lock().put(name.clone(), Arc::new(Lookup { began, key: key.clone().into() }));
         }
         Ok(key)
     }
 
-    fn current_lookup(&self, hash: &KeyHash) -> Option<Arc<Lookup>> {
+    fn current_lookup(&self, name: &KeyName) -> Option<Arc<Lookup>> {
         let mut lookups = self.lookups.lock();
-        let lookup = lookups.get_mut(hash)?;
+        let lookup = lookups.get_mut(name)?;
         if lookup.began.elapsed() >= MEMORY {
             *lookup = Arc::new(Lookup { began: Instant::now(), key: OnceCell::new() });
         }
         Some(lookup.clone())
     }
-}
 
-impl Credential {
-    /// An outage ends no call: only the database's word does.
-    pub(crate) async fn revoked(self) -> Error {
+    /// Returns once the key is no longer good. An outage ends no call: only the database's word does.
+    pub(crate) async fn ended(self: Arc<Self>, name: KeyName) -> Error {
         loop {
             tokio::time::sleep(MEMORY).await;
             // A stream whose client stops reading is no longer polled, and would keep its turn at lookups.
-            let (keys, hash) = (self.keys.clone(), self.hash);
-            if let Ok(Ok(None)) = tokio::spawn(async move { keys.find(hash).await }).await {
+            let (keys, name) = (self.clone(), name.clone());
+            if let Ok(Ok(None)) = tokio::spawn(async move { keys.find(&name).await }).await {
                 return unknown_key();
             }
         }

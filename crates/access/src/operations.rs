@@ -1,9 +1,12 @@
-//! The scope that each operation needs. One that is missing here cannot be authorized, so its route does not compile.
+//! The scope that each operation needs, and what an end user may do with it. One that is missing here cannot be
+//! authorized, so its route does not compile.
 
 use rewake_api::{
     Scope,
     v1::{self, RequestKind, reply},
 };
+
+use crate::end_user::{self, Confined, EndUser, Reach};
 
 /// An operation, named by its request.
 pub trait Operation {
@@ -14,87 +17,111 @@ pub trait Operation {
     fn lesser_scopes(&self) -> &'static [Scope] {
         &[]
     }
+
+    fn confine(&mut self, user: &EndUser) -> Confined;
+}
+
+/// The three usual rules are about the session that the request names. Any other is a function of `end_user`.
+macro_rules! confine {
+    (sees, $request:ident, $user:ident) => {
+        Ok(Reach::Sees($request.session_id.clone()))
+    };
+    (changes, $request:ident, $user:ident) => {
+        Ok(Reach::Changes($request.session_id.clone()))
+    };
+    (starts, $request:ident, $user:ident) => {
+        Ok(Reach::Starts { id: $request.session_id.clone(), creates: false })
+    };
+    ($rule:ident, $request:ident, $user:ident) => {
+        end_user::$rule($request, $user)
+    };
 }
 
 macro_rules! operations {
-    ($($request:ident: $scope:ident $(+ $also:ident)* $(, or $lesser:ident)?;)*) => {
+    ($($request:ident: $scope:ident $(+ $also:ident)* $(, or $lesser:ident)? => $rule:tt;)*) => {
         $(impl Operation for v1::$request {
             const SCOPES: &[Scope] = &[Scope::$scope $(, Scope::$also)*];
 
             $(fn lesser_scopes(&self) -> &'static [Scope] {
                 $lesser(self)
             })?
+
+            fn confine(&mut self, _user: &EndUser) -> Confined {
+                confine!($rule, self, _user)
+            }
         })*
     };
 }
 
 operations! {
-    CreateSessionRequest: Prompt;
-    GetSessionRequest: Read;
-    ListSessionsRequest: Read;
-    ForkSessionRequest: Prompt;
-    DeleteSessionRequest: Manage;
+    CreateSessionRequest: Prompt => creating;
+    GetSessionRequest: Read => sees;
+    ListSessionsRequest: Read => listing_sessions;
+    UpdateSessionRequest: Prompt => changes;
+    ForkSessionRequest: Prompt => forking;
+    DeleteSessionRequest: Manage => changes;
 
-    PromptRequest: Prompt;
-    GetInputRequest: Read;
-    ListInputsRequest: Read;
-    CancelInputRequest: Prompt;
+    PromptRequest: Prompt => starts;
+    GetInputRequest: Read => sees;
+    ListInputsRequest: Read => sees;
+    CancelInputRequest: Prompt => changes;
 
-    ResumeRequest: Prompt;
-    RetryTurnRequest: Prompt;
-    InterruptRequest: Prompt;
-    WaitRequest: Read;
-    CompactRequest: Prompt;
-    SwitchAgentRequest: Prompt;
-    SwitchModelRequest: Prompt;
-    SetInstructionsRequest: Prompt;
-    SetClientToolsRequest: Prompt;
+    ResumeRequest: Prompt => starts;
+    RetryTurnRequest: Prompt => starts;
+    InterruptRequest: Prompt => changes;
+    WaitRequest: Read => sees;
+    CompactRequest: Prompt => never;
+    SwitchAgentRequest: Prompt => switching;
+    SwitchModelRequest: Prompt => never;
+    SetInstructionsRequest: Prompt => never;
+    SetClientToolsRequest: Prompt => changes;
 
-    GetRequestRequest: Read;
-    ListRequestsRequest: Read;
-    ReplyRequest: Approve, or to_answer;
-    ClaimCallRequest: Work, or to_run_own_tools;
-    RenewClaimsRequest: Work, or to_run_own_tools;
-    WorkRequest: Work;
+    GetRequestRequest: Read => sees;
+    ListRequestsRequest: Read => listing_requests;
+    ReplyRequest: Approve, or to_answer => sees;
+    ClaimCallRequest: Work, or to_run_own_tools => sees;
+    RenewClaimsRequest: Work, or to_run_own_tools => always;
+    WorkRequest: Work => never;
 
-    ListAgentsRequest: Read;
-    PutAgentRequest: Manage;
-    GetAgentRequest: Read;
-    ListAgentRevisionsRequest: Read;
-    DeleteAgentRequest: Manage;
+    ListAgentsRequest: Read => always;
+    PutAgentRequest: Manage => never;
+    GetAgentRequest: Read => never;
+    ListAgentRevisionsRequest: Read => never;
+    DeleteAgentRequest: Manage => never;
 
-    SetBudgetRequest: Manage, or to_set_tenants;
-    DeleteBudgetRequest: Manage, or to_delete_tenants;
-    ListBudgetsRequest: Manage;
+    SetBudgetRequest: Manage, or to_set_tenants => never;
+    DeleteBudgetRequest: Manage, or to_delete_tenants => never;
+    ListBudgetsRequest: Manage => never;
 
-    PutScheduleRequest: Manage + Prompt;
-    GetScheduleRequest: Read;
-    ListSchedulesRequest: Read;
-    PauseScheduleRequest: Manage;
-    ResumeScheduleRequest: Manage;
-    RunScheduleRequest: Manage + Prompt;
-    DeleteScheduleRequest: Manage;
-    ListNoticesRequest: Read;
-    FollowFeedRequest: Read;
-    EraseSubjectRequest: Manage;
-    GetErasureRequest: Manage;
-    GetMessageRequest: Read;
-    ListMessagesRequest: Read;
-    GetContextRequest: Read;
-    ReadAttachmentRequest: Read;
-    ListUsageRequest: Manage;
-    SumUsageRequest: Manage;
-    ListEventsRequest: Read;
-    SubscribeRequest: Read;
-    PromptAndSubscribeRequest: Prompt + Read;
+    PutScheduleRequest: Manage + Prompt => never;
+    GetScheduleRequest: Read => never;
+    ListSchedulesRequest: Read => never;
+    PauseScheduleRequest: Manage => never;
+    ResumeScheduleRequest: Manage => never;
+    RunScheduleRequest: Manage + Prompt => never;
+    DeleteScheduleRequest: Manage => never;
+    ListNoticesRequest: Read => listing_notices;
+    FollowFeedRequest: Read => following;
+    EraseSubjectRequest: Manage => never;
+    GetErasureRequest: Manage => never;
+    CreateTokenRequest: Manage => never;
+    GetMessageRequest: Read => sees;
+    ListMessagesRequest: Read => sees;
+    GetContextRequest: Read => never;
+    ReadAttachmentRequest: Read => sees;
+    ListUsageRequest: Manage => never;
+    SumUsageRequest: Manage => never;
+    ListEventsRequest: Read => sees;
+    SubscribeRequest: Read => sees;
+    PromptAndSubscribeRequest: Prompt + Read => prompting;
 
-    RecoverRequest: Operator;
-    GetStatusRequest: Operator;
-    ListQuarantinedRequest: Operator;
-    RetryQuarantinedRequest: Operator;
-    DiscardQuarantinedRequest: Operator;
-    ListDeliveriesRequest: Operator;
-    RetryDeliveriesRequest: Operator;
+    RecoverRequest: Operator => never;
+    GetStatusRequest: Operator => never;
+    ListQuarantinedRequest: Operator => never;
+    RetryQuarantinedRequest: Operator => never;
+    DiscardQuarantinedRequest: Operator => never;
+    ListDeliveriesRequest: Operator => never;
+    RetryDeliveriesRequest: Operator => never;
 }
 
 /// Whoever may prompt may also answer a question or give a client-side tool's result. An application that

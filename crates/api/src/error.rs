@@ -65,13 +65,14 @@ impl ErrorReason {
             | Self::CallClaimed
             | Self::ClaimLost
             | Self::BudgetSpent
+            | Self::SessionBusy
             | Self::SessionQuarantined
             | Self::SessionNotQuarantined => Code::FailedPrecondition,
             Self::RevisionConflict => Code::Aborted,
-            Self::Unauthenticated => Code::Unauthenticated,
+            Self::Unauthenticated | Self::TokenExpired => Code::Unauthenticated,
             Self::PermissionDenied => Code::PermissionDenied,
             Self::CursorOutOfRange | Self::CursorExpired => Code::OutOfRange,
-            Self::DatabaseUnavailable | Self::ShuttingDown | Self::UpgradeUnderWay => Code::Unavailable,
+            Self::DatabaseUnavailable | Self::IssuerUnavailable | Self::ShuttingDown | Self::UpgradeUnderWay => Code::Unavailable,
             _ => Code::Internal,
         }
     }

@@ -60,6 +60,8 @@ pub struct Agent {
     /// Patterns of tool names, which override the tools' own permissions.
     #[serde(deserialize_with = "rules")]
     pub permissions: Vec<(String, Permission)>,
+    /// Patterns of the tools whose approvals the session's end user may give.
+    end_user_approves: Vec<String>,
     /// How long a request waits for its reply. For ever if unset.
     #[serde(with = "Period::<1, { 3650 * DAY_MS }>")]
     pub request_timeout: Option<Duration>,
@@ -112,6 +114,7 @@ impl Agent {
             max_depth: USUAL_DEPTH,
             bounds: None,
             permissions: Vec::new(),
+            end_user_approves: Vec::new(),
             request_timeout: None,
             max_steps: 100,
             max_parallel_tools: 8,
@@ -166,9 +169,9 @@ impl Agent {
         ensure(agent.subagents.is_empty() || !agent.tools.iter().any(|tool| tool == TASK_TOOL), clash)
             .at("tools")?;
         for (pattern, _) in &agent.permissions {
-            let expected = "expected a tool's name, in which \"*\" stands for any text";
-            ensure(is_portable_name(&pattern.replace('*', "_")), expected).at(pattern).at("permissions")?;
+            check_pattern(pattern).at(pattern).at("permissions")?;
         }
+        each_once("pattern", &agent.end_user_approves, check_pattern).at("end_user_approves")?;
         Ok(agent)
     }
 
@@ -209,6 +212,10 @@ impl Agent {
         of_operator.into_iter().chain(of_tool).fold(ruled(self), Permission::max)
     }
 
+    pub fn end_user_approves(&self, tool: &str) -> bool {
+        self.end_user_approves.iter().any(|pattern| WildMatch::new(pattern).matches(tool))
+    }
+
     /// The permission of the most specific pattern that matches any name of a tool, and the strictest of those that tie.
     pub fn permission_for(&self, names: &[&str]) -> Option<Permission> {
         let matching = self
@@ -221,6 +228,11 @@ impl Agent {
         };
         matching.map(rank).max().map(|(.., permission)| permission)
     }
+}
+
+fn check_pattern(pattern: &str) -> Read<()> {
+    let expected = "expected a tool's name, in which \"*\" stands for any text";
+    ensure(is_portable_name(&pattern.replace('*', "_")), expected)
 }
 
 fn model<'a, D: Deserializer<'a>>(from: D) -> Result<ModelRef, D::Error> {

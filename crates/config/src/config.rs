@@ -103,7 +103,7 @@ impl Config {
             runner: sections.runner.with_tenant_limit(&document["runner"]).at("runner")?,
             recovery: sections.recovery,
             database: sections.database,
-            auth: sections.auth,
+            auth: sections.auth.checked().at("auth")?,
             tls: sections.tls,
             digest: digest(["providers", "agents", "tools", "mcp"].map(|key| document[key].clone()).into()),
             written: Written { tools: sections.tools, mcp: sections.mcp },

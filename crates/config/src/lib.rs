@@ -35,7 +35,7 @@ pub use models::{Media, Model, ModelSettings, Price};
 pub use providers::{Api, Provider, Retry};
 pub use retention::Retention;
 pub use schema::Schema;
-pub use security::{AuthSettings, TlsSettings};
+pub use security::{AuthSettings, Issuer, TlsSettings};
 pub use services::{AdmissionSettings, DatabaseSettings, RecoverySettings, RunnerSettings};
 pub use skills::{Skills, keep_text};
 pub use tenants::Tenants;

@@ -40,6 +40,14 @@ pub struct AdmissionSettings {
     /// The size of one tenant's requests that one process has yet to answer.
     #[serde(with = "Whole::<{ 1 << 20 }, { 1 << 36 }>")]
     pub max_bytes_in_flight: usize,
+    /// This and the next are like the tenant's limits, for each end user with a token.
+    #[serde(with = "Whole::<1, 1_000_000>")]
+    pub max_subject_requests_per_second: u32,
+    #[serde(with = "Whole::<1, 1_000_000>")]
+    pub max_subject_subscriptions: usize,
+    /// Sessions of one end user that are at work at the same time.
+    #[serde(with = "Whole::<1, 1_000_000>")]
+    pub max_subject_turns: usize,
     /// The web pages that may call, as browsers write their origins.
     #[serde(deserialize_with = "origins")]
     pub allowed_origins: Vec<String>,
@@ -57,6 +65,9 @@ impl Default for AdmissionSettings {
             max_requests_per_second: 10_000,
             max_subscriptions: 50_000,
             max_bytes_in_flight: 256 * 1024 * 1024,
+            max_subject_requests_per_second: 100,
+            max_subject_subscriptions: 20,
+            max_subject_turns: 5,
             allowed_origins: Vec::new(),
         }
     }

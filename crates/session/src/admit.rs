@@ -6,7 +6,7 @@ use rewake_api::v1::{
 };
 use sha2::{Digest, Sha256};
 
-use crate::{Arming, Change, InputId, Seq, SessionId, task_input_id};
+use crate::{Arming, Change, Cut, InputId, Seq, SessionId, task_input_id};
 
 /// What the id of each input from a schedule begins with.
 pub const SCHEDULE_PREFIX: &str = "msg_schedule_";
@@ -21,6 +21,8 @@ pub struct NewInput {
     pub attachments: Vec<Attachment>,
     /// Those that the prompt names, once the session's agent is known.
     pub skills: Vec<v1::LoadedSkill>,
+    /// Set if it replaces an earlier prompt.
+    pub cut: Option<Cut>,
 }
 
 /// A prompt that is an exact retry.
@@ -34,7 +36,7 @@ impl NewInput {
     /// One that Rewake itself makes.
     pub fn of_text(id: InputId, text: String, delivery: Delivery) -> Self {
         let prompt = v1::Prompt { text, ..Default::default() };
-        Self { id, prompt, delivery, armed: true, attachments: Vec::new(), skills: Vec::new() }
+        Self { id, prompt, delivery, armed: true, attachments: Vec::new(), skills: Vec::new(), cut: None }
     }
 
     /// Compares it with the input that has its id. Nothing may be armed before that is known to be this very one.
@@ -95,6 +97,10 @@ impl Change {
         }
     }
 
+    pub fn update(&mut self, updated: v1::SessionUpdated) {
+        self.record(Kind::SessionUpdated(updated));
+    }
+
     pub fn request_compaction(&mut self) -> Result<(), Error> {
         self.refuse_if_quarantined()?;
         let context = &self.state.context;
@@ -114,6 +120,9 @@ impl Change {
             return Ok(None);
         }
         self.refuse_if_quarantined()?;
+        if let Some(cut) = &input.cut {
+            self.rewind(cut)?;
+        }
         let unanswered =
             self.state.pending.len() + self.state.turn.as_ref().map_or(0, |turn| turn.inputs.len());
         if unanswered >= max_pending {

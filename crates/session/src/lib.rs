@@ -26,6 +26,7 @@ mod plan;
 mod recover;
 mod request;
 mod retry;
+mod rewind;
 mod run;
 mod signals;
 mod skills;
@@ -61,6 +62,7 @@ pub use plan::{AgentFacts, StepPlan};
 pub use recover::{RECOVERY_PREFIX, RecordFindings, Verdict, continuation_id};
 pub use request::{Ask, check_answer, judge_closed, reply_digest};
 pub use retry::{Outage, OutageStage, RetryPolicy, Setback, SetbackKind, is_outage};
+pub use rewind::{Cut, Outline};
 pub use run::{Destination, Handover, Policy, Terms};
 pub use signals::Signal;
 pub use state::{

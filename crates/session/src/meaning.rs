@@ -4,7 +4,7 @@ use std::{slice, time::Duration};
 
 use rewake_api::v1::{self, Event, InputState, Outcome, UsagePurpose, event::Kind};
 
-use crate::Format;
+use crate::{Format, Seq};
 
 /// Most events mean none of this.
 #[derive(Default)]
@@ -12,6 +12,11 @@ pub struct Meaning<'a> {
     /// The oldest format that can hold the event.
     pub format: Format,
     pub creates: Option<&'a v1::SessionCreated>,
+    pub updates: Option<&'a v1::SessionUpdated>,
+    /// What a user has said.
+    pub prompt: Option<&'a v1::Prompt>,
+    /// The messages from this one on are replaced.
+    pub rewinds: Option<Seq>,
     /// The id of the message that the event adds to the transcript.
     pub message: Option<(&'a str, Role)>,
     pub inputs: Option<InputChange<'a>>,
@@ -91,6 +96,8 @@ impl<'a> Meaning<'a> {
         };
         match kind {
             Kind::SessionCreated(created) => Self { creates: Some(created), ..none },
+            Kind::SessionUpdated(updated) => Self { updates: Some(updated), ..none },
+            Kind::Rewound(rewound) => Self { rewinds: Some(Seq(rewound.from_seq)), ..none },
             Kind::Resumed(resumed) => Self { inputs: inputs(&resumed.input_ids, InputState::Armed), ..none },
             Kind::InterruptRequested(asked) => {
                 Self { inputs: inputs(&asked.input_ids, InputState::Disarmed), ..none }
@@ -98,7 +105,8 @@ impl<'a> Meaning<'a> {
 
             Kind::InputAdmitted(admitted) => {
                 let state = if admitted.armed { InputState::Armed } else { InputState::Held };
-                Self { inputs: input(&admitted.input_id, state), ..none }
+                let prompt = admitted.prompt.as_ref().filter(|_| admitted.source() == v1::Source::User);
+                Self { inputs: input(&admitted.input_id, state), prompt, ..none }
             }
             Kind::InputArmed(armed) => Self { inputs: input(&armed.input_id, InputState::Armed), ..none },
             Kind::InputCancelled(cancelled) => {

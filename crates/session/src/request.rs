@@ -17,6 +17,7 @@ use crate::{CallId, Change, ClaimId, OpenRequest, RequestId, Seq, close::interru
 pub struct Ask {
     pub kind: RequestKind,
     pub allows_always: bool,
+    pub end_user_approves: bool,
     pub timeout: Option<Duration>,
 }
 
@@ -76,6 +77,7 @@ impl Change {
         self.record(Kind::RequestOpened(v1::RequestOpened {
             kind: ask.kind.into(),
             allows_always,
+            end_user_approves: ask.end_user_approves && ask.kind == RequestKind::Approval,
             ..opened
         }));
     }

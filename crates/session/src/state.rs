@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use rewake_api::{
     Omission,
     v1::{
-        Caller, CompactionCause, Delivery, Error, InputState, ModelRef, Outcome, RequestKind, SessionStatus,
+        Caller, CompactionCause, Delivery, Error, Gap, InputState, ModelRef, Outcome, RequestKind, SessionStatus,
         Source,
     },
 };
@@ -85,6 +85,8 @@ pub struct PendingInput {
 pub struct ContextState {
     /// The context is the fold of the events after this one.
     pub after: Seq,
+    /// Less these stretches, whose messages were replaced. Oldest first, and none touches the next.
+    pub gaps: Vec<Gap>,
     pub weight: ContextWeight,
     /// Whether a model has been given a system prompt, even an empty one.
     pub has_epoch: bool,

@@ -44,6 +44,11 @@ impl Transcript {
         Self { seq, ..Self::default() }
     }
 
+    /// Passes over the events through `seq`.
+    pub fn skip_to(&mut self, seq: Seq) {
+        self.seq = seq;
+    }
+
     /// The last event that was folded in.
     pub fn seq(&self) -> Seq {
         self.seq
@@ -206,6 +211,9 @@ impl Transcript {
             | Kind::InterruptRequested(_)
             | Kind::CompactionRequested(_)
             | Kind::ClientToolsSet(_)
+            | Kind::SessionUpdated(_)
+            // It ends a gap, which whoever folds a context skips.
+            | Kind::Rewound(_)
             | Kind::InputArmed(_)
             | Kind::TurnEnded(_)
             | Kind::StepPostponed(_)

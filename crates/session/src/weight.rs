@@ -57,6 +57,7 @@ impl ContextWeight {
                 let (text, files) = (forked.text_bytes.unsigned_abs(), forked.file_bytes.unsigned_abs());
                 self.add(seq, Weight { text, files });
             }
+            Kind::Rewound(rewound) => self.notable.retain(|(seq, _)| seq.0 < rewound.from_seq),
             Kind::CompactionEnded(ended) if let Some(summary) = &ended.summary => {
                 self.notable.retain(|(seq, _)| {
                     seq.0 >= summary.first_kept_seq || summary.kept_request_seqs.contains(&seq.0)

@@ -14,6 +14,7 @@ ALTER TABLE wakes ADD lane text COLLATE "C" NOT NULL DEFAULT 'light', ADD bytes 
                   ADD suspicion bigint NOT NULL DEFAULT 0;
 -- For a child: the session whose call made it, and the top of its tree.
 ALTER TABLE sessions ADD caller_id text COLLATE "C";
+ALTER TABLE sessions ADD title text NOT NULL DEFAULT '';
 ALTER TABLE requests ADD root_id text COLLATE "C";
 -- The runner, also after Recovery has become the owner.
 ALTER TABLE executions ADD claimed_by text COLLATE "C";
@@ -35,8 +36,8 @@ DECLARE
 BEGIN
     -- A new session starts empty, and its first commit follows like any other.
     IF new_sessions IS NOT NULL THEN
-        INSERT INTO sessions (tenant, id, subject, labels, context, caller_id, seq, status, cached_state)
-        SELECT tenant, session_id, subject, labels::jsonb, context::jsonb, caller_id, 0, 'idle', ''
+        INSERT INTO sessions (tenant, id, subject, labels, context, caller_id, title, seq, status, cached_state)
+        SELECT tenant, session_id, subject, labels::jsonb, context::jsonb, caller_id, title, 0, 'idle', ''
         FROM unnest(new_sessions) AS n
         -- A conflict alone would wait for whoever is changing that session.
         WHERE NOT EXISTS (SELECT FROM sessions WHERE tenant = n.tenant AND id = n.session_id OFFSET 0)
@@ -113,20 +114,20 @@ $$;
 
 CREATE FUNCTION add_inputs(taken bigint[], rows input_row[]) RETURNS void LANGUAGE plpgsql STRICT AS $$
 BEGIN
-    INSERT INTO inputs (tenant, id, session_id, admitted_seq, promoted_seq, state, wake_pending, error, answer_id)
-    SELECT tenant, id, session_id, admitted_seq, promoted_seq, state, state = 'armed', error, answer_id
+    INSERT INTO inputs (tenant, subject, id, session_id, admitted_seq, promoted_seq, state, wake_pending, error, answer_id)
+    SELECT tenant, subject, id, session_id, admitted_seq, promoted_seq, state, state = 'armed', error, answer_id
     FROM unnest(rows) WHERE commit_id = ANY (taken)
     -- In one order everywhere, or two writers that admit the same ids could deadlock.
-    ORDER BY tenant COLLATE "C", id COLLATE "C";
+    ORDER BY tenant COLLATE "C", subject COLLATE "C", id COLLATE "C";
 END
 $$;
 
 CREATE FUNCTION change_inputs(taken bigint[], rows input_row[]) RETURNS void LANGUAGE plpgsql STRICT AS $$
 BEGIN
-    INSERT INTO inputs (tenant, id, session_id, admitted_seq, promoted_seq, state, wake_pending, error, answer_id)
-    SELECT tenant, id, session_id, admitted_seq, promoted_seq, state, state = 'armed', error, answer_id
+    INSERT INTO inputs (tenant, subject, id, session_id, admitted_seq, promoted_seq, state, wake_pending, error, answer_id)
+    SELECT tenant, subject, id, session_id, admitted_seq, promoted_seq, state, state = 'armed', error, answer_id
     FROM unnest(rows) WHERE commit_id = ANY (taken)
-    ON CONFLICT (tenant, id) DO UPDATE
+    ON CONFLICT (tenant, subject, id) DO UPDATE
     SET promoted_seq = coalesce(excluded.promoted_seq, inputs.promoted_seq), state = excluded.state,
         wake_pending = excluded.wake_pending, error = excluded.error, answer_id = excluded.answer_id
     WHERE inputs.session_id = excluded.session_id;

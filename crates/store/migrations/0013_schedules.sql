@@ -28,7 +28,3 @@ CREATE INDEX schedules_by_time ON schedules (due_at) WHERE due_at IS NOT NULL AN
 CREATE INDEX schedules_spent ON schedules (fired_at) WHERE due_at IS NULL;
 CREATE INDEX schedules_by_subject ON schedules (tenant, subject) WHERE subject <> '';
 CREATE INDEX schedules_by_target ON schedules (tenant, target_id) WHERE target_id IS NOT NULL;
-
-CREATE FUNCTION is_under_way(of_tenant text, input_id text) RETURNS boolean LANGUAGE sql STABLE AS $$
-    SELECT EXISTS (SELECT FROM inputs WHERE tenant = of_tenant AND id = input_id AND state IN ('armed', 'promoted'))
-$$;

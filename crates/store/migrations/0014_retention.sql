@@ -35,20 +35,11 @@ BEGIN
              wakes AS (DELETE FROM wakes WHERE tenant = of_tenant AND session_id = doomed),
              recoveries AS (DELETE FROM recoveries WHERE tenant = of_tenant AND session_id = doomed)
         UPDATE sessions
-        SET subject = '', labels = '{}', context = '{}', parent_id = NULL, caller_id = NULL,
+        SET subject = '', title = '', labels = '{}', context = '{}', parent_id = NULL, caller_id = NULL,
             seq = seq + 1, status = 'deleted', deleted_at = now(),
             cached_state = '', updated_at = now(), deleted_by = deleter, waits_for = NULL, waiting_since = NULL,
             stop_outcome = NULL, stop_reason = NULL, stopped_at = NULL
         WHERE tenant = of_tenant AND id = doomed;
     END LOOP;
-END
-$$;
-
-CREATE TYPE activity_row AS (commit_id bigint, tenant text, session_id text);
-
-CREATE FUNCTION note_activity(taken bigint[], rows activity_row[]) RETURNS void LANGUAGE plpgsql STRICT AS $$
-BEGIN
-    UPDATE sessions AS s SET active_at = now() FROM unnest(rows) AS c
-    WHERE commit_id = ANY (taken) AND s.tenant = ANY (ARRAY[c.tenant]) AND s.id = c.session_id;
 END
 $$;

@@ -76,30 +76,17 @@ impl Store {
     }
 
     async fn describe_fork(&self, parent: &Snapshot, cut: &Cut) -> Result<v1::Forked> {
-        let v1::Session { subject, labels, context, .. } = self.get_session(&parent.key).await?;
-        let newest = sqlx::query!(
-            r#"SELECT max(seq) FILTER (WHERE role = 'summary') AS summary,
-                      coalesce(bool_or(role <> 'user'), false) AS "has_epoch!"
-               FROM messages WHERE tenant = $1 AND session_id = $2 AND seq <= $3"#,
-            parent.key.tenant.as_str(),
-            parent.key.id.as_str(),
-            cut.seq.0,
-        );
-        let newest = self.database().run(async |db| Ok(newest.fetch_one(db).await?)).await?;
-        let mut first_kept_seq = 0;
-        if let Some(seq) = newest.summary
-            && let Some(Kind::CompactionEnded(ended)) = self.event_at(&parent.key, Seq(seq)).await?.kind
-        {
-            first_kept_seq = ended.summary.unwrap_or_default().first_kept_seq;
-        }
+        let v1::Session { subject, labels, context, title, .. } = self.get_session(&parent.key).await?;
+        let outline = self.outline(&parent.key, cut.seq, cut.seq).await?;
         let (agent, model) = (parent.state.agent.clone(), parent.state.model.clone());
         let weight = parent.state.context.weight.total();
         Ok(v1::Forked {
             parent_session_id: parent.key.id.to_string(),
             message_id: cut.message_id.clone(),
-            session: Some(v1::SessionCreated { subject, labels, context, agent, model, caller: None }),
-            first_kept_seq,
-            has_epoch: newest.has_epoch,
+            session: Some(v1::SessionCreated { subject, labels, context, agent, model, caller: None, title }),
+            first_kept_seq: outline.first_kept_seq,
+            has_epoch: outline.has_epoch,
+            gaps: outline.tidy_gaps(),
             text_bytes: weight.text as i64,
             file_bytes: weight.files as i64,
         })
@@ -116,8 +103,8 @@ async fn copy(
 ) -> Result<()> {
     let whole_commits_end = sqlx::query_scalar!(
         r#"WITH created AS (
-               INSERT INTO sessions (tenant, id, subject, labels, context, parent_id, seq, status, cached_state, format)
-               SELECT tenant, $3, subject, labels, context, id, $5, $6, $7, $8
+               INSERT INTO sessions (tenant, id, title, subject, labels, context, parent_id, seq, status, cached_state, format)
+               SELECT tenant, $3, title, subject, labels, context, id, $5, $6, $7, $8
                FROM sessions WHERE tenant = $1 AND id = $2 AND status <> 'deleted' FOR SHARE
                ON CONFLICT DO NOTHING RETURNING id
            ), copied_log AS (
@@ -125,8 +112,9 @@ async fn copy(
                SELECT tenant, created.id, last_seq, 0, events FROM created, log
                WHERE tenant = $1 AND session_id = $2 AND last_seq <= $4 RETURNING last_seq
            ), copied_messages AS (
-               INSERT INTO messages (tenant, session_id, seq, id, role)
-               SELECT tenant, created.id, seq, messages.id, role FROM created, messages
+               INSERT INTO messages (tenant, session_id, seq, id, role, rewound_seq)
+               SELECT tenant, created.id, seq, messages.id, role, CASE WHEN rewound_seq <= $4 THEN rewound_seq END
+               FROM created, messages
                WHERE tenant = $1 AND session_id = $2 AND seq <= $4
            ), copied_attachments AS (
                INSERT INTO attachments (tenant, session_id, id, seq, data)

@@ -17,17 +17,18 @@ struct StoredInput {
 }
 
 impl Store {
-    /// The input with this id, whichever of the tenant's sessions has it.
-    pub async fn find_input(&self, tenant: &TenantId, id: &InputId) -> Result<Option<v1::Input>> {
+    /// The input with this id, whichever session of this one's subject has it.
+    pub async fn find_input(&self, key: &SessionKey, id: &InputId) -> Result<Option<v1::Input>> {
         let row = sqlx::query_as!(
             StoredInput,
             "SELECT id, session_id, admitted_seq, promoted_seq, state, error, answer_id
-             FROM inputs WHERE tenant = $1 AND id = $2",
-            tenant.as_str(),
+             FROM inputs WHERE tenant = $1 AND id = $2 AND subject = (SELECT subject FROM sessions WHERE tenant = $1 AND id = $3)",
+            key.tenant.as_str(),
             id.as_str(),
+            key.id.as_str(),
         );
         match self.database().run(async |db| Ok(row.fetch_optional(db).await?)).await? {
-            Some(row) => self.with_prompt(tenant, row).await.map(Some),
+            Some(row) => self.with_prompt(&key.tenant, row).await.map(Some),
             None => Ok(None),
         }
     }

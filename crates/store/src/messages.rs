@@ -9,6 +9,8 @@ use crate::{Page, PageRequest, Result, Snapshot, Store, page::PageBuilder};
 
 /// Messages that are folded at a time. Each may be large, so this bounds the memory of a call.
 const MESSAGES_PER_FOLD: usize = 8;
+/// Messages that are further apart may have many replaced ones between them.
+const EVENTS_WORTH_FOLDING: u64 = 64;
 
 impl Store {
     /// The message as it was at `session`'s position.
@@ -35,10 +37,13 @@ impl Store {
         request: &PageRequest,
     ) -> Result<Page<v1::Message>> {
         let mut page = PageBuilder::new(request);
-        for chunk in self.message_positions(session, newest_first, request).await?.chunks(MESSAGES_PER_FOLD) {
+        let positions = self.message_positions(session, newest_first, request).await?;
+        let stretches = positions.chunk_by(|one, next| one.abs_diff(*next) <= EVENTS_WORTH_FOLDING);
+        for chunk in stretches.flat_map(|stretch| stretch.chunks(MESSAGES_PER_FOLD)) {
             let (one_end, other_end) = (Seq(chunk[0]), Seq(chunk[chunk.len() - 1]));
             let (first, last) = (one_end.min(other_end), one_end.max(other_end));
             let mut messages = self.fold_messages(&session.key, first, last, session.state.seq).await?;
+            messages.retain(|message| chunk.contains(&message.seq));
             if newest_first {
                 messages.reverse();
             }
@@ -59,6 +64,7 @@ impl Store {
         let positions = if newest_first {
             sqlx::query_scalar!(
                 "SELECT seq FROM messages WHERE tenant = $1 AND session_id = $2 AND seq < $3 AND seq <= $4
+                   AND coalesce(rewound_seq > $4, true)
                  ORDER BY seq DESC LIMIT $5",
                 tenant,
                 id,
@@ -69,6 +75,7 @@ impl Store {
         } else {
             sqlx::query_scalar!(
                 "SELECT seq FROM messages WHERE tenant = $1 AND session_id = $2 AND seq > $3 AND seq <= $4
+                   AND coalesce(rewound_seq > $4, true)
                  ORDER BY seq LIMIT $5",
                 tenant,
                 id,

@@ -196,15 +196,16 @@ async fn rebuild_continuation(db: &mut PgConnection, key: &SessionKey, state: &S
     let pending = state.continuation.as_ref().and_then(|record| state.pending_input(record.input.as_str()));
     let Some(input) = pending else { return Ok(()) };
     let rebuild = sqlx::query!(
-        "INSERT INTO inputs (tenant, id, session_id, admitted_seq, state, wake_pending)
-         VALUES ($1, $2, $3, $4, 'armed', true)
-         ON CONFLICT (tenant, id) DO UPDATE
+        "INSERT INTO inputs (tenant, id, session_id, admitted_seq, state, wake_pending, subject)
+         VALUES ($1, $2, $3, $4, 'armed', true, $5)
+         ON CONFLICT (tenant, subject, id) DO UPDATE
          SET session_id = $3, admitted_seq = $4, state = 'armed', wake_pending = true, promoted_seq = NULL,
              error = NULL, answer_id = NULL",
         key.tenant.as_str(),
         input.id.as_str(),
         key.id.as_str(),
         input.admitted.0,
+        state.subject,
     );
     Ok(rebuild.execute(db).await.map(drop)?)
 }

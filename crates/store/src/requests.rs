@@ -18,6 +18,7 @@ pub struct RequestFilter {
     pub session_id: Option<String>,
     /// Those of all the sessions in the tree that this one is the top of.
     pub root_id: Option<String>,
+    pub subject: Option<String>,
     pub ids: Option<Vec<String>>,
     pub state: Option<RequestState>,
     pub kind: Option<RequestKind>,
@@ -95,6 +96,8 @@ impl Store {
                  AND ($8::float8 IS NULL OR created_at < to_timestamp($8))
                  AND ($10::text[] IS NULL OR id = ANY ($10))
                  AND ($11::text IS NULL OR coalesce(root_id, session_id) = $11)
+                 AND ($12::text IS NULL OR session_id = ANY (ARRAY (SELECT id FROM sessions
+                                                                    WHERE tenant = $1 AND subject = $12 AND subject <> '')))
                ORDER BY created_at, ordinal LIMIT $9"#,
             tenant.as_str(),
             after_time,
@@ -107,6 +110,7 @@ impl Store {
             request.row_limit(),
             filter.ids.as_deref(),
             filter.root_id,
+            filter.subject,
         );
         let rows = self.database().run_list(async |db: &mut PgConnection| rows.fetch_all(db).await).await?;
         let mut page = PageBuilder::new(request);
@@ -176,6 +180,7 @@ impl Found {
             expire_time: opened.expire_time,
             pool: opened.pool.clone(),
             claimed: self.claimed,
+            end_user_approves: opened.end_user_approves,
         })
     }
 }

@@ -128,7 +128,7 @@ impl Store {
         let rows = sqlx::query_as!(
             Row,
             r#"SELECT tenant, subject, definition, paused, date_part('epoch', due_at) AS due, version, firings,
-                      date_part('epoch', now()) AS "now!", is_under_way(tenant, last_input_id) AS "is_running!"
+                      date_part('epoch', now()) AS "now!", is_under_way(tenant, subject, last_input_id) AS "is_running!"
                FROM schedules WHERE tenant = $1 AND name >= $2 ORDER BY name LIMIT $3"#,
             tenant.as_str(),
             name,
@@ -142,13 +142,17 @@ impl Store {
     pub async fn add_outcomes(&self, tenant: &TenantId, schedules: &mut [v1::Schedule]) -> Result<()> {
         let firings = schedules.iter_mut().flat_map(|schedule| &mut schedule.firings);
         let runs: Vec<_> = firings.filter(|firing| firing.result() == FiringResult::Started).collect();
-        let ids: Vec<String> = runs.iter().map(|run| run.input_id.clone()).collect();
+        let (ids, sessions): (Vec<_>, Vec<_>) = runs.iter().map(|run| (run.input_id.clone(), run.session_id.clone())).unzip();
         let rows = sqlx::query!(
-            r#"SELECT state AS "state?", error FROM unnest($2::text[]) WITH ORDINALITY AS run(id, n)
-               LEFT JOIN LATERAL (SELECT state, error FROM inputs WHERE tenant = $1 AND id = run.id OFFSET 0) AS i ON true
+            r#"SELECT state AS "state?", error FROM unnest($2::text[], $3::text[]) WITH ORDINALITY AS run(id, session, n)
+               LEFT JOIN LATERAL (SELECT state, error FROM inputs
+                                  WHERE tenant = $1 AND id = run.id
+                                    AND subject = (SELECT subject FROM sessions WHERE tenant = $1 AND id = session)
+                                  OFFSET 0) AS i ON true
                ORDER BY n"#,
             tenant.as_str(),
             &ids,
+            &sessions,
         );
         let rows = self.database().run(async |db| Ok(rows.fetch_all(db).await?)).await?;
         for (run, row) in runs.into_iter().zip(rows) {
@@ -192,7 +196,7 @@ impl Store {
                                         WHERE due_at <= now() AND NOT paused AND coalesce(taken_until < now(), true)
                                         ORDER BY due_at LIMIT $1 FOR UPDATE SKIP LOCKED))
                RETURNING tenant, subject, definition, paused, date_part('epoch', due_at) AS due, version, firings,
-                         date_part('epoch', now()) AS "now!", is_under_way(tenant, last_input_id) AS "is_running!""#,
+                         date_part('epoch', now()) AS "now!", is_under_way(tenant, subject, last_input_id) AS "is_running!""#,
             limit as i64,
             self.0.lease.as_secs_f64(),
         );
@@ -248,6 +252,7 @@ impl Store {
             session_id,
             subject: stored.subject.clone(),
             schedule: stored.schedule.name.clone(),
+            input_id: advance.firing.input_id.clone(),
             error_reason: advance.firing.error.as_ref().map_or(0, |error| error.reason),
             ..Notice::default()
         };

@@ -8,7 +8,7 @@ use sqlx::{PgConnection, types::Json};
 use crate::{
     Error, Page, PageRequest, Result, Store,
     columns::{epoch_seconds, status_name, stop_name},
-    page::PageBuilder,
+    page::{PageBuilder, TimeCursor, time_cursor},
     sessions::{StoredSession, TextMap},
 };
 
@@ -18,6 +18,8 @@ pub struct SessionFilter {
     pub subject: Option<String>,
     pub labels: TextMap,
     pub with_children: bool,
+    /// In place of the order of their creation.
+    pub by_activity: bool,
     /// Only this session's children.
     pub caller: Option<String>,
     pub outcome: Option<Outcome>,
@@ -45,20 +47,20 @@ impl Store {
         &self,
         tenant: &TenantId,
         filter: &SessionFilter,
-        request: &PageRequest,
-    ) -> Result<Page<v1::Session>> {
+        request: &PageRequest<TimeCursor>,
+    ) -> Result<Page<v1::Session, TimeCursor>> {
         let rows = self.candidates(tenant, filter, request).await?;
         let has_more = rows.len() > request.size;
         let mut page = PageBuilder::new(request);
         for row in rows.into_iter().take(request.size) {
-            let ordinal = row.ordinal;
+            let position = time_cursor(row.active, row.ordinal);
             match self.describe_listed(tenant, row).await?.filter(|session| filter.admits(session)) {
                 Some(session) => {
-                    if !page.fill([(ordinal, session)]) {
+                    if !page.fill([(position, session)]) {
                         return Ok(page.finish());
                     }
                 }
-                None => page.skip_to(ordinal),
+                None => page.skip_to(position),
             }
         }
         if has_more {
@@ -74,14 +76,15 @@ impl Store {
         &self,
         tenant: &TenantId,
         filter: &SessionFilter,
-        request: &PageRequest,
+        request: &PageRequest<TimeCursor>,
     ) -> Result<Vec<StoredSession>> {
         let rows = sqlx::query_as!(
             StoredSession,
             r#"SELECT id AS "id!", ordinal AS "ordinal!", subject AS "subject!", labels AS "labels!: _",
                       context AS "context!: _", parent_id, seq AS "seq!", format AS "format!",
                       cached_state AS "cached_state!", date_part('epoch', created_at) AS "created!",
-                      date_part('epoch', updated_at) AS "updated!", date_part('epoch', stopped_at) AS stopped
+                      date_part('epoch', updated_at) AS "updated!", date_part('epoch', stopped_at) AS stopped,
+                      title AS "title!", date_part('epoch', active_at) AS "active!"
                FROM (SELECT *, false AS is_looked_up FROM sessions
                      UNION ALL
                      SELECT s.*, true
@@ -98,7 +101,8 @@ impl Store {
                           LATERAL (SELECT * FROM sessions WHERE tenant = $1 AND id = work.session_id OFFSET 0) AS s
                     ) AS candidates
                WHERE is_looked_up = coalesce($3 IN ('due', 'running', 'quarantined'), false)
-                 AND tenant = $1 AND ordinal < $2 AND deleted_at IS NULL
+                 AND tenant = $1 AND deleted_at IS NULL
+                 AND CASE WHEN $13 THEN (active_at, ordinal) < (to_timestamp($14), $2) ELSE ordinal < $2 END
                  AND ($3 IS NULL OR $3 IN ('quarantined', 'unreadable') OR status = $3)
                  AND ($3 IS DISTINCT FROM 'parked' OR waits_for IS NOT NULL)
                  AND ($4::text IS NULL OR subject = $4)
@@ -109,9 +113,9 @@ impl Store {
                  AND ($9::float8 IS NULL OR stopped_at < to_timestamp($9))
                  AND ($11::text IS NULL OR caller_id = $11)
                  AND ($12 OR caller_id IS NULL)
-               ORDER BY ordinal DESC LIMIT $10"#,
+               ORDER BY CASE WHEN $13 THEN active_at END DESC, ordinal DESC LIMIT $10"#,
             tenant.as_str(),
-            request.after.unwrap_or(i64::MAX),
+            request.after.map_or(i64::MAX, |(_, ordinal)| ordinal),
             filter.status.map(status_name),
             filter.subject,
             Json(&filter.labels) as _,
@@ -122,6 +126,8 @@ impl Store {
             request.row_limit(),
             filter.caller,
             filter.with_children || filter.caller.is_some(),
+            filter.by_activity,
+            request.after.map_or(f64::INFINITY, |(micros, _)| micros as f64 / 1e6),
         );
         self.database().run_list(async |db: &mut PgConnection| rows.fetch_all(db).await).await
     }

@@ -23,6 +23,8 @@ pub(crate) struct StoredSession {
     pub created: f64,
     pub updated: f64,
     pub stopped: Option<f64>,
+    pub title: String,
+    pub active: f64,
 }
 
 impl StoredSession {
@@ -34,6 +36,8 @@ impl StoredSession {
     pub fn describe(self, state: State) -> v1::Session {
         v1::Session {
             id: self.id,
+            title: self.title,
+            active_time: Some(timestamp(self.active)),
             subject: self.subject,
             labels: self.labels.0,
             context: self.context.0,
@@ -73,7 +77,8 @@ impl Store {
             StoredSession,
             r#"SELECT id, ordinal, subject, labels AS "labels: _", context AS "context: _", parent_id, seq, format,
                       cached_state, date_part('epoch', created_at) AS "created!",
-                      date_part('epoch', updated_at) AS "updated!", date_part('epoch', stopped_at) AS stopped
+                      date_part('epoch', updated_at) AS "updated!", date_part('epoch', stopped_at) AS stopped,
+                      title, date_part('epoch', active_at) AS "active!"
                FROM sessions WHERE tenant = $1 AND id = $2 AND status <> 'deleted'"#,
             key.tenant.as_str(),
             key.id.as_str(),
@@ -85,6 +90,22 @@ impl Store {
             .ok_or_else(|| Error::no_session(key))?;
         let state = row.take_state(self, key).await?;
         Ok((row, state))
+    }
+
+    /// How many of a subject's other sessions have a turn that goes on without anyone's reply. It counts no further than `most`.
+    pub async fn turns_under_way(&self, key: &SessionKey, subject: &str, most: usize) -> Result<usize> {
+        let count = sqlx::query_scalar!(
+            r#"SELECT count(*) AS "count!" FROM (
+                   SELECT FROM sessions
+                   WHERE tenant = $1 AND subject = $2 AND subject <> '' AND caller_id IS NULL AND id || '' <> $3
+                     AND (status IN ('due', 'running') OR waits_for || '' IN ('worker', 'child', 'provider'))
+                   ORDER BY active_at DESC LIMIT $4) AS busy"#,
+            key.tenant.as_str(),
+            subject,
+            key.id.as_str(),
+            most as i64,
+        );
+        self.database().run(async |db| Ok(count.fetch_one(db).await? as usize)).await
     }
 
     /// The session that has an id which could not be created.

@@ -59,7 +59,8 @@ impl Statement for Load {
         let load = sqlx::query_as!(
             Loaded,
             r#"SELECT seq AS "seq?", format AS "format?", cached_state AS "state?",
-                      input IS NOT NULL AND EXISTS (SELECT FROM inputs WHERE tenant = k.tenant AND id = input OFFSET 0)
+                      input IS NOT NULL AND EXISTS (SELECT FROM inputs
+                                                    WHERE tenant = k.tenant AND subject = s.subject AND id = input OFFSET 0)
                           AS "input_exists!",
                       CASE WHEN seq - after BETWEEN 1 AND $5::bigint THEN ARRAY (
                           SELECT events FROM log
@@ -67,7 +68,7 @@ impl Statement for Load {
                           ORDER BY last_seq)
                       END AS tail
                FROM unnest($1::text[], $2::text[], $3::text[], $4::bigint[]) WITH ORDINALITY AS k(tenant, id, input, after, n)
-               LEFT JOIN LATERAL (SELECT seq, format, cached_state FROM sessions
+               LEFT JOIN LATERAL (SELECT seq, format, cached_state, subject FROM sessions
                                   WHERE tenant = k.tenant AND id = k.id AND status <> 'deleted' OFFSET 0) AS s ON true
                ORDER BY n"#,
             tenants as _,
@@ -86,7 +87,7 @@ impl Store {
         Ok(self.load_with(Wanted { key: key.clone(), input: None, events_after: None }).await?.0)
     }
 
-    /// Loads a session and says whether any of the tenant's sessions has the input `id`.
+    /// Loads a session and says whether any of its subject's sessions has the input `id`.
     pub async fn load_for_input(&self, key: &SessionKey, id: &InputId) -> Result<(Snapshot, bool)> {
         let wanted = Wanted { key: key.clone(), input: Some(id.clone()), events_after: None };
         self.load_with(wanted).await.map(|(session, loaded)| (session, loaded.input_exists))

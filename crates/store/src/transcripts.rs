@@ -8,14 +8,18 @@ use crate::{Error, Result, Snapshot, Store};
 impl Store {
     /// Folds the log into `context` as far as `through`, and gives it the session's first event and instructions.
     ///
-    /// A context that is new, or from before the last summary, starts where that summary does.
+    /// A context that is new, or from before the last summary or rewind, starts where that summary does.
     pub async fn catch_up(&self, session: &Snapshot, context: &mut Transcript, through: Seq) -> Result<()> {
         let Snapshot { key, state } = session;
-        if context.seq() < state.context.after.min(through) {
+        if context.seq() < state.context.after.max(state.context.last_rewind()).min(through) {
             *context = Transcript::after(state.context.after.min(through));
         }
         while context.seq() < through {
-            self.fold_next(key, context, through).await?;
+            let (after, end) = state.context.stretch_after(context.seq());
+            context.skip_to(after);
+            if after < through {
+                self.fold_next(key, context, end.min(through)).await?;
+            }
         }
         if let Some(seq) = state.instructions.filter(|seq| context.instructions(*seq).is_none()) {
             context.recall(&self.event_at(key, seq).await?);

@@ -29,7 +29,7 @@ impl Admission {
         // All is read first, so that nothing but the way back can fail once the claim is made.
         let (stored, described) = tokio::join!(self.own_request(&key, &id), self.store.get_with_state(&key));
         let (request, (described, mut session)) = (stored?.request, described?);
-        caller.may_handle(request.kind(), true)?;
+        caller.may_handle(&request, true)?;
         if request.session_id != asked.session_id {
             return Err(validate::invalid("session_id must be the request's own"));
         }

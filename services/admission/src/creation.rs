@@ -58,8 +58,10 @@ impl Admission {
             model,
             instructions,
             client_tools,
+            title,
             ..
         } = request;
+        validate::title(&title)?;
         validate::instructions(&instructions)?;
         validate::optional_id("subject", &subject)?;
         validate::text_map("labels", &labels)?;
@@ -71,7 +73,7 @@ impl Admission {
                 Ok(model) => (model, validate::client_tools(&self.config, client_tools)?, None),
                 Err(refusal) => (None, Vec::new(), Some(refusal)),
             };
-        let created = v1::SessionCreated { subject, labels, context, agent, model, caller: None };
+        let created = v1::SessionCreated { subject, labels, context, agent, model, caller: None, title };
         Ok(NewSession { created, instructions, client_tools, refusal })
     }
 
@@ -93,13 +95,15 @@ impl Admission {
     ) -> Result<v1::Session, Error> {
         let existing = match self.store.create(key, |change| new.record(caller, change)).await {
             Ok(Some((Snapshot { state, .. }, _, time))) => {
-                let v1::SessionCreated { subject, labels, context, agent, model, caller: _ } = new.created;
+                let v1::SessionCreated { subject, labels, context, agent, model, caller: _, title } = new.created;
                 return Ok(v1::Session {
                     id: key.id.to_string(),
                     status: state.status().into(),
                     last_seq: state.seq.0,
                     create_time: Some(time),
                     update_time: Some(time),
+                    active_time: Some(time),
+                    title,
                     subject,
                     labels,
                     context,

@@ -7,15 +7,17 @@ use rewake_api::{
 };
 use rewake_common::{new_id, paging::List};
 use rewake_config::AdmissionSettings;
-use rewake_session::{InputId, NewInput, RECOVERY_PREFIX, SCHEDULE_PREFIX, SessionKey, TASK_PREFIX};
+use rewake_session::{InputId, MessageId, NewInput, RECOVERY_PREFIX, SCHEDULE_PREFIX, SessionKey, TASK_PREFIX};
 use rewake_store::Error;
 
 use crate::{Admission, files};
 
 const INPUTS: List = List("inputs");
 
+/// Its prompt is empty if it is to repeat the one that it replaces.
 pub fn new_input(request: v1::PromptRequest, limits: &AdmissionSettings) -> Result<NewInput, v1::Error> {
-    let v1::PromptRequest { input_id, prompt, delivery, resume, .. } = request;
+    let v1::PromptRequest { input_id, prompt, delivery, resume, replaces_message_id, session_id: _ } = request;
+    let repeats = prompt.is_none() && !replaces_message_id.is_empty();
     validate::optional_id("input_id", &input_id)?;
     if let Some(reserved) =
         [RECOVERY_PREFIX, TASK_PREFIX, SCHEDULE_PREFIX].iter().find(|prefix| input_id.starts_with(*prefix))
@@ -24,12 +26,15 @@ pub fn new_input(request: v1::PromptRequest, limits: &AdmissionSettings) -> Resu
     }
     let mut prompt = prompt.unwrap_or_default();
     let attachments = files::detach(&mut prompt.files, limits.max_attachment_bytes)?;
-    validate::prompt(&prompt, limits)?;
+    if !repeats {
+        validate::prompt(&prompt, limits)?;
+    }
     Ok(NewInput {
         id: InputId::new(if input_id.is_empty() { new_id("msg_") } else { input_id }),
         prompt,
         attachments,
         skills: Vec::new(),
+        cut: None,
         delivery: match validate::known("delivery", delivery)? {
             Delivery::Unspecified | Delivery::Steer => Delivery::Steer,
             Delivery::Queue => Delivery::Queue,
@@ -45,8 +50,21 @@ impl Admission {
         request: v1::PromptRequest,
     ) -> Result<v1::PromptResponse, v1::Error> {
         let key = caller.session(&request.session_id)?;
-        let input = new_input(request, &self.config.admission)?;
+        let input = self.input_for(&key, request).await?;
         Ok(self.admit_or_recognise(caller, &key, &input).await?)
+    }
+
+    /// With what it replaces looked up.
+    pub async fn input_for(&self, key: &SessionKey, request: v1::PromptRequest) -> Result<NewInput, v1::Error> {
+        validate::optional_id("replaces_message_id", &request.replaces_message_id)?;
+        let replaced = Some(&request.replaces_message_id).filter(|id| !id.is_empty()).map(MessageId::new);
+        let (repeats, input) = (request.prompt.is_none(), new_input(request, &self.config.admission)?);
+        let Some(replaced) = replaced else { return Ok(input) };
+        if input.id.as_str() == replaced.as_str() {
+            return Err(validate::invalid("input_id must differ from replaces_message_id"));
+        }
+        let (earlier, cut) = self.store.find_replaced(&self.store.load(key).await?, &replaced).await?;
+        Ok(NewInput { cut: Some(cut), prompt: if repeats { earlier } else { input.prompt }, ..input })
     }
 
     pub async fn admit_or_recognise(
@@ -89,7 +107,7 @@ impl Admission {
         key: &SessionKey,
         input: &NewInput,
     ) -> Result<v1::PromptResponse, Error> {
-        let repeat = input.repeats(&key.id, self.store.find_input(&key.tenant, &input.id).await?)?;
+        let repeat = input.repeats(&key.id, self.store.find_input(key, &input.id).await?)?;
         if repeat.arms {
             self.commit(caller, &mut self.store.load(key).await?, |change| change.arm(&input.id)).await?;
         }
@@ -107,7 +125,7 @@ impl Admission {
 
     pub async fn own_input(&self, key: &SessionKey, id: &InputId) -> Result<v1::Input, Error> {
         if let Some(input) =
-            self.store.find_input(&key.tenant, id).await?.filter(|it| key.id == it.session_id)
+            self.store.find_input(key, id).await?.filter(|it| key.id == it.session_id)
         {
             return Ok(input);
         }

@@ -65,7 +65,7 @@ where
 
     fn call(&mut self, request: http::Request<Body>) -> Self::Future {
         let visitor = request.extensions().get::<Visitor>().expect("the gate names each caller");
-        let held = Arc::new(self.admission.quotas.hold_bytes(visitor.tenant()));
+        let held = Arc::new(self.admission.quotas.hold_bytes(visitor.account()));
         let (weak, due) = (Arc::downgrade(&held), Instant::now() + ARRIVAL_TIME);
         // The decoded message outlives the body.
         let (own, until_answered) =
@@ -134,7 +134,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_request_that_stalls_is_ended_when_it_is_due() {
-        let held = Arc::new(Quotas::new(&AdmissionSettings::default()).hold_bytes(&TenantId::new("acme")));
+        let account = rewake_access::Account { tenant: &TenantId::new("acme"), subject: None };
+        let held = Arc::new(Quotas::new(&AdmissionSettings::default()).hold_bytes(account));
         let (body, held, _own) = (Body::new(Stalled), Arc::downgrade(&held), Some(held));
         let mut body = CountedBody { body, held, _own, later_bytes: 0, due: Instant::now(), timer: None };
 

@@ -5,6 +5,7 @@ mod budgets;
 mod claims;
 mod control;
 mod creation;
+mod end_users;
 mod feed;
 mod files;
 mod inputs;
@@ -31,12 +32,14 @@ use futures::{StreamExt, stream};
 use prost::Message;
 use rewake_access::{Caller, Quotas, validate};
 use rewake_api::v1::{self, admission_server::AdmissionServer};
-use rewake_common::{Catalog, Courier, Gate, Runners, ServeError, Server, Setup, Wake};
+use rewake_common::{Catalog, Courier, Gate, Pages, Runners, ServeError, Server, Setup, Wake};
 use rewake_config::Config;
 use rewake_session::{Change, Hint};
 use rewake_store::{Committed, Snapshot, Store, Writer};
 use tokio::{sync::mpsc, task::yield_now};
 use tokio_util::sync::CancellationToken;
+use tonic::{body::Body, codegen::http::Request};
+use tower::ServiceExt;
 
 use crate::{feed::Feed, intake::Intake, seats::Seats, tails::Tails};
 
@@ -88,10 +91,13 @@ pub async fn serve(setup: Setup) -> Result<(), ServeError> {
     background.spawn(admission.seats.clone().poll(admission.config.admission.poll_interval));
     background.spawn(admission.seats.clone().keep_registered());
 
-    let service =
-        AdmissionServer::new(rpc::Service(admission.clone())).max_decoding_message_size(REQUEST_BYTES);
-    let (gate, origins) = (Gate::api_keys(&config, &store), config.admission.allowed_origins.clone());
-    Server { listener, config, store, gate, origins, draining: shutdown.clone(), closing: shutdown }
+    let service = Arc::new(rpc::Service(admission.clone()));
+    let routes = rewake_frontends::routes(service.clone());
+    let routes = ServiceExt::<Request<Body>>::map_response(routes, |response| response.map(Body::new));
+    let pages = Some(Pages::new(Intake { admission: admission.clone(), service: routes }));
+    let service = AdmissionServer::from_arc(service).max_decoding_message_size(REQUEST_BYTES);
+    let (gate, origins) = (Gate::credentials(&config, &store)?, config.admission.allowed_origins.clone());
+    Server { listener, config, store, gate, origins, pages, draining: shutdown.clone(), closing: shutdown }
         .serve(Intake { admission, service })
         .await
 }

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
-use rewake_access::{Caller, validate};
+use rewake_access::{Caller, Counted, validate};
 use rewake_api::v1::{self, NoticeKind};
 use rewake_common::{paging::List, shutting_down};
 use rewake_session::{TenantId, label_digests};
 use rewake_store::{Audience, Error, FeedCursor, Store, StoredNotice};
 use tokio::{
-    sync::{OwnedSemaphorePermit, watch},
+    sync::watch,
     time::Instant,
 };
 use tokio_util::sync::CancellationToken;
@@ -90,7 +90,7 @@ impl Admission {
         caller: &Caller,
         request: v1::FollowFeedRequest,
     ) -> Result<Following, v1::Error> {
-        let counted = self.quotas.open_subscription(&caller.tenant)?;
+        let counted = self.quotas.open_subscription(caller.account())?;
         let recent = self.feed.follow();
         let (filter, first, _) = self.first_batch(caller, request.query, READ_BATCH).await?;
         let heartbeat = self.config.admission.heartbeat_interval;
@@ -151,7 +151,7 @@ struct Follower {
     heartbeat: Duration,
     shutdown: CancellationToken,
     revoked: BoxFuture<'static, v1::Error>,
-    _counted: OwnedSemaphorePermit,
+    _counted: Counted,
 }
 
 impl Follower {

@@ -37,11 +37,13 @@ impl Admission {
         caller: &Caller,
         request: v1::ListRequestsRequest,
     ) -> Result<v1::ListRequestsResponse, v1::Error> {
+        validate::optional_id("subject", &request.subject)?;
         validate::optional_id("tool", &request.tool)?;
         let page = REQUESTS.request(request.page_size, &request.page_token)?;
         let mut filter = RequestFilter {
             session_id: None,
             root_id: None,
+            subject: Some(request.subject).filter(|subject| !subject.is_empty()),
             ids: None,
             state: validate::known_or_any("state", request.state)?,
             kind: validate::known_or_any("kind", request.kind)?,
@@ -50,9 +52,10 @@ impl Admission {
             end: validate::time("end_time", request.end_time)?,
         };
         if !request.session_id.is_empty() {
-            let is_child =
-                self.store.load(&caller.session(&request.session_id)?).await?.state.caller.is_some();
-            *(if is_child { &mut filter.session_id } else { &mut filter.root_id }) = Some(request.session_id);
+            let state = self.store.load(&caller.session(&request.session_id)?).await?.state;
+            // One session has one subject, which its own index serves better.
+            filter.subject.take_if(|subject| *subject == state.subject);
+            *(if state.caller.is_some() { &mut filter.session_id } else { &mut filter.root_id }) = Some(request.session_id);
         }
         let page = self.store.list_requests(&caller.tenant, &filter, &page).await?;
         Ok(v1::ListRequestsResponse { requests: page.items, next_page_token: REQUESTS.token(page.next) })
@@ -68,7 +71,7 @@ impl Admission {
         let mut stored = self.own_request(&key, &id).await?;
         // It may be a child's.
         let key = caller.session(&stored.request.session_id)?;
-        caller.may_handle(stored.request.kind(), claim.is_some())?;
+        caller.may_handle(&stored.request, claim.is_some())?;
         let reply = request
             .reply
             .filter(|reply| reply.kind.is_some())

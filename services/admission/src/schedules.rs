@@ -4,9 +4,9 @@ use std::iter;
 
 use prost::Message;
 use rewake_access::{Caller, validate};
-use rewake_api::v1::{self, ErrorReason, FiringResult, schedule::Target};
+use rewake_api::v1::{self, ErrorReason, schedule::Target};
 use rewake_common::{Timetable, new_id, paging::List};
-use rewake_session::{InputId, SCHEDULE_PREFIX};
+use rewake_session::SCHEDULE_PREFIX;
 use rewake_store::StoredSchedule;
 
 use crate::{Admission, inputs::new_input};
@@ -162,19 +162,10 @@ impl Admission {
         let input_id = format!("{SCHEDULE_PREFIX}{name}.{}", if key.is_empty() { new_id("") } else { key });
         for _ in 0..TRIES {
             let stored = self.stored_schedule(caller, &name).await?;
-            let earlier = stored.schedule.firings.iter().find(|firing| firing.input_id == input_id);
-            if let Some(input) = self.store.find_input(&caller.tenant, &InputId::new(&input_id)).await? {
-                return Ok(v1::Firing {
-                    time: earlier.map_or(input.create_time, |firing| firing.time),
-                    result: FiringResult::Started.into(),
-                    session_id: input.session_id,
-                    input_id,
-                    input_state: input.state,
-                    error: input.error,
-                });
-            }
-            if let Some(earlier) = earlier {
-                return Ok(v1::Firing { input_state: 0, ..earlier.clone() });
+            if let Some(earlier) = stored.schedule.firings.iter().find(|firing| firing.input_id == input_id) {
+                let mut shown = [v1::Schedule { firings: vec![earlier.clone()], ..Default::default() }];
+                self.store.add_outcomes(&caller.tenant, &mut shown).await?;
+                return Ok(shown[0].firings.remove(0));
             }
             if let Some(fired) = self.catalog.fire(&stored, stored.now, input_id.clone(), stored.due).await? {
                 if let Some(session) = &fired.session {

@@ -6,12 +6,15 @@ use rewake_api::{
     v1::{self, ErrorReason, Outcome},
 };
 use rewake_common::{new_id, paging::List};
-use rewake_session::MessageId;
+use rewake_session::{Change, MessageId};
 use rewake_store::SessionFilter;
 
 use crate::Admission;
 
 const SESSIONS: List = List("sessions");
+const ACTIVE_SESSIONS: List = List("active-sessions");
+/// How often an update is tried on a session whose labels keep changing in between.
+const TRIES: usize = 10;
 
 pub fn or_new_id(session_id: String) -> String {
     if session_id.is_empty() { new_id("ses_") } else { session_id }
@@ -34,6 +37,28 @@ impl Admission {
             return Err(ErrorReason::SessionConflict.because(message));
         }
         Ok(fork)
+    }
+
+    pub async fn update_session(&self, caller: &Caller, request: v1::UpdateSessionRequest) -> Result<v1::Session, v1::Error> {
+        let v1::UpdateSessionRequest { session_id, title, set_labels, remove_labels } = request;
+        validate::title(title.as_deref().unwrap_or_default())?;
+        let key = caller.session(&session_id)?;
+        for _ in 0..TRIES {
+            let (described, mut session) = self.store.get_with_state(&key).await?;
+            let (mut labels, seen) = (described.labels.clone(), session.state.labels.clone());
+            remove_labels.iter().for_each(|key| drop(labels.remove(key)));
+            labels.extend(set_labels.clone());
+            validate::text_map("labels", &labels)?;
+            if labels == described.labels && title.as_ref().is_none_or(|title| *title == described.title) {
+                return Ok(described);
+            }
+            let updated = v1::SessionUpdated { title: title.clone(), labels };
+            let update = |change: &mut Change| Ok((change.state().labels == seen).then(|| change.update(updated.clone())));
+            if self.commit(caller, &mut session, update).await?.is_some() {
+                return Ok(self.store.get_session(&key).await?);
+            }
+        }
+        Err(ErrorReason::RateLimited.because("the labels are being changed by other calls; try again"))
     }
 
     pub async fn delete_session(
@@ -86,6 +111,7 @@ impl Admission {
             subject: request.subject,
             labels: request.labels,
             with_children: request.include_children,
+            by_activity: request.by_activity,
             caller: Some(request.caller_session_id).filter(|id| !id.is_empty()),
             outcome: validate::known_or_any("last_outcome", request.last_outcome)?,
             reason: validate::known_or_any("last_error_reason", request.last_error_reason)?,
@@ -96,8 +122,12 @@ impl Admission {
         {
             return Err(validate::invalid("last_outcome must be answered, failed or interrupted"));
         }
-        let page = SESSIONS.request(request.page_size, &request.page_token)?;
+        if filter.by_activity && (filter.with_children || filter.caller.is_some()) {
+            return Err(validate::invalid("by_activity lists no children"));
+        }
+        let list = if filter.by_activity { ACTIVE_SESSIONS } else { SESSIONS };
+        let page = list.request(request.page_size, &request.page_token)?;
         let page = self.store.list_sessions(&caller.tenant, &filter, &page).await?;
-        Ok(v1::ListSessionsResponse { sessions: page.items, next_page_token: SESSIONS.token(page.next) })
+        Ok(v1::ListSessionsResponse { sessions: page.items, next_page_token: list.token(page.next) })
     }
 }

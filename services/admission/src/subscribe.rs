@@ -3,22 +3,20 @@
 use rewake_access::{Caller, validate};
 use rewake_api::v1;
 use rewake_session::{Seq, SessionKey};
+use rewake_store::Snapshot;
 
 use crate::{
     Admission,
-    inputs::new_input,
     subscriber::{Subscriber, Subscription, Ticket},
 };
 
 impl Admission {
-    pub async fn subscribe(
-        &self,
-        caller: &Caller,
-        request: v1::SubscribeRequest,
-    ) -> Result<Subscription, v1::Error> {
-        let ticket = self.ticket(caller, request.deltas)?;
-        let key = caller.session(&request.session_id)?;
-        Ok(self.subscribe_after(ticket, &key, request.after_seq).await?.into_stream())
+    pub async fn subscribe(&self, caller: &Caller, request: v1::SubscribeRequest) -> Result<Subscription, v1::Error> {
+        let v1::SubscribeRequest { session_id, after_seq, deltas, until_outcome, input_id, through_outages } = request;
+        let (ticket, key) = (self.ticket(caller, deltas)?, caller.session(&session_id)?);
+        let (subscriber, session) = self.subscribe_after(ticket, &key, after_seq).await?;
+        let waiter = if until_outcome { Some(self.waiter(session, &input_id, through_outages).await?) } else { None };
+        Ok(subscriber.until(waiter).into_stream())
     }
 
     pub async fn prompt_and_subscribe(
@@ -26,10 +24,21 @@ impl Admission {
         caller: &Caller,
         request: v1::PromptAndSubscribeRequest,
     ) -> Result<Subscription, v1::Error> {
-        let v1::PromptAndSubscribeRequest { prompt, create, after_seq, deltas } = request;
+        let (until_outcome, through_outages) = (request.until_outcome, request.through_outages);
+        let ((subscriber, session), receipt) = self.admit_subscribed(caller, request).await?;
+        let waiter = if until_outcome { Some(self.waiter(session, &receipt.input_id, through_outages).await?) } else { None };
+        Ok(subscriber.with_receipt(receipt).until(waiter).into_stream())
+    }
+
+    async fn admit_subscribed(
+        &self,
+        caller: &Caller,
+        request: v1::PromptAndSubscribeRequest,
+    ) -> Result<((Subscriber, Snapshot), v1::PromptResponse), v1::Error> {
+        let v1::PromptAndSubscribeRequest { prompt, create, after_seq, deltas, .. } = request;
         let (ticket, prompt) = (self.ticket(caller, deltas)?, prompt.unwrap_or_default());
         let key = caller.session(&prompt.session_id)?;
-        let input = new_input(prompt, &self.config.admission)?;
+        let input = self.input_for(&key, prompt).await?;
         // Open before a runner is woken, so that it misses no delta.
         let tail = self.tails.open(&key);
         if let Some(create) = create {
@@ -41,34 +50,26 @@ impl Admission {
                 && let Some((session, receipt)) = self.create_with_input(caller, &key, &new, &input).await?
             {
                 let cursor = Seq(after_seq.unwrap_or(receipt.admitted_seq - 1));
-                let subscriber = Subscriber::new(self, ticket, tail, &session.state, cursor);
-                return Ok(subscriber.with_receipt(receipt).into_stream());
+                return Ok(((Subscriber::new(self, ticket, tail, &session.state, cursor), session), receipt));
             }
             self.ensure_session(caller, &key, new).await?;
         }
-        let subscriber = if let Some(after_seq) = after_seq {
+        if let Some(after_seq) = after_seq {
             // A bad cursor must be refused before the input is recorded.
-            let subscriber = self.subscribe_after(ticket, &key, after_seq).await?;
-            subscriber.with_receipt(self.admit_or_recognise(caller, &key, &input).await?)
-        } else {
-            let receipt = self.admit_or_recognise(caller, &key, &input).await?;
-            self.subscribe_after(ticket, &key, receipt.admitted_seq - 1).await?.with_receipt(receipt)
-        };
-        Ok(subscriber.into_stream())
+            let subscribed = self.subscribe_after(ticket, &key, after_seq).await?;
+            return Ok((subscribed, self.admit_or_recognise(caller, &key, &input).await?));
+        }
+        let receipt = self.admit_or_recognise(caller, &key, &input).await?;
+        Ok((self.subscribe_after(ticket, &key, receipt.admitted_seq - 1).await?, receipt))
     }
 
     fn ticket<'a>(&self, caller: &'a Caller, wants_deltas: bool) -> Result<Ticket<'a>, v1::Error> {
-        Ok(Ticket { counted: self.quotas.open_subscription(&caller.tenant)?, caller, wants_deltas })
+        Ok(Ticket { counted: self.quotas.open_subscription(caller.account())?, caller, wants_deltas })
     }
 
-    async fn subscribe_after(
-        &self,
-        ticket: Ticket<'_>,
-        key: &SessionKey,
-        after_seq: i64,
-    ) -> Result<Subscriber, v1::Error> {
+    async fn subscribe_after(&self, ticket: Ticket<'_>, key: &SessionKey, after_seq: i64) -> Result<(Subscriber, Snapshot), v1::Error> {
         let (tail, session) = self.tails.follow(key, Some(Seq(after_seq.max(0)))).await?;
         let cursor = validate::cursor(after_seq, session.state.seq)?;
-        Ok(Subscriber::new(self, ticket, tail, &session.state, cursor))
+        Ok((Subscriber::new(self, ticket, tail, &session.state, cursor), session))
     }
 }

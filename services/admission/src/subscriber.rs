@@ -3,24 +3,25 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
-use rewake_access::Caller;
+use rewake_access::{Caller, Counted};
 use rewake_api::v1::{self, Event, subscribe_response::Kind as Item};
 use rewake_common::shutting_down;
 use rewake_session::{DraftCursor, Meaning, Seq, Span, State, Work};
+use rewake_store::Error;
 use tokio::{
-    sync::{OwnedSemaphorePermit, watch},
+    sync::watch,
     time::Instant,
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{Admission, tail::Tail};
+use crate::{Admission, tail::Tail, wait::Waiter};
 
 pub type Subscription = BoxStream<'static, Result<v1::SubscribeResponse, v1::Error>>;
 
 /// Leave to subscribe, within the tenant's quota.
 pub struct Ticket<'a> {
     pub caller: &'a Caller,
-    pub counted: OwnedSemaphorePermit,
+    pub counted: Counted,
     pub wants_deltas: bool,
 }
 
@@ -29,7 +30,7 @@ pub struct Subscriber {
     changes: watch::Receiver<()>,
     shutdown: CancellationToken,
     revoked: BoxFuture<'static, v1::Error>,
-    _counted: OwnedSemaphorePermit,
+    _counted: Counted,
     heartbeat: Duration,
     wants_deltas: bool,
     cursor: Seq,
@@ -37,6 +38,8 @@ pub struct Subscriber {
     replay_end: Option<Seq>,
     /// The attempt that is open at the cursor, or at the end of the replay. No other's deltas are sent.
     attempt: Option<(Seq, DraftCursor)>,
+    /// Set if the stream is to end with an outcome.
+    waiter: Option<Waiter>,
     /// At most a page of events, with their deltas.
     ready: VecDeque<Item>,
 }
@@ -59,6 +62,7 @@ impl Subscriber {
             wants_deltas: ticket.wants_deltas,
             replay_end: Some(state.seq),
             attempt: state.attempt().map(|attempt| (attempt.opened, DraftCursor::default())),
+            waiter: None,
             ready: VecDeque::new(),
             cursor,
             tail,
@@ -71,10 +75,16 @@ impl Subscriber {
         self
     }
 
+    pub fn until(self, waiter: Option<Waiter>) -> Self {
+        Self { waiter, ..self }
+    }
+
     pub fn into_stream(self) -> Subscription {
-        let responses = futures::stream::try_unfold(Box::new(self), async |mut subscriber| {
-            let kind = Some(subscriber.next().await?);
-            Ok(Some((v1::SubscribeResponse { kind }, subscriber)))
+        let responses = futures::stream::try_unfold(Some(Box::new(self)), async |subscriber| {
+            let Some(mut subscriber) = subscriber else { return Ok(None) };
+            let item = subscriber.next().await?;
+            let goes_on = !matches!(item, Item::Outcome(_));
+            Ok(Some((v1::SubscribeResponse { kind: Some(item) }, goes_on.then_some(subscriber))))
         });
         responses.boxed()
     }
@@ -111,12 +121,27 @@ impl Subscriber {
                 self.track_attempt(&event);
             }
             self.cursor = Seq(event.seq);
+            let ends_input = self.waiter.as_mut().map_or(Ok(false), |waiter| waiter.follow(&event))?;
             self.ready.push_back(Item::Event(Arc::unwrap_or_clone(event)));
+            if ends_input {
+                return self.gather_outcome().await;
+            }
             self.end_replay_if_due();
         }
         if self.replay_end.is_none() {
             self.gather_deltas();
+            self.gather_outcome().await?;
         }
+        Ok(())
+    }
+
+    async fn gather_outcome(&mut self) -> Result<(), v1::Error> {
+        let Some(waiter) = self.waiter.take_if(|waiter| waiter.end().is_some()) else { return Ok(()) };
+        // A stream whose client stops reading is no longer polled, and would keep a connection.
+        let asked = tokio::spawn(async move { (waiter.response().await, waiter) }).await;
+        let (response, waiter) = asked.map_err(|error| Error::Unavailable(error.to_string()))?;
+        self.waiter = Some(waiter);
+        self.ready.extend(response?.map(Item::Outcome));
         Ok(())
     }
 

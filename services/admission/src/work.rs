@@ -7,7 +7,7 @@ use futures::{
     future::BoxFuture,
     stream::{self, BoxStream},
 };
-use rewake_access::{Caller, validate};
+use rewake_access::{Caller, Counted, validate};
 use rewake_api::v1::{self, work_response::Kind};
 use rewake_common::shutting_down;
 use tokio::{
@@ -31,7 +31,7 @@ struct Dispatch {
     unsent: VecDeque<Kind>,
     /// Calls may wait that it has not been offered.
     may_have_calls: bool,
-    _counted: OwnedSemaphorePermit,
+    _counted: Counted,
 }
 
 impl Admission {
@@ -40,7 +40,7 @@ impl Admission {
         caller: &Caller,
         mut requests: Streaming<v1::WorkRequest>,
     ) -> Result<Offers, Status> {
-        let counted = self.quotas.open_subscription(&caller.tenant)?;
+        let counted = self.quotas.open_subscription(caller.account())?;
         let v1::WorkRequest { worker, credit } = requests.message().await?.unwrap_or_default();
         let worker = worker.ok_or_else(|| validate::invalid("the first message must have worker"))?;
         let worker = validate::worker(&self.config, worker)?;

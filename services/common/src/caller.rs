@@ -12,7 +12,7 @@ use tonic::{Request, codegen::http::HeaderMap};
 pub fn authorize<R: Operation>(mut request: Request<R>) -> Result<(Caller, R), v1::Error> {
     let ungated = || ErrorReason::Unauthenticated.because("the call did not pass the gate");
     let visitor = request.extensions_mut().remove::<Visitor>().ok_or_else(ungated)?;
-    Ok((visitor.authorize(request.get_ref())?, request.into_inner()))
+    Ok((visitor.authorize(request.get_mut())?, request.into_inner()))
 }
 
 pub(crate) fn visitor(headers: &HeaderMap, credential: Option<Credential>) -> Result<Visitor, v1::Error> {

@@ -142,7 +142,7 @@ impl Courier {
         if let Some(news) = child.state.task_news(&task.call) {
             return Ok(Some(news));
         }
-        let Some(input) = self.store.find_input(&child.key.tenant, &task_input_id(&task.call)).await? else {
+        let Some(input) = self.store.find_input(&child.key, &task_input_id(&task.call)).await? else {
             if !task.has_new_child() && child.state.agent != task.delegation.agent {
                 return Ok(Some(failed(
                     ErrorReason::InvalidArgument,

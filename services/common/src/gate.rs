@@ -7,10 +7,11 @@ use std::{
 };
 
 use futures::future::BoxFuture;
-use rewake_access::{Keys, Visitor};
+use rewake_access::{Credential, Keys, OWN_ISSUER, Visitor, invalid_token};
 use rewake_api::v1::{Error, ErrorReason};
 use rewake_config::Config;
 use rewake_store::{KeyHash, Store};
+use serde_json::Value;
 use tonic::{
     Status,
     body::Body,
@@ -19,20 +20,24 @@ use tonic::{
 };
 use tower::{Service, ServiceExt};
 
-use crate::{caller, telemetry::Rpc};
+use crate::{ServeError, caller, issuers::Issuers, telemetry::Rpc};
 
 /// What a caller must show.
 #[derive(Clone)]
 pub enum Gate {
     Nothing,
-    ApiKey(Arc<Keys>),
+    /// A key, or an end user's token.
+    Credential(Arc<Keys>, Arc<Issuers>),
     Token(KeyHash),
 }
 
 impl Gate {
     /// For a service that people and their programs call.
-    pub fn api_keys(config: &Config, store: &Store) -> Self {
-        if config.auth.required { Self::ApiKey(Arc::new(Keys::new(store.clone()))) } else { Self::Nothing }
+    pub fn credentials(config: &Config, store: &Store) -> Result<Self, ServeError> {
+        if !config.auth.required {
+            return Ok(Self::Nothing);
+        }
+        Ok(Self::Credential(Keys::new(store.clone()).into(), Issuers::new(config)?.into()))
     }
 
     /// For a service that only the other services call.
@@ -43,8 +48,8 @@ impl Gate {
     async fn admit(&self, headers: &HeaderMap) -> Result<Visitor, Error> {
         let credential = match self {
             Self::Nothing => None,
-            Self::ApiKey(keys) => Some(keys.authenticate(bearer(headers)?).await?),
-            Self::Token(expected) if bearer(headers)? == *expected => None,
+            Self::Credential(keys, issuers) => Some(authenticate(keys, issuers, bearer(headers)?).await?),
+            Self::Token(expected) if KeyHash::of(bearer(headers)?.as_bytes()) == *expected => None,
             Self::Token(_) => {
                 return Err(ErrorReason::Unauthenticated.because("the token is not this runner's"));
             }
@@ -53,12 +58,25 @@ impl Gate {
     }
 }
 
-fn bearer(headers: &HeaderMap) -> Result<KeyHash, Error> {
+async fn authenticate(keys: &Arc<Keys>, issuers: &Issuers, shown: &str) -> Result<Credential, Error> {
+    // No key has a dot.
+    if !shown.contains('.') {
+        return Credential::of_key(keys, shown).await;
+    }
+    let claimed: Value = jsonwebtoken::dangerous::insecure_decode(shown).map_err(invalid_token)?.claims;
+    // Boxed, or every call's future would have room for a fetch.
+    match claimed["iss"] == OWN_ISSUER {
+        true => Box::pin(Credential::of_token(keys, shown)).await,
+        false => Box::pin(issuers.authenticate(shown, &claimed)).await,
+    }
+}
+
+fn bearer(headers: &HeaderMap) -> Result<&str, Error> {
     let value = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     let secret =
         value.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, secret)| secret.trim());
     let missing = || ErrorReason::Unauthenticated.because("send the metadata \"authorization: Bearer KEY\"");
-    secret.map(|secret| KeyHash::of(secret.as_bytes())).ok_or_else(missing)
+    secret.ok_or_else(missing)
 }
 
 /// A service whose every call passes a gate, and carries its [`Visitor`].

@@ -15,8 +15,9 @@ use tonic::{
     transport::server::TcpIncoming,
 };
 use tonic_web::GrpcWebLayer;
+use tower::layer::layer_fn;
 
-use crate::{Gate, ServeError, gate::Guarded, health::Readiness, socket::Gathering, tls, web::Origins};
+use crate::{Gate, Pages, ServeError, pages::BesideGrpc, gate::Guarded, health::Readiness, socket::Gathering, tls, web::Origins};
 
 /// How long open calls have to end once the server closes. A client that never reads must not hold it up.
 const CLOSING_TIME: Duration = Duration::from_secs(3);
@@ -29,6 +30,7 @@ pub struct Server {
     pub gate: Gate,
     /// The web pages that may call.
     pub origins: Vec<String>,
+    pub pages: Option<Pages>,
     /// From here on, health checks say that the service is not serving.
     pub draining: CancellationToken,
     /// From here on, no new call is taken.
@@ -58,10 +60,13 @@ impl Server {
             (builder, scheme) = (tls::server(settings)?, "https");
         }
         let origins = Origins(self.origins.into());
+        let pages = self.pages.map(|service| Guarded { gate: self.gate.clone(), service });
+        let of_pages = origins.clone();
         let router = builder
             .accept_http1(true)
             .http2_keepalive_interval(Some(KEEPALIVE))
             .layer(origins.cors())
+            .layer(layer_fn(move |grpc| BesideGrpc { grpc, pages: pages.clone(), origins: of_pages.clone() }))
             .layer(GrpcWebLayer::new())
             .layer(InterceptorLayer::new(origins))
             .add_service(Guarded { gate: self.gate, service })

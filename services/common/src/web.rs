@@ -20,11 +20,16 @@ impl Origins {
         self.0.iter().any(|allowed| allowed.as_bytes() == origin)
     }
 
+    pub fn check(&self, origin: &[u8]) -> Result<(), Status> {
+        let refusal = || ErrorReason::PermissionDenied.because("this page's origin is not in allowed_origins").into();
+        self.allows(origin).then_some(()).ok_or_else(refusal)
+    }
+
     pub fn cors(&self) -> CorsLayer {
         let origins = self.clone();
         CorsLayer::new()
             .allow_origin(AllowOrigin::predicate(move |origin, _| origins.allows(origin.as_bytes())))
-            .allow_methods([Method::POST])
+            .allow_methods([Method::GET, Method::POST])
             .allow_headers(AllowHeaders::mirror_request())
             .expose_headers(STATUS_HEADERS.map(HeaderName::from_static))
             .max_age(Duration::from_secs(3600))
@@ -34,11 +39,7 @@ impl Origins {
 /// CORS leaves the check to the browser, which skips it for a page whose name was rebound to this server.
 impl Interceptor for Origins {
     fn call(&mut self, request: Request<()>) -> Result<Request<()>, Status> {
-        match request.metadata().get("origin") {
-            Some(origin) if !self.allows(origin.as_bytes()) => Err(ErrorReason::PermissionDenied
-                .because("this page's origin is not in allowed_origins")
-                .into()),
-            _ => Ok(request),
-        }
+        request.metadata().get("origin").map_or(Ok(()), |origin| self.check(origin.as_bytes()))?;
+        Ok(request)
     }
 }

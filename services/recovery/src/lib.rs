@@ -65,13 +65,14 @@ pub async fn serve(setup: Setup) -> Result<(), ServeError> {
     let _chores = recovery.start_chores(endpoints);
     gauges::report(store.clone());
     let (cutoff, cutoffs) = watch::channel(None);
-    let gate = Gate::api_keys(&config, &store);
+    let gate = Gate::credentials(&config, &store)?;
     let server = Server {
         listener,
         config,
         store,
         gate,
         origins: Vec::new(),
+        pages: None,
         draining: shutdown.clone(),
         closing: shutdown,
     };

@@ -13,7 +13,7 @@ impl Recovery {
     }
 
     async fn has_own_input(&self, record: &PendingRecord) -> Result<bool> {
-        match self.store.find_input(&record.key.tenant, &record.findings.input).await {
+        match self.store.find_input(&record.key, &record.findings.input).await {
             Ok(input) => Ok(input.is_some_and(|input| record.key.id == input.session_id)),
             Err(Error::Damaged(_)) => Ok(false),
             Err(error) => Err(error),

@@ -174,6 +174,7 @@ fn vet(kit: &Kit, agent: &Agent, mut part: v1::Part) -> CompletionPart {
                 ask = checked.asks.map(|kind| Ask {
                     kind,
                     allows_always: checked.allows_always,
+                    end_user_approves: agent.end_user_approves(&call.name),
                     timeout: agent.request_timeout,
                 });
             }

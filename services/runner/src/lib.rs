@@ -114,6 +114,7 @@ pub async fn serve(setup: Setup, advertise: Option<String>) -> Result<(), ServeE
         store,
         gate,
         origins: Vec::new(),
+        pages: None,
         draining: runner.draining.clone(),
         closing: runner.closing.clone(),
     };

@@ -78,8 +78,8 @@ impl Runner {
             Some(state) => (Snapshot { key: key.clone(), state }, news),
             None => self.load(key, transcript.seq()).await?,
         };
-        // A database that was restored can be behind what this runner remembers.
-        if transcript.seq() > session.state.seq || !tail.iter().all(|event| transcript.apply(event).is_ok()) {
+        // What this runner remembers may have been replaced, or be ahead of a database that was restored.
+        if !(session.state.context.last_rewind()..=session.state.seq).contains(&transcript.seq()) || !tail.iter().all(|event| transcript.apply(event).is_ok()) {
             transcript = Transcript::default();
         }
         transcript.drop_summarised();

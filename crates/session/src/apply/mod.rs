@@ -40,6 +40,13 @@ impl From<&v1::TurnEnded> for TurnEnd {
     }
 }
 
+impl ContextState {
+    fn outlined(first_kept_seq: i64, has_epoch: bool, gaps: &[v1::Gap]) -> Self {
+        let after = Seq((first_kept_seq - 1).max(0));
+        Self { after, gaps: gaps.to_vec(), has_epoch, has_grown: has_epoch, ..Self::default() }
+    }
+}
+
 impl State {
     /// Folds in the next event. After an error the state is of no further use.
     pub fn apply(&mut self, event: &Event) -> Result<(), IllegalEvent> {
@@ -93,6 +100,8 @@ impl State {
             Kind::ClientToolsSet(set) => {
                 self.client_tools = (!set.client_tools.is_empty()).then_some(self.seq)
             }
+            Kind::SessionUpdated(updated) => self.labels = crate::label_digests(&updated.labels),
+            Kind::Rewound(rewound) => self.rewound(rewound)?,
             Kind::CompactionRequested(_) => {
                 self.context.owed = true;
                 self.join_trace(trace_parent);
@@ -143,8 +152,7 @@ impl State {
     fn forked(seq: Seq, forked: &v1::Forked) -> Self {
         let v1::SessionCreated { subject, labels, agent, model, .. } =
             forked.session.clone().unwrap_or_default();
-        let (after, has_epoch) = (Seq((forked.first_kept_seq - 1).max(0)), forked.has_epoch);
-        let context = ContextState { after, has_epoch, has_grown: has_epoch, ..ContextState::default() };
+        let context = ContextState::outlined(forked.first_kept_seq, forked.has_epoch, &forked.gaps);
         Self {
             seq,
             subject,
@@ -155,6 +163,15 @@ impl State {
             has_history: !forked.message_id.is_empty(),
             ..Self::default()
         }
+    }
+
+    fn rewound(&mut self, rewound: &v1::Rewound) -> Applied {
+        require(self.turn.is_none() && self.execution.is_none(), "a turn is under way")?;
+        self.context = ContextState {
+            weight: std::mem::take(&mut self.context.weight),
+            ..ContextState::outlined(rewound.first_kept_seq, rewound.has_epoch, &rewound.gaps)
+        };
+        Ok(())
     }
 
     /// A turn stays in the trace that started it.
@@ -252,6 +269,7 @@ impl State {
         (self.context.owed, self.context.was_tried) = (false, true);
         if let Some(summary) = &ended.summary {
             (self.context.after, self.context.has_grown) = (Seq(summary.first_kept_seq).previous(), false);
+            self.context.gaps.retain(|gap| gap.through_seq >= summary.first_kept_seq);
         }
         match &self.turn {
             Some(turn) if turn.step.is_some() => {}

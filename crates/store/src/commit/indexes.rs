@@ -23,7 +23,7 @@ pub struct Indexer<'a> {
 
 impl Indexer<'_> {
     pub fn index(&mut self, event: &Event) {
-        let Meaning { creates, message, inputs, request, usage, format: _, work: _, ends: _ } =
+        let Meaning { creates, updates, prompt, rewinds, message, inputs, request, usage, format: _, work: _, ends: _ } =
             Meaning::of(event);
         let seq = event.seq;
         self.event_bytes += event.encoded_len();
@@ -33,8 +33,19 @@ impl Indexer<'_> {
                 labels: json!(created.labels).to_string(),
                 context: json!(created.context).to_string(),
                 caller_id: created.caller.as_ref().map(|caller| caller.session_id.clone()),
+                title: created.title.clone(),
                 ..self.commit.into()
             });
+        }
+        if let Some(prompt) = prompt {
+            self.prompted(prompt.title());
+        }
+        if let Some(updated) = updates {
+            let (title, labels) = (updated.title.clone(), Some(json!(updated.labels).to_string()));
+            self.changes.describe_sessions.push(DescriptionRow { title, labels, ..self.commit.into() });
+        }
+        if let Some(from) = rewinds {
+            self.changes.rewind_messages.push(RewindRow { from_seq: from.0, seq, ..self.commit.into() });
         }
         if let Some((id, role)) = message {
             self.changes.add_messages.push(MessageRow {
@@ -54,8 +65,18 @@ impl Indexer<'_> {
         self.changes.add_usage.extend(usage);
     }
 
+    /// A session that this commit creates needs no second write.
+    fn prompted(&mut self, title: String) {
+        match &mut self.new_session {
+            Some(session) if session.title.is_empty() => session.title = title,
+            Some(_) => {}
+            None => self.changes.note_activity.push(DescriptionRow { title: Some(title), ..self.commit.into() }),
+        }
+    }
+
     /// One row for each input, however many events of the commit touch it.
     fn inputs(&mut self, seq: i64, change: &InputChange<'_>) {
+        let subject = self.new_session.as_ref().map_or(&self.before.subject, |session| &session.subject);
         for id in change.ids {
             let (rows, admitted_seq) = match self.before.admitted_seq(id) {
                 Some(admitted) => (&mut self.changes.change_inputs, admitted.0),
@@ -63,7 +84,7 @@ impl Indexer<'_> {
             };
             let row = match rows.iter().position(|row| row.id == *id) {
                 Some(index) => &mut rows[index],
-                None => rows.push_mut(InputRow { id: id.clone(), admitted_seq, ..self.commit.into() }),
+                None => rows.push_mut(InputRow { id: id.clone(), admitted_seq, subject: subject.clone(), ..self.commit.into() }),
             };
             row.state = input_state_name(change.state);
             if change.state == InputState::Promoted {

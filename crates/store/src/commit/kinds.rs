@@ -41,7 +41,9 @@ row_kinds! {
     change_recoveries: RecoveryRow,
     set_waits: WaitRow,
     set_stops: StopRow,
-    note_activity: ActivityRow,
+    note_activity: DescriptionRow,
+    describe_sessions: DescriptionRow,
+    rewind_messages: RewindRow,
     add_notices: NoticeRow,
 }
 

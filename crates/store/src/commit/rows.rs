@@ -2,7 +2,7 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use rewake_api::v1::{Event, SessionStatus, Source, event::Kind};
+use rewake_api::v1::{SessionStatus, event::Kind};
 use rewake_config::Config;
 use rewake_session::{Attachment, Decision, Execution, OpenRequest, SessionKey, State};
 
@@ -73,10 +73,6 @@ impl Rows {
         changes.change_recoveries.extend(recovery(&commit, before, after));
         changes.set_waits.extend(wait(&commit, before, after));
         changes.set_stops.extend(stop(&commit, before, decision));
-        let is_prompt = |event: &Event| matches!(&event.kind, Some(Kind::InputAdmitted(it)) if it.source() == Source::User);
-        if new_session.is_none() && events.iter().any(is_prompt) {
-            changes.note_activity.push((&commit).into());
-        }
         for notice in decision.notices(before) {
             let row = notices::row(&key.tenant, after.labels.clone(), notices::about(key, after, notice));
             changes.add_notices.push(NoticeRow { commit_id: commit.commit_id, ..row });

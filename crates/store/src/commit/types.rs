@@ -16,7 +16,6 @@ macro_rules! row_types {
             $(pub $field: $type),*
         }
 
-        #[allow(clippy::needless_update)]
         impl From<&CommitRow> for $name {
             fn from(commit: &CommitRow) -> Self {
                 let (tenant, session_id) = (commit.tenant.clone(), commit.session_id.clone());
@@ -43,7 +42,7 @@ row_types! {
         base_seq: i64, seq: i64, status: &'static str, state: Vec<u8>, events: Vec<u8>, held: Option<i64>,
         format: i32,
     }
-    SessionRow = "session_row" { subject: String, labels: String, context: String, caller_id: Option<String> }
+    SessionRow = "session_row" { subject: String, labels: String, context: String, caller_id: Option<String>, title: String }
     ClaimRow = "claim_row" {
         id: String, owner: Option<String>, phase: &'static str, message_id: Option<String>, last_seq: Option<i64>,
     }
@@ -53,7 +52,7 @@ row_types! {
     }
     InputRow = "input_row" {
         id: String, admitted_seq: i64, promoted_seq: Option<i64>, state: &'static str, error: Option<Vec<u8>>,
-        answer_id: Option<String>,
+        answer_id: Option<String>, subject: String,
     }
     MessageRow = "message_row" { seq: i64, id: String, role: &'static str }
     UsageRow = "usage_row" {
@@ -74,7 +73,8 @@ row_types! {
     SignalRow = "signal_row" {
         id: i64, kind: &'static str, target_id: String, caller_id: Option<String>, call_id: Option<String>,
     }
-    ActivityRow = "activity_row" {}
+    DescriptionRow = "description_row" { title: Option<String>, labels: Option<String> }
+    RewindRow = "rewind_row" { from_seq: i64, seq: i64 }
     NoticeRow = "notice_row" { subject: String, kind: i32, labels: Vec<i64>, body: Vec<u8> }
     WaitRow = "wait_row" { waits_for: Option<&'static str>, since: Option<f64> }
     StopRow = "stop_row" { outcome: Option<&'static str>, reason: Option<i32> }

@@ -61,7 +61,9 @@ pub(crate) struct Rpc {
 
 impl Rpc {
     pub fn new(path: &str) -> Self {
-        let method = METHODS.get(path.trim_start_matches('/')).map_or(OTHER, String::as_str);
+        let path = path.trim_start_matches('/');
+        let route = || ["v1/ai-sdk", "v1/ag-ui"].into_iter().find(|protocol| path.starts_with(protocol));
+        let method = METHODS.get(path).map(String::as_str).or_else(route).unwrap_or(OTHER);
         Self { method, span: Span::default(), code: Code::Cancelled }
     }
 

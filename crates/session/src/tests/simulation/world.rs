@@ -179,6 +179,7 @@ impl World {
                         armed,
                         attachments: Vec::new(),
                         skills: Vec::new(),
+                        cut: None,
                     };
                     change.admit(&new, MAX_PENDING).map(drop)
                 }

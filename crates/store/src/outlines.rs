@@ -1,0 +1,86 @@
+//! What a session's context was made of at an earlier message, for a fork or an edit to start from.
+
+use rewake_api::v1::{self, ErrorReason, Gap, event::Kind};
+use rewake_session::{Cut, InputId, MessageId, Outline, Seq, SessionKey};
+
+use crate::{Result, Snapshot, Store};
+
+/// Rewake's own messages between a prompt and its answer, such as those after crashes, are far fewer.
+const MESSAGES_SEARCHED: i64 = 200;
+
+impl Store {
+    /// Of the messages through `last`, as the transcript had them at `as_of`.
+    pub(crate) async fn outline(&self, key: &SessionKey, last: Seq, as_of: Seq) -> Result<Outline> {
+        let groups = sqlx::query!(
+            r#"SELECT CASE WHEN rewound_seq <= $4 THEN rewound_seq END AS rewind, min(seq) AS "first!",
+                      max(seq) FILTER (WHERE role = 'summary') AS summary, bool_or(role <> 'user') AS "has_epoch!"
+               FROM messages WHERE tenant = $1 AND session_id = $2 AND seq <= $3 GROUP BY 1"#,
+            key.tenant.as_str(),
+            key.id.as_str(),
+            last.0,
+            as_of.0,
+        );
+        let mut outline = Outline::default();
+        for group in self.database().run(async |db| Ok(groups.fetch_all(db).await?)).await? {
+            if let Some(through_seq) = group.rewind {
+                outline.gaps.push(Gap { from_seq: group.first, through_seq });
+                continue;
+            }
+            outline.has_epoch = group.has_epoch;
+            if let Some(seq) = group.summary
+                && let Some(Kind::CompactionEnded(ended)) = self.event_at(key, Seq(seq)).await?.kind
+            {
+                outline.first_kept_seq = ended.summary.unwrap_or_default().first_kept_seq;
+            }
+        }
+        Ok(outline)
+    }
+
+    /// The prompt that a message stands for, and where replacing it cuts the transcript.
+    pub async fn find_replaced(&self, session: &Snapshot, id: &MessageId) -> Result<(v1::Prompt, Cut)> {
+        let (key, end) = (&session.key, session.state.seq);
+        let (prompt, from) = match self.get_message(session, id).await {
+            Ok(named) => {
+                let message = self.prompt_before(session, named).await?;
+                (message.prompt().cloned(), Some(Seq(message.seq)))
+            }
+            Err(unknown) if unknown.reason() == ErrorReason::MessageNotFound => {
+                let input = self.find_input(key, &InputId::new(id.as_str())).await?;
+                let input = input.filter(|it| key.id == it.session_id && it.source() == v1::Source::User).ok_or(unknown)?;
+                (input.prompt, self.next_prompt(key, Seq(input.admitted_seq)).await?)
+            }
+            Err(error) => return Err(error),
+        };
+        let outline = self.outline(key, from.unwrap_or_default().previous(), end).await?;
+        Ok((prompt.unwrap_or_default(), Cut { from, outline, after_rewind: session.state.context.last_rewind() }))
+    }
+
+    async fn prompt_before(&self, session: &Snapshot, named: v1::Message) -> Result<v1::Message> {
+        let ids = sqlx::query_scalar!(
+            "SELECT id FROM messages
+             WHERE tenant = $1 AND session_id = $2 AND seq <= $3 AND role = 'user' AND coalesce(rewound_seq > $3, true)
+             ORDER BY seq DESC LIMIT $4",
+            session.key.tenant.as_str(),
+            session.key.id.as_str(),
+            named.seq,
+            MESSAGES_SEARCHED,
+        );
+        for id in self.database().run(async |db| Ok(ids.fetch_all(db).await?)).await? {
+            let message = self.get_message(session, &MessageId::new(id)).await?;
+            if matches!(&message.kind, Some(v1::message::Kind::User(user)) if user.source() == v1::Source::User) {
+                return Ok(message);
+            }
+        }
+        Err(ErrorReason::InvalidArgument.because("replaces_message_id names a message with no prompt before it").into())
+    }
+
+    async fn next_prompt(&self, key: &SessionKey, after: Seq) -> Result<Option<Seq>> {
+        let next = sqlx::query_scalar!(
+            "SELECT seq FROM messages WHERE tenant = $1 AND session_id = $2 AND seq > $3 AND role = 'user' ORDER BY seq LIMIT 1",
+            key.tenant.as_str(),
+            key.id.as_str(),
+            after.0,
+        );
+        self.database().run(async |db| Ok(next.fetch_optional(db).await?.map(Seq))).await
+    }
+}
