@@ -55,52 +55,53 @@ impl Client {
     }
 
     pub async fn subscribe(&mut self, session: &str, after_seq: i64) -> Result<Subscriber> {
-        let request = v1::SubscribeRequest { session_id: session.into(), after_seq, deltas: true };
+        let request = v1::SubscribeRequest {
+            session_id: session.into(),
+            after_seq,
+            deltas: true,
+            ..Default::default()
+        };
         Ok(Subscriber { stream: self.0.subscribe(request).await?.into_inner(), seq: after_seq })
     }
 
-    /// Creates a session, prompts it and subscribes, with one call. Returns its id too.
-    pub async fn begin(&mut self, agent: &str) -> Result<(String, Subscriber)> {
-        let session = new_id("ses");
+    /// Prompts, and follows the session after `seq` up to the outcome, with one call.
+    async fn ask(&mut self, session: &str, new_agent: Option<&str>, seq: i64) -> Result<Subscriber> {
         let request = v1::PromptAndSubscribeRequest {
-            prompt: Some(prompt_request(&session)),
-            create: Some(v1::CreateSessionRequest { agent: agent.into(), ..Default::default() }),
-            after_seq: Some(0),
+            prompt: Some(prompt_request(session)),
+            create: new_agent.map(|it| v1::CreateSessionRequest { agent: it.into(), ..Default::default() }),
+            after_seq: Some(seq),
             deltas: true,
+            until_outcome: true,
+            through_outages: true,
         };
-        Ok((session, Subscriber { stream: self.0.prompt_and_subscribe(request).await?.into_inner(), seq: 0 }))
+        Ok(Subscriber { stream: self.0.prompt_and_subscribe(request).await?.into_inner(), seq })
+    }
+
+    /// Creates a session, prompts it and subscribes.
+    pub async fn begin(&mut self, agent: &str) -> Result<Subscriber> {
+        self.ask(&new_id("ses"), Some(agent), 0).await
     }
 
     /// Runs a standard turn in a new session. Returns the session too, and its number of events.
     pub async fn first_turn(&mut self) -> Result<(Turn, (String, i64))> {
+        let (session, mut seq) = (new_id("ses"), 0);
+        let turn = self.turn(&session, Some("standard"), &mut seq).await?;
+        Ok((turn, (session, seq)))
+    }
+
+    /// Prompts a session whose last event is `seq`, and moves `seq` to its last event after the turn.
+    pub async fn standard_turn(&mut self, session: &str, seq: &mut i64) -> Result<Turn> {
+        self.turn(session, None, seq).await
+    }
+
+    async fn turn(&mut self, session: &str, new_agent: Option<&str>, seq: &mut i64) -> Result<Turn> {
         let started = Instant::now();
-        let (session, mut subscriber) = self.begin("standard").await?;
+        let mut subscriber = self.ask(session, new_agent, *seq).await?;
         let received = subscriber.read_turn().await?;
         let time = started.elapsed();
         received.check_standard()?;
-        let first_token = received.first_delta.map(|at| at - started);
-        Ok((Turn { time, first_token, missed_deltas: received.missed_deltas }, (session, subscriber.seq)))
-    }
-
-    /// The same with CreateSession, Subscribe and Prompt.
-    pub async fn first_turn_in_three_calls(&mut self) -> Result<(Turn, (String, i64))> {
-        let started = Instant::now();
-        let (session, mut seq) = (self.create("standard").await?, 0);
-        let turn = self.standard_turn(&session, &mut seq).await?;
-        let creating = started.elapsed() - turn.time;
-        let first_token = turn.first_token.map(|time| creating + time);
-        Ok((Turn { time: creating + turn.time, first_token, ..turn }, (session, seq)))
-    }
-
-    /// Subscribes after `seq`, prompts, and moves `seq` to the end of the turn.
-    pub async fn standard_turn(&mut self, session: &str, seq: &mut i64) -> Result<Turn> {
-        let started = Instant::now();
-        let mut subscriber = self.subscribe(session, *seq).await?;
-        // Together, since a token may come before the prompt's receipt.
-        let ((), received) = tokio::try_join!(self.prompt(session), subscriber.read_turn())?;
-        let time = started.elapsed();
-        received.check_standard()?;
-        *seq = subscriber.seq;
+        // The outcome comes in place of ExecutionEnded.
+        *seq = subscriber.seq + 1;
         let first_token = received.first_delta.map(|at| at - started);
         Ok(Turn { time, first_token, missed_deltas: received.missed_deltas })
     }

@@ -63,7 +63,7 @@ struct LoadArguments {
     /// How long all users run. The warm-up takes a fifth of this more, and one user alone a third.
     #[arg(long, default_value_t = 20, value_parser = value_parser!(u64).range(1..=86_400))]
     seconds: u64,
-    /// Runs for 3 seconds. The comparison then leaves out rewake_three_calls and dbos_streaming.
+    /// Runs for 3 seconds. The comparison then leaves out dbos_streaming.
     #[arg(long, conflicts_with = "seconds")]
     quick: bool,
 }
@@ -188,9 +188,7 @@ async fn run(Arguments { benchmark, load, mut only, peers }: Arguments) -> Resul
     let Some(benchmark) = benchmark else {
         if only.is_empty() {
             only.extend(Contender::value_variants());
-            only.retain(|it| {
-                !load.quick || !matches!(it, Contender::RewakeThreeCalls | Contender::DbosStreaming)
-            });
+            only.retain(|it| !load.quick || *it != Contender::DbosStreaming);
         }
         return turns::run(&only, load.load(), peers).await;
     };

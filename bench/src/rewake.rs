@@ -20,10 +20,8 @@ pub struct Rewake {
     pub runner: Service,
     pub recovery: Service,
     pub client: Client,
-    /// Whether users call CreateSession, Subscribe and Prompt, in place of PromptAndSubscribe.
-    pub makes_three_calls: bool,
     db: PgConnection,
-    /// The sessions that are yet to be checked, each with the number of events that its subscriber got.
+    /// The sessions that are yet to be checked, each with the number of events that its stream implied.
     unchecked: Vec<(String, i64)>,
     checked: usize,
 }
@@ -33,16 +31,7 @@ impl Rewake {
         let (runner, recovery) = (stack.launch("runner").await?, stack.launch("recovery").await?);
         let admission = stack.launch("admission").await?;
         let (client, db) = (Client::connect(&admission).await?, stack.connect().await?);
-        Ok(Self {
-            admission,
-            runner,
-            recovery,
-            client,
-            db,
-            makes_three_calls: false,
-            unchecked: Vec::new(),
-            checked: 0,
-        })
+        Ok(Self { admission, runner, recovery, client, db, unchecked: Vec::new(), checked: 0 })
     }
 }
 
@@ -53,8 +42,7 @@ impl System for Rewake {
 
     async fn load(&mut self, users: usize, duration: Duration) -> Result<Vec<Turn>> {
         let end = Instant::now() + duration;
-        let users =
-            all_users((0..users).map(|_| user(self.client.clone(), self.makes_three_calls, end))).await?;
+        let users = all_users((0..users).map(|_| user(self.client.clone(), end))).await?;
         let (turns, sessions): (_, Vec<_>) = users.into_iter().flatten().unzip();
         self.unchecked.extend(sessions);
         Ok(turns)
@@ -76,18 +64,10 @@ impl System for Rewake {
     }
 }
 
-async fn user(
-    mut client: Client,
-    makes_three_calls: bool,
-    end: Instant,
-) -> Result<Vec<(Turn, (String, i64))>> {
+async fn user(mut client: Client, end: Instant) -> Result<Vec<(Turn, (String, i64))>> {
     let mut turns = Vec::new();
     while Instant::now() < end {
-        turns.push(if makes_three_calls {
-            client.first_turn_in_three_calls().await?
-        } else {
-            client.first_turn().await?
-        });
+        turns.push(client.first_turn().await?);
     }
     Ok(turns)
 }

@@ -30,7 +30,7 @@ pub struct Received {
 }
 
 impl Subscriber {
-    /// Reads to the last event of a turn, and checks that it was answered and that no event is missing.
+    /// Reads to the last event of a turn or to its outcome, and checks that it was answered and that no event is missing.
     pub async fn read_turn(&mut self) -> Result<Received> {
         let mut received = Received::default();
         loop {
@@ -42,6 +42,11 @@ impl Subscriber {
                     if is_last && received.is_answered {
                         return Ok(received);
                     }
+                }
+                Some(Kind::Outcome(end)) => {
+                    ensure!(end.outcome() == Outcome::Answered, "the input was not answered: {end:?}");
+                    ensure!(self.stream.message().await?.is_none(), "the stream went on after its outcome");
+                    return Ok(received);
                 }
                 _ => {}
             }

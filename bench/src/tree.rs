@@ -25,7 +25,7 @@ async fn grow(kills: bool) -> Result<()> {
     until("both runners", async || Ok(count("SELECT count(backend_pid) FROM runners").await? == 2)).await?;
 
     let (began, sessions) = (Instant::now(), "SELECT count(*) FROM sessions WHERE caller_id IS NOT NULL");
-    let (_, mut subscriber) = rewake.client.begin("branching").await?;
+    let mut subscriber = rewake.client.begin("branching").await?;
     if kills {
         until("half of the tree", async || Ok(count(sessions).await? >= children / 2)).await?;
         rewake.runner.process.kill().await?;

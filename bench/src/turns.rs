@@ -18,7 +18,6 @@ use crate::{
 #[value(rename_all = "snake_case")]
 pub enum Contender {
     Rewake,
-    RewakeThreeCalls,
     Dbos,
     DbosStreaming,
     Langgraph,
@@ -29,7 +28,6 @@ impl Contender {
     pub fn name(self) -> &'static str {
         match self {
             Self::Rewake => "rewake",
-            Self::RewakeThreeCalls => "rewake_three_calls",
             Self::Dbos => "dbos",
             Self::DbosStreaming => "dbos_streaming",
             Self::Langgraph => "langgraph",
@@ -38,7 +36,7 @@ impl Contender {
     }
 
     fn is_peer(self) -> bool {
-        !matches!(self, Self::Rewake | Self::RewakeThreeCalls | Self::BareSql)
+        !matches!(self, Self::Rewake | Self::BareSql)
     }
 }
 
@@ -62,11 +60,7 @@ pub async fn run(contenders: &[Contender], load: Load, setup: PeerSetup) -> Resu
         eprintln!("Measuring {}", contender.name());
         stack.renew_database().await?;
         let figures = match contender {
-            Contender::Rewake | Contender::RewakeThreeCalls => {
-                let mut rewake = Rewake::start(&stack).await?;
-                rewake.makes_three_calls = contender == Contender::RewakeThreeCalls;
-                measure(&stack, &mut rewake, load).await?
-            }
+            Contender::Rewake => measure(&stack, &mut Rewake::start(&stack).await?, load).await?,
             Contender::BareSql => measure(&stack, &mut Floor::start(&stack, load.users).await?, load).await?,
             peer => {
                 let mut peer = Peer::start(&stack, &python, peer.name(), processes).await?;

@@ -120,7 +120,7 @@ fn launch(admission: &Service, report: &mpsc::UnboundedSender<Start>) -> Result<
 async fn load(client: &Client, users: usize, calls: usize) -> Result<()> {
     let turns = stream::repeat(client.clone()).take(calls).map(Ok);
     let running = turns.try_for_each_concurrent(users, async |mut client| {
-        let (_, mut subscriber) = client.begin("pooled").await?;
+        let mut subscriber = client.begin("pooled").await?;
         timeout(USER_PATIENCE, subscriber.until_turn_ends()).await.unwrap_or(Ok(()))
     });
     running.await
