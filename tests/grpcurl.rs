@@ -32,3 +32,21 @@ async fn grpcurl_creates_a_session_prompts_and_subscribes_by_reflection() {
     subscription.printed("re: hello").await;
     subscription.printed("OUTCOME_ANSWERED").await;
 }
+
+#[tokio::test]
+#[ignore = "needs grpcurl on PATH"]
+async fn one_grpcurl_command_prompts_prints_the_answer_and_exits() {
+    let cluster = Cluster::builder().start().await;
+    let prompt = json!({"session_id": "s", "input_id": "first", "prompt": {"text": "hello"}});
+    let request = json!({"create": {}, "prompt": prompt, "until_outcome": true});
+    // The second time it re-attaches.
+    for _ in 0..2 {
+        let output = call(&cluster.admission(0), "PromptAndSubscribe", request.clone()).output().await;
+        assert!(output.status.success(), "{}", output.stderr);
+        let messages = serde_json::Deserializer::from_str(&output.stdout).into_iter::<Value>();
+        let end = &messages.last().unwrap().unwrap()["outcome"];
+        assert_eq!(end["outcome"], "OUTCOME_ANSWERED");
+        assert_eq!(end["message"]["assistant"]["parts"][0]["text"], "re: hello");
+    }
+    assert_eq!(cluster.model.requests().count(), 1);
+}

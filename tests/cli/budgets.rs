@@ -84,7 +84,7 @@ async fn a_spent_budget_is_said_at_once_and_raising_it_lets_every_reader_go_on()
     wait.logged("[waiting for a budget: ").await;
     let mut chat = Terminal::run(cluster.command(&["chat", "--session", "s"]));
     chat.expect("[waiting for a budget: ").await;
-    assert!(lines(&cli(&cluster, "sessions").await)[1].contains(" s waits for a budget: "));
+    assert!(lines(&cli(&cluster, "sessions").await)[1].contains(" s go waits for a budget: "));
     let status = lines(&cli(&cluster, &format!("status --recovery-url {}", cluster.recovery(0).url())).await);
     assert!(status.contains(&"over budget 1".into()) && status.contains(&"signals 0".into()), "{status:?}");
     let pass = lines(&cli(&cluster, &format!("recover --recovery-url {}", cluster.recovery(0).url())).await);

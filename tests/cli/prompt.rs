@@ -199,3 +199,11 @@ async fn a_closed_stdout_ends_the_command_quietly() {
         assert_eq!((output.status.code(), output.stderr), (Some(141), Vec::new()));
     }
 }
+
+#[tokio::test]
+async fn a_prompt_to_a_new_session_takes_one_call() {
+    let cluster = Cluster::builder().config("admission.max_requests_per_second = 1").start().await;
+    let output = cluster.cli(&prompt("hi")).await;
+    assert_prints(&output, "re: hi");
+    assert_eq!(output.stderr, "", "a second call would have been refused for its rate");
+}

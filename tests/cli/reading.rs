@@ -55,7 +55,7 @@ async fn sessions_are_listed_past_the_first_page_and_by_status() {
     assert_eq!(json_lines(&cluster.cli(&["sessions", "--json"]).await.stdout).len(), 102);
     let due = cluster.cli(&["sessions", "--status", "due"]).await.stdout;
     let [_heading, row] = due.lines().collect::<Vec<_>>()[..] else { panic!("{due}") };
-    assert!(row.starts_with("due ") && row.ends_with(" busy"), "{row}");
+    assert!(row.starts_with("due ") && row.contains(" busy ") && row.ends_with(" hi"), "{row}");
 }
 
 #[tokio::test]

@@ -20,7 +20,8 @@ async fn an_empty_id_is_refused_wherever_one_is_taken() {
         set s --model a/b --variant _|compact _|fork _|fork s --at _|fork s --id _|delete _|events _|\
         transcript _|context _|attachment _ a|attachment s _|usage _|requests _|approve _ r|approve s _|\
         decline s _|answer s _ a|result s _ a|quarantine retry _|quarantine discard s --tenant _|\
-        keys list --tenant _|keys revoke _";
+        regenerate _|regenerate s _|prompt --session s --replace _ hi|requests --subject _|\
+        tokens create --subject _|tokens create --subject u --session _|keys list --tenant _|keys revoke _";
     for line in lines.split('|') {
         let mut command = rewake();
         command.args(line.split(' ').map(|word| word.trim_matches('_')));
@@ -94,7 +95,7 @@ async fn the_context_is_one_object_however_many_pages_it_takes() {
 #[tokio::test]
 async fn calls_that_are_refused_for_their_rate_are_made_again() {
     let cluster = Cluster::builder().config("admission.max_requests_per_second = 1").start().await;
-    let names = ["a", "b"];
+    let names = ["a", "b", "c"];
     let prompts = names.map(|name| cluster.spawn_cli(&["prompt", "--session", name, name]));
     let mut stderr = String::new();
     for (name, prompt) in names.into_iter().zip(prompts) {
@@ -103,7 +104,7 @@ async fn calls_that_are_refused_for_their_rate_are_made_again() {
         stderr += &output.stderr;
     }
     assert!(stderr.contains("RATE_LIMITED"), "{stderr}");
-    assert_eq!(cluster.model.requests().count(), 2);
+    assert_eq!(cluster.model.requests().count(), 3);
 }
 
 #[tokio::test]

@@ -72,7 +72,7 @@ async fn a_tree_shows_in_prompt_sessions_transcript_and_usage() {
 
     assert_eq!(lines(&cli(&cluster, "sessions").await).len(), 2);
     let all = lines(&cli(&cluster, "sessions --children").await);
-    assert!(all[1].ends_with(&format!("{grandchild} {child}")) && all[3].ends_with(" s -"), "{all:?}");
+    assert!(all[1].contains(&format!("{grandchild} {child}")) && all[3].contains(" s - "), "{all:?}");
 
     let tree = lines(&cli(&cluster, "transcript s --tree").await);
     let outline: Vec<&String> = tree

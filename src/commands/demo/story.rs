@@ -62,7 +62,7 @@ pub async fn tell(stage: &mut Stage) -> Result<Ending> {
                 }
                 narrator.narrate(event)?;
             }
-            Update::CaughtUp => {}
+            Update::CaughtUp | Update::Outcome(_) => {}
         }
     }
 }

@@ -50,26 +50,47 @@ impl NewSession {
             ..Default::default()
         }
     }
+}
 
-    /// Creates the session if need be. One that exists must agree with the flags that were given.
+// Apart from NewSession, since a schedule's sessions take no title.
+#[derive(clap::Args)]
+pub struct TitledSession {
+    #[command(flatten)]
+    session: NewSession,
+    /// Its title [default: the start of its first prompt]
+    #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(help_heading = NewSession::HEADING)]
+    title: Option<String>,
+}
+
+impl TitledSession {
+    pub fn subject(&self) -> Option<&str> {
+        self.session.subject.as_deref()
+    }
+
+    /// The service does not compare these with those of a session that exists. [`Self::open`] does.
+    pub fn chooses_agent_or_model(&self) -> bool {
+        self.session.choice.agent.is_some() || self.session.choice.model.is_some()
+    }
+
+    pub fn request(&self, session_id: &str) -> CreateSessionRequest {
+        let SessionTemplate { subject, agent, model, .. } = self.session.template();
+        let (session_id, title) = (session_id.into(), self.title.clone().unwrap_or_default());
+        CreateSessionRequest { session_id, subject, agent, model, title, ..Default::default() }
+    }
+
+    /// Creates the session if need be. One that exists must agree with the flags, but for the title.
     pub async fn open(&self, connection: &Connection, session_id: &str) -> Result<Session> {
-        let SessionTemplate { subject, agent, model, .. } = self.template();
-        let request = CreateSessionRequest {
-            session_id: session_id.into(),
-            subject,
-            agent,
-            model,
-            ..Default::default()
-        };
+        let request = self.request(session_id);
         let created = connection.call(async || connection.admission().create_session(request.clone()).await);
         let session = match created.await {
-            Err(error) if self.subject.is_none() && is_conflict(&error) => {
+            Err(error) if self.subject().is_none() && is_conflict(&error) => {
                 connection.session(session_id).await
             }
             other => other,
         }?;
         ensure!(
-            self.choice.agent.as_ref().is_none_or(|agent| *agent == session.agent)
+            (request.agent.is_empty() || request.agent == session.agent)
                 && (request.model.is_none() || request.model == session.model),
             "the session exists, with {}. `rewake set` changes that",
             describe_choice(&session)
@@ -79,7 +100,7 @@ impl NewSession {
 }
 
 /// The session exists, with another subject.
-fn is_conflict(error: &anyhow::Error) -> bool {
+pub(super) fn is_conflict(error: &anyhow::Error) -> bool {
     error.downcast_ref().and_then(|Refusal(status)| reason_of(status)) == Some(ErrorReason::SessionConflict)
 }
 

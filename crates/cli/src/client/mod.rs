@@ -1,6 +1,6 @@
 //! What the commands that call a service share.
 
-mod activity;
+mod answer;
 mod calls;
 mod choice;
 mod claims;
@@ -19,14 +19,14 @@ use std::fmt::Debug;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-pub use activity::Activity;
+pub use answer::print_answer;
 pub use calls::{new_id, suggest_repeating};
-pub use choice::{Choice, NewSession, describe_choice};
+pub use choice::{Choice, NewSession, TitledSession, describe_choice};
 pub use claims::Claimant;
 pub use completion::{CompletionText, Piece};
 pub use connection::{Connection, RecoveryTarget, Refusal, Target};
 pub use feed::FeedFollower;
-pub use follower::{Follower, Update};
+pub use follower::{Follower, Update, owes_work};
 pub use pool::{PoolWorker, WorkerTool};
 pub use printer::{CompletionPrinter, report, report_outage, spent_budget};
 pub use requests::{

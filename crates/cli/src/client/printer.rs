@@ -85,7 +85,9 @@ pub fn report(event: &Kind) {
             None => note("[older history is summarised]"),
         },
         Kind::Recovered(_) => note("[the runner was lost: another continues the turn]"),
+        Kind::Rewound(_) => note("[an earlier prompt is replaced, and all that followed it is dropped]"),
         Kind::SessionCreated(_)
+        | Kind::SessionUpdated(_)
         | Kind::AgentSwitched(_)
         | Kind::ModelSwitched(_)
         | Kind::Resumed(_)

@@ -48,6 +48,11 @@ impl OpenRequests {
         }
     }
 
+    /// Does not ask the service before it has a reason to.
+    pub fn from_now(session_id: &str) -> Self {
+        Self { is_stale: false, ..Self::of(session_id) }
+    }
+
     pub fn all(&self) -> &[Request] {
         &self.known
     }

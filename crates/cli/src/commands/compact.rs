@@ -5,7 +5,7 @@ use clap::builder::NonEmptyStringValueParser;
 use rewake_api::v1::event::Kind;
 
 use crate::{
-    client::{Activity, Follower, OpenRequests, Target, TaskNotes, Update, announce, report_outage},
+    client::{Follower, OpenRequests, Target, TaskNotes, Update, announce, report_outage},
     exit::Exit,
     output::{note, print_line},
 };
@@ -26,18 +26,13 @@ pub async fn run(args: Args) -> Result<()> {
     let connection = args.target.connection()?;
     let before = connection.session(&args.session).await?;
     let mut follower = Follower::new(&connection, &before.id, before.last_seq);
-    let mut activity = Activity::of(&before);
     connection.compact(&before.id).await?;
-    activity.expect_work();
+    follower.await_rest();
     let mut requests = OpenRequests::of(&before.id);
     let mut tasks = TaskNotes::default();
     let mut failure = None;
     report_outage(before.outage.as_ref());
-    loop {
-        activity.refresh(&connection).await?;
-        if !activity.is_busy() {
-            break;
-        }
+    while follower.awaits_outcome() {
         requests.refresh(&connection).await?;
         let update = tokio::select! {
             update = follower.next() => update?,
@@ -47,7 +42,6 @@ pub async fn run(args: Args) -> Result<()> {
             }
         };
         let Update::Event(event) = update else { continue };
-        activity.observe(&event);
         if let Some(kind) = &event.kind {
             requests.observe(kind);
             tasks.event(kind);

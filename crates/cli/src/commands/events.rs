@@ -36,7 +36,7 @@ pub async fn run(args: Args) -> Result<()> {
         match follower.next().await? {
             Update::Event(event) => print_line(if args.json { to_json(&event)? } else { describe(event)? })?,
             Update::CaughtUp if !args.follow => return Ok(()),
-            Update::CaughtUp | Update::Delta(_) => {}
+            Update::CaughtUp | Update::Delta(_) | Update::Outcome(_) => {}
         }
     }
 }

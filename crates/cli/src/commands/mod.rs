@@ -16,12 +16,14 @@ mod interrupt;
 mod operate;
 mod prompt;
 mod quarantine;
+mod regenerate;
 mod requests;
 mod resume;
 mod retry;
 mod schedules;
 mod sessions;
 mod set;
+mod tokens;
 mod transcript;
 mod usage;
 mod wait;
@@ -32,6 +34,8 @@ mod worker;
 pub enum Command {
     /// Send a prompt and print the reply as it streams
     Prompt(prompt::Args),
+    /// Have a prompt answered again, in place of the answer that it has
+    Regenerate(regenerate::Args),
     /// Talk with a session: typing during a reply steers it, and Ctrl-C interrupts it
     Chat(chat::Args),
     /// Serve a pool with a shell and file tools that work in one folder
@@ -56,7 +60,7 @@ pub enum Command {
     Retry(retry::Args),
     /// Withdraw an input that the model has not seen yet
     Cancel(cancel::Args),
-    /// Change a session's agent, model or instructions, from its next step on
+    /// Change a session's title, labels, agent, model or instructions
     Set(set::Args),
     /// Have a session's older history summarised, and print the summary
     Compact(compact::Args),
@@ -88,6 +92,9 @@ pub enum Command {
     /// Send prompts at set times
     #[command(subcommand)]
     Schedules(schedules::Command),
+    /// Make short-lived tokens for end users
+    #[command(subcommand)]
+    Tokens(tokens::Command),
     /// Count the runners, and the sessions that are running, due, parked and quarantined
     Status(operate::Report),
     /// Have Recovery run one pass now, and print its counts
@@ -104,6 +111,8 @@ impl Command {
     pub async fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Prompt(args) => prompt::run(args).await,
+            Self::Regenerate(args) => regenerate::run(args).await,
+            Self::Tokens(command) => tokens::run(command).await,
             Self::Wait(args) => wait::run(args).await,
             Self::Requests(args) => requests::list(args).await,
             Self::Approve(args) => requests::approve(args).await,

@@ -34,6 +34,9 @@ pub struct List {
     /// Only requests for this tool
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     tool: Option<String>,
+    /// Only the requests of this end user's sessions
+    #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
+    subject: Option<String>,
     /// Only requests from this time on: 2030-01-31 (UTC) or RFC 3339
     #[arg(long, value_name = "TIME")]
     since: Option<Timestamp>,
@@ -104,6 +107,7 @@ pub async fn list(args: List) -> Result<()> {
         state: if args.all { RequestState::Unspecified } else { args.state }.into(),
         kind: args.kind.unwrap_or_default().into(),
         tool: args.tool.unwrap_or_default(),
+        subject: args.subject.unwrap_or_default(),
         start_time: args.since,
         end_time: args.until,
         ..Default::default()

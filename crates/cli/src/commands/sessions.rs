@@ -12,7 +12,11 @@ use crate::{
     client::{Connection, Target, by_plain_name, plain_name, plain_time, spent_budget},
     input,
     output::print_line,
+    visible,
 };
+
+/// In characters. `--json` has the whole title.
+const TITLE_WIDTH: usize = 32;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,6 +32,9 @@ pub struct Args {
     /// Only the sessions of the subagents that this session has called
     #[arg(long, value_name = "SESSION", value_parser = NonEmptyStringValueParser::new())]
     of: Option<String>,
+    /// Those that were prompted last come first
+    #[arg(long, conflicts_with_all = ["children", "of"])]
+    by_activity: bool,
     #[command(flatten)]
     filter: Filter,
     /// One session a line, in protobuf's JSON form
@@ -72,17 +79,23 @@ impl Filter {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let heading = ["STATUS", "UPDATED", "AGENT", "LAST-TURN", "SESSION", "CALLER", "PROBLEM"];
+    let time = if args.by_activity { "ACTIVE" } else { "UPDATED" };
+    let heading = ["STATUS", time, "AGENT", "LAST-TURN", "SESSION", "CALLER", "TITLE", "PROBLEM"];
     let mut heading = (!args.json).then(|| row(heading, args.children));
     let request = ListSessionsRequest {
         include_children: args.children,
+        by_activity: args.by_activity,
         caller_session_id: args.of.unwrap_or_default(),
         ..args.filter.request(args.status, args.outcome)
     };
     let print = async |sessions: Vec<Session>| {
         heading.take().map(print_line).transpose()?;
         sessions.iter().try_for_each(|session| {
-            print_line(if args.json { to_json(session)? } else { describe(session, args.children) })
+            print_line(if args.json {
+                to_json(session)?
+            } else {
+                describe(session, args.children, args.by_activity)
+            })
         })
     };
     for_each_page(&args.target.connection()?, request, print).await
@@ -104,17 +117,27 @@ pub async fn for_each_page(
     }
 }
 
-fn describe(session: &Session, with_caller: bool) -> String {
+fn describe(session: &Session, with_caller: bool, by_activity: bool) -> String {
     let last_turn = match session.last_outcome() {
         Outcome::Unspecified => "-".into(),
         outcome => plain_name(outcome),
     };
     let agent = if session.agent.is_empty() { "-" } else { &session.agent };
-    let (status, updated) = (plain_name(session.status()), plain_time(session.update_time));
+    let time = plain_time(if by_activity { session.active_time } else { session.update_time });
+    let (status, title) = (plain_name(session.status()), short_title(&session.title));
     let caller = session.caller.as_ref().map_or("-", |caller| &caller.session_id);
     // A provider's message may hold anything.
     let problem = problem(session).replace(char::is_control, " ");
-    row([&status, &updated, agent, &last_turn, &session.id, caller, &problem], with_caller)
+    row([&status, &time, agent, &last_turn, &session.id, caller, &title, &problem], with_caller)
+}
+
+fn short_title(title: &str) -> String {
+    let title = visible::line(title);
+    match title.chars().count() {
+        0 => "-".into(),
+        1..=TITLE_WIDTH => title,
+        _ => title.chars().take(TITLE_WIDTH - 1).chain(['…']).collect(),
+    }
 }
 
 fn problem(session: &Session) -> String {
@@ -140,11 +163,10 @@ fn problem(session: &Session) -> String {
     }
 }
 
-fn row([status, updated, agent, last_turn, id, caller, problem]: [&str; 7], with_caller: bool) -> String {
+fn row([status, time, agent, last_turn, id, caller, title, problem]: [&str; 8], with_caller: bool) -> String {
     let caller = if with_caller { format!("{caller:<24}  ") } else { String::new() };
-    format!("{status:<11}  {updated:<20}  {agent:<12}  {last_turn:<11}  {id:<24}  {caller}{problem}")
-        .trim_end()
-        .into()
+    let start = format!("{status:<11}  {time:<20}  {agent:<12}  {last_turn:<11}  {id:<24}");
+    format!("{start}  {caller}{title:<TITLE_WIDTH$}  {problem}").trim_end().into()
 }
 
 fn turn_outcome() -> impl TypedValueParser<Value = Outcome> {

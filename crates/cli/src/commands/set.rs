@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clap::{ArgGroup, builder::NonEmptyStringValueParser};
-use rewake_api::limits::SYSTEM_BYTES;
+use rewake_api::{limits::SYSTEM_BYTES, v1::UpdateSessionRequest};
 
 use crate::{
     client::{Choice, Target},
@@ -11,11 +11,20 @@ use crate::{
 
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("change").required(true).multiple(true)
-    .args(["agent", "model", "agent_model", "instructions"]))]
+    .args(["title", "label", "remove_label", "agent", "model", "agent_model", "instructions"]))]
 pub struct Args {
     /// The session's id
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     session: String,
+    /// Its title, on one line
+    #[arg(long, value_name = "TEXT")]
+    title: Option<String>,
+    /// Add or replace a label. May be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = input::pair)]
+    label: Vec<(String, String)>,
+    /// Remove a label. May be repeated
+    #[arg(long, value_name = "KEY", value_parser = NonEmptyStringValueParser::new())]
+    remove_label: Vec<String>,
     #[command(flatten)]
     choice: Choice,
     /// Go back to the agent's model
@@ -32,6 +41,15 @@ pub async fn run(args: Args) -> Result<()> {
     let connection = args.target.connection()?;
     let instructions =
         args.instructions.map(|text| input::text(text, "the text", SYSTEM_BYTES)).transpose()?;
+    if args.title.is_some() || !args.label.is_empty() || !args.remove_label.is_empty() {
+        let request = UpdateSessionRequest {
+            session_id: args.session.clone(),
+            title: args.title,
+            set_labels: args.label.into_iter().collect(),
+            remove_labels: args.remove_label,
+        };
+        connection.call(async || connection.admission().update_session(request.clone()).await).await?;
+    }
     if let Some(agent) = &args.choice.agent {
         connection.switch_agent(&args.session, agent).await?;
     }

@@ -109,7 +109,7 @@ impl<'a> Progress<'a> {
                 self.cursor = event.seq;
                 event.kind.iter().for_each(|kind| self.observe(kind));
             }
-            Ok(Update::Delta(_) | Update::CaughtUp) => {}
+            Ok(Update::Delta(_) | Update::CaughtUp | Update::Outcome(_)) => {}
             Err(_) => self.follower = None,
         }
     }

@@ -23,8 +23,8 @@ use self::{
 };
 use crate::{
     client::{
-        Activity, CompletionPrinter, Connection, Follower, NewSession, OpenRequests, Target, TaskNotes,
-        Update, announce, describe_choice, describe_request, is_for_a_person, new_id, plain_name, report,
+        CompletionPrinter, Connection, Follower, OpenRequests, Target, TaskNotes, TitledSession, Update,
+        announce, describe_choice, describe_request, is_for_a_person, new_id, owes_work, plain_name, report,
         report_outage,
     },
     exit::Exit,
@@ -43,7 +43,7 @@ pub struct Args {
     #[command(flatten)]
     target: Target,
     #[command(flatten)]
-    new_session: NewSession,
+    new_session: TitledSession,
     #[command(flatten)]
     tools: WorkspaceFlags,
     /// Run the workspace's commands and change its files without asking
@@ -66,13 +66,16 @@ pub async fn run(args: Args) -> Result<()> {
     ));
     let history = if args.continues { recap::show(&connection, &session.id).await? } else { Vec::new() };
     report_outage(session.outage.as_ref());
-    let follower = Follower::new(&connection, &session.id, session.last_seq).with_deltas();
+    let mut follower = Follower::new(&connection, &session.id, session.last_seq).with_deltas();
+    if owes_work(&session) {
+        follower.await_rest();
+    }
     let chat = Chat {
         connection: &connection,
         session_id: &session.id,
         keyboard: Keyboard::open(history)?,
         ctrl_c,
-        activity: Activity::of(&session),
+        follower,
         printer: CompletionPrinter::default(),
         calls: CallPrinter::default(),
         tasks: TaskNotes::default(),
@@ -86,7 +89,7 @@ pub async fn run(args: Args) -> Result<()> {
         input_has_ended: false,
     };
     let result = tokio::select! {
-        result = chat.run(follower) => result,
+        result = chat.run() => result,
         result = leave_in_outage(&connection, ctrl_c_in_outage) => result,
         // Leaving in order gives the terminal its modes back.
         _ = terminate.recv() => Err(anyhow::anyhow!("ended by SIGTERM: a reply under way goes on")),
@@ -99,7 +102,7 @@ impl Args {
         let id = match &self.session {
             Some(id) => id.clone(),
             None if self.continues => {
-                recap::newest_session(connection, self.new_session.subject.clone()).await?
+                recap::newest_session(connection, self.new_session.subject().map(String::from)).await?
             }
             None => new_id("ses"),
         };
@@ -131,7 +134,8 @@ struct Chat<'a> {
     session_id: &'a str,
     keyboard: Keyboard,
     ctrl_c: Signal,
-    activity: Activity,
+    /// It awaits an outcome for as long as the session is at work.
+    follower: Follower<'a>,
     printer: CompletionPrinter,
     calls: CallPrinter,
     tasks: TaskNotes,
@@ -149,11 +153,10 @@ struct Chat<'a> {
 }
 
 impl Chat<'_> {
-    async fn run(mut self, mut follower: Follower<'_>) -> Result<()> {
+    async fn run(mut self) -> Result<()> {
         self.requests.refresh(self.connection).await?;
         self.calls.join_step(self.requests.all());
         loop {
-            self.activity.refresh(self.connection).await?;
             self.requests.refresh(self.connection).await?;
             self.start_allowed_calls()?;
             self.ask().await?;
@@ -175,7 +178,7 @@ impl Chat<'_> {
             let takes_lines = !self.input_has_ended
                 && (self.keyboard.is_terminal || matches!(mode, Mode::Idle | Mode::Asking));
             let flow = tokio::select! {
-                update = follower.next() => self.on_update(update?).map(ControlFlow::Continue)?,
+                update = self.follower.next() => self.on_update(update?).map(ControlFlow::Continue)?,
                 request = self.requests.next_due() => {
                     self.on_due(&request).await;
                     ControlFlow::Continue(())
@@ -251,7 +254,7 @@ impl Chat<'_> {
             }
         }
         self.asked = None;
-        self.activity.expect_work();
+        self.follower.await_rest();
         Ok(())
     }
 
@@ -277,7 +280,7 @@ impl Chat<'_> {
     }
 
     fn mode(&self) -> Mode {
-        match (self.activity.is_busy(), self.is_interrupted) {
+        match (self.follower.awaits_outcome(), self.is_interrupted) {
             _ if self.asked.is_some() => Mode::Asking,
             (false, _) => Mode::Idle,
             (true, false) => Mode::Working,
@@ -297,12 +300,21 @@ impl Chat<'_> {
         match update {
             Update::Event(event) => self.on_event(&event),
             Update::Delta(delta) => self.printer.delta(&delta),
-            Update::CaughtUp => Ok(()),
+            // Other inputs may follow this one, and an interrupted turn may still be stopping.
+            Update::Outcome(_) if self.follower.follows_input() && !self.follower.awaits_outcome() => {
+                self.follower.await_rest();
+                Ok(())
+            }
+            Update::CaughtUp | Update::Outcome(_) => Ok(()),
         }
     }
 
     fn on_event(&mut self, event: &Event) -> Result<()> {
-        self.activity.observe(event);
+        // The result of a task in the background starts a turn.
+        let starts_work = matches!(event.kind, Some(Kind::ExecutionStarted(_) | Kind::TaskEnded(_)));
+        if starts_work && !self.follower.awaits_outcome() {
+            self.follower.await_rest();
+        }
         // Another client has started a turn.
         if self.mode() == Mode::Working && std::mem::take(&mut self.is_prompted) {
             output::close_line()?;

@@ -3,7 +3,7 @@
 use std::{ops::ControlFlow, path::Path};
 
 use anyhow::{Context, Result, bail};
-use rewake_api::v1::{Agent, ListUsageRequest, Prompt, PromptRequest};
+use rewake_api::v1::{Agent, ListUsageRequest, Prompt, PromptAndSubscribeRequest, PromptRequest};
 use rewake_workspace::Call;
 
 use super::{
@@ -11,7 +11,7 @@ use super::{
     line::{HELP, Line},
 };
 use crate::{
-    client::{Activity, describe_choice, new_id},
+    client::{Follower, describe_choice, new_id, owes_work},
     commands::{agents, compact::NOTHING_TO_COMPACT, context, usage},
     input,
     output::{note, print_line},
@@ -39,8 +39,8 @@ impl Chat<'_> {
             Line::Agent(agent) => switched(connection.switch_agent(id, agent).await?),
             Line::Agents => agents::list::show(connection, false).await?,
             Line::Compact => {
-                if Activity::of(&connection.compact(id).await?).is_busy() {
-                    self.activity.expect_work();
+                if owes_work(&connection.compact(id).await?) {
+                    self.follower.await_rest();
                 } else {
                     note(format_args!("[{NOTHING_TO_COMPACT}]"));
                 }
@@ -61,27 +61,30 @@ impl Chat<'_> {
     /// The files go even if the message is refused, so that a bad one does not spoil every later message.
     async fn say(&mut self, text: &str, skills: Vec<String>) -> Result<()> {
         let files = std::mem::take(&mut self.files);
-        self.send(Prompt { text: text.into(), files, skills, ..Default::default() }, true).await?;
-        if self.mode() == Mode::Working {
+        let request = PromptAndSubscribeRequest {
+            prompt: Some(self.input(Prompt { text: text.into(), files, skills, ..Default::default() }, true)),
+            after_seq: Some(self.follower.cursor()),
+            deltas: true,
+            through_outages: true,
+            ..Default::default()
+        };
+        let steers = self.mode() == Mode::Working;
+        self.follower = Follower::prompt(self.connection, request).await?;
+        if steers {
             note("[steering: the model sees this at its next step]");
         }
-        self.activity.expect_work();
         self.is_interrupted = false;
         Ok(())
     }
 
-    async fn send(&self, prompt: Prompt, resume: bool) -> Result<()> {
-        let request = PromptRequest {
+    fn input(&self, prompt: Prompt, resume: bool) -> PromptRequest {
+        PromptRequest {
             session_id: self.session_id.into(),
             input_id: new_id("msg"),
             prompt: Some(prompt),
             resume: Some(resume),
             ..Default::default()
-        };
-        self.connection
-            .call(async || self.connection.admission().prompt(request.clone()).await)
-            .await
-            .map(drop)
+        }
     }
 
     async fn run_command(&mut self, command: &str) -> Result<()> {
@@ -95,7 +98,8 @@ impl Chat<'_> {
         let output = output.trim_end_matches('\n');
         print_line(output)?;
         let text = format!("I ran this command in the workspace:\n$ {command}\n{output}");
-        self.send(Prompt { text, ..Default::default() }, false).await
+        let held = self.input(Prompt { text, ..Default::default() }, false);
+        self.connection.call(async || self.connection.admission().prompt(held.clone()).await).await.map(drop)
     }
 
     async fn list_skills(&self) -> Result<()> {
