@@ -2,6 +2,7 @@
 
 mod admission;
 mod chaos;
+mod chats;
 mod cli;
 mod cluster;
 mod context;

@@ -32,12 +32,14 @@ metadata:
 spec:
   podSelector:
     matchLabels: { app.kubernetes.io/component: admission }
-  policyTypes: [Ingress]
+  policyTypes: [Ingress, Egress]
   ingress:
     - from:
         - namespaceSelector:
             matchLabels: { rewake/client: "true" }
       ports: [{ port: 7400 }]
+  # The keys of identity providers.
+  egress: [{ ports: [{ port: 443 }] }]
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

@@ -104,7 +104,8 @@ async fn create(mut args: Create) -> Result<()> {
     let (tenant, name) = (TenantId::new(checked("--tenant", &args.tenant)?), checked("--name", &args.name)?);
     args.scope.sort();
     args.scope.dedup();
-    let (id, secret) = args.database.open().await?.create_key(&tenant, name, &args.scope, args.expires_in).await?;
+    let (id, secret) =
+        args.database.open().await?.create_key(&tenant, name, &args.scope, args.expires_in).await?;
     note(format_args!("created {id}. Keep the key now: it cannot be shown again"));
     if args.scope.is_empty() {
         note("it has no scope, so every call with it is refused: --scope gives it some");
@@ -133,10 +134,13 @@ fn describe(key: &ApiKey, as_json: bool) -> String {
         return object.to_string();
     }
     let scopes = if scopes.is_empty() { "-".into() } else { scopes.join(",") };
-    let [created, used, expires, revoked] = [Some(key.created), key.used, key.expires, key.revoked].map(plain_time);
+    let [created, used, expires, revoked] =
+        [Some(key.created), key.used, key.expires, key.revoked].map(plain_time);
     row([&key.id, tenant, &created, &used, &expires, &revoked, &scopes, &key.name])
 }
 
 fn row([id, tenant, created, used, expires, revoked, scopes, name]: [&str; 8]) -> String {
-    format!("{id:<20}  {tenant:<12}  {created:<20}  {used:<20}  {expires:<20}  {revoked:<20}  {scopes:<26}  {name}")
+    format!(
+        "{id:<20}  {tenant:<12}  {created:<20}  {used:<20}  {expires:<20}  {revoked:<20}  {scopes:<26}  {name}"
+    )
 }

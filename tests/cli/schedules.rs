@@ -47,7 +47,12 @@ async fn each_firing_gets_a_session_with_the_options_and_show_keeps_text_as_text
                    --model local/other --allow-overlap go\x1b[2J\nstate";
     assert!(lines(&put(&cluster, "yearly", NEW_YEAR, options).await)[1].contains("-01-01T00:00:00Z - - "));
     let shown = lines(&cli(&cluster, "schedules show yearly").await);
-    for line in ["overlap allowed", "labels schedule=yearly team=red", "context k=v", r#"prompt "go\u001b[2J\nstate""#] {
+    for line in [
+        "overlap allowed",
+        "labels schedule=yearly team=red",
+        "context k=v",
+        r#"prompt "go\u001b[2J\nstate""#,
+    ] {
         assert!(shown.contains(&line.into()), "{shown:?}");
     }
 

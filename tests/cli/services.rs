@@ -69,12 +69,18 @@ async fn no_service_listens_beyond_loopback_without_keys() {
 async fn dev_prints_a_key_where_nobody_else_could_make_one() {
     let (config, data) = (config_file("auth.required = true"), crate::harness::scratch_dir());
     let mut command = rewake();
-    command.args(["dev", "--listen", "127.0.0.1:0", "--config"]).arg(config.path()).arg("--data-dir").arg(data.path().join("data"));
+    command
+        .args(["dev", "--listen", "127.0.0.1:0", "--config"])
+        .arg(config.path())
+        .arg("--data-dir")
+        .arg(data.path().join("data"));
     let dev = Process::spawn("dev", &mut command);
     let after = async |text: &str| dev.logged(text).await.split_once(text).unwrap().1.trim().to_owned();
     let (key, url) = (after("REWAKE_API_KEY=").await, after("Rewake is ready at ").await);
 
-    let listed = Process::spawn("cli", rewake().args(["sessions", "--url", &url]).env("REWAKE_API_KEY", key)).output().await;
+    let listed = Process::spawn("cli", rewake().args(["sessions", "--url", &url]).env("REWAKE_API_KEY", key))
+        .output()
+        .await;
     assert!(listed.status.success(), "{}", listed.stderr);
     dev.signal(Signal::SIGTERM);
     assert!(dev.exit().await.success());

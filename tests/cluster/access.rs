@@ -76,6 +76,7 @@ async fn admission_calls(owner: &Client) -> Vec<(&'static str, Scope, Value)> {
         ("DeleteSchedule", Scope::Manage, json!({ "name": "own" })),
         ("ListNotices", Scope::Read, json!({})),
         ("FollowFeed", Scope::Read, json!({})),
+        ("CreateToken", Scope::Manage, json!({ "subject": "other" })),
         ("GetErasure", Scope::Manage, json!({ "subject": MARK })),
         ("EraseSubject", Scope::Manage, json!({ "subject": "other" })),
         ("ListBudgets", Scope::Manage, json!({})),
@@ -111,6 +112,7 @@ async fn admission_calls(owner: &Client) -> Vec<(&'static str, Scope, Value)> {
         ("Interrupt", Scope::Prompt, on_s(json!({}))),
         ("Wait", Scope::Read, on_s(json!({}))),
         ("ForkSession", Scope::Prompt, on_s(json!({ "forkSessionId": "fork" }))),
+        ("UpdateSession", Scope::Prompt, on_s(json!({ "title": "New" }))),
         ("SwitchAgent", Scope::Prompt, on_s(json!({ "agent": "default" }))),
         ("SwitchModel", Scope::Prompt, on_s(model)),
         ("SetInstructions", Scope::Prompt, on_s(json!({ "instructions": "Be brief." }))),
@@ -177,6 +179,7 @@ async fn every_admission_rpc_needs_its_scope_and_its_tenant_and_every_change_nam
                 assert_eq!(response["paused"] == true, rpc == "PauseSchedule")
             }
             "DeleteSchedule" => assert_eq!(cluster.db.count("schedules").await, 0),
+            "CreateToken" => assert!(response["token"].is_string()),
             "GetErasure" => assert_eq!(response["state"], "ERASURE_STATE_NOT_ORDERED"),
             "EraseSubject" => assert_eq!(response["state"], "ERASURE_STATE_UNDER_WAY"),
             "SumUsage" => assert_eq!(response["requests"], "1"),

@@ -36,7 +36,7 @@ async fn start_cluster() -> Cluster {
         let is_first = nth == 1;
         match prompt.split(' ').next() {
             _ if request.system.starts_with("You summarise") => Completion::say(prompt),
-            Some("plain") => Completion::say("done"),
+            Some("plain") => Completion::say("earlier"),
             Some("fail") if is_first => Completion::error(503, "overloaded"),
             Some("outage") if nth <= 4 => Completion::error(503, "overloaded"),
             Some("hang") if is_first => Completion::say("lost").wait(&Gate::new()),

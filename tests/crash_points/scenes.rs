@@ -150,10 +150,20 @@ impl<'a> Trial<'a> {
                     SetInstructionsRequest { instructions: "Be brief.".into() }
                 )
             }
-            Scene::SetTitle => admission!(self, update_session, UpdateSessionRequest { title: Some("A title".into()) }),
+            Scene::SetTitle => {
+                admission!(self, update_session, UpdateSessionRequest { title: Some("A title".into()) })
+            }
             Scene::Edit => {
                 let (prompt, replaces) = (self.request().prompt, self.answer_another_prompt().await);
-                admission!(self, prompt, PromptRequest { input_id: self.input_id(), prompt: prompt, replaces_message_id: replaces })
+                admission!(
+                    self,
+                    prompt,
+                    PromptRequest {
+                        input_id: self.input_id(),
+                        prompt: prompt,
+                        replaces_message_id: replaces
+                    }
+                )
             }
             Scene::SetClientTools => {
                 let tool = v1::ClientTool { name: "screen".into(), ..Default::default() };

@@ -8,7 +8,9 @@ use rewake_api::{
 };
 use rewake_session::{Origin, SessionKey, TenantId};
 
-use crate::{Account, Credential, EndUser, Operation, Reach, Shown, end_user::denied, operations::to_handle, shown};
+use crate::{
+    Account, Credential, EndUser, Operation, Reach, Shown, end_user::denied, operations::to_handle, shown,
+};
 
 /// Someone who is known, and not yet allowed anything.
 #[derive(Clone)]
@@ -29,7 +31,8 @@ impl Visitor {
     /// `actor` is whom they say that they act for, and may be empty. An end user acts for nobody else.
     pub fn new(credential: Option<Credential>, actor: String, trace_parent: String) -> Self {
         let key = credential.as_ref().map(|credential| &credential.key);
-        let actor = credential.as_ref().and_then(Credential::end_user).map_or(actor, |user| user.subject.clone());
+        let actor =
+            credential.as_ref().and_then(Credential::end_user).map_or(actor, |user| user.subject.clone());
         let author = v1::Author { key_id: key.map(|key| key.id.clone()).unwrap_or_default(), actor };
         Self(Caller {
             tenant: key.map(|key| key.tenant.clone()).unwrap_or_default(),
@@ -87,15 +90,16 @@ impl Caller {
     }
 
     pub async fn make_token(&self, request: v1::CreateTokenRequest) -> Result<v1::Token, v1::Error> {
-        let keyless = || ErrorReason::PermissionDenied.because("tokens need keys: set required = true under [auth]");
+        let keyless =
+            || ErrorReason::PermissionDenied.because("tokens need keys: set required = true under [auth]");
         self.credential.as_ref().ok_or_else(keyless)?.make_token(request).await
     }
 
     /// The part of a claim's or a reply's authorization that depends on what the request turns out to be.
     pub fn may_handle(&self, request: &v1::Request, is_claimant: bool) -> Result<(), v1::Error> {
         let Some(credential) = &self.credential else { return Ok(()) };
-        let is_for_end_user =
-            request.end_user_approves || matches!(request.kind(), v1::RequestKind::Question | v1::RequestKind::ClientTool);
+        let is_for_end_user = request.end_user_approves
+            || matches!(request.kind(), v1::RequestKind::Question | v1::RequestKind::ClientTool);
         if credential.end_user().is_some() && !is_for_end_user {
             return Err(denied(format!("a reply for the tool {:?}", request.tool)));
         }

@@ -44,7 +44,12 @@ impl Credential {
 
     /// For an end user whose identity provider has vouched for them.
     pub fn of_issuer(name: &str, tenant: TenantId, user: EndUser) -> Self {
-        let key = ApiKey { id: format!("issuer:{name}"), tenant, scopes: END_USER_SCOPES.into(), ..ApiKey::default() };
+        let key = ApiKey {
+            id: format!("issuer:{name}"),
+            tenant,
+            scopes: END_USER_SCOPES.into(),
+            ..ApiKey::default()
+        };
         Self { key: key.into(), holder: Holder::EndUser(user.into()), source: None }
     }
 

@@ -58,7 +58,8 @@ impl EndUser {
 
     /// An old revision is only for a token that names it.
     pub(crate) fn may_choose(&self, agent: &str) -> Result<(), Error> {
-        let is_allowed = self.agents.iter().any(|it| it == agent) || (self.agents.is_empty() && unpinned(agent).1.is_none());
+        let is_allowed = self.agents.iter().any(|it| it == agent)
+            || (self.agents.is_empty() && unpinned(agent).1.is_none());
         is_allowed.then_some(()).ok_or_else(|| denied(format!("the agent {agent:?}")))
     }
 
@@ -93,8 +94,22 @@ pub fn always<R>(_: &mut R, _: &EndUser) -> Confined {
 
 pub fn creating(request: &mut v1::CreateSessionRequest, user: &EndUser) -> Confined {
     // Every field is named, so that a new one must be judged.
-    let v1::CreateSessionRequest { session_id, subject, agent, context, model, instructions, labels: _, title: _, client_tools: _ } = request;
-    for (field, is_set) in [("context", !context.is_empty()), ("model", model.is_some()), ("instructions", !instructions.is_empty())] {
+    let v1::CreateSessionRequest {
+        session_id,
+        subject,
+        agent,
+        context,
+        model,
+        instructions,
+        labels: _,
+        title: _,
+        client_tools: _,
+    } = request;
+    for (field, is_set) in [
+        ("context", !context.is_empty()),
+        ("model", model.is_some()),
+        ("instructions", !instructions.is_empty()),
+    ] {
         if is_set {
             return Err(denied(format!("setting {field}")));
         }
@@ -119,7 +134,10 @@ pub fn prompting(request: &mut v1::PromptAndSubscribeRequest, user: &EndUser) ->
 }
 
 pub fn forking(request: &mut v1::ForkSessionRequest, user: &EndUser) -> Confined {
-    user.session.is_none().then(|| Reach::Changes(request.session_id.clone())).ok_or_else(|| denied("another session"))
+    user.session
+        .is_none()
+        .then(|| Reach::Changes(request.session_id.clone()))
+        .ok_or_else(|| denied("another session"))
 }
 
 pub fn switching(request: &mut v1::SwitchAgentRequest, user: &EndUser) -> Confined {

@@ -81,7 +81,9 @@ impl HeldBytes {
         for Quota { limits, bytes_in_flight, .. } in self.quotas.iter().map(Arc::as_ref) {
             if bytes_in_flight.fetch_add(bytes, Relaxed) - own > limits.bytes_in_flight {
                 let Limits { holder, bytes_in_flight: most, .. } = limits;
-                let message = format!("{holder} has reached its part of max_bytes_in_flight, which is {most}; try again later");
+                let message = format!(
+                    "{holder} has reached its part of max_bytes_in_flight, which is {most}; try again later"
+                );
                 added = added.and(Err(ErrorReason::RateLimited.because(message)));
             }
         }
@@ -104,7 +106,8 @@ impl Limits {
 
 impl Quota {
     fn new(limits: Limits) -> Self {
-        let full = || Mutex::new(Allowance { left: limits.requests_per_second.into(), refilled: Instant::now() });
+        let full =
+            || Mutex::new(Allowance { left: limits.requests_per_second.into(), refilled: Instant::now() });
         Self {
             limits,
             calls: full(),
@@ -116,7 +119,8 @@ impl Quota {
     }
 
     fn count(&self, allowance: &Mutex<Allowance>) -> Result<(), Error> {
-        let (rate, Allowance { left, refilled }) = (f64::from(self.limits.requests_per_second), &mut *allowance.lock());
+        let (rate, Allowance { left, refilled }) =
+            (f64::from(self.limits.requests_per_second), &mut *allowance.lock());
         let since = std::mem::replace(refilled, Instant::now());
         *left = rate.min(*left + rate * (*refilled - since).as_secs_f64());
         let refusal = || ErrorReason::RateLimited.because(self.limits.reached("requests_per_second", rate));
@@ -125,8 +129,12 @@ impl Quota {
 
     /// A new one would be the same.
     fn is_unused(self: &Arc<Self>) -> bool {
-        let is_full = |allowance: &Mutex<Allowance>| allowance.lock().refilled.elapsed() > Duration::from_secs(1);
-        Arc::strong_count(self) == 1 && Arc::strong_count(&self.starting) == 1 && is_full(&self.calls) && is_full(&self.renewals)
+        let is_full =
+            |allowance: &Mutex<Allowance>| allowance.lock().refilled.elapsed() > Duration::from_secs(1);
+        Arc::strong_count(self) == 1
+            && Arc::strong_count(&self.starting) == 1
+            && is_full(&self.calls)
+            && is_full(&self.renewals)
     }
 }
 
@@ -163,7 +171,8 @@ impl Quotas {
     pub fn open_subscription(&self, account: Account<'_>) -> Result<Counted, Error> {
         let take = |quota: Arc<Quota>| match quota.subscriptions.clone().try_acquire_owned() {
             Ok(permit) => Ok((quota, permit)),
-            Err(_) => Err(ErrorReason::LimitReached.because(quota.limits.reached("subscriptions", quota.limits.subscriptions))),
+            Err(_) => Err(ErrorReason::LimitReached
+                .because(quota.limits.reached("subscriptions", quota.limits.subscriptions))),
         };
         Ok(Counted { _permits: self.of(account).into_iter().map(take).collect::<Result<_, _>>()? })
     }
@@ -185,8 +194,13 @@ impl Quotas {
             open.quotas.retain(|_, quota| !quota.is_unused());
             open.swept = Instant::now();
         }
-        let holders = subject.map(|subject| (Some(subject.to_owned()), self.of_subject)).into_iter().chain([(None, self.of_tenant)]);
-        let quota = |(subject, limits)| open.quotas.entry((tenant.clone(), subject)).or_insert_with(|| Quota::new(limits).into()).clone();
+        let holders = subject
+            .map(|subject| (Some(subject.to_owned()), self.of_subject))
+            .into_iter()
+            .chain([(None, self.of_tenant)]);
+        let quota = |(subject, limits)| {
+            open.quotas.entry((tenant.clone(), subject)).or_insert_with(|| Quota::new(limits).into()).clone()
+        };
         holders.map(quota).collect()
     }
 }

@@ -81,10 +81,11 @@ impl Shown for v1::Error {
 pub(crate) fn refusal(error: v1::Error) -> v1::Error {
     use ErrorReason::*;
     match error.reason() {
-        InvalidArgument | TooLarge | LimitReached | RateLimited | SessionNotFound | InputNotFound | MessageNotFound
-        | AttachmentNotFound | RequestNotFound | PromptConflict | ReplyConflict | InputNotPending | RequestClosed
-        | CallClaimed | ClaimLost | CursorOutOfRange | CursorExpired | SessionBusy | Unauthenticated | TokenExpired
-        | PermissionDenied | DatabaseUnavailable | ShuttingDown | UpgradeUnderWay => error,
+        InvalidArgument | TooLarge | LimitReached | RateLimited | SessionNotFound | InputNotFound
+        | MessageNotFound | AttachmentNotFound | RequestNotFound | PromptConflict | ReplyConflict
+        | InputNotPending | RequestClosed | CallClaimed | ClaimLost | CursorOutOfRange | CursorExpired
+        | SessionBusy | Unauthenticated | TokenExpired | PermissionDenied | DatabaseUnavailable
+        | ShuttingDown | UpgradeUnderWay => error,
         // Whether it is another's, or once was, is none of their business.
         SessionConflict | SessionDeleted => SessionConflict.because("the session id is taken"),
         reason => reason.because(in_plain_words(reason)),
@@ -100,10 +101,14 @@ fn in_plain_words(reason: ErrorReason) -> &'static str {
         ToolDenied => "This is not allowed.",
         ToolTimeout => "This did not finish in time.",
         ToolFailed | ToolUnknown | ToolInvalidArguments => "The tool failed.",
-        ModelUnavailable | ModelRateLimited | ModelStreamBroken | ModelTimeout => "The model is not available at the moment.",
+        ModelUnavailable | ModelRateLimited | ModelStreamBroken | ModelTimeout => {
+            "The model is not available at the moment."
+        }
         ModelContextOverflow => "The conversation has become too long.",
         ModelFiltered => "The model declined to answer.",
-        ModelReplyCut | ModelReplyPaused | ModelReplyTooLarge | StepLimit => "The answer could not be finished.",
+        ModelReplyCut | ModelReplyPaused | ModelReplyTooLarge | StepLimit => {
+            "The answer could not be finished."
+        }
         SessionQuarantined => "This conversation is on hold.",
         UnknownAgent => "This assistant is not available.",
         _ => "Something went wrong.",
@@ -227,7 +232,9 @@ impl Shown for v1::SubscribeResponse {
 
 impl Shown for v1::ListSessionsResponse {
     fn hide_from(&mut self, user: &EndUser) {
-        self.sessions.retain(|it| user.reaches(&it.id, it.caller.as_ref().map_or("", |caller| &caller.root_session_id)));
+        self.sessions.retain(|it| {
+            user.reaches(&it.id, it.caller.as_ref().map_or("", |caller| &caller.root_session_id))
+        });
         self.sessions.hide_from(user);
     }
 }
@@ -247,6 +254,8 @@ impl Shown for v1::FollowFeedResponse {
 impl Shown for v1::ListAgentsResponse {
     fn hide_from(&mut self, user: &EndUser) {
         let allowed = self.agents.drain(..).filter(|agent| user.may_choose(&agent.name).is_ok());
-        self.agents = allowed.map(|it| v1::Agent { name: it.name, description: it.description, ..Default::default() }).collect();
+        self.agents = allowed
+            .map(|it| v1::Agent { name: it.name, description: it.description, ..Default::default() })
+            .collect();
     }
 }

@@ -59,15 +59,24 @@ impl Credential {
     pub async fn of_token(keys: &Arc<Keys>, token: &str) -> Result<Self, Error> {
         let id = jsonwebtoken::decode_header(token).map_err(invalid_token)?.kid.unwrap_or_default();
         let name = KeyName::Signer(check_id("kid", &id).map_err(invalid_token)?.into());
-        let key = keys.find(&name).await?.ok_or_else(|| invalid_token("its key is unknown or revoked, or has expired"))?;
+        let key = keys
+            .find(&name)
+            .await?
+            .ok_or_else(|| invalid_token("its key is unknown or revoked, or has expired"))?;
         let public_key = DecodingKey::from_ed_der(key.token_key.as_deref().unwrap_or_default());
         let validation = Validation { validate_exp: false, ..Validation::new(Algorithm::EdDSA) };
-        let claims: Claims = jsonwebtoken::decode(token, &public_key, &validation).map_err(invalid_token)?.claims;
+        let claims: Claims =
+            jsonwebtoken::decode(token, &public_key, &validation).map_err(invalid_token)?.claims;
         // Whoever has the key can sign by themselves, and must get no more that way.
         if !key.scopes.contains(&rewake_api::Scope::Manage) || check_id("sub", &claims.sub).is_err() {
             return Err(invalid_token("its key could not have made it"));
         }
-        let user = EndUser { subject: claims.sub, agents: claims.agents, session: claims.session, expires: unexpired(claims.exp)? };
+        let user = EndUser {
+            subject: claims.sub,
+            agents: claims.agents,
+            session: claims.session,
+            expires: unexpired(claims.exp)?,
+        };
         Ok(Self { key, holder: Holder::EndUser(user.into()), source: Some((keys.clone(), name)) })
     }
 
@@ -89,13 +98,18 @@ impl Credential {
     }
 }
 
-fn claims_for(v1::CreateTokenRequest { subject, lifetime, agents, session_id }: v1::CreateTokenRequest) -> Result<Claims, Error> {
+fn claims_for(
+    v1::CreateTokenRequest { subject, lifetime, agents, session_id }: v1::CreateTokenRequest,
+) -> Result<Claims, Error> {
     check_id("subject", &subject)?;
     validate::optional_id("session_id", &session_id)?;
     validate::at_most("agents", agents.len(), MAX_AGENTS, "entries")?;
     agents.iter().try_for_each(|agent| check_id("agents", agent).map(drop))?;
-    let lifetime = lifetime.map_or(Some(USUAL_LIFETIME), |given| given.try_into().ok()).filter(|it| LIFETIMES.contains(it));
-    let end = UNIX_EPOCH.elapsed().unwrap_or_default() + lifetime.ok_or_else(|| invalid("lifetime must be from a second to a day"))?;
+    let lifetime = lifetime
+        .map_or(Some(USUAL_LIFETIME), |given| given.try_into().ok())
+        .filter(|it| LIFETIMES.contains(it));
+    let end = UNIX_EPOCH.elapsed().unwrap_or_default()
+        + lifetime.ok_or_else(|| invalid("lifetime must be from a second to a day"))?;
     let session = Some(session_id).filter(|id| !id.is_empty());
     Ok(Claims { iss: OWN_ISSUER.into(), sub: subject, exp: end.as_secs_f64().ceil() as u64, agents, session })
 }

@@ -72,7 +72,10 @@ impl ErrorReason {
             Self::Unauthenticated | Self::TokenExpired => Code::Unauthenticated,
             Self::PermissionDenied => Code::PermissionDenied,
             Self::CursorOutOfRange | Self::CursorExpired => Code::OutOfRange,
-            Self::DatabaseUnavailable | Self::IssuerUnavailable | Self::ShuttingDown | Self::UpgradeUnderWay => Code::Unavailable,
+            Self::DatabaseUnavailable
+            | Self::IssuerUnavailable
+            | Self::ShuttingDown
+            | Self::UpgradeUnderWay => Code::Unavailable,
             _ => Code::Internal,
         }
     }

@@ -61,7 +61,8 @@ impl Prompt {
         let names = self.files.iter().map(|file| &file.name).chain(&self.skills);
         let text = std::iter::once(&self.text).chain(names).map(|it| it.trim()).find(|it| !it.is_empty());
         let start: String = text.unwrap_or_default().chars().take(16 * CHARACTERS).collect();
-        let words = start.split(|it: char| it.is_whitespace() || it.is_control()).filter(|word| !word.is_empty());
+        let words =
+            start.split(|it: char| it.is_whitespace() || it.is_control()).filter(|word| !word.is_empty());
         let line = words.collect::<Vec<_>>().join(" ");
         match line.char_indices().nth(CHARACTERS) {
             Some((end, _)) => format!("{}…", line[..end].trim_end()),

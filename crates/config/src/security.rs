@@ -6,7 +6,10 @@ use rewake_api::check_id;
 use serde::{Deserialize, Deserializer};
 use url::{Host, Url};
 
-use crate::{mistake::{Mistake, Place, Read, ensure}, values::{check_name, http_url, parsed}};
+use crate::{
+    mistake::{Mistake, Place, Read, ensure},
+    values::{check_name, http_url, parsed},
+};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -45,7 +48,8 @@ fn default_agent() -> Vec<String> {
 
 impl AuthSettings {
     pub(crate) fn checked(self) -> Read<Self> {
-        ensure(self.required || self.issuers.is_empty(), "expected true, or the issuers would guard nothing").at("required")?;
+        ensure(self.required || self.issuers.is_empty(), "expected true, or the issuers would guard nothing")
+            .at("required")?;
         for (index, (name, issuer)) in self.issuers.iter().enumerate() {
             check_name(name).and(issuer.check(self.issuers.values().take(index))).at(name).at("issuers")?;
         }
@@ -64,7 +68,9 @@ impl Issuer {
         ensure(self.jwks_url.scheme() == "https" || is_loopback, expected).at("jwks_url")?;
         check_id("it", &self.tenant).map_err(|error| Mistake::new(error.message)).at("tenant")?;
         ensure(!self.agents.is_empty(), "expected at least one agent").at("agents")?;
-        for (key, value) in [("issuer", &self.issuer), ("audience", &self.audience), ("subject_claim", &self.subject_claim)] {
+        for (key, value) in
+            [("issuer", &self.issuer), ("audience", &self.audience), ("subject_claim", &self.subject_claim)]
+        {
             ensure(!value.is_empty(), "expected some text").at(key)?;
         }
         for other in earlier {
@@ -74,7 +80,10 @@ impl Issuer {
             let may_collide = other.issuer != self.issuer
                 && other.tenant == self.tenant
                 && (ours.starts_with(theirs) || theirs.starts_with(ours));
-            ensure(!may_collide, "expected each issuer of one tenant to have a subject_prefix that starts no other's")?;
+            ensure(
+                !may_collide,
+                "expected each issuer of one tenant to have a subject_prefix that starts no other's",
+            )?;
         }
         Ok(())
     }

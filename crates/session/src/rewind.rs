@@ -63,7 +63,8 @@ impl Change {
     pub fn rewind(&mut self, cut: &Cut) -> Result<(), Error> {
         self.refuse_if_quarantined()?;
         if self.state.execution.is_some() || self.state.context.last_rewind() != cut.after_rewind {
-            return Err(ErrorReason::SessionBusy.because("the session is running: stop it before replacing a message"));
+            return Err(ErrorReason::SessionBusy
+                .because("the session is running: stop it before replacing a message"));
         }
         if self.state.caller.is_some() {
             return Err(ErrorReason::InvalidArgument.because("a subagent's messages cannot be replaced"));
@@ -75,9 +76,11 @@ impl Change {
         let Some(Seq(from_seq)) = cut.from else { return Ok(()) };
         let mut outline = cut.outline.clone();
         outline.gaps.push(Gap { from_seq, through_seq: self.state.seq.next().0 });
-        let (first_kept_seq, has_epoch, gaps) = (outline.first_kept_seq, outline.has_epoch, outline.tidy_gaps());
+        let (first_kept_seq, has_epoch, gaps) =
+            (outline.first_kept_seq, outline.has_epoch, outline.tidy_gaps());
         if gaps.len() > MAX_GAPS {
-            let message = format!("the context has had {MAX_GAPS} messages replaced; compact the session first");
+            let message =
+                format!("the context has had {MAX_GAPS} messages replaced; compact the session first");
             return Err(ErrorReason::LimitReached.because(message));
         }
         self.record(Kind::Rewound(v1::Rewound { from_seq, first_kept_seq, has_epoch, gaps }));

@@ -5,8 +5,8 @@ use std::time::SystemTime;
 use rewake_api::{
     Omission,
     v1::{
-        Caller, CompactionCause, Delivery, Error, Gap, InputState, ModelRef, Outcome, RequestKind, SessionStatus,
-        Source,
+        Caller, CompactionCause, Delivery, Error, Gap, InputState, ModelRef, Outcome, RequestKind,
+        SessionStatus, Source,
     },
 };
 use serde::{Deserialize, Serialize};

@@ -141,7 +141,11 @@ impl Store {
     }
 
     pub async fn set_token_key(&self, id: &str, public_key: &[u8]) -> Result<()> {
-        let set = sqlx::query!("UPDATE api_keys SET token_key = $2 WHERE id = $1 AND token_key IS NULL", id, public_key);
+        let set = sqlx::query!(
+            "UPDATE api_keys SET token_key = $2 WHERE id = $1 AND token_key IS NULL",
+            id,
+            public_key
+        );
         self.database().run(async |db| Ok(set.execute(db).await.map(drop)?)).await
     }
 }

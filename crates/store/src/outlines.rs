@@ -46,13 +46,18 @@ impl Store {
             }
             Err(unknown) if unknown.reason() == ErrorReason::MessageNotFound => {
                 let input = self.find_input(key, &InputId::new(id.as_str())).await?;
-                let input = input.filter(|it| key.id == it.session_id && it.source() == v1::Source::User).ok_or(unknown)?;
+                let input = input
+                    .filter(|it| key.id == it.session_id && it.source() == v1::Source::User)
+                    .ok_or(unknown)?;
                 (input.prompt, self.next_prompt(key, Seq(input.admitted_seq)).await?)
             }
             Err(error) => return Err(error),
         };
         let outline = self.outline(key, from.unwrap_or_default().previous(), end).await?;
-        Ok((prompt.unwrap_or_default(), Cut { from, outline, after_rewind: session.state.context.last_rewind() }))
+        Ok((
+            prompt.unwrap_or_default(),
+            Cut { from, outline, after_rewind: session.state.context.last_rewind() },
+        ))
     }
 
     async fn prompt_before(&self, session: &Snapshot, named: v1::Message) -> Result<v1::Message> {
@@ -67,11 +72,14 @@ impl Store {
         );
         for id in self.database().run(async |db| Ok(ids.fetch_all(db).await?)).await? {
             let message = self.get_message(session, &MessageId::new(id)).await?;
-            if matches!(&message.kind, Some(v1::message::Kind::User(user)) if user.source() == v1::Source::User) {
+            if matches!(&message.kind, Some(v1::message::Kind::User(user)) if user.source() == v1::Source::User)
+            {
                 return Ok(message);
             }
         }
-        Err(ErrorReason::InvalidArgument.because("replaces_message_id names a message with no prompt before it").into())
+        Err(ErrorReason::InvalidArgument
+            .because("replaces_message_id names a message with no prompt before it")
+            .into())
     }
 
     async fn next_prompt(&self, key: &SessionKey, after: Seq) -> Result<Option<Seq>> {

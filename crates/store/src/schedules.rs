@@ -142,7 +142,8 @@ impl Store {
     pub async fn add_outcomes(&self, tenant: &TenantId, schedules: &mut [v1::Schedule]) -> Result<()> {
         let firings = schedules.iter_mut().flat_map(|schedule| &mut schedule.firings);
         let runs: Vec<_> = firings.filter(|firing| firing.result() == FiringResult::Started).collect();
-        let (ids, sessions): (Vec<_>, Vec<_>) = runs.iter().map(|run| (run.input_id.clone(), run.session_id.clone())).unzip();
+        let (ids, sessions): (Vec<_>, Vec<_>) =
+            runs.iter().map(|run| (run.input_id.clone(), run.session_id.clone())).unzip();
         let rows = sqlx::query!(
             r#"SELECT state AS "state?", error FROM unnest($2::text[], $3::text[]) WITH ORDINALITY AS run(id, session, n)
                LEFT JOIN LATERAL (SELECT state, error FROM inputs

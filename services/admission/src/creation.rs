@@ -95,7 +95,8 @@ impl Admission {
     ) -> Result<v1::Session, Error> {
         let existing = match self.store.create(key, |change| new.record(caller, change)).await {
             Ok(Some((Snapshot { state, .. }, _, time))) => {
-                let v1::SessionCreated { subject, labels, context, agent, model, caller: _, title } = new.created;
+                let v1::SessionCreated { subject, labels, context, agent, model, caller: _, title } =
+                    new.created;
                 return Ok(v1::Session {
                     id: key.id.to_string(),
                     status: state.status().into(),

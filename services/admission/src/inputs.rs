@@ -7,7 +7,9 @@ use rewake_api::{
 };
 use rewake_common::{new_id, paging::List};
 use rewake_config::AdmissionSettings;
-use rewake_session::{InputId, MessageId, NewInput, RECOVERY_PREFIX, SCHEDULE_PREFIX, SessionKey, TASK_PREFIX};
+use rewake_session::{
+    InputId, MessageId, NewInput, RECOVERY_PREFIX, SCHEDULE_PREFIX, SessionKey, TASK_PREFIX,
+};
 use rewake_store::Error;
 
 use crate::{Admission, files};
@@ -16,7 +18,8 @@ const INPUTS: List = List("inputs");
 
 /// Its prompt is empty if it is to repeat the one that it replaces.
 pub fn new_input(request: v1::PromptRequest, limits: &AdmissionSettings) -> Result<NewInput, v1::Error> {
-    let v1::PromptRequest { input_id, prompt, delivery, resume, replaces_message_id, session_id: _ } = request;
+    let v1::PromptRequest { input_id, prompt, delivery, resume, replaces_message_id, session_id: _ } =
+        request;
     let repeats = prompt.is_none() && !replaces_message_id.is_empty();
     validate::optional_id("input_id", &input_id)?;
     if let Some(reserved) =
@@ -55,7 +58,11 @@ impl Admission {
     }
 
     /// With what it replaces looked up.
-    pub async fn input_for(&self, key: &SessionKey, request: v1::PromptRequest) -> Result<NewInput, v1::Error> {
+    pub async fn input_for(
+        &self,
+        key: &SessionKey,
+        request: v1::PromptRequest,
+    ) -> Result<NewInput, v1::Error> {
         validate::optional_id("replaces_message_id", &request.replaces_message_id)?;
         let replaced = Some(&request.replaces_message_id).filter(|id| !id.is_empty()).map(MessageId::new);
         let (repeats, input) = (request.prompt.is_none(), new_input(request, &self.config.admission)?);
@@ -124,9 +131,7 @@ impl Admission {
     }
 
     pub async fn own_input(&self, key: &SessionKey, id: &InputId) -> Result<v1::Input, Error> {
-        if let Some(input) =
-            self.store.find_input(key, id).await?.filter(|it| key.id == it.session_id)
-        {
+        if let Some(input) = self.store.find_input(key, id).await?.filter(|it| key.id == it.session_id) {
             return Ok(input);
         }
         // If the session is unknown too, that is the better error.

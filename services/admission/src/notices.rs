@@ -8,10 +8,7 @@ use rewake_api::v1::{self, NoticeKind};
 use rewake_common::{paging::List, shutting_down};
 use rewake_session::{TenantId, label_digests};
 use rewake_store::{Audience, Error, FeedCursor, Store, StoredNotice};
-use tokio::{
-    sync::watch,
-    time::Instant,
-};
+use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use crate::{Admission, feed::Recent};

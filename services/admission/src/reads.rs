@@ -38,7 +38,11 @@ impl Admission {
         let page = list.request(request.page_size, &request.page_token)?;
         let session = self.store.load(&caller.session(&request.session_id)?).await?;
         let page = self.store.list_messages(&session, request.newest_first, &page).await?;
-        Ok(v1::ListMessagesResponse { messages: page.items, next_page_token: list.token(page.next), last_seq: session.state.seq.0 })
+        Ok(v1::ListMessagesResponse {
+            messages: page.items,
+            next_page_token: list.token(page.next),
+            last_seq: session.state.seq.0,
+        })
     }
 
     pub async fn get_context(

@@ -55,7 +55,8 @@ impl Admission {
             let state = self.store.load(&caller.session(&request.session_id)?).await?.state;
             // One session has one subject, which its own index serves better.
             filter.subject.take_if(|subject| *subject == state.subject);
-            *(if state.caller.is_some() { &mut filter.session_id } else { &mut filter.root_id }) = Some(request.session_id);
+            *(if state.caller.is_some() { &mut filter.session_id } else { &mut filter.root_id }) =
+                Some(request.session_id);
         }
         let page = self.store.list_requests(&caller.tenant, &filter, &page).await?;
         Ok(v1::ListRequestsResponse { requests: page.items, next_page_token: REQUESTS.token(page.next) })

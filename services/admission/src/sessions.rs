@@ -39,7 +39,11 @@ impl Admission {
         Ok(fork)
     }
 
-    pub async fn update_session(&self, caller: &Caller, request: v1::UpdateSessionRequest) -> Result<v1::Session, v1::Error> {
+    pub async fn update_session(
+        &self,
+        caller: &Caller,
+        request: v1::UpdateSessionRequest,
+    ) -> Result<v1::Session, v1::Error> {
         let v1::UpdateSessionRequest { session_id, title, set_labels, remove_labels } = request;
         validate::title(title.as_deref().unwrap_or_default())?;
         let key = caller.session(&session_id)?;
@@ -53,7 +57,9 @@ impl Admission {
                 return Ok(described);
             }
             let updated = v1::SessionUpdated { title: title.clone(), labels };
-            let update = |change: &mut Change| Ok((change.state().labels == seen).then(|| change.update(updated.clone())));
+            let update = |change: &mut Change| {
+                Ok((change.state().labels == seen).then(|| change.update(updated.clone())))
+            };
             if self.commit(caller, &mut session, update).await?.is_some() {
                 return Ok(self.store.get_session(&key).await?);
             }

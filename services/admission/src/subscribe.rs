@@ -11,11 +11,17 @@ use crate::{
 };
 
 impl Admission {
-    pub async fn subscribe(&self, caller: &Caller, request: v1::SubscribeRequest) -> Result<Subscription, v1::Error> {
-        let v1::SubscribeRequest { session_id, after_seq, deltas, until_outcome, input_id, through_outages } = request;
+    pub async fn subscribe(
+        &self,
+        caller: &Caller,
+        request: v1::SubscribeRequest,
+    ) -> Result<Subscription, v1::Error> {
+        let v1::SubscribeRequest { session_id, after_seq, deltas, until_outcome, input_id, through_outages } =
+            request;
         let (ticket, key) = (self.ticket(caller, deltas)?, caller.session(&session_id)?);
         let (subscriber, session) = self.subscribe_after(ticket, &key, after_seq).await?;
-        let waiter = if until_outcome { Some(self.waiter(session, &input_id, through_outages).await?) } else { None };
+        let waiter =
+            if until_outcome { Some(self.waiter(session, &input_id, through_outages).await?) } else { None };
         Ok(subscriber.until(waiter).into_stream())
     }
 
@@ -26,7 +32,11 @@ impl Admission {
     ) -> Result<Subscription, v1::Error> {
         let (until_outcome, through_outages) = (request.until_outcome, request.through_outages);
         let ((subscriber, session), receipt) = self.admit_subscribed(caller, request).await?;
-        let waiter = if until_outcome { Some(self.waiter(session, &receipt.input_id, through_outages).await?) } else { None };
+        let waiter = if until_outcome {
+            Some(self.waiter(session, &receipt.input_id, through_outages).await?)
+        } else {
+            None
+        };
         Ok(subscriber.with_receipt(receipt).until(waiter).into_stream())
     }
 
@@ -67,7 +77,12 @@ impl Admission {
         Ok(Ticket { counted: self.quotas.open_subscription(caller.account())?, caller, wants_deltas })
     }
 
-    async fn subscribe_after(&self, ticket: Ticket<'_>, key: &SessionKey, after_seq: i64) -> Result<(Subscriber, Snapshot), v1::Error> {
+    async fn subscribe_after(
+        &self,
+        ticket: Ticket<'_>,
+        key: &SessionKey,
+        after_seq: i64,
+    ) -> Result<(Subscriber, Snapshot), v1::Error> {
         let (tail, session) = self.tails.follow(key, Some(Seq(after_seq.max(0)))).await?;
         let cursor = validate::cursor(after_seq, session.state.seq)?;
         Ok((Subscriber::new(self, ticket, tail, &session.state, cursor), session))

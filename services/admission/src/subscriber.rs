@@ -8,10 +8,7 @@ use rewake_api::v1::{self, Event, subscribe_response::Kind as Item};
 use rewake_common::shutting_down;
 use rewake_session::{DraftCursor, Meaning, Seq, Span, State, Work};
 use rewake_store::Error;
-use tokio::{
-    sync::watch,
-    time::Instant,
-};
+use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use crate::{Admission, tail::Tail, wait::Waiter};

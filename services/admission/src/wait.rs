@@ -32,7 +32,11 @@ pub struct Waiter {
 }
 
 impl Admission {
-    pub async fn wait(&self, caller: &Caller, request: v1::WaitRequest) -> Result<v1::WaitResponse, v1::Error> {
+    pub async fn wait(
+        &self,
+        caller: &Caller,
+        request: v1::WaitRequest,
+    ) -> Result<v1::WaitResponse, v1::Error> {
         let _counted = self.quotas.open_subscription(caller.account())?;
         let (tail, session) = self.tails.follow(&caller.session(&request.session_id)?, None).await?;
         let waiter = self.waiter(session, &request.input_id, request.through_outages).await?;
@@ -44,7 +48,12 @@ impl Admission {
     }
 
     /// With an empty `input_id` it waits for the session.
-    pub async fn waiter(&self, session: Snapshot, input_id: &str, through_outages: bool) -> Result<Waiter, v1::Error> {
+    pub async fn waiter(
+        &self,
+        session: Snapshot,
+        input_id: &str,
+        through_outages: bool,
+    ) -> Result<Waiter, v1::Error> {
         validate::optional_id("input_id", input_id)?;
         let input = (!input_id.is_empty()).then(|| InputId::new(input_id));
         let (mut admitted, mut ended) = (Seq::default(), None);
@@ -55,7 +64,16 @@ impl Admission {
             ended = (admitted <= session.state.seq).then(|| TurnEnd::of_ended_input(stored));
         }
         let store = self.store.clone();
-        Ok(Waiter { store, session, input, through_outages, admitted, ended, step: Vec::new(), step_bytes: 0 })
+        Ok(Waiter {
+            store,
+            session,
+            input,
+            through_outages,
+            admitted,
+            ended,
+            step: Vec::new(),
+            step_bytes: 0,
+        })
     }
 }
 
@@ -101,7 +119,8 @@ impl Waiter {
     /// `None` if the wait goes on.
     pub async fn response(&self) -> Result<Option<v1::WaitResponse>, Error> {
         let Some(TurnEnd { outcome, error, message }) = self.end() else { return Ok(None) };
-        let requests = if outcome == Outcome::NeedsReply { self.awaited_requests().await? } else { Vec::new() };
+        let requests =
+            if outcome == Outcome::NeedsReply { self.awaited_requests().await? } else { Vec::new() };
         // If all have had their replies meanwhile, the events that say so are on their way.
         if outcome == Outcome::NeedsReply && requests.is_empty() {
             return Ok(None);
@@ -110,10 +129,21 @@ impl Waiter {
             Some(id) => Some(self.message(&id).await?),
             None => None,
         };
-        let outage = self.session.state.shown_outage().filter(|_| matches!(outcome, Outcome::Outage | Outcome::OverBudget));
+        let outage = self
+            .session
+            .state
+            .shown_outage()
+            .filter(|_| matches!(outcome, Outcome::Outage | Outcome::OverBudget));
         let answer = message.as_ref().and_then(v1::Message::as_assistant);
         let structured_output = answer.map(|answer| answer.structured_output.clone()).unwrap_or_default();
-        Ok(Some(v1::WaitResponse { outcome: outcome.into(), error, message, structured_output, requests, outage }))
+        Ok(Some(v1::WaitResponse {
+            outcome: outcome.into(),
+            error,
+            message,
+            structured_output,
+            requests,
+            outage,
+        }))
     }
 
     async fn message(&self, id: &MessageId) -> Result<v1::Message, Error> {

@@ -46,9 +46,17 @@ impl Issuers {
     pub fn new(config: &Config) -> Result<Self, ServeError> {
         let mut clients = Clients::new(Requests::Repeatable);
         let providers = config.auth.issuers.iter().map(|(name, settings)| {
-            let client = clients.get(&settings.jwks_url).map_err(|why| ServeError::Setup(format!("the issuer {name:?} {why}")))?;
+            let client = clients
+                .get(&settings.jwks_url)
+                .map_err(|why| ServeError::Setup(format!("the issuer {name:?} {why}")))?;
             let (name, settings) = (name.clone(), settings.clone());
-            Ok(Arc::new(Provider { name, settings, client, keys: Mutex::default(), tried: Default::default() }))
+            Ok(Arc::new(Provider {
+                name,
+                settings,
+                client,
+                keys: Mutex::default(),
+                tried: Default::default(),
+            }))
         });
         providers.collect::<Result<_, _>>().map(Self)
     }
@@ -57,10 +65,15 @@ impl Issuers {
     pub async fn authenticate(&self, token: &str, claimed: &Value) -> Result<Credential, Error> {
         let is_named = |provider: &&Arc<Provider>| {
             let Issuer { issuer, audience, .. } = &provider.settings;
-            let audiences = claimed["aud"].as_array().map_or(std::slice::from_ref(&claimed["aud"]), Vec::as_slice);
+            let audiences =
+                claimed["aud"].as_array().map_or(std::slice::from_ref(&claimed["aud"]), Vec::as_slice);
             claimed["iss"] == **issuer && audiences.iter().any(|named| *named == **audience)
         };
-        let provider = self.0.iter().find(is_named).ok_or_else(|| invalid_token("no section of [auth.issuers] has its iss and aud"))?;
+        let provider = self
+            .0
+            .iter()
+            .find(is_named)
+            .ok_or_else(|| invalid_token("no section of [auth.issuers] has its iss and aud"))?;
         provider.verify(token).await
     }
 }
@@ -73,7 +86,8 @@ impl Provider {
             return Err(invalid_token("it must be signed with a private key, and not a shared secret"));
         }
         let key = DecodingKey::from_jwk(&self.key(header.kid.as_deref()).await?).map_err(invalid_token)?;
-        let mut validation = Validation { validate_exp: false, validate_nbf: true, ..Validation::new(header.alg) };
+        let mut validation =
+            Validation { validate_exp: false, validate_nbf: true, ..Validation::new(header.alg) };
         validation.set_required_spec_claims(&["exp", "iss", "aud"]);
         validation.set_issuer(&[issuer]);
         validation.set_audience(&[audience]);
@@ -103,7 +117,8 @@ impl Provider {
                 let is_fetched = refresh().await.unwrap_or(false);
                 self.known_key(id).map(|(key, _)| key).ok_or_else(|| match is_fetched {
                     true => invalid_token("its provider publishes no such key"),
-                    false => ErrorReason::IssuerUnavailable.because("the identity provider's keys cannot be fetched; try again"),
+                    false => ErrorReason::IssuerUnavailable
+                        .because("the identity provider's keys cannot be fetched; try again"),
                 })
             }
         }
@@ -113,7 +128,9 @@ impl Provider {
     fn known_key(&self, id: Option<&str>) -> Option<(Jwk, Duration)> {
         let known = self.keys.lock();
         let (fetched, keys) = known.as_ref().filter(|(fetched, _)| fetched.elapsed() < GOOD_FOR)?;
-        let key = keys.iter().find(|key| id.map_or(keys.len() == 1, |id| key.common.key_id.as_deref() == Some(id)))?;
+        let key = keys
+            .iter()
+            .find(|key| id.map_or(keys.len() == 1, |id| key.common.key_id.as_deref() == Some(id)))?;
         Some((key.clone(), fetched.elapsed()))
     }
 
@@ -121,11 +138,16 @@ impl Provider {
     async fn refresh(self: Arc<Self>, asked: Instant) -> bool {
         let mut tried = self.tried.lock().await;
         if tried.is_none_or(|tried| tried < asked) {
-            tokio::time::sleep(tried.map_or(Duration::ZERO, |tried| FETCH_PAUSE.saturating_sub(tried.elapsed()))).await;
+            tokio::time::sleep(
+                tried.map_or(Duration::ZERO, |tried| FETCH_PAUSE.saturating_sub(tried.elapsed())),
+            )
+            .await;
             let began = *tried.insert(Instant::now());
             match self.fetch().await {
                 Ok(keys) => *self.keys.lock() = Some((began, keys)),
-                Err(why) => tracing::warn!(issuer = self.name, why, "cannot fetch an identity provider's keys"),
+                Err(why) => {
+                    tracing::warn!(issuer = self.name, why, "cannot fetch an identity provider's keys")
+                }
             }
         }
         self.keys.lock().as_ref().is_some_and(|(fetched, _)| *fetched >= asked)
@@ -144,7 +166,8 @@ impl Provider {
                 return Err(format!("its answer has more than {KEY_SET_BYTES} bytes"));
             }
         }
-        let set: Value = serde_json::from_slice(&body).map_err(|error| format!("its answer is not JSON: {error}"))?;
+        let set: Value =
+            serde_json::from_slice(&body).map_err(|error| format!("its answer is not JSON: {error}"))?;
         let keys = set["keys"].as_array().ok_or("its answer has no \"keys\"")?;
         let signs = |key: &Jwk| {
             matches!(key.common.public_key_use, None | Some(PublicKeyUse::Signature))

@@ -42,13 +42,16 @@ where
     }
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
-        let Some(pages) = self.pages.as_ref().filter(|_| request.uri().path().starts_with(PREFIX)).cloned() else {
+        let Some(pages) = self.pages.as_ref().filter(|_| request.uri().path().starts_with(PREFIX)).cloned()
+        else {
             return self.grpc.call(request).left_future();
         };
         let checked = match request.headers().get(header::ORIGIN) {
             Some(origin) => self.origins.check(origin.as_bytes()),
             None if matches!(pages.gate, Gate::Nothing) && !is_addressed_directly(&request) => {
-                Err(ErrorReason::PermissionDenied.because("with no keys, use an IP address or localhost as the host").into())
+                Err(ErrorReason::PermissionDenied
+                    .because("with no keys, use an IP address or localhost as the host")
+                    .into())
             }
             None => Ok(()),
         };
@@ -67,7 +70,8 @@ where
 fn is_addressed_directly(request: &Request<Body>) -> bool {
     let named = || request.headers().get(header::HOST)?.to_str().ok()?.parse::<Authority>().ok();
     request.uri().authority().cloned().or_else(named).is_none_or(|authority| {
-        authority.host() == "localhost" || authority.host().trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok()
+        authority.host() == "localhost"
+            || authority.host().trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok()
     })
 }
 

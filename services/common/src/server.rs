@@ -17,7 +17,10 @@ use tonic::{
 use tonic_web::GrpcWebLayer;
 use tower::layer::layer_fn;
 
-use crate::{Gate, Pages, ServeError, pages::BesideGrpc, gate::Guarded, health::Readiness, socket::Gathering, tls, web::Origins};
+use crate::{
+    Gate, Pages, ServeError, gate::Guarded, health::Readiness, pages::BesideGrpc, socket::Gathering, tls,
+    web::Origins,
+};
 
 /// How long open calls have to end once the server closes. A client that never reads must not hold it up.
 const CLOSING_TIME: Duration = Duration::from_secs(3);

@@ -21,7 +21,8 @@ impl Origins {
     }
 
     pub fn check(&self, origin: &[u8]) -> Result<(), Status> {
-        let refusal = || ErrorReason::PermissionDenied.because("this page's origin is not in allowed_origins").into();
+        let refusal =
+            || ErrorReason::PermissionDenied.because("this page's origin is not in allowed_origins").into();
         self.allows(origin).then_some(()).ok_or_else(refusal)
     }
 

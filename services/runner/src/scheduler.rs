@@ -79,7 +79,9 @@ impl Runner {
             None => self.load(key, transcript.seq()).await?,
         };
         // What this runner remembers may have been replaced, or be ahead of a database that was restored.
-        if !(session.state.context.last_rewind()..=session.state.seq).contains(&transcript.seq()) || !tail.iter().all(|event| transcript.apply(event).is_ok()) {
+        if !(session.state.context.last_rewind()..=session.state.seq).contains(&transcript.seq())
+            || !tail.iter().all(|event| transcript.apply(event).is_ok())
+        {
             transcript = Transcript::default();
         }
         transcript.drop_summarised();

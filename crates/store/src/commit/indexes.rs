@@ -23,8 +23,19 @@ pub struct Indexer<'a> {
 
 impl Indexer<'_> {
     pub fn index(&mut self, event: &Event) {
-        let Meaning { creates, updates, prompt, rewinds, message, inputs, request, usage, format: _, work: _, ends: _ } =
-            Meaning::of(event);
+        let Meaning {
+            creates,
+            updates,
+            prompt,
+            rewinds,
+            message,
+            inputs,
+            request,
+            usage,
+            format: _,
+            work: _,
+            ends: _,
+        } = Meaning::of(event);
         let seq = event.seq;
         self.event_bytes += event.encoded_len();
         if let Some(created) = creates {
@@ -70,7 +81,9 @@ impl Indexer<'_> {
         match &mut self.new_session {
             Some(session) if session.title.is_empty() => session.title = title,
             Some(_) => {}
-            None => self.changes.note_activity.push(DescriptionRow { title: Some(title), ..self.commit.into() }),
+            None => {
+                self.changes.note_activity.push(DescriptionRow { title: Some(title), ..self.commit.into() })
+            }
         }
     }
 
@@ -84,7 +97,12 @@ impl Indexer<'_> {
             };
             let row = match rows.iter().position(|row| row.id == *id) {
                 Some(index) => &mut rows[index],
-                None => rows.push_mut(InputRow { id: id.clone(), admitted_seq, subject: subject.clone(), ..self.commit.into() }),
+                None => rows.push_mut(InputRow {
+                    id: id.clone(),
+                    admitted_seq,
+                    subject: subject.clone(),
+                    ..self.commit.into()
+                }),
             };
             row.state = input_state_name(change.state);
             if change.state == InputState::Promoted {

@@ -89,7 +89,12 @@ fn ask(tool: Tool) -> Option<Ask> {
         Tool::Question => (RequestKind::Question, None),
         Tool::Client => (RequestKind::ClientTool, Some(1)),
     };
-    Some(Ask { kind, end_user_approves: false, allows_always: tool == Tool::Trusted, timeout: seconds.map(Duration::from_secs) })
+    Some(Ask {
+        kind,
+        end_user_approves: false,
+        allows_always: tool == Tool::Trusted,
+        timeout: seconds.map(Duration::from_secs),
+    })
 }
 
 pub fn reply(response: Response, kind: RequestKind) -> v1::Reply {
