@@ -30,7 +30,12 @@ pub async fn cancel(session: &Session, input_id: &str) -> Result<Response<v1::In
 
 /// A subscription may be refused by the call or by its first read.
 pub async fn first_item(session: &Session, after_seq: i64) -> Result<Option<v1::SubscribeResponse>, Status> {
-    let request = v1::SubscribeRequest { session_id: session.id.clone(), after_seq, deltas: false };
+    let request = v1::SubscribeRequest {
+        session_id: session.id.clone(),
+        after_seq,
+        deltas: false,
+        ..Default::default()
+    };
     session.client().subscribe(request).soon().await?.into_inner().message().soon().await
 }
 

@@ -174,7 +174,12 @@ impl Client {
     pub async fn follow(&self, mut last_seq: watch::Receiver<i64>, mut dice: StdRng) {
         let mut cursor = 0;
         while cursor < *last_seq.borrow() {
-            let request = v1::SubscribeRequest { session_id: self.id(), after_seq: cursor, deltas: true };
+            let request = v1::SubscribeRequest {
+                session_id: self.id(),
+                after_seq: cursor,
+                deltas: true,
+                ..Default::default()
+            };
             let mut stream = call!(self, subscribe, request.clone());
             self.account().connections.push(Vec::new());
             while !dice.random_bool(HANGUP_CHANCE) {

@@ -72,7 +72,7 @@ pub struct Report {
     time: Duration,
     faults: BTreeMap<(Fault, Role), u64>,
     figures: Figures,
-    violations: Vec<Violation>,
+    pub violations: Vec<Violation>,
     pub evidence: Evidence,
 }
 

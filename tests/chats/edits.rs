@@ -35,14 +35,21 @@ async fn an_edit_drops_what_followed_from_the_transcript_and_the_context_and_not
     assert_eq!(answer(&say(&client, &["d"]).await), "a+B+d");
     assert_eq!(session.texts().await, ["a", "a", "B", "a+B", "d", "a+B+d"]);
     assert_eq!(session.events().await[..log.len()], log);
-    assert_eq!(client.call("GetMessage", json!({ "sessionId": "s", "messageId": dropped["id"] })).await, dropped);
+    assert_eq!(
+        client.call("GetMessage", json!({ "sessionId": "s", "messageId": dropped["id"] })).await,
+        dropped
+    );
 
     // A runner that has nothing in memory, a state that is folded afresh, and forks of either branch.
     cluster.restart(&cluster.runner(0)).await;
     cluster.db.execute("UPDATE sessions SET cached_state = ''").await;
     assert_eq!(answer(&say(&client, &["e"]).await), "a+B+d+e");
-    for (fork, message, expected) in [("new", json!(""), "a+B+d+e+f"), ("old", dropped["id"].clone(), "a+b+c+f")] {
-        client.call("ForkSession", json!({ "sessionId": "s", "forkSessionId": fork, "messageId": message })).await;
+    for (fork, message, expected) in
+        [("new", json!(""), "a+B+d+e+f"), ("old", dropped["id"].clone(), "a+b+c+f")]
+    {
+        client
+            .call("ForkSession", json!({ "sessionId": "s", "forkSessionId": fork, "messageId": message }))
+            .await;
         assert_eq!(answer(&turn(&client, fork, "f").await), expected);
     }
     assert_eq!(replace(&client, "a", "a2", Some("A")).await, "A");
@@ -65,7 +72,11 @@ async fn another_answer_repeats_the_prompt_with_its_files_whichever_message_is_n
         let messages = session.messages().await;
         assert_eq!((messages.len(), messages[2].id.as_str()), (4, id));
     }
-    assert_refused(client.try_call("PromptAndSubscribe", replacing("nothing", "x", None)).await, Code::NotFound, "nothing");
+    assert_refused(
+        client.try_call("PromptAndSubscribe", replacing("nothing", "x", None)).await,
+        Code::NotFound,
+        "nothing",
+    );
 }
 
 #[tokio::test]
@@ -96,7 +107,11 @@ async fn an_edit_waits_for_no_runner_and_cancels_requests_and_prompts_that_never
     session.prompt("hold").await;
     gate.reached().soon().await;
     let never_ran = session.prompt("too soon").await;
-    assert_refused(client.try_call("PromptAndSubscribe", replacing("a", "x", None)).await, Code::FailedPrecondition, "running");
+    assert_refused(
+        client.try_call("PromptAndSubscribe", replacing("a", "x", None)).await,
+        Code::FailedPrecondition,
+        "running",
+    );
     session.interrupt().await;
     session.wait().await;
 

@@ -30,9 +30,12 @@ impl Signer {
     /// `changes` replace the claims of a good token.
     fn sign(&self, algorithm: &str, changes: Value) -> String {
         let exp = UNIX_EPOCH.elapsed().unwrap().as_secs() + 600;
-        let mut claims = json!({ "iss": "https://id.example.com", "aud": ["other", "chat"], "user": "ann", "exp": exp });
+        let mut claims =
+            json!({ "iss": "https://id.example.com", "aud": ["other", "chat"], "user": "ann", "exp": exp });
         claims.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
-        let signed = [json!({ "alg": algorithm, "kid": self.0 }), claims].map(|part| BASE64.encode(part.to_string())).join(".");
+        let signed = [json!({ "alg": algorithm, "kid": self.0 }), claims]
+            .map(|part| BASE64.encode(part.to_string()))
+            .join(".");
         format!("{signed}.{}", BASE64.encode(self.1.sign(&SystemRandom::new(), signed.as_bytes()).unwrap()))
     }
 }
@@ -67,7 +70,11 @@ async fn its_user_chats_in_the_configured_tenant_through_a_rotation_and_an_outag
 
     *published.lock().unwrap() = json!({ "keys": [new.jwk()] });
     assert_eq!(user(&new).call("ListSessions", json!({})).await["sessions"][0]["id"], "s");
-    assert_refused(user(&old).try_call("ListSessions", json!({})).await, Code::Unauthenticated, "no such key");
+    assert_refused(
+        user(&old).try_call("ListSessions", json!({})).await,
+        Code::Unauthenticated,
+        "no such key",
+    );
 }
 
 #[tokio::test]
@@ -88,6 +95,10 @@ async fn a_token_that_is_not_for_rewake_or_not_from_the_provider_is_refused() {
         (signer.sign("none", json!({})), "not valid"),
         (Signer::new("key").sign("ES256", json!({})), "not valid"),
     ] {
-        assert_refused(client(&cluster).showing(&token).try_call("ListSessions", json!({})).await, Code::Unauthenticated, cause);
+        assert_refused(
+            client(&cluster).showing(&token).try_call("ListSessions", json!({})).await,
+            Code::Unauthenticated,
+            cause,
+        );
     }
 }

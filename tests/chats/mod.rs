@@ -29,14 +29,17 @@ fn builder(gate: &Gate) -> Builder {
         "down" => Completion::error(503, "come back later"),
         _ => Completion::say(request.user_texts().join("+")),
     });
-    model.fixed_tool("refund", ToolResponse::ok("refunded")).fixed_tool("book", ToolResponse::ok("booked")).config(
-        r#"
+    model
+        .fixed_tool("refund", ToolResponse::ok("refunded"))
+        .fixed_tool("book", ToolResponse::ok("booked"))
+        .config(
+            r#"
         tools.refund.permission = "ask"
         tools.book.permission = "ask"
         agents.default.end_user_approves = ["bo*"]
         agents.internal.model = "local/scripted"
         "#,
-    )
+        )
 }
 
 fn client(cluster: &Cluster) -> Client {
@@ -80,12 +83,22 @@ fn answer(outcome: &Value) -> &str {
 }
 
 /// The status and the body of a plain HTTP request to Admission.
-async fn http(cluster: &Cluster, method: &str, path: &str, headers: &[(&str, &str)], body: Value) -> (u16, String) {
+async fn http(
+    cluster: &Cluster,
+    method: &str,
+    path: &str,
+    headers: &[(&str, &str)],
+    body: Value,
+) -> (u16, String) {
     rewake_api::install_tls_provider();
     let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
     let request = client.request(method.parse().unwrap(), format!("{}{path}", cluster.admission(0).url()));
     let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
-    let request = if method == "POST" { request.header("content-type", "application/json").body(body.to_string()) } else { request };
+    let request = if method == "POST" {
+        request.header("content-type", "application/json").body(body.to_string())
+    } else {
+        request
+    };
     let response = request.send().soon().await.unwrap();
     (response.status().as_u16(), response.text().soon().await.unwrap())
 }

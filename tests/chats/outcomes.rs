@@ -10,7 +10,8 @@ async fn the_last_message_is_what_wait_returns_and_the_same_call_again_re_attach
     request["prompt"]["inputId"] = "m1".into();
     let mut first = client.open("PromptAndSubscribe", request.clone()).await.unwrap();
     first.until("so far").await;
-    let mut again = Client::of(&cluster.admission(1)).open("PromptAndSubscribe", request.clone()).await.unwrap();
+    let mut again =
+        Client::of(&cluster.admission(1)).open("PromptAndSubscribe", request.clone()).await.unwrap();
     again.until("so far").await;
     gate.open();
 
@@ -37,7 +38,10 @@ async fn it_ends_when_the_input_cannot_go_on_without_someone() {
     let parked = turn(&client, "asks", "refund").await;
     assert_eq!([&parked["outcome"], &parked["requests"][0]["tool"]], ["OUTCOME_NEEDS_REPLY", "refund"]);
     client.call("Reply", json!({ "sessionId": "asks", "requestId": parked["requests"][0]["id"], "reply": { "approve": {} } })).await;
-    assert_eq!(answer(&outcome(&client, "Subscribe", json!({ "sessionId": "asks", "untilOutcome": true })).await), "done");
+    assert_eq!(
+        answer(&outcome(&client, "Subscribe", json!({ "sessionId": "asks", "untilOutcome": true })).await),
+        "done"
+    );
 
     assert_eq!(turn(&client, "waits", "down").await["outcome"], "OUTCOME_OUTAGE");
 
@@ -45,7 +49,8 @@ async fn it_ends_when_the_input_cannot_go_on_without_someone() {
     running.until("so far").await;
     let pending = client.open("PromptAndSubscribe", prompting("stopped", "and this")).await.unwrap();
     client.call("Interrupt", json!({ "sessionId": "stopped" })).await;
-    let (running, pending) = (to_the_end(running).await.pop().unwrap(), to_the_end(pending).await.pop().unwrap());
+    let (running, pending) =
+        (to_the_end(running).await.pop().unwrap(), to_the_end(pending).await.pop().unwrap());
     assert_eq!([&running["outcome"]["outcome"], &pending["outcome"]["outcome"]], ["OUTCOME_INTERRUPTED"; 2]);
     assert_eq!((answer(&running["outcome"]), &pending["outcome"]["message"]), ("so far", &Value::Null));
 

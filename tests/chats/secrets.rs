@@ -11,14 +11,17 @@ async fn what_the_backend_sees_with_a_secret_in_it_an_end_user_sees_without() {
         _ if request.follows_tool() => Completion::say("done"),
         "tool" => Completion::new().call("broken", "{}"),
         "own" => Completion::new().call("own", "{}"),
-        "background" => Completion::new().call("task", json!({ "agent": "default", "prompt": "fail", "background": true })),
+        "background" => Completion::new()
+            .call("task", json!({ "agent": "default", "prompt": "fail", "background": true })),
         "child" => Completion::new().call("task", json!({ "agent": "default", "prompt": "fail" })),
         "fail" => Completion::error(400, "hush: no such luck"),
         "down" => Completion::error(503, "hush: come back later"),
         _ => Completion::say("ok"),
     });
-    let cluster = model.fixed_tool("broken", ToolResponse::status(500, "hush stack trace")).config(REQUIRE_KEYS);
-    let cluster = cluster.config("agents.default = { system = 'hush', subagents = ['default'] }").start().await;
+    let cluster =
+        model.fixed_tool("broken", ToolResponse::status(500, "hush stack trace")).config(REQUIRE_KEYS);
+    let cluster =
+        cluster.config("agents.default = { system = 'hush', subagents = ['default'] }").start().await;
     let backend = Client::tenant(&cluster, "acme").await.with("rewake-actor", "hush-staff");
     let ann = end_user(&cluster, &backend, json!({ "subject": "ann" })).await;
     let create = json!({
@@ -30,10 +33,16 @@ async fn what_the_backend_sees_with_a_secret_in_it_an_end_user_sees_without() {
     for text in ["hello", "tool", "child", "background", "fail"] {
         seen.extend(to_the_end(ann.open("PromptAndSubscribe", prompting("s", text)).await.unwrap()).await);
         eventually("all to rest", async || {
-            cluster.db.count("(SELECT FROM signals UNION ALL SELECT FROM sessions WHERE status <> 'idle') AS it").await == 0
+            cluster
+                .db
+                .count("(SELECT FROM signals UNION ALL SELECT FROM sessions WHERE status <> 'idle') AS it")
+                .await
+                == 0
         })
         .await;
-        backend.call("SetInstructions", json!({ "sessionId": "s", "instructions": format!("hush {text}") })).await;
+        backend
+            .call("SetInstructions", json!({ "sessionId": "s", "instructions": format!("hush {text}") }))
+            .await;
     }
     backend.call("Compact", on_s.clone()).await;
     backend.call("Wait", on_s.clone()).await;
@@ -52,7 +61,10 @@ async fn what_the_backend_sees_with_a_secret_in_it_an_end_user_sees_without() {
             if rpc == "ListEvents" {
                 request["pageSize"] = 1000.into();
             }
-            let (whole, shown) = (backend.call(rpc, request.clone()).await.to_string(), ann.call(rpc, request).await.to_string());
+            let (whole, shown) = (
+                backend.call(rpc, request.clone()).await.to_string(),
+                ann.call(rpc, request).await.to_string(),
+            );
             assert!(whole.contains(SECRET) || session["id"] == "fork", "{rpc}: {whole}");
             assert!(!shown.contains(SECRET), "{rpc}: {shown}");
         }

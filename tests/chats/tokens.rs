@@ -10,7 +10,10 @@ async fn start(limits: &str) -> (Cluster, Client) {
 }
 
 async fn pair(cluster: &Cluster, backend: &Client) -> [Client; 2] {
-    [end_user(cluster, backend, json!({ "subject": "ann" })).await, end_user(cluster, backend, json!({ "subject": "bob" })).await]
+    [
+        end_user(cluster, backend, json!({ "subject": "ann" })).await,
+        end_user(cluster, backend, json!({ "subject": "bob" })).await,
+    ]
 }
 
 #[tokio::test]
@@ -24,16 +27,31 @@ async fn two_end_users_have_their_own_input_ids_lists_and_notices_and_learn_noth
     }
     bob.call("DeleteSession", json!({ "sessionId": "deleted" })).await;
 
-    for (rpc, list, field) in [("ListSessions", "sessions", "id"), ("ListRequests", "requests", "sessionId"), ("ListNotices", "notices", "sessionId")] {
+    for (rpc, list, field) in [
+        ("ListSessions", "sessions", "id"),
+        ("ListRequests", "requests", "sessionId"),
+        ("ListNotices", "notices", "sessionId"),
+    ] {
         let listed = items(&ann.call(rpc, json!({})).await[list]);
         assert_eq!(listed.iter().map(|item| &item[field]).collect::<Vec<_>>(), ["anns"], "{rpc}");
     }
-    assert_refused(ann.try_call("ListSessions", json!({ "subject": "bob" })).await, Code::PermissionDenied, "subject");
+    assert_refused(
+        ann.try_call("ListSessions", json!({ "subject": "bob" })).await,
+        Code::PermissionDenied,
+        "subject",
+    );
     for id in ["bobs", "deleted"] {
         let fork = json!({ "sessionId": "anns", "forkSessionId": id });
-        for (rpc, request) in [("CreateSession", json!({ "sessionId": id })), ("PromptAndSubscribe", prompting(id, "hi")), ("ForkSession", fork)] {
+        for (rpc, request) in [
+            ("CreateSession", json!({ "sessionId": id })),
+            ("PromptAndSubscribe", prompting(id, "hi")),
+            ("ForkSession", fork),
+        ] {
             let refusal = ann.try_call(rpc, request).await.unwrap_err();
-            assert_eq!((reason_of(&refusal), refusal.message()), (Some(ErrorReason::SessionConflict), "the session id is taken"));
+            assert_eq!(
+                (reason_of(&refusal), refusal.message()),
+                (Some(ErrorReason::SessionConflict), "the session id is taken")
+            );
         }
     }
     assert_eq!(backend.events("anns").await[0]["author"]["actor"], "ann");
@@ -52,15 +70,29 @@ async fn an_end_user_sets_nothing_that_tools_trust_or_the_operator_pays_for() {
     ] {
         let mut request = prompting("s", "hi");
         request["create"][field] = value;
-        assert_refused(ann.try_call("CreateSession", request["create"].clone()).await, Code::PermissionDenied, field);
+        assert_refused(
+            ann.try_call("CreateSession", request["create"].clone()).await,
+            Code::PermissionDenied,
+            field,
+        );
         assert_refused(ann.try_call("PromptAndSubscribe", request).await, Code::PermissionDenied, field);
     }
     assert_eq!(cluster.db.count("sessions").await, 0);
 
-    backend.call("CreateSession", json!({ "sessionId": "staffs", "subject": "ann", "agent": "internal" })).await;
-    assert_refused(ann.try_call("PromptAndSubscribe", prompting("staffs", "hi")).await, Code::PermissionDenied, "internal");
+    backend
+        .call("CreateSession", json!({ "sessionId": "staffs", "subject": "ann", "agent": "internal" }))
+        .await;
+    assert_refused(
+        ann.try_call("PromptAndSubscribe", prompting("staffs", "hi")).await,
+        Code::PermissionDenied,
+        "internal",
+    );
     turn(&ann, "s", "hi").await;
-    assert_refused(ann.try_call("SwitchAgent", json!({ "sessionId": "s", "agent": "internal" })).await, Code::PermissionDenied, "internal");
+    assert_refused(
+        ann.try_call("SwitchAgent", json!({ "sessionId": "s", "agent": "internal" })).await,
+        Code::PermissionDenied,
+        "internal",
+    );
     assert_eq!(ann.call("ListAgents", json!({})).await, json!({ "agents": [{ "name": "default" }] }));
 }
 
@@ -71,9 +103,21 @@ async fn a_token_for_one_session_reaches_no_other_of_its_subject() {
     let narrow = end_user(&cluster, &backend, json!({ "subject": "ann", "sessionId": "only" })).await;
     turn(&narrow, "only", "refund").await;
 
-    assert_refused(narrow.try_call("GetSession", json!({ "sessionId": "other" })).await, Code::NotFound, "other");
-    assert_refused(narrow.try_call("PromptAndSubscribe", prompting("new", "hi")).await, Code::PermissionDenied, "session");
-    assert_refused(narrow.try_call("ForkSession", json!({ "sessionId": "only" })).await, Code::PermissionDenied, "session");
+    assert_refused(
+        narrow.try_call("GetSession", json!({ "sessionId": "other" })).await,
+        Code::NotFound,
+        "other",
+    );
+    assert_refused(
+        narrow.try_call("PromptAndSubscribe", prompting("new", "hi")).await,
+        Code::PermissionDenied,
+        "session",
+    );
+    assert_refused(
+        narrow.try_call("ForkSession", json!({ "sessionId": "only" })).await,
+        Code::PermissionDenied,
+        "session",
+    );
     for rpc in ["ListSessions", "ListRequests", "ListNotices", "FollowFeed"] {
         let listed = narrow.call(rpc, json!({})).await.to_string();
         assert!(listed.contains("only") && !listed.contains("other"), "{listed}");
@@ -85,15 +129,19 @@ async fn an_end_user_approves_only_what_is_marked_as_theirs_and_only_with_a_key_
     let (cluster, backend) = start("").await;
     let [ann, _] = pair(&cluster, &backend).await;
     let lesser = Key::new(&cluster, "acme", &[Scope::Read, Scope::Prompt, Scope::Manage]).await;
-    let lesser = end_user(&cluster, &client(&cluster).showing(&lesser.secret), json!({ "subject": "ann" })).await;
-    let reply = async |tool: &str, reply: Value| {
-        json!({ "sessionId": tool, "requestId": turn(&ann, tool, tool).await["requests"][0]["id"], "reply": reply })
-    };
+    let lesser =
+        end_user(&cluster, &client(&cluster).showing(&lesser.secret), json!({ "subject": "ann" })).await;
+    let reply = async |tool: &str, reply: Value| json!({ "sessionId": tool, "requestId": turn(&ann, tool, tool).await["requests"][0]["id"], "reply": reply });
 
-    let (book, refund) = (reply("book", json!({ "approve": {} })).await, reply("refund", json!({ "approve": {} })).await);
+    let (book, refund) =
+        (reply("book", json!({ "approve": {} })).await, reply("refund", json!({ "approve": {} })).await);
     assert_refused(lesser.try_call("Reply", book.clone()).await, Code::PermissionDenied, "approve");
     assert_eq!(ann.call("Reply", book).await["endUserApproves"], true);
-    for reply in [json!({ "approve": {} }), json!({ "decline": { "feedback": "it was paid" } }), json!({ "output": "paid" })] {
+    for reply in [
+        json!({ "approve": {} }),
+        json!({ "decline": { "feedback": "it was paid" } }),
+        json!({ "output": "paid" }),
+    ] {
         let request = json!({ "sessionId": "refund", "requestId": refund["requestId"], "reply": reply });
         assert_refused(ann.try_call("Reply", request).await, Code::PermissionDenied, "refund");
     }
@@ -105,15 +153,22 @@ async fn one_end_user_cannot_use_up_the_tenants_turns_streams_or_calls() {
     let (cluster, backend) = start("admission = { max_subject_turns = 2, max_subject_subscriptions = 3, max_subject_requests_per_second = 40 }").await;
     let [ann, bob] = pair(&cluster, &backend).await;
     let holding = (0..3).map(|index| ann.open("PromptAndSubscribe", prompting(&format!("s{index}"), "hold")));
-    let (mut streams, refused): (Vec<_>, Vec<_>) = futures::future::join_all(holding).await.into_iter().partition(Result::is_ok);
+    let (mut streams, refused): (Vec<_>, Vec<_>) =
+        futures::future::join_all(holding).await.into_iter().partition(Result::is_ok);
     assert_eq!(streams.len(), 2);
     assert!(refused[0].as_ref().is_err_and(|status| status.message().contains("max_subject_turns")));
 
     streams.push(ann.open("FollowFeed", json!({})).await);
-    assert_refused(ann.try_call("FollowFeed", json!({})).await, Code::ResourceExhausted, "max_subject_subscriptions");
+    assert_refused(
+        ann.try_call("FollowFeed", json!({})).await,
+        Code::ResourceExhausted,
+        "max_subject_subscriptions",
+    );
     eventually("a flood to be refused", async || {
         let flood = futures::future::join_all((0..100).map(|_| ann.try_call("ListAgents", json!({})))).await;
-        flood.iter().any(|call| call.as_ref().is_err_and(|status| status.message().contains("max_subject_requests_per_second")))
+        flood.iter().any(|call| {
+            call.as_ref().is_err_and(|status| status.message().contains("max_subject_requests_per_second"))
+        })
     })
     .await;
     assert_eq!(answer(&turn(&bob, "bobs", "hi").await), "hi");
@@ -145,10 +200,18 @@ async fn a_token_that_was_altered_or_asked_for_wrongly_is_refused() {
         token.as_str().unwrap().split('.').map(String::from).collect::<Vec<_>>()
     };
     let (ann, bob) = (parts("ann").await, parts("bob").await);
-    for forged in [format!("{}.{}.{}", ann[0], bob[1], ann[2]), format!("{}.{}.", ann[0], ann[1]), "a.b.c".into()] {
-        assert_refused(client(&cluster).showing(&forged).try_call("ListSessions", json!({})).await, Code::Unauthenticated, "not valid");
+    for forged in
+        [format!("{}.{}.{}", ann[0], bob[1], ann[2]), format!("{}.{}.", ann[0], ann[1]), "a.b.c".into()]
+    {
+        assert_refused(
+            client(&cluster).showing(&forged).try_call("ListSessions", json!({})).await,
+            Code::Unauthenticated,
+            "not valid",
+        );
     }
-    for (request, field) in [(json!({}), "subject"), (json!({ "subject": "a", "lifetime": "90000s" }), "lifetime")] {
+    for (request, field) in
+        [(json!({}), "subject"), (json!({ "subject": "a", "lifetime": "90000s" }), "lifetime")]
+    {
         assert_refused(backend.try_call("CreateToken", request).await, Code::InvalidArgument, field);
     }
 }
@@ -156,9 +219,13 @@ async fn a_token_that_was_altered_or_asked_for_wrongly_is_refused() {
 #[tokio::test]
 async fn a_key_shows_its_last_use_and_ends_at_its_time() {
     let (cluster, _) = start("").await;
-    let keys = async |args: &[&str]| cluster.cli(&[&["keys"], args, &["--database-url", &cluster.db.url]].concat()).await.stdout;
-    let secret = keys(&["create", "--tenant", "t", "--name", "n", "--scope", "read", "--expires-in", "90d"]).await;
-    let listed = async || serde_json::from_str::<Value>(&keys(&["list", "--tenant", "t", "--json"]).await).unwrap();
+    let keys = async |args: &[&str]| {
+        cluster.cli(&[&["keys"], args, &["--database-url", &cluster.db.url]].concat()).await.stdout
+    };
+    let secret =
+        keys(&["create", "--tenant", "t", "--name", "n", "--scope", "read", "--expires-in", "90d"]).await;
+    let listed =
+        async || serde_json::from_str::<Value>(&keys(&["list", "--tenant", "t", "--json"]).await).unwrap();
     assert!(listed().await["lastUseTime"].is_null() && listed().await["expireTime"].is_string());
 
     let mut stream = client(&cluster).showing(secret.trim()).open("FollowFeed", json!({})).await.unwrap();

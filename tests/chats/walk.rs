@@ -22,7 +22,8 @@ async fn code(client: &Client, rpc: &str, request: &Value) -> Code {
 #[tokio::test]
 async fn every_rpc_is_classified_and_no_other_end_user_reaches_a_session() {
     let cluster = builder(&Gate::new()).config(REQUIRE_KEYS).start().await;
-    let (backend, other_tenant) = (Client::tenant(&cluster, "acme").await, Client::tenant(&cluster, "other").await);
+    let (backend, other_tenant) =
+        (Client::tenant(&cluster, "acme").await, Client::tenant(&cluster, "other").await);
     let owner = end_user(&cluster, &backend, json!({ "subject": "ann" })).await;
     let strangers = [
         end_user(&cluster, &backend, json!({ "subject": "bob" })).await,
@@ -30,8 +31,11 @@ async fn every_rpc_is_classified_and_no_other_end_user_reaches_a_session() {
         end_user(&cluster, &other_tenant, json!({ "subject": "ann" })).await,
     ];
     turn(&owner, "anns-chat", "hi").await;
-    let rpcs_of = |service: &str| PROTOCOL.get_service_by_name(&format!("rewake.v1.{service}")).unwrap().methods().collect::<Vec<_>>();
-    let classified: BTreeSet<_> = [ON_OWN_SESSION, NARROWED, NEVER].iter().flat_map(|list| list.split(' ')).map(String::from).collect();
+    let rpcs_of = |service: &str| {
+        PROTOCOL.get_service_by_name(&format!("rewake.v1.{service}")).unwrap().methods().collect::<Vec<_>>()
+    };
+    let classified: BTreeSet<_> =
+        [ON_OWN_SESSION, NARROWED, NEVER].iter().flat_map(|list| list.split(' ')).map(String::from).collect();
     assert_eq!(classified, rpcs_of("Admission").iter().map(|rpc| rpc.name().to_owned()).collect());
 
     for rpc in NEVER.split(' ') {
@@ -50,44 +54,67 @@ async fn every_rpc_is_classified_and_no_other_end_user_reaches_a_session() {
         };
         for (index, stranger) in strangers.iter().enumerate() {
             // A token for one session can fork none.
-            let expected = if (rpc, index) == ("ForkSession", 1) { Code::PermissionDenied } else { Code::NotFound };
+            let expected =
+                if (rpc, index) == ("ForkSession", 1) { Code::PermissionDenied } else { Code::NotFound };
             assert_eq!(code(stranger, rpc, &request).await, expected, "{rpc}");
         }
         assert!(matches!(code(&owner, rpc, &request).await, Code::Ok | Code::InvalidArgument), "{rpc}");
     }
     let token = backend.call("CreateToken", json!({ "subject": "ann" })).await["token"].clone();
-    for (service, pod, expected) in [("Recovery", cluster.recovery(0), Code::PermissionDenied), ("Runner", cluster.runner(0), Code::Unauthenticated)] {
+    for (service, pod, expected) in [
+        ("Recovery", cluster.recovery(0), Code::PermissionDenied),
+        ("Runner", cluster.runner(0), Code::Unauthenticated),
+    ] {
         for rpc in rpcs_of(service) {
             let user = Client::of(&pod).showing(token.as_str().unwrap());
-            assert_eq!(code(&user, &format!("{service}/{}", rpc.name()), &json!({})).await, expected, "{}", rpc.name());
+            assert_eq!(
+                code(&user, &format!("{service}/{}", rpc.name()), &json!({})).await,
+                expected,
+                "{}",
+                rpc.name()
+            );
         }
     }
 }
 
 #[tokio::test]
 async fn every_route_needs_a_credential_with_its_scope_and_an_allowed_origin_and_shows_no_others_chat() {
-    let cluster = builder(&Gate::new()).config(REQUIRE_KEYS).config("admission.allowed_origins = ['https://app.example.com']");
+    let cluster = builder(&Gate::new())
+        .config(REQUIRE_KEYS)
+        .config("admission.allowed_origins = ['https://app.example.com']");
     let cluster = cluster.start().await;
     let backend = Client::tenant(&cluster, "acme").await;
-    let bearer = async |subject: &str| format!("Bearer {}", backend.call("CreateToken", json!({ "subject": subject })).await["token"].as_str().unwrap());
+    let bearer = async |subject: &str| {
+        format!(
+            "Bearer {}",
+            backend.call("CreateToken", json!({ "subject": subject })).await["token"].as_str().unwrap()
+        )
+    };
     let (ann, bob) = (bearer("ann").await, bearer("bob").await);
     let worker = format!("Bearer {}", Key::new(&cluster, "acme", &[Scope::Work]).await.secret);
     let foreign = format!("Bearer {}", Key::new(&cluster, "other", &Scope::ALL).await.secret);
     turn(&client(&cluster).with("authorization", &ann), "s", "confidential").await;
     let log = backend.call("Wait", json!({ "sessionId": "s" })).await;
-    let message = json!({ "id": "m", "role": "user", "content": "hi", "parts": [{ "type": "text", "text": "hi" }] });
+    let message =
+        json!({ "id": "m", "role": "user", "content": "hi", "parts": [{ "type": "text", "text": "hi" }] });
     let body = json!({ "id": "s", "threadId": "s", "runId": "r", "trigger": "submit-message", "messages": [message] });
 
     assert!(!rewake_frontends::ROUTES.is_empty());
     for (method, route) in rewake_frontends::ROUTES {
         let path = route.replace("{id}", "s").replace("{agent}", "default");
-        let send = async |headers: &[(&str, &str)]| http(&cluster, method, &path, headers, body.clone()).await;
+        let send =
+            async |headers: &[(&str, &str)]| http(&cluster, method, &path, headers, body.clone()).await;
         assert_eq!(send(&[]).await.0, 401, "{route}");
         assert_eq!(send(&[("authorization", "Bearer rwk_unknown")]).await.0, 401, "{route}");
         assert_eq!(send(&[("authorization", &worker)]).await.0, 403, "{route}");
-        assert_eq!(send(&[("authorization", &ann), ("origin", "https://evil.example.com")]).await.0, 403, "{route}");
+        assert_eq!(
+            send(&[("authorization", &ann), ("origin", "https://evil.example.com")]).await.0,
+            403,
+            "{route}"
+        );
         for stranger in [&bob, &foreign] {
-            let (status, text) = send(&[("authorization", stranger), ("origin", "https://app.example.com")]).await;
+            let (status, text) =
+                send(&[("authorization", stranger), ("origin", "https://app.example.com")]).await;
             assert!(status < 500 && !text.contains("confidential"), "{route}: {status} {text}");
         }
         assert_eq!(backend.call("Wait", json!({ "sessionId": "s" })).await, log, "{route}");
@@ -98,7 +125,8 @@ async fn every_route_needs_a_credential_with_its_scope_and_an_allowed_origin_and
 async fn with_no_keys_a_page_whose_name_was_rebound_reads_nothing() {
     let cluster = builder(&Gate::new()).start().await;
     turn(&client(&cluster), "s", "confidential").await;
-    let read = async |headers| http(&cluster, "GET", "/v1/ai-sdk/chat/s/messages", headers, Value::Null).await;
+    let read =
+        async |headers| http(&cluster, "GET", "/v1/ai-sdk/chat/s/messages", headers, Value::Null).await;
 
     assert!(read(&[]).await.1.contains("confidential"));
     assert_eq!(read(&[("host", "evil.example.com:7400")]).await.0, 403);

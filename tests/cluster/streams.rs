@@ -8,7 +8,8 @@ use super::*;
 /// A subscription on a connection of its own, which takes only `window` bytes until it is read.
 async fn stalled(admission: &Service, after_seq: i64, window: u32) -> Subscription {
     let endpoint = Endpoint::from_shared(admission.url()).unwrap().initial_stream_window_size(window);
-    let request = v1::SubscribeRequest { session_id: "s".into(), after_seq, deltas: true };
+    let request =
+        v1::SubscribeRequest { session_id: "s".into(), after_seq, deltas: true, ..Default::default() };
     let stream = AdmissionClient::new(endpoint.connect_lazy()).subscribe(request).soon().await.unwrap();
     Subscription::new(stream.into_inner(), after_seq)
 }

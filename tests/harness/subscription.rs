@@ -103,7 +103,7 @@ impl Subscription {
                 assert_eq!(delta.offset, self.end_of_part(delta), "a delta does not join up: {delta:?}");
                 self.deltas.push(delta.clone());
             }
-            Item::CaughtUp(_) | Item::Heartbeat(_) | Item::Receipt(_) => {}
+            Item::CaughtUp(_) | Item::Heartbeat(_) | Item::Receipt(_) | Item::Outcome(_) => {}
         }
         Ok(item)
     }

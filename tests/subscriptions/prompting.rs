@@ -14,6 +14,7 @@ fn creating(session: &Session, input_id: &str) -> Call {
         create: Some(CreateSessionRequest { subject: "ada".into(), ..Default::default() }),
         after_seq: None,
         deltas: true,
+        ..Default::default()
     }
 }
 

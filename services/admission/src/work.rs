@@ -10,10 +10,7 @@ use futures::{
 use rewake_access::{Caller, Counted, validate};
 use rewake_api::v1::{self, work_response::Kind};
 use rewake_common::shutting_down;
-use tokio::{
-    sync::OwnedSemaphorePermit,
-    time::{Instant, sleep_until},
-};
+use tokio::time::{Instant, sleep_until};
 use tonic::{Status, Streaming};
 
 use crate::{Admission, seats::Seated};

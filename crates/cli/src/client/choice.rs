@@ -50,6 +50,10 @@ impl NewSession {
             ..Default::default()
         }
     }
+
+    pub async fn open(self, connection: &Connection, session_id: &str) -> Result<Session> {
+        TitledSession { session: self, title: None }.open(connection, session_id).await
+    }
 }
 
 // Apart from NewSession, since a schedule's sessions take no title.

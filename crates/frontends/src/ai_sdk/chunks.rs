@@ -19,8 +19,8 @@ use crate::{
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Live {
     /// Not until it is final.
-    #[default]
     Off,
+    #[default]
     ResetStep,
     /// The page hides the parts that are marked as withdrawn.
     Mark,
