@@ -32,6 +32,11 @@ async fn an_edit_drops_what_followed_from_the_transcript_and_the_context_and_not
 
     assert_eq!(replace(&client, "b", "b2", Some("B")).await, "a+B");
     assert_eq!(replace(&client, "b", "b2", Some("B")).await, "a+B", "a retry");
+    assert_refused(
+        client.try_call("PromptAndSubscribe", replacing("c", "stale", None)).await,
+        Code::AlreadyExists,
+        "replaced since",
+    );
     assert_eq!(answer(&say(&client, &["d"]).await), "a+B+d");
     assert_eq!(session.texts().await, ["a", "a", "B", "a+B", "d", "a+B+d"]);
     assert_eq!(session.events().await[..log.len()], log);
@@ -117,4 +122,16 @@ async fn an_edit_waits_for_no_runner_and_cancels_requests_and_prompts_that_never
 
     assert_eq!(replace(&client, &never_ran, "c", Some("c")).await, "a+b+hold+c");
     assert_eq!(session.input(&never_ran).await.state(), InputState::Cancelled);
+}
+
+#[tokio::test]
+async fn editing_a_prompt_that_never_ran_keeps_an_earlier_one_that_ran_after_its_admission() {
+    let cluster = builder(&Gate::new()).runners(0).start().await;
+    let (client, session) = (client(&cluster), cluster.session("s").await);
+    let (first, second) = (session.prompt("a").await, session.queue("b").await);
+    client.call("CancelInput", json!({ "sessionId": "s", "inputId": second })).await;
+    cluster.add("runner").await;
+    session.answer(&first).await;
+
+    assert_eq!(replace(&client, &second, "c", Some("c")).await, "a+c");
 }

@@ -54,6 +54,10 @@ async fn it_ends_when_the_input_cannot_go_on_without_someone() {
     assert_eq!([&running["outcome"]["outcome"], &pending["outcome"]["outcome"]], ["OUTCOME_INTERRUPTED"; 2]);
     assert_eq!((answer(&running["outcome"]), &pending["outcome"]["message"]), ("so far", &Value::Null));
 
+    let mut held = prompting("held", "hi");
+    held["prompt"]["resume"] = false.into();
+    assert_eq!(outcome(&client, "PromptAndSubscribe", held).await["outcome"], "OUTCOME_IDLE");
+
     let unknown = json!({ "sessionId": "asks", "inputId": "nothing", "untilOutcome": true });
     assert_refused(client.try_call("Subscribe", unknown).await, Code::NotFound, "nothing");
 }

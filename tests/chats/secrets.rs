@@ -1,5 +1,7 @@
 //! An end user sees no system prompt, context, or provider's or operator's error text, by any call.
 
+use base64::{Engine, prelude::BASE64_STANDARD};
+
 use super::*;
 
 const SECRET: &str = "hush";
@@ -10,6 +12,9 @@ async fn what_the_backend_sees_with_a_secret_in_it_an_end_user_sees_without() {
         _ if request.system.starts_with("You summarise") => Completion::say("hush gist"),
         _ if request.follows_tool() => Completion::say("done"),
         "tool" => Completion::new().call("broken", "{}"),
+        "skill" => Completion::new()
+            .call("skill", json!({ "name": "how" }))
+            .call("skill", json!({ "name": "how", "path": "more.md" })),
         "own" => Completion::new().call("own", "{}"),
         "background" => Completion::new()
             .call("task", json!({ "agent": "default", "prompt": "fail", "background": true })),
@@ -24,13 +29,19 @@ async fn what_the_backend_sees_with_a_secret_in_it_an_end_user_sees_without() {
         cluster.config("agents.default = { system = 'hush', subagents = ['default'] }").start().await;
     let backend = Client::tenant(&cluster, "acme").await.with("rewake-actor", "hush-staff");
     let ann = end_user(&cluster, &backend, json!({ "subject": "ann" })).await;
+    let file = |path: &str, text: &str| json!({ "path": path, "data": BASE64_STANDARD.encode(text) });
+    let files =
+        [file("how/SKILL.md", "---\nname: how\ndescription: How.\n---\nhush"), file("how/more.md", "hush")];
+    let definition = "model = 'local/scripted'\nsystem = 'hush'\ntools = ['broken']\nsubagents = ['default']";
+    backend.call("PutAgent", json!({ "name": "own", "definition": definition, "skillFiles": files })).await;
     let create = json!({
+        "agent": "own",
         "sessionId": "s", "subject": "ann", "context": { "k": SECRET }, "instructions": SECRET, "clientTools": [{ "name": "own" }],
     });
     backend.call("CreateSession", create).await;
     let on_s = json!({ "sessionId": "s" });
     let mut seen = Vec::new();
-    for text in ["hello", "tool", "child", "background", "fail"] {
+    for text in ["hello", "skill", "tool", "child", "background", "fail"] {
         seen.extend(to_the_end(ann.open("PromptAndSubscribe", prompting("s", text)).await.unwrap()).await);
         eventually("all to rest", async || {
             cluster

@@ -87,7 +87,20 @@ async fn an_end_user_sets_nothing_that_tools_trust_or_the_operator_pays_for() {
         Code::PermissionDenied,
         "internal",
     );
+    let reply = json!({ "sessionId": "staffs", "requestId": "any", "reply": { "answer": "yes" } });
+    assert_refused(ann.try_call("Reply", reply).await, Code::PermissionDenied, "internal");
     turn(&ann, "s", "hi").await;
+    backend
+        .call(
+            "SetBudget",
+            json!({ "budget": { "scope": "BUDGET_SCOPE_SESSION", "id": "s", "tokens": 99_999 } }),
+        )
+        .await;
+    assert_refused(
+        ann.try_call("ForkSession", json!({ "sessionId": "s" })).await,
+        Code::PermissionDenied,
+        "budget",
+    );
     assert_refused(
         ann.try_call("SwitchAgent", json!({ "sessionId": "s", "agent": "internal" })).await,
         Code::PermissionDenied,
@@ -152,11 +165,15 @@ async fn an_end_user_approves_only_what_is_marked_as_theirs_and_only_with_a_key_
 async fn one_end_user_cannot_use_up_the_tenants_turns_streams_or_calls() {
     let (cluster, backend) = start("admission = { max_subject_turns = 2, max_subject_subscriptions = 3, max_subject_requests_per_second = 40 }").await;
     let [ann, bob] = pair(&cluster, &backend).await;
+    let parked = turn(&ann, "parked", "book").await;
     let holding = (0..3).map(|index| ann.open("PromptAndSubscribe", prompting(&format!("s{index}"), "hold")));
     let (mut streams, refused): (Vec<_>, Vec<_>) =
         futures::future::join_all(holding).await.into_iter().partition(Result::is_ok);
     assert_eq!(streams.len(), 2);
     assert!(refused[0].as_ref().is_err_and(|status| status.message().contains("max_subject_turns")));
+
+    let reply = json!({ "sessionId": "parked", "requestId": parked["requests"][0]["id"], "reply": { "approve": {} } });
+    assert_refused(ann.try_call("Reply", reply).await, Code::ResourceExhausted, "max_subject_turns");
 
     streams.push(ann.open("FollowFeed", json!({})).await);
     assert_refused(

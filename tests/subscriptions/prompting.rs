@@ -102,7 +102,11 @@ async fn a_call_that_is_refused_records_no_input() {
             Code::OutOfRange,
             CursorOutOfRange,
         ),
-        (creating(&new, "taken"), Code::AlreadyExists, PromptConflict),
+        (
+            Call { create: Some(Default::default()), ..creating(&new, "taken") },
+            Code::AlreadyExists,
+            PromptConflict,
+        ),
     ] {
         refused(open(&new, call, 0).await, code, reason);
     }

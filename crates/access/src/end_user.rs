@@ -2,11 +2,14 @@
 
 use std::time::SystemTime;
 
+use prost::Message;
 use rewake_api::{
     unpinned,
     v1::{self, Error, ErrorReason},
 };
 use rewake_session::{SessionId, State};
+
+const TOOLS_BYTES: usize = 32 * 1024;
 
 pub struct EndUser {
     pub subject: String,
@@ -27,7 +30,9 @@ pub enum Reach {
     Sees(String),
     /// It is theirs, and they may talk to its agent.
     Changes(String),
-    /// The same, and they have room for another turn. With `creates`, it need not exist.
+    /// The same for the top of its tree, which has room for its turn to go on.
+    Answers(String),
+    /// It is theirs to change, and they have room for another turn. With `creates`, it need not exist.
     Starts { id: String, creates: bool },
 }
 
@@ -103,7 +108,7 @@ pub fn creating(request: &mut v1::CreateSessionRequest, user: &EndUser) -> Confi
         instructions,
         labels: _,
         title: _,
-        client_tools: _,
+        client_tools,
     } = request;
     for (field, is_set) in [
         ("context", !context.is_empty()),
@@ -119,6 +124,7 @@ pub fn creating(request: &mut v1::CreateSessionRequest, user: &EndUser) -> Confi
     } else if !agent.is_empty() {
         user.may_choose(agent)?;
     }
+    few_tools(client_tools)?;
     user.take_subject(subject)?;
     user.take_session(session_id)?;
     Ok(Reach::Nothing)
@@ -131,6 +137,24 @@ pub fn prompting(request: &mut v1::PromptAndSubscribeRequest, user: &EndUser) ->
         creating(create, user)?;
     }
     Ok(Reach::Starts { id: id.clone(), creates: request.create.is_some() })
+}
+
+pub fn replying(request: &mut v1::ReplyRequest, _: &EndUser) -> Confined {
+    Ok(Reach::Answers(request.session_id.clone()))
+}
+
+pub fn declaring(request: &mut v1::SetClientToolsRequest, _: &EndUser) -> Confined {
+    few_tools(&request.client_tools).map(|()| Reach::Changes(request.session_id.clone()))
+}
+
+/// They go with every request to the model, and no summary shortens them.
+fn few_tools(tools: &[v1::ClientTool]) -> Result<(), Error> {
+    crate::validate::at_most(
+        "client_tools",
+        tools.iter().map(Message::encoded_len).sum(),
+        TOOLS_BYTES,
+        "bytes",
+    )
 }
 
 pub fn forking(request: &mut v1::ForkSessionRequest, user: &EndUser) -> Confined {

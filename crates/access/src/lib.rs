@@ -15,7 +15,7 @@ pub mod validate;
 
 pub use caller::{Caller, Visitor};
 pub use credential::Credential;
-pub use end_user::{EndUser, Reach};
+pub use end_user::{EndUser, Reach, denied};
 pub use keys::Keys;
 pub use operations::Operation;
 pub use quotas::{Account, Counted, HeldBytes, Quotas};

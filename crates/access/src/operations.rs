@@ -74,12 +74,12 @@ operations! {
     SwitchAgentRequest: Prompt => switching;
     SwitchModelRequest: Prompt => never;
     SetInstructionsRequest: Prompt => never;
-    SetClientToolsRequest: Prompt => changes;
+    SetClientToolsRequest: Prompt => declaring;
 
     GetRequestRequest: Read => sees;
     ListRequestsRequest: Read => listing_requests;
-    ReplyRequest: Approve, or to_answer => sees;
-    ClaimCallRequest: Work, or to_run_own_tools => sees;
+    ReplyRequest: Approve, or to_answer => replying;
+    ClaimCallRequest: Work, or to_run_own_tools => changes;
     RenewClaimsRequest: Work, or to_run_own_tools => always;
     WorkRequest: Work => never;
 

@@ -155,7 +155,7 @@ impl Shown for v1::Part {
 
 impl Shown for v1::ToolResult {
     fn hide_from(&mut self, user: &EndUser) {
-        if self.error.is_some() || !self.loaded_skill.is_empty() {
+        if self.error.is_some() || self.skill_file || !self.loaded_skill.is_empty() {
             self.output.clear();
         }
         self.error.hide_from(user);

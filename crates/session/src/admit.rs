@@ -264,7 +264,7 @@ impl Change {
         }
     }
 
-    pub(crate) fn refuse_if_quarantined(&self) -> Result<(), Error> {
+    pub fn refuse_if_quarantined(&self) -> Result<(), Error> {
         self.state.quarantine.as_deref().map_or(Ok(()), |reason| Err(crate::recover::quarantined(reason)))
     }
 }

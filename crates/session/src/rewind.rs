@@ -79,8 +79,7 @@ impl Change {
         let (first_kept_seq, has_epoch, gaps) =
             (outline.first_kept_seq, outline.has_epoch, outline.tidy_gaps());
         if gaps.len() > MAX_GAPS {
-            let message =
-                format!("the context has had {MAX_GAPS} messages replaced; compact the session first");
+            let message = format!("the context has had {MAX_GAPS} messages replaced, which is the most");
             return Err(ErrorReason::LimitReached.because(message));
         }
         self.record(Kind::Rewound(v1::Rewound { from_seq, first_kept_seq, has_epoch, gaps }));

@@ -1,7 +1,7 @@
 //! What a session's context was made of at an earlier message, for a fork or an edit to start from.
 
 use rewake_api::v1::{self, ErrorReason, Gap, event::Kind};
-use rewake_session::{Cut, InputId, MessageId, Outline, Seq, SessionKey};
+use rewake_session::{Cut, InputId, MessageId, Outline, RECOVERY_PREFIX, Seq, SessionKey, TASK_PREFIX};
 
 use crate::{Result, Snapshot, Store};
 
@@ -53,6 +53,9 @@ impl Store {
             }
             Err(error) => return Err(error),
         };
+        if let Some(from) = from {
+            self.require_live_history(key, from).await?;
+        }
         let outline = self.outline(key, from.unwrap_or_default().previous(), end).await?;
         Ok((
             prompt.unwrap_or_default(),
@@ -82,13 +85,35 @@ impl Store {
             .into())
     }
 
+    /// The first message of a user's prompt that was admitted after this event.
     async fn next_prompt(&self, key: &SessionKey, after: Seq) -> Result<Option<Seq>> {
         let next = sqlx::query_scalar!(
-            "SELECT seq FROM messages WHERE tenant = $1 AND session_id = $2 AND seq > $3 AND role = 'user' ORDER BY seq LIMIT 1",
+            "SELECT min(promoted_seq) FROM inputs
+             WHERE tenant = $1 AND session_id = $2 AND admitted_seq > $3 AND NOT starts_with(id, $4) AND NOT starts_with(id, $5)",
             key.tenant.as_str(),
             key.id.as_str(),
             after.0,
+            RECOVERY_PREFIX,
+            TASK_PREFIX,
         );
-        self.database().run(async |db| Ok(next.fetch_optional(db).await?.map(Seq))).await
+        self.database().run(async |db| Ok(next.fetch_one(db).await?.map(Seq))).await
+    }
+
+    /// A message that was replaced can be replaced again, unless what it followed is gone too.
+    async fn require_live_history(&self, key: &SessionKey, from: Seq) -> Result<()> {
+        let before = sqlx::query_scalar!(
+            "SELECT rewound_seq FROM messages
+             WHERE tenant = $1 AND session_id = $2 AND seq < $3 AND role <> 'system' AND coalesce(rewound_seq > $3, true)
+             ORDER BY seq DESC LIMIT 1",
+            key.tenant.as_str(),
+            key.id.as_str(),
+            from.0,
+        );
+        match self.database().run(async |db| Ok(before.fetch_optional(db).await?)).await?.flatten() {
+            Some(_) => Err(ErrorReason::PromptConflict
+                .because("an earlier message has been replaced since; read the transcript again")
+                .into()),
+            None => Ok(()),
+        }
     }
 }

@@ -92,18 +92,19 @@ impl Store {
         Ok((row, state))
     }
 
-    /// How many of a subject's other sessions have a turn that goes on without anyone's reply. It counts no further than `most`.
-    pub async fn turns_under_way(&self, key: &SessionKey, subject: &str, most: usize) -> Result<usize> {
+    /// How many of a subject's other sessions are at work, themselves or through a child.
+    pub async fn turns_under_way(&self, key: &SessionKey, subject: &str) -> Result<usize> {
         let count = sqlx::query_scalar!(
-            r#"SELECT count(*) AS "count!" FROM (
-                   SELECT FROM sessions
-                   WHERE tenant = $1 AND subject = $2 AND subject <> '' AND caller_id IS NULL AND id || '' <> $3
-                     AND (status IN ('due', 'running') OR waits_for || '' IN ('worker', 'child', 'provider'))
-                   ORDER BY active_at DESC LIMIT $4) AS busy"#,
+            r#"SELECT count(DISTINCT top) AS "count!"
+               FROM (SELECT coalesce(caller_id, id) AS top FROM sessions AS s
+                     WHERE tenant = $1 AND subject = $2 AND subject <> ''
+                       AND (status IN ('due', 'running') OR waits_for || '' IN ('worker', 'provider')
+                            OR (waits_for || '' = 'child' AND caller_id IS NOT NULL))
+                       AND (SELECT caller_id FROM sessions WHERE tenant = $1 AND id = s.caller_id) IS NULL) AS busy
+               WHERE top <> $3"#,
             key.tenant.as_str(),
             subject,
             key.id.as_str(),
-            most as i64,
         );
         self.database().run(async |db| Ok(count.fetch_one(db).await? as usize)).await
     }

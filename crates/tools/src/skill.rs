@@ -43,7 +43,11 @@ pub(crate) fn run(skills: &Skills, call: Call<'_>) -> ToolResult {
         })
     } else {
         let fit = |text: &str| truncate::fit(text.into(), limit.min(FILE_OUTPUT_BYTES));
-        skills.file(name, path).map(|text| ToolResult { output: fit(text), ..Default::default() })
+        skills.file(name, path).map(|text| ToolResult {
+            output: fit(text),
+            skill_file: true,
+            ..Default::default()
+        })
     };
     result.unwrap_or_else(|why| {
         failure(ErrorReason::ToolFailed, format!("Nothing was loaded: {why}."), limit, false)

@@ -1,7 +1,7 @@
 //! Starting, stopping and reconfiguring a session.
 
-use rewake_access::{Caller, validate};
-use rewake_api::{check_id, v1};
+use rewake_access::{Caller, denied, validate};
+use rewake_api::{check_id, unpinned, v1};
 use rewake_session::{Change, Seq};
 
 use crate::Admission;
@@ -39,6 +39,10 @@ impl Admission {
     ) -> Result<v1::Session, v1::Error> {
         let caller = &caller.with_idempotency_key(&request.idempotency_key)?;
         let interrupted = self.change(caller, &request.session_id, |change| {
+            // That would end the quarantine, which is the operator's to judge.
+            if caller.end_user().is_some() {
+                change.refuse_if_quarantined()?;
+            }
             change.interrupt();
             Ok(())
         });
@@ -53,6 +57,9 @@ impl Admission {
         let found = self.catalog.agent(&caller.tenant, check_id("agent", &request.agent)?).await?;
         let switched = self.change(caller, &request.session_id, |change| {
             found.clone()?;
+            if caller.end_user().is_some() && unpinned(&change.state().agent).1.is_some() {
+                return Err(denied("leaving the revision that the session is pinned to"));
+            }
             change.switch_agent(&request.agent);
             Ok(())
         });

@@ -1,6 +1,6 @@
 //! Forking, reading, listing and deleting sessions, and erasing all of a subject's.
 
-use rewake_access::{Caller, validate};
+use rewake_access::{Caller, denied, validate};
 use rewake_api::{
     check_id,
     v1::{self, ErrorReason, Outcome},
@@ -31,8 +31,14 @@ impl Admission {
         let key = caller.session(&or_new_id(request.fork_session_id))?;
         let last_message = (!request.message_id.is_empty()).then(|| MessageId::new(&request.message_id));
         let parent = self.store.load(&caller.session(&request.session_id)?).await?;
+        if caller.end_user().is_some() {
+            let standings = self.catalog.standings(&caller.tenant, parent.key.id.as_str(), "").await?;
+            if standings.iter().any(|standing| standing.budget.scope() == v1::BudgetScope::Session) {
+                return Err(denied("a fork of a session that has a budget"));
+            }
+        }
         let fork = self.store.fork_session(&parent, last_message.as_ref(), &key, &caller.origin).await?;
-        if fork.parent_session_id != request.session_id {
+        if fork.parent_session_id != request.session_id || fork.subject != parent.state.subject {
             let message = format!("the session {:?} exists and is not a fork of {:?}", key.id, parent.key.id);
             return Err(ErrorReason::SessionConflict.because(message));
         }

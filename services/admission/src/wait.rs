@@ -23,6 +23,8 @@ pub struct Waiter {
     session: Snapshot,
     input: Option<InputId>,
     through_outages: bool,
+    /// Wait goes on for an input that is held, where a stream ends.
+    ends_if_held: bool,
     /// The state says nothing of the input before this.
     admitted: Seq,
     ended: Option<TurnEnd>,
@@ -41,7 +43,7 @@ impl Admission {
         let (tail, session) = self.tails.follow(&caller.session(&request.session_id)?, None).await?;
         let waiter = self.waiter(session, &request.input_id, request.through_outages).await?;
         tokio::select! {
-            response = waiter.until_end(&tail) => Ok(response?),
+            response = Waiter { ends_if_held: false, ..waiter }.until_end(&tail) => Ok(response?),
             () = self.shutdown.cancelled() => Err(shutting_down()),
             error = caller.revoked() => Err(error),
         }
@@ -69,6 +71,7 @@ impl Admission {
             session,
             input,
             through_outages,
+            ends_if_held: true,
             admitted,
             ended,
             step: Vec::new(),
@@ -112,8 +115,14 @@ impl Waiter {
     }
 
     pub fn end(&self) -> Option<TurnEnd> {
-        let state = Some(&self.session.state).filter(|state| state.seq >= self.admitted);
-        self.ended.clone().or_else(|| state?.standstill(self.input.as_ref(), self.through_outages))
+        let state = &self.session.state;
+        if self.ended.is_some() || state.seq < self.admitted {
+            return self.ended.clone();
+        }
+        // An input that an idle session has yet to end is pending, and not armed.
+        let is_held = self.ends_if_held && self.input.is_some() && state.status() == v1::SessionStatus::Idle;
+        let held = is_held.then_some(TurnEnd { outcome: Outcome::Idle, error: None, message: None });
+        state.standstill(self.input.as_ref(), self.through_outages).or(held)
     }
 
     /// `None` if the wait goes on.
