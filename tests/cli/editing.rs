@@ -59,11 +59,14 @@ async fn regenerate_answers_the_newest_prompt_or_a_chosen_one_again() {
     assert_fails(&cli(&cluster, "regenerate s").await, "no prompt to answer again");
     session.ask("a").await;
     session.ask("b").await;
-    for _ in 0..2 {
-        assert_prints(&cli(&cluster, "regenerate s --id again").await, "3");
-    }
+    assert_exits(&cli(&cluster, "regenerate s --id again").await, USAGE, "<MESSAGE>");
+    assert_prints(&cli(&cluster, "regenerate s").await, "3");
     assert_eq!(session.texts().await, ["a", "1", "b", "3"]);
-    assert_prints(&cli(&cluster, &format!("regenerate s {}", message_ids(&cluster).await[1])).await, "4");
+    let first = format!("regenerate s {} --id again", message_ids(&cluster).await[1]);
+    for _ in 0..2 {
+        assert_prints(&cli(&cluster, &first).await, "4");
+    }
+    assert_eq!(cluster.model.requests().count(), 4);
     assert_eq!(session.texts().await, ["a", "4"]);
 }
 

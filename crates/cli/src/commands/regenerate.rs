@@ -4,7 +4,12 @@ use anyhow::{Result, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use rewake_api::v1::{ListMessagesRequest, Message, PromptRequest, Source, message};
 
-use crate::client::{Connection, Target, new_id, print_answer, suggest_repeating};
+use crate::{
+    client::{Connection, Target, new_id, print_answer},
+    exit::Exit,
+    output::note,
+    visible::shell_word,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -14,8 +19,8 @@ pub struct Args {
     /// The prompt or its answer, from `transcript --ids`. All that follows is dropped [default: the newest prompt]
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     message: Option<String>,
-    /// The new input's id. The same command with the same id prints the same reply and starts nothing new
-    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+    /// The new input's id. The same MESSAGE with the same id prints the same reply and starts nothing new
+    #[arg(long, requires = "message", value_parser = NonEmptyStringValueParser::new())]
     id: Option<String>,
     #[command(flatten)]
     target: Target,
@@ -28,13 +33,15 @@ pub async fn run(args: Args) -> Result<()> {
         None => newest_prompt(&connection, &args.session).await?,
     };
     let input_id = args.id.unwrap_or_else(|| new_id("msg"));
-    let request = PromptRequest {
-        session_id: args.session,
-        input_id: input_id.clone(),
-        replaces_message_id,
-        ..Default::default()
-    };
-    print_answer(&connection, request, None).await.inspect_err(|error| suggest_repeating(error, &input_id))
+    // The newest prompt may be another by then.
+    let repeat = format!("{} --id {}", shell_word(&replaces_message_id), shell_word(&input_id));
+    let request =
+        PromptRequest { session_id: args.session, input_id, replaces_message_id, ..Default::default() };
+    print_answer(&connection, request, None).await.inspect_err(|error| {
+        if Exit::of(error) == Exit::Unreachable {
+            note(format_args!("it is safe to repeat this command with {repeat}"));
+        }
+    })
 }
 
 async fn newest_prompt(connection: &Connection, session_id: &str) -> Result<String> {
