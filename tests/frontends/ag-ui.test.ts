@@ -132,7 +132,9 @@ test("withdraws text after a broken reply and after a killed runner", LIMIT, asy
 
 test("approvals and questions are interrupts", LIMIT, async () => {
   const question = { call: "question", with: { question: "Size?", choices: ["S", "L"] } };
-  model.script([refund], [question], [refund], [refund], ["Done"]);
+  model.script([refund], [question], [refund], [refund], (_, messages) => [
+    String(/Too much.*The user declined/.test(JSON.stringify(messages))),
+  ]);
   const first = open("shop");
   await say(first, "Hi");
   const agent = open("shop", first.threadId);
@@ -148,9 +150,9 @@ test("approvals and questions are interrupts", LIMIT, async () => {
   assert.deepEqual(results.slice(1), [
     "tool: refund 1",
     "tool: L",
-    "tool: Too much",
-    "tool: The user declined.",
-    "assistant: Done",
+    "tool: This was declined.",
+    "tool: This was declined.",
+    "assistant: true",
   ]);
   await endsWith(agent, screen(agent));
   assert.equal(model.refunds, 1);
@@ -203,6 +205,17 @@ test("carries files both ways", LIMIT, async () => {
   await run(agent);
   assert.match(screen(agent).join(), /assistant: true.*"image".*cGhvdG8=/);
   await endsWith(agent, screen(agent));
+});
+
+test("does not wait for a held prompt, and starts it when it is sent", LIMIT, async () => {
+  model.script(echo, echo);
+  const agent = open("default");
+  await say(agent, "a");
+  await rewake("prompt", "--session", agent.threadId, "--no-resume", "b");
+  await run(agent);
+  assert.deepEqual([screen(agent).at(-1), model.requests], ["user: b", 1]);
+  await run(agent);
+  await endsWith(agent, ["user: a", "assistant: a", "user: b", "assistant: b"]);
 });
 
 test("a stop, a failure and a token's end are no success", LIMIT, async () => {

@@ -137,10 +137,10 @@ for (const major of [7, 6] as const) {
     assert.equal(JSON.stringify(page.messages).includes("Wrong"), major === 6);
   });
 
-  it("with no setting, never gets text that is withdrawn", async () => {
+  it("with live=off, never gets text that is withdrawn", async () => {
     const breaks = gate();
     model.script(["Wrong", breaks.opened, { breaks: true }], ["Right"]);
-    const page = open(major, { live: "unset" });
+    const page = open(major, { live: "off" });
     void page.sendMessage({ text: "Hi" });
     await until(() => model.requests === 1);
     const witness = open(major, { id: page.id });
@@ -279,6 +279,21 @@ for (const major of [7, 6] as const) {
     await endsWith(page, ["Hi", "Hello"]);
   });
 }
+
+test("ai 6 with no setting streams, fails on a withdrawal, and recovers by resuming", LIMIT, async () => {
+  const [breaks, rest] = [gate(), gate()];
+  model.script(["Wrong", breaks.opened, { breaks: true }], ["Ri", rest.opened, "ght"]);
+  const page = open(6, { live: "" });
+  const sent = page.sendMessage({ text: "Hi" });
+  await sees(page, "Wrong");
+  breaks.open();
+  await sent;
+  assert.match(page.error?.message ?? "", /reset-step/);
+  void page.resumeStream();
+  await sees(page, "Ri");
+  rest.open();
+  await endsWith(page, ["Hi", "Right"]);
+});
 
 test("a spent budget is an error in mid-turn, and a refusal afterwards", LIMIT, async () => {
   await rewake("budgets", "set", "--subject", "poor", "--tokens", "100");

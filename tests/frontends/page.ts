@@ -11,7 +11,7 @@ export type Major = keyof typeof SDKS;
 
 export interface Options extends Pick<ChatInit<UIMessage>, "id" | "messages" | "onToolCall"> {
   credential?: string;
-  live?: "off" | "reset-step" | "mark" | "unset";
+  live?: "off" | "mark" | "";
   body?: object;
 }
 
@@ -29,13 +29,13 @@ export function open(major: Major, { credential, live, body, ...init }: Options 
       (state.messages = state.messages.with(index, structuredClone(message))),
     snapshot: (thing) => structuredClone(thing),
   };
-  const query = live === "unset" ? "" : `?live=${live ?? (major === 7 ? "reset-step" : "mark")}`;
+  const mode = live ?? (major === 7 ? "" : "mark");
   const settings = { credential, posts: 0 };
   const chat = new (class extends sdk.AbstractChat<UIMessage> {})({
     ...init,
     state,
     transport: new sdk.DefaultChatTransport({
-      api: `${stack.url}/v1/ai-sdk/chat${query}`,
+      api: `${stack.url}/v1/ai-sdk/chat${mode && `?live=${mode}`}`,
       headers: () => bearer(settings.credential),
       body,
       fetch: (url, request) => {

@@ -29,7 +29,7 @@ after(() => stack.stop());
 
 /** Runs a command with the key. */
 export async function rewake(...args: string[]): Promise<string> {
-  const env = { ...process.env, REWAKE_URL: stack.url, REWAKE_API_KEY: credentials.key };
+  const env = { REWAKE_URL: stack.url, REWAKE_API_KEY: credentials.key };
   return (await run(process.env.REWAKE_BIN ?? assert.fail(), args, { env })).stdout.trim();
 }
 

@@ -49,7 +49,7 @@ impl Start {
 
     /// From where a history ends.
     pub fn after(history: &History) -> Self {
-        let pending = history.newest().filter(|said| said.stage == Stage::Pending);
+        let pending = history.newest().filter(|said| said.stage == Stage::Armed);
         Self {
             subscription: None,
             input_id: pending.map(|said| said.input_id.clone()).unwrap_or_default(),

@@ -25,9 +25,17 @@ pub struct Said {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stage {
     Promoted,
-    Pending,
+    Armed,
+    /// It runs only with something else.
+    Held,
     /// Stopped before it ran.
     Disarmed,
+}
+
+impl Stage {
+    fn is_sure_to_run(self) -> bool {
+        matches!(self, Self::Promoted | Self::Armed)
+    }
 }
 
 pub struct Exchange {
@@ -126,7 +134,7 @@ impl History {
     /// The newest prompt that has run or will.
     pub fn newest(&self) -> Option<&Said> {
         let mut prompts = self.exchanges.iter().filter_map(|exchange| exchange.said.as_ref());
-        prompts.rfind(|said| said.stage != Stage::Disarmed)
+        prompts.rfind(|said| said.stage.is_sure_to_run())
     }
 
     /// The newest files come first, since the allowance may not last.
@@ -167,7 +175,7 @@ impl Current {
             let count = if round == 0 { 1 } else { MAX_PAGE_SIZE };
             let history = History::read(api, session, before.as_deref(), count).await?;
             for said in history.exchanges.into_iter().rev().filter_map(|exchange| exchange.said) {
-                let runs = said.stage != Stage::Disarmed;
+                let runs = said.stage.is_sure_to_run();
                 if message.map_or(runs, |id| id == said.message_id() || id == said.input_id) {
                     return Ok(Some(Self { said, is_last }));
                 }
@@ -204,7 +212,11 @@ async fn pending<A: Admission>(api: &Api<A>, session: &str) -> Result<Vec<Said>,
         v1::ListInputsRequest { session_id: session.into(), pending_only: true, ..Default::default() };
     let inputs = api.list_inputs(request).await?.inputs.into_iter();
     let said = |input: v1::Input| Said {
-        stage: if input.state() == InputState::Disarmed { Stage::Disarmed } else { Stage::Pending },
+        stage: match input.state() {
+            InputState::Held => Stage::Held,
+            InputState::Disarmed => Stage::Disarmed,
+            _ => Stage::Armed,
+        },
         input_id: input.id,
         prompt: input.prompt.unwrap_or_default(),
         seq: input.admitted_seq,

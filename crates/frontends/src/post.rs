@@ -13,7 +13,7 @@ use crate::{
     answer::Start,
     api::Api,
     files,
-    history::Current,
+    history::{Current, Stage},
     ids,
     requests::{Open, Response},
 };
@@ -79,9 +79,12 @@ impl Chat {
         let session = api.find_session(&self.id).await?;
         if let Some(session) = &session {
             let is_known = api.has_input(&self.id, &last.id).await?;
+            let replaces = matches!(intent, Intent::Edit | Intent::Regenerate);
             // A fork has messages whose inputs are its parent's.
-            if is_known || matches!(intent, Intent::Edit | Intent::Regenerate) {
+            if is_known || replaces {
                 match Current::find(api, &self.id, Some(&last.id)).await? {
+                    // Sending it again starts it.
+                    Some(current) if current.said.stage == Stage::Held && !replaces => {}
                     Some(current) => return self.take_again(api, session, current, last, intent).await,
                     None if is_known => return Err(conflict(&last, "is no longer in the chat")),
                     None => {}
@@ -134,10 +137,11 @@ impl Chat {
                     .zip(&stored.files)
                     .all(|(posted, stored)| files::is_same(posted, stored))
         };
+        let is_under_way = current.is_last && current.said.stage != Stage::Held;
         let prompt = match intent {
             Intent::Send | Intent::SendOrEdit if has_same_text => return Ok(Taken::Repeat(current)),
             Intent::Send => return Err(conflict(&message, "has other text in the chat")),
-            Intent::Edit if current.is_last && has_same_text && has_same_files() => {
+            Intent::Edit if is_under_way && has_same_text && has_same_files() => {
                 return Ok(Taken::Repeat(current));
             }
             Intent::SendOrEdit | Intent::Edit => Some(message.prompt),

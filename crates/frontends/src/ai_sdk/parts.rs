@@ -78,7 +78,7 @@ fn user_message(said: &Said) -> Value {
     }
     let metadata = match said.stage {
         Stage::Promoted => json!({"createTime": said.time}),
-        Stage::Pending => json!({"createTime": said.time, "status": "pending"}),
+        Stage::Armed | Stage::Held => json!({"createTime": said.time, "status": "pending"}),
         Stage::Disarmed => json!({"createTime": said.time, "status": "stopped"}),
     };
     json!({"id": said.message_id(), "role": "user", "parts": parts, "metadata": metadata})
