@@ -138,6 +138,7 @@ class CreateSessionRequest(_message.Message):
     MODEL_FIELD_NUMBER: _builtins.int
     INSTRUCTIONS_FIELD_NUMBER: _builtins.int
     CLIENT_TOOLS_FIELD_NUMBER: _builtins.int
+    TITLE_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """Generated when empty."""
     subject: _builtins.str
@@ -146,6 +147,8 @@ class CreateSessionRequest(_message.Message):
     """"default" when empty. "NAME@NUMBER" pins a revision of one of the tenant's own."""
     instructions: _builtins.str
     """Text that follows the agent's in the system prompt. At most 256 KiB."""
+    title: _builtins.str
+    """Up to 256 bytes on one line. When empty, the start of the first prompt becomes the title."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """For finding the session again with ListSessions. At most 64 entries and 4 KiB, without U+0000."""
@@ -173,14 +176,137 @@ class CreateSessionRequest(_message.Message):
         model: _message_pb2.ModelRef | None = ...,
         instructions: _builtins.str = ...,
         client_tools: _abc.Iterable[_request_pb2.ClientTool] | None = ...,
+        title: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "client_tools", b"client_tools", "context", b"context", "instructions", b"instructions", "labels", b"labels", "model", b"model", "session_id", b"session_id", "subject", b"subject"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "client_tools", b"client_tools", "context", b"context", "instructions", b"instructions", "labels", b"labels", "model", b"model", "session_id", b"session_id", "subject", b"subject", "title", b"title"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CreateSessionRequest: _TypeAlias = CreateSessionRequest  # noqa: Y015
+
+@_typing.final
+class UpdateSessionRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class SetLabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    TITLE_FIELD_NUMBER: _builtins.int
+    SET_LABELS_FIELD_NUMBER: _builtins.int
+    REMOVE_LABELS_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
+    """The session."""
+    title: _builtins.str
+    """The new title: up to 256 bytes on one line."""
+    @_builtins.property
+    def set_labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Labels to add or replace."""
+
+    @_builtins.property
+    def remove_labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The keys of labels to remove."""
+
+    def __init__(
+        self,
+        *,
+        session_id: _builtins.str = ...,
+        title: _builtins.str | None = ...,
+        set_labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        remove_labels: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_title", b"_title", "title", b"title"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_title", b"_title", "remove_labels", b"remove_labels", "session_id", b"session_id", "set_labels", b"set_labels", "title", b"title"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__title: _TypeAlias = _typing.Literal["title"]  # noqa: Y015
+    _WhichOneofArgType__title: _TypeAlias = _typing.Literal["_title", b"_title"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__title) -> _WhichOneofReturnType__title | None: ...
+
+Global___UpdateSessionRequest: _TypeAlias = UpdateSessionRequest  # noqa: Y015
+
+@_typing.final
+class CreateTokenRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    LIFETIME_FIELD_NUMBER: _builtins.int
+    AGENTS_FIELD_NUMBER: _builtins.int
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    subject: _builtins.str
+    """The end user."""
+    session_id: _builtins.str
+    """The only session that it reaches. That need not exist yet."""
+    @_builtins.property
+    def lifetime(self) -> _duration_pb2.Duration:
+        """How long it lasts: 15 minutes when unset, and from a second to a day."""
+
+    @_builtins.property
+    def agents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The agents that it may talk to, at most 16. Any when empty. The first is used where it names none."""
+
+    def __init__(
+        self,
+        *,
+        subject: _builtins.str = ...,
+        lifetime: _duration_pb2.Duration | None = ...,
+        agents: _abc.Iterable[_builtins.str] | None = ...,
+        session_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["lifetime", b"lifetime"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agents", b"agents", "lifetime", b"lifetime", "session_id", b"session_id", "subject", b"subject"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CreateTokenRequest: _TypeAlias = CreateTokenRequest  # noqa: Y015
+
+@_typing.final
+class Token(_message.Message):
+    """What an end user shows in place of a key."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOKEN_FIELD_NUMBER: _builtins.int
+    EXPIRE_TIME_FIELD_NUMBER: _builtins.int
+    token: _builtins.str
+    """A JWT, for `authorization: Bearer`."""
+    @_builtins.property
+    def expire_time(self) -> _timestamp_pb2.Timestamp:
+        """When it ends, and its streams with it."""
+
+    def __init__(
+        self,
+        *,
+        token: _builtins.str = ...,
+        expire_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["expire_time", b"expire_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["expire_time", b"expire_time", "token", b"token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Token: _TypeAlias = Token  # noqa: Y015
 
 @_typing.final
 class GetSessionRequest(_message.Message):
@@ -237,6 +363,7 @@ class ListSessionsRequest(_message.Message):
     ERROR_END_TIME_FIELD_NUMBER: _builtins.int
     INCLUDE_CHILDREN_FIELD_NUMBER: _builtins.int
     CALLER_SESSION_ID_FIELD_NUMBER: _builtins.int
+    BY_ACTIVITY_FIELD_NUMBER: _builtins.int
     status: _session_pb2.SessionStatus.ValueType
     """Only sessions with this status."""
     subject: _builtins.str
@@ -253,6 +380,8 @@ class ListSessionsRequest(_message.Message):
     """Subagents' sessions too."""
     caller_session_id: _builtins.str
     """Only the children of this session."""
+    by_activity: _builtins.bool
+    """By `active_time`, newest first, and without children. A session that is prompted meanwhile moves to the first page."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Only sessions that have all of these labels."""
@@ -279,10 +408,11 @@ class ListSessionsRequest(_message.Message):
         error_end_time: _timestamp_pb2.Timestamp | None = ...,
         include_children: _builtins.bool = ...,
         caller_session_id: _builtins.str = ...,
+        by_activity: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_subject", b"_subject", "error_end_time", b"error_end_time", "error_start_time", b"error_start_time", "subject", b"subject"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_subject", b"_subject", "caller_session_id", b"caller_session_id", "error_end_time", b"error_end_time", "error_start_time", b"error_start_time", "include_children", b"include_children", "labels", b"labels", "last_error_reason", b"last_error_reason", "last_outcome", b"last_outcome", "page_size", b"page_size", "page_token", b"page_token", "status", b"status", "subject", b"subject"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_subject", b"_subject", "by_activity", b"by_activity", "caller_session_id", b"caller_session_id", "error_end_time", b"error_end_time", "error_start_time", b"error_start_time", "include_children", b"include_children", "labels", b"labels", "last_error_reason", b"last_error_reason", "last_outcome", b"last_outcome", "page_size", b"page_size", "page_token", b"page_token", "status", b"status", "subject", b"subject"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__subject: _TypeAlias = _typing.Literal["subject"]  # noqa: Y015
     _WhichOneofArgType__subject: _TypeAlias = _typing.Literal["_subject", b"_subject"]  # noqa: Y015
@@ -450,16 +580,24 @@ class PromptRequest(_message.Message):
     PROMPT_FIELD_NUMBER: _builtins.int
     DELIVERY_FIELD_NUMBER: _builtins.int
     RESUME_FIELD_NUMBER: _builtins.int
+    REPLACES_MESSAGE_ID_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """The session."""
     input_id: _builtins.str
-    """Unique within the tenant, and generated when empty. It must not begin with "msg_recovery_", "msg_task_" or
-    "msg_schedule_".
+    """Unique among the sessions of one subject, and generated when empty. It must not begin with "msg_recovery_",
+    "msg_task_" or "msg_schedule_".
     """
     delivery: _session_pb2.Delivery.ValueType
     """When it reaches the model."""
     resume: _builtins.bool
     """True when unset. False records the input and starts nothing; an exact retry with true then arms it."""
+    replaces_message_id: _builtins.str
+    """Edits an earlier prompt: that message and all after it leave the transcript and the model's context, and this input
+    takes their place. With no `prompt`, the same prompt is sent again, for another answer. An assistant message stands
+    for the prompt before it. The log keeps everything, and GetMessage and ForkSession still find it.
+
+    Open requests and pending inputs are cancelled. While a runner has the session, this is FAILED_PRECONDITION.
+    """
     @_builtins.property
     def prompt(self) -> _message_pb2.Prompt:
         """What the user says. It needs text, a file or a skill."""
@@ -472,10 +610,11 @@ class PromptRequest(_message.Message):
         prompt: _message_pb2.Prompt | None = ...,
         delivery: _session_pb2.Delivery.ValueType = ...,
         resume: _builtins.bool | None = ...,
+        replaces_message_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_resume", b"_resume", "prompt", b"prompt", "resume", b"resume"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_resume", b"_resume", "delivery", b"delivery", "input_id", b"input_id", "prompt", b"prompt", "resume", b"resume", "session_id", b"session_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_resume", b"_resume", "delivery", b"delivery", "input_id", b"input_id", "prompt", b"prompt", "replaces_message_id", b"replaces_message_id", "resume", b"resume", "session_id", b"session_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__resume: _TypeAlias = _typing.Literal["resume"]  # noqa: Y015
     _WhichOneofArgType__resume: _TypeAlias = _typing.Literal["_resume", b"_resume"]  # noqa: Y015
@@ -1137,6 +1276,7 @@ class ListRequestsRequest(_message.Message):
     END_TIME_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """Only requests of this session and, if it is no child itself, of all below it."""
     state: _request_pb2.RequestState.ValueType
@@ -1149,6 +1289,8 @@ class ListRequestsRequest(_message.Message):
     """At most this many: 100 when 0, and no more than 1,000. A page may be shorter and still not the last."""
     page_token: _builtins.str
     """The `next_page_token` of the page before."""
+    subject: _builtins.str
+    """Only requests of this subject's sessions."""
     @_builtins.property
     def start_time(self) -> _timestamp_pb2.Timestamp:
         """Only requests from this time on."""
@@ -1168,10 +1310,11 @@ class ListRequestsRequest(_message.Message):
         end_time: _timestamp_pb2.Timestamp | None = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        subject: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "kind", b"kind", "page_size", b"page_size", "page_token", b"page_token", "session_id", b"session_id", "start_time", b"start_time", "state", b"state", "tool", b"tool"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "kind", b"kind", "page_size", b"page_size", "page_token", b"page_token", "session_id", b"session_id", "start_time", b"start_time", "state", b"state", "subject", b"subject", "tool", b"tool"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1299,8 +1442,11 @@ class ListMessagesResponse(_message.Message):
 
     MESSAGES_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    LAST_SEQ_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
     """Empty on the last page."""
+    last_seq: _builtins.int
+    """The page shows the log as far as this event. Subscribe after it to keep a view current."""
     @_builtins.property
     def messages(self) -> _containers.RepeatedCompositeFieldContainer[_message_pb2.Message]:
         """The page."""
@@ -1310,10 +1456,11 @@ class ListMessagesResponse(_message.Message):
         *,
         messages: _abc.Iterable[_message_pb2.Message] | None = ...,
         next_page_token: _builtins.str = ...,
+        last_seq: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["messages", b"messages", "next_page_token", b"next_page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["last_seq", b"last_seq", "messages", b"messages", "next_page_token", b"next_page_token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1770,22 +1917,34 @@ class SubscribeRequest(_message.Message):
     SESSION_ID_FIELD_NUMBER: _builtins.int
     AFTER_SEQ_FIELD_NUMBER: _builtins.int
     DELTAS_FIELD_NUMBER: _builtins.int
+    UNTIL_OUTCOME_FIELD_NUMBER: _builtins.int
+    INPUT_ID_FIELD_NUMBER: _builtins.int
+    THROUGH_OUTAGES_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """The session."""
     after_seq: _builtins.int
     """Only events with a greater `seq`. 0 starts at the beginning; beyond the log is OUT_OF_RANGE."""
     deltas: _builtins.bool
     """Also send live text. A subscriber that joins in mid-reply first gets the text so far."""
+    until_outcome: _builtins.bool
+    """End the stream with an `outcome`, when Wait would return for `input_id`."""
+    input_id: _builtins.str
+    """With `until_outcome`: as in Wait."""
+    through_outages: _builtins.bool
+    """With `until_outcome`: as in Wait."""
     def __init__(
         self,
         *,
         session_id: _builtins.str = ...,
         after_seq: _builtins.int = ...,
         deltas: _builtins.bool = ...,
+        until_outcome: _builtins.bool = ...,
+        input_id: _builtins.str = ...,
+        through_outages: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_seq", b"after_seq", "deltas", b"deltas", "session_id", b"session_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_seq", b"after_seq", "deltas", b"deltas", "input_id", b"input_id", "session_id", b"session_id", "through_outages", b"through_outages", "until_outcome", b"until_outcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1799,10 +1958,16 @@ class PromptAndSubscribeRequest(_message.Message):
     CREATE_FIELD_NUMBER: _builtins.int
     AFTER_SEQ_FIELD_NUMBER: _builtins.int
     DELTAS_FIELD_NUMBER: _builtins.int
+    UNTIL_OUTCOME_FIELD_NUMBER: _builtins.int
+    THROUGH_OUTAGES_FIELD_NUMBER: _builtins.int
     after_seq: _builtins.int
     """Only events with a greater `seq`. When unset, the stream starts with the input's `InputAdmitted` event."""
     deltas: _builtins.bool
     """Also send live text."""
+    until_outcome: _builtins.bool
+    """End the stream with an `outcome`, when the input has ended or cannot go on without someone."""
+    through_outages: _builtins.bool
+    """With `until_outcome`: as in Wait."""
     @_builtins.property
     def prompt(self) -> Global___PromptRequest:
         """The input, and its session."""
@@ -1818,10 +1983,12 @@ class PromptAndSubscribeRequest(_message.Message):
         create: Global___CreateSessionRequest | None = ...,
         after_seq: _builtins.int | None = ...,
         deltas: _builtins.bool = ...,
+        until_outcome: _builtins.bool = ...,
+        through_outages: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_after_seq", b"_after_seq", "after_seq", b"after_seq", "create", b"create", "prompt", b"prompt"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after_seq", b"_after_seq", "after_seq", b"after_seq", "create", b"create", "deltas", b"deltas", "prompt", b"prompt"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after_seq", b"_after_seq", "after_seq", b"after_seq", "create", b"create", "deltas", b"deltas", "prompt", b"prompt", "through_outages", b"through_outages", "until_outcome", b"until_outcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__after_seq: _TypeAlias = _typing.Literal["after_seq"]  # noqa: Y015
     _WhichOneofArgType__after_seq: _TypeAlias = _typing.Literal["_after_seq", b"_after_seq"]  # noqa: Y015
@@ -1838,6 +2005,7 @@ class SubscribeResponse(_message.Message):
     CAUGHT_UP_FIELD_NUMBER: _builtins.int
     HEARTBEAT_FIELD_NUMBER: _builtins.int
     RECEIPT_FIELD_NUMBER: _builtins.int
+    OUTCOME_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def event(self) -> _event_pb2.Event:
         """The next durable event. Its `seq` is the new cursor."""
@@ -1848,7 +2016,7 @@ class SubscribeResponse(_message.Message):
 
     @_builtins.property
     def caught_up(self) -> Global___CaughtUp:
-        """Sent once, when every event that existed at the start of the call has been sent."""
+        """Sent once, when every event that existed at the start of the call has been sent. An outcome may come first."""
 
     @_builtins.property
     def heartbeat(self) -> Global___Heartbeat:
@@ -1858,6 +2026,10 @@ class SubscribeResponse(_message.Message):
     def receipt(self) -> Global___PromptResponse:
         """The first message of a PromptAndSubscribe stream. Subscribe never sends it."""
 
+    @_builtins.property
+    def outcome(self) -> Global___WaitResponse:
+        """The last message of a stream with `until_outcome`: why it ends, with the answer or the requests that need replies."""
+
     def __init__(
         self,
         *,
@@ -1866,12 +2038,13 @@ class SubscribeResponse(_message.Message):
         caught_up: Global___CaughtUp | None = ...,
         heartbeat: Global___Heartbeat | None = ...,
         receipt: Global___PromptResponse | None = ...,
+        outcome: Global___WaitResponse | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["caught_up", b"caught_up", "delta", b"delta", "event", b"event", "heartbeat", b"heartbeat", "kind", b"kind", "receipt", b"receipt"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["caught_up", b"caught_up", "delta", b"delta", "event", b"event", "heartbeat", b"heartbeat", "kind", b"kind", "outcome", b"outcome", "receipt", b"receipt"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caught_up", b"caught_up", "delta", b"delta", "event", b"event", "heartbeat", b"heartbeat", "kind", b"kind", "receipt", b"receipt"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caught_up", b"caught_up", "delta", b"delta", "event", b"event", "heartbeat", b"heartbeat", "kind", b"kind", "outcome", b"outcome", "receipt", b"receipt"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["event", "delta", "caught_up", "heartbeat", "receipt"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["event", "delta", "caught_up", "heartbeat", "receipt", "outcome"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 

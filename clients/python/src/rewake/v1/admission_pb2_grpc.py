@@ -42,7 +42,8 @@ class AdmissionStub:
     Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
     `approve`, though `prompt` will do for an answer or a client-side tool's result; deletion, erasure, usage, budgets
     and changes to agents and schedules need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
-    Another tenant's session is unknown.
+    Another tenant's session is unknown. An end user's token takes the place of a key, and reaches only that subject's
+    sessions, without system prompts, context or the text of recorded errors.
     `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
     """
 
@@ -67,6 +68,11 @@ class AdmissionStub:
                 request_serializer=rewake_dot_v1_dot_admission__pb2.ListSessionsRequest.SerializeToString,
                 response_deserializer=rewake_dot_v1_dot_admission__pb2.ListSessionsResponse.FromString,
                 _registered_method=True)
+        self.UpdateSession = channel.unary_unary(
+                '/rewake.v1.Admission/UpdateSession',
+                request_serializer=rewake_dot_v1_dot_admission__pb2.UpdateSessionRequest.SerializeToString,
+                response_deserializer=rewake_dot_v1_dot_session__pb2.Session.FromString,
+                _registered_method=True)
         self.ForkSession = channel.unary_unary(
                 '/rewake.v1.Admission/ForkSession',
                 request_serializer=rewake_dot_v1_dot_admission__pb2.ForkSessionRequest.SerializeToString,
@@ -86,6 +92,11 @@ class AdmissionStub:
                 '/rewake.v1.Admission/GetErasure',
                 request_serializer=rewake_dot_v1_dot_admission__pb2.GetErasureRequest.SerializeToString,
                 response_deserializer=rewake_dot_v1_dot_admission__pb2.Erasure.FromString,
+                _registered_method=True)
+        self.CreateToken = channel.unary_unary(
+                '/rewake.v1.Admission/CreateToken',
+                request_serializer=rewake_dot_v1_dot_admission__pb2.CreateTokenRequest.SerializeToString,
+                response_deserializer=rewake_dot_v1_dot_admission__pb2.Token.FromString,
                 _registered_method=True)
         self.Prompt = channel.unary_unary(
                 '/rewake.v1.Admission/Prompt',
@@ -323,7 +334,8 @@ class AdmissionServicer:
     Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
     `approve`, though `prompt` will do for an answer or a client-side tool's result; deletion, erasure, usage, budgets
     and changes to agents and schedules need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
-    Another tenant's session is unknown.
+    Another tenant's session is unknown. An end user's token takes the place of a key, and reaches only that subject's
+    sessions, without system prompts, context or the text of recorded errors.
     `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
     """
 
@@ -343,7 +355,14 @@ class AdmissionServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListSessions(self, request, context):
-        """Lists sessions, newest first. Subagents' sessions are left out unless they are asked for.
+        """Lists sessions, newest first, or by their last activity. Subagents' sessions are left out unless they are asked for.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UpdateSession(self, request, context):
+        """Sets a session's title, or changes its labels.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -378,6 +397,14 @@ class AdmissionServicer:
 
     def GetErasure(self, request, context):
         """Says whether anything of a subject is left.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateToken(self, request, context):
+        """Makes a short-lived token for one end user. It has those of the scopes `read`, `prompt` and `approve` that the calling key
+        has, and ends with that key.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -723,8 +750,8 @@ class AdmissionServicer:
         """Does what CreateSession, Prompt and Subscribe do, in one call, and needs the scopes of all three. It is the
         quickest way to a first token: a new session and its prompt take one commit, if `after_seq` is unset or 0.
 
-        The first message is the input's receipt. Until it comes, retry as you would a Prompt. Afterwards, go on
-        with Subscribe. The stream does not end with the turn. A call that fails may have created the session.
+        The first message is the input's receipt. With `until_outcome`, the last is the outcome with the answer. If it has
+        an `input_id`, the same call again admits nothing more and re-attaches. A call that fails may have created the session.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -748,6 +775,11 @@ def add_AdmissionServicer_to_server(servicer, server):
                     request_deserializer=rewake_dot_v1_dot_admission__pb2.ListSessionsRequest.FromString,
                     response_serializer=rewake_dot_v1_dot_admission__pb2.ListSessionsResponse.SerializeToString,
             ),
+            'UpdateSession': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdateSession,
+                    request_deserializer=rewake_dot_v1_dot_admission__pb2.UpdateSessionRequest.FromString,
+                    response_serializer=rewake_dot_v1_dot_session__pb2.Session.SerializeToString,
+            ),
             'ForkSession': grpc.unary_unary_rpc_method_handler(
                     servicer.ForkSession,
                     request_deserializer=rewake_dot_v1_dot_admission__pb2.ForkSessionRequest.FromString,
@@ -767,6 +799,11 @@ def add_AdmissionServicer_to_server(servicer, server):
                     servicer.GetErasure,
                     request_deserializer=rewake_dot_v1_dot_admission__pb2.GetErasureRequest.FromString,
                     response_serializer=rewake_dot_v1_dot_admission__pb2.Erasure.SerializeToString,
+            ),
+            'CreateToken': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateToken,
+                    request_deserializer=rewake_dot_v1_dot_admission__pb2.CreateTokenRequest.FromString,
+                    response_serializer=rewake_dot_v1_dot_admission__pb2.Token.SerializeToString,
             ),
             'Prompt': grpc.unary_unary_rpc_method_handler(
                     servicer.Prompt,
@@ -1010,7 +1047,8 @@ class Admission:
     Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
     `approve`, though `prompt` will do for an answer or a client-side tool's result; deletion, erasure, usage, budgets
     and changes to agents and schedules need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
-    Another tenant's session is unknown.
+    Another tenant's session is unknown. An end user's token takes the place of a key, and reaches only that subject's
+    sessions, without system prompts, context or the text of recorded errors.
     `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
     """
 
@@ -1085,6 +1123,33 @@ class Admission:
             '/rewake.v1.Admission/ListSessions',
             rewake_dot_v1_dot_admission__pb2.ListSessionsRequest.SerializeToString,
             rewake_dot_v1_dot_admission__pb2.ListSessionsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UpdateSession(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rewake.v1.Admission/UpdateSession',
+            rewake_dot_v1_dot_admission__pb2.UpdateSessionRequest.SerializeToString,
+            rewake_dot_v1_dot_session__pb2.Session.FromString,
             options,
             channel_credentials,
             insecure,
@@ -1193,6 +1258,33 @@ class Admission:
             '/rewake.v1.Admission/GetErasure',
             rewake_dot_v1_dot_admission__pb2.GetErasureRequest.SerializeToString,
             rewake_dot_v1_dot_admission__pb2.Erasure.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateToken(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rewake.v1.Admission/CreateToken',
+            rewake_dot_v1_dot_admission__pb2.CreateTokenRequest.SerializeToString,
+            rewake_dot_v1_dot_admission__pb2.Token.FromString,
             options,
             channel_credentials,
             insecure,

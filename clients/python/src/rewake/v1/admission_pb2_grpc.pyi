@@ -43,7 +43,8 @@ class AdmissionStub:
     Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
     `approve`, though `prompt` will do for an answer or a client-side tool's result; deletion, erasure, usage, budgets
     and changes to agents and schedules need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
-    Another tenant's session is unknown.
+    Another tenant's session is unknown. An end user's token takes the place of a key, and reaches only that subject's
+    sessions, without system prompts, context or the text of recorded errors.
     `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
     """
 
@@ -58,7 +59,9 @@ class AdmissionStub:
     GetSession: _grpc.UnaryUnaryMultiCallable[_admission_pb2.GetSessionRequest, _session_pb2.Session]
     """Returns a session."""
     ListSessions: _grpc.UnaryUnaryMultiCallable[_admission_pb2.ListSessionsRequest, _admission_pb2.ListSessionsResponse]
-    """Lists sessions, newest first. Subagents' sessions are left out unless they are asked for."""
+    """Lists sessions, newest first, or by their last activity. Subagents' sessions are left out unless they are asked for."""
+    UpdateSession: _grpc.UnaryUnaryMultiCallable[_admission_pb2.UpdateSessionRequest, _session_pb2.Session]
+    """Sets a session's title, or changes its labels."""
     ForkSession: _grpc.UnaryUnaryMultiCallable[_admission_pb2.ForkSessionRequest, _session_pb2.Session]
     """Creates an idle session with the parent's history up to a message, and the parent's present subject,
     labels, context, agent, model, instructions and client-side tools.
@@ -76,6 +79,10 @@ class AdmissionStub:
     """
     GetErasure: _grpc.UnaryUnaryMultiCallable[_admission_pb2.GetErasureRequest, _admission_pb2.Erasure]
     """Says whether anything of a subject is left."""
+    CreateToken: _grpc.UnaryUnaryMultiCallable[_admission_pb2.CreateTokenRequest, _admission_pb2.Token]
+    """Makes a short-lived token for one end user. It has those of the scopes `read`, `prompt` and `approve` that the calling key
+    has, and ends with that key.
+    """
     Prompt: _grpc.UnaryUnaryMultiCallable[_admission_pb2.PromptRequest, _admission_pb2.PromptResponse]
     """Records an input and returns once it is durable. The answer comes through Wait or Subscribe.
 
@@ -211,8 +218,8 @@ class AdmissionStub:
     """Does what CreateSession, Prompt and Subscribe do, in one call, and needs the scopes of all three. It is the
     quickest way to a first token: a new session and its prompt take one commit, if `after_seq` is unset or 0.
 
-    The first message is the input's receipt. Until it comes, retry as you would a Prompt. Afterwards, go on
-    with Subscribe. The stream does not end with the turn. A call that fails may have created the session.
+    The first message is the input's receipt. With `until_outcome`, the last is the outcome with the answer. If it has
+    an `input_id`, the same call again admits nothing more and re-attaches. A call that fails may have created the session.
     """
 
 @_typing.type_check_only
@@ -225,7 +232,8 @@ class AdmissionAsyncStub(AdmissionStub):
     Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
     `approve`, though `prompt` will do for an answer or a client-side tool's result; deletion, erasure, usage, budgets
     and changes to agents and schedules need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
-    Another tenant's session is unknown.
+    Another tenant's session is unknown. An end user's token takes the place of a key, and reaches only that subject's
+    sessions, without system prompts, context or the text of recorded errors.
     `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
     """
 
@@ -237,7 +245,9 @@ class AdmissionAsyncStub(AdmissionStub):
     GetSession: _aio.UnaryUnaryMultiCallable[_admission_pb2.GetSessionRequest, _session_pb2.Session]  # type: ignore[assignment]
     """Returns a session."""
     ListSessions: _aio.UnaryUnaryMultiCallable[_admission_pb2.ListSessionsRequest, _admission_pb2.ListSessionsResponse]  # type: ignore[assignment]
-    """Lists sessions, newest first. Subagents' sessions are left out unless they are asked for."""
+    """Lists sessions, newest first, or by their last activity. Subagents' sessions are left out unless they are asked for."""
+    UpdateSession: _aio.UnaryUnaryMultiCallable[_admission_pb2.UpdateSessionRequest, _session_pb2.Session]  # type: ignore[assignment]
+    """Sets a session's title, or changes its labels."""
     ForkSession: _aio.UnaryUnaryMultiCallable[_admission_pb2.ForkSessionRequest, _session_pb2.Session]  # type: ignore[assignment]
     """Creates an idle session with the parent's history up to a message, and the parent's present subject,
     labels, context, agent, model, instructions and client-side tools.
@@ -255,6 +265,10 @@ class AdmissionAsyncStub(AdmissionStub):
     """
     GetErasure: _aio.UnaryUnaryMultiCallable[_admission_pb2.GetErasureRequest, _admission_pb2.Erasure]  # type: ignore[assignment]
     """Says whether anything of a subject is left."""
+    CreateToken: _aio.UnaryUnaryMultiCallable[_admission_pb2.CreateTokenRequest, _admission_pb2.Token]  # type: ignore[assignment]
+    """Makes a short-lived token for one end user. It has those of the scopes `read`, `prompt` and `approve` that the calling key
+    has, and ends with that key.
+    """
     Prompt: _aio.UnaryUnaryMultiCallable[_admission_pb2.PromptRequest, _admission_pb2.PromptResponse]  # type: ignore[assignment]
     """Records an input and returns once it is durable. The answer comes through Wait or Subscribe.
 
@@ -390,8 +404,8 @@ class AdmissionAsyncStub(AdmissionStub):
     """Does what CreateSession, Prompt and Subscribe do, in one call, and needs the scopes of all three. It is the
     quickest way to a first token: a new session and its prompt take one commit, if `after_seq` is unset or 0.
 
-    The first message is the input's receipt. Until it comes, retry as you would a Prompt. Afterwards, go on
-    with Subscribe. The stream does not end with the turn. A call that fails may have created the session.
+    The first message is the input's receipt. With `until_outcome`, the last is the outcome with the answer. If it has
+    an `input_id`, the same call again admits nothing more and re-attaches. A call that fails may have created the session.
     """
 
 class AdmissionServicer(metaclass=_abc_1.ABCMeta):
@@ -403,7 +417,8 @@ class AdmissionServicer(metaclass=_abc_1.ABCMeta):
     Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
     `approve`, though `prompt` will do for an answer or a client-side tool's result; deletion, erasure, usage, budgets
     and changes to agents and schedules need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
-    Another tenant's session is unknown.
+    Another tenant's session is unknown. An end user's token takes the place of a key, and reaches only that subject's
+    sessions, without system prompts, context or the text of recorded errors.
     `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
     """
 
@@ -431,7 +446,15 @@ class AdmissionServicer(metaclass=_abc_1.ABCMeta):
         request: _admission_pb2.ListSessionsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admission_pb2.ListSessionsResponse, _abc.Awaitable[_admission_pb2.ListSessionsResponse]]:
-        """Lists sessions, newest first. Subagents' sessions are left out unless they are asked for."""
+        """Lists sessions, newest first, or by their last activity. Subagents' sessions are left out unless they are asked for."""
+
+    @_abc_1.abstractmethod
+    def UpdateSession(
+        self,
+        request: _admission_pb2.UpdateSessionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_session_pb2.Session, _abc.Awaitable[_session_pb2.Session]]:
+        """Sets a session's title, or changes its labels."""
 
     @_abc_1.abstractmethod
     def ForkSession(
@@ -473,6 +496,16 @@ class AdmissionServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_admission_pb2.Erasure, _abc.Awaitable[_admission_pb2.Erasure]]:
         """Says whether anything of a subject is left."""
+
+    @_abc_1.abstractmethod
+    def CreateToken(
+        self,
+        request: _admission_pb2.CreateTokenRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admission_pb2.Token, _abc.Awaitable[_admission_pb2.Token]]:
+        """Makes a short-lived token for one end user. It has those of the scopes `read`, `prompt` and `approve` that the calling key
+        has, and ends with that key.
+        """
 
     @_abc_1.abstractmethod
     def Prompt(
@@ -878,8 +911,8 @@ class AdmissionServicer(metaclass=_abc_1.ABCMeta):
         """Does what CreateSession, Prompt and Subscribe do, in one call, and needs the scopes of all three. It is the
         quickest way to a first token: a new session and its prompt take one commit, if `after_seq` is unset or 0.
 
-        The first message is the input's receipt. Until it comes, retry as you would a Prompt. Afterwards, go on
-        with Subscribe. The stream does not end with the turn. A call that fails may have created the session.
+        The first message is the input's receipt. With `until_outcome`, the last is the outcome with the answer. If it has
+        an `input_id`, the same call again admits nothing more and re-attaches. A call that fails may have created the session.
         """
 
 def add_AdmissionServicer_to_server(servicer: AdmissionServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -71,7 +71,7 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     ERROR_REASON_SESSION_DELETED: _ErrorReason.ValueType  # 22
     """ALREADY_EXISTS: the id belonged to a session that was deleted, and cannot be used again."""
     ERROR_REASON_UNAUTHENTICATED: _ErrorReason.ValueType  # 23
-    """UNAUTHENTICATED: the call has no key, or one that is unknown or revoked."""
+    """UNAUTHENTICATED: the call has no key, or one that is unknown, revoked or expired, or a token that is not valid."""
     ERROR_REASON_PERMISSION_DENIED: _ErrorReason.ValueType  # 24
     """PERMISSION_DENIED: the key lacks the scope that the message names, or the page's origin is not allowed."""
     ERROR_REASON_RATE_LIMITED: _ErrorReason.ValueType  # 25
@@ -100,6 +100,10 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """OUT_OF_RANGE: notices after the cursor are no longer kept. Look at the sessions themselves, and start afresh."""
     ERROR_REASON_SCHEDULE_NOT_FOUND: _ErrorReason.ValueType  # 35
     """NOT_FOUND: the tenant has no such schedule."""
+    ERROR_REASON_SESSION_BUSY: _ErrorReason.ValueType  # 36
+    """FAILED_PRECONDITION: a message cannot be replaced while a runner has the session. Interrupt it, and Wait."""
+    ERROR_REASON_TOKEN_EXPIRED: _ErrorReason.ValueType  # 37
+    """UNAUTHENTICATED: the end user's token has ended. Get another and call again."""
     ERROR_REASON_MODEL_UNAVAILABLE: _ErrorReason.ValueType  # 100
     """The provider could not be reached, is overloaded or answered 5xx."""
     ERROR_REASON_MODEL_RATE_LIMITED: _ErrorReason.ValueType  # 101
@@ -210,7 +214,7 @@ ERROR_REASON_REQUEST_CLOSED: ErrorReason.ValueType  # 21
 ERROR_REASON_SESSION_DELETED: ErrorReason.ValueType  # 22
 """ALREADY_EXISTS: the id belonged to a session that was deleted, and cannot be used again."""
 ERROR_REASON_UNAUTHENTICATED: ErrorReason.ValueType  # 23
-"""UNAUTHENTICATED: the call has no key, or one that is unknown or revoked."""
+"""UNAUTHENTICATED: the call has no key, or one that is unknown, revoked or expired, or a token that is not valid."""
 ERROR_REASON_PERMISSION_DENIED: ErrorReason.ValueType  # 24
 """PERMISSION_DENIED: the key lacks the scope that the message names, or the page's origin is not allowed."""
 ERROR_REASON_RATE_LIMITED: ErrorReason.ValueType  # 25
@@ -239,6 +243,10 @@ ERROR_REASON_CURSOR_EXPIRED: ErrorReason.ValueType  # 34
 """OUT_OF_RANGE: notices after the cursor are no longer kept. Look at the sessions themselves, and start afresh."""
 ERROR_REASON_SCHEDULE_NOT_FOUND: ErrorReason.ValueType  # 35
 """NOT_FOUND: the tenant has no such schedule."""
+ERROR_REASON_SESSION_BUSY: ErrorReason.ValueType  # 36
+"""FAILED_PRECONDITION: a message cannot be replaced while a runner has the session. Interrupt it, and Wait."""
+ERROR_REASON_TOKEN_EXPIRED: ErrorReason.ValueType  # 37
+"""UNAUTHENTICATED: the end user's token has ended. Get another and call again."""
 ERROR_REASON_MODEL_UNAVAILABLE: ErrorReason.ValueType  # 100
 """The provider could not be reached, is overloaded or answered 5xx."""
 ERROR_REASON_MODEL_RATE_LIMITED: ErrorReason.ValueType  # 101

@@ -158,11 +158,13 @@ class Event(_message.Message):
     COMPACTION_REQUESTED_FIELD_NUMBER: _builtins.int
     FORKED_FIELD_NUMBER: _builtins.int
     CLIENT_TOOLS_SET_FIELD_NUMBER: _builtins.int
+    SESSION_UPDATED_FIELD_NUMBER: _builtins.int
     INPUT_ADMITTED_FIELD_NUMBER: _builtins.int
     INPUT_ARMED_FIELD_NUMBER: _builtins.int
     INPUT_CANCELLED_FIELD_NUMBER: _builtins.int
     INPUT_PROMOTED_FIELD_NUMBER: _builtins.int
     TURN_ENDED_FIELD_NUMBER: _builtins.int
+    REWOUND_FIELD_NUMBER: _builtins.int
     STEP_STARTED_FIELD_NUMBER: _builtins.int
     PART_FINISHED_FIELD_NUMBER: _builtins.int
     ATTEMPT_ENDED_FIELD_NUMBER: _builtins.int
@@ -225,6 +227,8 @@ class Event(_message.Message):
     @_builtins.property
     def client_tools_set(self) -> Global___ClientToolsSet: ...
     @_builtins.property
+    def session_updated(self) -> Global___SessionUpdated: ...
+    @_builtins.property
     def input_admitted(self) -> Global___InputAdmitted: ...
     @_builtins.property
     def input_armed(self) -> Global___InputArmed: ...
@@ -234,6 +238,8 @@ class Event(_message.Message):
     def input_promoted(self) -> Global___InputPromoted: ...
     @_builtins.property
     def turn_ended(self) -> Global___TurnEnded: ...
+    @_builtins.property
+    def rewound(self) -> Global___Rewound: ...
     @_builtins.property
     def step_started(self) -> Global___StepStarted: ...
     @_builtins.property
@@ -302,11 +308,13 @@ class Event(_message.Message):
         compaction_requested: Global___CompactionRequested | None = ...,
         forked: Global___Forked | None = ...,
         client_tools_set: Global___ClientToolsSet | None = ...,
+        session_updated: Global___SessionUpdated | None = ...,
         input_admitted: Global___InputAdmitted | None = ...,
         input_armed: Global___InputArmed | None = ...,
         input_cancelled: Global___InputCancelled | None = ...,
         input_promoted: Global___InputPromoted | None = ...,
         turn_ended: Global___TurnEnded | None = ...,
+        rewound: Global___Rewound | None = ...,
         step_started: Global___StepStarted | None = ...,
         part_finished: Global___PartFinished | None = ...,
         attempt_ended: Global___AttemptEnded | None = ...,
@@ -333,11 +341,11 @@ class Event(_message.Message):
         quarantined: Global___Quarantined | None = ...,
         quarantine_lifted: Global___QuarantineLifted | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["agent_switched", b"agent_switched", "answer_rejected", b"answer_rejected", "attempt_ended", b"attempt_ended", "author", b"author", "call_claimed", b"call_claimed", "claim_lapsed", b"claim_lapsed", "client_tools_set", b"client_tools_set", "compaction_ended", b"compaction_ended", "compaction_requested", b"compaction_requested", "compaction_started", b"compaction_started", "create_time", b"create_time", "epoch_started", b"epoch_started", "execution_ended", b"execution_ended", "execution_started", b"execution_started", "forked", b"forked", "input_admitted", b"input_admitted", "input_armed", b"input_armed", "input_cancelled", b"input_cancelled", "input_promoted", b"input_promoted", "instructions_set", b"instructions_set", "interrupt_requested", b"interrupt_requested", "kind", b"kind", "model_switched", b"model_switched", "part_finished", b"part_finished", "quarantine_lifted", b"quarantine_lifted", "quarantined", b"quarantined", "recovered", b"recovered", "request_closed", b"request_closed", "request_opened", b"request_opened", "resumed", b"resumed", "session_created", b"session_created", "step_ended", b"step_ended", "step_postponed", b"step_postponed", "step_retried", b"step_retried", "step_started", b"step_started", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_started", b"task_started", "task_waits", b"task_waits", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started", "turn_ended", b"turn_ended"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["agent_switched", b"agent_switched", "answer_rejected", b"answer_rejected", "attempt_ended", b"attempt_ended", "author", b"author", "call_claimed", b"call_claimed", "claim_lapsed", b"claim_lapsed", "client_tools_set", b"client_tools_set", "compaction_ended", b"compaction_ended", "compaction_requested", b"compaction_requested", "compaction_started", b"compaction_started", "create_time", b"create_time", "epoch_started", b"epoch_started", "execution_ended", b"execution_ended", "execution_started", b"execution_started", "forked", b"forked", "input_admitted", b"input_admitted", "input_armed", b"input_armed", "input_cancelled", b"input_cancelled", "input_promoted", b"input_promoted", "instructions_set", b"instructions_set", "interrupt_requested", b"interrupt_requested", "kind", b"kind", "model_switched", b"model_switched", "part_finished", b"part_finished", "quarantine_lifted", b"quarantine_lifted", "quarantined", b"quarantined", "recovered", b"recovered", "request_closed", b"request_closed", "request_opened", b"request_opened", "resumed", b"resumed", "rewound", b"rewound", "session_created", b"session_created", "session_updated", b"session_updated", "step_ended", b"step_ended", "step_postponed", b"step_postponed", "step_retried", b"step_retried", "step_started", b"step_started", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_started", b"task_started", "task_waits", b"task_waits", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started", "turn_ended", b"turn_ended"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_switched", b"agent_switched", "answer_rejected", b"answer_rejected", "attempt_ended", b"attempt_ended", "author", b"author", "call_claimed", b"call_claimed", "claim_lapsed", b"claim_lapsed", "client_tools_set", b"client_tools_set", "compaction_ended", b"compaction_ended", "compaction_requested", b"compaction_requested", "compaction_started", b"compaction_started", "create_time", b"create_time", "epoch_started", b"epoch_started", "execution_ended", b"execution_ended", "execution_started", b"execution_started", "forked", b"forked", "format", b"format", "idempotency_key", b"idempotency_key", "input_admitted", b"input_admitted", "input_armed", b"input_armed", "input_cancelled", b"input_cancelled", "input_promoted", b"input_promoted", "instructions_set", b"instructions_set", "interrupt_requested", b"interrupt_requested", "kind", b"kind", "model_switched", b"model_switched", "part_finished", b"part_finished", "quarantine_lifted", b"quarantine_lifted", "quarantined", b"quarantined", "recovered", b"recovered", "request_closed", b"request_closed", "request_opened", b"request_opened", "resumed", b"resumed", "seq", b"seq", "session_created", b"session_created", "step_ended", b"step_ended", "step_postponed", b"step_postponed", "step_retried", b"step_retried", "step_started", b"step_started", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_started", b"task_started", "task_waits", b"task_waits", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started", "trace_parent", b"trace_parent", "turn_ended", b"turn_ended"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_switched", b"agent_switched", "answer_rejected", b"answer_rejected", "attempt_ended", b"attempt_ended", "author", b"author", "call_claimed", b"call_claimed", "claim_lapsed", b"claim_lapsed", "client_tools_set", b"client_tools_set", "compaction_ended", b"compaction_ended", "compaction_requested", b"compaction_requested", "compaction_started", b"compaction_started", "create_time", b"create_time", "epoch_started", b"epoch_started", "execution_ended", b"execution_ended", "execution_started", b"execution_started", "forked", b"forked", "format", b"format", "idempotency_key", b"idempotency_key", "input_admitted", b"input_admitted", "input_armed", b"input_armed", "input_cancelled", b"input_cancelled", "input_promoted", b"input_promoted", "instructions_set", b"instructions_set", "interrupt_requested", b"interrupt_requested", "kind", b"kind", "model_switched", b"model_switched", "part_finished", b"part_finished", "quarantine_lifted", b"quarantine_lifted", "quarantined", b"quarantined", "recovered", b"recovered", "request_closed", b"request_closed", "request_opened", b"request_opened", "resumed", b"resumed", "rewound", b"rewound", "seq", b"seq", "session_created", b"session_created", "session_updated", b"session_updated", "step_ended", b"step_ended", "step_postponed", b"step_postponed", "step_retried", b"step_retried", "step_started", b"step_started", "system_changed", b"system_changed", "task_ended", b"task_ended", "task_started", b"task_started", "task_waits", b"task_waits", "tool_call_finished", b"tool_call_finished", "tool_call_started", b"tool_call_started", "trace_parent", b"trace_parent", "turn_ended", b"turn_ended"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["session_created", "agent_switched", "model_switched", "resumed", "interrupt_requested", "instructions_set", "compaction_requested", "forked", "client_tools_set", "input_admitted", "input_armed", "input_cancelled", "input_promoted", "turn_ended", "step_started", "part_finished", "attempt_ended", "step_retried", "tool_call_started", "tool_call_finished", "step_ended", "answer_rejected", "request_opened", "request_closed", "step_postponed", "call_claimed", "claim_lapsed", "task_started", "task_waits", "task_ended", "epoch_started", "system_changed", "compaction_started", "compaction_ended", "execution_started", "execution_ended", "recovered", "quarantined", "quarantine_lifted"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["session_created", "agent_switched", "model_switched", "resumed", "interrupt_requested", "instructions_set", "compaction_requested", "forked", "client_tools_set", "session_updated", "input_admitted", "input_armed", "input_cancelled", "input_promoted", "turn_ended", "rewound", "step_started", "part_finished", "attempt_ended", "step_retried", "tool_call_started", "tool_call_finished", "step_ended", "answer_rejected", "request_opened", "request_closed", "step_postponed", "call_claimed", "claim_lapsed", "task_started", "task_waits", "task_ended", "epoch_started", "system_changed", "compaction_started", "compaction_ended", "execution_started", "execution_ended", "recovered", "quarantined", "quarantine_lifted"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -421,10 +429,13 @@ class SessionCreated(_message.Message):
     AGENT_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
     CALLER_FIELD_NUMBER: _builtins.int
+    TITLE_FIELD_NUMBER: _builtins.int
     subject: _builtins.str
     """The end user that the session is for."""
     agent: _builtins.str
     """The first agent."""
+    title: _builtins.str
+    """The title, if it was given one."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """For finding the session again."""
@@ -450,14 +461,127 @@ class SessionCreated(_message.Message):
         agent: _builtins.str = ...,
         model: _message_pb2.ModelRef | None = ...,
         caller: _session_pb2.Caller | None = ...,
+        title: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "caller", b"caller", "context", b"context", "labels", b"labels", "model", b"model", "subject", b"subject"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "caller", b"caller", "context", b"context", "labels", b"labels", "model", b"model", "subject", b"subject", "title", b"title"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SessionCreated: _TypeAlias = SessionCreated  # noqa: Y015
+
+@_typing.final
+class SessionUpdated(_message.Message):
+    """The session has a new title or new labels."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    TITLE_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    title: _builtins.str
+    """Set if the title was."""
+    @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """All of its labels from now on."""
+
+    def __init__(
+        self,
+        *,
+        title: _builtins.str | None = ...,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_title", b"_title", "title", b"title"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_title", b"_title", "labels", b"labels", "title", b"title"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__title: _TypeAlias = _typing.Literal["title"]  # noqa: Y015
+    _WhichOneofArgType__title: _TypeAlias = _typing.Literal["_title", b"_title"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__title) -> _WhichOneofReturnType__title | None: ...
+
+Global___SessionUpdated: _TypeAlias = SessionUpdated  # noqa: Y015
+
+@_typing.final
+class Rewound(_message.Message):
+    """A prompt was edited, or another answer was asked for. The input that follows takes the place of what is dropped."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FROM_SEQ_FIELD_NUMBER: _builtins.int
+    FIRST_KEPT_SEQ_FIELD_NUMBER: _builtins.int
+    HAS_EPOCH_FIELD_NUMBER: _builtins.int
+    GAPS_FIELD_NUMBER: _builtins.int
+    from_seq: _builtins.int
+    """The messages whose `seq` is at least this leave the transcript and the model's context."""
+    first_kept_seq: _builtins.int
+    """The `first_kept_seq` of the newest summary that stays, or 0."""
+    has_epoch: _builtins.bool
+    """True if a step or a summary stays, and so a system prompt."""
+    @_builtins.property
+    def gaps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Gap]:
+        """The stretches of the log that the context leaves out from now on, oldest first."""
+
+    def __init__(
+        self,
+        *,
+        from_seq: _builtins.int = ...,
+        first_kept_seq: _builtins.int = ...,
+        has_epoch: _builtins.bool = ...,
+        gaps: _abc.Iterable[Global___Gap] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["first_kept_seq", b"first_kept_seq", "from_seq", b"from_seq", "gaps", b"gaps", "has_epoch", b"has_epoch"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Rewound: _TypeAlias = Rewound  # noqa: Y015
+
+@_typing.final
+class Gap(_message.Message):
+    """A stretch of the log whose messages were replaced."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FROM_SEQ_FIELD_NUMBER: _builtins.int
+    THROUGH_SEQ_FIELD_NUMBER: _builtins.int
+    from_seq: _builtins.int
+    """Its first event."""
+    through_seq: _builtins.int
+    """Its last event."""
+    def __init__(
+        self,
+        *,
+        from_seq: _builtins.int = ...,
+        through_seq: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["from_seq", b"from_seq", "through_seq", b"through_seq"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Gap: _TypeAlias = Gap  # noqa: Y015
 
 @_typing.final
 class AgentSwitched(_message.Message):
@@ -647,6 +771,7 @@ class Forked(_message.Message):
     HAS_EPOCH_FIELD_NUMBER: _builtins.int
     TEXT_BYTES_FIELD_NUMBER: _builtins.int
     FILE_BYTES_FIELD_NUMBER: _builtins.int
+    GAPS_FIELD_NUMBER: _builtins.int
     parent_session_id: _builtins.str
     """The session that was forked."""
     message_id: _builtins.str
@@ -663,6 +788,10 @@ class Forked(_message.Message):
     def session(self) -> Global___SessionCreated:
         """What the fork was created with."""
 
+    @_builtins.property
+    def gaps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Gap]:
+        """The stretches of the copy that the context leaves out, oldest first."""
+
     def __init__(
         self,
         *,
@@ -673,10 +802,11 @@ class Forked(_message.Message):
         has_epoch: _builtins.bool = ...,
         text_bytes: _builtins.int = ...,
         file_bytes: _builtins.int = ...,
+        gaps: _abc.Iterable[Global___Gap] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["session", b"session"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["file_bytes", b"file_bytes", "first_kept_seq", b"first_kept_seq", "has_epoch", b"has_epoch", "message_id", b"message_id", "parent_session_id", b"parent_session_id", "session", b"session", "text_bytes", b"text_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["file_bytes", b"file_bytes", "first_kept_seq", b"first_kept_seq", "gaps", b"gaps", "has_epoch", b"has_epoch", "message_id", b"message_id", "parent_session_id", b"parent_session_id", "session", b"session", "text_bytes", b"text_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1248,6 +1378,7 @@ class RequestOpened(_message.Message):
     EXPIRE_TIME_FIELD_NUMBER: _builtins.int
     POOL_FIELD_NUMBER: _builtins.int
     MAX_PARALLEL_CALLS_FIELD_NUMBER: _builtins.int
+    END_USER_APPROVES_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """The request's id."""
     message_id: _builtins.str
@@ -1266,6 +1397,8 @@ class RequestOpened(_message.Message):
     """The pool, if the kind is a pool's tool."""
     max_parallel_calls: _builtins.int
     """With a pool: how many of the step's calls may be under way at once, those with pools included."""
+    end_user_approves: _builtins.bool
+    """For an approval: true if the session's end user may give it."""
     @_builtins.property
     def expire_time(self) -> _timestamp_pb2.Timestamp:
         """When the request times out, if it does."""
@@ -1283,10 +1416,11 @@ class RequestOpened(_message.Message):
         expire_time: _timestamp_pb2.Timestamp | None = ...,
         pool: _builtins.str = ...,
         max_parallel_calls: _builtins.int = ...,
+        end_user_approves: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["expire_time", b"expire_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allows_always", b"allows_always", "call_id", b"call_id", "call_seq", b"call_seq", "expire_time", b"expire_time", "kind", b"kind", "max_parallel_calls", b"max_parallel_calls", "message_id", b"message_id", "pool", b"pool", "request_id", b"request_id", "tool", b"tool"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allows_always", b"allows_always", "call_id", b"call_id", "call_seq", b"call_seq", "end_user_approves", b"end_user_approves", "expire_time", b"expire_time", "kind", b"kind", "max_parallel_calls", b"max_parallel_calls", "message_id", b"message_id", "pool", b"pool", "request_id", b"request_id", "tool", b"tool"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

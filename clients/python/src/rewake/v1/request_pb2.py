@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17rewake/v1/request.proto\x12\trewake.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"E\n\nClientTool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x14\n\x0cinput_schema\x18\x03 \x01(\t\"\xfc\x02\n\x07Request\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\nsession_id\x18\x02 \x01(\t\x12\x12\n\nmessage_id\x18\x03 \x01(\t\x12\x0f\n\x07\x63\x61ll_id\x18\x04 \x01(\t\x12$\n\x04kind\x18\x05 \x01(\x0e\x32\x16.rewake.v1.RequestKind\x12&\n\x05state\x18\x06 \x01(\x0e\x32\x17.rewake.v1.RequestState\x12\x0c\n\x04tool\x18\x07 \x01(\t\x12\x11\n\targuments\x18\x08 \x01(\t\x12%\n\x08question\x18\t \x01(\x0b\x32\x13.rewake.v1.Question\x12\x15\n\rallows_always\x18\n \x01(\x08\x12/\n\x0b\x63reate_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x65xpire_time\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04pool\x18\r \x01(\t\x12\x0f\n\x07\x63laimed\x18\x0e \x01(\x08\"<\n\x08Question\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x0f\n\x07\x63hoices\x18\x02 \x03(\t\x12\x11\n\tfree_text\x18\x03 \x01(\x08\"\x92\x01\n\x05Reply\x12%\n\x07\x61pprove\x18\x01 \x01(\x0b\x32\x12.rewake.v1.ApproveH\x00\x12%\n\x07\x64\x65\x63line\x18\x02 \x01(\x0b\x32\x12.rewake.v1.DeclineH\x00\x12\x10\n\x06\x61nswer\x18\x03 \x01(\tH\x00\x12\x10\n\x06output\x18\x04 \x01(\tH\x00\x12\x0f\n\x05\x65rror\x18\x05 \x01(\tH\x00\x42\x06\n\x04kind\"\x19\n\x07\x41pprove\x12\x0e\n\x06\x61lways\x18\x01 \x01(\x08\"\x1b\n\x07\x44\x65\x63line\x12\x10\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x01 \x01(\t*\x9b\x01\n\x0bRequestKind\x12\x1c\n\x18REQUEST_KIND_UNSPECIFIED\x10\x00\x12\x19\n\x15REQUEST_KIND_APPROVAL\x10\x01\x12\x19\n\x15REQUEST_KIND_QUESTION\x10\x02\x12\x1c\n\x18REQUEST_KIND_CLIENT_TOOL\x10\x03\x12\x1a\n\x16REQUEST_KIND_POOL_TOOL\x10\x04*\xed\x01\n\x0cRequestState\x12\x1d\n\x19REQUEST_STATE_UNSPECIFIED\x10\x00\x12\x16\n\x12REQUEST_STATE_OPEN\x10\x01\x12\x1a\n\x16REQUEST_STATE_APPROVED\x10\x02\x12\x1a\n\x16REQUEST_STATE_DECLINED\x10\x03\x12\x1a\n\x16REQUEST_STATE_ANSWERED\x10\x04\x12\x1b\n\x17REQUEST_STATE_TIMED_OUT\x10\x05\x12\x1b\n\x17REQUEST_STATE_CANCELLED\x10\x06\x12\x18\n\x14REQUEST_STATE_LAPSED\x10\x07\x42/\n\trewake.v1B\x0cRequestProtoP\x01Z\x12rewake/v1;rewakev1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17rewake/v1/request.proto\x12\trewake.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"E\n\nClientTool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x14\n\x0cinput_schema\x18\x03 \x01(\t\"\x97\x03\n\x07Request\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\nsession_id\x18\x02 \x01(\t\x12\x12\n\nmessage_id\x18\x03 \x01(\t\x12\x0f\n\x07\x63\x61ll_id\x18\x04 \x01(\t\x12$\n\x04kind\x18\x05 \x01(\x0e\x32\x16.rewake.v1.RequestKind\x12&\n\x05state\x18\x06 \x01(\x0e\x32\x17.rewake.v1.RequestState\x12\x0c\n\x04tool\x18\x07 \x01(\t\x12\x11\n\targuments\x18\x08 \x01(\t\x12%\n\x08question\x18\t \x01(\x0b\x32\x13.rewake.v1.Question\x12\x15\n\rallows_always\x18\n \x01(\x08\x12/\n\x0b\x63reate_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x65xpire_time\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04pool\x18\r \x01(\t\x12\x0f\n\x07\x63laimed\x18\x0e \x01(\x08\x12\x19\n\x11\x65nd_user_approves\x18\x0f \x01(\x08\"<\n\x08Question\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x0f\n\x07\x63hoices\x18\x02 \x03(\t\x12\x11\n\tfree_text\x18\x03 \x01(\x08\"\x92\x01\n\x05Reply\x12%\n\x07\x61pprove\x18\x01 \x01(\x0b\x32\x12.rewake.v1.ApproveH\x00\x12%\n\x07\x64\x65\x63line\x18\x02 \x01(\x0b\x32\x12.rewake.v1.DeclineH\x00\x12\x10\n\x06\x61nswer\x18\x03 \x01(\tH\x00\x12\x10\n\x06output\x18\x04 \x01(\tH\x00\x12\x0f\n\x05\x65rror\x18\x05 \x01(\tH\x00\x42\x06\n\x04kind\"\x19\n\x07\x41pprove\x12\x0e\n\x06\x61lways\x18\x01 \x01(\x08\"\x1b\n\x07\x44\x65\x63line\x12\x10\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x01 \x01(\t*\x9b\x01\n\x0bRequestKind\x12\x1c\n\x18REQUEST_KIND_UNSPECIFIED\x10\x00\x12\x19\n\x15REQUEST_KIND_APPROVAL\x10\x01\x12\x19\n\x15REQUEST_KIND_QUESTION\x10\x02\x12\x1c\n\x18REQUEST_KIND_CLIENT_TOOL\x10\x03\x12\x1a\n\x16REQUEST_KIND_POOL_TOOL\x10\x04*\xed\x01\n\x0cRequestState\x12\x1d\n\x19REQUEST_STATE_UNSPECIFIED\x10\x00\x12\x16\n\x12REQUEST_STATE_OPEN\x10\x01\x12\x1a\n\x16REQUEST_STATE_APPROVED\x10\x02\x12\x1a\n\x16REQUEST_STATE_DECLINED\x10\x03\x12\x1a\n\x16REQUEST_STATE_ANSWERED\x10\x04\x12\x1b\n\x17REQUEST_STATE_TIMED_OUT\x10\x05\x12\x1b\n\x17REQUEST_STATE_CANCELLED\x10\x06\x12\x18\n\x14REQUEST_STATE_LAPSED\x10\x07\x42/\n\trewake.v1B\x0cRequestProtoP\x01Z\x12rewake/v1;rewakev1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,20 +33,20 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'rewake.v1.request_pb2', _gl
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\trewake.v1B\014RequestProtoP\001Z\022rewake/v1;rewakev1'
-  _globals['_REQUESTKIND']._serialized_start=793
-  _globals['_REQUESTKIND']._serialized_end=948
-  _globals['_REQUESTSTATE']._serialized_start=951
-  _globals['_REQUESTSTATE']._serialized_end=1188
+  _globals['_REQUESTKIND']._serialized_start=820
+  _globals['_REQUESTKIND']._serialized_end=975
+  _globals['_REQUESTSTATE']._serialized_start=978
+  _globals['_REQUESTSTATE']._serialized_end=1215
   _globals['_CLIENTTOOL']._serialized_start=71
   _globals['_CLIENTTOOL']._serialized_end=140
   _globals['_REQUEST']._serialized_start=143
-  _globals['_REQUEST']._serialized_end=523
-  _globals['_QUESTION']._serialized_start=525
-  _globals['_QUESTION']._serialized_end=585
-  _globals['_REPLY']._serialized_start=588
-  _globals['_REPLY']._serialized_end=734
-  _globals['_APPROVE']._serialized_start=736
-  _globals['_APPROVE']._serialized_end=761
-  _globals['_DECLINE']._serialized_start=763
-  _globals['_DECLINE']._serialized_end=790
+  _globals['_REQUEST']._serialized_end=550
+  _globals['_QUESTION']._serialized_start=552
+  _globals['_QUESTION']._serialized_end=612
+  _globals['_REPLY']._serialized_start=615
+  _globals['_REPLY']._serialized_end=761
+  _globals['_APPROVE']._serialized_start=763
+  _globals['_APPROVE']._serialized_end=788
+  _globals['_DECLINE']._serialized_start=790
+  _globals['_DECLINE']._serialized_end=817
 # @@protoc_insertion_point(module_scope)

@@ -142,6 +142,7 @@ class Request(_message.Message):
     EXPIRE_TIME_FIELD_NUMBER: _builtins.int
     POOL_FIELD_NUMBER: _builtins.int
     CLAIMED_FIELD_NUMBER: _builtins.int
+    END_USER_APPROVES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique within the tenant."""
     session_id: _builtins.str
@@ -164,6 +165,8 @@ class Request(_message.Message):
     """The pool whose workers are to run the call, if the kind is a pool's tool."""
     claimed: _builtins.bool
     """True while a client or a worker has claimed the call."""
+    end_user_approves: _builtins.bool
+    """For an approval: true if the session's end user may give or decline it. Otherwise that takes a key."""
     @_builtins.property
     def question(self) -> Global___Question:
         """The arguments as fields, if the kind is a question."""
@@ -193,10 +196,11 @@ class Request(_message.Message):
         expire_time: _timestamp_pb2.Timestamp | None = ...,
         pool: _builtins.str = ...,
         claimed: _builtins.bool = ...,
+        end_user_approves: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "expire_time", b"expire_time", "question", b"question"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allows_always", b"allows_always", "arguments", b"arguments", "call_id", b"call_id", "claimed", b"claimed", "create_time", b"create_time", "expire_time", b"expire_time", "id", b"id", "kind", b"kind", "message_id", b"message_id", "pool", b"pool", "question", b"question", "session_id", b"session_id", "state", b"state", "tool", b"tool"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allows_always", b"allows_always", "arguments", b"arguments", "call_id", b"call_id", "claimed", b"claimed", "create_time", b"create_time", "end_user_approves", b"end_user_approves", "expire_time", b"expire_time", "id", b"id", "kind", b"kind", "message_id", b"message_id", "pool", b"pool", "question", b"question", "session_id", b"session_id", "state", b"state", "tool", b"tool"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -235,7 +235,7 @@ class Firing(_message.Message):
     session_id: _builtins.str
     """The run's session."""
     input_id: _builtins.str
-    """The run's input: "msg_schedule_", the name, "_" and the instant in milliseconds, or RunSchedule's key."""
+    """The run's input: "msg_schedule_", the name, and then "_" and the instant in milliseconds, or "." and RunSchedule's key."""
     input_state: _session_pb2.InputState.ValueType
     """How far that input has come by now. Unspecified if its session was deleted."""
     @_builtins.property

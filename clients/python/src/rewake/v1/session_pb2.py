@@ -27,7 +27,7 @@ from rewake.v1 import error_pb2 as rewake_dot_v1_dot_error__pb2
 from rewake.v1 import message_pb2 as rewake_dot_v1_dot_message__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17rewake/v1/session.proto\x12\trewake.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15rewake/v1/error.proto\x1a\x17rewake/v1/message.proto\"0\n\nSessionRef\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x12\n\nsession_id\x18\x02 \x01(\t\"\x82\x06\n\x07Session\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12.\n\x06labels\x18\x03 \x03(\x0b\x32\x1e.rewake.v1.Session.LabelsEntry\x12\x30\n\x07\x63ontext\x18\x04 \x03(\x0b\x32\x1f.rewake.v1.Session.ContextEntry\x12\r\n\x05\x61gent\x18\x05 \x01(\t\x12\"\n\x05model\x18\x06 \x01(\x0b\x32\x13.rewake.v1.ModelRef\x12(\n\x06status\x18\x07 \x01(\x0e\x32\x18.rewake.v1.SessionStatus\x12\x19\n\x11quarantine_reason\x18\x08 \x01(\t\x12\x10\n\x08last_seq\x18\t \x01(\x03\x12/\n\x0b\x63reate_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0bupdate_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x19\n\x11parent_session_id\x18\x0c \x01(\t\x12!\n\x06outage\x18\r \x01(\x0b\x32\x11.rewake.v1.Outage\x12(\n\x0clast_outcome\x18\x0e \x01(\x0e\x32\x12.rewake.v1.Outcome\x12$\n\nlast_error\x18\x0f \x01(\x0b\x32\x10.rewake.v1.Error\x12\x33\n\x0flast_error_time\x18\x10 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\npool_calls\x18\x11 \x03(\x0b\x32\x13.rewake.v1.PoolCall\x12!\n\x06\x63\x61ller\x18\x12 \x01(\x0b\x32\x11.rewake.v1.Caller\x12\x1e\n\x05tasks\x18\x13 \x03(\x0b\x32\x0f.rewake.v1.Task\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0c\x43ontextEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"[\n\x06\x43\x61ller\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0f\n\x07\x63\x61ll_id\x18\x02 \x01(\t\x12\x17\n\x0froot_session_id\x18\x03 \x01(\t\x12\x13\n\x0blevels_left\x18\x04 \x01(\x05\"E\n\x04Task\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\x18\n\x10\x63hild_session_id\x18\x02 \x01(\t\x12\x12\n\nbackground\x18\x03 \x01(\x08\"K\n\x08PoolCall\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0c\n\x04pool\x18\x02 \x01(\t\x12\x0c\n\x04tool\x18\x03 \x01(\t\x12\x0f\n\x07\x63laimed\x18\x04 \x01(\x08\"\xdf\x01\n\x06Outage\x12\"\n\x05model\x18\x01 \x01(\x0b\x32\x13.rewake.v1.ModelRef\x12\x1f\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x10.rewake.v1.Error\x12.\n\nstart_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nretry_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x30\n\x0cgive_up_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xf3\x02\n\x05Input\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\nsession_id\x18\x02 \x01(\t\x12!\n\x06prompt\x18\x03 \x01(\x0b\x32\x11.rewake.v1.Prompt\x12%\n\x08\x64\x65livery\x18\x04 \x01(\x0e\x32\x13.rewake.v1.Delivery\x12!\n\x06source\x18\x05 \x01(\x0e\x32\x11.rewake.v1.Source\x12$\n\x05state\x18\x06 \x01(\x0e\x32\x15.rewake.v1.InputState\x12\x14\n\x0c\x61\x64mitted_seq\x18\x07 \x01(\x03\x12\x14\n\x0cpromoted_seq\x18\x08 \x01(\x03\x12\x1f\n\x05\x65rror\x18\t \x01(\x0b\x32\x10.rewake.v1.Error\x12\x19\n\x11\x61nswer_message_id\x18\n \x01(\t\x12/\n\x0b\x63reate_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1e\n\x16waiting_on_request_ids\x18\x0c \x03(\t\"\xc4\x02\n\x0bUsageRecord\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0b\n\x03seq\x18\x02 \x01(\x03\x12\x0f\n\x07subject\x18\x03 \x01(\t\x12\r\n\x05\x61gent\x18\x04 \x01(\t\x12\"\n\x05model\x18\x05 \x01(\x0b\x32\x13.rewake.v1.ModelRef\x12(\n\x07purpose\x18\x06 \x01(\x0e\x32\x17.rewake.v1.UsagePurpose\x12\x1f\n\x05usage\x18\x07 \x01(\x0b\x32\x10.rewake.v1.Usage\x12\x1b\n\x13provider_request_id\x18\x08 \x01(\t\x12\x10\n\x08trace_id\x18\t \x01(\t\x12/\n\x0b\x63reate_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04\x63ost\x18\x0b \x01(\t\x12\x17\n\x0froot_session_id\x18\x0c \x01(\t*\xd6\x01\n\rSessionStatus\x12\x1e\n\x1aSESSION_STATUS_UNSPECIFIED\x10\x00\x12\x17\n\x13SESSION_STATUS_IDLE\x10\x01\x12\x16\n\x12SESSION_STATUS_DUE\x10\x02\x12\x1a\n\x16SESSION_STATUS_RUNNING\x10\x03\x12\x1e\n\x1aSESSION_STATUS_QUARANTINED\x10\x04\x12\x19\n\x15SESSION_STATUS_PARKED\x10\x05\x12\x1d\n\x19SESSION_STATUS_UNREADABLE\x10\x06*L\n\x08\x44\x65livery\x12\x18\n\x14\x44\x45LIVERY_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x44\x45LIVERY_STEER\x10\x01\x12\x12\n\x0e\x44\x45LIVERY_QUEUE\x10\x02*\xf4\x01\n\nInputState\x12\x1b\n\x17INPUT_STATE_UNSPECIFIED\x10\x00\x12\x14\n\x10INPUT_STATE_HELD\x10\x01\x12\x15\n\x11INPUT_STATE_ARMED\x10\x02\x12\x18\n\x14INPUT_STATE_DISARMED\x10\x03\x12\x18\n\x14INPUT_STATE_PROMOTED\x10\x04\x12\x18\n\x14INPUT_STATE_ANSWERED\x10\x05\x12\x16\n\x12INPUT_STATE_FAILED\x10\x06\x12\x1b\n\x17INPUT_STATE_INTERRUPTED\x10\x07\x12\x19\n\x15INPUT_STATE_CANCELLED\x10\x08*\xed\x01\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x14\n\x10OUTCOME_ANSWERED\x10\x01\x12\x12\n\x0eOUTCOME_FAILED\x10\x02\x12\x17\n\x13OUTCOME_INTERRUPTED\x10\x03\x12\x15\n\x11OUTCOME_CANCELLED\x10\x04\x12\x17\n\x13OUTCOME_QUARANTINED\x10\x05\x12\x10\n\x0cOUTCOME_IDLE\x10\x06\x12\x17\n\x13OUTCOME_NEEDS_REPLY\x10\x07\x12\x12\n\x0eOUTCOME_OUTAGE\x10\x08\x12\x17\n\x13OUTCOME_OVER_BUDGET\x10\t*`\n\x0cUsagePurpose\x12\x1d\n\x19USAGE_PURPOSE_UNSPECIFIED\x10\x00\x12\x16\n\x12USAGE_PURPOSE_STEP\x10\x01\x12\x19\n\x15USAGE_PURPOSE_SUMMARY\x10\x02\x42/\n\trewake.v1B\x0cSessionProtoP\x01Z\x12rewake/v1;rewakev1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17rewake/v1/session.proto\x12\trewake.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15rewake/v1/error.proto\x1a\x17rewake/v1/message.proto\"0\n\nSessionRef\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x12\n\nsession_id\x18\x02 \x01(\t\"\xc2\x06\n\x07Session\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12.\n\x06labels\x18\x03 \x03(\x0b\x32\x1e.rewake.v1.Session.LabelsEntry\x12\x30\n\x07\x63ontext\x18\x04 \x03(\x0b\x32\x1f.rewake.v1.Session.ContextEntry\x12\r\n\x05\x61gent\x18\x05 \x01(\t\x12\"\n\x05model\x18\x06 \x01(\x0b\x32\x13.rewake.v1.ModelRef\x12(\n\x06status\x18\x07 \x01(\x0e\x32\x18.rewake.v1.SessionStatus\x12\x19\n\x11quarantine_reason\x18\x08 \x01(\t\x12\x10\n\x08last_seq\x18\t \x01(\x03\x12/\n\x0b\x63reate_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0bupdate_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x19\n\x11parent_session_id\x18\x0c \x01(\t\x12!\n\x06outage\x18\r \x01(\x0b\x32\x11.rewake.v1.Outage\x12(\n\x0clast_outcome\x18\x0e \x01(\x0e\x32\x12.rewake.v1.Outcome\x12$\n\nlast_error\x18\x0f \x01(\x0b\x32\x10.rewake.v1.Error\x12\x33\n\x0flast_error_time\x18\x10 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\npool_calls\x18\x11 \x03(\x0b\x32\x13.rewake.v1.PoolCall\x12!\n\x06\x63\x61ller\x18\x12 \x01(\x0b\x32\x11.rewake.v1.Caller\x12\x1e\n\x05tasks\x18\x13 \x03(\x0b\x32\x0f.rewake.v1.Task\x12\r\n\x05title\x18\x14 \x01(\t\x12/\n\x0b\x61\x63tive_time\x18\x15 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0c\x43ontextEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"[\n\x06\x43\x61ller\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0f\n\x07\x63\x61ll_id\x18\x02 \x01(\t\x12\x17\n\x0froot_session_id\x18\x03 \x01(\t\x12\x13\n\x0blevels_left\x18\x04 \x01(\x05\"E\n\x04Task\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\x18\n\x10\x63hild_session_id\x18\x02 \x01(\t\x12\x12\n\nbackground\x18\x03 \x01(\x08\"K\n\x08PoolCall\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0c\n\x04pool\x18\x02 \x01(\t\x12\x0c\n\x04tool\x18\x03 \x01(\t\x12\x0f\n\x07\x63laimed\x18\x04 \x01(\x08\"\xdf\x01\n\x06Outage\x12\"\n\x05model\x18\x01 \x01(\x0b\x32\x13.rewake.v1.ModelRef\x12\x1f\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x10.rewake.v1.Error\x12.\n\nstart_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nretry_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x30\n\x0cgive_up_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xf3\x02\n\x05Input\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\nsession_id\x18\x02 \x01(\t\x12!\n\x06prompt\x18\x03 \x01(\x0b\x32\x11.rewake.v1.Prompt\x12%\n\x08\x64\x65livery\x18\x04 \x01(\x0e\x32\x13.rewake.v1.Delivery\x12!\n\x06source\x18\x05 \x01(\x0e\x32\x11.rewake.v1.Source\x12$\n\x05state\x18\x06 \x01(\x0e\x32\x15.rewake.v1.InputState\x12\x14\n\x0c\x61\x64mitted_seq\x18\x07 \x01(\x03\x12\x14\n\x0cpromoted_seq\x18\x08 \x01(\x03\x12\x1f\n\x05\x65rror\x18\t \x01(\x0b\x32\x10.rewake.v1.Error\x12\x19\n\x11\x61nswer_message_id\x18\n \x01(\t\x12/\n\x0b\x63reate_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1e\n\x16waiting_on_request_ids\x18\x0c \x03(\t\"\xc4\x02\n\x0bUsageRecord\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0b\n\x03seq\x18\x02 \x01(\x03\x12\x0f\n\x07subject\x18\x03 \x01(\t\x12\r\n\x05\x61gent\x18\x04 \x01(\t\x12\"\n\x05model\x18\x05 \x01(\x0b\x32\x13.rewake.v1.ModelRef\x12(\n\x07purpose\x18\x06 \x01(\x0e\x32\x17.rewake.v1.UsagePurpose\x12\x1f\n\x05usage\x18\x07 \x01(\x0b\x32\x10.rewake.v1.Usage\x12\x1b\n\x13provider_request_id\x18\x08 \x01(\t\x12\x10\n\x08trace_id\x18\t \x01(\t\x12/\n\x0b\x63reate_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04\x63ost\x18\x0b \x01(\t\x12\x17\n\x0froot_session_id\x18\x0c \x01(\t*\xd6\x01\n\rSessionStatus\x12\x1e\n\x1aSESSION_STATUS_UNSPECIFIED\x10\x00\x12\x17\n\x13SESSION_STATUS_IDLE\x10\x01\x12\x16\n\x12SESSION_STATUS_DUE\x10\x02\x12\x1a\n\x16SESSION_STATUS_RUNNING\x10\x03\x12\x1e\n\x1aSESSION_STATUS_QUARANTINED\x10\x04\x12\x19\n\x15SESSION_STATUS_PARKED\x10\x05\x12\x1d\n\x19SESSION_STATUS_UNREADABLE\x10\x06*L\n\x08\x44\x65livery\x12\x18\n\x14\x44\x45LIVERY_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x44\x45LIVERY_STEER\x10\x01\x12\x12\n\x0e\x44\x45LIVERY_QUEUE\x10\x02*\xf4\x01\n\nInputState\x12\x1b\n\x17INPUT_STATE_UNSPECIFIED\x10\x00\x12\x14\n\x10INPUT_STATE_HELD\x10\x01\x12\x15\n\x11INPUT_STATE_ARMED\x10\x02\x12\x18\n\x14INPUT_STATE_DISARMED\x10\x03\x12\x18\n\x14INPUT_STATE_PROMOTED\x10\x04\x12\x18\n\x14INPUT_STATE_ANSWERED\x10\x05\x12\x16\n\x12INPUT_STATE_FAILED\x10\x06\x12\x1b\n\x17INPUT_STATE_INTERRUPTED\x10\x07\x12\x19\n\x15INPUT_STATE_CANCELLED\x10\x08*\xed\x01\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x14\n\x10OUTCOME_ANSWERED\x10\x01\x12\x12\n\x0eOUTCOME_FAILED\x10\x02\x12\x17\n\x13OUTCOME_INTERRUPTED\x10\x03\x12\x15\n\x11OUTCOME_CANCELLED\x10\x04\x12\x17\n\x13OUTCOME_QUARANTINED\x10\x05\x12\x10\n\x0cOUTCOME_IDLE\x10\x06\x12\x17\n\x13OUTCOME_NEEDS_REPLY\x10\x07\x12\x12\n\x0eOUTCOME_OUTAGE\x10\x08\x12\x17\n\x13OUTCOME_OVER_BUDGET\x10\t*`\n\x0cUsagePurpose\x12\x1d\n\x19USAGE_PURPOSE_UNSPECIFIED\x10\x00\x12\x16\n\x12USAGE_PURPOSE_STEP\x10\x01\x12\x19\n\x15USAGE_PURPOSE_SUMMARY\x10\x02\x42/\n\trewake.v1B\x0cSessionProtoP\x01Z\x12rewake/v1;rewakev1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,34 +39,34 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SESSION_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_SESSION_CONTEXTENTRY']._loaded_options = None
   _globals['_SESSION_CONTEXTENTRY']._serialized_options = b'8\001'
-  _globals['_SESSIONSTATUS']._serialized_start=2111
-  _globals['_SESSIONSTATUS']._serialized_end=2325
-  _globals['_DELIVERY']._serialized_start=2327
-  _globals['_DELIVERY']._serialized_end=2403
-  _globals['_INPUTSTATE']._serialized_start=2406
-  _globals['_INPUTSTATE']._serialized_end=2650
-  _globals['_OUTCOME']._serialized_start=2653
-  _globals['_OUTCOME']._serialized_end=2890
-  _globals['_USAGEPURPOSE']._serialized_start=2892
-  _globals['_USAGEPURPOSE']._serialized_end=2988
+  _globals['_SESSIONSTATUS']._serialized_start=2175
+  _globals['_SESSIONSTATUS']._serialized_end=2389
+  _globals['_DELIVERY']._serialized_start=2391
+  _globals['_DELIVERY']._serialized_end=2467
+  _globals['_INPUTSTATE']._serialized_start=2470
+  _globals['_INPUTSTATE']._serialized_end=2714
+  _globals['_OUTCOME']._serialized_start=2717
+  _globals['_OUTCOME']._serialized_end=2954
+  _globals['_USAGEPURPOSE']._serialized_start=2956
+  _globals['_USAGEPURPOSE']._serialized_end=3052
   _globals['_SESSIONREF']._serialized_start=119
   _globals['_SESSIONREF']._serialized_end=167
   _globals['_SESSION']._serialized_start=170
-  _globals['_SESSION']._serialized_end=940
-  _globals['_SESSION_LABELSENTRY']._serialized_start=847
-  _globals['_SESSION_LABELSENTRY']._serialized_end=892
-  _globals['_SESSION_CONTEXTENTRY']._serialized_start=894
-  _globals['_SESSION_CONTEXTENTRY']._serialized_end=940
-  _globals['_CALLER']._serialized_start=942
-  _globals['_CALLER']._serialized_end=1033
-  _globals['_TASK']._serialized_start=1035
-  _globals['_TASK']._serialized_end=1104
-  _globals['_POOLCALL']._serialized_start=1106
-  _globals['_POOLCALL']._serialized_end=1181
-  _globals['_OUTAGE']._serialized_start=1184
-  _globals['_OUTAGE']._serialized_end=1407
-  _globals['_INPUT']._serialized_start=1410
-  _globals['_INPUT']._serialized_end=1781
-  _globals['_USAGERECORD']._serialized_start=1784
-  _globals['_USAGERECORD']._serialized_end=2108
+  _globals['_SESSION']._serialized_end=1004
+  _globals['_SESSION_LABELSENTRY']._serialized_start=911
+  _globals['_SESSION_LABELSENTRY']._serialized_end=956
+  _globals['_SESSION_CONTEXTENTRY']._serialized_start=958
+  _globals['_SESSION_CONTEXTENTRY']._serialized_end=1004
+  _globals['_CALLER']._serialized_start=1006
+  _globals['_CALLER']._serialized_end=1097
+  _globals['_TASK']._serialized_start=1099
+  _globals['_TASK']._serialized_end=1168
+  _globals['_POOLCALL']._serialized_start=1170
+  _globals['_POOLCALL']._serialized_end=1245
+  _globals['_OUTAGE']._serialized_start=1248
+  _globals['_OUTAGE']._serialized_end=1471
+  _globals['_INPUT']._serialized_start=1474
+  _globals['_INPUT']._serialized_end=1845
+  _globals['_USAGERECORD']._serialized_start=1848
+  _globals['_USAGERECORD']._serialized_end=2172
 # @@protoc_insertion_point(module_scope)

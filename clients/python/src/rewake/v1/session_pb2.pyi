@@ -301,6 +301,8 @@ class Session(_message.Message):
     POOL_CALLS_FIELD_NUMBER: _builtins.int
     CALLER_FIELD_NUMBER: _builtins.int
     TASKS_FIELD_NUMBER: _builtins.int
+    TITLE_FIELD_NUMBER: _builtins.int
+    ACTIVE_TIME_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique within the tenant."""
     subject: _builtins.str
@@ -317,6 +319,8 @@ class Session(_message.Message):
     """The session that this one was forked from, if it was."""
     last_outcome: Global___Outcome.ValueType
     """How the last turn ended: answered, failed or interrupted. It stays while the next turn runs."""
+    title: _builtins.str
+    """What it was given, or else the start of its first prompt."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """For finding the session again."""
@@ -363,6 +367,10 @@ class Session(_message.Message):
     def tasks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Task]:
         """The tasks that its children are working on."""
 
+    @_builtins.property
+    def active_time(self) -> _timestamp_pb2.Timestamp:
+        """When it was last prompted, or else created."""
+
     def __init__(
         self,
         *,
@@ -385,10 +393,12 @@ class Session(_message.Message):
         pool_calls: _abc.Iterable[Global___PoolCall] | None = ...,
         caller: Global___Caller | None = ...,
         tasks: _abc.Iterable[Global___Task] | None = ...,
+        title: _builtins.str = ...,
+        active_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "create_time", b"create_time", "last_error", b"last_error", "last_error_time", b"last_error_time", "model", b"model", "outage", b"outage", "update_time", b"update_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["active_time", b"active_time", "caller", b"caller", "create_time", b"create_time", "last_error", b"last_error", "last_error_time", b"last_error_time", "model", b"model", "outage", b"outage", "update_time", b"update_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "caller", b"caller", "context", b"context", "create_time", b"create_time", "id", b"id", "labels", b"labels", "last_error", b"last_error", "last_error_time", b"last_error_time", "last_outcome", b"last_outcome", "last_seq", b"last_seq", "model", b"model", "outage", b"outage", "parent_session_id", b"parent_session_id", "pool_calls", b"pool_calls", "quarantine_reason", b"quarantine_reason", "status", b"status", "subject", b"subject", "tasks", b"tasks", "update_time", b"update_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_time", b"active_time", "agent", b"agent", "caller", b"caller", "context", b"context", "create_time", b"create_time", "id", b"id", "labels", b"labels", "last_error", b"last_error", "last_error_time", b"last_error_time", "last_outcome", b"last_outcome", "last_seq", b"last_seq", "model", b"model", "outage", b"outage", "parent_session_id", b"parent_session_id", "pool_calls", b"pool_calls", "quarantine_reason", b"quarantine_reason", "status", b"status", "subject", b"subject", "tasks", b"tasks", "title", b"title", "update_time", b"update_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -559,7 +569,7 @@ class Input(_message.Message):
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     WAITING_ON_REQUEST_IDS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
-    """Unique within the tenant."""
+    """Unique among the sessions of one subject."""
     session_id: _builtins.str
     """The session that it was sent to."""
     delivery: Global___Delivery.ValueType
