@@ -5,7 +5,7 @@ import sys
 import rewake
 
 with rewake.Client() as client:
-    session = client.session(sys.argv[1] if len(sys.argv) > 1 else None)
+    session = client.session(sys.argv[1] if len(sys.argv) > 1 else None, lazy=True)
     print(f"session {session.id}", file=sys.stderr)
     for line in filter(None, map(str.strip, sys.stdin)):
         try:

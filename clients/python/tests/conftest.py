@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 from model import Model
-from processes import Service, postgres, sql
+from processes import Service, add_key, postgres, sql
 
 import rewake
 
@@ -125,6 +125,17 @@ def short_lease(cluster, tmp_path_factory):
     config.write_text(cluster.config.read_text().replace("[recovery]", '[recovery]\nclaim_lease = "2s"'))
     with Service("admission", config, cluster.database_url) as admission:
         yield admission
+
+
+@pytest.fixture(scope="session")
+def keyed(cluster, tmp_path_factory):
+    """An Admission that requires keys, and a key for it. Its claims lapse after three seconds."""
+    config = tmp_path_factory.mktemp("keyed") / "rewake.toml"
+    text = cluster.config.read_text().replace("[recovery]", '[recovery]\nclaim_lease = "3s"')
+    config.write_text(f"{text}\n[auth]\nrequired = true\n")
+    with Service("admission", config, cluster.database_url) as admission:
+        key = add_key(cluster.database_url, "read", "prompt", "approve", "manage")
+        yield SimpleNamespace(url=admission.url, key=key)
 
 
 @pytest.fixture

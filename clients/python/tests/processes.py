@@ -1,6 +1,7 @@
 """A private Postgres, and Rewake's services as real processes."""
 
 import contextlib
+import functools
 import os
 import pwd
 import re
@@ -55,6 +56,19 @@ def lose_first_receipt(client, monkeypatch, method, meanwhile):
         raise rewake.UnavailableError("lost")
 
     monkeypatch.setattr(client._stub, method, lossy)
+
+
+def record_calls(client):
+    """Returns a list that gets the name of each call that the client makes."""
+    names = []
+
+    def recorded(name, send, request, **options):
+        names.append(name)
+        return send(request, **options)
+
+    for name, send in list(vars(client._stub).items()):
+        setattr(client._stub, name, functools.partial(recorded, name, send))
+    return names
 
 
 def _postgres_programs():

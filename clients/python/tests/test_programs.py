@@ -13,6 +13,8 @@ from processes import finish, read_line, wait_for, wait_for_workers
 ROOT = Path(__file__).parent.parent
 (
     SNIPPET,
+    WATCH_SNIPPET,
+    TOKEN_SNIPPET,
     TOOL_SNIPPET,
     WORKER_SNIPPET,
     AGENT_SNIPPET,
@@ -39,6 +41,18 @@ def test_readme_snippet_prints_the_reply_once_though_admission_and_runner_are_ki
     cluster.admission.start()
     assert finish(program) == "es, take one."
     assert model.tool_results() == ["Rain in Oslo"]
+
+
+def test_readme_watch_prints_the_conversation(model, start):
+    model.script("pack", ["Wool."])
+    lines = finish(start(WATCH_SNIPPET)).splitlines()
+    assert [line[len("12:00 ") :] for line in lines] == ["user: What should I pack?", "assistant: Wool."]
+
+
+def test_readme_token_is_made_and_used(keyed, model, start, monkeypatch):
+    model.script("rain", ["Drip."])
+    monkeypatch.setenv("REWAKE_API_KEY", keyed.key)
+    assert finish(start(TOKEN_SNIPPET, url=keyed.url)) == "Drip.\n"
 
 
 def test_chat_keeps_its_history_and_drops_escapes(model, start):

@@ -76,16 +76,16 @@ def test_failed_turn_is_run_again(client, model):
 
 def test_prompt_whose_receipt_is_lost_is_admitted_once(client, model, monkeypatch):
     model.script("go", ["Once."])
-    send, sent = client._stub.Prompt, []
+    send, sent = client._stub.PromptAndSubscribe, []
 
     def lose_the_first_receipt(request, **options):
-        sent.append(send(request, **options).input_id)
+        sent.append(next(send(request, **options)).receipt.input_id)
         if len(sent) == 1:
             raise rewake.UnavailableError("lost")
         return send(request, **options)
 
-    monkeypatch.setattr(client._stub, "Prompt", lose_the_first_receipt)
-    session = client.session()
+    monkeypatch.setattr(client._stub, "PromptAndSubscribe", lose_the_first_receipt)
+    session = client.session(lazy=True)
     assert session.ask("go") == "Once."
     assert sent == [sent[0]] * 2
     assert len(list(client.items(pb.ListInputsRequest(session_id=session.id), pb.Input))) == 1

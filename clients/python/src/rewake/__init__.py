@@ -1,17 +1,19 @@
 """The client for Rewake, which runs LLM agent conversations durably."""
 
 from rewake import pb
-from rewake._aio import AsyncClient, AsyncFeed, AsyncSession, AsyncTurn, AsyncWorker
+from rewake._aio import AsyncClient, AsyncFeed, AsyncSession, AsyncTurn, AsyncWatch, AsyncWorker
 from rewake._batch import Job, JobResult
 from rewake._budgets import Budget
 from rewake._call import Call
 from rewake._requests import answer, approve, decline
 from rewake._session import Tree
-from rewake._sync import Client, Feed, Session, Turn, Worker
+from rewake._sync import Client, Feed, Session, Turn, Watch, Worker
 from rewake._text import TurnUpdate
 from rewake._tools import idempotent
 from rewake._turn import TurnResult
 from rewake._usage import UsageTotals
+from rewake._view import Entry, PendingInput
+from rewake._watch import SessionUpdate
 from rewake.errors import (
     BudgetSpentError,
     CallError,
@@ -34,6 +36,7 @@ __all__ = [
     "AsyncFeed",
     "AsyncSession",
     "AsyncTurn",
+    "AsyncWatch",
     "AsyncWorker",
     "Budget",
     "BudgetSpentError",
@@ -42,6 +45,7 @@ __all__ = [
     "Client",
     "ConflictError",
     "CursorExpiredError",
+    "Entry",
     "FailedPreconditionError",
     "Feed",
     "InvalidArgumentError",
@@ -49,10 +53,12 @@ __all__ = [
     "JobResult",
     "LimitReachedError",
     "NotFoundError",
+    "PendingInput",
     "PermissionDeniedError",
     "RateLimitedError",
     "RewakeError",
     "Session",
+    "SessionUpdate",
     "Tree",
     "Turn",
     "TurnError",
@@ -61,6 +67,7 @@ __all__ = [
     "UnauthenticatedError",
     "UnavailableError",
     "UsageTotals",
+    "Watch",
     "Worker",
     "answer",
     "approve",

@@ -7,7 +7,7 @@ import functools
 import inspect
 import os
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from concurrent.futures import Future
 from decimal import Decimal
 from typing import Any, Self, TypeAlias, Unpack, cast, overload
@@ -15,7 +15,7 @@ from typing import Any, Self, TypeAlias, Unpack, cast, overload
 import grpc
 from google.protobuf.message import Message
 
-from rewake import _agents, _budgets, _erasure, _feed, _flow, _schedules, _session, _usage, pb
+from rewake import _agents, _budgets, _erasure, _feed, _flow, _schedules, _session, _tokens, _usage, pb
 from rewake._batch import Batch, BatchOptions, Job, JobResult
 from rewake._budgets import Budget, Period, Scope
 from rewake._call import Call
@@ -27,13 +27,15 @@ from rewake._heartbeat import Heartbeat
 from rewake._pool import DEFAULT_MAX_CALLS, PoolWorker
 from rewake._requests import Responder, send_reply
 from rewake._schedules import ScheduleOptions
-from rewake._session import PromptOptions, SessionOptions, Tree
+from rewake._session import OpenOptions, PromptOptions, Tree
 from rewake._settings import CHANNEL_OPTIONS, ClientOptions, resolve
 from rewake._text import TurnUpdate
 from rewake._threads import call_plain, in_thread
+from rewake._tokens import TokenOptions
 from rewake._tools import by_name
 from rewake._turn import Follower, TurnResult
 from rewake._usage import Grouping, UsageTotals
+from rewake._watch import DEFAULT_LAST, SessionUpdate, Watcher
 from rewake.errors import from_rpc
 from rewake.v1.admission_pb2_grpc import AdmissionStub
 
@@ -75,9 +77,10 @@ class AsyncClient:
         self._channel: grpc.aio.Channel | None = None
         self._loop: asyncio.AbstractEventLoop
         self._spawned: set[Future[None]] = set()
-        self._metadata = settings.metadata
-        self._link = _flow.Link(settings.connect_timeout, settings.outage_timeout, time.monotonic)
-        self._claimant = Claimant(self._link, Heartbeat(settings), self._spawn)
+        self._link = _flow.Link(
+            settings.connect_timeout, settings.outage_timeout, time.monotonic, settings.credentials
+        )
+        self._claimant = Claimant(self._link, Heartbeat(settings, self._spawn), self._spawn)
 
     @functools.cached_property
     def _stub(self) -> Any:
@@ -111,9 +114,10 @@ class AsyncClient:
         parallel: bool = True,
         on_approval: _Handler | None = None,
         on_question: _Handler | None = None,
-        **options: Unpack[SessionOptions],
+        lazy: bool = False,
+        **options: Unpack[OpenOptions],
     ) -> AsyncSession:
-        """Opens a session, and creates it if need be.
+        """Opens a session, and creates it if need be: now, or with `lazy` in the call of its first prompt.
 
         `tools` replace its client-side tools. Calls start while a turn is being read, all at once, or without
         `parallel` one by one. A handler replies to a request, or returns None to leave it to somebody else.
@@ -127,7 +131,9 @@ class AsyncClient:
             on_question=on_question,
         )
         replace_tools = bool(session_id) and tools is not None
-        await self._run(_session.open_session(session._responder, options, replace_tools=replace_tools))
+        await self._run(
+            _session.open_session(session._responder, options, replace_tools=replace_tools, lazy=lazy)
+        )
         return session
 
     def attach(
@@ -151,7 +157,7 @@ class AsyncClient:
         return AsyncWorker(self, PoolWorker(self._settings, self._claimant, pool, by_name(tools), max_calls))
 
     def sessions(self, **fields: Any) -> AsyncIterator[pb.Session]:
-        """Lists sessions, newest first. Takes the fields of ListSessionsRequest."""
+        """Lists sessions, newest first or `by_activity`. Takes the fields of ListSessionsRequest."""
         return self.items(pb.ListSessionsRequest(**fields), pb.Session)
 
     def requests(
@@ -308,6 +314,10 @@ class AsyncClient:
         """Deletes a schedule, if there is one. Its sessions stay."""
         await self.call(pb.DeleteScheduleRequest(name=name), pb.DeleteScheduleResponse)
 
+    async def create_token(self, subject: str, **options: Unpack[TokenOptions]) -> pb.Token:
+        """Makes a short-lived token that reaches only this end user's sessions."""
+        return await self.call(_tokens.create_request(subject, options), pb.Token)
+
     async def erase_subject(self, subject: str) -> ErasureState:
         """Orders that all of an end user be erased, and returns once the order is durable."""
         return await self._run(_erasure.state(self._link, pb.EraseSubjectRequest(subject=subject)))
@@ -352,7 +362,7 @@ class AsyncClient:
 
     async def _drive(self, flow: Flow[None]) -> AsyncIterator[Any]:
         self._loop = asyncio.get_running_loop()
-        stream: Any = None
+        credentials = self._settings.credentials
         result: object = None
         failure: BaseException | None = None
         try:
@@ -368,10 +378,13 @@ class AsyncClient:
                             yield value
                         case _flow.Unary(request):
                             method = getattr(self._stub, effect.method)
-                            result = await method(request, metadata=self._metadata, timeout=effect.timeout)
-                        case _flow.Subscribe(name, request):
-                            stream = getattr(self._stub, name)(request, metadata=self._metadata)
-                        case _flow.Receive(timeout):
+                            result = await method(
+                                request, metadata=credentials.metadata, timeout=effect.timeout
+                            )
+                        case _flow.Open(request):
+                            method = getattr(self._stub, effect.method)
+                            result = method(request, metadata=credentials.metadata)
+                        case _flow.Receive(stream, timeout):
                             result = await _read(stream, timeout)
                         case _flow.Sleep(seconds):
                             await asyncio.sleep(seconds)
@@ -382,8 +395,6 @@ class AsyncClient:
                     failure = from_rpc(error) if ours and isinstance(error, grpc.RpcError) else error
         finally:
             flow.close()
-            if stream is not None:
-                stream.cancel()
 
 
 class AsyncFeed:
@@ -447,6 +458,23 @@ class AsyncSession:
         """Prompts and returns the answer, as text or as any type that pydantic can validate."""
         return await self._client._run(_session.ask(self._responder, text, output, options))
 
+    async def edit(self, message_id: str, text: str = "", **options: Unpack[PromptOptions]) -> AsyncTurn:
+        """Prompts in place of a message. That and all after it leave the transcript, and stay in the log."""
+        flow = _session.replace(self._responder, message_id, text, options)
+        return AsyncTurn(self._client, await self._client._run(flow))
+
+    async def regenerate(
+        self, message_id: str, *, input_id: str = "", wait_for_tasks: bool = False
+    ) -> AsyncTurn:
+        """Asks for another answer, as an edit that changes nothing. Name the prompt or its answer."""
+        options: PromptOptions = {"input_id": input_id, "wait_for_tasks": wait_for_tasks}
+        flow = _session.replace(self._responder, message_id, None, options)
+        return AsyncTurn(self._client, await self._client._run(flow))
+
+    def watch(self, *, last: int = DEFAULT_LAST) -> AsyncWatch:
+        """Refers to a live view that starts from the `last` messages, and makes no call."""
+        return AsyncWatch(self._client, Watcher(self._responder, last))
+
     async def turn(self, input_id: str, *, wait_for_tasks: bool = False) -> AsyncTurn:
         """Finds the turn of an earlier prompt, finished or not."""
         found = _session.find_turn(self._responder, input_id, wait_for_tasks=wait_for_tasks)
@@ -455,6 +483,16 @@ class AsyncSession:
     async def get(self) -> pb.Session:
         """Reads the session's status and settings."""
         return await self._client.call(pb.GetSessionRequest(session_id=self.id), pb.Session)
+
+    async def update(
+        self,
+        *,
+        title: str | None = None,
+        set_labels: Mapping[str, str] | None = None,
+        remove_labels: Iterable[str] = (),
+    ) -> pb.Session:
+        """Sets the title, and adds, replaces or removes labels. Other labels stay."""
+        return await self._client._run(_session.update(self._responder, title, set_labels, remove_labels))
 
     async def tree(self) -> Tree:
         """Reads the session and all the subagents' sessions below it."""
@@ -503,9 +541,8 @@ class AsyncSession:
 
     def subscribe(self, *, after_seq: int = 0, deltas: bool = False) -> AsyncIterator[pb.SubscribeResponse]:
         """Gives every event after `after_seq` once and in order, through outages. It never ends."""
-        return self._client._drive(
-            _flow.Subscription(self._client._link, self.id, after_seq, deltas=deltas).items()
-        )
+        request = pb.SubscribeRequest(session_id=self.id, after_seq=after_seq, deltas=deltas)
+        return self._client._drive(_flow.Subscription(self._client._link, request).items())
 
     async def read_attachment(self, attachment_id: str) -> bytes:
         """Returns the whole content of a file."""
@@ -527,3 +564,18 @@ class AsyncTurn:
         """Reads the rest of the turn, and returns its answer."""
         await self._client._run(self._follower.follow())
         return self._follower.result()
+
+
+class AsyncWatch:
+    """Iterating gives the conversation, now and after each change, and serves its requests. It never ends."""
+
+    def __init__(self, client: AsyncClient, watcher: Watcher) -> None:
+        self._client = client
+        self._watcher = watcher
+
+    def __aiter__(self) -> AsyncIterator[SessionUpdate]:
+        return self._client._drive(self._watcher.follow())
+
+    async def load_earlier(self) -> SessionUpdate:
+        """Adds a page of earlier messages to the view, and returns it. Any task may call it."""
+        return await self._client._run(self._watcher.load_earlier())

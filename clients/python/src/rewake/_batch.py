@@ -122,14 +122,14 @@ class Batch:
 
     def run(self) -> Flow[None]:
         # A filter by label would hide the requests of subagents, whose sessions have none.
-        feed = FeedStream(self._link, pb.FeedQuery(from_now=True, kinds=_KINDS))
-        # The first response fixes the cursor, so it must come before the first prompt.
-        yield from feed.next()
-        yield from self._fill()
-        while self._in_flight:
-            for job in self._to_check((yield from feed.next()).notices):
-                yield from self._settle(job, self._check(job))
+        with FeedStream(self._link, pb.FeedQuery(from_now=True, kinds=_KINDS)) as feed:
+            # The first response fixes the cursor, so it must come before the first prompt.
+            yield from feed.next()
             yield from self._fill()
+            while self._in_flight:
+                for job in self._to_check((yield from feed.next()).notices):
+                    yield from self._settle(job, self._check(job))
+                yield from self._fill()
 
     def _to_check(self, notices: Iterable[pb.Notice]) -> list[_InFlight]:
         ids = [notice.root_session_id or notice.session_id for notice in notices]
@@ -168,7 +168,8 @@ class Batch:
         create = pb.CreateSessionRequest(session_id=job.id, **(self._session_options | wanted.session))
         session = yield from self._link.call(create, pb.Session)
         own: PromptOptions = {"input_id": job.id, "files": wanted.files, "skills": wanted.skills}
-        receipt = yield from _session.admit(self._link, job.id, wanted.text, self._prompt_options | own)
+        request = yield from _session.prompt_request(job.id, wanted.text, self._prompt_options | own)
+        receipt = yield from self._link.call(request, pb.PromptResponse)
         # The notices of an earlier run may lie before the cursor.
         return (yield from self._check(job)) if receipt.admitted_seq <= session.last_seq else None
 

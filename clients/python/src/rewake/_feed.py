@@ -21,8 +21,6 @@ def end(link: Link) -> Flow[str]:
 
 
 class FeedStream(Stream[pb.FollowFeedResponse]):
-    method = "FollowFeed"
-
     def __init__(self, link: Link, query: pb.FeedQuery) -> None:
         super().__init__(link)
         self._follow = pb.FollowFeedRequest(query=query)
@@ -54,9 +52,9 @@ class Reader:
                 return
 
     def follow(self) -> Flow[None]:
-        stream = FeedStream(self._link, self.query)
-        while True:
-            yield from self._give((yield from stream.next()))
+        with FeedStream(self._link, self.query) as stream:
+            while True:
+                yield from self._give((yield from stream.next()))
 
     def _give(self, page: pb.ListNoticesResponse | pb.FollowFeedResponse) -> Flow[None]:
         for notice in page.notices:

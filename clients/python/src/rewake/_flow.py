@@ -8,9 +8,10 @@ import abc
 import asyncio
 import random
 import uuid
+import weakref
 from collections.abc import Callable, Generator, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias, TypeVar
 
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
@@ -18,6 +19,9 @@ from google.protobuf.message import Message
 from rewake import pb
 from rewake._call import Call
 from rewake.errors import RateLimitedError, RewakeError, UnavailableError
+
+if TYPE_CHECKING:
+    from rewake._credentials import Credentials
 
 T = TypeVar("T")
 K = TypeVar("K")
@@ -27,6 +31,9 @@ CALL_TIMEOUT_SECONDS = 60
 CLAIM_TIMEOUT_SECONDS = 5
 FIRST_DELAY_SECONDS = 0.05
 MAX_DELAY_SECONDS = 2.0
+# A callback that keeps giving tokens that have ended must not be asked for ever.
+MAX_STALE_TOKENS = 3
+STALE_TOKEN_SECONDS = 1.0
 
 # These are thrown into a flow too, so that it can stop what it has started.
 INTERRUPTIONS = (KeyboardInterrupt, SystemExit, asyncio.CancelledError)
@@ -60,14 +67,16 @@ def delays() -> Iterator[float]:
 
 
 @dataclass
-class Unary:
-    """Make the unary call that takes this request."""
-
+class _Rpc:
     request: Message
 
     @property
     def method(self) -> str:
         return type(self.request).__name__.removesuffix("Request")
+
+
+class Unary(_Rpc):
+    """Make the unary call that takes this request."""
 
     @property
     def timeout(self) -> float | None:
@@ -76,18 +85,15 @@ class Unary:
         return None if isinstance(self.request, pb.WaitRequest) else CALL_TIMEOUT_SECONDS
 
 
-@dataclass
-class Subscribe:
-    """Open a subscription in place of the last one."""
-
-    method: str
-    request: Message
+class Open(_Rpc):
+    """Open the stream that takes this request. The flow gets it, and must call its `cancel` in the end."""
 
 
 @dataclass
 class Receive:
-    """Read the subscription's next item, or None at its end. After the timeout, cancel it: see `silence`."""
+    """Read a stream's next item, or None at its end. After the timeout, cancel it: see `silence`."""
 
+    stream: Any
     timeout: float
 
 
@@ -116,7 +122,7 @@ class Emit:
     value: object
 
 
-Effect: TypeAlias = Unary | Subscribe | Receive | Sleep | Run | Emit
+Effect: TypeAlias = Unary | Open | Receive | Sleep | Run | Emit
 Flow: TypeAlias = Generator[Effect, Any, T]
 Persist: TypeAlias = Callable[[float], bool]
 """Says whether to try again after so many seconds of failures."""
@@ -129,18 +135,31 @@ class Link:
     connect_timeout: float
     outage_timeout: float
     clock: Callable[[], float]
+    credentials: "Credentials"
     reached: bool = False
+    unread: "weakref.WeakSet[Subscription]" = field(default_factory=weakref.WeakSet)
+    """The streams of prompts whose turns nobody has begun to read."""
 
     def retry(
         self, attempt: Callable[[], Flow[T]], also: str | None = None, persist: Persist | None = None
     ) -> Flow[T]:
-        """Sits out outages, rate limits and errors whose reason is `also`."""
+        """Sits out outages, rate limits, the ends of tokens and errors whose reason is `also`."""
         since, backoff, persist = None, delays(), persist or self._within_timeout
+        stale_tokens = 0
         while True:
+            secret, began = "", self.clock()
             try:
+                yield from self.credentials.refresh()
+                secret, began = self.credentials.secret, self.clock()
                 result = yield from attempt()
             except RewakeError as error:
                 self.reached |= bool(error.reason)
+                if error.reason == "TOKEN_EXPIRED" and self.credentials.expire(secret):
+                    stale_tokens = stale_tokens + 1 if self.clock() - began < STALE_TOKEN_SECONDS else 0
+                    if stale_tokens > MAX_STALE_TOKENS:
+                        raise
+                    yield Sleep(stale_tokens * FIRST_DELAY_SECONDS)
+                    continue
                 since = self.clock() if since is None else since
                 passing = isinstance(error, UnavailableError | RateLimitedError) or error.reason == also
                 if not passing or not persist(self.clock() - since):
@@ -191,13 +210,23 @@ def emit_result(flow: Flow[object]) -> Flow[None]:
 class Stream(abc.ABC, Generic[M]):
     """A stream that goes on from its cursor after any outage."""
 
-    method: ClassVar[str]
-
     def __init__(self, link: Link) -> None:
         self._link = link
-        self._open = False
+        self._stream: Any = None
         self._was_open = False
         self._silence_seconds: float = CALL_TIMEOUT_SECONDS
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """The next read opens it again."""
+        if self._stream is not None:
+            self._stream.cancel()
+            self._stream = None
 
     @abc.abstractmethod
     def _request(self) -> Message:
@@ -212,15 +241,18 @@ class Stream(abc.ABC, Generic[M]):
         return self._link.retry(self._receive, also="LIMIT_REACHED" if self._was_open else None)
 
     def _receive(self) -> Flow[M]:
-        if not self._open:
+        if self._stream is None:
             # Each process has its own interval, and a session's stream tells it only after the replay.
             self._silence_seconds = CALL_TIMEOUT_SECONDS
-            yield Subscribe(self.method, self._request())
-        self._open = False
-        item: M | None = yield Receive(self._silence_seconds)
-        if item is None:
-            raise UnavailableError("the subscription ended")
-        self._open = self._was_open = True
+            self._stream = yield Open(self._request())
+        try:
+            item: M | None = yield Receive(self._stream, self._silence_seconds)
+            if item is None:
+                raise UnavailableError("the subscription ended")
+        except BaseException:
+            self.close()
+            raise
+        self._was_open = True
         self._note(item)
         return item
 
@@ -230,26 +262,38 @@ class Stream(abc.ABC, Generic[M]):
 
 
 class Subscription(Stream[pb.SubscribeResponse]):
-    """A session's stream."""
+    """A session's stream. With a prompt it makes that call, until it has the receipt."""
 
-    method = "Subscribe"
-
-    def __init__(self, link: Link, session_id: str, after_seq: int, *, deltas: bool) -> None:
+    def __init__(
+        self, link: Link, request: pb.SubscribeRequest, prompt: pb.PromptAndSubscribeRequest | None = None
+    ) -> None:
         super().__init__(link)
-        self._session_id = session_id
-        self._cursor = after_seq
-        self._deltas = deltas
+        self.request = request
+        self.live = False
+        """False while history is replayed."""
+        self._prompt = prompt
 
-    def _request(self) -> pb.SubscribeRequest:
-        return pb.SubscribeRequest(session_id=self._session_id, after_seq=self._cursor, deltas=self._deltas)
+    def restart(self, request: pb.SubscribeRequest) -> None:
+        self.close()
+        self.request, self.live = request, False
+
+    def _request(self) -> Message:
+        self.live = False
+        return self._prompt or pb.SubscribeRequest.FromString(self.request.SerializeToString())
 
     def _note(self, item: pb.SubscribeResponse) -> None:
-        self._expect_heartbeats(item.caught_up.heartbeat_interval)
-        if item.HasField("event"):
-            self._cursor = item.event.seq
+        match item.WhichOneof("kind"):
+            case "receipt":
+                self._prompt, self.request.after_seq = None, item.receipt.admitted_seq
+            case "event":
+                self.request.after_seq = item.event.seq
+            case "caught_up":
+                self.live = True
+                self._expect_heartbeats(item.caught_up.heartbeat_interval)
 
     def items(self) -> Flow[None]:
-        while True:
-            item = yield from self.next()
-            if not item.HasField("heartbeat"):
-                yield Emit(item)
+        with self:
+            while True:
+                item = yield from self.next()
+                if not item.HasField("heartbeat"):
+                    yield Emit(item)

@@ -1,14 +1,16 @@
 """Renews all of a client's claims."""
 
+import contextlib
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass
 
 import grpc
 
 from rewake import pb
-from rewake._flow import seconds
+from rewake._flow import Flow, seconds
 from rewake._log import log
 from rewake._settings import Settings
 from rewake._threads import in_thread
@@ -27,8 +29,10 @@ class _Held:
 class Heartbeat:
     """It has a thread and a connection of its own, so a blocked event loop or a dead link costs no claim."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, spawn: Callable[[Flow[None]], Future[None]]) -> None:
         self._settings = settings
+        self._spawn = spawn
+        self._refreshing: Future[None] | None = None
         self._changed = threading.Condition()
         self._held: dict[str, _Held] = {}
         self._beating = False
@@ -61,17 +65,31 @@ class Heartbeat:
         channel, failing, last = None, False, time.monotonic()
         while held := self._wait_for_next(last):
             channel, last = channel or self._settings.own_channel(), time.monotonic()
+            secret = self._settings.credentials.secret
             try:
                 for start in range(0, len(held), MAX_CLAIMS_PER_RENEWAL):
                     self._renew(channel, held[start : start + MAX_CLAIMS_PER_RENEWAL])
                 failing = False
             except grpc.RpcError as error:
+                if from_rpc(error).reason == "TOKEN_EXPIRED" and self._refresh_token(secret):
+                    continue
                 if not failing:
                     log.warning("cannot renew the claims on calls, trying again: %s", from_rpc(error))
                 channel.close()
                 channel, failing = None, True
         if channel is not None:
             channel.close()
+
+    def _refresh_token(self, ended: str) -> bool:
+        """Says whether the next beat should have a new one. An async callback needs the event loop."""
+        if not self._settings.credentials.expire(ended):
+            return False
+        last = self._refreshing
+        if last is not None and not last.done():
+            return False
+        with contextlib.suppress(RuntimeError):
+            self._refreshing = self._spawn(self._settings.credentials.refresh())
+        return last is None or not (last.cancelled() or last.exception())
 
     def _wait_for_next(self, last: float) -> list[_Held]:
         with self._changed:
@@ -83,7 +101,7 @@ class Heartbeat:
     def _renew(self, channel: grpc.Channel, held: list[_Held]) -> None:
         response = AdmissionStub(channel).RenewClaims(
             pb.RenewClaimsRequest(claims=[claim.ref for claim in held]),
-            metadata=self._settings.metadata,
+            metadata=self._settings.credentials.metadata,
             timeout=self._lease_seconds / 3,
         )
         ended = {ref.claim_id for ref in response.ended}

@@ -74,7 +74,8 @@ class Offers:
             if self._closed.is_set():
                 return
             outbox.put(pb.WorkRequest(worker=self._worker, credit=self._free_slots))
-            call = AdmissionStub(channel).Work(iter(outbox.get, None), metadata=self._settings.metadata)
+            metadata = self._settings.credentials.metadata
+            call = AdmissionStub(channel).Work(iter(outbox.get, None), metadata=metadata)
             self._outbox, self._stream = outbox, (stream := WatchedStream(call))
         try:
             silence_seconds: float = CALL_TIMEOUT_SECONDS

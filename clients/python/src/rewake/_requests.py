@@ -50,10 +50,17 @@ class Responder:
     parallel: bool
     on_approval: Handler | None
     on_question: Handler | None
+    to_create: pb.CreateSessionRequest | None = None
+    """Set until the session is known to exist."""
 
     @property
     def link(self) -> Link:
         return self.claimant.link
+
+    def create(self) -> Flow[None]:
+        if self.to_create is not None:
+            yield from self.link.call(self.to_create, pb.Session)
+            self.to_create = None
 
     def run_call(self, request: pb.Request, claims: set[Claim]) -> Flow[None]:
         """Starts the call if it can claim it, and notes the claim in `claims`."""

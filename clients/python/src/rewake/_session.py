@@ -4,17 +4,20 @@ import contextlib
 import dataclasses
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
 
 import pydantic
 
 from rewake import pb
-from rewake._flow import Flow, Link, Run, new_id, refuse_unknown
+from rewake._flow import Flow, Link, Run, Subscription, new_id, refuse_unknown
 from rewake._requests import Responder
 from rewake._turn import Follower
-from rewake.errors import NotFoundError
+from rewake.errors import LimitReachedError, NotFoundError, PermissionDeniedError
+
+# Each counts against Admission's limits on subscriptions until its turn ends.
+MAX_UNREAD_STREAMS = 8
 
 
 class SessionOptions(TypedDict, total=False):
@@ -26,6 +29,11 @@ class SessionOptions(TypedDict, total=False):
     subject: str
     labels: Mapping[str, str]
     context: Mapping[str, str]
+
+
+class OpenOptions(SessionOptions, total=False):
+    title: str
+    """By default the start of the first prompt."""
 
 
 class PromptOptions(TypedDict, total=False):
@@ -52,12 +60,14 @@ class Tree:
     children: list["Tree"]
 
 
-def open_session(responder: Responder, options: SessionOptions, *, replace_tools: bool) -> Flow[None]:
+def open_session(
+    responder: Responder, options: OpenOptions, *, replace_tools: bool, lazy: bool
+) -> Flow[None]:
     link, session_id = responder.link, responder.session_id
     declared = [tool.declaration for tool in responder.tools.values()]
-    yield from link.call(
-        pb.CreateSessionRequest(session_id=session_id, client_tools=declared, **options), pb.Session
-    )
+    responder.to_create = pb.CreateSessionRequest(session_id=session_id, client_tools=declared, **options)
+    if replace_tools or not lazy:
+        yield from responder.create()
     if replace_tools:
         # CreateSession leaves a session that exists as it is.
         yield from link.call(
@@ -65,12 +75,27 @@ def open_session(responder: Responder, options: SessionOptions, *, replace_tools
         )
 
 
+def update(
+    responder: Responder,
+    title: str | None,
+    set_labels: Mapping[str, str] | None,
+    remove_labels: Iterable[str],
+) -> Flow[pb.Session]:
+    if isinstance(remove_labels, str):
+        raise TypeError("remove_labels is a list of keys")
+    yield from responder.create()
+    request = pb.UpdateSessionRequest(
+        session_id=responder.session_id, title=title, set_labels=set_labels, remove_labels=remove_labels
+    )
+    return (yield from responder.link.call(request, pb.Session))
+
+
 def fork(responder: Responder, fork_id: str | None, message_id: str) -> Flow[Responder]:
     request = pb.ForkSessionRequest(
         session_id=responder.session_id, message_id=message_id, fork_session_id=fork_id or new_id("ses")
     )
     forked = yield from responder.link.call(request, pb.Session)
-    return dataclasses.replace(responder, session_id=forked.id)
+    return dataclasses.replace(responder, session_id=forked.id, to_create=None)
 
 
 def delete(responder: Responder) -> Flow[None]:
@@ -92,15 +117,47 @@ def tree(link: Link, session_id: str) -> Flow[Tree]:
 
 
 def prompt(responder: Responder, text: str, options: PromptOptions) -> Flow[Follower]:
-    refuse_unknown(options, PromptOptions)
-    wait_for_tasks = options.get("wait_for_tasks", False)
+    request = yield from prompt_request(responder.session_id, text, options)
+    return (yield from _admit(responder, request, options))
+
+
+def replace(
+    responder: Responder, message_id: str, text: str | None, options: PromptOptions
+) -> Flow[Follower]:
+    """With no text, the message's own prompt is sent again."""
+    if not message_id:
+        raise ValueError("message_id must name the message to replace")
+    request = yield from prompt_request(responder.session_id, text or "", options)
+    request.replaces_message_id = message_id
+    if text is None:
+        request.ClearField("prompt")
+    return (yield from _admit(responder, request, options))
+
+
+def _admit(responder: Responder, request: pb.PromptRequest, options: PromptOptions) -> Flow[Follower]:
+    link, wait_for_tasks = responder.link, options.get("wait_for_tasks", False)
     if wait_for_tasks and "output_schema" in options:
         raise ValueError("wait_for_tasks gives a later turn's answer, which has no output schema")
-    receipt = yield from admit(responder.link, responder.session_id, text, options)
-    return Follower(responder, receipt.input_id, receipt.admitted_seq, wait_for_tasks=wait_for_tasks)
+    stream = receipt = None
+    if options.get("resume") is not False and len(link.unread) < MAX_UNREAD_STREAMS:
+        wanted = {"deltas": True, "until_outcome": True, "through_outages": True}
+        stream = Subscription(
+            link,
+            pb.SubscribeRequest(session_id=request.session_id, input_id=request.input_id, **wanted),
+            pb.PromptAndSubscribeRequest(prompt=request, create=responder.to_create, **wanted),
+        )
+        # A caller that may not read, or that has no stream to spare, can still prompt.
+        with contextlib.suppress(PermissionDeniedError, LimitReachedError):
+            receipt = (yield from stream.next()).receipt
+            responder.to_create = None
+    if receipt is None:
+        yield from responder.create()
+        stream, receipt = None, (yield from link.call(request, pb.PromptResponse))
+    return Follower(responder, receipt.input_id, receipt.admitted_seq, stream, wait_for_tasks=wait_for_tasks)
 
 
-def admit(link: Link, session_id: str, text: str, options: PromptOptions) -> Flow[pb.PromptResponse]:
+def prompt_request(session_id: str, text: str, options: PromptOptions) -> Flow[pb.PromptRequest]:
+    refuse_unknown(options, PromptOptions)
     if isinstance(options.get("skills"), str):
         raise TypeError("skills is a list of names")
     request = pb.PromptRequest(
@@ -121,7 +178,7 @@ def admit(link: Link, session_id: str, text: str, options: PromptOptions) -> Flo
             request.prompt.files.add(name=Path(file).name, data=(yield Run(Path(file).read_bytes)))
         else:
             raise TypeError("a file is a pathlib.Path, or a pb.File with data or a URI")
-    return (yield from link.call(request, pb.PromptResponse))
+    return request
 
 
 def ask(responder: Responder, text: str, output: Any, options: PromptOptions) -> Flow[Any]:

@@ -1,13 +1,15 @@
 """Where Admission is, and the credentials for it."""
 
 import os
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypedDict
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
 import grpc
 
+from rewake._credentials import Credentials
 from rewake._flow import refuse_unknown
 
 CHANNEL_OPTIONS = (
@@ -29,6 +31,8 @@ class ClientOptions(TypedDict, total=False):
     ca_file: str | os.PathLike[str]
     cert_file: str | os.PathLike[str]
     key_file: str | os.PathLike[str]
+    token: str | Callable[[], str | Awaitable[str]]
+    """An end user's token in place of a key, or a function that gives a new one when one has ended."""
     connect_timeout: float
     outage_timeout: float
 
@@ -37,7 +41,7 @@ class ClientOptions(TypedDict, total=False):
 class Settings:
     target: str
     tls: grpc.ChannelCredentials | None
-    metadata: tuple[tuple[str, str], ...] = field(repr=False)
+    credentials: Credentials
     connect_timeout: float
     outage_timeout: float
 
@@ -70,17 +74,12 @@ def resolve(url: str | None, options: ClientOptions) -> Settings:
         raise ValueError("cert_file and key_file go together")
     pems = [Path(file).read_bytes() if file else None for file in files]
 
-    metadata = []
-    if api_key := setting("api_key").strip():
-        if not (api_key.isascii() and api_key.isprintable()):
-            raise ValueError("the API key must be printable ASCII")
-        metadata.append(("authorization", f"Bearer {api_key}"))
-    if actor := setting("actor"):
-        metadata.append(("rewake-actor", quote(actor, safe="")))
+    if "token" in options and options.get("api_key"):
+        raise ValueError("give either api_key or token")
     return Settings(
         f"dns:///{target}",
         grpc.ssl_channel_credentials(*pems) if secure else None,
-        tuple(metadata),
+        Credentials(options["token"] if "token" in options else setting("api_key"), setting("actor")),
         options.get("connect_timeout", 5),
         options.get("outage_timeout", 300),
     )

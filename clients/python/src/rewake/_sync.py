@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from decimal import Decimal
 from typing import Any, Self, TypeAlias, Unpack, cast, overload
@@ -13,7 +13,7 @@ from typing import Any, Self, TypeAlias, Unpack, cast, overload
 import grpc
 from google.protobuf.message import Message
 
-from rewake import _agents, _budgets, _erasure, _feed, _flow, _schedules, _session, _usage, pb
+from rewake import _agents, _budgets, _erasure, _feed, _flow, _schedules, _session, _tokens, _usage, pb
 from rewake._batch import Batch, BatchOptions, Job, JobResult
 from rewake._budgets import Budget, Period, Scope
 from rewake._claims import Claimant
@@ -24,13 +24,15 @@ from rewake._heartbeat import Heartbeat
 from rewake._pool import DEFAULT_MAX_CALLS, PoolWorker
 from rewake._requests import Responder, send_reply
 from rewake._schedules import ScheduleOptions
-from rewake._session import PromptOptions, SessionOptions, Tree
+from rewake._session import OpenOptions, PromptOptions, Tree
 from rewake._settings import ClientOptions, resolve
 from rewake._text import TurnUpdate
 from rewake._threads import call_plain, in_thread
+from rewake._tokens import TokenOptions
 from rewake._tools import by_name
 from rewake._turn import Follower, TurnResult
 from rewake._usage import Grouping, UsageTotals
+from rewake._watch import DEFAULT_LAST, SessionUpdate, Watcher
 from rewake._watchdog import WatchedStream
 from rewake.errors import from_rpc
 from rewake.v1.admission_pb2_grpc import AdmissionStub
@@ -48,11 +50,13 @@ class Client:
 
     def __init__(self, url: str | None = None, **options: Unpack[ClientOptions]) -> None:
         self._settings = settings = resolve(url, options)
+        _refuse_async(options.get("token"))
         self._channel = settings.channel()
         self._stub = AdmissionStub(self._channel)
-        self._metadata = settings.metadata
-        self._link = _flow.Link(settings.connect_timeout, settings.outage_timeout, time.monotonic)
-        self._claimant = Claimant(self._link, Heartbeat(settings), self._spawn)
+        self._link = _flow.Link(
+            settings.connect_timeout, settings.outage_timeout, time.monotonic, settings.credentials
+        )
+        self._claimant = Claimant(self._link, Heartbeat(settings, self._spawn), self._spawn)
 
     def __enter__(self) -> Self:
         return self
@@ -75,9 +79,10 @@ class Client:
         parallel: bool = True,
         on_approval: _Handler | None = None,
         on_question: _Handler | None = None,
-        **options: Unpack[SessionOptions],
+        lazy: bool = False,
+        **options: Unpack[OpenOptions],
     ) -> Session:
-        """Opens a session, and creates it if need be.
+        """Opens a session, and creates it if need be: now, or with `lazy` in the call of its first prompt.
 
         `tools` replace its client-side tools. Calls start while a turn is being read, each in a thread of
         its own, or without `parallel` one by one in the reader's. A handler replies to a request, or returns
@@ -91,7 +96,7 @@ class Client:
             on_question=on_question,
         )
         replace_tools = bool(session_id) and tools is not None
-        self._run(_session.open_session(session._responder, options, replace_tools=replace_tools))
+        self._run(_session.open_session(session._responder, options, replace_tools=replace_tools, lazy=lazy))
         return session
 
     def attach(
@@ -119,7 +124,7 @@ class Client:
         return Worker(self, PoolWorker(self._settings, self._claimant, pool, by_name(tools), max_calls))
 
     def sessions(self, **fields: Any) -> Iterator[pb.Session]:
-        """Lists sessions, newest first. Takes the fields of ListSessionsRequest."""
+        """Lists sessions, newest first or `by_activity`. Takes the fields of ListSessionsRequest."""
         return self.items(pb.ListSessionsRequest(**fields), pb.Session)
 
     def requests(
@@ -273,6 +278,10 @@ class Client:
         """Deletes a schedule, if there is one. Its sessions stay."""
         self.call(pb.DeleteScheduleRequest(name=name), pb.DeleteScheduleResponse)
 
+    def create_token(self, subject: str, **options: Unpack[TokenOptions]) -> pb.Token:
+        """Makes a short-lived token that reaches only this end user's sessions."""
+        return self.call(_tokens.create_request(subject, options), pb.Token)
+
     def erase_subject(self, subject: str) -> ErasureState:
         """Orders that all of an end user be erased, and returns once the order is durable."""
         return self._run(_erasure.state(self._link, pb.EraseSubjectRequest(subject=subject)))
@@ -310,7 +319,7 @@ class Client:
         return cast(T, result)
 
     def _drive(self, flow: Flow[None]) -> Iterator[Any]:
-        stream: Any = None
+        credentials = self._settings.credentials
         result: object = None
         failure: BaseException | None = None
         try:
@@ -326,14 +335,11 @@ class Client:
                             yield value
                         case _flow.Unary(request):
                             method = getattr(self._stub, effect.method)
-                            result = method(request, metadata=self._metadata, timeout=effect.timeout)
-                        case _flow.Subscribe(name, request):
-                            if stream is not None:
-                                stream.cancel()
-                            stream = WatchedStream(
-                                getattr(self._stub, name)(request, metadata=self._metadata)
-                            )
-                        case _flow.Receive(timeout):
+                            result = method(request, metadata=credentials.metadata, timeout=effect.timeout)
+                        case _flow.Open(request):
+                            method = getattr(self._stub, effect.method)
+                            result = WatchedStream(method(request, metadata=credentials.metadata))
+                        case _flow.Receive(stream, timeout):
                             result = stream.read(timeout)
                         case _flow.Sleep(seconds):
                             time.sleep(seconds)
@@ -344,8 +350,6 @@ class Client:
                     failure = from_rpc(error) if ours and isinstance(error, grpc.RpcError) else error
         finally:
             flow.close()
-            if stream is not None:
-                stream.cancel()
 
 
 class Feed:
@@ -407,6 +411,21 @@ class Session:
         """Prompts and returns the answer, as text or as any type that pydantic can validate."""
         return self._client._run(_session.ask(self._responder, text, output, options))
 
+    def edit(self, message_id: str, text: str = "", **options: Unpack[PromptOptions]) -> Turn:
+        """Prompts in place of a message. That and all after it leave the transcript, and stay in the log."""
+        flow = _session.replace(self._responder, message_id, text, options)
+        return Turn(self._client, self._client._run(flow))
+
+    def regenerate(self, message_id: str, *, input_id: str = "", wait_for_tasks: bool = False) -> Turn:
+        """Asks for another answer, as an edit that changes nothing. Name the prompt or its answer."""
+        options: PromptOptions = {"input_id": input_id, "wait_for_tasks": wait_for_tasks}
+        flow = _session.replace(self._responder, message_id, None, options)
+        return Turn(self._client, self._client._run(flow))
+
+    def watch(self, *, last: int = DEFAULT_LAST) -> Watch:
+        """Refers to a live view that starts from the `last` messages, and makes no call."""
+        return Watch(self._client, Watcher(self._responder, last))
+
     def turn(self, input_id: str, *, wait_for_tasks: bool = False) -> Turn:
         """Finds the turn of an earlier prompt, finished or not."""
         found = _session.find_turn(self._responder, input_id, wait_for_tasks=wait_for_tasks)
@@ -415,6 +434,16 @@ class Session:
     def get(self) -> pb.Session:
         """Reads the session's status and settings."""
         return self._client.call(pb.GetSessionRequest(session_id=self.id), pb.Session)
+
+    def update(
+        self,
+        *,
+        title: str | None = None,
+        set_labels: Mapping[str, str] | None = None,
+        remove_labels: Iterable[str] = (),
+    ) -> pb.Session:
+        """Sets the title, and adds, replaces or removes labels. Other labels stay."""
+        return self._client._run(_session.update(self._responder, title, set_labels, remove_labels))
 
     def tree(self) -> Tree:
         """Reads the session and all the subagents' sessions below it."""
@@ -463,9 +492,8 @@ class Session:
 
     def subscribe(self, *, after_seq: int = 0, deltas: bool = False) -> Iterator[pb.SubscribeResponse]:
         """Gives every event after `after_seq` once and in order, through outages. It never ends."""
-        return self._client._drive(
-            _flow.Subscription(self._client._link, self.id, after_seq, deltas=deltas).items()
-        )
+        request = pb.SubscribeRequest(session_id=self.id, after_seq=after_seq, deltas=deltas)
+        return self._client._drive(_flow.Subscription(self._client._link, request).items())
 
     def read_attachment(self, attachment_id: str) -> bytes:
         """Returns the whole content of a file."""
@@ -487,3 +515,18 @@ class Turn:
         """Reads the rest of the turn, and returns its answer."""
         self._client._run(self._follower.follow())
         return self._follower.result()
+
+
+class Watch:
+    """Iterating gives the conversation, now and after each change, and serves its requests. It never ends."""
+
+    def __init__(self, client: Client, watcher: Watcher) -> None:
+        self._client = client
+        self._watcher = watcher
+
+    def __iter__(self) -> Iterator[SessionUpdate]:
+        return self._client._drive(self._watcher.follow())
+
+    def load_earlier(self) -> SessionUpdate:
+        """Adds a page of earlier messages to the view, and returns it. Any thread may call it."""
+        return self._client._run(self._watcher.load_earlier())

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from rewake import pb
-from rewake._claims import Claim
-from rewake._flow import INTERRUPTIONS, Emit, Flow, Subscription
+from rewake._flow import Emit, Flow, Subscription
 from rewake._requests import Responder
+from rewake._serving import Serving
 from rewake._text import TurnText
 from rewake.errors import from_outcome
 
-_MAY_END_WORK = ("execution_ended", "task_ended", "input_cancelled", "interrupt_requested", "quarantined")
+# Resume or an operator can undo these, and may have since a stream that nobody was reading gave them.
+_REVOCABLE = (pb.OUTCOME_INTERRUPTED, pb.OUTCOME_QUARANTINED)
 
 
 @dataclass(frozen=True)
@@ -33,57 +34,61 @@ class Follower:
     """Its state outlives each `follow`, so a caller may stop iterating and start again."""
 
     def __init__(
-        self, responder: Responder, input_id: str, admitted_seq: int, *, wait_for_tasks: bool
+        self,
+        responder: Responder,
+        input_id: str,
+        admitted_seq: int,
+        opened: Subscription | None = None,
+        *,
+        wait_for_tasks: bool,
     ) -> None:
         self.input_id = input_id
-        self._responder = responder
+        self._opened = opened
+        """The stream of the call that admitted the input, until it is first read."""
         self._link = responder.link
         self._session_id = responder.session_id
+        self._serving = Serving(responder)
         self._cursor = admitted_seq
         self._text = TurnText()
         self._promoted = False
         self._wait_for_tasks = wait_for_tasks
-        self._past_answer = False
-        self._idle_seq: int | None = None
-        self._over = False
+        self._awaited = input_id
+        """Empty once the whole session is waited for."""
+        self._stood_at: int | None = None
         self._ended: pb.WaitResponse | None = None
-        self._listed: set[str] = set()
-        self._handled: set[str] = set()
-        self._claims: set[Claim] = set()
-        self._contended = False
+        if opened is not None:
+            self._link.unread.add(opened)
+
+    def __del__(self) -> None:
+        if self._opened is not None:
+            self._opened.close()
 
     def follow(self) -> Flow[None]:
-        try:
-            yield from self._follow()
-        except INTERRUPTIONS:
-            for claim in self._claims.copy():
-                claim.abandon()
-            raise
-
-    def _follow(self) -> Flow[None]:
-        subscription = Subscription(self._link, self._session_id, self._cursor, deltas=True)
-        live = False
-        while not self._over:
-            item = yield from subscription.next()
-            if item.HasField("delta"):
-                self._text.on_delta(item.delta)
-            elif item.HasField("event"):
-                yield from self._on_event(item.event)
-                self._cursor = item.event.seq
-            if update := self._text.update(last=self._over):
-                yield Emit(update)
-            live |= item.HasField("caught_up")
-            # A list also finds the requests from before this input, which it may be waiting behind.
-            if (
-                item.HasField("caught_up")
-                or (live and self._brings_work(item.event))
-                or (self._contended and item.HasField("heartbeat"))
-            ):
-                yield from self._serve_requests()
-        if self._ended is None:
-            input_id = "" if self._past_answer else self.input_id
-            wait = pb.WaitRequest(session_id=self._session_id, input_id=input_id)
-            self._ended = yield from self._link.call(wait, pb.WaitResponse)
+        opened, self._opened = self._opened, None
+        stream = opened or Subscription(self._link, self._request(until_outcome=True))
+        self._link.unread.discard(stream)
+        with stream, self._serving.cancelling_calls_on_interruption():
+            while self._ended is None:
+                item = yield from stream.next()
+                self._serving.note(item)
+                if item.HasField("delta"):
+                    self._text.on_delta(item.delta)
+                elif item.HasField("event"):
+                    self._on_event(item.event)
+                    if not stream.request.until_outcome:
+                        stream.restart(self._request(until_outcome=True))
+                elif item.HasField("outcome"):
+                    if opened is None or item.outcome.outcome not in _REVOCABLE:
+                        yield from self._on_outcome(item.outcome)
+                    # Until something has happened, asking for the outcome would only bring the same again.
+                    stream.restart(self._request(until_outcome=self._stood_at != self._cursor))
+                    self._stood_at = self._cursor if item.outcome.requests or not self._awaited else None
+                    opened = None
+                if update := self._text.update(last=self._ended is not None):
+                    yield Emit(update)
+                if self._serving.due and (stream.live or item.outcome.requests):
+                    yield from self._serving.find()
+                    yield from self._serving.serve()
         if self._ended.outcome != pb.OUTCOME_ANSWERED:
             raise from_outcome(self._ended)
 
@@ -96,71 +101,28 @@ class Follower:
         message = self.ended.message
         return TurnResult(text_of(message), json.loads(self.ended.structured_output or "null"), message.id)
 
-    def _brings_work(self, event: pb.Event) -> bool:
-        if event.HasField("request_opened"):
-            opened = event.request_opened
-            return opened.kind != pb.REQUEST_KIND_POOL_TOOL and opened.request_id not in self._listed
-        return event.claim_lapsed.offered_again or not self._listed.issuperset(event.task_waits.request_ids)
+    def _request(self, *, until_outcome: bool) -> pb.SubscribeRequest:
+        request = pb.SubscribeRequest(session_id=self._session_id, after_seq=self._cursor, deltas=True)
+        if until_outcome:
+            request.until_outcome, request.through_outages, request.input_id = True, True, self._awaited
+        return request
 
-    def _serve_requests(self) -> Flow[None]:
-        self._contended = False
-        for_handlers: list[pb.Request] = []
-
-        def visit(request: pb.Request) -> Flow[None]:
-            if request.kind == pb.REQUEST_KIND_CLIENT_TOOL:
-                yield from self._responder.run_call(request, self._claims)
-            elif request.kind != pb.REQUEST_KIND_POOL_TOOL and request.id not in self._handled:
-                for_handlers.append(request)
-            self._listed.add(request.id)
-
-        query = pb.ListRequestsRequest(session_id=self._session_id, state=pb.REQUEST_STATE_OPEN)
-        yield from self._link.each(query, pb.Request, visit)
-        # These come last, since a person may take long.
-        for request in for_handlers:
-            if (yield from self._responder.ask_handler(request)):
-                self._handled.add(request.id)
-            else:
-                self._contended = True
-
-    def _end_claims(self, event: pb.Event) -> None:
-        """The heartbeat would find the same, but later."""
-        closed, lapsed = event.request_closed.request_id, event.claim_lapsed.claim_id
-        for claim in self._claims.copy():
-            if claim.ref.request_id == closed or claim.ref.claim_id == lapsed:
-                claim.end()
-                self._claims.discard(claim)
-
-    def _on_event(self, event: pb.Event) -> Flow[None]:
+    def _on_event(self, event: pb.Event) -> None:
+        self._cursor = event.seq
         self._promoted |= event.input_promoted.input_id == self.input_id
-        self._text.note_outage(event)
-        self._end_claims(event)
+        self._text.outages.note(event)
         if self._promoted:
             self._text.on_event(event)
-        if self._past_answer:
-            self._over = yield from self._is_last(event)
-        elif self._wait_for_tasks and self._answers(event.turn_ended):
-            self._past_answer = True
-        elif self.input_id in (*event.turn_ended.input_ids, event.input_cancelled.input_id):
-            self._over = True
-        # The next two can be undone, and in a replay they may have been.
-        elif self.input_id in event.interrupt_requested.input_ids:
-            query = pb.GetInputRequest(session_id=self._session_id, input_id=self.input_id)
-            self._over = (yield from self._link.call(query, pb.Input)).state == pb.INPUT_STATE_DISARMED
-        elif event.HasField("quarantined"):
-            self._over = (yield from self._get_session()).status == pb.SESSION_STATUS_QUARANTINED
 
-    def _answers(self, ended: pb.TurnEnded) -> bool:
-        return self.input_id in ended.input_ids and ended.outcome == pb.OUTCOME_ANSWERED
+    def _on_outcome(self, ended: pb.WaitResponse) -> Flow[None]:
+        if ended.outcome == pb.OUTCOME_NEEDS_REPLY:
+            return
+        if self._awaited and self._wait_for_tasks and ended.outcome == pb.OUTCOME_ANSWERED:
+            self._awaited, self._stood_at = "", None
+        elif self._awaited or ended.outcome == pb.OUTCOME_QUARANTINED or (yield from self._is_done()):
+            self._ended = ended
 
-    def _is_last(self, event: pb.Event) -> Flow[bool]:
-        """Says whether the session has neither work nor tasks after this event."""
-        if self._idle_seq is None and event.WhichOneof("kind") in _MAY_END_WORK:
-            session = yield from self._get_session()
-            idle = session.status == pb.SESSION_STATUS_IDLE and not session.tasks
-            if idle or session.status == pb.SESSION_STATUS_QUARANTINED:
-                # The session may be ahead of the stream, whose text is still to be shown.
-                self._idle_seq = session.last_seq
-        return self._idle_seq is not None and event.seq >= self._idle_seq
-
-    def _get_session(self) -> Flow[pb.Session]:
-        return self._link.call(pb.GetSessionRequest(session_id=self._session_id), pb.Session)
+    def _is_done(self) -> Flow[bool]:
+        """A session's outcome does not wait for its tasks in the background."""
+        session = yield from self._link.call(pb.GetSessionRequest(session_id=self._session_id), pb.Session)
+        return not session.tasks and session.last_seq <= self._cursor

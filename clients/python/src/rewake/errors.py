@@ -56,11 +56,11 @@ class BudgetSpentError(FailedPreconditionError):
 
 
 class UnauthenticatedError(CallError):
-    """The key is missing, unknown or revoked."""
+    """The key or token is missing, unknown or revoked, or has ended."""
 
 
 class PermissionDeniedError(CallError):
-    """The key lacks a scope."""
+    """The key lacks a scope, or the call is not for an end user."""
 
 
 class LimitReachedError(CallError):

@@ -1,0 +1,126 @@
+import asyncio
+import time
+from datetime import timedelta
+
+import pytest
+from model import Call
+from processes import wait_for
+
+import rewake
+
+SHORT = timedelta(seconds=2)
+
+
+@pytest.fixture
+def backend(keyed):
+    with rewake.Client(keyed.url, api_key=keyed.key) as backend:
+        yield backend
+
+
+def test_token_reaches_only_its_subject_and_its_agents(keyed, backend, model, monkeypatch):
+    monkeypatch.setenv("REWAKE_API_KEY", keyed.key)
+    model.script("go", ["Done."])
+    others = backend.session(subject="bob")
+    made = backend.create_token("ida", agents=["default"], lifetime=timedelta(hours=1))
+    assert 3500 < made.expire_time.seconds - time.time() <= 3601
+    with rewake.Client(keyed.url, token=made.token) as client:
+        session = client.session(lazy=True)
+        assert session.ask("go") == "Done."
+        assert [(it.id, it.subject) for it in client.sessions(by_activity=True)] == [(session.id, "ida")]
+        assert [message.text for message in next(iter(session.watch())).messages] == ["go", "Done."]
+        with pytest.raises(rewake.NotFoundError):
+            client.attach(others.id).get()
+        with pytest.raises(rewake.PermissionDeniedError):
+            client.session(agent="lead", lazy=True).prompt("go")
+
+
+def test_stream_goes_on_with_a_new_token(keyed, backend, model, gate):
+    model.script("go", ["One ", gate, "two"])
+    tokens = []
+
+    def new_token():
+        if model.requests:
+            gate.set()
+        tokens.append(backend.create_token("ann", lifetime=SHORT).token)
+        return tokens[-1]
+
+    with rewake.Client(keyed.url, token=new_token, outage_timeout=0) as client:
+        assert [update.delta for update in client.session().prompt("go")] == ["One ", "two"]
+    assert len(tokens) >= 2
+
+
+def test_async_views_share_each_new_token(keyed, backend):
+    tokens = []
+
+    async def main():
+        renewed = asyncio.Event()
+
+        async def new_token():
+            lifetime = timedelta(hours=1) if tokens else SHORT
+            tokens.append((await asyncio.to_thread(backend.create_token, "ann", lifetime=lifetime)).token)
+            if len(tokens) == 2:
+                renewed.set()
+            return tokens[-1]
+
+        async def first_pending(session):
+            async for view in session.watch():
+                if view.pending:
+                    return view.pending[0].text
+
+        async with rewake.AsyncClient(keyed.url, token=new_token) as client:
+            session = await client.session()
+            readers = asyncio.gather(*(first_pending(session) for _ in range(3)))
+            await renewed.wait()
+            await session.prompt("later", resume=False)
+            return await readers
+
+    assert asyncio.run(main()) == ["later"] * 3
+    assert len(tokens) == 2
+
+
+def test_call_keeps_its_claim_past_its_token_though_nobody_reads(keyed, backend, model):
+    tokens = []
+
+    def new_token():
+        tokens.append(backend.create_token("ann", lifetime=SHORT).token)
+        return tokens[-1]
+
+    def slow() -> str:
+        wait_for(lambda: len(tokens) >= 4)
+        return "kept"
+
+    model.script("go", [Call("slow", {})], ["Done."])
+    # Without `parallel`, the reader is inside the tool, so only the heartbeat finds that a token has ended.
+    with rewake.Client(keyed.url, token=new_token) as client:
+        assert client.session(tools=[slow], parallel=False).ask("go") == "Done."
+    assert model.tool_results() == ["kept"]
+
+
+def test_token_that_cannot_be_renewed_raises(keyed, backend):
+    token = backend.create_token("ann", lifetime=SHORT).token
+    with (
+        rewake.Client(keyed.url, token=token) as client,
+        pytest.raises(rewake.UnauthenticatedError) as raised,
+    ):
+        list(client.session().watch())
+    assert raised.value.reason == "TOKEN_EXPIRED"
+    for callback, kind, complaint in [
+        (lambda: token, rewake.UnauthenticatedError, "TOKEN_EXPIRED"),
+        (lambda: None, TypeError, "not NoneType"),
+        (lambda: {}["signed out"], KeyError, "signed out"),
+    ]:
+        with rewake.Client(keyed.url, token=callback) as client, pytest.raises(kind, match=complaint):
+            client.session()
+
+
+def test_bad_token_options_are_refused(keyed, backend):
+    async def waits(): ...
+
+    for attempt, complaint in [
+        (lambda: rewake.Client(keyed.url, token=waits), "need AsyncClient"),
+        (lambda: rewake.Client(keyed.url, token="t", api_key="k"), "either api_key or token"),
+        (lambda: backend.create_token("ann", agents="default"), "list of names"),
+        (lambda: backend.create_token("ann", lifetime=60), "timedelta"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=complaint):
+            attempt()
