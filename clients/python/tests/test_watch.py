@@ -63,7 +63,7 @@ def test_pending_inputs_show_at_once_and_after_stop(client, model, gate):
         assert stopped.error.outcome == "INTERRUPTED"
     held = session.prompt("later", resume=False)
     assert states(next(views))[-1] == ("later", "held")
-    client.call(pb.CancelInputRequest(session_id=session.id, input_id=held.input_id), pb.Input)
+    session.cancel_input(held.input_id)
     assert states(next(views)) == [("next", "disarmed")]
     session.resume()
     done = until(views, idle)

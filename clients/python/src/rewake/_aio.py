@@ -512,6 +512,10 @@ class AsyncSession:
         request = pb.ResumeRequest(session_id=self.id, idempotency_key=idempotency_key or new_id("idem"))
         return await self._client.call(request, pb.Session)
 
+    async def cancel_input(self, input_id: str) -> pb.Input:
+        """Withdraws a pending input."""
+        return await self._client.call(pb.CancelInputRequest(session_id=self.id, input_id=input_id), pb.Input)
+
     async def retry_turn(self, *, last_seq: int = 0) -> bool:
         """Runs a failed last turn again, unless the session has moved past `last_seq`. Says if it does."""
         request = pb.RetryTurnRequest(session_id=self.id, last_seq=last_seq, idempotency_key=new_id("idem"))
