@@ -104,6 +104,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """FAILED_PRECONDITION: a message cannot be replaced while a runner has the session. Interrupt it, and Wait."""
     ERROR_REASON_TOKEN_EXPIRED: _ErrorReason.ValueType  # 37
     """UNAUTHENTICATED: the end user's token has ended. Get another and call again."""
+    ERROR_REASON_ISSUER_UNAVAILABLE: _ErrorReason.ValueType  # 38
+    """UNAVAILABLE: the keys of the token's identity provider cannot be fetched. Call again."""
     ERROR_REASON_MODEL_UNAVAILABLE: _ErrorReason.ValueType  # 100
     """The provider could not be reached, is overloaded or answered 5xx."""
     ERROR_REASON_MODEL_RATE_LIMITED: _ErrorReason.ValueType  # 101
@@ -247,6 +249,8 @@ ERROR_REASON_SESSION_BUSY: ErrorReason.ValueType  # 36
 """FAILED_PRECONDITION: a message cannot be replaced while a runner has the session. Interrupt it, and Wait."""
 ERROR_REASON_TOKEN_EXPIRED: ErrorReason.ValueType  # 37
 """UNAUTHENTICATED: the end user's token has ended. Get another and call again."""
+ERROR_REASON_ISSUER_UNAVAILABLE: ErrorReason.ValueType  # 38
+"""UNAVAILABLE: the keys of the token's identity provider cannot be fetched. Call again."""
 ERROR_REASON_MODEL_UNAVAILABLE: ErrorReason.ValueType  # 100
 """The provider could not be reached, is overloaded or answered 5xx."""
 ERROR_REASON_MODEL_RATE_LIMITED: ErrorReason.ValueType  # 101

@@ -32,7 +32,7 @@ class _NoticeKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_NoticeKind
     DESCRIPTOR: _descriptor.EnumDescriptor
     NOTICE_KIND_UNSPECIFIED: _NoticeKind.ValueType  # 0
     NOTICE_KIND_INPUT_ENDED: _NoticeKind.ValueType  # 1
-    """An input has its outcome. Wait returns its answer."""
+    """An input has its outcome. Wait returns its answer. One with which Recovery continued a turn leaves no notice."""
     NOTICE_KIND_INPUT_DISARMED: _NoticeKind.ValueType  # 2
     """An interrupt stopped an input before it ran. It stays pending until Resume or CancelInput."""
     NOTICE_KIND_TURN_ENDED: _NoticeKind.ValueType  # 3
@@ -57,7 +57,7 @@ class NoticeKind(_NoticeKind, metaclass=_NoticeKindEnumTypeWrapper):
 
 NOTICE_KIND_UNSPECIFIED: NoticeKind.ValueType  # 0
 NOTICE_KIND_INPUT_ENDED: NoticeKind.ValueType  # 1
-"""An input has its outcome. Wait returns its answer."""
+"""An input has its outcome. Wait returns its answer. One with which Recovery continued a turn leaves no notice."""
 NOTICE_KIND_INPUT_DISARMED: NoticeKind.ValueType  # 2
 """An interrupt stopped an input before it ran. It stays pending until Resume or CancelInput."""
 NOTICE_KIND_TURN_ENDED: NoticeKind.ValueType  # 3
@@ -115,7 +115,7 @@ class Notice(_message.Message):
     seq: _builtins.int
     """The sequence number of the event that caused it, or 0 if none did."""
     input_id: _builtins.str
-    """The input, if the kind is about one."""
+    """The input, if the kind is about one. For a schedule, the id that its input would have had."""
     outcome: _session_pb2.Outcome.ValueType
     """How the input or the turn ended: answered, failed, interrupted or cancelled."""
     error_reason: _error_pb2.ErrorReason.ValueType
