@@ -137,6 +137,9 @@ class Service:
         self.command = [os.environ["REWAKE_BIN"], name, "--config", config, "--database-url", database_url]
         self.log = config.with_name(f"{name}.log")
         self.address = "127.0.0.1:0"
+        # The three services of `dev` start in any order.
+        awaited = "admission" if name == "dev" else name
+        self._ready = rf"(?i){awaited} is listening on (https?://([\d.]+:\d+))\D"
 
     def __enter__(self):
         self.start()
@@ -157,7 +160,7 @@ class Service:
 
     def _listening(self):
         assert self.process.poll() is None, self.log.read_text()
-        return re.search(r"listening on (https?://([\d.]+:\d+))\D", self.log.read_text())
+        return re.search(self._ready, self.log.read_text())
 
     def kill(self):
         self.process.kill()
