@@ -632,12 +632,15 @@ class ToolResult(_message.Message):
     OUTCOME_UNKNOWN_FIELD_NUMBER: _builtins.int
     FILES_FIELD_NUMBER: _builtins.int
     LOADED_SKILL_FIELD_NUMBER: _builtins.int
+    SKILL_FILE_FIELD_NUMBER: _builtins.int
     output: _builtins.str
     """What the tool returned. Oversized output keeps its start and its end, around a marker that gives its full size."""
     outcome_unknown: _builtins.bool
     """True if the call failed and may have taken effect all the same."""
     loaded_skill: _builtins.str
     """The skill whose instructions `output` is, if the built-in tool `skill` loaded one."""
+    skill_file: _builtins.bool
+    """True if `output` is one of a skill's other files."""
     @_builtins.property
     def error(self) -> _error_pb2.Error:
         """Set if the call failed."""
@@ -654,10 +657,11 @@ class ToolResult(_message.Message):
         outcome_unknown: _builtins.bool = ...,
         files: _abc.Iterable[Global___File] | None = ...,
         loaded_skill: _builtins.str = ...,
+        skill_file: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "files", b"files", "loaded_skill", b"loaded_skill", "outcome_unknown", b"outcome_unknown", "output", b"output"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "files", b"files", "loaded_skill", b"loaded_skill", "outcome_unknown", b"outcome_unknown", "output", b"output", "skill_file", b"skill_file"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

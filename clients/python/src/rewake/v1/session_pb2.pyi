@@ -154,7 +154,7 @@ class _OutcomeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Outcome.Value
     OUTCOME_QUARANTINED: _Outcome.ValueType  # 5
     """Wait only: the session is quarantined."""
     OUTCOME_IDLE: _Outcome.ValueType  # 6
-    """Wait only: the session has run no turn and owes none."""
+    """Wait only: the session has run no turn and owes none. At the end of a stream, also: the input is held."""
     OUTCOME_NEEDS_REPLY: _Outcome.ValueType  # 7
     """Wait only: the session is parked until its requests have replies."""
     OUTCOME_OUTAGE: _Outcome.ValueType  # 8
@@ -177,7 +177,7 @@ OUTCOME_CANCELLED: Outcome.ValueType  # 4
 OUTCOME_QUARANTINED: Outcome.ValueType  # 5
 """Wait only: the session is quarantined."""
 OUTCOME_IDLE: Outcome.ValueType  # 6
-"""Wait only: the session has run no turn and owes none."""
+"""Wait only: the session has run no turn and owes none. At the end of a stream, also: the input is held."""
 OUTCOME_NEEDS_REPLY: Outcome.ValueType  # 7
 """Wait only: the session is parked until its requests have replies."""
 OUTCOME_OUTAGE: Outcome.ValueType  # 8
