@@ -45,6 +45,19 @@ def test_turn_that_waits_for_somebody_else_does_not_poll(client, model):
     assert calls.count("Subscribe") == 3
 
 
+def test_held_turn_is_waited_for_until_it_is_armed(client, model):
+    model.script("go", ["Done."])
+    session, send = client.session(), client._stub.Subscribe
+
+    def resume_once_it_waits(request, **options):
+        if not request.until_outcome:
+            session.resume()
+        return send(request, **options)
+
+    client._stub.Subscribe = resume_once_it_waits
+    assert session.ask("go", resume=False) == "Done."
+
+
 def test_turn_that_was_stopped_and_resumed_before_it_is_read_has_its_answer(client, model, gate):
     model.script("go", ["First", gate], ["Second"])
     session = client.session()

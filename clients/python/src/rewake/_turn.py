@@ -82,7 +82,8 @@ class Follower:
                         yield from self._on_outcome(item.outcome)
                     # Until something has happened, asking for the outcome would only bring the same again.
                     stream.restart(self._request(until_outcome=self._stood_at != self._cursor))
-                    self._stood_at = self._cursor if item.outcome.requests or not self._awaited else None
+                    stands = self._stands_still(item.outcome) or not self._awaited
+                    self._stood_at = self._cursor if stands else None
                     opened = None
                 if update := self._text.update(last=self._ended is not None):
                     yield Emit(update)
@@ -114,8 +115,13 @@ class Follower:
         if self._promoted:
             self._text.on_event(event)
 
+    def _stands_still(self, ended: pb.WaitResponse) -> bool:
+        """A reply, or whatever arms a held input, may yet come from elsewhere."""
+        held = bool(self._awaited) and ended.outcome == pb.OUTCOME_IDLE
+        return held or ended.outcome == pb.OUTCOME_NEEDS_REPLY
+
     def _on_outcome(self, ended: pb.WaitResponse) -> Flow[None]:
-        if ended.outcome == pb.OUTCOME_NEEDS_REPLY:
+        if self._stands_still(ended):
             return
         if self._awaited and self._wait_for_tasks and ended.outcome == pb.OUTCOME_ANSWERED:
             self._awaited, self._stood_at = "", None
