@@ -20,7 +20,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file rewake/v1/event.proto.
  */
 export const file_rewake_v1_event: GenFile = /*@__PURE__*/
-  fileDesc("ChVyZXdha2UvdjEvZXZlbnQucHJvdG8SCXJld2FrZS52MSL6EAoFRXZlbnQSCwoDc2VxGAEgASgDEi8KC2NyZWF0ZV90aW1lGAIgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIUCgx0cmFjZV9wYXJlbnQYAyABKAkSIQoGYXV0aG9yGAQgASgLMhEucmV3YWtlLnYxLkF1dGhvchIXCg9pZGVtcG90ZW5jeV9rZXkYBSABKAkSDgoGZm9ybWF0GAYgASgFEjQKD3Nlc3Npb25fY3JlYXRlZBgKIAEoCzIZLnJld2FrZS52MS5TZXNzaW9uQ3JlYXRlZEgAEjIKDmFnZW50X3N3aXRjaGVkGAsgASgLMhgucmV3YWtlLnYxLkFnZW50U3dpdGNoZWRIABIyCg5tb2RlbF9zd2l0Y2hlZBgMIAEoCzIYLnJld2FrZS52MS5Nb2RlbFN3aXRjaGVkSAASJQoHcmVzdW1lZBgNIAEoCzISLnJld2FrZS52MS5SZXN1bWVkSAASPAoTaW50ZXJydXB0X3JlcXVlc3RlZBgOIAEoCzIdLnJld2FrZS52MS5JbnRlcnJ1cHRSZXF1ZXN0ZWRIABI2ChBpbnN0cnVjdGlvbnNfc2V0GA8gASgLMhoucmV3YWtlLnYxLkluc3RydWN0aW9uc1NldEgAEj4KFGNvbXBhY3Rpb25fcmVxdWVzdGVkGBAgASgLMh4ucmV3YWtlLnYxLkNvbXBhY3Rpb25SZXF1ZXN0ZWRIABIjCgZmb3JrZWQYESABKAsyES5yZXdha2UudjEuRm9ya2VkSAASNQoQY2xpZW50X3Rvb2xzX3NldBgSIAEoCzIZLnJld2FrZS52MS5DbGllbnRUb29sc1NldEgAEjIKDmlucHV0X2FkbWl0dGVkGBQgASgLMhgucmV3YWtlLnYxLklucHV0QWRtaXR0ZWRIABIsCgtpbnB1dF9hcm1lZBgVIAEoCzIVLnJld2FrZS52MS5JbnB1dEFybWVkSAASNAoPaW5wdXRfY2FuY2VsbGVkGBYgASgLMhkucmV3YWtlLnYxLklucHV0Q2FuY2VsbGVkSAASMgoOaW5wdXRfcHJvbW90ZWQYFyABKAsyGC5yZXdha2UudjEuSW5wdXRQcm9tb3RlZEgAEioKCnR1cm5fZW5kZWQYGCABKAsyFC5yZXdha2UudjEuVHVybkVuZGVkSAASLgoMc3RlcF9zdGFydGVkGB4gASgLMhYucmV3YWtlLnYxLlN0ZXBTdGFydGVkSAASMAoNcGFydF9maW5pc2hlZBgfIAEoCzIXLnJld2FrZS52MS5QYXJ0RmluaXNoZWRIABIwCg1hdHRlbXB0X2VuZGVkGCAgASgLMhcucmV3YWtlLnYxLkF0dGVtcHRFbmRlZEgAEi4KDHN0ZXBfcmV0cmllZBghIAEoCzIWLnJld2FrZS52MS5TdGVwUmV0cmllZEgAEjcKEXRvb2xfY2FsbF9zdGFydGVkGCIgASgLMhoucmV3YWtlLnYxLlRvb2xDYWxsU3RhcnRlZEgAEjkKEnRvb2xfY2FsbF9maW5pc2hlZBgjIAEoCzIbLnJld2FrZS52MS5Ub29sQ2FsbEZpbmlzaGVkSAASKgoKc3RlcF9lbmRlZBgkIAEoCzIULnJld2FrZS52MS5TdGVwRW5kZWRIABI0Cg9hbnN3ZXJfcmVqZWN0ZWQYJSABKAsyGS5yZXdha2UudjEuQW5zd2VyUmVqZWN0ZWRIABIyCg5yZXF1ZXN0X29wZW5lZBgmIAEoCzIYLnJld2FrZS52MS5SZXF1ZXN0T3BlbmVkSAASMgoOcmVxdWVzdF9jbG9zZWQYJyABKAsyGC5yZXdha2UudjEuUmVxdWVzdENsb3NlZEgAEjIKDnN0ZXBfcG9zdHBvbmVkGDwgASgLMhgucmV3YWtlLnYxLlN0ZXBQb3N0cG9uZWRIABIuCgxjYWxsX2NsYWltZWQYPSABKAsyFi5yZXdha2UudjEuQ2FsbENsYWltZWRIABIuCgxjbGFpbV9sYXBzZWQYPiABKAsyFi5yZXdha2UudjEuQ2xhaW1MYXBzZWRIABIuCgx0YXNrX3N0YXJ0ZWQYRiABKAsyFi5yZXdha2UudjEuVGFza1N0YXJ0ZWRIABIqCgp0YXNrX3dhaXRzGEcgASgLMhQucmV3YWtlLnYxLlRhc2tXYWl0c0gAEioKCnRhc2tfZW5kZWQYSCABKAsyFC5yZXdha2UudjEuVGFza0VuZGVkSAASMAoNZXBvY2hfc3RhcnRlZBgoIAEoCzIXLnJld2FrZS52MS5FcG9jaFN0YXJ0ZWRIABIyCg5zeXN0ZW1fY2hhbmdlZBgpIAEoCzIYLnJld2FrZS52MS5TeXN0ZW1DaGFuZ2VkSAASOgoSY29tcGFjdGlvbl9zdGFydGVkGCogASgLMhwucmV3YWtlLnYxLkNvbXBhY3Rpb25TdGFydGVkSAASNgoQY29tcGFjdGlvbl9lbmRlZBgrIAEoCzIaLnJld2FrZS52MS5Db21wYWN0aW9uRW5kZWRIABI4ChFleGVjdXRpb25fc3RhcnRlZBgyIAEoCzIbLnJld2FrZS52MS5FeGVjdXRpb25TdGFydGVkSAASNAoPZXhlY3V0aW9uX2VuZGVkGDMgASgLMhkucmV3YWtlLnYxLkV4ZWN1dGlvbkVuZGVkSAASKQoJcmVjb3ZlcmVkGDQgASgLMhQucmV3YWtlLnYxLlJlY292ZXJlZEgAEi0KC3F1YXJhbnRpbmVkGDUgASgLMhYucmV3YWtlLnYxLlF1YXJhbnRpbmVkSAASOAoRcXVhcmFudGluZV9saWZ0ZWQYNiABKAsyGy5yZXdha2UudjEuUXVhcmFudGluZUxpZnRlZEgAQgYKBGtpbmQiJwoGQXV0aG9yEg4KBmtleV9pZBgBIAEoCRINCgVhY3RvchgCIAEoCSLGAgoOU2Vzc2lvbkNyZWF0ZWQSDwoHc3ViamVjdBgBIAEoCRI1CgZsYWJlbHMYAiADKAsyJS5yZXdha2UudjEuU2Vzc2lvbkNyZWF0ZWQuTGFiZWxzRW50cnkSNwoHY29udGV4dBgDIAMoCzImLnJld2FrZS52MS5TZXNzaW9uQ3JlYXRlZC5Db250ZXh0RW50cnkSDQoFYWdlbnQYBCABKAkSIgoFbW9kZWwYBSABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYSIQoGY2FsbGVyGAYgASgLMhEucmV3YWtlLnYxLkNhbGxlchotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBGi4KDENvbnRleHRFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIh4KDUFnZW50U3dpdGNoZWQSDQoFYWdlbnQYASABKAkiXQoNTW9kZWxTd2l0Y2hlZBIiCgVtb2RlbBgBIAEoCzITLnJld2FrZS52MS5Nb2RlbFJlZhIoCgthZ2VudF9tb2RlbBgCIAEoCzITLnJld2FrZS52MS5Nb2RlbFJlZiJHCgdSZXN1bWVkEhEKCWlucHV0X2lkcxgBIAMoCRITCgtzdGFydHNfdHVybhgCIAEoCBIUCgxyZXRyaWVzX3R1cm4YAyABKAgiOQoSSW50ZXJydXB0UmVxdWVzdGVkEhEKCWlucHV0X2lkcxgBIAMoCRIQCghkZWNsaW5lZBgCIAEoCCInCg9JbnN0cnVjdGlvbnNTZXQSFAoMaW5zdHJ1Y3Rpb25zGAEgASgJIj0KDkNsaWVudFRvb2xzU2V0EisKDGNsaWVudF90b29scxgBIAMoCzIVLnJld2FrZS52MS5DbGllbnRUb29sIhUKE0NvbXBhY3Rpb25SZXF1ZXN0ZWQitgEKBkZvcmtlZBIZChFwYXJlbnRfc2Vzc2lvbl9pZBgBIAEoCRISCgptZXNzYWdlX2lkGAIgASgJEioKB3Nlc3Npb24YAyABKAsyGS5yZXdha2UudjEuU2Vzc2lvbkNyZWF0ZWQSFgoOZmlyc3Rfa2VwdF9zZXEYBCABKAMSEQoJaGFzX2Vwb2NoGAUgASgIEhIKCnRleHRfYnl0ZXMYBiABKAMSEgoKZmlsZV9ieXRlcxgHIAEoAyLlAQoNSW5wdXRBZG1pdHRlZBIQCghpbnB1dF9pZBgBIAEoCRIhCgZwcm9tcHQYAiABKAsyES5yZXdha2UudjEuUHJvbXB0EiUKCGRlbGl2ZXJ5GAMgASgOMhMucmV3YWtlLnYxLkRlbGl2ZXJ5EiEKBnNvdXJjZRgEIAEoDjIRLnJld2FrZS52MS5Tb3VyY2USDQoFYXJtZWQYBSABKAgSHgoWd2FpdGluZ19vbl9yZXF1ZXN0X2lkcxgGIAMoCRImCgZza2lsbHMYByADKAsyFi5yZXdha2UudjEuTG9hZGVkU2tpbGwiHgoKSW5wdXRBcm1lZBIQCghpbnB1dF9pZBgBIAEoCSIiCg5JbnB1dENhbmNlbGxlZBIQCghpbnB1dF9pZBgBIAEoCSI3Cg1JbnB1dFByb21vdGVkEhAKCGlucHV0X2lkGAEgASgJEhQKDGFkbWl0dGVkX3NlcRgCIAEoAyJ4CglUdXJuRW5kZWQSEQoJaW5wdXRfaWRzGAEgAygJEiMKB291dGNvbWUYAiABKA4yEi5yZXdha2UudjEuT3V0Y29tZRIfCgVlcnJvchgDIAEoCzIQLnJld2FrZS52MS5FcnJvchISCgptZXNzYWdlX2lkGAQgASgJIpwBCgtTdGVwU3RhcnRlZBISCgptZXNzYWdlX2lkGAEgASgJEg0KBWFnZW50GAIgASgJEiIKBW1vZGVsGAMgASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmEhQKDGxhc3RfYWxsb3dlZBgEIAEoCBIYChBoYWx0X2FmdGVyX2NyYXNoGAUgASgIEhYKDmFnZW50X3JldmlzaW9uGAYgASgJImEKDFBhcnRGaW5pc2hlZBISCgptZXNzYWdlX2lkGAEgASgJEg8KB2F0dGVtcHQYAiABKAUSDQoFaW5kZXgYAyABKAUSHQoEcGFydBgEIAEoCzIPLnJld2FrZS52MS5QYXJ0IvsBCgxBdHRlbXB0RW5kZWQSEgoKbWVzc2FnZV9pZBgBIAEoCRIPCgdhdHRlbXB0GAIgASgFEiIKBW1vZGVsGAMgASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmEi4KDWZpbmlzaF9yZWFzb24YBCABKA4yFy5yZXdha2UudjEuRmluaXNoUmVhc29uEh8KBXVzYWdlGAUgASgLMhAucmV3YWtlLnYxLlVzYWdlEhsKE3Byb3ZpZGVyX3JlcXVlc3RfaWQYBiABKAkSDwoHc2tpcHBlZBgHIAEoCBIjCgd0cmFmZmljGAggASgLMhIucmV3YWtlLnYxLlRyYWZmaWMiSgoHVHJhZmZpYxITCgt0dXJuZWRfYXdheRgBIAEoCBISCgp0b29sX2J5dGVzGAIgASgDEhYKDnN0cmVhbWVkX2J5dGVzGAMgASgDIskCCgtTdGVwUmV0cmllZBISCgptZXNzYWdlX2lkGAEgASgJEg8KB2F0dGVtcHQYAiABKAUSHwoFZXJyb3IYAyABKAsyEC5yZXdha2UudjEuRXJyb3ISKAoFZGVsYXkYBCABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SFwoPd2l0aGhvbGRzX2ZpbGVzGAUgASgIEhsKE3dpdGhob2xkc19yZWFzb25pbmcYBiABKAgSHwoXd2l0aGhvbGRzX3JlZnVzZWRfdHVybnMYByABKAgSGQoRd2l0aGhvbGRzX2hpc3RvcnkYCCABKAgSHQoVd2l0aGhvbGRzX29sZGVyX2ZpbGVzGAkgASgIEiIKBW1vZGVsGAogASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmEhUKDXBhc3Nlc19vdXRhZ2UYCyABKAgiRgoNU3RlcFBvc3Rwb25lZBISCgptZXNzYWdlX2lkGAEgASgJEiEKBm91dGFnZRgCIAEoCzIRLnJld2FrZS52MS5PdXRhZ2UiNgoPVG9vbENhbGxTdGFydGVkEhIKCm1lc3NhZ2VfaWQYASABKAkSDwoHY2FsbF9pZBgCIAEoCSJeChBUb29sQ2FsbEZpbmlzaGVkEhIKCm1lc3NhZ2VfaWQYASABKAkSDwoHY2FsbF9pZBgCIAEoCRIlCgZyZXN1bHQYAyABKAsyFS5yZXdha2UudjEuVG9vbFJlc3VsdCKAAQoJU3RlcEVuZGVkEhIKCm1lc3NhZ2VfaWQYASABKAkSIwoFc3RhdGUYAiABKA4yFC5yZXdha2UudjEuU3RlcFN0YXRlEh8KBWVycm9yGAMgASgLMhAucmV3YWtlLnYxLkVycm9yEhkKEXN0cnVjdHVyZWRfb3V0cHV0GAQgASgJIjIKDkFuc3dlclJlamVjdGVkEhIKCm1lc3NhZ2VfaWQYASABKAkSDAoEdGV4dBgCIAEoCSKAAgoNUmVxdWVzdE9wZW5lZBISCgpyZXF1ZXN0X2lkGAEgASgJEhIKCm1lc3NhZ2VfaWQYAiABKAkSDwoHY2FsbF9pZBgDIAEoCRIQCghjYWxsX3NlcRgEIAEoAxIkCgRraW5kGAUgASgOMhYucmV3YWtlLnYxLlJlcXVlc3RLaW5kEgwKBHRvb2wYBiABKAkSFQoNYWxsb3dzX2Fsd2F5cxgHIAEoCBIvCgtleHBpcmVfdGltZRgIIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDAoEcG9vbBgJIAEoCRIaChJtYXhfcGFyYWxsZWxfY2FsbHMYCiABKAUigQEKC0NhbGxDbGFpbWVkEhIKCnJlcXVlc3RfaWQYASABKAkSEAoIY2xhaW1faWQYAiABKAkSDgoGd29ya2VyGAMgASgJEhIKCmlkZW1wb3RlbnQYBCABKAgSKAoFbGVhc2UYBSABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24iSgoLQ2xhaW1MYXBzZWQSEgoKcmVxdWVzdF9pZBgBIAEoCRIQCghjbGFpbV9pZBgCIAEoCRIVCg1vZmZlcmVkX2FnYWluGAMgASgIInEKDVJlcXVlc3RDbG9zZWQSEgoKcmVxdWVzdF9pZBgBIAEoCRImCgVzdGF0ZRgCIAEoDjIXLnJld2FrZS52MS5SZXF1ZXN0U3RhdGUSDgoGYWx3YXlzGAMgASgIEhQKDHJlcGx5X2RpZ2VzdBgEIAEoDCJxCgtUYXNrU3RhcnRlZBISCgptZXNzYWdlX2lkGAEgASgJEh0KBHRhc2sYAiABKAsyDy5yZXdha2UudjEuVGFzaxITCgtsZXZlbHNfbGVmdBgDIAEoBRIaChJtYXhfcGFyYWxsZWxfY2FsbHMYBCABKAUiWAoJVGFza1dhaXRzEg8KB2NhbGxfaWQYASABKAkSEwoLcmVxdWVzdF9pZHMYAiADKAkSJQoLb3Zlcl9idWRnZXQYAyABKAsyEC5yZXdha2UudjEuRXJyb3IiTwoJVGFza0VuZGVkEh0KBHRhc2sYASABKAsyDy5yZXdha2UudjEuVGFzaxIjCgdvdXRjb21lGAIgASgOMhIucmV3YWtlLnYxLk91dGNvbWUiHgoMRXBvY2hTdGFydGVkEg4KBnN5c3RlbRgBIAEoCSIzCg1TeXN0ZW1DaGFuZ2VkEhIKCm1lc3NhZ2VfaWQYASABKAkSDgoGc3lzdGVtGAIgASgJItABChFDb21wYWN0aW9uU3RhcnRlZBIpCgVjYXVzZRgBIAEoDjIaLnJld2FrZS52MS5Db21wYWN0aW9uQ2F1c2USDQoFYWdlbnQYAiABKAkSIgoFbW9kZWwYAyABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYSDwoHYXR0ZW1wdBgEIAEoBRIoCgVkZWxheRgFIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIiCghvdmVyZmxvdxgGIAEoCzIQLnJld2FrZS52MS5FcnJvciL2AQoPQ29tcGFjdGlvbkVuZGVkEhIKCm1lc3NhZ2VfaWQYASABKAkSKgoHc3VtbWFyeRgCIAEoCzIZLnJld2FrZS52MS5TdW1tYXJ5TWVzc2FnZRIOCgZzeXN0ZW0YAyABKAkSHwoFZXJyb3IYBCABKAsyEC5yZXdha2UudjEuRXJyb3ISHwoFdXNhZ2UYBSABKAsyEC5yZXdha2UudjEuVXNhZ2USGwoTcHJvdmlkZXJfcmVxdWVzdF9pZBgGIAEoCRIPCgdza2lwcGVkGAcgASgIEiMKB3RyYWZmaWMYCCABKAsyEi5yZXdha2UudjEuVHJhZmZpYyJtChBFeGVjdXRpb25TdGFydGVkEhQKDGV4ZWN1dGlvbl9pZBgBIAEoCRIRCglydW5uZXJfaWQYAiABKAkSGQoRY29uZmlnX2dlbmVyYXRpb24YAyABKAMSFQoNcnVubmVyX2Zvcm1hdBgEIAEoBSJ3Cg5FeGVjdXRpb25FbmRlZBIUCgxleGVjdXRpb25faWQYASABKAkSJwoGcmVhc29uGAIgASgOMhcucmV3YWtlLnYxLkV4ZWN1dGlvbkVuZBImCgZleGN1c2UYAyABKA4yFi5yZXdha2UudjEuQ3Jhc2hFeGN1c2UiRwoJUmVjb3ZlcmVkEhQKDGV4ZWN1dGlvbl9pZBgBIAEoCRIQCghpbnB1dF9pZBgCIAEoCRISCgptZXNzYWdlX2lkGAMgASgJIh0KC1F1YXJhbnRpbmVkEg4KBnJlYXNvbhgBIAEoCSIlChBRdWFyYW50aW5lTGlmdGVkEhEKCWRpc2NhcmRlZBgBIAEoCCKLAQoFRGVsdGESEgoKbWVzc2FnZV9pZBgBIAEoCRIPCgdhdHRlbXB0GAIgASgFEg0KBWluZGV4GAMgASgFEiIKBGtpbmQYBCABKA4yFC5yZXdha2UudjEuRGVsdGFLaW5kEg4KBm9mZnNldBgFIAEoAxIMCgR0ZXh0GAYgASgJEgwKBHRvb2wYByABKAkqjwEKD0NvbXBhY3Rpb25DYXVzZRIgChxDT01QQUNUSU9OX0NBVVNFX1VOU1BFQ0lGSUVEEAASHgoaQ09NUEFDVElPTl9DQVVTRV9SRVFVRVNURUQQARIbChdDT01QQUNUSU9OX0NBVVNFX1dJTkRPVxACEh0KGUNPTVBBQ1RJT05fQ0FVU0VfT1ZFUkZMT1cQAypfCgtDcmFzaEV4Y3VzZRIcChhDUkFTSF9FWENVU0VfVU5TUEVDSUZJRUQQABIXChNDUkFTSF9FWENVU0VfU0hBUkVEEAESGQoVQ1JBU0hfRVhDVVNFX1NIVVRET1dOEAIqtQEKDEV4ZWN1dGlvbkVuZBIdChlFWEVDVVRJT05fRU5EX1VOU1BFQ0lGSUVEEAASFgoSRVhFQ1VUSU9OX0VORF9ET05FEAESHQoZRVhFQ1VUSU9OX0VORF9JTlRFUlJVUFRFRBACEh0KGUVYRUNVVElPTl9FTkRfSEFOREVEX09WRVIQAxIWChJFWEVDVVRJT05fRU5EX0xPU1QQBBIYChRFWEVDVVRJT05fRU5EX1BBUktFRBAFKnEKCURlbHRhS2luZBIaChZERUxUQV9LSU5EX1VOU1BFQ0lGSUVEEAASEwoPREVMVEFfS0lORF9URVhUEAESGAoUREVMVEFfS0lORF9SRUFTT05JTkcQAhIZChVERUxUQV9LSU5EX1RPT0xfSU5QVVQQA0ItCglyZXdha2UudjFCCkV2ZW50UHJvdG9QAVoScmV3YWtlL3YxO3Jld2FrZXYxYgZwcm90bzM", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_rewake_v1_error, file_rewake_v1_message, file_rewake_v1_request, file_rewake_v1_session]);
+  fileDesc("ChVyZXdha2UvdjEvZXZlbnQucHJvdG8SCXJld2FrZS52MSLXEQoFRXZlbnQSCwoDc2VxGAEgASgDEi8KC2NyZWF0ZV90aW1lGAIgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIUCgx0cmFjZV9wYXJlbnQYAyABKAkSIQoGYXV0aG9yGAQgASgLMhEucmV3YWtlLnYxLkF1dGhvchIXCg9pZGVtcG90ZW5jeV9rZXkYBSABKAkSDgoGZm9ybWF0GAYgASgFEjQKD3Nlc3Npb25fY3JlYXRlZBgKIAEoCzIZLnJld2FrZS52MS5TZXNzaW9uQ3JlYXRlZEgAEjIKDmFnZW50X3N3aXRjaGVkGAsgASgLMhgucmV3YWtlLnYxLkFnZW50U3dpdGNoZWRIABIyCg5tb2RlbF9zd2l0Y2hlZBgMIAEoCzIYLnJld2FrZS52MS5Nb2RlbFN3aXRjaGVkSAASJQoHcmVzdW1lZBgNIAEoCzISLnJld2FrZS52MS5SZXN1bWVkSAASPAoTaW50ZXJydXB0X3JlcXVlc3RlZBgOIAEoCzIdLnJld2FrZS52MS5JbnRlcnJ1cHRSZXF1ZXN0ZWRIABI2ChBpbnN0cnVjdGlvbnNfc2V0GA8gASgLMhoucmV3YWtlLnYxLkluc3RydWN0aW9uc1NldEgAEj4KFGNvbXBhY3Rpb25fcmVxdWVzdGVkGBAgASgLMh4ucmV3YWtlLnYxLkNvbXBhY3Rpb25SZXF1ZXN0ZWRIABIjCgZmb3JrZWQYESABKAsyES5yZXdha2UudjEuRm9ya2VkSAASNQoQY2xpZW50X3Rvb2xzX3NldBgSIAEoCzIZLnJld2FrZS52MS5DbGllbnRUb29sc1NldEgAEjQKD3Nlc3Npb25fdXBkYXRlZBgTIAEoCzIZLnJld2FrZS52MS5TZXNzaW9uVXBkYXRlZEgAEjIKDmlucHV0X2FkbWl0dGVkGBQgASgLMhgucmV3YWtlLnYxLklucHV0QWRtaXR0ZWRIABIsCgtpbnB1dF9hcm1lZBgVIAEoCzIVLnJld2FrZS52MS5JbnB1dEFybWVkSAASNAoPaW5wdXRfY2FuY2VsbGVkGBYgASgLMhkucmV3YWtlLnYxLklucHV0Q2FuY2VsbGVkSAASMgoOaW5wdXRfcHJvbW90ZWQYFyABKAsyGC5yZXdha2UudjEuSW5wdXRQcm9tb3RlZEgAEioKCnR1cm5fZW5kZWQYGCABKAsyFC5yZXdha2UudjEuVHVybkVuZGVkSAASJQoHcmV3b3VuZBgZIAEoCzISLnJld2FrZS52MS5SZXdvdW5kSAASLgoMc3RlcF9zdGFydGVkGB4gASgLMhYucmV3YWtlLnYxLlN0ZXBTdGFydGVkSAASMAoNcGFydF9maW5pc2hlZBgfIAEoCzIXLnJld2FrZS52MS5QYXJ0RmluaXNoZWRIABIwCg1hdHRlbXB0X2VuZGVkGCAgASgLMhcucmV3YWtlLnYxLkF0dGVtcHRFbmRlZEgAEi4KDHN0ZXBfcmV0cmllZBghIAEoCzIWLnJld2FrZS52MS5TdGVwUmV0cmllZEgAEjcKEXRvb2xfY2FsbF9zdGFydGVkGCIgASgLMhoucmV3YWtlLnYxLlRvb2xDYWxsU3RhcnRlZEgAEjkKEnRvb2xfY2FsbF9maW5pc2hlZBgjIAEoCzIbLnJld2FrZS52MS5Ub29sQ2FsbEZpbmlzaGVkSAASKgoKc3RlcF9lbmRlZBgkIAEoCzIULnJld2FrZS52MS5TdGVwRW5kZWRIABI0Cg9hbnN3ZXJfcmVqZWN0ZWQYJSABKAsyGS5yZXdha2UudjEuQW5zd2VyUmVqZWN0ZWRIABIyCg5yZXF1ZXN0X29wZW5lZBgmIAEoCzIYLnJld2FrZS52MS5SZXF1ZXN0T3BlbmVkSAASMgoOcmVxdWVzdF9jbG9zZWQYJyABKAsyGC5yZXdha2UudjEuUmVxdWVzdENsb3NlZEgAEjIKDnN0ZXBfcG9zdHBvbmVkGDwgASgLMhgucmV3YWtlLnYxLlN0ZXBQb3N0cG9uZWRIABIuCgxjYWxsX2NsYWltZWQYPSABKAsyFi5yZXdha2UudjEuQ2FsbENsYWltZWRIABIuCgxjbGFpbV9sYXBzZWQYPiABKAsyFi5yZXdha2UudjEuQ2xhaW1MYXBzZWRIABIuCgx0YXNrX3N0YXJ0ZWQYRiABKAsyFi5yZXdha2UudjEuVGFza1N0YXJ0ZWRIABIqCgp0YXNrX3dhaXRzGEcgASgLMhQucmV3YWtlLnYxLlRhc2tXYWl0c0gAEioKCnRhc2tfZW5kZWQYSCABKAsyFC5yZXdha2UudjEuVGFza0VuZGVkSAASMAoNZXBvY2hfc3RhcnRlZBgoIAEoCzIXLnJld2FrZS52MS5FcG9jaFN0YXJ0ZWRIABIyCg5zeXN0ZW1fY2hhbmdlZBgpIAEoCzIYLnJld2FrZS52MS5TeXN0ZW1DaGFuZ2VkSAASOgoSY29tcGFjdGlvbl9zdGFydGVkGCogASgLMhwucmV3YWtlLnYxLkNvbXBhY3Rpb25TdGFydGVkSAASNgoQY29tcGFjdGlvbl9lbmRlZBgrIAEoCzIaLnJld2FrZS52MS5Db21wYWN0aW9uRW5kZWRIABI4ChFleGVjdXRpb25fc3RhcnRlZBgyIAEoCzIbLnJld2FrZS52MS5FeGVjdXRpb25TdGFydGVkSAASNAoPZXhlY3V0aW9uX2VuZGVkGDMgASgLMhkucmV3YWtlLnYxLkV4ZWN1dGlvbkVuZGVkSAASKQoJcmVjb3ZlcmVkGDQgASgLMhQucmV3YWtlLnYxLlJlY292ZXJlZEgAEi0KC3F1YXJhbnRpbmVkGDUgASgLMhYucmV3YWtlLnYxLlF1YXJhbnRpbmVkSAASOAoRcXVhcmFudGluZV9saWZ0ZWQYNiABKAsyGy5yZXdha2UudjEuUXVhcmFudGluZUxpZnRlZEgAQgYKBGtpbmQiJwoGQXV0aG9yEg4KBmtleV9pZBgBIAEoCRINCgVhY3RvchgCIAEoCSLVAgoOU2Vzc2lvbkNyZWF0ZWQSDwoHc3ViamVjdBgBIAEoCRI1CgZsYWJlbHMYAiADKAsyJS5yZXdha2UudjEuU2Vzc2lvbkNyZWF0ZWQuTGFiZWxzRW50cnkSNwoHY29udGV4dBgDIAMoCzImLnJld2FrZS52MS5TZXNzaW9uQ3JlYXRlZC5Db250ZXh0RW50cnkSDQoFYWdlbnQYBCABKAkSIgoFbW9kZWwYBSABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYSIQoGY2FsbGVyGAYgASgLMhEucmV3YWtlLnYxLkNhbGxlchINCgV0aXRsZRgHIAEoCRotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBGi4KDENvbnRleHRFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIpQBCg5TZXNzaW9uVXBkYXRlZBISCgV0aXRsZRgBIAEoCUgAiAEBEjUKBmxhYmVscxgCIAMoCzIlLnJld2FrZS52MS5TZXNzaW9uVXBkYXRlZC5MYWJlbHNFbnRyeRotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQggKBl90aXRsZSJkCgdSZXdvdW5kEhAKCGZyb21fc2VxGAEgASgDEhYKDmZpcnN0X2tlcHRfc2VxGAIgASgDEhEKCWhhc19lcG9jaBgDIAEoCBIcCgRnYXBzGAQgAygLMg4ucmV3YWtlLnYxLkdhcCIsCgNHYXASEAoIZnJvbV9zZXEYASABKAMSEwoLdGhyb3VnaF9zZXEYAiABKAMiHgoNQWdlbnRTd2l0Y2hlZBINCgVhZ2VudBgBIAEoCSJdCg1Nb2RlbFN3aXRjaGVkEiIKBW1vZGVsGAEgASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmEigKC2FnZW50X21vZGVsGAIgASgLMhMucmV3YWtlLnYxLk1vZGVsUmVmIkcKB1Jlc3VtZWQSEQoJaW5wdXRfaWRzGAEgAygJEhMKC3N0YXJ0c190dXJuGAIgASgIEhQKDHJldHJpZXNfdHVybhgDIAEoCCI5ChJJbnRlcnJ1cHRSZXF1ZXN0ZWQSEQoJaW5wdXRfaWRzGAEgAygJEhAKCGRlY2xpbmVkGAIgASgIIicKD0luc3RydWN0aW9uc1NldBIUCgxpbnN0cnVjdGlvbnMYASABKAkiPQoOQ2xpZW50VG9vbHNTZXQSKwoMY2xpZW50X3Rvb2xzGAEgAygLMhUucmV3YWtlLnYxLkNsaWVudFRvb2wiFQoTQ29tcGFjdGlvblJlcXVlc3RlZCLUAQoGRm9ya2VkEhkKEXBhcmVudF9zZXNzaW9uX2lkGAEgASgJEhIKCm1lc3NhZ2VfaWQYAiABKAkSKgoHc2Vzc2lvbhgDIAEoCzIZLnJld2FrZS52MS5TZXNzaW9uQ3JlYXRlZBIWCg5maXJzdF9rZXB0X3NlcRgEIAEoAxIRCgloYXNfZXBvY2gYBSABKAgSEgoKdGV4dF9ieXRlcxgGIAEoAxISCgpmaWxlX2J5dGVzGAcgASgDEhwKBGdhcHMYCCADKAsyDi5yZXdha2UudjEuR2FwIuUBCg1JbnB1dEFkbWl0dGVkEhAKCGlucHV0X2lkGAEgASgJEiEKBnByb21wdBgCIAEoCzIRLnJld2FrZS52MS5Qcm9tcHQSJQoIZGVsaXZlcnkYAyABKA4yEy5yZXdha2UudjEuRGVsaXZlcnkSIQoGc291cmNlGAQgASgOMhEucmV3YWtlLnYxLlNvdXJjZRINCgVhcm1lZBgFIAEoCBIeChZ3YWl0aW5nX29uX3JlcXVlc3RfaWRzGAYgAygJEiYKBnNraWxscxgHIAMoCzIWLnJld2FrZS52MS5Mb2FkZWRTa2lsbCIeCgpJbnB1dEFybWVkEhAKCGlucHV0X2lkGAEgASgJIiIKDklucHV0Q2FuY2VsbGVkEhAKCGlucHV0X2lkGAEgASgJIjcKDUlucHV0UHJvbW90ZWQSEAoIaW5wdXRfaWQYASABKAkSFAoMYWRtaXR0ZWRfc2VxGAIgASgDIngKCVR1cm5FbmRlZBIRCglpbnB1dF9pZHMYASADKAkSIwoHb3V0Y29tZRgCIAEoDjISLnJld2FrZS52MS5PdXRjb21lEh8KBWVycm9yGAMgASgLMhAucmV3YWtlLnYxLkVycm9yEhIKCm1lc3NhZ2VfaWQYBCABKAkinAEKC1N0ZXBTdGFydGVkEhIKCm1lc3NhZ2VfaWQYASABKAkSDQoFYWdlbnQYAiABKAkSIgoFbW9kZWwYAyABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYSFAoMbGFzdF9hbGxvd2VkGAQgASgIEhgKEGhhbHRfYWZ0ZXJfY3Jhc2gYBSABKAgSFgoOYWdlbnRfcmV2aXNpb24YBiABKAkiYQoMUGFydEZpbmlzaGVkEhIKCm1lc3NhZ2VfaWQYASABKAkSDwoHYXR0ZW1wdBgCIAEoBRINCgVpbmRleBgDIAEoBRIdCgRwYXJ0GAQgASgLMg8ucmV3YWtlLnYxLlBhcnQi+wEKDEF0dGVtcHRFbmRlZBISCgptZXNzYWdlX2lkGAEgASgJEg8KB2F0dGVtcHQYAiABKAUSIgoFbW9kZWwYAyABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYSLgoNZmluaXNoX3JlYXNvbhgEIAEoDjIXLnJld2FrZS52MS5GaW5pc2hSZWFzb24SHwoFdXNhZ2UYBSABKAsyEC5yZXdha2UudjEuVXNhZ2USGwoTcHJvdmlkZXJfcmVxdWVzdF9pZBgGIAEoCRIPCgdza2lwcGVkGAcgASgIEiMKB3RyYWZmaWMYCCABKAsyEi5yZXdha2UudjEuVHJhZmZpYyJKCgdUcmFmZmljEhMKC3R1cm5lZF9hd2F5GAEgASgIEhIKCnRvb2xfYnl0ZXMYAiABKAMSFgoOc3RyZWFtZWRfYnl0ZXMYAyABKAMiyQIKC1N0ZXBSZXRyaWVkEhIKCm1lc3NhZ2VfaWQYASABKAkSDwoHYXR0ZW1wdBgCIAEoBRIfCgVlcnJvchgDIAEoCzIQLnJld2FrZS52MS5FcnJvchIoCgVkZWxheRgEIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIXCg93aXRoaG9sZHNfZmlsZXMYBSABKAgSGwoTd2l0aGhvbGRzX3JlYXNvbmluZxgGIAEoCBIfChd3aXRoaG9sZHNfcmVmdXNlZF90dXJucxgHIAEoCBIZChF3aXRoaG9sZHNfaGlzdG9yeRgIIAEoCBIdChV3aXRoaG9sZHNfb2xkZXJfZmlsZXMYCSABKAgSIgoFbW9kZWwYCiABKAsyEy5yZXdha2UudjEuTW9kZWxSZWYSFQoNcGFzc2VzX291dGFnZRgLIAEoCCJGCg1TdGVwUG9zdHBvbmVkEhIKCm1lc3NhZ2VfaWQYASABKAkSIQoGb3V0YWdlGAIgASgLMhEucmV3YWtlLnYxLk91dGFnZSI2Cg9Ub29sQ2FsbFN0YXJ0ZWQSEgoKbWVzc2FnZV9pZBgBIAEoCRIPCgdjYWxsX2lkGAIgASgJIl4KEFRvb2xDYWxsRmluaXNoZWQSEgoKbWVzc2FnZV9pZBgBIAEoCRIPCgdjYWxsX2lkGAIgASgJEiUKBnJlc3VsdBgDIAEoCzIVLnJld2FrZS52MS5Ub29sUmVzdWx0IoABCglTdGVwRW5kZWQSEgoKbWVzc2FnZV9pZBgBIAEoCRIjCgVzdGF0ZRgCIAEoDjIULnJld2FrZS52MS5TdGVwU3RhdGUSHwoFZXJyb3IYAyABKAsyEC5yZXdha2UudjEuRXJyb3ISGQoRc3RydWN0dXJlZF9vdXRwdXQYBCABKAkiMgoOQW5zd2VyUmVqZWN0ZWQSEgoKbWVzc2FnZV9pZBgBIAEoCRIMCgR0ZXh0GAIgASgJIpsCCg1SZXF1ZXN0T3BlbmVkEhIKCnJlcXVlc3RfaWQYASABKAkSEgoKbWVzc2FnZV9pZBgCIAEoCRIPCgdjYWxsX2lkGAMgASgJEhAKCGNhbGxfc2VxGAQgASgDEiQKBGtpbmQYBSABKA4yFi5yZXdha2UudjEuUmVxdWVzdEtpbmQSDAoEdG9vbBgGIAEoCRIVCg1hbGxvd3NfYWx3YXlzGAcgASgIEi8KC2V4cGlyZV90aW1lGAggASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIMCgRwb29sGAkgASgJEhoKEm1heF9wYXJhbGxlbF9jYWxscxgKIAEoBRIZChFlbmRfdXNlcl9hcHByb3ZlcxgLIAEoCCKBAQoLQ2FsbENsYWltZWQSEgoKcmVxdWVzdF9pZBgBIAEoCRIQCghjbGFpbV9pZBgCIAEoCRIOCgZ3b3JrZXIYAyABKAkSEgoKaWRlbXBvdGVudBgEIAEoCBIoCgVsZWFzZRgFIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbiJKCgtDbGFpbUxhcHNlZBISCgpyZXF1ZXN0X2lkGAEgASgJEhAKCGNsYWltX2lkGAIgASgJEhUKDW9mZmVyZWRfYWdhaW4YAyABKAgicQoNUmVxdWVzdENsb3NlZBISCgpyZXF1ZXN0X2lkGAEgASgJEiYKBXN0YXRlGAIgASgOMhcucmV3YWtlLnYxLlJlcXVlc3RTdGF0ZRIOCgZhbHdheXMYAyABKAgSFAoMcmVwbHlfZGlnZXN0GAQgASgMInEKC1Rhc2tTdGFydGVkEhIKCm1lc3NhZ2VfaWQYASABKAkSHQoEdGFzaxgCIAEoCzIPLnJld2FrZS52MS5UYXNrEhMKC2xldmVsc19sZWZ0GAMgASgFEhoKEm1heF9wYXJhbGxlbF9jYWxscxgEIAEoBSJYCglUYXNrV2FpdHMSDwoHY2FsbF9pZBgBIAEoCRITCgtyZXF1ZXN0X2lkcxgCIAMoCRIlCgtvdmVyX2J1ZGdldBgDIAEoCzIQLnJld2FrZS52MS5FcnJvciJPCglUYXNrRW5kZWQSHQoEdGFzaxgBIAEoCzIPLnJld2FrZS52MS5UYXNrEiMKB291dGNvbWUYAiABKA4yEi5yZXdha2UudjEuT3V0Y29tZSIeCgxFcG9jaFN0YXJ0ZWQSDgoGc3lzdGVtGAEgASgJIjMKDVN5c3RlbUNoYW5nZWQSEgoKbWVzc2FnZV9pZBgBIAEoCRIOCgZzeXN0ZW0YAiABKAki0AEKEUNvbXBhY3Rpb25TdGFydGVkEikKBWNhdXNlGAEgASgOMhoucmV3YWtlLnYxLkNvbXBhY3Rpb25DYXVzZRINCgVhZ2VudBgCIAEoCRIiCgVtb2RlbBgDIAEoCzITLnJld2FrZS52MS5Nb2RlbFJlZhIPCgdhdHRlbXB0GAQgASgFEigKBWRlbGF5GAUgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEiIKCG92ZXJmbG93GAYgASgLMhAucmV3YWtlLnYxLkVycm9yIvYBCg9Db21wYWN0aW9uRW5kZWQSEgoKbWVzc2FnZV9pZBgBIAEoCRIqCgdzdW1tYXJ5GAIgASgLMhkucmV3YWtlLnYxLlN1bW1hcnlNZXNzYWdlEg4KBnN5c3RlbRgDIAEoCRIfCgVlcnJvchgEIAEoCzIQLnJld2FrZS52MS5FcnJvchIfCgV1c2FnZRgFIAEoCzIQLnJld2FrZS52MS5Vc2FnZRIbChNwcm92aWRlcl9yZXF1ZXN0X2lkGAYgASgJEg8KB3NraXBwZWQYByABKAgSIwoHdHJhZmZpYxgIIAEoCzISLnJld2FrZS52MS5UcmFmZmljIm0KEEV4ZWN1dGlvblN0YXJ0ZWQSFAoMZXhlY3V0aW9uX2lkGAEgASgJEhEKCXJ1bm5lcl9pZBgCIAEoCRIZChFjb25maWdfZ2VuZXJhdGlvbhgDIAEoAxIVCg1ydW5uZXJfZm9ybWF0GAQgASgFIncKDkV4ZWN1dGlvbkVuZGVkEhQKDGV4ZWN1dGlvbl9pZBgBIAEoCRInCgZyZWFzb24YAiABKA4yFy5yZXdha2UudjEuRXhlY3V0aW9uRW5kEiYKBmV4Y3VzZRgDIAEoDjIWLnJld2FrZS52MS5DcmFzaEV4Y3VzZSJHCglSZWNvdmVyZWQSFAoMZXhlY3V0aW9uX2lkGAEgASgJEhAKCGlucHV0X2lkGAIgASgJEhIKCm1lc3NhZ2VfaWQYAyABKAkiHQoLUXVhcmFudGluZWQSDgoGcmVhc29uGAEgASgJIiUKEFF1YXJhbnRpbmVMaWZ0ZWQSEQoJZGlzY2FyZGVkGAEgASgIIosBCgVEZWx0YRISCgptZXNzYWdlX2lkGAEgASgJEg8KB2F0dGVtcHQYAiABKAUSDQoFaW5kZXgYAyABKAUSIgoEa2luZBgEIAEoDjIULnJld2FrZS52MS5EZWx0YUtpbmQSDgoGb2Zmc2V0GAUgASgDEgwKBHRleHQYBiABKAkSDAoEdG9vbBgHIAEoCSqPAQoPQ29tcGFjdGlvbkNhdXNlEiAKHENPTVBBQ1RJT05fQ0FVU0VfVU5TUEVDSUZJRUQQABIeChpDT01QQUNUSU9OX0NBVVNFX1JFUVVFU1RFRBABEhsKF0NPTVBBQ1RJT05fQ0FVU0VfV0lORE9XEAISHQoZQ09NUEFDVElPTl9DQVVTRV9PVkVSRkxPVxADKl8KC0NyYXNoRXhjdXNlEhwKGENSQVNIX0VYQ1VTRV9VTlNQRUNJRklFRBAAEhcKE0NSQVNIX0VYQ1VTRV9TSEFSRUQQARIZChVDUkFTSF9FWENVU0VfU0hVVERPV04QAiq1AQoMRXhlY3V0aW9uRW5kEh0KGUVYRUNVVElPTl9FTkRfVU5TUEVDSUZJRUQQABIWChJFWEVDVVRJT05fRU5EX0RPTkUQARIdChlFWEVDVVRJT05fRU5EX0lOVEVSUlVQVEVEEAISHQoZRVhFQ1VUSU9OX0VORF9IQU5ERURfT1ZFUhADEhYKEkVYRUNVVElPTl9FTkRfTE9TVBAEEhgKFEVYRUNVVElPTl9FTkRfUEFSS0VEEAUqcQoJRGVsdGFLaW5kEhoKFkRFTFRBX0tJTkRfVU5TUEVDSUZJRUQQABITCg9ERUxUQV9LSU5EX1RFWFQQARIYChRERUxUQV9LSU5EX1JFQVNPTklORxACEhkKFURFTFRBX0tJTkRfVE9PTF9JTlBVVBADQi0KCXJld2FrZS52MUIKRXZlbnRQcm90b1ABWhJyZXdha2UvdjE7cmV3YWtldjFiBnByb3RvMw", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_rewake_v1_error, file_rewake_v1_message, file_rewake_v1_request, file_rewake_v1_session]);
 
 /**
  * An entry of a session's log. The log is append-only, and all that is known of a session follows from it.
@@ -135,6 +135,12 @@ export type Event = Message<"rewake.v1.Event"> & {
     case: "clientToolsSet";
   } | {
     /**
+     * @generated from field: rewake.v1.SessionUpdated session_updated = 19;
+     */
+    value: SessionUpdated;
+    case: "sessionUpdated";
+  } | {
+    /**
      * @generated from field: rewake.v1.InputAdmitted input_admitted = 20;
      */
     value: InputAdmitted;
@@ -163,6 +169,12 @@ export type Event = Message<"rewake.v1.Event"> & {
      */
     value: TurnEnded;
     case: "turnEnded";
+  } | {
+    /**
+     * @generated from field: rewake.v1.Rewound rewound = 25;
+     */
+    value: Rewound;
+    case: "rewound";
   } | {
     /**
      * @generated from field: rewake.v1.StepStarted step_started = 30;
@@ -398,6 +410,13 @@ export type SessionCreated = Message<"rewake.v1.SessionCreated"> & {
    * @generated from field: rewake.v1.Caller caller = 6;
    */
   caller?: Caller | undefined;
+
+  /**
+   * The title, if it was given one.
+   *
+   * @generated from field: string title = 7;
+   */
+  title: string;
 };
 
 /**
@@ -406,6 +425,104 @@ export type SessionCreated = Message<"rewake.v1.SessionCreated"> & {
  */
 export const SessionCreatedSchema: GenMessage<SessionCreated> = /*@__PURE__*/
   messageDesc(file_rewake_v1_event, 2);
+
+/**
+ * The session has a new title or new labels.
+ *
+ * @generated from message rewake.v1.SessionUpdated
+ */
+export type SessionUpdated = Message<"rewake.v1.SessionUpdated"> & {
+  /**
+   * Set if the title was.
+   *
+   * @generated from field: optional string title = 1;
+   */
+  title?: string | undefined;
+
+  /**
+   * All of its labels from now on.
+   *
+   * @generated from field: map<string, string> labels = 2;
+   */
+  labels: { [key: string]: string };
+};
+
+/**
+ * Describes the message rewake.v1.SessionUpdated.
+ * Use `create(SessionUpdatedSchema)` to create a new message.
+ */
+export const SessionUpdatedSchema: GenMessage<SessionUpdated> = /*@__PURE__*/
+  messageDesc(file_rewake_v1_event, 3);
+
+/**
+ * A prompt was edited, or another answer was asked for. The input that follows takes the place of what is dropped.
+ *
+ * @generated from message rewake.v1.Rewound
+ */
+export type Rewound = Message<"rewake.v1.Rewound"> & {
+  /**
+   * The messages whose `seq` is at least this leave the transcript and the model's context.
+   *
+   * @generated from field: int64 from_seq = 1;
+   */
+  fromSeq: bigint;
+
+  /**
+   * The `first_kept_seq` of the newest summary that stays, or 0.
+   *
+   * @generated from field: int64 first_kept_seq = 2;
+   */
+  firstKeptSeq: bigint;
+
+  /**
+   * True if a step or a summary stays, and so a system prompt.
+   *
+   * @generated from field: bool has_epoch = 3;
+   */
+  hasEpoch: boolean;
+
+  /**
+   * The stretches of the log that the context leaves out from now on, oldest first.
+   *
+   * @generated from field: repeated rewake.v1.Gap gaps = 4;
+   */
+  gaps: Gap[];
+};
+
+/**
+ * Describes the message rewake.v1.Rewound.
+ * Use `create(RewoundSchema)` to create a new message.
+ */
+export const RewoundSchema: GenMessage<Rewound> = /*@__PURE__*/
+  messageDesc(file_rewake_v1_event, 4);
+
+/**
+ * A stretch of the log whose messages were replaced.
+ *
+ * @generated from message rewake.v1.Gap
+ */
+export type Gap = Message<"rewake.v1.Gap"> & {
+  /**
+   * Its first event.
+   *
+   * @generated from field: int64 from_seq = 1;
+   */
+  fromSeq: bigint;
+
+  /**
+   * Its last event.
+   *
+   * @generated from field: int64 through_seq = 2;
+   */
+  throughSeq: bigint;
+};
+
+/**
+ * Describes the message rewake.v1.Gap.
+ * Use `create(GapSchema)` to create a new message.
+ */
+export const GapSchema: GenMessage<Gap> = /*@__PURE__*/
+  messageDesc(file_rewake_v1_event, 5);
 
 /**
  * Another agent runs from the next step on.
@@ -426,7 +543,7 @@ export type AgentSwitched = Message<"rewake.v1.AgentSwitched"> & {
  * Use `create(AgentSwitchedSchema)` to create a new message.
  */
 export const AgentSwitchedSchema: GenMessage<AgentSwitched> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 3);
+  messageDesc(file_rewake_v1_event, 6);
 
 /**
  * Another model is used from the next step on.
@@ -454,7 +571,7 @@ export type ModelSwitched = Message<"rewake.v1.ModelSwitched"> & {
  * Use `create(ModelSwitchedSchema)` to create a new message.
  */
 export const ModelSwitchedSchema: GenMessage<ModelSwitched> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 4);
+  messageDesc(file_rewake_v1_event, 7);
 
 /**
  * A user asked the session to go on, or raised the budget that had stopped it.
@@ -489,7 +606,7 @@ export type Resumed = Message<"rewake.v1.Resumed"> & {
  * Use `create(ResumedSchema)` to create a new message.
  */
 export const ResumedSchema: GenMessage<Resumed> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 5);
+  messageDesc(file_rewake_v1_event, 8);
 
 /**
  * A user asked the session to stop. If a runner holds it, the events that close the turn follow shortly.
@@ -517,7 +634,7 @@ export type InterruptRequested = Message<"rewake.v1.InterruptRequested"> & {
  * Use `create(InterruptRequestedSchema)` to create a new message.
  */
 export const InterruptRequestedSchema: GenMessage<InterruptRequested> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 6);
+  messageDesc(file_rewake_v1_event, 9);
 
 /**
  * The session has new instructions, which follow the agent's text in the system prompt.
@@ -538,7 +655,7 @@ export type InstructionsSet = Message<"rewake.v1.InstructionsSet"> & {
  * Use `create(InstructionsSetSchema)` to create a new message.
  */
 export const InstructionsSetSchema: GenMessage<InstructionsSet> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 7);
+  messageDesc(file_rewake_v1_event, 10);
 
 /**
  * The session has new client-side tools.
@@ -559,7 +676,7 @@ export type ClientToolsSet = Message<"rewake.v1.ClientToolsSet"> & {
  * Use `create(ClientToolsSetSchema)` to create a new message.
  */
 export const ClientToolsSetSchema: GenMessage<ClientToolsSet> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 8);
+  messageDesc(file_rewake_v1_event, 11);
 
 /**
  * A user asked for a compaction at the next step boundary.
@@ -574,7 +691,7 @@ export type CompactionRequested = Message<"rewake.v1.CompactionRequested"> & {
  * Use `create(CompactionRequestedSchema)` to create a new message.
  */
 export const CompactionRequestedSchema: GenMessage<CompactionRequested> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 9);
+  messageDesc(file_rewake_v1_event, 12);
 
 /**
  * The events before this one are a copy of the parent's. Whatever they leave open or pending ends here.
@@ -630,6 +747,13 @@ export type Forked = Message<"rewake.v1.Forked"> & {
    * @generated from field: int64 file_bytes = 7;
    */
   fileBytes: bigint;
+
+  /**
+   * The stretches of the copy that the context leaves out, oldest first.
+   *
+   * @generated from field: repeated rewake.v1.Gap gaps = 8;
+   */
+  gaps: Gap[];
 };
 
 /**
@@ -637,7 +761,7 @@ export type Forked = Message<"rewake.v1.Forked"> & {
  * Use `create(ForkedSchema)` to create a new message.
  */
 export const ForkedSchema: GenMessage<Forked> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 10);
+  messageDesc(file_rewake_v1_event, 13);
 
 /**
  * A prompt was recorded. The model does not see it before `InputPromoted`.
@@ -700,7 +824,7 @@ export type InputAdmitted = Message<"rewake.v1.InputAdmitted"> & {
  * Use `create(InputAdmittedSchema)` to create a new message.
  */
 export const InputAdmittedSchema: GenMessage<InputAdmitted> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 11);
+  messageDesc(file_rewake_v1_event, 14);
 
 /**
  * A held input was sent again with `resume = true`.
@@ -721,7 +845,7 @@ export type InputArmed = Message<"rewake.v1.InputArmed"> & {
  * Use `create(InputArmedSchema)` to create a new message.
  */
 export const InputArmedSchema: GenMessage<InputArmed> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 12);
+  messageDesc(file_rewake_v1_event, 15);
 
 /**
  * A pending input was withdrawn.
@@ -742,7 +866,7 @@ export type InputCancelled = Message<"rewake.v1.InputCancelled"> & {
  * Use `create(InputCancelledSchema)` to create a new message.
  */
 export const InputCancelledSchema: GenMessage<InputCancelled> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 13);
+  messageDesc(file_rewake_v1_event, 16);
 
 /**
  * An input became a user message. It starts a turn, or joins the one under way.
@@ -770,7 +894,7 @@ export type InputPromoted = Message<"rewake.v1.InputPromoted"> & {
  * Use `create(InputPromotedSchema)` to create a new message.
  */
 export const InputPromotedSchema: GenMessage<InputPromoted> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 14);
+  messageDesc(file_rewake_v1_event, 17);
 
 /**
  * A turn ended, and with it each of its inputs.
@@ -812,7 +936,7 @@ export type TurnEnded = Message<"rewake.v1.TurnEnded"> & {
  * Use `create(TurnEndedSchema)` to create a new message.
  */
 export const TurnEndedSchema: GenMessage<TurnEnded> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 15);
+  messageDesc(file_rewake_v1_event, 18);
 
 /**
  * An assistant message was opened, and attempt 1 of its model request is about to be sent.
@@ -868,7 +992,7 @@ export type StepStarted = Message<"rewake.v1.StepStarted"> & {
  * Use `create(StepStartedSchema)` to create a new message.
  */
 export const StepStartedSchema: GenMessage<StepStarted> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 16);
+  messageDesc(file_rewake_v1_event, 19);
 
 /**
  * A part of the reply is final. It replaces the deltas with the same message, attempt and index.
@@ -910,7 +1034,7 @@ export type PartFinished = Message<"rewake.v1.PartFinished"> & {
  * Use `create(PartFinishedSchema)` to create a new message.
  */
 export const PartFinishedSchema: GenMessage<PartFinished> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 17);
+  messageDesc(file_rewake_v1_event, 20);
 
 /**
  * A model request is over, however it ended. Deltas of this attempt that no `PartFinished` has replaced
@@ -982,7 +1106,7 @@ export type AttemptEnded = Message<"rewake.v1.AttemptEnded"> & {
  * Use `create(AttemptEndedSchema)` to create a new message.
  */
 export const AttemptEndedSchema: GenMessage<AttemptEnded> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 18);
+  messageDesc(file_rewake_v1_event, 21);
 
 /**
  * What a runner saw of a model request. Budgets are charged by it where the provider gave no count.
@@ -1017,7 +1141,7 @@ export type Traffic = Message<"rewake.v1.Traffic"> & {
  * Use `create(TrafficSchema)` to create a new message.
  */
 export const TrafficSchema: GenMessage<Traffic> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 19);
+  messageDesc(file_rewake_v1_event, 22);
 
 /**
  * The model is asked again, because its request failed or its reply was no answer. Parts that have finished
@@ -1110,7 +1234,7 @@ export type StepRetried = Message<"rewake.v1.StepRetried"> & {
  * Use `create(StepRetriedSchema)` to create a new message.
  */
 export const StepRetriedSchema: GenMessage<StepRetried> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 20);
+  messageDesc(file_rewake_v1_event, 23);
 
 /**
  * The provider is down, or a budget is spent. The session parks, and the step goes on with a `StepRetried`.
@@ -1138,7 +1262,7 @@ export type StepPostponed = Message<"rewake.v1.StepPostponed"> & {
  * Use `create(StepPostponedSchema)` to create a new message.
  */
 export const StepPostponedSchema: GenMessage<StepPostponed> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 21);
+  messageDesc(file_rewake_v1_event, 24);
 
 /**
  * A tool call is about to be sent. It occurs again for the same call only if the tool is idempotent.
@@ -1166,7 +1290,7 @@ export type ToolCallStarted = Message<"rewake.v1.ToolCallStarted"> & {
  * Use `create(ToolCallStartedSchema)` to create a new message.
  */
 export const ToolCallStartedSchema: GenMessage<ToolCallStarted> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 22);
+  messageDesc(file_rewake_v1_event, 25);
 
 /**
  * A tool call has its one outcome.
@@ -1201,7 +1325,7 @@ export type ToolCallFinished = Message<"rewake.v1.ToolCallFinished"> & {
  * Use `create(ToolCallFinishedSchema)` to create a new message.
  */
 export const ToolCallFinishedSchema: GenMessage<ToolCallFinished> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 23);
+  messageDesc(file_rewake_v1_event, 26);
 
 /**
  * An assistant message is final.
@@ -1243,7 +1367,7 @@ export type StepEnded = Message<"rewake.v1.StepEnded"> & {
  * Use `create(StepEndedSchema)` to create a new message.
  */
 export const StepEndedSchema: GenMessage<StepEnded> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 24);
+  messageDesc(file_rewake_v1_event, 27);
 
 /**
  * An answer did not match the output schema. A user message tells the model, and the turn goes on.
@@ -1271,7 +1395,7 @@ export type AnswerRejected = Message<"rewake.v1.AnswerRejected"> & {
  * Use `create(AnswerRejectedSchema)` to create a new message.
  */
 export const AnswerRejectedSchema: GenMessage<AnswerRejected> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 25);
+  messageDesc(file_rewake_v1_event, 28);
 
 /**
  * A tool call waits for a reply. GetRequest returns the request with the call's arguments.
@@ -1348,6 +1472,13 @@ export type RequestOpened = Message<"rewake.v1.RequestOpened"> & {
    * @generated from field: int32 max_parallel_calls = 10;
    */
   maxParallelCalls: number;
+
+  /**
+   * For an approval: true if the session's end user may give it.
+   *
+   * @generated from field: bool end_user_approves = 11;
+   */
+  endUserApproves: boolean;
 };
 
 /**
@@ -1355,7 +1486,7 @@ export type RequestOpened = Message<"rewake.v1.RequestOpened"> & {
  * Use `create(RequestOpenedSchema)` to create a new message.
  */
 export const RequestOpenedSchema: GenMessage<RequestOpened> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 26);
+  messageDesc(file_rewake_v1_event, 29);
 
 /**
  * A client or a worker is about to run a call. It occurs again for the same call only if the claim was idempotent.
@@ -1404,7 +1535,7 @@ export type CallClaimed = Message<"rewake.v1.CallClaimed"> & {
  * Use `create(CallClaimedSchema)` to create a new message.
  */
 export const CallClaimedSchema: GenMessage<CallClaimed> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 27);
+  messageDesc(file_rewake_v1_event, 30);
 
 /**
  * A claim was not renewed in time.
@@ -1439,7 +1570,7 @@ export type ClaimLapsed = Message<"rewake.v1.ClaimLapsed"> & {
  * Use `create(ClaimLapsedSchema)` to create a new message.
  */
 export const ClaimLapsedSchema: GenMessage<ClaimLapsed> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 28);
+  messageDesc(file_rewake_v1_event, 31);
 
 /**
  * A request is over. What that means for its call is in the events that follow.
@@ -1481,7 +1612,7 @@ export type RequestClosed = Message<"rewake.v1.RequestClosed"> & {
  * Use `create(RequestClosedSchema)` to create a new message.
  */
 export const RequestClosedSchema: GenMessage<RequestClosed> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 29);
+  messageDesc(file_rewake_v1_event, 32);
 
 /**
  * A call to the tool `task` is about to give a child its prompt.
@@ -1523,7 +1654,7 @@ export type TaskStarted = Message<"rewake.v1.TaskStarted"> & {
  * Use `create(TaskStartedSchema)` to create a new message.
  */
 export const TaskStartedSchema: GenMessage<TaskStarted> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 30);
+  messageDesc(file_rewake_v1_event, 33);
 
 /**
  * What a task's child, or any session below it, waits for has changed. Each such event replaces the task's last.
@@ -1558,7 +1689,7 @@ export type TaskWaits = Message<"rewake.v1.TaskWaits"> & {
  * Use `create(TaskWaitsSchema)` to create a new message.
  */
 export const TaskWaitsSchema: GenMessage<TaskWaits> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 31);
+  messageDesc(file_rewake_v1_event, 34);
 
 /**
  * A task is over. Its result follows, as the call's or, for a task in the background, as an input. If such a task
@@ -1587,7 +1718,7 @@ export type TaskEnded = Message<"rewake.v1.TaskEnded"> & {
  * Use `create(TaskEndedSchema)` to create a new message.
  */
 export const TaskEndedSchema: GenMessage<TaskEnded> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 32);
+  messageDesc(file_rewake_v1_event, 35);
 
 /**
  * The session's first system prompt. It stays byte for byte the same until a compaction.
@@ -1608,7 +1739,7 @@ export type EpochStarted = Message<"rewake.v1.EpochStarted"> & {
  * Use `create(EpochStartedSchema)` to create a new message.
  */
 export const EpochStartedSchema: GenMessage<EpochStarted> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 33);
+  messageDesc(file_rewake_v1_event, 36);
 
 /**
  * The system prompt changed within an epoch. A system message records the new one.
@@ -1636,7 +1767,7 @@ export type SystemChanged = Message<"rewake.v1.SystemChanged"> & {
  * Use `create(SystemChangedSchema)` to create a new message.
  */
 export const SystemChangedSchema: GenMessage<SystemChanged> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 34);
+  messageDesc(file_rewake_v1_event, 37);
 
 /**
  * A request for a summary is about to be sent.
@@ -1692,7 +1823,7 @@ export type CompactionStarted = Message<"rewake.v1.CompactionStarted"> & {
  * Use `create(CompactionStartedSchema)` to create a new message.
  */
 export const CompactionStartedSchema: GenMessage<CompactionStarted> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 35);
+  messageDesc(file_rewake_v1_event, 38);
 
 /**
  * A request for a summary is over, however it ended. With a summary, a new epoch starts.
@@ -1762,7 +1893,7 @@ export type CompactionEnded = Message<"rewake.v1.CompactionEnded"> & {
  * Use `create(CompactionEndedSchema)` to create a new message.
  */
 export const CompactionEndedSchema: GenMessage<CompactionEnded> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 36);
+  messageDesc(file_rewake_v1_event, 39);
 
 /**
  * A runner claimed the session.
@@ -1804,7 +1935,7 @@ export type ExecutionStarted = Message<"rewake.v1.ExecutionStarted"> & {
  * Use `create(ExecutionStartedSchema)` to create a new message.
  */
 export const ExecutionStartedSchema: GenMessage<ExecutionStarted> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 37);
+  messageDesc(file_rewake_v1_event, 40);
 
 /**
  * The session is no longer claimed.
@@ -1839,7 +1970,7 @@ export type ExecutionEnded = Message<"rewake.v1.ExecutionEnded"> & {
  * Use `create(ExecutionEndedSchema)` to create a new message.
  */
 export const ExecutionEndedSchema: GenMessage<ExecutionEnded> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 38);
+  messageDesc(file_rewake_v1_event, 41);
 
 /**
  * Recovery continues the turn of a lost execution.
@@ -1874,7 +2005,7 @@ export type Recovered = Message<"rewake.v1.Recovered"> & {
  * Use `create(RecoveredSchema)` to create a new message.
  */
 export const RecoveredSchema: GenMessage<Recovered> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 39);
+  messageDesc(file_rewake_v1_event, 42);
 
 /**
  * Recovery set the session aside.
@@ -1895,7 +2026,7 @@ export type Quarantined = Message<"rewake.v1.Quarantined"> & {
  * Use `create(QuarantinedSchema)` to create a new message.
  */
 export const QuarantinedSchema: GenMessage<Quarantined> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 40);
+  messageDesc(file_rewake_v1_event, 43);
 
 /**
  * The quarantine is over.
@@ -1916,7 +2047,7 @@ export type QuarantineLifted = Message<"rewake.v1.QuarantineLifted"> & {
  * Use `create(QuarantineLiftedSchema)` to create a new message.
  */
 export const QuarantineLiftedSchema: GenMessage<QuarantineLifted> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 41);
+  messageDesc(file_rewake_v1_event, 44);
 
 /**
  * Live text of a part that is not finished yet. Deltas are never stored and have no sequence number.
@@ -1979,7 +2110,7 @@ export type Delta = Message<"rewake.v1.Delta"> & {
  * Use `create(DeltaSchema)` to create a new message.
  */
 export const DeltaSchema: GenMessage<Delta> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_event, 42);
+  messageDesc(file_rewake_v1_event, 45);
 
 /**
  * Why a compaction runs.

@@ -214,7 +214,7 @@ export type Firing = Message<"rewake.v1.Firing"> & {
   sessionId: string;
 
   /**
-   * The run's input: "msg_schedule_", the name, "_" and the instant in milliseconds, or RunSchedule's key.
+   * The run's input: "msg_schedule_", the name, and then "_" and the instant in milliseconds, or "." and RunSchedule's key.
    *
    * @generated from field: string input_id = 4;
    */
