@@ -1,9 +1,11 @@
+import { Code } from "@connectrpc/connect";
 import { Bell } from "./bell.js";
 import type { Calls } from "./calls.js";
 import type { SessionOptions } from "./client.js";
-import { type Abortable, type Connection, newId } from "./connection.js";
+import { type CallOptions, type Connection, newId } from "./connection.js";
 import { CallError, hasReason, isTransient, RewakeError } from "./errors.js";
 import { followFeed } from "./feed.js";
+import { promptRequest } from "./inputs.js";
 import { Job, type JobOptions } from "./job.js";
 import type { Handlers } from "./requests.js";
 import type { Schema } from "./schema.js";
@@ -17,10 +19,10 @@ export interface BatchPrompt extends Pick<
 > {
   text: string;
   /** The session to create or open. With its `id` and an `inputId`, a second run picks up the first one's answer. */
-  session?: Omit<SessionOptions, keyof Handlers | "signal">;
+  session?: Omit<SessionOptions, keyof Handlers | keyof CallOptions>;
 }
 
-export interface BatchOptions<Output> extends JobOptions, Abortable {
+export interface BatchOptions<Output> extends JobOptions, CallOptions {
   /** How many prompts may have been sent whose results you have not taken. The default is 100. */
   maxInFlight?: number;
   /** The shape of each answer. */
@@ -147,7 +149,8 @@ export class Batch<Item extends string | BatchPrompt, Output> {
     this.#running.add(running);
     let end;
     try {
-      const session = await this.#open({ ...prompt.session, tools: this.#options.tools, signal });
+      const { tools, actor } = this.#options;
+      const session = await this.#open({ ...prompt.session, tools, actor, signal });
       ids.sessionId = session.id;
       end = await this.#ask(session, { ...prompt, inputId: ids.inputId }, signal);
     } catch (error) {
@@ -164,7 +167,7 @@ export class Batch<Item extends string | BatchPrompt, Output> {
     { text, inputId, files, agentMentions, skills, session: given }: BatchPrompt & { inputId: string },
     signal: AbortSignal,
   ): Promise<TurnResult<Output>> {
-    const { outputSchema } = this.#options;
+    const { outputSchema, actor } = this.#options;
     const ids = { sessionId: session.id, inputId };
     const job = new Job(this.#connection, this.#calls, ids, { ...this.#options, signal });
     const jobs = this.#jobs.get(session.id) ?? new Set();
@@ -172,7 +175,9 @@ export class Batch<Item extends string | BatchPrompt, Output> {
     try {
       // Queued, so that two prompts to one session get an answer each.
       const delivery = Delivery.QUEUE;
-      await session.prompt(text, { inputId, files, agentMentions, skills, outputSchema, delivery, signal });
+      const options = { inputId, files, agentMentions, skills, outputSchema, delivery };
+      const request = promptRequest(session.id, text, options);
+      await this.#connection.call((stub, call) => stub.prompt(request, call), { actor, signal });
       // A session that was there before may have had its notices before.
       if (given?.id) job.wake();
       return await resultOf(await job.answer(), outputSchema);
@@ -185,7 +190,6 @@ export class Batch<Item extends string | BatchPrompt, Output> {
 
 /** A bad key, or an outage that has lasted too long, would fail all the others too. */
 function concernsOnePrompt(error: unknown): error is RewakeError {
-  if (error instanceof CallError && isTransient(error)) return false;
-  const ofKey = [ErrorReason.UNAUTHENTICATED, ErrorReason.PERMISSION_DENIED];
-  return error instanceof RewakeError && !hasReason(error, ofKey);
+  if (error instanceof CallError && (isTransient(error) || error.code === Code.Unauthenticated)) return false;
+  return error instanceof RewakeError && !hasReason(error, [ErrorReason.PERMISSION_DENIED]);
 }

@@ -40,6 +40,11 @@ export class Calls {
     this.#claimant = claimant;
   }
 
+  /** Lets the claims lapse. */
+  close(): void {
+    this.#heartbeat.clear();
+  }
+
   /** Claims the call, runs it and replies, or does nothing. `closed` tells of its end before the heartbeat can. */
   async run({ sessionId, requestId }: Ids, tool: Tool, closed?: AbortSignal): Promise<void> {
     const claimId = newId("clm");
@@ -71,6 +76,7 @@ export class Calls {
     const leaseMs = durationMs(lease);
     closed?.addEventListener("abort", onEnded);
     this.#heartbeat.add({ ...ids, leaseMs, renewIntervalMs: durationMs(renewInterval), onEnded });
+    const unlink = this.#connection.link(running);
     const result = await runTool(tool, {
       request,
       sessionId: request.sessionId,
@@ -81,6 +87,7 @@ export class Calls {
       signal: running.signal,
     });
     hasReturned = true;
+    unlink();
     if (running.signal.aborted) return;
 
     const reply = { ...ids, reply: { kind: replyKind(result) } };

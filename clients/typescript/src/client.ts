@@ -1,7 +1,9 @@
+import { durationFromMs, timestampDate } from "@bufbuild/protobuf/wkt";
 import { Batch, type BatchOptions, type BatchPrompt, type BatchResult } from "./batch.js";
 import { Calls } from "./calls.js";
 import {
   type Abortable,
+  type CallOptions,
   Connection,
   type ConnectionOptions,
   type MakeTransport,
@@ -13,17 +15,30 @@ import { RewakeError } from "./errors.js";
 import { Feed, type FeedQuery } from "./feed.js";
 import { type Handlers, type Reply, sendReply } from "./requests.js";
 import { type ScheduleDefinition, scheduleOf } from "./schedules.js";
-import { type Fields, type Idempotent, Session } from "./session.js";
+import { type Fields, type Idempotent, type PromptOptions, Session } from "./session.js";
 import { declarations } from "./tools.js";
+import { answerOf, type Turn } from "./turn.js";
 import * as v1 from "./v1.js";
 
 export interface SessionOptions
-  extends Handlers, Abortable, Fields<typeof v1.CreateSessionRequestSchema, "sessionId" | "clientTools"> {
+  extends Handlers, CallOptions, Fields<typeof v1.CreateSessionRequestSchema, "sessionId" | "clientTools"> {
   /** Made for you when unset. */
   id?: string;
 }
 
-export interface Conditional extends Abortable {
+export interface FirstPromptOptions<Output> extends PromptOptions<Output> {
+  /** The session to create or open, with its tools and handlers. */
+  session?: Omit<SessionOptions, keyof CallOptions>;
+}
+
+export interface TokenOptions extends Fields<typeof v1.CreateTokenRequestSchema, "subject" | "lifetime"> {
+  /** The end user. */
+  subject: string;
+  /** From a second to a day. The default is 15 minutes. */
+  lifetimeMs?: number;
+}
+
+export interface Conditional extends CallOptions {
   /** Fails with `REVISION_CONFLICT` unless this is the newest revision. `0n` means that there must be no agent. */
   expectedRevision?: bigint;
 }
@@ -61,22 +76,59 @@ export class Client {
     return this.connection.stub;
   }
 
+  /** Ends all calls and streams, and aborts the tools that are running. Turns go on. Later calls throw. */
+  close(): void {
+    this.connection.close();
+    this.calls.close();
+  }
+
   /** Makes any unary call with retries and typed errors. The call must be safe to repeat. */
-  call<T>(call: (stub: Stub, options: Abortable) => Promise<T>, options?: Abortable): Promise<T> {
+  call<T>(call: (stub: Stub, options: Abortable) => Promise<T>, options?: CallOptions): Promise<T> {
     return this.connection.call(call, options);
   }
 
   /** Creates a session, or opens the one with this id. Of its settings, only `tools` then replaces the old. */
   async session(options: SessionOptions = {}): Promise<Session> {
-    const { id, tools, onApproval, onQuestion, signal, ...fields } = options;
-    const sessionId = id || newId("ses");
-    const clientTools = declarations(tools ?? {});
-    await this.call((stub, call) => stub.createSession({ ...fields, sessionId, clientTools }, call), {
-      signal,
-    });
-    if (id && tools)
-      await this.call((stub, call) => stub.setClientTools({ sessionId, clientTools }, call), { signal });
-    return this.attach(sessionId, { tools, onApproval, onQuestion });
+    const { create, handlers } = creation(options);
+    await this.call((stub, call) => stub.createSession(create, call), options);
+    const { sessionId, clientTools } = create;
+    if (options.id && options.tools)
+      await this.call((stub, call) => stub.setClientTools({ sessionId, clientTools }, call), options);
+    return this.attach(sessionId, handlers);
+  }
+
+  /** Creates or opens a session and prompts it, in one call. The turn has the `session`. */
+  async prompt<Output = undefined>(
+    text: string,
+    options: FirstPromptOptions<Output> = {},
+  ): Promise<Turn<Output>> {
+    const { session = {}, signal, actor } = options;
+    // Only a call of its own replaces the tools of a session that exists.
+    if (session.id && session.tools)
+      return (await this.session({ ...session, signal, actor })).prompt(text, options);
+    const { create, handlers } = creation(session);
+    return new Session(this.connection, this.calls, create.sessionId, handlers, create).prompt(text, options);
+  }
+
+  /** Does the same, and returns the answer: its text, or its value if there is an `outputSchema`. */
+  async ask<Output = string>(text: string, options: FirstPromptOptions<Output> = {}): Promise<Output> {
+    return answerOf(await this.prompt(text, options), options);
+  }
+
+  /** Makes a short-lived token that reaches only one end user's sessions. */
+  async createToken(
+    { lifetimeMs, ...fields }: TokenOptions,
+    options?: CallOptions,
+  ): Promise<{ token: string; expireTime: Date }> {
+    if (lifetimeMs !== undefined && !Number.isSafeInteger(lifetimeMs))
+      throw new RangeError("lifetimeMs must be a whole number");
+    const request = {
+      ...fields,
+      lifetime: lifetimeMs === undefined ? undefined : durationFromMs(lifetimeMs),
+    };
+    const { token, expireTime } = await this.call((stub, call) => stub.createToken(request, call), options);
+    if (!expireTime) throw new Error("a token came without its expiry");
+    return { token, expireTime: timestampDate(expireTime) };
   }
 
   /** Refers to a session that exists, and makes no call. */
@@ -87,7 +139,7 @@ export class Client {
   reply(
     request: Pick<v1.Request, "sessionId" | "id">,
     reply: Reply,
-    options?: Abortable,
+    options?: CallOptions,
   ): Promise<v1.Request> {
     return sendReply(this.connection, request, reply, options);
   }
@@ -113,7 +165,7 @@ export class Client {
     return cursor;
   }
 
-  /** Leaves subagents' sessions out, unless `includeChildren` or `callerSessionId` asks for them. */
+  /** Newest first, or `byActivity`. Subagents' sessions need `includeChildren` or `callerSessionId`. */
   sessions(filter: Fields<typeof v1.ListSessionsRequestSchema> = {}, options?: Abortable) {
     return this.connection.pages(
       (pageToken) => (stub, call) => stub.listSessions({ ...filter, pageToken }, call),
@@ -206,14 +258,17 @@ export class Client {
   }
 
   /** Replaces the budget with the same scope, id and period. Sessions that it had stopped go on if it is raised. */
-  async setBudget({ tenant, ...budget }: BudgetKey & BudgetLimits, options?: Abortable): Promise<v1.Budget> {
+  async setBudget(
+    { tenant, ...budget }: BudgetKey & BudgetLimits,
+    options?: CallOptions,
+  ): Promise<v1.Budget> {
     // An untyped caller's number would be sent with its rounding errors.
     if (typeof (budget.cost ?? "") !== "string")
       throw new TypeError('cost must be a string, such as "12.50"');
     return this.call((stub, call) => stub.setBudget({ budget, tenant }, call), options);
   }
 
-  async deleteBudget({ tenant, ...budget }: BudgetKey, options?: Abortable): Promise<void> {
+  async deleteBudget({ tenant, ...budget }: BudgetKey, options?: CallOptions): Promise<void> {
     await this.call((stub, call) => stub.deleteBudget({ budget, tenant }, call), options);
   }
 
@@ -227,7 +282,11 @@ export class Client {
   }
 
   /** Creates or replaces a schedule. It keeps its firings, and stays paused if it was. */
-  async putSchedule(name: string, definition: ScheduleDefinition, options?: Abortable): Promise<v1.Schedule> {
+  async putSchedule(
+    name: string,
+    definition: ScheduleDefinition,
+    options?: CallOptions,
+  ): Promise<v1.Schedule> {
     const schedule = scheduleOf(name, definition);
     return this.call((stub, call) => stub.putSchedule({ schedule }, call), options);
   }
@@ -245,11 +304,11 @@ export class Client {
     );
   }
 
-  pauseSchedule(name: string, options?: Abortable): Promise<v1.Schedule> {
+  pauseSchedule(name: string, options?: CallOptions): Promise<v1.Schedule> {
     return this.call((stub, call) => stub.pauseSchedule({ name }, call), options);
   }
 
-  resumeSchedule(name: string, options?: Abortable): Promise<v1.Schedule> {
+  resumeSchedule(name: string, options?: CallOptions): Promise<v1.Schedule> {
     return this.call((stub, call) => stub.resumeSchedule({ name }, call), options);
   }
 
@@ -260,12 +319,12 @@ export class Client {
   }
 
   /** Its sessions stay. That it is gone already is no error. */
-  async deleteSchedule(name: string, options?: Abortable): Promise<void> {
+  async deleteSchedule(name: string, options?: CallOptions): Promise<void> {
     await this.call((stub, call) => stub.deleteSchedule({ name }, call), options);
   }
 
   /** Orders the erasure of all of one end user. Once this has returned, it is carried out whichever process dies. */
-  eraseSubject(subject: string, options?: Abortable): Promise<v1.Erasure> {
+  eraseSubject(subject: string, options?: CallOptions): Promise<v1.Erasure> {
     return this.call((stub, call) => stub.eraseSubject({ subject }, call), options);
   }
 
@@ -285,4 +344,10 @@ export class Client {
       await sleep(ERASURE_POLL_MS, options.signal);
     }
   }
+}
+
+/** The request takes no field that it does not know, so a signal or an actor in `fields` is not sent. */
+function creation({ id, tools, onApproval, onQuestion, ...fields }: SessionOptions) {
+  const create = { ...fields, sessionId: id || newId("ses"), clientTools: declarations(tools ?? {}) };
+  return { create, handlers: { tools, onApproval, onQuestion } };
 }

@@ -7,14 +7,14 @@ import {
   type Interceptor,
   type Transport,
 } from "@connectrpc/connect";
+import { authorize, type Credentials } from "./credentials.js";
 import { BudgetError, CallError, isTransient } from "./errors.js";
 import { Admission, ErrorReason, type SubscribeResponse } from "./v1.js";
 
-export interface ConnectionOptions {
+export interface ConnectionOptions extends Credentials {
   /** Admission's address. The default is `http://127.0.0.1:7400`. */
   url?: string;
-  apiKey?: string;
-  /** Whom changes are made for. It is recorded with each. */
+  /** Whom changes are made for. It is recorded with each, unless the call names another. */
   actor?: string;
   /** How long to keep trying before Rewake has answered once. The default is 5 seconds. */
   connectTimeoutMs?: number;
@@ -27,61 +27,104 @@ export interface Abortable {
   signal?: AbortSignal;
 }
 
-interface Patient extends Abortable {
+export interface CallOptions extends Abortable {
+  /** Whom this change is made for, in place of the client's actor. */
+  actor?: string;
+}
+
+interface Patient extends CallOptions {
   /** Sits out an outage for at least this long, whatever the client's own limits are. */
   patienceMs?: number;
 }
 
-interface StreamOptions extends Patient {
+interface StreamOptions<Response> extends Patient {
   /** Called when a stream that was working has failed and is about to be opened again. */
   onBroken?: (error: CallError) => void;
+  /** After such a response, the stream may end. */
+  isLast?: (response: Response) => boolean;
+  /** True if it takes the place of a stream that has just been closed. */
+  isResumed?: boolean;
 }
 
+export type Item = SubscribeResponse["kind"];
 export type Stub = Client<typeof Admission>;
 export type MakeTransport = (options: { baseUrl: string; interceptors: Interceptor[] }) => Transport;
-type Call<T> = (stub: Stub, options: Abortable & { timeoutMs: number }) => Promise<T>;
+type Call<T> = (stub: Stub, options: Abortable & { timeoutMs: number; headers: HeadersInit }) => Promise<T>;
 
 const CALL_TIMEOUT_MS = 60_000;
 /** A timer that is set for longer fires at once. */
 const MAX_TIMER_MS = 2 ** 31 - 1;
 const FIRST_DELAY_MS = 50;
 const MAX_DELAY_MS = 2000;
+/** A callback that gives this many expired tokens in a row has no better one. */
+const MAX_REFRESHES = 3;
+const ACTOR = "rewake-actor";
 
 /** The generated stub, with retries. */
 export class Connection {
   readonly stub: Stub;
   readonly #limits;
+  readonly #canRefresh: boolean;
+  /** Not listeners on one signal, since Node warns of a signal that has many. */
+  readonly #underWay = new Set<AbortController>();
+  #closed: CallError | undefined;
   #hasAnswered = false;
 
   constructor(options: ConnectionOptions, makeTransport: MakeTransport) {
-    const { url = "http://127.0.0.1:7400", apiKey, actor } = options;
+    const { url = "http://127.0.0.1:7400", actor = "" } = options;
     if (!/^https?:\/\/./.test(url)) throw new TypeError("url must begin with http:// or https://");
-    // The platform's own complaint would quote the key.
-    if (apiKey && !/^[!-~]+$/.test(apiKey)) throw new TypeError("apiKey must be ASCII without white space");
-    const encodedActor = encodeURIComponent(actor ?? "");
-    const identify: Interceptor = (next) => (request) => {
-      if (apiKey) request.header.set("authorization", `Bearer ${apiKey}`);
-      if (encodedActor) request.header.set("rewake-actor", encodedActor);
+    const defaultActor = encodeURIComponent(actor);
+    const prepare: Interceptor = (next) => (request) => {
+      if (this.#closed) throw ConnectError.from(this.#closed.cause);
+      if (!request.header.has(ACTOR)) request.header.set(ACTOR, defaultActor);
+      if (!request.header.get(ACTOR)) request.header.delete(ACTOR);
       return next(request);
     };
-    this.stub = createClient(Admission, makeTransport({ baseUrl: url, interceptors: [identify] }));
+    const interceptors = [prepare, authorize(options)];
+    this.stub = createClient(Admission, makeTransport({ baseUrl: url, interceptors }));
+    this.#canRefresh = typeof options.token === "function";
     this.#limits = {
       connectMs: options.connectTimeoutMs ?? 5000,
       outageMs: options.outageTimeoutMs ?? 300_000,
     };
   }
 
-  async call<T>(call: Call<T>, { signal, patienceMs }: Patient = {}): Promise<T> {
-    const pause = this.#outage({ signal, patienceMs });
-    for (;;) {
-      try {
-        const response = await call(this.stub, { signal, timeoutMs: CALL_TIMEOUT_MS });
-        this.#hasAnswered = true;
-        return response;
-      } catch (error) {
-        if (!(error instanceof ConnectError)) throw error;
-        await pause(error);
+  close(): void {
+    this.#closed ??= new CallError(new ConnectError("the client is closed", Code.Canceled));
+    for (const work of this.#underWay) work.abort(this.#closed);
+  }
+
+  /** Aborts `work` when the client is closed or `signal` is aborted, until the returned function is called. */
+  link(work: AbortController, signal?: AbortSignal): () => void {
+    const unlink = forwardAbort(signal, work);
+    if (this.#closed) work.abort(this.#closed);
+    this.#underWay.add(work);
+    return () => {
+      unlink();
+      this.#underWay.delete(work);
+    };
+  }
+
+  async call<T>(call: Call<T>, options: Patient = {}): Promise<T> {
+    const headers = actorHeader(options);
+    const work = new AbortController();
+    const { signal } = work;
+    const unlink = this.link(work, options.signal);
+    const pause = this.#outage({ signal, patienceMs: options.patienceMs });
+    try {
+      for (;;) {
+        signal.throwIfAborted();
+        try {
+          const response = await call(this.stub, { signal, headers, timeoutMs: CALL_TIMEOUT_MS });
+          this.#hasAnswered = true;
+          return response;
+        } catch (error) {
+          if (!(error instanceof ConnectError)) throw error;
+          await pause(error);
+        }
       }
+    } finally {
+      unlink();
     }
   }
 
@@ -100,13 +143,13 @@ export class Connection {
 
   async *subscribe(
     request: { sessionId: string; afterSeq: bigint; deltas: boolean },
-    { signal }: Abortable,
-  ): AsyncGenerator<SubscribeResponse["kind"], void> {
+    options: Abortable & { isResumed?: boolean },
+  ): AsyncGenerator<Item, void> {
     let { afterSeq } = request;
     const responses = this.stream(
       (stub, closed) => stub.subscribe({ ...request, afterSeq }, { signal: closed }),
-      ({ kind }) => (kind.case === "caughtUp" ? kind.value.heartbeatInterval : undefined),
-      { signal },
+      heartbeatOf,
+      options,
     );
     for await (const { kind } of responses) {
       if (kind.case === "event") afterSeq = kind.value.seq;
@@ -118,11 +161,26 @@ export class Connection {
   async *stream<Response>(
     open: (stub: Stub, closed: AbortSignal) => AsyncIterable<Response>,
     heartbeatInterval: (response: Response) => Duration | undefined,
-    { signal, patienceMs, onBroken }: StreamOptions,
+    options: StreamOptions<Response>,
   ): AsyncGenerator<Response, void> {
-    let pause = this.#outage({ signal });
+    const work = new AbortController();
+    const unlink = this.link(work, options.signal);
+    try {
+      yield* this.#stream(open, heartbeatInterval, { ...options, signal: work.signal });
+    } finally {
+      unlink();
+    }
+  }
+
+  async *#stream<Response>(
+    open: (stub: Stub, closed: AbortSignal) => AsyncIterable<Response>,
+    heartbeatInterval: (response: Response) => Duration | undefined,
+    { signal, patienceMs, onBroken, isLast, isResumed }: StreamOptions<Response> & Required<Abortable>,
+  ): AsyncGenerator<Response, void> {
+    let pause = this.#outage({ signal }, isResumed ? ErrorReason.LIMIT_REACHED : undefined);
+    let isComplete = false;
     for (;;) {
-      signal?.throwIfAborted();
+      signal.throwIfAborted();
       const stream = new AbortController();
       const stop = () => stream.abort();
       // Each process has its own interval, and a subscription tells it only after the replay.
@@ -130,7 +188,7 @@ export class Connection {
       const giveUp = () =>
         stream.abort(new ConnectError(`the stream was silent for ${silenceMs} ms`, Code.Unavailable));
       const watchdog = () => setTimeout(giveUp, silenceMs);
-      signal?.addEventListener("abort", stop);
+      signal.addEventListener("abort", stop);
       let timer = watchdog();
       let failure: unknown = new ConnectError("the stream ended", Code.Unavailable);
       let wasWorking = false;
@@ -142,16 +200,19 @@ export class Connection {
           pause = this.#outage({ signal, patienceMs }, ErrorReason.LIMIT_REACHED);
           const interval = heartbeatInterval(response);
           if (interval) silenceMs = Math.min(2 * durationMs(interval), MAX_TIMER_MS);
+          isComplete ||= isLast?.(response) ?? false;
           yield response;
+          signal.throwIfAborted();
           timer = watchdog();
         }
       } catch (error) {
         failure = error;
       } finally {
         clearTimeout(timer);
-        signal?.removeEventListener("abort", stop);
+        signal.removeEventListener("abort", stop);
         stop();
       }
+      if (isComplete) return;
       await pause(failure);
       if (wasWorking) onBroken?.(new CallError(failure));
     }
@@ -164,11 +225,14 @@ export class Connection {
   ): (failure: unknown) => Promise<void> {
     let since: number | undefined;
     let delayMs = FIRST_DELAY_MS;
+    let refreshes = 0;
     return async (failure) => {
       signal?.throwIfAborted();
       const error = new CallError(failure);
       if (error.reason !== ErrorReason.UNSPECIFIED) this.#hasAnswered = true;
       if (error.reason === ErrorReason.BUDGET_SPENT) throw new BudgetError(failure);
+      if (error.reason === ErrorReason.TOKEN_EXPIRED && this.#canRefresh && refreshes++ < MAX_REFRESHES)
+        return;
       since ??= performance.now();
       const limitMs = this.#hasAnswered ? this.#limits.outageMs : this.#limits.connectMs;
       const isPassing = isTransient(error) || error.reason === alsoPassing;
@@ -178,6 +242,22 @@ export class Connection {
       delayMs = Math.min(delayMs * 2, MAX_DELAY_MS);
     };
   }
+}
+
+export function actorHeader({ actor }: CallOptions): HeadersInit {
+  return actor === undefined ? {} : { [ACTOR]: encodeURIComponent(actor) };
+}
+
+export function heartbeatOf({ kind }: SubscribeResponse): Duration | undefined {
+  return kind.case === "caughtUp" ? kind.value.heartbeatInterval : undefined;
+}
+
+/** Passes an abort on, until the returned function is called. */
+export function forwardAbort(signal: AbortSignal | undefined, to: AbortController): () => void {
+  const abort = () => to.abort(signal?.reason);
+  if (signal?.aborted) abort();
+  signal?.addEventListener("abort", abort);
+  return () => signal?.removeEventListener("abort", abort);
 }
 
 export function sleep(ms: number, signal?: AbortSignal): Promise<void> {

@@ -53,6 +53,17 @@ export class ReplyNeededError extends TurnError {
   }
 }
 
+export function cancelled(): TurnError {
+  return new TurnError(Outcome.CANCELLED, {
+    reason: ErrorReason.UNSPECIFIED,
+    message: "the input was cancelled",
+  });
+}
+
+export function quarantined(message: string): TurnError {
+  return new TurnError(Outcome.QUARANTINED, { reason: ErrorReason.SESSION_QUARANTINED, message });
+}
+
 export function hasReason(error: unknown, reasons: ErrorReason[]): error is CallError {
   return error instanceof CallError && reasons.includes(error.reason);
 }

@@ -1,5 +1,5 @@
 import type { Calls } from "./calls.js";
-import type { Abortable, Connection } from "./connection.js";
+import type { Abortable, Connection, Item } from "./connection.js";
 import { hasReason } from "./errors.js";
 import { type Handlers, markClosed, serve } from "./requests.js";
 import { Tasks } from "./tasks.js";
@@ -8,14 +8,22 @@ import {
   type Error as Failure,
   ErrorReason,
   type Outage,
+  Outcome,
   type Request,
   RequestKind,
   RequestState,
-  type SubscribeResponse,
 } from "./v1.js";
 
+/** A subscription, and what is known of the log before its cursor. */
+export interface Source {
+  items: (options: Abortable) => AsyncIterable<Item>;
+  hasOlderRequests: boolean;
+  /** As a session has it. */
+  outage?: Outage;
+}
+
 export interface Followed {
-  item: SubscribeResponse["kind"];
+  item: Item;
   /** False while history is replayed. */
   isLive: boolean;
   requests: Request[];
@@ -35,13 +43,15 @@ const CHILD_GONE = [ErrorReason.SESSION_NOT_FOUND, ErrorReason.SESSION_QUARANTIN
 export async function* follow(
   connection: Connection,
   calls: Calls,
-  { sessionId, afterSeq, handlers }: { sessionId: string; afterSeq: bigint; handlers: Handlers },
+  { sessionId, handlers, ...source }: Source & { sessionId: string; handlers: Handlers },
   { signal }: Abortable,
 ): AsyncGenerator<Followed, void> {
   const failed = new AbortController();
   const options = { signal: signal ? AbortSignal.any([signal, failed.signal]) : failed.signal };
   const open = new Map<string, Open>();
-  const tasks = new Tasks();
+  // Only a child's outage has no model.
+  let outage = source.outage?.model ? source.outage : undefined;
+  const tasks = new Tasks(connection, sessionId, outage ? undefined : source.outage?.error);
   const isChilds = (request: Request) => request.sessionId !== sessionId;
 
   const handle = async ({ request, closed }: Open) => {
@@ -59,7 +69,7 @@ export async function* follow(
     open.delete(request.id);
   };
   // A list, so that all of a step's calls start at once, however slowly their events are read.
-  const findRequests = async ({ inherit = false } = {}) => {
+  const findRequests = async (inherit: boolean) => {
     const filter = { sessionId, state: RequestState.OPEN };
     const requests = connection.pages(
       (pageToken) => (stub, call) => stub.listRequests({ ...filter, pageToken }, call),
@@ -68,7 +78,7 @@ export async function* follow(
     );
     const gone = new Map([...open].filter(([, { request }]) => isChilds(request)));
     for await (const request of requests) {
-      if (isChilds(request) && inherit) tasks.inherit(request);
+      if (isChilds(request) && inherit) await tasks.inherit(request, options);
       if (isChilds(request) && !tasks.waitsFor(request)) continue;
       gone.delete(request.id);
       if (open.has(request.id)) continue;
@@ -80,20 +90,21 @@ export async function* follow(
   };
 
   let isLive = false;
-  let outage: Outage | undefined;
-  for await (const item of connection.subscribe({ sessionId, afterSeq, deltas: true }, options)) {
+  let [isStale, mayBeOlder] = [source.hasOlderRequests, source.hasOlderRequests];
+  for await (const item of source.items(options)) {
     const event = item.case === "event" ? item.value.kind : undefined;
     const entry = event?.value && "requestId" in event.value ? open.get(event.value.requestId) : undefined;
-    const haveTasksChanged = item.case === "event" && tasks.event(item.value);
+    if (item.case === "event" && tasks.event(item.value)) isStale = true;
     if (event?.case === "stepPostponed") outage = event.value.outage;
-    if (event?.case === "stepRetried" || event?.case === "stepEnded" || event?.case === "forked")
-      outage = undefined;
-    if (item.case === "caughtUp" && !isLive) {
+    if (event?.case === "stepRetried" || event?.case === "stepEnded") outage = undefined;
+    if (item.case === "caughtUp") {
       isLive = true;
-      // This also finds requests from before the cursor, which nobody has served.
-      await findRequests({ inherit: afterSeq > 0n });
-    } else if (isLive && (haveTasksChanged || (event?.case === "requestOpened" && !entry))) {
-      await findRequests();
+    } else if (item.case === "outcome") {
+      isLive = item.value.outcome === Outcome.NEEDS_REPLY;
+      // They may be from before the cursor, and nobody may have served them.
+      if (item.value.requests.some(({ id }) => !open.has(id))) isStale = mayBeOlder = true;
+    } else if (event?.case === "requestOpened" && !entry) {
+      isStale = true;
     } else if (event?.case === "callClaimed" && entry) {
       entry.request = { ...entry.request, claimed: true };
     } else if (event?.case === "claimLapsed" && entry) {
@@ -101,6 +112,10 @@ export async function* follow(
       if (event.value.offeredAgain) start(entry);
     } else if (event?.case === "requestClosed" && entry) {
       close(entry);
+    }
+    if (isLive && isStale) {
+      await findRequests(mayBeOlder);
+      isStale = mayBeOlder = false;
     }
     const requests = Array.from(open.values(), ({ request }) => request);
     const overBudget = outage?.error?.reason === ErrorReason.BUDGET_SPENT ? outage.error : tasks.overBudget;

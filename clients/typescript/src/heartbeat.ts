@@ -35,6 +35,10 @@ export class Heartbeat {
     this.#next = undefined;
   }
 
+  clear(): void {
+    for (const claimId of this.#claims.keys()) this.remove(claimId);
+  }
+
   #schedule(): void {
     if (this.#next !== undefined || this.#claims.size === 0) return;
     this.#next = setTimeout(() => void this.#beat(), this.#least("renewIntervalMs"));

@@ -1,10 +1,9 @@
 import { Bell } from "./bell.js";
 import type { Calls } from "./calls.js";
 import type { Connection } from "./connection.js";
-import { hasReason, ReplyNeededError, TurnError } from "./errors.js";
+import { cancelled, hasReason, quarantined, ReplyNeededError, TurnError } from "./errors.js";
 import { type Handlers, markClosed, serve } from "./requests.js";
 import { findTool } from "./tools.js";
-import { cancelled, disarmed, quarantined, type RawAnswer } from "./turn.js";
 import * as v1 from "./v1.js";
 
 export interface JobOptions extends Handlers {
@@ -59,7 +58,7 @@ export class Job {
     if (!isAboutInput || inputId === this.#ids.inputId) this.wake();
   }
 
-  async answer(): Promise<RawAnswer> {
+  async answer(): Promise<v1.Message> {
     try {
       for (;;) {
         await this.#bell.wait(LOOK_AGAIN_MS);
@@ -81,20 +80,20 @@ export class Job {
   }
 
   /** Undefined while the input is under way. Wait would tell the same, but it counts as a subscription. */
-  async #readAnswer(): Promise<RawAnswer | undefined> {
+  async #readAnswer(): Promise<v1.Message | undefined> {
     const options = { signal: this.#signal };
     const input = await this.#connection.call((stub, call) => stub.getInput(this.#ids, call), options);
     const { state, error, answerMessageId: messageId } = input;
     if (state === v1.InputState.FAILED) throw new TurnError(v1.Outcome.FAILED, error);
     if (state === v1.InputState.INTERRUPTED) throw new TurnError(v1.Outcome.INTERRUPTED, error);
     if (state === v1.InputState.CANCELLED) throw cancelled();
-    if (state === v1.InputState.DISARMED) throw disarmed(v1.ErrorReason.INTERRUPTED);
+    if (state === v1.InputState.DISARMED) {
+      const message = "the input was stopped before it ran";
+      throw new TurnError(v1.Outcome.INTERRUPTED, { reason: v1.ErrorReason.INTERRUPTED, message });
+    }
     if (state !== v1.InputState.ANSWERED) return undefined;
     const request = { sessionId: this.#ids.sessionId, messageId };
-    const { kind } = await this.#connection.call((stub, call) => stub.getMessage(request, call), options);
-    if (kind.case !== "assistant") throw new Error("an answer is not the model's message");
-    const text = kind.value.parts.map((part) => (part.kind.case === "text" ? part.kind.value : "")).join("");
-    return { text, json: kind.value.structuredOutput, messageId };
+    return this.#connection.call((stub, call) => stub.getMessage(request, call), options);
   }
 
   /** Serves the open requests, and says what stops the input until somebody acts. */

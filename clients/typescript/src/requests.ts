@@ -1,4 +1,4 @@
-import type { Abortable, Connection } from "./connection.js";
+import type { CallOptions, Connection } from "./connection.js";
 import { hasReason } from "./errors.js";
 import type { Tools } from "./tools.js";
 import { ErrorReason, type Request, RequestKind, RequestState } from "./v1.js";
@@ -28,7 +28,7 @@ export async function sendReply(
   connection: Connection,
   { sessionId, id }: Pick<Request, "sessionId" | "id">,
   reply: Reply,
-  options?: Abortable,
+  options?: CallOptions,
 ): Promise<Request> {
   const request = { sessionId, requestId: id, reply: { kind: replyKind(reply) } };
   return connection.call((stub, call) => stub.reply(request, call), options);

@@ -1,13 +1,14 @@
 import type { DescMessage, MessageInitShape } from "@bufbuild/protobuf";
 import type { Calls } from "./calls.js";
-import { type Abortable, type Connection, newId } from "./connection.js";
-import { hasReason, TurnError } from "./errors.js";
-import { follow } from "./follow.js";
+import { type Abortable, type CallOptions, type Connection, newId } from "./connection.js";
+import { hasReason, RewakeError } from "./errors.js";
+import { follow, type Source } from "./follow.js";
+import { admitted, type Admitted, promptRequest, type Submission, submit } from "./inputs.js";
 import type { Handlers } from "./requests.js";
-import { type Schema, schemaText } from "./schema.js";
-import { type Entry, Transcript } from "./transcript.js";
-import { quarantined, Turn } from "./turn.js";
+import type { Schema } from "./schema.js";
+import { answerOf, Turn } from "./turn.js";
 import * as v1 from "./v1.js";
+import { type SessionUpdate, View, type WatchOptions } from "./view.js";
 
 /** A request's fields, without those that the client fills in. */
 export type Fields<Desc extends DescMessage, Filled extends string = never> = Omit<
@@ -15,7 +16,7 @@ export type Fields<Desc extends DescMessage, Filled extends string = never> = Om
   "$typeName" | "$unknown" | "pageToken" | Filled
 >;
 
-export interface PromptOptions<Output> extends Abortable {
+export interface PromptOptions<Output> extends CallOptions {
   /** Made for you when unset. Set it to get the same turn again after your own process has restarted. */
   inputId?: string;
   files?: Fields<typeof v1.FileSchema, "attachmentId" | "sizeBytes">[];
@@ -29,22 +30,12 @@ export interface PromptOptions<Output> extends Abortable {
   skills?: string[];
 }
 
-export interface Idempotent extends Abortable {
+export interface Idempotent extends CallOptions {
   /** Made for you when unset. Set it to repeat the call safely after your own process has restarted. */
   idempotencyKey?: string;
 }
 
-export interface SessionUpdate {
-  messages: readonly Entry[];
-  /** The open requests, children's too. One that is `claimed`, or of the kind `POOL_TOOL`, needs no reply. */
-  requests: readonly v1.Request[];
-  /** Whether a turn is under way. */
-  isBusy: boolean;
-  /** Why the last turn ended without an answer, or why the session is quarantined. */
-  error?: TurnError;
-  /** Set while a spent budget stops the session or one below it. The message names the budget. */
-  overBudget: v1.Error | undefined;
-}
+export type RegenerateOptions<Output> = Omit<PromptOptions<Output>, "files" | "agentMentions" | "skills">;
 
 export interface SessionTree {
   session: v1.Session;
@@ -58,27 +49,48 @@ export class Session {
   readonly #connection: Connection;
   readonly #calls: Calls;
   readonly #handlers: Handlers;
+  #create: Submission["create"];
 
-  constructor(connection: Connection, calls: Calls, id: string, handlers: Handlers) {
+  /** With `create`, its next prompt creates it. */
+  constructor(
+    connection: Connection,
+    calls: Calls,
+    id: string,
+    handlers: Handlers,
+    create?: Submission["create"],
+  ) {
     this.id = id;
     this.#connection = connection;
     this.#calls = calls;
     this.#handlers = handlers;
+    this.#create = create;
   }
 
   /** Returns once the input is durable. It is recorded once, however often it has to be sent. */
   async prompt<Output = undefined>(text: string, options: PromptOptions<Output> = {}): Promise<Turn<Output>> {
-    const { inputId, files, outputSchema: schema, delivery, resume, agentMentions, skills } = options;
-    const prompt = { text, files, agentMentions, skills, outputSchema: schema && schemaText(schema) };
-    const request = { sessionId: this.id, inputId: inputId || newId("msg"), prompt, delivery, resume };
-    const receipt = await this.#connection.call((stub, call) => stub.prompt(request, call), options);
-    return new Turn(receipt.inputId, (reading) => this.#follow(receipt.admittedSeq, reading), schema);
+    return this.#submit(promptRequest(this.id, text, options), options);
   }
 
   /** Prompts and returns the answer: its text, or its value if there is an `outputSchema`. */
   async ask<Output = string>(text: string, options: PromptOptions<Output> = {}): Promise<Output> {
-    const result = await (await this.prompt(text, options)).result(options);
-    return options.outputSchema ? result.output : (result.text as Output);
+    return answerOf(await this.prompt(text, options), options);
+  }
+
+  /** Prompts in place of an earlier message, which leaves the conversation with all that followed it. */
+  async edit<Output = undefined>(
+    messageId: string,
+    text: string,
+    options: PromptOptions<Output> = {},
+  ): Promise<Turn<Output>> {
+    return this.#replace(messageId, text, options);
+  }
+
+  /** Asks for another answer to a prompt, by default the last. An answer's id stands for its prompt. */
+  async regenerate<Output = undefined>(
+    messageId?: string,
+    options: RegenerateOptions<Output> = {},
+  ): Promise<Turn<Output>> {
+    return this.#replace(messageId ?? (await this.#lastPromptId(options)), undefined, options);
   }
 
   /** Finds the turn of an earlier prompt, finished or not. */
@@ -90,27 +102,12 @@ export class Session {
       (stub, call) => stub.getInput({ sessionId: this.id, inputId }, call),
       options,
     );
-    return new Turn(input.id, (reading) => this.#follow(input.admittedSeq, reading), options.outputSchema);
+    return this.#turn(admitted(this.#connection, this.id, { ...input, inputId }), options.outputSchema);
   }
 
-  /** Gives the whole conversation, now and after each change, and serves its requests. It never ends. */
-  async *watch(options: Abortable = {}): AsyncGenerator<SessionUpdate, void> {
-    const transcript = new Transcript();
-    let isBusy = false;
-    let error: TurnError | undefined;
-    for await (const { item, isLive, requests, overBudget } of this.#follow(0n, options)) {
-      if (item.case === "delta") transcript.delta(item.value);
-      if (item.case === "event") {
-        transcript.event(item.value);
-        const { case: name, value } = item.value.kind;
-        if (name === "inputPromoted" || name === "stepStarted") [isBusy, error] = [true, undefined];
-        if (name === "turnEnded" || name === "forked") isBusy = false;
-        if (name === "turnEnded" && value.outcome !== v1.Outcome.ANSWERED)
-          error = new TurnError(value.outcome, value.error);
-        if (name === "quarantined") error = quarantined(value.reason);
-      }
-      if (isLive) yield { messages: transcript.entries, requests, isBusy, error, overBudget };
-    }
+  /** Gives the end of the conversation, now and after each change, and serves its requests. It never ends. */
+  async *watch(options: WatchOptions = {}): AsyncGenerator<SessionUpdate, void> {
+    yield* new View(this.#connection, this.id, options).updates(this.#follow);
   }
 
   /** Gives every event after `afterSeq` once and in order, through outages. It never ends. */
@@ -124,6 +121,21 @@ export class Session {
 
   get(options?: Abortable): Promise<v1.Session> {
     return this.#connection.call((stub, call) => stub.getSession({ sessionId: this.id }, call), options);
+  }
+
+  /** Sets the title, or changes labels. */
+  update(
+    changes: Fields<typeof v1.UpdateSessionRequestSchema, "sessionId">,
+    options?: CallOptions,
+  ): Promise<v1.Session> {
+    const request = { ...changes, sessionId: this.id };
+    return this.#connection.call((stub, call) => stub.updateSession(request, call), options);
+  }
+
+  /** Withdraws an input that the model has not seen. */
+  cancelInput(inputId: string, options?: CallOptions): Promise<v1.Input> {
+    const request = { sessionId: this.id, inputId };
+    return this.#connection.call((stub, call) => stub.cancelInput(request, call), options);
   }
 
   /** Returns the session with all subagents' sessions below it, finished or not. */
@@ -153,13 +165,13 @@ export class Session {
   }
 
   /** Runs a failed last turn again, unless the session has moved past `lastSeq`. Says if it does. */
-  async retryTurn(options: { lastSeq?: bigint } & Abortable = {}): Promise<boolean> {
+  async retryTurn(options: { lastSeq?: bigint } & CallOptions = {}): Promise<boolean> {
     const request = { sessionId: this.id, lastSeq: options.lastSeq, idempotencyKey: newId("idem") };
     return (await this.#connection.call((stub, call) => stub.retryTurn(request, call), options)).retried;
   }
 
   /** Copies the history up to a message, or all of it. The fork has this session's handlers. */
-  async fork(options: { id?: string; messageId?: string } & Abortable = {}): Promise<Session> {
+  async fork(options: { id?: string; messageId?: string } & CallOptions = {}): Promise<Session> {
     const request = {
       sessionId: this.id,
       messageId: options.messageId,
@@ -170,7 +182,7 @@ export class Session {
   }
 
   /** Erases the session. That it is gone already is no error, since a retry cannot tell who erased it. */
-  async delete(options?: Abortable): Promise<void> {
+  async delete(options?: CallOptions): Promise<void> {
     try {
       await this.#connection.call((stub, call) => stub.deleteSession({ sessionId: this.id }, call), options);
     } catch (error) {
@@ -228,8 +240,34 @@ export class Session {
     return { session, children: children.reverse() };
   }
 
-  #follow(afterSeq: bigint, options: Abortable) {
-    const from = { sessionId: this.id, afterSeq, handlers: this.#handlers };
-    return follow(this.#connection, this.#calls, from, options);
+  async #lastPromptId(options: Abortable): Promise<string> {
+    for await (const { id, kind } of this.messages({ newestFirst: true, pageSize: 10 }, options))
+      if (kind.case === "user" && kind.value.source === v1.Source.USER) return id;
+    throw new RewakeError("the session has no prompt to answer again", v1.ErrorReason.MESSAGE_NOT_FOUND);
   }
+
+  #replace<Output>(replacesMessageId: string, text: string | undefined, options: PromptOptions<Output>) {
+    // Rewake would take it for an ordinary prompt.
+    if (!replacesMessageId) throw new TypeError("messageId must not be empty");
+    return this.#submit({ ...promptRequest(this.id, text, options), replacesMessageId }, options);
+  }
+
+  async #submit<Output>(prompt: Submission["prompt"], options: PromptOptions<Output>): Promise<Turn<Output>> {
+    const input = await submit(this.#connection, { prompt, create: this.#create }, options);
+    this.#create = undefined;
+    return this.#turn(input, options.outputSchema);
+  }
+
+  #turn<Output>({ receipt, items }: Admitted, schema?: Schema<Output>): Turn<Output> {
+    const source = { items, hasOlderRequests: receipt.waitingOnRequestIds.length > 0 };
+    return new Turn(this, receipt.inputId, (options) => this.#follow(source, options), schema);
+  }
+
+  readonly #follow = (source: Source, options: Abortable) =>
+    follow(
+      this.#connection,
+      this.#calls,
+      { ...source, sessionId: this.id, handlers: this.#handlers },
+      options,
+    );
 }

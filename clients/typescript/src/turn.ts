@@ -1,9 +1,17 @@
 import type { Abortable } from "./connection.js";
-import { TurnError } from "./errors.js";
+import { cancelled, TurnError } from "./errors.js";
 import type { Followed } from "./follow.js";
 import { parse, type Schema } from "./schema.js";
-import { type Entry, Transcript } from "./transcript.js";
-import { type Error as Failure, ErrorReason, type Event, type Outage, Outcome, type Request } from "./v1.js";
+import type { Session } from "./session.js";
+import { type Entry, textOf, Transcript } from "./transcript.js";
+import {
+  type Error as Failure,
+  ErrorReason,
+  type Message,
+  type Outage,
+  Outcome,
+  type Request,
+} from "./v1.js";
 
 export interface TurnUpdate {
   /** All that the model has said in the turn. It gets shorter when a retry or a crash withdraws text. */
@@ -26,26 +34,22 @@ export interface TurnResult<Output> {
   messageId: string;
 }
 
-/** An answer whose JSON, if it has any, has yet to be parsed. */
-export interface RawAnswer {
-  text: string;
-  json: string;
-  messageId: string;
-}
-
 const BETWEEN_MESSAGES = "\n\n";
 
 /** An input that Rewake has recorded. Each way of reading it starts at its beginning, and serves requests. */
 export class Turn<Output = undefined> implements AsyncIterable<TurnUpdate> {
+  readonly session: Session;
   readonly inputId: string;
   readonly #follow: (options: Abortable) => AsyncIterable<Followed>;
   readonly #schema: Schema<Output> | undefined;
 
   constructor(
+    session: Session,
     inputId: string,
     follow: (options: Abortable) => AsyncIterable<Followed>,
     schema?: Schema<Output>,
   ) {
+    this.session = session;
     this.inputId = inputId;
     this.#follow = follow;
     this.#schema = schema;
@@ -60,27 +64,21 @@ export class Turn<Output = undefined> implements AsyncIterable<TurnUpdate> {
     yield* this.#read(options);
   }
 
-  async *#read(options: Abortable = {}): AsyncGenerator<TurnUpdate, RawAnswer> {
+  async *#read(options: Abortable = {}): AsyncGenerator<TurnUpdate, Message | undefined> {
     const transcript = new Transcript();
     let isPromoted = false;
-    let stop: TurnError | undefined;
-    let json = "";
-    for await (const { item, isLive, requests, outage, overBudget } of this.#follow(options)) {
+    for await (const { item, requests, outage, overBudget } of this.#follow(options)) {
       if (item.case === "delta") transcript.delta(item.value);
       if (item.case === "event") {
         const { kind } = item.value;
         if (kind.case === "inputPromoted" && kind.value.inputId === this.inputId) isPromoted = true;
         if (isPromoted) transcript.event(item.value);
-        if (kind.case === "stepEnded") json = kind.value.structuredOutput;
-        if (kind.case === "turnEnded" && kind.value.inputIds.includes(this.inputId)) {
-          const { outcome, error, messageId } = kind.value;
-          if (outcome !== Outcome.ANSWERED) throw new TurnError(outcome, error);
-          return { text: transcript.entries.find(({ id }) => id === messageId)?.text ?? "", json, messageId };
-        }
-        stop = stopAfter(item.value, this.inputId, stop);
       }
-      // A stop in the history may have been undone since.
-      if (stop && isLive) throw stop;
+      if (item.case === "outcome" && item.value.outcome !== Outcome.NEEDS_REPLY) {
+        const { outcome, error, message } = item.value;
+        if (outcome === Outcome.ANSWERED) return message;
+        throw outcome === Outcome.CANCELLED ? cancelled() : new TurnError(outcome, error);
+      }
       const messages = transcript.entries.filter(({ role }) => role === "assistant");
       yield {
         text: messages
@@ -93,7 +91,7 @@ export class Turn<Output = undefined> implements AsyncIterable<TurnUpdate> {
         overBudget,
       };
     }
-    throw new Error("a subscription ended without an error");
+    throw new Error("a turn ended without an outcome");
   }
 
   /**
@@ -119,10 +117,22 @@ export class Turn<Output = undefined> implements AsyncIterable<TurnUpdate> {
   }
 }
 
+/** The text, or the value if there is a schema. */
+export async function answerOf<Output>(
+  turn: Turn<Output>,
+  options: Abortable & { outputSchema?: unknown },
+): Promise<Output> {
+  const result = await turn.result(options);
+  return options.outputSchema ? result.output : (result.text as Output);
+}
+
 export async function resultOf<Output>(
-  { text, json, messageId }: RawAnswer,
+  answer: Message | undefined,
   schema: Schema<Output> = {},
 ): Promise<TurnResult<Output>> {
+  if (answer?.kind.case !== "assistant") throw new Error("an answer is not the model's message");
+  const { parts, structuredOutput: json } = answer.kind.value;
+  const [text, messageId] = [textOf(parts, "text"), answer.id];
   try {
     return { text, messageId, output: (json ? await parse(schema, json) : undefined) as Output };
   } catch (error) {
@@ -138,29 +148,4 @@ function continuation(shown: string, text: string): string {
   let same = 0;
   while (same < text.length && shown[same] === text[same]) same++;
   return `\n${text.slice(text.slice(0, same).lastIndexOf("\n") + 1)}`;
-}
-
-/** Why the input cannot go on although no turn has ended it, given why it could not before this event. */
-function stopAfter({ kind }: Event, inputId: string, before?: TurnError): TurnError | undefined {
-  if (kind.case === "inputCancelled" && kind.value.inputId === inputId) return cancelled();
-  if (kind.case === "interruptRequested" && kind.value.inputIds.includes(inputId))
-    return disarmed(kind.value.declined ? ErrorReason.DECLINED : ErrorReason.INTERRUPTED);
-  if (kind.case === "resumed" && kind.value.inputIds.includes(inputId)) return undefined;
-  if (kind.case === "quarantined") return before ?? quarantined(kind.value.reason);
-  return kind.case === "quarantineLifted" && before?.outcome === Outcome.QUARANTINED ? undefined : before;
-}
-
-export function cancelled(): TurnError {
-  return new TurnError(Outcome.CANCELLED, {
-    reason: ErrorReason.UNSPECIFIED,
-    message: "the input was cancelled",
-  });
-}
-
-export function disarmed(reason: ErrorReason): TurnError {
-  return new TurnError(Outcome.INTERRUPTED, { reason, message: "the input was stopped before it ran" });
-}
-
-export function quarantined(message: string): TurnError {
-  return new TurnError(Outcome.QUARANTINED, { reason: ErrorReason.SESSION_QUARANTINED, message });
 }

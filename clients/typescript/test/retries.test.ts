@@ -80,9 +80,12 @@ test("a full count is thrown without a retry", LIMIT, async (t) => {
   const rewake = new Rewake({ url: stack.url });
   const session = await rewake.session();
   await session.prompt("a", { resume: false });
-  const prompt = t.mock.method(rewake.stub, "prompt");
+  const mocks = [t.mock.method(rewake.stub, "promptAndSubscribe"), t.mock.method(rewake.stub, "prompt")];
   await assert.rejects(session.prompt("b", { resume: false }), { reason: ErrorReason.LIMIT_REACHED });
-  assert.equal(prompt.mock.callCount(), 1);
+  assert.deepEqual(
+    mocks.map(({ mock }) => mock.callCount()),
+    [1, 1],
+  );
 });
 
 test("a rate limit is sat out", LIMIT, async (t) => {

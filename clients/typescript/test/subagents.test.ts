@@ -101,6 +101,17 @@ test("an interrupt of the root withdraws a child's request from handlers and wat
   assert.deepEqual([(await idle).requests, model.refunds], [[], 0]);
 });
 
+test("a watcher that starts later drops a child's request when the root is interrupted", LIMIT, async () => {
+  const { session, turn } = await begin([deep(REFUND)]);
+  await first(turn, (update) => update.requests[0]);
+  const counts = [];
+  for await (const { requests, error } of session.watch()) {
+    if (counts.push(requests.length) === 1) await session.interrupt();
+    if (error) break;
+  }
+  assert.deepEqual([counts[0], counts.at(-1)], [1, 0]);
+});
+
 test("a reader that starts later serves what a child asked before its input", LIMIT, async () => {
   const { session, turn } = await begin([deep(REFUND)]);
   const { requests } = await first(turn, (update) => update.requests[0]);
