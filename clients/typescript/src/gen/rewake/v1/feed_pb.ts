@@ -83,7 +83,7 @@ export type Notice = Message<"rewake.v1.Notice"> & {
   seq: bigint;
 
   /**
-   * The input, if the kind is about one.
+   * The input, if the kind is about one. For a schedule, the id that its input would have had.
    *
    * @generated from field: string input_id = 9;
    */
@@ -321,7 +321,7 @@ export enum NoticeKind {
   UNSPECIFIED = 0,
 
   /**
-   * An input has its outcome. Wait returns its answer.
+   * An input has its outcome. Wait returns its answer. One with which Recovery continued a turn leaves no notice.
    *
    * @generated from enum value: NOTICE_KIND_INPUT_ENDED = 1;
    */
