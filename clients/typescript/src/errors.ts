@@ -92,6 +92,7 @@ const PASSING = [
   ErrorReason.SHUTTING_DOWN,
   ErrorReason.RATE_LIMITED,
   ErrorReason.UPGRADE_UNDER_WAY,
+  ErrorReason.ISSUER_UNAVAILABLE,
 ];
 /** Connect reports a broken connection under any of these, depending on the moment and the platform. */
 const BROKEN = [

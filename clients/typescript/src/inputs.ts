@@ -76,7 +76,10 @@ export async function submit(
   if (first?.case !== "receipt") throw new Error("a prompt's stream began without a receipt");
   const later = admitted(connection, prompt.sessionId, first.value);
   async function* items(reading: Abortable) {
-    if (!isSpare) return yield* later.items(reading);
+    if (!isSpare) {
+      yield* later.items(reading);
+      return;
+    }
     isSpare = false;
     clearTimeout(timer);
     const unlink = forwardAbort(reading.signal, stop);

@@ -70,8 +70,11 @@ export class View {
         };
         next.item.then(arrive, arrive);
         // The bell also rings for earlier messages, which must show although the session is silent.
-        for (await this.#bell.wait(); !next.isThere; await this.#bell.wait())
+        for (;;) {
+          await this.#bell.wait();
+          if (next.isThere) break;
           if (followed?.isLive) yield this.#update(followed);
+        }
         const { done, value } = await next.item;
         if (done) return;
         followed = value;

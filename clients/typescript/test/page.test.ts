@@ -90,7 +90,7 @@ test("the chat page shows a prompt that waits or was stopped, and edits", LIMIT,
   assert.deepEqual([await texts(), errors], [["a", "so far", "c", "third answer"], []]);
 });
 
-test("the chat page loads earlier messages, and outlasts its token in mid-reply", LIMIT, async (t) => {
+test("the chat page loads earlier messages, and outlasts its token", LIMIT, async (t) => {
   const { page, errors, click, send, sees, texts } = await open(t);
   const backend = new Rewake({ url: stack.url, apiKey });
   const session = await backend.session({ subject: "demo" });
