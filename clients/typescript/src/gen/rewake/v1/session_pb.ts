@@ -789,7 +789,7 @@ export enum Outcome {
   QUARANTINED = 5,
 
   /**
-   * Wait only: the session has run no turn and owes none.
+   * Wait only: the session has run no turn and owes none. At the end of a stream, also: the input is held.
    *
    * @generated from enum value: OUTCOME_IDLE = 6;
    */
