@@ -1,6 +1,7 @@
 import type { Calls } from "./calls.js";
 import type { Abortable, Connection, Item } from "./connection.js";
 import { hasReason } from "./errors.js";
+import { isFinal } from "./inputs.js";
 import { type Handlers, markClosed, serve } from "./requests.js";
 import { Tasks } from "./tasks.js";
 import { findTool } from "./tools.js";
@@ -8,7 +9,6 @@ import {
   type Error as Failure,
   ErrorReason,
   type Outage,
-  Outcome,
   type Request,
   RequestKind,
   RequestState,
@@ -100,7 +100,7 @@ export async function* follow(
     if (item.case === "caughtUp") {
       isLive = true;
     } else if (item.case === "outcome") {
-      isLive = item.value.outcome === Outcome.NEEDS_REPLY;
+      isLive = !isFinal(item.value);
       // They may be from before the cursor, and nobody may have served them.
       if (item.value.requests.some(({ id }) => !open.has(id))) isStale = mayBeOlder = true;
     } else if (event?.case === "requestOpened" && !entry) {

@@ -97,7 +97,12 @@ export function admitted(connection: Connection, sessionId: string, receipt: Rec
   return { receipt, items: (options) => untilOutcome(connection, ids, receipt.admittedSeq - 1n, options) };
 }
 
-/** Starts after a cursor, or with the call that gives a receipt. It ends with any outcome but `NEEDS_REPLY`. */
+/** A reader waits on for a reply, and for a held input to be armed. */
+export function isFinal({ outcome }: v1.WaitResponse): boolean {
+  return outcome !== v1.Outcome.NEEDS_REPLY && outcome !== v1.Outcome.IDLE;
+}
+
+/** Starts after a cursor, or with the call that gives a receipt. It ends with a final outcome. */
 async function* untilOutcome(
   connection: Connection,
   { sessionId, inputId }: { sessionId: string; inputId: string },
@@ -121,7 +126,7 @@ async function* untilOutcome(
     }
     if (last?.case !== "outcome" || typeof from !== "bigint") throw new Error("a stream had no outcome");
     yield last;
-    if (last.value.outcome !== v1.Outcome.NEEDS_REPLY) return;
+    if (isFinal(last.value)) return;
 
     // Asking again would give the same outcome at once, until something happens.
     const request = { sessionId, afterSeq: from, deltas: false };

@@ -1,6 +1,7 @@
 import type { Abortable } from "./connection.js";
 import { cancelled, TurnError } from "./errors.js";
 import type { Followed } from "./follow.js";
+import { isFinal } from "./inputs.js";
 import { parse, type Schema } from "./schema.js";
 import type { Session } from "./session.js";
 import { type Entry, textOf, Transcript } from "./transcript.js";
@@ -74,7 +75,7 @@ export class Turn<Output = undefined> implements AsyncIterable<TurnUpdate> {
         if (kind.case === "inputPromoted" && kind.value.inputId === this.inputId) isPromoted = true;
         if (isPromoted) transcript.event(item.value);
       }
-      if (item.case === "outcome" && item.value.outcome !== Outcome.NEEDS_REPLY) {
+      if (item.case === "outcome" && isFinal(item.value)) {
         const { outcome, error, message } = item.value;
         if (outcome === Outcome.ANSWERED) return message;
         throw outcome === Outcome.CANCELLED ? cancelled() : new TurnError(outcome, error);

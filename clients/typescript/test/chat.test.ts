@@ -76,6 +76,14 @@ test("a reader that waits for a reply makes no calls meanwhile", LIMIT, async (t
   assert.deepEqual(made().sort(), ["listRequests", "promptAndSubscribe", "subscribe", "subscribe"]);
 });
 
+test("the reader of a held input waits until it has run", LIMIT, async (t) => {
+  const made = spy(t, rewake);
+  model.script();
+  const turn = await rewake.prompt("held", { resume: false });
+  const resumed = until(() => made().includes("subscribe")).then(() => turn.session.resume());
+  assert.equal((await Promise.all([turn.result(), resumed]))[0].text, "held");
+});
+
 test("a prompt that nobody reads lets its program end", LIMIT, async () => {
   model.script([never]);
   const program =
