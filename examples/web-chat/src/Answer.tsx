@@ -51,7 +51,7 @@ export function Answer({ message, chat }: { message: Message; chat: Conversation
       )}
       <footer className="row quiet">
         {live && waits.length === 0 && <span className="working">Answering…</span>}
-        {!live && (
+        {newest && !live && (
           <IconButton
             icon={RefreshCw}
             label="Answer again"

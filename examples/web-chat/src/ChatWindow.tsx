@@ -1,4 +1,4 @@
-import { useEffect } from "react";
+import { useEffect, useRef } from "react";
 import { Answer } from "./Answer.js";
 import { Composer } from "./Composer.js";
 import { Notice } from "./controls.js";
@@ -20,11 +20,18 @@ export function ChatWindow({
   const newestAnswer = messages.findLast(({ role }) => role === "assistant")?.id;
   useEffect(() => {
     if (newestAnswer) onActivity();
-  }, [newestAnswer, busy, onActivity]);
+  }, [newestAnswer, busy, outage, onActivity]);
+
+  const scroller = useRef<HTMLDivElement>(null);
+  const newestPrompt = messages.findLast(({ role }) => role === "user")?.id;
+  useEffect(() => {
+    // The column is reversed, so this is its end.
+    scroller.current?.scrollTo({ top: 0 });
+  }, [newestPrompt]);
 
   return (
     <>
-      <div className="scroller">
+      <div className="scroller" ref={scroller}>
         <div className="log" role="log" aria-busy={busy}>
           {chat.hasEarlier && <button onClick={chat.loadEarlier}>Earlier messages</button>}
           {messages.length === 0 && !busy && !lost && (

@@ -23,7 +23,10 @@ export function Composer({ chat, children }: { chat: Conversation; children: Rea
   async function attach(input: HTMLInputElement) {
     try {
       const large = [...(input.files ?? [])].find(({ size }) => size > MAX_FILE_MIB * 2 ** 20);
-      if (large) return setProblem(`${large.name} is larger than ${MAX_FILE_MIB} MiB.`);
+      if (large) {
+        setProblem(`${large.name} is larger than ${MAX_FILE_MIB} MiB.`);
+        return;
+      }
       const files = await convertFileListToFileUIParts(input.files ?? undefined);
       setDraft((draft) => ({ ...draft, files: [...draft.files, ...files] }));
       setProblem(undefined);
@@ -67,7 +70,7 @@ export function Composer({ chat, children }: { chat: Conversation; children: Rea
             key="stop"
             icon={Square}
             label="Stop"
-            className="primary"
+            className="primary stop"
             disabled={chat.messages.at(-1)?.role === "user"}
             onClick={chat.stop}
           />

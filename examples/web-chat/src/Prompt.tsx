@@ -9,6 +9,8 @@ const PICTURE = /^data:image\/(png|jpeg|gif|webp);/;
 export function Prompt({ message, chat }: { message: Message; chat: Conversation }) {
   const [edited, setEdited] = useState<string>();
   const text = message.parts.flatMap((part) => (part.type === "text" ? [part.text] : [])).join("\n");
+  // An edit would lose a file that was too large to come with the history.
+  const editable = !chat.busy && !message.parts.some(({ type }) => type === "data-file");
   const savable = !chat.busy && edited !== undefined && edited.trim() !== "";
 
   function save(event: SubmitEvent) {
@@ -32,7 +34,7 @@ export function Prompt({ message, chat }: { message: Message; chat: Conversation
           {text && <p className="text">{text}</p>}
           <footer className="row quiet">
             {message.metadata?.status === "stopped" && "Stopped before it was answered"}
-            <IconButton icon={Pencil} label="Edit" disabled={chat.busy} onClick={() => setEdited(text)} />
+            <IconButton icon={Pencil} label="Edit" disabled={!editable} onClick={() => setEdited(text)} />
           </footer>
         </>
       ) : (

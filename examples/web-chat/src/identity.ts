@@ -7,16 +7,12 @@ export interface User {
 }
 
 const KEY = "stand-in-name";
-const REUSE_MS = 60_000;
 
 function userNamed(name: string): User {
-  let latest = { token: "", until: 0 };
   const token = async () => {
-    if (Date.now() < latest.until) return latest.token;
     const response = await fetch(`/stand-in/token?name=${encodeURIComponent(name)}`, { method: "POST" });
     if (!response.ok) throw new Error(await response.text());
-    latest = { token: await response.text(), until: Date.now() + REUSE_MS };
-    return latest.token;
+    return response.text();
   };
   return { name, token };
 }

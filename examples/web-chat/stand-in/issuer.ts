@@ -8,13 +8,13 @@ const kid = await calculateJwkThumbprint(jwk);
 
 export const jwks = { keys: [{ ...jwk, kid, alg: ALGORITHM, use: "sig" }] };
 
-export function issueToken(issuer: string, name: string): Promise<string> {
+export function issueToken(issuer: string, name: string, seconds: number): Promise<string> {
   return new SignJWT()
     .setProtectedHeader({ alg: ALGORITHM, kid })
     .setIssuer(issuer)
     .setAudience("rewake")
     .setSubject(name)
     .setIssuedAt()
-    .setExpirationTime("15m")
+    .setExpirationTime(`${seconds}s`)
     .sign(privateKey);
 }

@@ -10,6 +10,7 @@ interface Answer {
   body: string;
 }
 
+const TOKEN_SECONDS = 900;
 const NAME = /^[\p{L}\p{M}\p{N} .'-]{1,40}$/u;
 const TYPES = new Map([
   ["index.html", "text/html"],
@@ -41,7 +42,8 @@ async function answer({ method, url = "/", headers }: IncomingMessage): Promise<
   if (pathname === "/stand-in/token" && method === "POST") {
     const name = searchParams.get("name") ?? "";
     if (!NAME.test(name)) return { status: 400, body: "A name is up to 40 letters, digits and spaces." };
-    return { body: await issueToken(origin, name) };
+    const seconds = Math.min(Number(searchParams.get("seconds") ?? TOKEN_SECONDS), TOKEN_SECONDS);
+    return { body: await issueToken(origin, name, seconds) };
   }
   const file = pathname.slice(1) || "index.html";
   const body = files.get(file);

@@ -84,7 +84,7 @@ test("a runner killed in mid-answer ends with the new text alone", LIMIT, async 
 
 for (const signal of ["SIGKILL", "SIGTERM"] as const)
   test(`the page finds its way back when Admission gets ${signal} in mid-answer`, LIMIT, async (t) => {
-    const user = await site.visit(t, "Eve");
+    const user = await site.visit(t, `Eve ${signal}`);
     const back = gate();
     model.script(["Before, ", back.opened, "and after."]);
     await user.send("Tell me");
@@ -100,6 +100,22 @@ for (const signal of ["SIGKILL", "SIGTERM"] as const)
     assert.deepEqual(await user.settles("and after."), ["Tell me", "Before, and after."]);
     assert.equal(await user.page.locator(".notice").count(), 0);
   });
+
+test("an answer outlasts the token that asked for it", LIMIT, async (t) => {
+  const user = await site.visit(t, "Fay");
+  await user.page.route(/stand-in\/token/, (route) =>
+    route.continue({ url: `${route.request().url()}&seconds=4` }),
+  );
+  const renewed = gate();
+  model.script(["Before, ", renewed.opened, "and after."]);
+  const resumed = user.page.waitForResponse(/\/stream$/);
+  await user.send("Tell me");
+  await resumed;
+  renewed.open();
+
+  assert.deepEqual(await user.settles("and after."), ["Tell me", "Before, and after."]);
+  assert.equal(await user.page.locator(".notice").count(), 0);
+});
 
 test("the user approves a look-up, and a refund waits for staff, across reloads", LIMIT, async (t) => {
   const user = await site.visit(t, "Finn");
@@ -191,6 +207,19 @@ test("Stop ends the turn, keeps the text so far, and the chat goes on", LIMIT, a
   await user.picture("stopped");
   await user.send("A short one");
   assert.deepEqual((await user.settles("The end.")).slice(2), ["A short one", "The end."]);
+});
+
+test("Stop withdraws what waits for staff", LIMIT, async (t) => {
+  const user = await site.visit(t, "Ian");
+  model.script([REFUND]);
+  await user.send("Pay me back");
+  await user.sees("A member of staff has to approve this.");
+  await user.button("Stop").click();
+  await user.settles("Stopped");
+  assert.doesNotMatch(await site.staff("requests", user.chatId), /req_/);
+  assert.equal(await user.page.locator(".notice").count(), 0);
+  await user.page.reload();
+  await user.settles("Stopped");
 });
 
 test("a spent budget refuses a message, which goes back to the box", LIMIT, async (t) => {

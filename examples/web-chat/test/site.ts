@@ -51,14 +51,18 @@ export class Site extends Stack {
 
   /** Runs the command line with the staff's key. */
   async staff(...args: string[]): Promise<string> {
-    const env = { ...process.env, REWAKE_URL: this.url, REWAKE_API_KEY: this.#staffKey };
+    const env = { REWAKE_URL: this.url, REWAKE_API_KEY: this.#staffKey };
     return (await run(resolve(process.env.REWAKE_BIN ?? ""), args, { env })).stdout;
   }
 
   /** Signs in, in a browser of its own. The test fails if the page throws. */
   async visit(t: TestContext, name: string, options: BrowserContextOptions = {}): Promise<Visitor> {
     assert.ok(this.#browser);
-    const page = await this.#browser.newPage({ viewport: { width: 1100, height: 700 }, ...options });
+    const page = await this.#browser.newPage({
+      viewport: { width: 1100, height: 700 },
+      reducedMotion: "reduce",
+      ...options,
+    });
     const errors: Error[] = [];
     page.on("pageerror", (error) => errors.push(error));
     t.after(async () => {
