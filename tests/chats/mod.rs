@@ -3,6 +3,7 @@
 mod edits;
 mod issuers;
 mod outcomes;
+mod overview;
 mod secrets;
 mod sidebar;
 mod tokens;

@@ -10,10 +10,10 @@ const ON_OWN_SESSION: &str = "GetSession UpdateSession ForkSession Prompt GetInp
     Interrupt Wait SwitchAgent SetClientTools GetRequest ListRequests Reply ClaimCall GetMessage ListMessages ReadAttachment \
     ListEvents Subscribe PromptAndSubscribe DeleteSession";
 /// These name none that exists, and give only what is theirs.
-const NARROWED: &str = "CreateSession ListSessions ListAgents ListNotices FollowFeed RenewClaims";
+const NARROWED: &str = "CreateSession ListSessions ListAgents ListNotices FollowFeed RenewClaims GetIdentity";
 const NEVER: &str = "Compact SwitchModel SetInstructions GetContext PutAgent GetAgent ListAgentRevisions DeleteAgent SetBudget \
     DeleteBudget ListBudgets ListUsage SumUsage Work PutSchedule GetSchedule ListSchedules PauseSchedule ResumeSchedule \
-    RunSchedule DeleteSchedule EraseSubject GetErasure CreateToken";
+    RunSchedule DeleteSchedule EraseSubject GetErasure CreateToken ListTenants GetOverview";
 
 async fn code(client: &Client, rpc: &str, request: &Value) -> Code {
     client.try_call(rpc, request.clone()).await.map_or_else(|status| status.code(), |_| Code::Ok)

@@ -77,6 +77,8 @@ async fn admission_calls(owner: &Client) -> Vec<(&'static str, Scope, Value)> {
         ("ListNotices", Scope::Read, json!({})),
         ("FollowFeed", Scope::Read, json!({})),
         ("CreateToken", Scope::Manage, json!({ "subject": "other" })),
+        ("GetOverview", Scope::Read, json!({})),
+        ("ListTenants", Scope::AnyTenant, json!({})),
         ("GetErasure", Scope::Manage, json!({ "subject": MARK })),
         ("EraseSubject", Scope::Manage, json!({ "subject": "other" })),
         ("ListBudgets", Scope::Manage, json!({})),
@@ -180,6 +182,7 @@ async fn every_admission_rpc_needs_its_scope_and_its_tenant_and_every_change_nam
             }
             "DeleteSchedule" => assert_eq!(cluster.db.count("schedules").await, 0),
             "CreateToken" => assert!(response["token"].is_string()),
+            "ListTenants" => assert_eq!(response["tenants"], json!(["other", "owner"])),
             "GetErasure" => assert_eq!(response["state"], "ERASURE_STATE_NOT_ORDERED"),
             "EraseSubject" => assert_eq!(response["state"], "ERASURE_STATE_UNDER_WAY"),
             "SumUsage" => assert_eq!(response["requests"], "1"),
@@ -347,4 +350,26 @@ async fn the_work_scope_reaches_its_tenants_pools_and_nothing_else_and_no_other_
 
     keys.only[Scope::Work as usize].revoke(&cluster).await;
     assert_eq!(offers.until_error().await.code(), Code::Unauthenticated);
+}
+
+#[tokio::test]
+async fn only_a_key_with_its_scope_names_another_tenant_and_it_gains_no_other_right_there() {
+    let cluster = Cluster::builder().config(REQUIRE_KEYS).start().await;
+    let (anyone, keys) = (Client::of(&cluster.admission(0)), Keyring::new(&cluster).await);
+    Client::tenant(&cluster, "customer").await.prompt("s", "hello").await;
+    let naming = |key: &Key| anyone.showing(&key.secret).with("rewake-tenant", "customer");
+    let (support, on_s) = (Key::new(&cluster, "owner", &[Scope::Read, Scope::AnyTenant]).await, json!({ "sessionId": "s" }));
+
+    let operator = naming(&keys.all_but[Scope::AnyTenant as usize]);
+    assert_refused(operator.try_call("GetSession", on_s.clone()).await, Code::PermissionDenied, "any-tenant");
+    assert_eq!(naming(&support).call("GetSession", on_s.clone()).await["id"], "s");
+    assert_refused(naming(&support).try_call("Interrupt", on_s).await, Code::PermissionDenied, "prompt");
+    let identity = json!({ "keysRequired": true, "tenant": "customer", "keyId": support.id, "keyName": "test", "scopes": ["read", "any-tenant"] });
+    assert_eq!(naming(&support).call("GetIdentity", json!({})).await, identity);
+    assert_eq!(code(&anyone, "GetIdentity", &json!({})).await, Code::Unauthenticated);
+
+    let (owner, subject) = (Client::tenant(&cluster, "owner").await, json!({ "subject": "ann" }));
+    assert_eq!(code(&owner.with("rewake-tenant", "customer"), "CreateToken", &subject).await, Code::PermissionDenied);
+    let user = anyone.showing(owner.call("CreateToken", subject).await["token"].as_str().unwrap());
+    assert_eq!(code(&user.with("rewake-tenant", "customer"), "ListSessions", &json!({})).await, Code::PermissionDenied);
 }

@@ -46,6 +46,15 @@ impl Visitor {
         })
     }
 
+    /// Has them act in another tenant than their own, if they may.
+    pub fn in_tenant(mut self, tenant: TenantId) -> Result<Self, v1::Error> {
+        if tenant != self.0.tenant && self.0.credential.as_ref().is_some_and(|it| !it.has(&Scope::AnyTenant)) {
+            return Err(lacks(Scope::AnyTenant));
+        }
+        self.0.tenant = tenant;
+        Ok(self)
+    }
+
     /// For counting them against their limits.
     pub fn account(&self) -> Account<'_> {
         self.0.account()
@@ -78,6 +87,19 @@ impl Caller {
         Account { tenant: &self.tenant, subject: self.end_user().map(|user| user.subject.as_str()) }
     }
 
+    pub fn identity(&self) -> v1::Identity {
+        let (credential, key) = (self.credential.as_ref(), self.credential.as_ref().map(|it| &it.key));
+        let scopes = Scope::ALL.into_iter().filter(|scope| credential.is_none_or(|it| it.has(scope)));
+        v1::Identity {
+            keys_required: credential.is_some(),
+            tenant: self.tenant.to_string(),
+            key_id: key.map(|key| key.id.clone()).unwrap_or_default(),
+            key_name: key.map(|key| key.name.clone()).unwrap_or_default(),
+            scopes: scopes.map(|scope| scope.name().into()).collect(),
+            subject: self.end_user().map(|user| user.subject.clone()).unwrap_or_default(),
+        }
+    }
+
     /// Leaves out of a response or an error what this caller must not see.
     pub fn show<T: Shown>(&self, mut result: Result<T, v1::Error>) -> Result<T, v1::Error> {
         let Some(user) = self.end_user() else { return result };
@@ -92,7 +114,11 @@ impl Caller {
     pub async fn make_token(&self, request: v1::CreateTokenRequest) -> Result<v1::Token, v1::Error> {
         let keyless =
             || ErrorReason::PermissionDenied.because("tokens need keys: set required = true under [auth]");
-        self.credential.as_ref().ok_or_else(keyless)?.make_token(request).await
+        let credential = self.credential.as_ref().ok_or_else(keyless)?;
+        if credential.key.tenant != self.tenant {
+            return Err(ErrorReason::PermissionDenied.because("a key makes tokens only for its own tenant"));
+        }
+        credential.make_token(request).await
     }
 
     /// The part of a claim's or a reply's authorization that depends on what the request turns out to be.

@@ -105,6 +105,8 @@ operations! {
     EraseSubjectRequest: Manage => never;
     GetErasureRequest: Manage => never;
     CreateTokenRequest: Manage => never;
+    ListTenantsRequest: AnyTenant => never;
+    GetOverviewRequest: Read => never;
     GetMessageRequest: Read => sees;
     ListMessagesRequest: Read => sees;
     GetContextRequest: Read => never;
@@ -122,6 +124,14 @@ operations! {
     DiscardQuarantinedRequest: Operator => never;
     ListDeliveriesRequest: Operator => never;
     RetryDeliveriesRequest: Operator => never;
+}
+
+impl Operation for v1::GetIdentityRequest {
+    const SCOPES: &[Scope] = &[];
+
+    fn confine(&mut self, user: &EndUser) -> Confined {
+        end_user::always(self, user)
+    }
 }
 
 /// Whoever may prompt may also answer a question or give a client-side tool's result. An application that

@@ -48,6 +48,7 @@ shown! {
     ListEventsResponse => events;
     ListRequestsResponse;
     PromptResponse;
+    Identity, without key_name;
     RetryTurnResponse;
     RenewClaimsResponse;
     ReadAttachmentResponse;
@@ -67,7 +68,8 @@ macro_rules! never_shown {
 
 never_shown! {
     AgentRevision, Budget, DeleteBudgetResponse, DeleteScheduleResponse, Erasure, Firing, GetContextResponse,
-    ListAgentRevisionsResponse, ListBudgetsResponse, ListSchedulesResponse, ListUsageResponse, Schedule, SumUsageResponse, Token
+    ListAgentRevisionsResponse, ListBudgetsResponse, ListSchedulesResponse, ListUsageResponse, Schedule, SumUsageResponse, Token,
+    ListTenantsResponse, Overview
 }
 
 /// An error that is recorded in a session.

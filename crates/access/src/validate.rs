@@ -18,7 +18,7 @@ const MAX_SKILLS: usize = 16;
 const SKILLS_BYTES: usize = 512 * 1024;
 const MAX_CLIENT_TOOLS: usize = 128;
 const CLIENT_TOOLS_BYTES: usize = 512 * 1024;
-const TITLE_BYTES: usize = 256;
+const LINE_BYTES: usize = 256;
 const MAP_ENTRIES: usize = 64;
 /// All keys and values of one map. The context travels in tools' request headers.
 const MAP_BYTES: usize = 4096;
@@ -84,10 +84,10 @@ pub fn model(
     Ok(Some(model))
 }
 
-pub fn title(title: &str) -> Result<(), Error> {
-    at_most("title", title.len(), TITLE_BYTES, "bytes")?;
-    let is_one_line = !title.contains(char::is_control);
-    is_one_line.then_some(()).ok_or_else(|| invalid("title must be one line, with no control character"))
+pub fn one_line(field: &str, text: &str) -> Result<(), Error> {
+    at_most(field, text.len(), LINE_BYTES, "bytes")?;
+    let is_one_line = !text.contains(char::is_control);
+    is_one_line.then_some(()).ok_or_else(|| invalid(format!("{field} must be one line, with no control character")))
 }
 
 pub fn instructions(instructions: &str) -> Result<(), Error> {

@@ -12,11 +12,13 @@ pub enum Scope {
     Work,
     /// The Recovery service, across all tenants.
     Operator,
+    /// The key's other scopes hold in whichever tenant a call names.
+    AnyTenant,
 }
 
 impl Scope {
-    pub const ALL: [Self; 6] =
-        [Self::Read, Self::Prompt, Self::Approve, Self::Manage, Self::Work, Self::Operator];
+    pub const ALL: [Self; 7] =
+        [Self::Read, Self::Prompt, Self::Approve, Self::Manage, Self::Work, Self::Operator, Self::AnyTenant];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -26,6 +28,7 @@ impl Scope {
             Self::Manage => "manage",
             Self::Work => "work",
             Self::Operator => "operator",
+            Self::AnyTenant => "any-tenant",
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use rewake_api::v1::{self, ErrorReason, Event, InputState, Outcome, SessionStatus, event::Kind};
+use rewake_api::v1::{self, ErrorReason, Event, InputState, Outcome, SessionStatus, WaitReason, event::Kind};
 
 use crate::{Arming, InputId, Meaning, MessageId, RunnerId, State, TurnEnd};
 
@@ -59,6 +59,18 @@ impl State {
         let kind = if self.continuation.is_some() { WakeKind::Recovery } else { WakeKind::Ordinary };
         let at = self.parked_until();
         (self.is_due() || at.is_some()).then_some(Wake { kind, at })
+    }
+
+    /// Unspecified unless it is parked.
+    pub fn waits_for(&self) -> WaitReason {
+        match self.status() {
+            SessionStatus::Parked if self.over_budget().is_some() => WaitReason::Budget,
+            SessionStatus::Parked if self.outage().is_some() => WaitReason::Provider,
+            SessionStatus::Parked if self.open_requests().any(|request| request.pool.is_none()) => WaitReason::Reply,
+            SessionStatus::Parked if self.open_requests().next().is_some() => WaitReason::Worker,
+            SessionStatus::Parked => WaitReason::Child,
+            _ => WaitReason::Unspecified,
+        }
     }
 
     pub fn wants_runner(&self, now: SystemTime) -> bool {

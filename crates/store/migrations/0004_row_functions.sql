@@ -15,6 +15,8 @@ ALTER TABLE wakes ADD lane text COLLATE "C" NOT NULL DEFAULT 'light', ADD bytes 
 -- For a child: the session whose call made it, and the top of its tree.
 ALTER TABLE sessions ADD caller_id text COLLATE "C";
 ALTER TABLE sessions ADD title text NOT NULL DEFAULT '';
+-- Without its pin. NULL for a session of format 1 that has not switched since: only its state says.
+ALTER TABLE sessions ADD agent text;
 ALTER TABLE requests ADD root_id text COLLATE "C";
 -- The runner, also after Recovery has become the owner.
 ALTER TABLE executions ADD claimed_by text COLLATE "C";
@@ -36,8 +38,8 @@ DECLARE
 BEGIN
     -- A new session starts empty, and its first commit follows like any other.
     IF new_sessions IS NOT NULL THEN
-        INSERT INTO sessions (tenant, id, subject, labels, context, caller_id, title, seq, status, cached_state)
-        SELECT tenant, session_id, subject, labels::jsonb, context::jsonb, caller_id, title, 0, 'idle', ''
+        INSERT INTO sessions (tenant, id, subject, labels, context, caller_id, title, agent, seq, status, cached_state)
+        SELECT tenant, session_id, subject, labels::jsonb, context::jsonb, caller_id, title, agent, 0, 'idle', ''
         FROM unnest(new_sessions) AS n
         -- A conflict alone would wait for whoever is changing that session.
         WHERE NOT EXISTS (SELECT FROM sessions WHERE tenant = n.tenant AND id = n.session_id OFFSET 0)

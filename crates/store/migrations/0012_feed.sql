@@ -7,6 +7,8 @@ CREATE TABLE notices (
     subject    text COLLATE "C" NOT NULL,
     -- The number of its `rewake.v1.NoticeKind`.
     kind       integer NOT NULL,
+    -- That of its `rewake.v1.Outcome`, for counting.
+    outcome    integer NOT NULL DEFAULT 0,
     -- Digests.
     labels     bigint[] NOT NULL,
     -- A `rewake.v1.Notice`, less what the other columns say.
@@ -21,13 +23,13 @@ INSERT INTO feed VALUES (0);
 
 CREATE TYPE notice_row AS (
     commit_id bigint, tenant text, session_id text,
-    subject text, kind integer, labels bigint[], body bytea
+    subject text, kind integer, labels bigint[], body bytea, outcome integer
 );
 
 CREATE FUNCTION add_notices(taken bigint[], rows notice_row[]) RETURNS void LANGUAGE plpgsql STRICT AS $$
 BEGIN
-    INSERT INTO notices (tenant, subject, kind, labels, body)
-    SELECT tenant, subject, kind, labels, body FROM unnest(rows) WHERE commit_id = ANY (taken);
+    INSERT INTO notices (tenant, subject, kind, labels, body, outcome)
+    SELECT tenant, subject, kind, labels, body, outcome FROM unnest(rows) WHERE commit_id = ANY (taken);
 END
 $$;
 

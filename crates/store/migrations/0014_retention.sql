@@ -35,7 +35,7 @@ BEGIN
              wakes AS (DELETE FROM wakes WHERE tenant = of_tenant AND session_id = doomed),
              recoveries AS (DELETE FROM recoveries WHERE tenant = of_tenant AND session_id = doomed)
         UPDATE sessions
-        SET subject = '', title = '', labels = '{}', context = '{}', parent_id = NULL, caller_id = NULL,
+        SET subject = '', title = '', agent = NULL, labels = '{}', context = '{}', parent_id = NULL, caller_id = NULL,
             seq = seq + 1, status = 'deleted', deleted_at = now(),
             cached_state = '', updated_at = now(), deleted_by = deleter, waits_for = NULL, waiting_since = NULL,
             stop_outcome = NULL, stop_reason = NULL, stopped_at = NULL

@@ -1,10 +1,10 @@
 -- What a chat's sidebar and window need, and end users' tokens.
 
-ALTER TYPE session_row ADD ATTRIBUTE title text;
+ALTER TYPE session_row ADD ATTRIBUTE title text, ADD ATTRIBUTE agent text;
 CREATE INDEX sessions_by_subjects_activity ON sessions (tenant, subject, active_at, ordinal)
     WHERE subject <> '' AND caller_id IS NULL;
 
-CREATE TYPE description_row AS (commit_id bigint, tenant text, session_id text, title text, labels text);
+CREATE TYPE description_row AS (commit_id bigint, tenant text, session_id text, title text, labels text, agent text);
 
 -- For a prompt, whose start is the title of a session that has none.
 CREATE FUNCTION note_activity(taken bigint[], rows description_row[]) RETURNS void LANGUAGE plpgsql STRICT AS $$
@@ -16,7 +16,9 @@ $$;
 
 CREATE FUNCTION describe_sessions(taken bigint[], rows description_row[]) RETURNS void LANGUAGE plpgsql STRICT AS $$
 BEGIN
-    UPDATE sessions AS s SET title = coalesce(c.title, s.title), labels = c.labels::jsonb FROM unnest(rows) AS c
+    UPDATE sessions AS s SET title = coalesce(c.title, s.title), labels = coalesce(c.labels::jsonb, s.labels),
+                             agent = coalesce(c.agent, s.agent)
+    FROM unnest(rows) AS c
     WHERE commit_id = ANY (taken) AND s.tenant = ANY (ARRAY[c.tenant]) AND s.id = c.session_id;
 END
 $$;
@@ -59,3 +61,4 @@ ALTER TABLE api_keys
     -- The public half of the pair that its tokens are signed with. The private half follows from the key itself, so
     -- nothing in the database can make a token.
     ADD token_key bytea;
+CREATE INDEX api_keys_by_tenant ON api_keys (tenant);

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use prost_types::Timestamp;
-use rewake_api::v1::{InputState, Outcome, RequestKind, RequestState, SessionStatus, UsagePurpose};
+use rewake_api::v1::{InputState, Outcome, RequestKind, RequestState, SessionStatus, UsagePurpose, WaitReason};
 use rewake_session::{Lane, Role, SessionKey, WakeKind};
 
 const REQUEST_STATE: &str = "REQUEST_STATE_";
@@ -45,6 +45,22 @@ pub(crate) fn stop_name(outcome: Outcome) -> Option<&'static str> {
         Outcome::Interrupted => Some("interrupted"),
         _ => None,
     }
+}
+
+const WAITS: [(WaitReason, &str); 5] = [
+    (WaitReason::Budget, "budget"),
+    (WaitReason::Provider, "provider"),
+    (WaitReason::Reply, "reply"),
+    (WaitReason::Worker, "worker"),
+    (WaitReason::Child, "child"),
+];
+
+pub(crate) fn wait_name(reason: WaitReason) -> Option<&'static str> {
+    WAITS.iter().find(|(known, _)| *known == reason).map(|(_, name)| *name)
+}
+
+pub(crate) fn wait_named(name: &str) -> WaitReason {
+    WAITS.iter().find(|(_, known)| *known == name).map_or(WaitReason::Unspecified, |(reason, _)| *reason)
 }
 
 pub(crate) fn lane_name(lane: Lane) -> &'static str {

@@ -103,8 +103,8 @@ async fn copy(
 ) -> Result<()> {
     let whole_commits_end = sqlx::query_scalar!(
         r#"WITH created AS (
-               INSERT INTO sessions (tenant, id, title, subject, labels, context, parent_id, seq, status, cached_state, format)
-               SELECT tenant, $3, title, subject, labels, context, id, $5, $6, $7, $8
+               INSERT INTO sessions (tenant, id, title, agent, subject, labels, context, parent_id, seq, status, cached_state, format)
+               SELECT tenant, $3, title, agent, subject, labels, context, id, $5, $6, $7, $8
                FROM sessions WHERE tenant = $1 AND id = $2 AND status <> 'deleted' FOR SHARE
                ON CONFLICT DO NOTHING RETURNING id
            ), copied_log AS (

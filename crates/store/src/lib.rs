@@ -45,6 +45,7 @@ mod losses;
 mod messages;
 mod migrate;
 mod outlines;
+mod overview;
 mod page;
 mod pool;
 mod pooler;

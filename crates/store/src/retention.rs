@@ -23,15 +23,6 @@ pub struct Idler {
 }
 
 impl Store {
-    /// The first tenant after this one that has sessions or usage.
-    pub async fn next_tenant(&self, after: Option<&TenantId>) -> Result<Option<TenantId>> {
-        let next = sqlx::query_scalar!(
-            "SELECT least((SELECT min(tenant) FROM sessions WHERE tenant > $1), (SELECT min(tenant) FROM usage WHERE tenant > $1))",
-            after.map_or("", TenantId::as_str),
-        );
-        Ok(self.database().run(async |db| Ok(next.fetch_one(db).await?)).await?.map(TenantId::new))
-    }
-
     /// A page of the sessions that have been idle for this long, and where the next page begins. It may be empty.
     pub async fn idlers(
         &self,

@@ -1,16 +1,19 @@
 //! Listing sessions. Indexes find the candidates, and each one's state has the last word.
 
 use prost_types::Timestamp;
-use rewake_api::v1::{self, ErrorReason, Outcome, SessionStatus};
+use rewake_api::v1::{self, ErrorReason, Outcome, SessionStatus, WaitReason};
 use rewake_session::{SessionKey, State, TenantId};
 use sqlx::{PgConnection, types::Json};
 
 use crate::{
     Error, Page, PageRequest, Result, Store,
-    columns::{epoch_seconds, status_name, stop_name},
+    columns::{epoch_seconds, status_name, stop_name, wait_name},
     page::{PageBuilder, TimeCursor, time_cursor},
     sessions::{StoredSession, TextMap},
 };
+
+/// The most sessions that one page looks at for the filters that have no index.
+const SCANNED_ROWS: i64 = 100_000;
 
 #[derive(Clone, Debug, Default)]
 pub struct SessionFilter {
@@ -27,6 +30,12 @@ pub struct SessionFilter {
     /// The period in which the last turn failed or was interrupted.
     pub start: Option<Timestamp>,
     pub end: Option<Timestamp>,
+    pub waits_for: Option<WaitReason>,
+    pub active_start: Option<Timestamp>,
+    pub active_end: Option<Timestamp>,
+    /// These two have no index.
+    pub search: Option<String>,
+    pub agent: Option<String>,
 }
 
 impl SessionFilter {
@@ -34,6 +43,7 @@ impl SessionFilter {
     fn admits(&self, session: &v1::Session) -> bool {
         let reason = session.last_error.as_ref().map(v1::Error::reason);
         self.outcome.is_none_or(|outcome| outcome == session.last_outcome())
+            && self.agent.as_deref().is_none_or(|agent| agent == rewake_api::unpinned(&session.agent).0)
             && (self.reason.is_none() || self.reason == reason)
             && (self.start.or(self.end).is_none() || reason.is_some())
             && (self.status != Some(SessionStatus::Unreadable)
@@ -50,11 +60,12 @@ impl Store {
         request: &PageRequest<TimeCursor>,
     ) -> Result<Page<v1::Session, TimeCursor>> {
         let rows = self.candidates(tenant, filter, request).await?;
-        let has_more = rows.len() > request.size;
+        let has_more = rows.len() > request.size || rows.last().is_some_and(|row| row.ends_scan.is_some());
         let mut page = PageBuilder::new(request);
         for row in rows.into_iter().take(request.size) {
             let position = time_cursor(row.active, row.ordinal);
-            match self.describe_listed(tenant, row).await?.filter(|session| filter.admits(session)) {
+            let described = if row.ends_scan == Some(false) { None } else { self.describe_listed(tenant, row).await? };
+            match described.filter(|session| filter.admits(session)) {
                 Some(session) => {
                     if !page.fill([(position, session)]) {
                         return Ok(page.finish());
@@ -84,8 +95,12 @@ impl Store {
                       context AS "context!: _", parent_id, seq AS "seq!", format AS "format!",
                       cached_state AS "cached_state!", date_part('epoch', created_at) AS "created!",
                       date_part('epoch', updated_at) AS "updated!", date_part('epoch', stopped_at) AS stopped,
-                      title AS "title!", date_part('epoch', active_at) AS "active!"
-               FROM (SELECT *, false AS is_looked_up FROM sessions
+                      title AS "title!", date_part('epoch', active_at) AS "active!",
+                      CASE WHEN number = $18 THEN is_match END AS ends_scan
+               FROM (SELECT *, row_number() OVER () AS number,
+                            ($19::text IS NULL OR strpos(lower(title || ' ' || id COLLATE "default"), lower($19)) > 0)
+                                AND coalesce(agent = $20::text, true) AS is_match
+               FROM (SELECT * FROM (SELECT *, false AS is_looked_up FROM sessions
                      UNION ALL
                      SELECT s.*, true
                      FROM (SELECT session_id FROM wakes WHERE $3::text = 'due' AND tenant = $1 AND falls_due_at <= now()
@@ -113,7 +128,11 @@ impl Store {
                  AND ($9::float8 IS NULL OR stopped_at < to_timestamp($9))
                  AND ($11::text IS NULL OR caller_id = $11)
                  AND ($12 OR caller_id IS NULL)
-               ORDER BY CASE WHEN $13 THEN active_at END DESC, ordinal DESC LIMIT $10"#,
+                 AND ($15::text IS NULL OR waits_for = $15)
+                 AND ($16::float8 IS NULL OR active_at >= to_timestamp($16))
+                 AND ($17::float8 IS NULL OR active_at < to_timestamp($17))
+               ORDER BY CASE WHEN $13 THEN active_at END DESC, ordinal DESC LIMIT $18) AS indexed) AS scanned
+               WHERE is_match OR number = $18 LIMIT $10"#,
             tenant.as_str(),
             request.after.map_or(i64::MAX, |(_, ordinal)| ordinal),
             filter.status.map(status_name),
@@ -128,6 +147,12 @@ impl Store {
             filter.with_children || filter.caller.is_some(),
             filter.by_activity,
             request.after.map_or(f64::INFINITY, |(micros, _)| micros as f64 / 1e6),
+            filter.waits_for.and_then(wait_name),
+            filter.active_start.map(epoch_seconds),
+            filter.active_end.map(epoch_seconds),
+            if filter.search.is_some() || filter.agent.is_some() { SCANNED_ROWS } else { request.row_limit() },
+            filter.search,
+            filter.agent,
         );
         self.database().run_list(async |db: &mut PgConnection| rows.fetch_all(db).await).await
     }

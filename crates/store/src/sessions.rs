@@ -25,6 +25,8 @@ pub(crate) struct StoredSession {
     pub stopped: Option<f64>,
     pub title: String,
     pub active: f64,
+    /// In a list: it is the last that was looked at, and `Some(false)` if it is there only to say so.
+    pub ends_scan: Option<bool>,
 }
 
 impl StoredSession {
@@ -43,6 +45,7 @@ impl StoredSession {
             context: self.context.0,
             parent_session_id: self.parent_id.unwrap_or_default(),
             status: state.status().into(),
+            waits_for: state.waits_for().into(),
             outage: state.shown_outage(),
             pool_calls: state.pool_calls(),
             tasks: state.tasks.iter().map(rewake_session::Task::describe).collect(),
@@ -78,7 +81,7 @@ impl Store {
             r#"SELECT id, ordinal, subject, labels AS "labels: _", context AS "context: _", parent_id, seq, format,
                       cached_state, date_part('epoch', created_at) AS "created!",
                       date_part('epoch', updated_at) AS "updated!", date_part('epoch', stopped_at) AS stopped,
-                      title, date_part('epoch', active_at) AS "active!"
+                      title, date_part('epoch', active_at) AS "active!", NULL::boolean AS ends_scan
                FROM sessions WHERE tenant = $1 AND id = $2 AND status <> 'deleted'"#,
             key.tenant.as_str(),
             key.id.as_str(),

@@ -67,14 +67,19 @@ impl Store {
                WHERE name = ANY ($1) ORDER BY name"#,
             &self.0.config.webhooks.keys().cloned().collect::<Vec<_>>(),
         );
+        let runners = sqlx::query!(
+            r#"SELECT id, url, draining, coalesce(sessions, 0) AS "sessions!"
+               FROM runners LEFT JOIN (SELECT owner, count(*) AS sessions FROM executions GROUP BY owner) AS held ON owner = id
+               WHERE expires_at > now() ORDER BY id LIMIT 1000"#
+        );
         let all = async |db: &mut PgConnection| {
             Ok((
                 counts.fetch_one(&mut *db).await?,
                 pools.fetch_all(&mut *db).await?,
-                webhooks.fetch_all(db).await?,
+                webhooks.fetch_all(&mut *db).await?, runners.fetch_all(db).await?,
             ))
         };
-        let (row, pools, webhooks) = self.database().run_list(all).await?;
+        let (row, pools, webhooks, runners) = self.database().run_list(all).await?;
         let capped = |count: i64| i32::try_from(count).unwrap_or(i32::MAX);
         let age = |since: Option<f64>| since.map_or(0.0, |since| (row.now - since).max(0.0));
         let oldest_pool_call_seconds = pools.iter().map(|pool| age(pool.oldest)).fold(0.0, f64::max);
@@ -116,6 +121,10 @@ impl Store {
                 due_schedules: capped(row.due_schedules),
                 oldest_due_schedule_time: row.oldest_schedule.map(timestamp),
                 erasures: capped(row.erasures),
+                runner_list: runners
+                    .into_iter()
+                    .map(|it| v1::RunnerStatus { id: it.id, url: it.url, draining: it.draining, sessions: capped(it.sessions) })
+                    .collect(),
             },
             oldest_due_seconds: age(row.oldest_due),
             oldest_waiting_seconds: age(row.oldest_waiting),

@@ -100,6 +100,7 @@ impl Store {
                                         WHEN 'USAGE_GROUPING_AGENT' THEN agent
                                         WHEN 'USAGE_GROUPING_MODEL' THEN provider || '/' || model
                                         WHEN 'USAGE_GROUPING_DAY' THEN to_char(created_at AT TIME ZONE 'UTC', 'YYYY-MM-DD')
+                                        WHEN 'USAGE_GROUPING_HOUR' THEN to_char(created_at AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24')
                                         ELSE '' END AS key) AS grouped
                WHERE tenant = $1 AND created_at >= to_timestamp($2) AND created_at < to_timestamp($3)
                  AND ($4::text IS NULL OR session_id = $4 OR ($6 AND root_id = $4))

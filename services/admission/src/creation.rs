@@ -61,7 +61,7 @@ impl Admission {
             title,
             ..
         } = request;
-        validate::title(&title)?;
+        validate::one_line("title", &title)?;
         validate::instructions(&instructions)?;
         validate::optional_id("subject", &subject)?;
         validate::text_map("labels", &labels)?;

@@ -13,6 +13,7 @@ mod intake;
 mod links;
 mod mime;
 mod notices;
+mod overview;
 mod reads;
 mod requests;
 mod rpc;

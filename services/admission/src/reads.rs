@@ -51,7 +51,11 @@ impl Admission {
         request: v1::GetContextRequest,
     ) -> Result<v1::GetContextResponse, v1::Error> {
         let page = CONTEXT.request::<(i64, i64)>(request.page_size, &request.page_token)?;
-        let session = self.store.load(&caller.session(&request.session_id)?).await?;
+        validate::optional_id("message_id", &request.message_id)?;
+        let mut session = self.store.load(&caller.session(&request.session_id)?).await?;
+        if !request.message_id.is_empty() {
+            session = self.store.before_step(&session, &MessageId::new(&request.message_id)).await?;
+        }
         let (state, mut context) = (&session.state, Transcript::default());
         self.store.catch_up(&session, &mut context, state.seq).await?;
         // A page is named by its position and by the context's first message, which a compaction replaces.
@@ -75,7 +79,7 @@ impl Admission {
         }
         let numbered = (1..)
             .map(|number| (first, number))
-            .zip(context.messages())
+            .zip(context.messages().iter().filter(|message| message.id != request.message_id))
             .skip_while(|(number, _)| Some(*number) <= page.after);
         let Page { items, next } =
             Page::of(&page, numbered.map(|(number, message)| (number, v1::Message::clone(message))));

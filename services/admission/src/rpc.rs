@@ -113,6 +113,9 @@ rpcs! {
     erase_subject(EraseSubjectRequest) => one v1::Erasure;
     get_erasure(GetErasureRequest) => one v1::Erasure;
     create_token(CreateTokenRequest) => one v1::Token;
+    get_identity(GetIdentityRequest) => one v1::Identity;
+    list_tenants(ListTenantsRequest) => one v1::ListTenantsResponse;
+    get_overview(GetOverviewRequest) => one v1::Overview;
     get_message(GetMessageRequest) => one v1::Message;
     list_messages(ListMessagesRequest) => one v1::ListMessagesResponse;
     get_context(GetContextRequest) => one v1::GetContextResponse;

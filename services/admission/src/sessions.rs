@@ -51,7 +51,7 @@ impl Admission {
         request: v1::UpdateSessionRequest,
     ) -> Result<v1::Session, v1::Error> {
         let v1::UpdateSessionRequest { session_id, title, set_labels, remove_labels } = request;
-        validate::title(title.as_deref().unwrap_or_default())?;
+        validate::one_line("title", title.as_deref().unwrap_or_default())?;
         let key = caller.session(&session_id)?;
         for _ in 0..TRIES {
             let (described, mut session) = self.store.get_with_state(&key).await?;
@@ -116,6 +116,8 @@ impl Admission {
         request: v1::ListSessionsRequest,
     ) -> Result<v1::ListSessionsResponse, v1::Error> {
         validate::optional_id("subject", request.subject.as_deref().unwrap_or_default())?;
+        validate::optional_id("agent", &request.agent)?;
+        validate::one_line("search", &request.search)?;
         validate::optional_id("caller_session_id", &request.caller_session_id)?;
         validate::text_map("labels", &request.labels)?;
         let filter = SessionFilter {
@@ -129,6 +131,11 @@ impl Admission {
             reason: validate::known_or_any("last_error_reason", request.last_error_reason)?,
             start: validate::time("error_start_time", request.error_start_time)?,
             end: validate::time("error_end_time", request.error_end_time)?,
+            waits_for: validate::known_or_any("waits_for", request.waits_for)?,
+            active_start: validate::time("active_start_time", request.active_start_time)?,
+            active_end: validate::time("active_end_time", request.active_end_time)?,
+            search: Some(request.search).filter(|text| !text.is_empty()),
+            agent: Some(request.agent).filter(|name| !name.is_empty()),
         };
         if !matches!(filter.outcome, None | Some(Outcome::Answered | Outcome::Failed | Outcome::Interrupted))
         {

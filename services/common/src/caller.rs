@@ -6,6 +6,7 @@ use rewake_api::{
     check_id,
     v1::{self, ErrorReason},
 };
+use rewake_session::TenantId;
 use tonic::{Request, codegen::http::HeaderMap};
 
 /// Unpacks a call that the gate let in, if its caller may make it.
@@ -17,14 +18,17 @@ pub fn authorize<R: Operation>(mut request: Request<R>) -> Result<(Caller, R), v
 
 pub(crate) fn visitor(headers: &HeaderMap, credential: Option<Credential>) -> Result<Visitor, v1::Error> {
     let trace_parent = given_trace_parent(headers).map_or_else(new_trace, String::from);
-    Ok(Visitor::new(credential, actor(headers)?, trace_parent))
+    let visitor = Visitor::new(credential, named(headers, "rewake-actor")?.unwrap_or_default(), trace_parent);
+    match named(headers, "rewake-tenant")? {
+        Some(tenant) => visitor.in_tenant(TenantId::new(tenant)),
+        None => Ok(visitor),
+    }
 }
 
-fn actor(headers: &HeaderMap) -> Result<String, v1::Error> {
-    const NAME: &str = "rewake-actor";
-    let Some(value) = headers.get(NAME).filter(|value| !value.is_empty()) else { return Ok(String::new()) };
-    let invalid = |_| ErrorReason::InvalidArgument.because(format!("{NAME} must be percent-encoded UTF-8"));
-    check_id(NAME, &percent_decode(value.as_bytes()).decode_utf8().map_err(invalid)?).map(String::from)
+fn named(headers: &HeaderMap, name: &str) -> Result<Option<String>, v1::Error> {
+    let Some(value) = headers.get(name).filter(|value| !value.is_empty()) else { return Ok(None) };
+    let invalid = |_| ErrorReason::InvalidArgument.because(format!("{name} must be percent-encoded UTF-8"));
+    Ok(Some(check_id(name, &percent_decode(value.as_bytes()).decode_utf8().map_err(invalid)?)?.into()))
 }
 
 pub(crate) fn given_trace_parent(headers: &HeaderMap) -> Option<&str> {

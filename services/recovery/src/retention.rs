@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rewake_common::telemetry;
 use rewake_session::{State, TenantId};
-use rewake_store::{FeedCursor, Result};
+use rewake_store::{FeedCursor, PageRequest, Result};
 
 use crate::Recovery;
 
@@ -33,13 +33,15 @@ impl Recovery {
     /// Goes through every tenant once.
     pub(crate) async fn sweep_tenants(&self) -> Result<bool> {
         let (store, retention) = (&self.store, &self.config.retention);
-        let mut last = None;
-        while (retention.removes_sessions() || retention.usage.is_some())
-            && let Some(tenant) = store.next_tenant(last.as_ref()).await?
-        {
-            // What fails for one tenant must not keep the later ones from being swept.
-            let _ = self.sweep_tenant(&tenant).await.inspect_err(crate::report);
-            last = Some(tenant);
+        let mut page = PageRequest { after: None, size: 100 };
+        while retention.removes_sessions() || retention.usage.is_some() {
+            let tenants = store.list_tenants(&page).await?;
+            for tenant in &tenants {
+                // What fails for one tenant must not keep the later ones from being swept.
+                let _ = self.sweep_tenant(&TenantId::new(tenant)).await.inspect_err(crate::report);
+            }
+            let Some(last) = tenants.get(page.size - 1) else { break };
+            page.after = Some(last.clone());
         }
         Ok(false)
     }

@@ -41,7 +41,7 @@ impl From<&v1::TurnEnded> for TurnEnd {
 }
 
 impl ContextState {
-    fn outlined(first_kept_seq: i64, has_epoch: bool, gaps: &[v1::Gap]) -> Self {
+    pub fn outlined(first_kept_seq: i64, has_epoch: bool, gaps: &[v1::Gap]) -> Self {
         let after = Seq((first_kept_seq - 1).max(0));
         Self { after, gaps: gaps.to_vec(), has_epoch, has_grown: has_epoch, ..Self::default() }
     }

@@ -45,6 +45,7 @@ impl Indexer<'_> {
                 context: json!(created.context).to_string(),
                 caller_id: created.caller.as_ref().map(|caller| caller.session_id.clone()),
                 title: created.title.clone(),
+                agent: rewake_api::unpinned(&created.agent).0.into(),
                 ..self.commit.into()
             });
         }

@@ -2,13 +2,13 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use rewake_api::v1::{SessionStatus, event::Kind};
+use rewake_api::v1::{WaitReason, event::Kind};
 use rewake_config::Config;
 use rewake_session::{Attachment, Decision, Execution, OpenRequest, SessionKey, State};
 
 use super::{indexes::Indexer, kinds::Changes, notices, types::*};
 use crate::{
-    columns::{epoch_seconds, lane_name, status_name, stop_name, wake_kind_name},
+    columns::{epoch_seconds, lane_name, status_name, stop_name, wait_name, wake_kind_name},
     encoding,
     fence::Writer,
     signals::StoredSignal,
@@ -73,6 +73,10 @@ impl Rows {
         changes.change_recoveries.extend(recovery(&commit, before, after));
         changes.set_waits.extend(wait(&commit, before, after));
         changes.set_stops.extend(stop(&commit, before, decision));
+        if new_session.is_none() && before.agent != after.agent {
+            let agent = Some(rewake_api::unpinned(&after.agent).0.into());
+            changes.describe_sessions.push(DescriptionRow { agent, ..(&commit).into() });
+        }
         for notice in decision.notices(before) {
             let row = notices::row(&key.tenant, after.labels.clone(), notices::about(key, after, notice));
             changes.add_notices.push(NoticeRow { commit_id: commit.commit_id, ..row });
@@ -172,15 +176,9 @@ fn recovery(commit: &CommitRow, before: &State, after: &State) -> Option<Recover
 }
 
 fn wait(commit: &CommitRow, before: &State, after: &State) -> Option<WaitRow> {
-    let columns = |state: &State| match (state.status(), state.outage()) {
-        (SessionStatus::Parked, _) if state.over_budget().is_some() => (Some("budget"), None),
-        (SessionStatus::Parked, Some(outage)) => (Some("provider"), outage.start_time.map(epoch_seconds)),
-        (SessionStatus::Parked, None) if state.open_requests().any(|it| it.pool.is_none()) => {
-            (Some("reply"), None)
-        }
-        (SessionStatus::Parked, None) if state.open_requests().next().is_none() => (Some("child"), None),
-        (SessionStatus::Parked, None) => (Some("worker"), None),
-        _ => (None, None),
+    let columns = |state: &State| {
+        let outage = state.outage().filter(|_| state.waits_for() == WaitReason::Provider);
+        (wait_name(state.waits_for()), outage.and_then(|outage| outage.start_time).map(epoch_seconds))
     };
     let (waits_for, since) = columns(after);
     (columns(before) != (waits_for, since)).then(|| WaitRow { waits_for, since, ..commit.into() })

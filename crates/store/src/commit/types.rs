@@ -42,7 +42,7 @@ row_types! {
         base_seq: i64, seq: i64, status: &'static str, state: Vec<u8>, events: Vec<u8>, held: Option<i64>,
         format: i32,
     }
-    SessionRow = "session_row" { subject: String, labels: String, context: String, caller_id: Option<String>, title: String }
+    SessionRow = "session_row" { subject: String, labels: String, context: String, caller_id: Option<String>, title: String, agent: String }
     ClaimRow = "claim_row" {
         id: String, owner: Option<String>, phase: &'static str, message_id: Option<String>, last_seq: Option<i64>,
     }
@@ -73,9 +73,9 @@ row_types! {
     SignalRow = "signal_row" {
         id: i64, kind: &'static str, target_id: String, caller_id: Option<String>, call_id: Option<String>,
     }
-    DescriptionRow = "description_row" { title: Option<String>, labels: Option<String> }
+    DescriptionRow = "description_row" { title: Option<String>, labels: Option<String>, agent: Option<String> }
     RewindRow = "rewind_row" { from_seq: i64, seq: i64 }
-    NoticeRow = "notice_row" { subject: String, kind: i32, labels: Vec<i64>, body: Vec<u8> }
+    NoticeRow = "notice_row" { subject: String, kind: i32, labels: Vec<i64>, body: Vec<u8>, outcome: i32 }
     WaitRow = "wait_row" { waits_for: Option<&'static str>, since: Option<f64> }
     StopRow = "stop_row" { outcome: Option<&'static str>, reason: Option<i32> }
     AttachmentRow = "attachment_row" { id: String, seq: i64, data: Vec<u8> }

@@ -1,0 +1,55 @@
+//! Why a page cannot be shown, or an action was not taken.
+
+use axum::http::StatusCode;
+use rewake_api::{reason_of, v1::ErrorReason};
+use tonic::{Code, Status};
+
+pub type Result<T, E = Problem> = std::result::Result<T, E>;
+
+#[derive(Clone, Debug)]
+pub struct Problem {
+    pub status: StatusCode,
+    /// The service's own, if it refused.
+    pub reason: Option<ErrorReason>,
+    pub message: String,
+}
+
+impl Problem {
+    pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
+        Self { status, reason: None, message: message.into() }
+    }
+
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    pub fn heading(&self) -> &'static str {
+        match self.status {
+            StatusCode::NOT_FOUND => "Not found",
+            StatusCode::FORBIDDEN => "Not allowed",
+            StatusCode::SERVICE_UNAVAILABLE => "Rewake is not answering",
+            status if status.is_client_error() => "That did not work",
+            _ => "Something went wrong",
+        }
+    }
+}
+
+impl From<Status> for Problem {
+    fn from(refusal: Status) -> Self {
+        let Some(reason) = reason_of(&refusal) else {
+            let message = format!("The console cannot reach the service: {}. Check that it is running.", refusal.message());
+            return Self::new(StatusCode::SERVICE_UNAVAILABLE, message);
+        };
+        let status = match refusal.code() {
+            Code::Unauthenticated => StatusCode::UNAUTHORIZED,
+            Code::PermissionDenied => StatusCode::FORBIDDEN,
+            Code::NotFound => StatusCode::NOT_FOUND,
+            Code::InvalidArgument | Code::OutOfRange => StatusCode::BAD_REQUEST,
+            Code::AlreadyExists | Code::FailedPrecondition | Code::Aborted => StatusCode::CONFLICT,
+            Code::ResourceExhausted => StatusCode::TOO_MANY_REQUESTS,
+            Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::BAD_GATEWAY,
+        };
+        Self { status, reason: Some(reason), message: refusal.message().into() }
+    }
+}
