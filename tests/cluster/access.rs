@@ -143,6 +143,7 @@ async fn every_admission_rpc_needs_its_scope_and_its_tenant_and_every_change_nam
         "RenewClaims",
         "PutSchedule",
         "RunSchedule",
+        "GetIdentity",
     ]);
     assert_eq!(covered.map(String::from).collect::<BTreeSet<_>>(), rpcs_of("Admission"));
 
