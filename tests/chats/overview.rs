@@ -3,7 +3,10 @@
 use super::*;
 
 async fn ids(client: &Client, filter: Value) -> Vec<Value> {
-    items(&client.call("ListSessions", filter).await["sessions"]).iter().map(|session| session["id"].clone()).collect()
+    items(&client.call("ListSessions", filter).await["sessions"])
+        .iter()
+        .map(|session| session["id"].clone())
+        .collect()
 }
 
 #[tokio::test]
@@ -19,9 +22,15 @@ async fn each_count_of_the_overview_has_a_list_of_that_length() {
     gate.reached().soon().await;
 
     let overview = client.call("GetOverview", json!({ "byDay": true })).await;
-    let answered = items(&overview["periods"]).iter().map(|it| it["answered"].as_str().unwrap().parse::<i64>().unwrap()).sum::<i64>();
+    let answered = items(&overview["periods"])
+        .iter()
+        .map(|it| it["answered"].as_str().unwrap().parse::<i64>().unwrap())
+        .sum::<i64>();
     assert_eq!((answered, &overview["providers"]), (2, &json!(["local"])));
-    assert!(items(&overview["waiting"]).contains(&json!({ "reason": "WAIT_REASON_REPLY", "sessions": "1" })), "{overview}");
+    assert!(
+        items(&overview["waiting"]).contains(&json!({ "reason": "WAIT_REASON_REPLY", "sessions": "1" })),
+        "{overview}"
+    );
     assert_eq!(ids(&client, json!({ "waitsFor": "WAIT_REASON_REPLY" })).await, ["asks"]);
     assert_eq!(ids(&client, json!({ "search": "a trip" })).await, ["a"]);
     assert_eq!(ids(&client, json!({ "search": "WAI", "byActivity": true })).await, ["waits"]);
@@ -29,8 +38,12 @@ async fn each_count_of_the_overview_has_a_list_of_that_length() {
     assert_eq!(ids(&client, json!({ "agent": "internal" })).await, ["b"]);
     let since = client.call("GetSession", json!({ "sessionId": "waits" })).await["activeTime"].clone();
     assert_eq!(ids(&client, json!({ "activeStartTime": since })).await, ["runs", "waits"]);
-    let runners = Client::of(&cluster.recovery(0)).call("Recovery/GetStatus", json!({})).await["runnerList"].clone();
-    assert!(runners[0]["url"] == cluster.runner(0).url() && runners[0]["sessions"].as_i64() >= Some(1), "{runners}");
+    let runners =
+        Client::of(&cluster.recovery(0)).call("Recovery/GetStatus", json!({})).await["runnerList"].clone();
+    assert!(
+        runners[0]["url"] == cluster.runner(0).url() && runners[0]["sessions"].as_i64() >= Some(1),
+        "{runners}"
+    );
 }
 
 #[tokio::test]
@@ -44,7 +57,10 @@ async fn a_search_goes_on_past_more_sessions_than_one_page_looks_at() {
 
     let first = client.call("ListSessions", json!({ "search": "needle" })).await;
     assert!(first["sessions"].is_null(), "{first}");
-    assert_eq!(ids(&client, json!({ "search": "needle", "pageToken": first["nextPageToken"] })).await, ["old"]);
+    assert_eq!(
+        ids(&client, json!({ "search": "needle", "pageToken": first["nextPageToken"] })).await,
+        ["old"]
+    );
 }
 
 #[tokio::test]
@@ -59,8 +75,15 @@ async fn the_context_of_a_step_is_what_its_model_was_sent_whatever_came_later() 
     let later = outcome(&client, "PromptAndSubscribe", edit).await["message"]["id"].clone();
 
     for (message_id, texts) in [(step, ["a", "a", "b"]), (later, ["a", "a", "B"])] {
-        let request = v1::GetContextRequest { session_id: "s".into(), message_id: message_id.as_str().unwrap().into(), ..Default::default() };
+        let request = v1::GetContextRequest {
+            session_id: "s".into(),
+            message_id: message_id.as_str().unwrap().into(),
+            ..Default::default()
+        };
         let context = session.client().get_context(request).await.unwrap().into_inner();
-        assert_eq!((context.system.as_str(), context.messages.iter().map(MessageExt::text).collect::<Vec<_>>()), ("Be kind.", texts.map(String::from).into()));
+        assert_eq!(
+            (context.system.as_str(), context.messages.iter().map(MessageExt::text).collect::<Vec<_>>()),
+            ("Be kind.", texts.map(String::from).into())
+        );
     }
 }

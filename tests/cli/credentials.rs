@@ -71,7 +71,10 @@ async fn commands_send_the_key_and_explain_a_refusal_without_retrying() {
             &cli("", command).await,
             "needs an API key (UNAUTHENTICATED): set REWAKE_API_KEY",
         );
-        assert_fails_at_once(&cli("rwk_wrong", command).await, "unknown or revoked, or has expired (UNAUTHENTICATED)");
+        assert_fails_at_once(
+            &cli("rwk_wrong", command).await,
+            "unknown or revoked, or has expired (UNAUTHENTICATED)",
+        );
     }
     assert_exits_at_once(&cli("rwk_\u{7}é", &["sessions"]).await, USAGE, "a character that no key has");
     assert_fails_at_once(&cli(&key, &["delete", "s"]).await, "scope manage (PERMISSION_DENIED)");

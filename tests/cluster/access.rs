@@ -359,7 +359,8 @@ async fn only_a_key_with_its_scope_names_another_tenant_and_it_gains_no_other_ri
     let (anyone, keys) = (Client::of(&cluster.admission(0)), Keyring::new(&cluster).await);
     Client::tenant(&cluster, "customer").await.prompt("s", "hello").await;
     let naming = |key: &Key| anyone.showing(&key.secret).with("rewake-tenant", "customer");
-    let (support, on_s) = (Key::new(&cluster, "owner", &[Scope::Read, Scope::AnyTenant]).await, json!({ "sessionId": "s" }));
+    let (support, on_s) =
+        (Key::new(&cluster, "owner", &[Scope::Read, Scope::AnyTenant]).await, json!({ "sessionId": "s" }));
 
     let operator = naming(&keys.all_but[Scope::AnyTenant as usize]);
     assert_refused(operator.try_call("GetSession", on_s.clone()).await, Code::PermissionDenied, "any-tenant");
@@ -370,7 +371,13 @@ async fn only_a_key_with_its_scope_names_another_tenant_and_it_gains_no_other_ri
     assert_eq!(code(&anyone, "GetIdentity", &json!({})).await, Code::Unauthenticated);
 
     let (owner, subject) = (Client::tenant(&cluster, "owner").await, json!({ "subject": "ann" }));
-    assert_eq!(code(&owner.with("rewake-tenant", "customer"), "CreateToken", &subject).await, Code::PermissionDenied);
+    assert_eq!(
+        code(&owner.with("rewake-tenant", "customer"), "CreateToken", &subject).await,
+        Code::PermissionDenied
+    );
     let user = anyone.showing(owner.call("CreateToken", subject).await["token"].as_str().unwrap());
-    assert_eq!(code(&user.with("rewake-tenant", "customer"), "ListSessions", &json!({})).await, Code::PermissionDenied);
+    assert_eq!(
+        code(&user.with("rewake-tenant", "customer"), "ListSessions", &json!({})).await,
+        Code::PermissionDenied
+    );
 }

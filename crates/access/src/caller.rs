@@ -48,7 +48,8 @@ impl Visitor {
 
     /// Has them act in another tenant than their own, if they may.
     pub fn in_tenant(mut self, tenant: TenantId) -> Result<Self, v1::Error> {
-        if tenant != self.0.tenant && self.0.credential.as_ref().is_some_and(|it| !it.has(&Scope::AnyTenant)) {
+        if tenant != self.0.tenant && self.0.credential.as_ref().is_some_and(|it| !it.has(&Scope::AnyTenant))
+        {
             return Err(lacks(Scope::AnyTenant));
         }
         self.0.tenant = tenant;

@@ -87,7 +87,9 @@ pub fn model(
 pub fn one_line(field: &str, text: &str) -> Result<(), Error> {
     at_most(field, text.len(), LINE_BYTES, "bytes")?;
     let is_one_line = !text.contains(char::is_control);
-    is_one_line.then_some(()).ok_or_else(|| invalid(format!("{field} must be one line, with no control character")))
+    is_one_line
+        .then_some(())
+        .ok_or_else(|| invalid(format!("{field} must be one line, with no control character")))
 }
 
 pub fn instructions(instructions: &str) -> Result<(), Error> {

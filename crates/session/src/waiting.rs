@@ -66,7 +66,9 @@ impl State {
         match self.status() {
             SessionStatus::Parked if self.over_budget().is_some() => WaitReason::Budget,
             SessionStatus::Parked if self.outage().is_some() => WaitReason::Provider,
-            SessionStatus::Parked if self.open_requests().any(|request| request.pool.is_none()) => WaitReason::Reply,
+            SessionStatus::Parked if self.open_requests().any(|request| request.pool.is_none()) => {
+                WaitReason::Reply
+            }
             SessionStatus::Parked if self.open_requests().next().is_some() => WaitReason::Worker,
             SessionStatus::Parked => WaitReason::Child,
             _ => WaitReason::Unspecified,

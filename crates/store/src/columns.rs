@@ -3,7 +3,9 @@
 use std::time::{Duration, SystemTime};
 
 use prost_types::Timestamp;
-use rewake_api::v1::{InputState, Outcome, RequestKind, RequestState, SessionStatus, UsagePurpose, WaitReason};
+use rewake_api::v1::{
+    InputState, Outcome, RequestKind, RequestState, SessionStatus, UsagePurpose, WaitReason,
+};
 use rewake_session::{Lane, Role, SessionKey, WakeKind};
 
 const REQUEST_STATE: &str = "REQUEST_STATE_";

@@ -1,7 +1,9 @@
 //! What a session's context was made of at an earlier message, for a fork or an edit to start from.
 
 use rewake_api::v1::{self, ErrorReason, Gap, event::Kind};
-use rewake_session::{ContextState, State, Cut, InputId, MessageId, Outline, RECOVERY_PREFIX, Seq, SessionKey, TASK_PREFIX};
+use rewake_session::{
+    ContextState, Cut, InputId, MessageId, Outline, RECOVERY_PREFIX, Seq, SessionKey, State, TASK_PREFIX,
+};
 
 use crate::{PageRequest, Result, Snapshot, Store};
 
@@ -40,27 +42,43 @@ impl Store {
     pub async fn before_step(&self, session: &Snapshot, id: &MessageId) -> Result<Snapshot> {
         let step = self.get_message(session, id).await?;
         let Some(assistant) = step.as_assistant() else {
-            return Err(ErrorReason::InvalidArgument.because("message_id must name an assistant message").into());
+            return Err(ErrorReason::InvalidArgument
+                .because("message_id must name an assistant message")
+                .into());
         };
         let mut end = Seq(step.seq).previous();
         // A step that overflowed was sent again after a summary.
-        let next = self.list_messages(session, false, &PageRequest { after: Some(step.seq), size: 1 }).await?.items.pop();
+        let next = self
+            .list_messages(session, false, &PageRequest { after: Some(step.seq), size: 1 })
+            .await?
+            .items
+            .pop();
         if let Some(summary) = next.filter(|next| matches!(next.kind, Some(v1::message::Kind::Summary(_))))
-            && let Some(Kind::CompactionStarted(started)) = self.last_compaction(&session.key, Seq(summary.seq)).await?
+            && let Some(Kind::CompactionStarted(started)) =
+                self.last_compaction(&session.key, Seq(summary.seq)).await?
             && started.cause() == v1::CompactionCause::Overflow
         {
             end = Seq(summary.seq);
         }
         let outline = self.outline(&session.key, end, end).await?;
         let context = ContextState::outlined(outline.first_kept_seq, outline.has_epoch, &outline.tidy_gaps());
-        let state = State { seq: end, context, agent: assistant.agent.clone(), model: assistant.model.clone(), ..State::default() };
+        let state = State {
+            seq: end,
+            context,
+            agent: assistant.agent.clone(),
+            model: assistant.model.clone(),
+            ..State::default()
+        };
         Ok(Snapshot { key: session.key.clone(), state })
     }
 
     /// The start of the compaction that ends at `end`, if it is among the few events before.
     async fn last_compaction(&self, key: &SessionKey, end: Seq) -> Result<Option<Kind>> {
         let events = self.read_events(key, Seq((end.0 - 32).max(0)), end).await?;
-        Ok(events.into_iter().filter_map(|event| event.kind).rfind(|kind| matches!(kind, Kind::CompactionStarted(_))))
+        Ok(events
+            .into_iter()
+            .filter_map(|event| event.kind)
+            .rfind(|kind| matches!(kind, Kind::CompactionStarted(_))))
     }
 
     /// The prompt that a message stands for, and where replacing it cuts the transcript.

@@ -49,7 +49,11 @@ impl Store {
             Outcome::Interrupted as i32,
         );
         let all = async |db: &mut PgConnection| {
-            Ok((counts.fetch_one(&mut *db).await?, waits.fetch_all(&mut *db).await?, periods.fetch_all(db).await?))
+            Ok((
+                counts.fetch_one(&mut *db).await?,
+                waits.fetch_all(&mut *db).await?,
+                periods.fetch_all(db).await?,
+            ))
         };
         let (counts, waits, periods) = self.database().run_list(all).await?;
         let is_cut = periods.iter().map(|period| period.notices).sum::<i64>() == COUNTED_NOTICES;
@@ -58,11 +62,24 @@ impl Store {
             due: counts.due,
             quarantined: counts.quarantined,
             failed: counts.failed,
-            waiting: waits.into_iter().map(|it| v1::WaitCount { reason: wait_named(&it.reason).into(), sessions: it.sessions }).collect(),
-            counted_from_time: periods.first().filter(|first| is_cut && first.start.is_some()).map(|first| timestamp(first.oldest)),
-            periods: (periods.into_iter().filter(|it| it.start.is_some() && it.answered + it.failed + it.interrupted > 0))
-                .map(|it| v1::TurnCount { start_time: it.start.map(timestamp), answered: it.answered, failed: it.failed, interrupted: it.interrupted })
+            waiting: waits
+                .into_iter()
+                .map(|it| v1::WaitCount { reason: wait_named(&it.reason).into(), sessions: it.sessions })
                 .collect(),
+            counted_from_time: periods
+                .first()
+                .filter(|first| is_cut && first.start.is_some())
+                .map(|first| timestamp(first.oldest)),
+            periods: (periods
+                .into_iter()
+                .filter(|it| it.start.is_some() && it.answered + it.failed + it.interrupted > 0))
+            .map(|it| v1::TurnCount {
+                start_time: it.start.map(timestamp),
+                answered: it.answered,
+                failed: it.failed,
+                interrupted: it.interrupted,
+            })
+            .collect(),
             providers: self.0.config.providers.keys().cloned().collect(),
         })
     }

@@ -64,7 +64,8 @@ impl Store {
         let mut page = PageBuilder::new(request);
         for row in rows.into_iter().take(request.size) {
             let position = time_cursor(row.active, row.ordinal);
-            let described = if row.ends_scan == Some(false) { None } else { self.describe_listed(tenant, row).await? };
+            let described =
+                if row.ends_scan == Some(false) { None } else { self.describe_listed(tenant, row).await? };
             match described.filter(|session| filter.admits(session)) {
                 Some(session) => {
                     if !page.fill([(position, session)]) {
@@ -150,7 +151,11 @@ impl Store {
             filter.waits_for.and_then(wait_name),
             filter.active_start.map(epoch_seconds),
             filter.active_end.map(epoch_seconds),
-            if filter.search.is_some() || filter.agent.is_some() { SCANNED_ROWS } else { request.row_limit() },
+            if filter.search.is_some() || filter.agent.is_some() {
+                SCANNED_ROWS
+            } else {
+                request.row_limit()
+            },
             filter.search,
             filter.agent,
         );

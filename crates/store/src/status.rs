@@ -76,7 +76,8 @@ impl Store {
             Ok((
                 counts.fetch_one(&mut *db).await?,
                 pools.fetch_all(&mut *db).await?,
-                webhooks.fetch_all(&mut *db).await?, runners.fetch_all(db).await?,
+                webhooks.fetch_all(&mut *db).await?,
+                runners.fetch_all(db).await?,
             ))
         };
         let (row, pools, webhooks, runners) = self.database().run_list(all).await?;
@@ -123,7 +124,12 @@ impl Store {
                 erasures: capped(row.erasures),
                 runner_list: runners
                     .into_iter()
-                    .map(|it| v1::RunnerStatus { id: it.id, url: it.url, draining: it.draining, sessions: capped(it.sessions) })
+                    .map(|it| v1::RunnerStatus {
+                        id: it.id,
+                        url: it.url,
+                        draining: it.draining,
+                        sessions: capped(it.sessions),
+                    })
                     .collect(),
             },
             oldest_due_seconds: age(row.oldest_due),

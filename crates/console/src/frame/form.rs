@@ -42,13 +42,26 @@ impl Done {
 impl Form {
     /// `most` is a limit below the usual one.
     pub(super) async fn read(request: Request, most: Option<usize>) -> Result<Self> {
-        let (kind, most) = (request.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()), most.unwrap_or(FORM_BYTES));
+        let (kind, most) = (
+            request.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()),
+            most.unwrap_or(FORM_BYTES),
+        );
         let boundary = kind.and_then(|kind| multer::parse_boundary(kind).ok());
-        let too_large = |_| Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("The form is cut short, or has more than {} KiB.", most / 1024));
+        let too_large = |_| {
+            Problem::new(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                format!("The form is cut short, or has more than {} KiB.", most / 1024),
+            )
+        };
         let body = to_bytes(request.into_body(), most).await.map_err(too_large)?;
         let mut form = match boundary {
-            Some(boundary) => Self::of_parts(body, boundary).await.map_err(|error| Problem::invalid(format!("The form cannot be read: {error}.")))?,
-            None => Self { fields: url::form_urlencoded::parse(&body).into_owned().take(MAX_FIELDS + 1).collect(), files: Vec::new() },
+            Some(boundary) => Self::of_parts(body, boundary)
+                .await
+                .map_err(|error| Problem::invalid(format!("The form cannot be read: {error}.")))?,
+            None => Self {
+                fields: url::form_urlencoded::parse(&body).into_owned().take(MAX_FIELDS + 1).collect(),
+                files: Vec::new(),
+            },
         };
         if form.fields.len() + form.files.len() > MAX_FIELDS {
             return Err(Problem::invalid(format!("The form has more than {MAX_FIELDS} fields and files.")));
@@ -59,7 +72,8 @@ impl Form {
     }
 
     async fn of_parts(body: Bytes, boundary: String) -> multer::Result<Self> {
-        let mut parts = multer::Multipart::new(futures::stream::iter([Ok::<_, multer::Error>(body)]), boundary);
+        let mut parts =
+            multer::Multipart::new(futures::stream::iter([Ok::<_, multer::Error>(body)]), boundary);
         let mut form = Self::default();
         while form.fields.len() + form.files.len() <= MAX_FIELDS
             && let Some(part) = parts.next_field().await?
@@ -67,7 +81,9 @@ impl Form {
             match part.file_name().map(String::from) {
                 // A file input with nothing chosen.
                 Some(name) if name.is_empty() => {}
-                Some(name) => form.files.push(v1::File { name, data: part.bytes().await?, ..Default::default() }),
+                Some(name) => {
+                    form.files.push(v1::File { name, data: part.bytes().await?, ..Default::default() })
+                }
                 None => form.fields.push((part.name().unwrap_or_default().into(), part.text().await?)),
             }
         }
@@ -92,6 +108,10 @@ impl Form {
 
     /// The same for each try at one submission, so that sending it again does nothing twice.
     pub fn idempotency_key(&self) -> String {
-        if self.is_set("once") { self.text("once").into() } else { format!("{:032x}", rand::random::<u128>()) }
+        if self.is_set("once") {
+            self.text("once").into()
+        } else {
+            format!("{:032x}", rand::random::<u128>())
+        }
     }
 }

@@ -54,7 +54,9 @@ impl Page {
 
 pub fn respond(visit: &Visit, page: Result<Page>) -> Response {
     let (status, section, title, body, is_live) = match page {
-        Ok(page) => (StatusCode::OK, Some(page.section), page.title, page.body, !matches!(page.live, Live::Never)),
+        Ok(page) => {
+            (StatusCode::OK, Some(page.section), page.title, page.body, !matches!(page.live, Live::Never))
+        }
         Err(problem) => (problem.status, None, problem.heading().into(), explain(&problem), false),
     };
     let frame = html! {

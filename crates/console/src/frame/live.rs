@@ -13,7 +13,10 @@ use axum::{
 use futures::stream;
 use rewake_api::v1::{self, DeltaKind, subscribe_response::Kind};
 use serde_json::{Value, json};
-use tokio::{sync::mpsc, time::{Instant, sleep, timeout_at}};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep, timeout_at},
+};
 
 use super::{Page, Result, Visit};
 
@@ -30,7 +33,10 @@ pub enum Live {
     Never,
     Every(Duration),
     /// After each event that follows this one. The model's text is sent as it streams.
-    Session { id: String, seq: i64 },
+    Session {
+        id: String,
+        seq: i64,
+    },
 }
 
 struct Feeder {
@@ -52,8 +58,17 @@ where
             () = shutdown.cancelled() => {}
         }
     });
-    let frames = stream::unfold(receiver, |mut receiver| async move { Some((Ok::<_, Infallible>(receiver.recv().await?), receiver)) });
-    ([(header::CONTENT_TYPE, "text/event-stream"), (header::HeaderName::from_static("x-accel-buffering"), "no")], Body::from_stream(frames)).into_response()
+    let frames = stream::unfold(receiver, |mut receiver| async move {
+        Some((Ok::<_, Infallible>(receiver.recv().await?), receiver))
+    });
+    (
+        [
+            (header::CONTENT_TYPE, "text/event-stream"),
+            (header::HeaderName::from_static("x-accel-buffering"), "no"),
+        ],
+        Body::from_stream(frames),
+    )
+        .into_response()
 }
 
 impl Feeder {
@@ -73,7 +88,8 @@ impl Feeder {
                     self.await_change(page.live).await;
                 }
                 Err(problem) => {
-                    let may_pass = problem.status.is_server_error() || problem.status == StatusCode::TOO_MANY_REQUESTS;
+                    let may_pass =
+                        problem.status.is_server_error() || problem.status == StatusCode::TOO_MANY_REQUESTS;
                     self.send("problem", json!({ "message": problem.message, "final": !may_pass })).await;
                     if !may_pass {
                         return;
@@ -106,7 +122,9 @@ impl Feeder {
         let mut due = Instant::now() + SESSION_INTERVAL;
         while let Ok(response) = timeout_at(due, self.subscription.as_mut()?.message()).await {
             match response.ok()??.kind {
-                Some(Kind::Event(event)) if event.seq > after_seq => due = due.min(Instant::now() + SETTLING_TIME),
+                Some(Kind::Event(event)) if event.seq > after_seq => {
+                    due = due.min(Instant::now() + SETTLING_TIME)
+                }
                 Some(Kind::Delta(delta)) => {
                     let kind = match delta.kind() {
                         DeltaKind::Reasoning => "reasoning",

@@ -37,7 +37,10 @@ impl Problem {
 impl From<Status> for Problem {
     fn from(refusal: Status) -> Self {
         let Some(reason) = reason_of(&refusal) else {
-            let message = format!("The console cannot reach the service: {}. Check that it is running.", refusal.message());
+            let message = format!(
+                "The console cannot reach the service: {}. Check that it is running.",
+                refusal.message()
+            );
             return Self::new(StatusCode::SERVICE_UNAVAILABLE, message);
         };
         let status = match refusal.code() {

@@ -24,7 +24,11 @@ const ASSETS: [(&str, &str, &str); 7] = [
     (
         "/assets/console.css",
         "text/css",
-        concat!(include_str!("../../assets/frame.css"), include_str!("../../assets/conversations.css"), include_str!("../../assets/operations.css")),
+        concat!(
+            include_str!("../../assets/frame.css"),
+            include_str!("../../assets/conversations.css"),
+            include_str!("../../assets/operations.css")
+        ),
     ),
     ("/assets/icon.svg", "image/svg+xml", include_str!("../../assets/icon.svg")),
 ];
@@ -73,15 +77,24 @@ impl Routes {
     {
         let handler = move |State(console), mut request: Request| async move {
             let is_scripted = accepts(&request, "application/json");
-            let from = request.headers().get(header::REFERER).and_then(|from| from.to_str().ok()).unwrap_or("/").to_owned();
+            let from = request
+                .headers()
+                .get(header::REFERER)
+                .and_then(|from| from.to_str().ok())
+                .unwrap_or("/")
+                .to_owned();
             let acting = async move {
                 let visit = begin(console, &mut request).await?;
                 action(visit, Form::read(request, None).await?).await
             };
             match (acting.await, is_scripted) {
-                (Ok(Done { to, notice }), true) => Json(json!({ "to": to, "notice": notice })).into_response(),
+                (Ok(Done { to, notice }), true) => {
+                    Json(json!({ "to": to, "notice": notice })).into_response()
+                }
                 (Ok(Done { to, .. }), false) => Redirect::to(&to.unwrap_or(from)).into_response(),
-                (Err(problem), true) => (problem.status, Json(json!({ "problem": problem.message }))).into_response(),
+                (Err(problem), true) => {
+                    (problem.status, Json(json!({ "problem": problem.message }))).into_response()
+                }
                 (Err(problem), false) => turn_away(&problem, "/"),
             }
         };
@@ -93,7 +106,9 @@ pub fn router(console: Arc<Console>, routes: Routes) -> Router {
     let with_assets = ASSETS.into_iter().fold(routes.0, |router, (path, kind, text)| {
         router.route(path, get(move || async move { ([(header::CONTENT_TYPE, kind)], text) }))
     });
-    let nowhere = || async { turn_away(&Problem::new(StatusCode::NOT_FOUND, "There is no page at this address."), "/") };
+    let nowhere = || async {
+        turn_away(&Problem::new(StatusCode::NOT_FOUND, "There is no page at this address."), "/")
+    };
     with_assets
         .route("/sign-in", post(sign_in::sign_in))
         .route("/sign-out", post(sign_in::sign_out))
@@ -108,11 +123,16 @@ fn accepts(request: &Request, kind: &str) -> bool {
 }
 
 async fn begin(console: Arc<Console>, request: &mut Request) -> Result<Visit> {
-    let parameters = request.extract_parts::<RawPathParams>().await.map_err(|_| Problem::invalid("The address is not UTF-8."))?;
+    let parameters = request
+        .extract_parts::<RawPathParams>()
+        .await
+        .map_err(|_| Problem::invalid("The address is not UTF-8."))?;
     let address = Address {
         path: request.uri().path().into(),
         parameters: parameters.iter().map(|(name, value)| (name.into(), value.into())).collect(),
-        query: url::form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes()).into_owned().collect(),
+        query: url::form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes())
+            .into_owned()
+            .collect(),
     };
     let key = sign_in::key(&console, request.headers()).map(String::from);
     Visit::begin(console, key.as_deref(), address).await

@@ -25,13 +25,16 @@ fn cookie_name(console: &Console) -> &'static str {
 }
 
 pub fn key<'a>(console: &Console, headers: &'a HeaderMap) -> Option<&'a str> {
-    let mut cookies = headers.get_all(header::COOKIE).iter().flat_map(|line| line.to_str().unwrap_or_default().split(';'));
+    let mut cookies =
+        headers.get_all(header::COOKIE).iter().flat_map(|line| line.to_str().unwrap_or_default().split(';'));
     cookies.find_map(|cookie| cookie.trim().strip_prefix(cookie_name(console))?.strip_prefix('='))
 }
 
 fn redirect_with_key(console: &Console, key: &str, to: &str) -> Response {
-    let (age, secure) = (if key.is_empty() { 0 } else { LIFETIME_SECONDS }, if is_secure(console) { "; Secure" } else { "" });
-    let cookie = format!("{}={key}; Path=/; Max-Age={age}; HttpOnly; SameSite=Lax{secure}", cookie_name(console));
+    let (age, secure) =
+        (if key.is_empty() { 0 } else { LIFETIME_SECONDS }, if is_secure(console) { "; Secure" } else { "" });
+    let cookie =
+        format!("{}={key}; Path=/; Max-Age={age}; HttpOnly; SameSite=Lax{secure}", cookie_name(console));
     ([(header::SET_COOKIE, cookie)], Redirect::to(to)).into_response()
 }
 
@@ -53,7 +56,9 @@ pub fn form(then: &str, problem: Option<&str>) -> Response {
 pub async fn sign_in(State(console): State<Arc<Console>>, request: Request) -> Response {
     let sent = Form::read(request, Some(FORM_BYTES)).await.unwrap_or_default();
     let (key, then) = (sent.text("key").trim(), sent.text("then"));
-    let is_local = then.starts_with('/') && !then[1..].starts_with(['/', '\\']) && then.bytes().all(|byte| byte.is_ascii_graphic());
+    let is_local = then.starts_with('/')
+        && !then[1..].starts_with(['/', '\\'])
+        && then.bytes().all(|byte| byte.is_ascii_graphic());
     let then = if is_local { then } else { "/" };
     let checked = match key.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
         true => Visit::begin(console.clone(), Some(key), Address::default()).await,

@@ -39,7 +39,10 @@ pub fn time(time: Option<Timestamp>) -> Markup {
 
 pub fn between(start: Option<Timestamp>, end: Option<Timestamp>) -> Duration {
     let seconds = |time: Timestamp| time.seconds as f64 + f64::from(time.nanos) / 1e9;
-    start.zip(end).and_then(|(start, end)| Duration::try_from_secs_f64(seconds(end) - seconds(start)).ok()).unwrap_or_default()
+    start
+        .zip(end)
+        .and_then(|(start, end)| Duration::try_from_secs_f64(seconds(end) - seconds(start)).ok())
+        .unwrap_or_default()
 }
 
 pub fn duration(duration: Duration) -> String {

@@ -69,7 +69,9 @@ impl Visit {
             ("rewake-tenant", tenant.map(|tenant| utf8_percent_encode(tenant, RESERVED).to_string())),
             ("rewake-actor", Some("console".into())),
         ];
-        let metadata = Metadata(given.into_iter().filter_map(|(name, value)| Some((name, value?.parse().ok()?))).collect());
+        let metadata = Metadata(
+            given.into_iter().filter_map(|(name, value)| Some((name, value?.parse().ok()?))).collect(),
+        );
         let mut visit = Self { console, identity: v1::Identity::default(), address, metadata };
         visit.identity = visit.admission().get_identity(v1::GetIdentityRequest {}).await?.into_inner();
         if !visit.identity.keys_required && !visit.console.may_be_open {
@@ -77,7 +79,10 @@ impl Visit {
             return Err(Problem::new(StatusCode::FORBIDDEN, why));
         }
         if !visit.identity.subject.is_empty() {
-            return Err(Problem::new(StatusCode::UNAUTHORIZED, "the console takes an API key, and no end user's token"));
+            return Err(Problem::new(
+                StatusCode::UNAUTHORIZED,
+                "the console takes an API key, and no end user's token",
+            ));
         }
         Ok(visit)
     }
@@ -106,7 +111,8 @@ impl Visit {
 
     /// An address within the same tenant. Pairs with an empty value are left out.
     pub fn link(&self, path: &str, query: &[(&str, &str)]) -> String {
-        let tenant = query.iter().all(|(name, _)| *name != "tenant").then(|| ("tenant", self.query("tenant")));
+        let tenant =
+            query.iter().all(|(name, _)| *name != "tenant").then(|| ("tenant", self.query("tenant")));
         let pairs = query.iter().copied().chain(tenant).filter(|(_, value)| !value.is_empty());
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
         if query.is_empty() { path.into() } else { format!("{path}?{query}") }
@@ -115,7 +121,10 @@ impl Visit {
     /// The present address with these changes to its query.
     pub fn here(&self, changes: &[(&str, &str)]) -> String {
         let kept = self.address.query.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        let query: Vec<_> = kept.filter(|(name, _)| changes.iter().all(|(changed, _)| changed != name)).chain(changes.iter().copied()).collect();
+        let query: Vec<_> = kept
+            .filter(|(name, _)| changes.iter().all(|(changed, _)| changed != name))
+            .chain(changes.iter().copied())
+            .collect();
         self.link(&self.address.path, &query)
     }
 

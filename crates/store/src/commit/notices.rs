@@ -21,7 +21,15 @@ pub(crate) fn about(key: &SessionKey, state: &State, notice: Notice) -> Notice {
 pub(crate) fn row(tenant: &TenantId, labels: Vec<i64>, mut notice: Notice) -> NoticeRow {
     let (subject, kind) = (std::mem::take(&mut notice.subject), std::mem::take(&mut notice.kind));
     let body = notice.encode_to_vec();
-    NoticeRow { tenant: tenant.to_string(), subject, kind, labels, body, outcome: notice.outcome, ..NoticeRow::default() }
+    NoticeRow {
+        tenant: tenant.to_string(),
+        subject,
+        kind,
+        labels,
+        body,
+        outcome: notice.outcome,
+        ..NoticeRow::default()
+    }
 }
 
 /// For notices that no event causes.
