@@ -100,11 +100,15 @@ impl Admission {
         skill_files.sort_by(|one, other| one.path.cmp(&other.path));
         let mut content = AgentContent { definition, skill_files };
         if restore_revision != 0 {
-            if content != AgentContent::default() {
-                return Err(validate::invalid("restore_revision goes with no definition and no skill_files"));
+            if !content.skill_files.is_empty() {
+                return Err(validate::invalid("restore_revision goes with no skill_files"));
             }
             let earlier = self.store.find_agent(&caller.tenant, &name, Some(restore_revision)).await?;
-            content = earlier.and_then(|earlier| earlier.content).ok_or_else(|| no_agent(&name))?;
+            let earlier = earlier.and_then(|earlier| earlier.content).ok_or_else(|| no_agent(&name))?;
+            content.skill_files = earlier.skill_files;
+            if content.definition.is_empty() {
+                content.definition = earlier.definition;
+            }
         }
         let agent =
             self.config.parse_agent(caller.tenant.as_str(), &name, &content.definition, &content.skill_files);
