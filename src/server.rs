@@ -12,6 +12,7 @@ use tokio::net::{TcpListener, TcpSocket, lookup_host};
 pub const ADMISSION_ADDRESS: &str = "127.0.0.1:7400";
 pub const RUNNER_ADDRESS: &str = "127.0.0.1:7401";
 pub const RECOVERY_ADDRESS: &str = "127.0.0.1:7402";
+pub const CONSOLE_ADDRESS: &str = "127.0.0.1:7403";
 pub const ANY_PORT: &str = "127.0.0.1:0";
 /// Room for all clients to reconnect at once. The kernel cuts it to its own limit.
 const BACKLOG: u32 = 65_535;
@@ -25,33 +26,42 @@ pub struct Exposure {
 
 impl Exposure {
     pub async fn listen(&self, address: &str, config: &Config) -> Result<TcpListener> {
-        let resolved: Vec<_> = match lookup_host(address).await {
-            Ok(resolved) => resolved.collect(),
-            Err(error) => {
-                // A name that is not found may be found later.
-                let exit =
-                    if error.kind() == io::ErrorKind::InvalidInput { Exit::Usage } else { Exit::Other };
-                return Err(exit.because(format!("--listen expects HOST:PORT, found {address:?}: {error}")));
-            }
-        };
+        let resolved = resolve(address).await?;
         ensure!(
-            self.allows(&resolved, config),
+            self.allows(&resolved, config.auth.required),
             "refusing to listen on {address}: with no credentials, services listen on loopback only, such as \
              127.0.0.1. Set `required = true` under [auth] in the configuration and make keys with \
              `rewake keys create`, or pass --allow-anyone-without-a-key"
         );
-        let mut listener = Err(io::ErrorKind::AddrNotAvailable.into());
-        for candidate in resolved {
-            listener = listener.or_else(|_| bind(candidate));
-        }
-        listener.with_context(|| format!("cannot listen on {address} (choose another port with --listen)"))
+        bind_any(address, resolved)
     }
 
-    fn allows(&self, addresses: &[SocketAddr], config: &Config) -> bool {
-        config.auth.required
+    pub fn allows(&self, addresses: &[SocketAddr], keys_are_required: bool) -> bool {
+        keys_are_required
             || self.allow_anyone_without_a_key
             || addresses.iter().all(|address| address.ip().to_canonical().is_loopback())
     }
+}
+
+/// For a server that learns only later whether keys are required.
+pub async fn listen(address: &str) -> Result<TcpListener> {
+    bind_any(address, resolve(address).await?)
+}
+
+async fn resolve(address: &str) -> Result<Vec<SocketAddr>> {
+    lookup_host(address).await.map(Vec::from_iter).map_err(|error| {
+        // A name that is not found may be found later.
+        let exit = if error.kind() == io::ErrorKind::InvalidInput { Exit::Usage } else { Exit::Other };
+        exit.because(format!("--listen expects HOST:PORT, found {address:?}: {error}"))
+    })
+}
+
+fn bind_any(address: &str, resolved: Vec<SocketAddr>) -> Result<TcpListener> {
+    let mut listener = Err(io::ErrorKind::AddrNotAvailable.into());
+    for candidate in resolved {
+        listener = listener.or_else(|_| bind(candidate));
+    }
+    listener.with_context(|| format!("cannot listen on {address} (choose another port with --listen)"))
 }
 
 fn bind(address: SocketAddr) -> io::Result<TcpListener> {
@@ -80,10 +90,8 @@ mod tests {
     use super::*;
 
     fn allows(addresses: &[&str], keys_are_required: bool, allow_anyone_without_a_key: bool) -> bool {
-        let mut config = Config::default();
-        config.auth.required = keys_are_required;
         let addresses: Vec<_> = addresses.iter().map(|address| address.parse().unwrap()).collect();
-        Exposure { allow_anyone_without_a_key }.allows(&addresses, &config)
+        Exposure { allow_anyone_without_a_key }.allows(&addresses, keys_are_required)
     }
 
     #[test]

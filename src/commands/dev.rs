@@ -1,9 +1,16 @@
 //! `rewake dev`: everything in one process.
 
-use std::{env, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    env, io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
-use rewake_cli::{Exit, output::note};
+use futures::future::OptionFuture;
+use rewake_cli::{Exit, client::Services, output::note};
 use rewake_common::{ServeError, Setup, init_logging, on_termination, telemetry};
 use rewake_config::{Api, Config};
 use rewake_private_postgres::Postgres;
@@ -16,8 +23,9 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
+use super::console;
 use crate::server::{
-    ADMISSION_ADDRESS, ANY_PORT, Exposure, RECOVERY_ADDRESS, open_store, raise_open_file_limit,
+    ADMISSION_ADDRESS, ANY_PORT, Exposure, RECOVERY_ADDRESS, listen, open_store, raise_open_file_limit,
 };
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -77,7 +85,7 @@ pub struct Args {
     /// Where the private Postgres keeps its data
     #[arg(long, value_name = "DIR", default_value = ".rewake")]
     data_dir: PathBuf,
-    /// Where Admission listens. Recovery takes 127.0.0.1:7402 beside the default, and else any free port
+    /// Where Admission listens. Beside the default, Recovery takes port 7402 and the console 7403, and else any
     #[arg(long, value_name = "HOST:PORT", default_value = ADMISSION_ADDRESS)]
     listen: String,
     #[command(flatten)]
@@ -207,6 +215,8 @@ async fn serve_all(
     let recovery_listener = exposure.listen(recovery_address, &config).await?;
     let scheme = if config.tls.is_some() { "https" } else { "http" };
     note(format_args!("Operators reach Recovery at {scheme}://{}", recovery_listener.local_addr()?));
+    let console =
+        start_console(&config, listener.local_addr()?, recovery_listener.local_addr()?, shutdown).await?;
     let is_default = address == ADMISSION_ADDRESS && config.tls.is_none();
     let url = if is_default { String::new() } else { format!(" --url {scheme}://{address}") };
     note(format_args!(
@@ -218,12 +228,46 @@ async fn serve_all(
         listener,
         shutdown: shutdown.clone(),
     };
-    let (admission, runner, recovery) = tokio::join!(
+    let (admission, runner, recovery, console) = tokio::join!(
         then_cancel(rewake_admission::serve(setup(listener)), shutdown),
         then_cancel(rewake_runner::serve(setup(runner_listener), None), shutdown),
         then_cancel(rewake_recovery::serve(setup(recovery_listener)), shutdown),
+        console,
     );
-    Ok(admission.and(runner).and(recovery)?)
+    admission.and(runner).and(recovery)?;
+    Ok(console?)
+}
+
+/// Says where the console is, and returns what serves it.
+async fn start_console(
+    config: &Config,
+    admission: SocketAddr,
+    recovery: SocketAddr,
+    shutdown: &CancellationToken,
+) -> Result<impl Future<Output = io::Result<()>> + use<>> {
+    let is_default = admission.to_string() == ADMISSION_ADDRESS;
+    let (admission, mut serving) = (from_this_machine(admission), None);
+    if config.tls.is_some() {
+        // It speaks plain HTTP, and would be a way around a client certificate.
+        note(format_args!(
+            "With [tls], start the console yourself: \
+             rewake console --url https://{admission} --recovery-url https://{recovery}"
+        ));
+    } else {
+        let listener = if is_default { console::listen_where_free().await } else { listen(ANY_PORT).await }?;
+        note(format_args!("The console is at http://{}", listener.local_addr()?));
+        let services = Services::at(format!("http://{admission}"), format!("http://{recovery}"));
+        serving = Some(console::on_loopback(&services, shutdown.clone())?.serve(listener));
+    }
+    Ok(async { OptionFuture::from(serving).await.unwrap_or(Ok(())) })
+}
+
+fn from_this_machine(listening: SocketAddr) -> SocketAddr {
+    match listening {
+        _ if !listening.ip().is_unspecified() => listening,
+        SocketAddr::V4(_) => (Ipv4Addr::LOCALHOST, listening.port()).into(),
+        SocketAddr::V6(_) => (Ipv6Addr::LOCALHOST, listening.port()).into(),
+    }
 }
 
 /// One service that fails takes the others with it.

@@ -2,6 +2,7 @@
 
 mod check;
 mod completions;
+mod console;
 mod demo;
 mod dev;
 mod keys;
@@ -11,8 +12,8 @@ mod serve;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Kill a runner in the middle of a turn and watch another finish it. Needs no key and no set-up
-    Demo,
-    /// Run all three services, with a private Postgres unless a database URL is given
+    Demo(demo::Args),
+    /// Run all three services and the console, with a private Postgres unless a database URL is given
     Dev(dev::Args),
     /// Check a configuration file, and with --connect its models and tool servers. Needs no database
     Check(check::Args),
@@ -24,6 +25,8 @@ pub enum Command {
     Runner(serve::RunnerArgs),
     /// Run Recovery, which redrives the work of runners that died
     Recovery(serve::Args),
+    /// Serve the web console. It has no rights of its own: people sign in with their keys
+    Console(console::Args),
     #[command(flatten)]
     Client(Box<rewake_cli::Command>),
     /// Create, list or revoke API keys
@@ -36,13 +39,14 @@ pub enum Command {
 impl Command {
     pub async fn run(self) -> anyhow::Result<()> {
         match self {
-            Self::Demo => demo::run().await,
+            Self::Demo(args) => demo::run(args).await,
             Self::Dev(args) => dev::run(args).await,
             Self::Check(args) => check::run(args).await,
             Self::Migrate(args) => migrate::run(args).await,
             Self::Admission(args) => serve::admission(args).await,
             Self::Runner(args) => serve::runner(args).await,
             Self::Recovery(args) => serve::recovery(args).await,
+            Self::Console(args) => console::run(args).await,
             Self::Client(command) => command.run().await,
             Self::Keys(command) => keys::run(command).await,
             Self::Completions(args) => completions::run(&args),

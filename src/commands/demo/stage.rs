@@ -3,18 +3,18 @@
 use std::{
     env,
     fs::{self, File},
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::Stdio,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
-use rewake_cli::output::StdoutClosed;
+use rewake_api::v1::{ListActiveRequest, ListActiveResponse, runner_client::RunnerClient};
+use rewake_cli::{client::Connection, output::StdoutClosed};
 use rewake_private_postgres::Postgres;
 use tempfile::TempDir;
 use tokio::process::{Child, ChildStdin, Command};
 
-use super::script::Script;
 use crate::server::ANY_PORT;
 
 const CONFIG_FILE: &str = "rewake.toml";
@@ -27,44 +27,64 @@ const LOG_TAIL_LINES: usize = 10;
 pub struct Stage {
     pub admission: Service,
     pub runners: [Service; 2],
-    recovery: Service,
-    pub script: Script,
-    _postgres: Postgres,
-    _folder: TempDir,
+    pub recovery: Service,
+    ground: Ground,
 }
+
+/// What every service is started with.
+struct Ground {
+    postgres: Postgres,
+    folder: TempDir,
+    secrets: Secrets,
+}
+
+/// The variables that the configuration names, with their values.
+type Secrets = &'static [(&'static str, &'static str)];
 
 pub struct Service {
     pub name: &'static str,
     pub url: String,
-    pub process: Child,
+    process: Child,
     log: PathBuf,
     /// The process exits when this closes, which covers even a SIGKILL of the demo.
     _lifeline: Option<ChildStdin>,
 }
 
+pub struct Killed {
+    pub name: &'static str,
+    pub pid: u32,
+    /// One of those that it held.
+    pub session_id: String,
+}
+
 impl Stage {
-    pub async fn set() -> Result<Self> {
+    pub async fn set(config: &str, secrets: Secrets) -> Result<Self> {
         let folder = TempDir::with_prefix("rewake-demo-").context("cannot create a temporary folder")?;
         let postgres = Postgres::start(folder.path()).await?;
-        let script = Script::start().await.context("cannot start the scripted model")?;
-        fs::write(folder.path().join(CONFIG_FILE), script.config())
+        let ground = Ground { postgres, folder, secrets };
+        fs::write(ground.folder.path().join(CONFIG_FILE), config)
             .context("cannot write the configuration")?;
-        let database_url = postgres.url("postgres");
-        let start = |role, name| Service::start(role, name, folder.path(), &database_url);
+        let start = |role, name| Service::start(role, name, &ground);
         let (admission, recovery, first, second) = tokio::try_join!(
             start("admission", "admission"),
             start("recovery", "recovery"),
             start("runner", "runner A"),
             start("runner", "runner B"),
         )?;
-        Ok(Self {
-            admission,
-            runners: [first, second],
-            recovery,
-            script,
-            _postgres: postgres,
-            _folder: folder,
-        })
+        Ok(Self { admission, runners: [first, second], recovery, ground })
+    }
+
+    /// Kills a runner that holds a session, and starts another under its name. `None` if none holds any.
+    pub async fn kill_busy_runner(&mut self) -> Result<Option<Killed>> {
+        for runner in &mut self.runners {
+            if let Some(session) = runner.active().await?.sessions.pop() {
+                let killed =
+                    Killed { name: runner.name, pid: runner.kill().await?, session_id: session.session_id };
+                *runner = Service::start("runner", runner.name, &self.ground).await?;
+                return Ok(Some(killed));
+            }
+        }
+        Ok(None)
     }
 
     /// Adds the end of each log, since the logs go with the stage.
@@ -78,7 +98,23 @@ impl Stage {
 }
 
 impl Service {
-    async fn start(role: &str, name: &'static str, folder: &Path, database_url: &str) -> Result<Self> {
+    /// A runner's id and sessions.
+    pub async fn active(&self) -> Result<ListActiveResponse> {
+        let connection = Connection::to(&self.url)?;
+        let list =
+            async || RunnerClient::new(connection.channel()).list_active(ListActiveRequest::default()).await;
+        connection.call(list).await
+    }
+
+    /// Returns the id that its process had.
+    pub async fn kill(&mut self) -> Result<u32> {
+        let pid = self.process.id().with_context(|| format!("{} is gone already", self.name))?;
+        self.process.kill().await.with_context(|| format!("cannot kill {}", self.name))?;
+        Ok(pid)
+    }
+
+    async fn start(role: &str, name: &'static str, ground: &Ground) -> Result<Self> {
+        let folder = ground.folder.path();
         let log = folder.join(format!("{name}.log"));
         let mut process = Command::new(env::current_exe()?)
             .args([role, "--listen", ANY_PORT, "--exit-with-stdin", "--config"])
@@ -86,7 +122,8 @@ impl Service {
             // The user's proxies, log filters and Postgres settings are not meant for these processes.
             .env_clear()
             .envs(env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("SSL_CERT_")))
-            .env("DATABASE_URL", database_url)
+            .envs(ground.secrets.iter().copied())
+            .env("DATABASE_URL", ground.postgres.url("postgres"))
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .stderr(File::create(&log)?)

@@ -3,10 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use rewake_api::v1::{
-    CreateSessionRequest, ExecutionEnd, ListActiveRequest, Outcome, Prompt, PromptRequest, event::Kind, part,
-    runner_client::RunnerClient,
-};
+use rewake_api::v1::{CreateSessionRequest, ExecutionEnd, Outcome, Prompt, PromptRequest, event::Kind, part};
 use rewake_cli::{
     client::{CompletionText, Connection, Follower, Piece, Update},
     output::print,
@@ -83,11 +80,7 @@ impl<'a> Narrator<'a> {
     async fn new(services: &'a mut [Service]) -> Result<Self> {
         let mut runners = Vec::new();
         for service in services {
-            let connection = Connection::to(&service.url)?;
-            let list = async || {
-                RunnerClient::new(connection.channel()).list_active(ListActiveRequest::default()).await
-            };
-            runners.push((connection.call(list).await?.runner_id, service));
+            runners.push((service.active().await?.runner_id, service));
         }
         let start = Instant::now();
         Ok(Self { runners, holder: None, start, killed_at: None, takeover: None, words: String::new() })
@@ -134,8 +127,7 @@ impl<'a> Narrator<'a> {
 
     async fn kill(&mut self) -> Result<()> {
         let runner = &mut self.runners[self.holder.context("no runner holds the session")?].1;
-        let (name, pid) = (runner.name, runner.process.id().context("the runner is gone already")?);
-        runner.process.kill().await.context("cannot kill the runner")?;
+        let (name, pid) = (runner.name, runner.kill().await?);
         self.killed_at = Some(Instant::now());
         self.words.clear();
         print("\n")?;

@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Result, bail};
+use clap::builder::NonEmptyStringValueParser;
 use parking_lot::Mutex;
 use rewake_api::{
     reason_of,
@@ -20,7 +21,9 @@ use tonic::{
     transport::{Channel, Endpoint},
 };
 
-use super::credentials::{Credentials, KEY_VARIABLE, Metadata};
+use super::credentials::{
+    Certificates, Credentials, HEADING, KEY_VARIABLE, Metadata, TENANT_VARIABLE, named_tenant,
+};
 use crate::{exit::Exit, output::note, visible::shell_word};
 
 /// A service that has never answered is more likely a wrong URL than a restart.
@@ -35,6 +38,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const PING_INTERVAL: Duration = Duration::from_secs(10);
 const CLIENT_CERTIFICATE: &str = "If it asks for a client certificate, check --cert-file and --key-file";
 const ADMISSION_URL: &str = "http://127.0.0.1:7400";
+const RECOVERY_URL: &str = "http://127.0.0.1:7402";
 
 pub type Admission = AdmissionClient<InterceptedService<Channel, Metadata>>;
 
@@ -43,21 +47,26 @@ pub struct Target {
     /// Where Admission listens
     #[arg(long, env = "REWAKE_URL", default_value = ADMISSION_URL, hide_env_values = true)]
     url: String,
+    /// The tenant to act in. Another than the key's own takes the scope any-tenant [env: REWAKE_TENANT]
+    #[arg(long, value_name = "NAME", help_heading = HEADING, value_parser = NonEmptyStringValueParser::new())]
+    pub tenant: Option<String>,
     #[command(flatten)]
     credentials: Credentials,
 }
 
 impl Target {
     pub fn connection(&self) -> Result<Connection> {
-        let connection = Connection::open(&self.url, ADMISSION, &self.credentials)?;
-        Ok(Connection { metadata: self.credentials.metadata()?, flags: self.flags(), ..connection })
+        let connection = Connection::open(&self.url, ADMISSION, &self.credentials.certificates)?;
+        let metadata = self.credentials.metadata(named_tenant(self.tenant.as_deref()).as_deref())?;
+        Ok(Connection { metadata, flags: self.flags(), ..connection })
     }
 
     /// What another command in the same environment needs to reach the same service.
     fn flags(&self) -> String {
         let is_default = self.url == ADMISSION_URL && env::var_os(ADMISSION.variable).is_none();
         let url = (!is_default).then_some((ADMISSION.flag, ADMISSION.variable, self.url.as_str()));
-        (url.into_iter().chain(self.credentials.files()))
+        let tenant = self.tenant.as_deref().map(|tenant| ("--tenant", TENANT_VARIABLE, tenant));
+        (url.into_iter().chain(tenant).chain(self.credentials.certificates.files()))
             .filter(|(_, variable, value)| env::var(variable).as_deref() != Ok(value))
             .map(|(flag, _, value)| format!(" {flag} {}", shell_word(value)))
             .collect()
@@ -68,7 +77,7 @@ impl Target {
 pub struct RecoveryTarget {
     /// Where Recovery listens
     #[arg(long, value_name = "URL", env = "REWAKE_RECOVERY_URL", hide_env_values = true)]
-    #[arg(default_value = "http://127.0.0.1:7402")]
+    #[arg(default_value = RECOVERY_URL)]
     recovery_url: String,
     #[command(flatten)]
     credentials: Credentials,
@@ -76,8 +85,36 @@ pub struct RecoveryTarget {
 
 impl RecoveryTarget {
     pub fn connection(&self) -> Result<Connection> {
-        let connection = Connection::open(&self.recovery_url, RECOVERY, &self.credentials)?;
-        Ok(Connection { metadata: self.credentials.metadata()?, ..connection })
+        let connection = Connection::open(&self.recovery_url, RECOVERY, &self.credentials.certificates)?;
+        Ok(Connection { metadata: self.credentials.metadata(None)?, ..connection })
+    }
+}
+
+/// Both services, for a program that has no key of its own.
+#[derive(clap::Args)]
+pub struct Services {
+    /// Where Admission listens
+    #[arg(long, env = "REWAKE_URL", default_value = ADMISSION_URL, hide_env_values = true)]
+    url: String,
+    /// Where Recovery listens
+    #[arg(long, value_name = "URL", env = "REWAKE_RECOVERY_URL", hide_env_values = true)]
+    #[arg(default_value = RECOVERY_URL)]
+    recovery_url: String,
+    #[command(flatten)]
+    certificates: Certificates,
+}
+
+impl Services {
+    pub fn at(url: String, recovery_url: String) -> Self {
+        Self { url, recovery_url, certificates: Certificates::default() }
+    }
+
+    pub fn admission(&self) -> Result<Connection> {
+        Connection::open(&self.url, ADMISSION, &self.certificates)
+    }
+
+    pub fn recovery(&self) -> Result<Connection> {
+        Connection::open(&self.recovery_url, RECOVERY, &self.certificates)
     }
 }
 
@@ -111,10 +148,10 @@ struct Outage {
 impl Connection {
     /// Connects to Admission on the first call, with no credentials.
     pub fn to(url: &str) -> Result<Self> {
-        Self::open(url, ADMISSION, &Credentials::default())
+        Self::open(url, ADMISSION, &Certificates::default())
     }
 
-    fn open(url: &str, peer: Peer, credentials: &Credentials) -> Result<Self> {
+    fn open(url: &str, peer: Peer, certificates: &Certificates) -> Result<Self> {
         let url = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
         let is_plain = |endpoint: &Endpoint| {
             let uri = endpoint.uri();
@@ -125,7 +162,7 @@ impl Connection {
             let expected = format!("{flag} and {variable} expect http://HOST:PORT or https://HOST:PORT");
             return Err(Exit::Usage.because(expected));
         };
-        let channel = credentials
+        let channel = certificates
             .protect(endpoint)?
             .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(PING_INTERVAL)

@@ -16,34 +16,46 @@ use crate::{exit::Exit, input};
 
 /// There is no flag for the key, since other users can read a command line.
 pub const KEY_VARIABLE: &str = "REWAKE_API_KEY";
-const HEADING: &str = "Credentials (the API key is read from REWAKE_API_KEY)";
+pub const TENANT_VARIABLE: &str = "REWAKE_TENANT";
+pub const HEADING: &str = "Credentials (the API key is read from REWAKE_API_KEY)";
+const TLS_HEADING: &str = "For an https:// URL";
 
-#[derive(Default, clap::Args)]
+#[derive(clap::Args)]
 pub struct Credentials {
     /// Whom you act for. It is recorded with each change
     #[arg(long, value_name = "NAME", env = "REWAKE_ACTOR", help_heading = HEADING)]
     actor: Option<String>,
+    #[command(flatten)]
+    pub certificates: Certificates,
+}
+
+#[derive(Default, clap::Args)]
+pub struct Certificates {
     /// The authority that signed the service's certificate, as PEM [default: the system's]
-    #[arg(long, value_name = "FILE", env = "REWAKE_CA_FILE", help_heading = HEADING)]
+    #[arg(long, value_name = "FILE", env = "REWAKE_CA_FILE", help_heading = TLS_HEADING)]
     ca_file: Option<PathBuf>,
     /// Your certificate, as PEM, for a service that asks for one
-    #[arg(long, value_name = "FILE", env = "REWAKE_CERT_FILE", help_heading = HEADING, requires = "key_file")]
+    #[arg(long, value_name = "FILE", env = "REWAKE_CERT_FILE", help_heading = TLS_HEADING)]
+    #[arg(requires = "key_file")]
     cert_file: Option<PathBuf>,
     /// That certificate's private key, as PEM
-    #[arg(long, value_name = "FILE", env = "REWAKE_KEY_FILE", help_heading = HEADING, requires = "cert_file")]
+    #[arg(long, value_name = "FILE", env = "REWAKE_KEY_FILE", help_heading = TLS_HEADING)]
+    #[arg(requires = "cert_file")]
     key_file: Option<PathBuf>,
 }
 
 impl Credentials {
-    pub fn metadata(&self) -> Result<Metadata> {
-        let actor = self.actor.as_deref().filter(|actor| !actor.is_empty()).map(|actor| {
-            let actor = check_id("--actor", actor).map_err(|error| Exit::Usage.because(error))?;
-            let actor = utf8_percent_encode(actor, NON_ALPHANUMERIC);
-            anyhow::Ok(actor.to_string().parse()?)
-        });
-        Ok(Metadata { authorization: authorization()?, actor: actor.transpose()? })
+    pub fn metadata(&self, tenant: Option<&str>) -> Result<Metadata> {
+        let actor = self.actor.as_deref().filter(|actor| !actor.is_empty());
+        Ok(Metadata {
+            authorization: authorization()?,
+            actor: actor.map(|actor| encoded("--actor", actor)).transpose()?,
+            tenant: tenant.map(|tenant| encoded("--tenant", tenant)).transpose()?,
+        })
     }
+}
 
+impl Certificates {
     /// Turns TLS on for an https:// endpoint.
     pub fn protect(&self, endpoint: Endpoint) -> Result<Endpoint> {
         if endpoint.uri().scheme_str() != Some("https") {
@@ -79,6 +91,17 @@ impl Credentials {
     }
 }
 
+/// The flag, or else the variable. An empty variable is an unset one, while an empty flag is a mistake.
+pub fn named_tenant(flag: Option<&str>) -> Option<String> {
+    let variable = || env::var_os(TENANT_VARIABLE).filter(|tenant| !tenant.is_empty());
+    flag.map(String::from).or_else(|| Some(variable()?.to_string_lossy().into()))
+}
+
+fn encoded(flag: &str, name: &str) -> Result<AsciiMetadataValue> {
+    let name = check_id(flag, name).map_err(|error| Exit::Usage.because(error))?;
+    Ok(utf8_percent_encode(name, NON_ALPHANUMERIC).to_string().parse()?)
+}
+
 fn authorization() -> Result<Option<AsciiMetadataValue>> {
     let key = env::var_os(KEY_VARIABLE).unwrap_or_default();
     let key = key.to_string_lossy();
@@ -101,6 +124,7 @@ fn authorization() -> Result<Option<AsciiMetadataValue>> {
 pub struct Metadata {
     authorization: Option<AsciiMetadataValue>,
     actor: Option<AsciiMetadataValue>,
+    tenant: Option<AsciiMetadataValue>,
 }
 
 impl Metadata {
@@ -111,7 +135,10 @@ impl Metadata {
 
 impl Interceptor for Metadata {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        for (name, value) in [("authorization", &self.authorization), ("rewake-actor", &self.actor)] {
+        let Self { authorization, actor, tenant } = &*self;
+        for (name, value) in
+            [("authorization", authorization), ("rewake-actor", actor), ("rewake-tenant", tenant)]
+        {
             if let Some(value) = value {
                 request.metadata_mut().insert(name, value.clone());
             }

@@ -15,20 +15,27 @@ use crate::{
 
 const HEADING: [&str; 8] =
     ["SCOPE", "PERIOD", "TOKENS", "SPENT-TOKENS", "COST", "SPENT-COST", "RESETS", "ID"];
+/// The holders within a tenant.
+const PARTS: [&str; 3] = ["subject", "session", "each_subject"];
+const WHOLE_TENANT: &str = "With --tenant and no other holder, the budget is for all of that tenant. \
+                            That takes a key with the scope operator.";
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Set a budget in place of the one for the same holder and period, and print it
+    #[command(after_help = WHOLE_TENANT)]
     Set(Set),
     /// List budgets, with what has been spent
     List(List),
     /// Remove a budget, if there is one
+    #[command(after_help = WHOLE_TENANT)]
     Delete(Delete),
 }
 
-/// Which budget.
+/// Which budget. With only the target's `--tenant`, it is that whole tenant's.
 #[derive(clap::Args)]
-#[command(group(ArgGroup::new("holder").required(true).args(["subject", "session", "each_subject", "tenant"])))]
+#[command(group(ArgGroup::new("part").args(PARTS)))]
+#[command(group(ArgGroup::new("holder").required(true).multiple(true).args(PARTS).arg("tenant")))]
 struct Key {
     /// For this end user
     #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
@@ -39,9 +46,6 @@ struct Key {
     /// For each end user who has no budget of their own
     #[arg(long)]
     each_subject: bool,
-    /// For all of this tenant. It takes a key with the scope operator
-    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
-    tenant: Option<String>,
     /// When the count starts again, in UTC [default: never]
     #[arg(long, value_parser = by_plain_name::<BudgetPeriod>())]
     period: Option<BudgetPeriod>,
@@ -109,20 +113,26 @@ impl Key {
         let period = self.period.unwrap_or_default().into();
         Budget { scope: scope.into(), id: id.into(), period, ..Default::default() }
     }
+
+    /// An operator names a whole tenant in the request, and need not be able to act in it.
+    fn take_whole_tenant(&self, target: &mut Target) -> String {
+        target.tenant.take_if(|_| self.budget().scope() == BudgetScope::Tenant).unwrap_or_default()
+    }
 }
 
-async fn set(args: Set) -> Result<()> {
+async fn set(mut args: Set) -> Result<()> {
+    let tenant = args.key.take_whole_tenant(&mut args.target);
     let connection = args.target.connection()?;
     let budget = Budget { tokens: args.tokens, cost: args.cost.unwrap_or_default(), ..args.key.budget() };
-    let request = SetBudgetRequest { budget: Some(budget), tenant: args.key.tenant.unwrap_or_default() };
+    let request = SetBudgetRequest { budget: Some(budget), tenant };
     let budget = connection.call(async || connection.admission().set_budget(request.clone()).await).await?;
     print_line(if args.json { to_json(&budget)? } else { format!("{}\n{}", row(HEADING), describe(&budget)) })
 }
 
-async fn delete(args: Delete) -> Result<()> {
+async fn delete(mut args: Delete) -> Result<()> {
+    let tenant = args.key.take_whole_tenant(&mut args.target);
     let connection = args.target.connection()?;
-    let request =
-        DeleteBudgetRequest { budget: Some(args.key.budget()), tenant: args.key.tenant.unwrap_or_default() };
+    let request = DeleteBudgetRequest { budget: Some(args.key.budget()), tenant };
     connection.call(async || connection.admission().delete_budget(request.clone()).await).await.map(drop)
 }
 

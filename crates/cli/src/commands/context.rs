@@ -18,6 +18,9 @@ pub struct Args {
     /// The session's id
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     session: String,
+    /// What the model was given when it wrote this message. `rewake transcript --ids` shows the ids
+    #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
+    message: Option<String>,
     /// One object with the system prompt, the size and the messages, in protobuf's JSON form
     #[arg(long)]
     json: bool,
@@ -26,11 +29,18 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    show(&args.target.connection()?, &args.session, args.json).await
+    show(&args.target.connection()?, &args.session, args.message, args.json).await
 }
 
-pub async fn show(connection: &Connection, session_id: &str, json: bool) -> Result<()> {
-    let context = read(connection, session_id).await?;
+pub async fn show(
+    connection: &Connection,
+    session_id: &str,
+    message: Option<String>,
+    json: bool,
+) -> Result<()> {
+    let message_id = message.unwrap_or_default();
+    let request = GetContextRequest { session_id: session_id.into(), message_id, ..Default::default() };
+    let context = read(connection, request).await?;
     if json {
         return print_line(to_json(&context)?);
     }
@@ -39,9 +49,9 @@ pub async fn show(connection: &Connection, session_id: &str, json: bool) -> Resu
 }
 
 /// The first page, with the messages of all pages.
-async fn read(connection: &Connection, session_id: &str) -> Result<GetContextResponse> {
+async fn read(connection: &Connection, request: GetContextRequest) -> Result<GetContextResponse> {
     let page = async |page_token| {
-        let request = GetContextRequest { session_id: session_id.into(), page_token, ..Default::default() };
+        let request = GetContextRequest { page_token, ..request.clone() };
         connection.call(async || connection.admission().get_context(request.clone()).await).await
     };
     let mut context = page(String::new()).await?;

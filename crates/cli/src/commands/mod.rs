@@ -12,6 +12,7 @@ mod erase;
 mod events;
 mod feed;
 mod fork;
+mod identity;
 mod interrupt;
 mod operate;
 mod prompt;
@@ -95,6 +96,10 @@ pub enum Command {
     /// Make short-lived tokens for end users
     #[command(subcommand)]
     Tokens(tokens::Command),
+    /// Print the tenant, the key and the scopes that your calls have
+    Whoami(identity::Args),
+    /// List the tenants. It takes a key with the scope any-tenant
+    Tenants(crate::client::Target),
     /// Count the runners, and the sessions that are running, due, parked and quarantined
     Status(operate::Report),
     /// Have Recovery run one pass now, and print its counts
@@ -140,6 +145,8 @@ impl Command {
             Self::Agents(args) => agents::run(args).await,
             Self::Budgets(command) => budgets::run(command).await,
             Self::Schedules(command) => schedules::run(command).await,
+            Self::Whoami(args) => identity::whoami(args).await,
+            Self::Tenants(target) => identity::tenants(target).await,
             Self::Status(args) => operate::status(args).await,
             Self::Recover(args) => operate::recover(args).await,
             Self::Quarantine(command) => quarantine::run(command).await,

@@ -62,8 +62,14 @@ pub async fn status(args: Report) -> Result<()> {
         ("schedules since", &plain_time(status.oldest_due_schedule_time)),
         ("erasures", &status.erasures),
     ])?;
+    status.runner_list.iter().try_for_each(|runner| print_fields(&[("runner", &describe_runner(runner))]))?;
     status.pools.iter().try_for_each(|pool| print_fields(&[("pool", &describe_pool(pool))]))?;
     status.webhooks.iter().try_for_each(|webhook| print_fields(&[("webhook", &describe_webhook(webhook))]))
+}
+
+fn describe_runner(status: &v1::RunnerStatus) -> String {
+    let v1::RunnerStatus { id, url, draining, sessions } = status;
+    format!("{id} at {url}: sessions {sessions}{}", if *draining { ", shutting down" } else { "" })
 }
 
 fn describe_webhook(status: &v1::WebhookStatus) -> String {
@@ -88,6 +94,6 @@ fn describe_pool(status: &v1::PoolStatus) -> String {
     }
 }
 
-fn print_fields(fields: &[(&str, &dyn Display)]) -> Result<()> {
+pub fn print_fields(fields: &[(&str, &dyn Display)]) -> Result<()> {
     fields.iter().try_for_each(|(name, value)| print_line(format_args!("{name:<17}  {value}")))
 }

@@ -10,7 +10,7 @@ use rewake_api::{
 
 use super::operate::Report;
 use crate::{
-    client::{Connection, RecoveryTarget, Refusal},
+    client::{Connection, RecoveryTarget, Refusal, named_tenant},
     output::{note, print_line},
 };
 
@@ -32,7 +32,7 @@ pub struct Retry {
     /// One session's id
     #[arg(value_parser = NonEmptyStringValueParser::new(), conflicts_with_all = BULK_FLAGS, conflicts_with = "dry_run")]
     session: Option<String>,
-    /// The tenant [default: "default" for one session, and else every tenant]
+    /// The tenant [env: REWAKE_TENANT] [default: "default" for one session, and else every tenant]
     #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     tenant: Option<String>,
     /// Every quarantined session
@@ -59,9 +59,9 @@ pub struct Discard {
     /// The session's id
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     session: String,
-    /// The session's tenant
-    #[arg(long, default_value = "default", value_parser = NonEmptyStringValueParser::new())]
-    tenant: String,
+    /// The session's tenant [env: REWAKE_TENANT] [default: default]
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+    tenant: Option<String>,
     #[command(flatten)]
     target: RecoveryTarget,
 }
@@ -70,18 +70,24 @@ pub async fn run(command: Command) -> Result<()> {
     match command {
         Command::List(args) => list(args).await,
         Command::Retry(Retry { session: Some(session_id), tenant, target, .. }) => {
-            retry(&target.connection()?, SessionRef { tenant: tenant.unwrap_or_default(), session_id }).await
+            retry(&target.connection()?, reference(tenant, session_id)).await
         }
-        Command::Retry(args) => retry_in_bulk(args).await,
+        Command::Retry(args) => {
+            retry_in_bulk(Retry { tenant: named_tenant(args.tenant.as_deref()), ..args }).await
+        }
         Command::Discard(Discard { session: session_id, tenant, target }) => {
             let connection = target.connection()?;
-            let request = v1::DiscardQuarantinedRequest { session: Some(SessionRef { tenant, session_id }) };
+            let request = v1::DiscardQuarantinedRequest { session: Some(reference(tenant, session_id)) };
             connection
                 .call(async || connection.recovery().discard_quarantined(request.clone()).await)
                 .await
                 .map(drop)
         }
     }
+}
+
+fn reference(tenant: Option<String>, session_id: String) -> SessionRef {
+    SessionRef { tenant: named_tenant(tenant.as_deref()).unwrap_or_else(|| "default".into()), session_id }
 }
 
 async fn retry(connection: &Connection, session: SessionRef) -> Result<()> {

@@ -5,7 +5,7 @@ use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueP
 use prost_types::Timestamp;
 use rewake_api::{
     to_json,
-    v1::{ErrorReason, ListSessionsRequest, Outcome, Session, SessionStatus},
+    v1::{ErrorReason, ListSessionsRequest, Outcome, Session, SessionStatus, WaitReason},
 };
 
 use crate::{
@@ -26,6 +26,21 @@ pub struct Args {
     /// Only sessions whose last turn ended so
     #[arg(long, value_parser = turn_outcome())]
     outcome: Option<Outcome>,
+    /// Only sessions whose title or id has this text, in any case
+    #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
+    search: Option<String>,
+    /// Only sessions with this agent, pinned or not
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    agent: Option<String>,
+    /// Only sessions that are parked for this
+    #[arg(long, value_name = "WHAT", value_parser = by_plain_name::<WaitReason>())]
+    waits_for: Option<WaitReason>,
+    /// Only sessions that were last prompted from this time on, such as 2030-01-31 or 2030-01-31T12:00:00Z
+    #[arg(long, value_name = "TIME")]
+    active_since: Option<Timestamp>,
+    /// Only sessions that were last prompted before this time
+    #[arg(long, value_name = "TIME")]
+    active_until: Option<Timestamp>,
     /// Subagents' sessions too, each with its caller
     #[arg(long)]
     children: bool,
@@ -86,6 +101,11 @@ pub async fn run(args: Args) -> Result<()> {
         include_children: args.children,
         by_activity: args.by_activity,
         caller_session_id: args.of.unwrap_or_default(),
+        search: args.search.unwrap_or_default(),
+        agent: args.agent.unwrap_or_default(),
+        waits_for: args.waits_for.unwrap_or_default().into(),
+        active_start_time: args.active_since,
+        active_end_time: args.active_until,
         ..args.filter.request(args.status, args.outcome)
     };
     let print = async |sessions: Vec<Session>| {

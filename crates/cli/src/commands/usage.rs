@@ -53,7 +53,7 @@ pub struct Format {
     /// Only the totals
     #[arg(long)]
     pub total: bool,
-    /// Only totals, one line for each of these. A tree is a session with its subagents, and a day is in UTC
+    /// Only totals, one line for each of these. A tree is a session with its subagents, and days and hours are in UTC
     #[arg(long, value_parser = by_plain_name::<UsageGrouping>())]
     pub by: Option<UsageGrouping>,
     /// One request a line, in protobuf's JSON form. With --total, one object, and with --by, one for each group

@@ -45,7 +45,7 @@ impl Chat<'_> {
                     note(format_args!("[{NOTHING_TO_COMPACT}]"));
                 }
             }
-            Line::Context => context::show(connection, id, false).await?,
+            Line::Context => context::show(connection, id, None, false).await?,
             Line::Usage => {
                 let request =
                     ListUsageRequest { session_id: id.into(), include_children: true, ..Default::default() };
