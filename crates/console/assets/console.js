@@ -10,13 +10,18 @@ document.addEventListener("keydown", (event) => {
   const { target } = event;
   const isTyping = target instanceof HTMLElement && target.matches("input, textarea, select");
   const search = document.querySelector("input[type=search]");
-  if (event.key === "/" && !isTyping && search instanceof HTMLElement) {
+  if (event.key === "/" && !isTyping && !event.ctrlKey && !event.metaKey && search instanceof HTMLElement) {
     event.preventDefault();
     search.focus();
   }
-  const isEnter = event.key === "Enter" && !event.shiftKey && !event.isComposing;
+  // A phone's keyboard has no Shift+Enter for a new line.
+  const isEnter =
+    event.key === "Enter" &&
+    !event.shiftKey &&
+    !event.isComposing &&
+    !matchMedia("(pointer: coarse)").matches;
   if (isEnter && target instanceof HTMLTextAreaElement && target.hasAttribute("data-send")) {
     event.preventDefault();
-    target.form?.requestSubmit(target.form.querySelector("button.primary"));
+    /** @type {HTMLElement | null | undefined} */ (target.form?.querySelector("button.primary"))?.click();
   }
 });

@@ -4,6 +4,11 @@
 
 import { carryNotice, notify, part } from "./page.js";
 
+/** A form stays busy while the next page loads, so that a second click does nothing. */
+const LEAVING_MS = 3000;
+/** Enough for the largest files on a slow line. */
+const PATIENCE_MS = 300_000;
+
 /** The key of each form's present contents, by which the server knows a second try. @type {WeakMap<Element, string>} */
 const keys = new WeakMap();
 
@@ -35,15 +40,13 @@ async function submit(form, button, refresh) {
   if (question && !(await confirmed(question, button?.textContent ?? "Yes"))) return;
   if (!keys.has(form)) keys.set(form, crypto.getRandomValues(new Uint32Array(4)).join("-"));
   body.set("once", keys.get(form) ?? "");
-  const sent = typed(form);
+  const composer = /** @type {HTMLTextAreaElement | null} */ (form.querySelector("textarea[data-send]"));
+  const sent = composer?.value ?? "";
   form.querySelector(".alert[data-own]")?.remove();
 
   const answer = await post(address, body);
   if (answer.problem) {
-    const alert = Object.assign(document.createElement("p"), { className: "alert bad", role: "alert", textContent: answer.problem });
-    alert.dataset.own = "";
-    (form.isConnected ? form : part("notices")).append(alert);
-    alert.scrollIntoView({ block: "nearest" });
+    showProblem(form, answer.problem);
     return;
   }
   keys.delete(form);
@@ -51,18 +54,31 @@ async function submit(form, button, refresh) {
     carryNotice(answer.notice ?? "");
     if (answer.to) location.assign(answer.to);
     else location.reload();
+    await new Promise((resolve) => setTimeout(resolve, LEAVING_MS));
     return;
   }
+  const typed = composer?.value ?? "";
+  form.reset();
   // What was typed while it was on its way stays.
-  if (typed(form) === sent) form.reset();
+  if (composer) composer.value = typed.startsWith(sent) ? typed.slice(sent.length) : typed;
   form.closest("[data-steady] > *")?.setAttribute("data-done", answer.notice ?? "");
   notify(answer.notice ?? "");
   refresh();
 }
 
-/** @param {HTMLFormElement} form */
-function typed(form) {
-  return [...form.querySelectorAll("textarea")].map((area) => area.value).join("\0");
+/**
+ * @param {HTMLFormElement} form
+ * @param {string} problem
+ */
+function showProblem(form, problem) {
+  if (!form.checkVisibility()) {
+    notify(problem, "bad");
+    return;
+  }
+  const alert = form.appendChild(document.createElement("p"));
+  Object.assign(alert, { className: "alert bad", role: "alert", textContent: problem });
+  alert.dataset.own = "";
+  alert.scrollIntoView({ block: "nearest" });
 }
 
 /**
@@ -72,10 +88,19 @@ function typed(form) {
  */
 async function post(address, body) {
   try {
-    const response = await fetch(address, { method: "POST", body, headers: { accept: "application/json" } });
-    return /** @type {{}} */ (await response.json());
+    const response = await fetch(address, {
+      method: "POST",
+      body,
+      headers: { accept: "application/json" },
+      signal: AbortSignal.timeout(PATIENCE_MS),
+    });
+    /** @type {unknown} */
+    const answer = await response.json();
+    return /** @type {object} */ (answer);
   } catch {
-    return { problem: "The console did not answer, so this may or may not have happened. It is safe to try again." };
+    return {
+      problem: "The console did not answer, so this may or may not have happened. It is safe to try again.",
+    };
   }
 }
 
@@ -90,5 +115,7 @@ function confirmed(question, verb) {
   dialog.querySelector("[value=yes]")?.replaceChildren(verb);
   dialog.returnValue = "";
   dialog.showModal();
-  return new Promise((resolve) => dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes"), { once: true }));
+  return new Promise((resolve) =>
+    dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes"), { once: true }),
+  );
 }

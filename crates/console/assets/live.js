@@ -1,25 +1,26 @@
-// Keeps a page current from its stream of updates, without moving what someone reads or is about to click.
+// Keeps a page current from its stream of updates.
 //
-// A page with a `data-follow` element stays at its end while the reader is there. The model's text streams into the
-// element whose `data-draft` names its message and attempt.
+// The model's text streams into the element whose `data-draft` names its message and attempt.
 
+import { Attention, scrollToEnd } from "./attention.js";
 import { morphChildren } from "./morph.js";
 import { localiseTimes, part } from "./page.js";
 
 const RETRY_MS = 1000;
-/** For this long after the pointer has moved onto a control, it is about to click. */
-const AIMING_MS = 1500;
-const END_MARGIN_PX = 48;
-const CONTROLS = "a, button, summary, input, select, textarea";
+/** The server sends something far more often, so a stream that is silent for this long is dead. */
+const SILENCE_MS = 45_000;
+const WAIT_FOR_CLICK_MS = 100;
 
 /** @typedef {{draft: string, index: number, kind: string, starts: boolean, text: string}} Delta */
+/** @typedef {{title: string, html: string}} Rendering */
 
 /** @returns {(() => void) | undefined} For a live page, a function that brings it up to date at once. */
 export function keepCurrent() {
-  if (document.querySelector("[data-follow]") && !location.hash) scrollToEnd();
-  const main = document.querySelector("main[data-updates]");
-  if (!main) return undefined;
-  const page = new LivePage(main);
+  const [arrival] = /** @type {PerformanceNavigationTiming[]} */ (performance.getEntriesByType("navigation"));
+  const hasPlace = location.hash !== "" || arrival?.type === "back_forward";
+  if (document.querySelector("[data-follow]") && !hasPlace) scrollToEnd();
+  if (!part("main").hasAttribute("data-updates")) return undefined;
+  const page = new LivePage(part("main"));
   return () => page.connect();
 }
 
@@ -28,58 +29,95 @@ class LivePage {
   #source;
   #html = "";
   #draft = { name: "", parts: /** @type {Map<number, Delta>} */ (new Map()) };
-  #pointer = { x: 0, y: 0, movedAt: -Infinity };
-  #timers = { connect: 0, render: 0 };
+  #timers = { connect: 0, render: 0, paint: 0 };
   #main;
+  #attention;
 
-  /** @param {Element} main */
+  /** @param {HTMLElement} main */
   constructor(main) {
     this.#main = main;
-    document.addEventListener("pointermove", ({ x, y, timeStamp }) => (this.#pointer = { x, y, movedAt: timeStamp }));
-    document.addEventListener("click", () => (this.#pointer.movedAt = -Infinity));
+    this.#attention = new Attention(main);
     // A browser has only six connections for all its tabs.
     document.addEventListener("visibilitychange", () => this.connect());
-    part("catch-up").addEventListener("click", () => this.#render(true));
+    part("catch-up").addEventListener("click", () => {
+      this.#render(true);
+      main.focus({ preventScroll: true });
+    });
     this.connect();
   }
 
   connect() {
-    this.#source?.close();
-    clearTimeout(this.#timers.connect);
+    this.#disconnect();
     if (document.hidden) return;
     const source = (this.#source = new EventSource(location.pathname + location.search));
+    this.#connectIn(SILENCE_MS);
     source.addEventListener("page", (event) => {
+      this.#connectIn(SILENCE_MS);
       part("offline").hidden = true;
-      const html = /** @type {string | null} */ (payload(event));
-      if (html === null) return;
-      this.#html = html;
-      this.#render(false);
+      const rendering = /** @type {Rendering | null} */ (payload(event));
+      if (rendering) this.#receive(rendering);
     });
     source.addEventListener("delta", (event) => this.#addDelta(/** @type {Delta} */ (payload(event))));
     source.addEventListener("problem", (event) => {
+      this.#connectIn(SILENCE_MS);
       const problem = /** @type {{message: string, final: boolean}} */ (payload(event));
-      showOffline(`This page is ${problem.final ? "no longer" : "not"} current: ${problem.message}`);
-      if (problem.final) source.close();
+      this.#showOffline(`This page is ${problem.final ? "no longer" : "not"} current. ${problem.message}`);
+      if (problem.final) this.#disconnect();
     });
     source.addEventListener("error", () => {
-      showOffline("Reconnecting…");
+      if (part("offline").hidden) this.#showOffline("Reconnecting…");
       source.close();
-      this.#timers.connect = setTimeout(() => this.connect(), RETRY_MS);
+      this.#connectIn(RETRY_MS);
     });
+  }
+
+  #disconnect() {
+    this.#source?.close();
+    clearTimeout(this.#timers.connect);
+  }
+
+  /** @param {number} delayMs */
+  #connectIn(delayMs) {
+    clearTimeout(this.#timers.connect);
+    this.#timers.connect = setTimeout(() => this.connect(), delayMs);
+  }
+
+  /** Whether this page only says that a service is away. */
+  get #isStandIn() {
+    return this.#main.dataset.updates === "reload";
+  }
+
+  /** @param {string} text */
+  #showOffline(text) {
+    const offline = part("offline");
+    offline.hidden = this.#isStandIn;
+    // A screen reader would say it again.
+    if (offline.textContent !== text) offline.textContent = text;
+  }
+
+  /** @param {Rendering} rendering */
+  #receive({ title, html }) {
+    if (this.#isStandIn) {
+      location.reload();
+      return;
+    }
+    document.title = title;
+    this.#html = html;
+    this.#render(false);
   }
 
   /** @param {boolean} isAskedFor */
   #render(isAskedFor) {
     clearTimeout(this.#timers.render);
-    if (!isAskedFor && this.#aimedAt()) {
-      this.#timers.render = setTimeout(() => this.#render(false), AIMING_MS / 5);
+    if (!isAskedFor && this.#attention.isAiming) {
+      this.#timers.render = setTimeout(() => this.#render(false), WAIT_FOR_CLICK_MS);
       return;
     }
-    const fresh = new DOMParser().parseFromString(`<main>${this.#html}</main>`, "text/html").body.children[0];
-    if (!fresh) return;
-    localiseTimes(fresh);
-    this.#inPlace(() => {
-      part("catch-up").hidden = !morphChildren(this.#main, fresh, isAskedFor);
+    const fresh = document.createElement("template");
+    fresh.innerHTML = this.#html;
+    localiseTimes(fresh.content);
+    this.#attention.around(() => {
+      part("catch-up").hidden = !morphChildren(this.#main, fresh.content, isAskedFor);
       this.#paintDraft();
     });
   }
@@ -89,7 +127,8 @@ class LivePage {
     if (delta.draft !== this.#draft.name) this.#draft = { name: delta.draft, parts: new Map() };
     const before = delta.starts ? "" : (this.#draft.parts.get(delta.index)?.text ?? "");
     this.#draft.parts.set(delta.index, { ...delta, text: before + delta.text });
-    this.#inPlace(() => this.#paintDraft());
+    cancelAnimationFrame(this.#timers.paint);
+    this.#timers.paint = requestAnimationFrame(() => this.#attention.around(() => this.#paintDraft()));
   }
 
   #paintDraft() {
@@ -100,43 +139,10 @@ class LivePage {
       element.className = `draft ${kind}`;
       const shown = /** @type {Text} */ (element.firstChild ?? element.appendChild(new Text()));
       if (text.startsWith(shown.data)) shown.appendData(text.slice(shown.length));
-      else shown.data = text;
+      // After a reconnection the text comes again from its start.
+      else if (!shown.data.startsWith(text)) shown.data = text;
     }
   }
-
-  #aimedAt() {
-    const { x, y, movedAt } = this.#pointer;
-    const control = performance.now() - movedAt < AIMING_MS ? document.elementFromPoint(x, y)?.closest(CONTROLS) : null;
-    return control && this.#main.contains(control) ? control : null;
-  }
-
-  /** Makes a change, and scrolls so that what the reader attends to stays where it is. @param {() => void} change */
-  #inPlace(change) {
-    const isSelecting = getSelection()?.isCollapsed === false;
-    const isAtEnd = document.documentElement.scrollHeight - scrollY - innerHeight < END_MARGIN_PX;
-    const aimedAt = this.#aimedAt();
-    const follows = isAtEnd && !isSelecting && !aimedAt && this.#main.querySelector("[data-follow]");
-    const anchor = aimedAt ?? (scrollY > 0 ? [...this.#main.querySelectorAll("[data-key]")].find(startsInView) : null);
-    const top = anchor?.getBoundingClientRect().top ?? 0;
-    change();
-    if (follows) scrollToEnd();
-    else if (anchor?.isConnected) scrollBy(0, anchor.getBoundingClientRect().top - top);
-  }
-}
-
-/** @param {Element} element */
-function startsInView(element) {
-  const { top, height } = element.getBoundingClientRect();
-  return height > 0 && top >= 0 && top < innerHeight;
-}
-
-function scrollToEnd() {
-  scrollTo(0, document.documentElement.scrollHeight);
-}
-
-/** @param {string} text */
-function showOffline(text) {
-  Object.assign(part("offline"), { hidden: false, textContent: text });
 }
 
 /**

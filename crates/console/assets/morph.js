@@ -5,11 +5,15 @@
 // text as its note. `data-own` marks what a script has added.
 
 /** What the reader, or a script, has set. */
-const KEPT_ATTRIBUTES = ["open", "aria-busy", "data-done"];
+const KEPT_ATTRIBUTES = ["open", "aria-busy", "data-done", "data-settling"];
+/** A steady list only grows, until the reader has it catch up. */
+const MAX_STEADY_ENTRIES = 200;
+
+/** @typedef {{node: ChildNode, match: ChildNode | undefined}} Pair */
 
 /**
  * @param {Element} shown
- * @param {Element} fresh Is used up.
+ * @param {ParentNode} fresh Is used up.
  * @param {boolean} mayMove Whether steady lists change like all else.
  * @returns {boolean} Whether a steady list now differs from its rendering.
  */
@@ -17,7 +21,7 @@ export function morphChildren(shown, fresh, mayMove) {
   /** @type {Map<string, ChildNode[]>} */
   const candidates = new Map();
   for (const node of shown.childNodes) {
-    if (node instanceof Element && node.hasAttribute("data-own") && !node.matches(".gone-note")) continue;
+    if (node instanceof Element && node.hasAttribute("data-own")) continue;
     const key = keyOf(node);
     if (!candidates.get(key)?.push(node)) candidates.set(key, [node]);
   }
@@ -26,29 +30,56 @@ export function morphChildren(shown, fresh, mayMove) {
 
   let isBehind = false;
   for (const { node, match } of pairs) if (match && morph(match, node, mayMove)) isBehind = true;
-  if (!mayMove && shown.hasAttribute("data-steady") && shown.querySelector(":scope > [data-key]")) {
+  if (!mayMove && shown.hasAttribute("data-steady") && [...shown.children].some(isEntry)) {
     return keepSteady(shown, pairs, left) || isBehind;
   }
   for (const node of left) node.remove();
-  let next = shown.firstChild;
-  for (const { node, match = node } of pairs) {
-    if (match === next) next = next.nextSibling;
-    else shown.insertBefore(match, next);
-  }
+  arrange(shown, pairs);
   return isBehind;
 }
 
 /**
+ * A node that is moved loses its focus and its selection, so the others move around that one.
+ * @param {Element} parent
+ * @param {Pair[]} pairs
+ */
+function arrange(parent, pairs) {
+  const inUse = [document.activeElement, getSelection()?.anchorNode ?? null];
+  let next = parent.firstChild;
+  for (const { node, match = node } of pairs) {
+    const isAhead = next && next.compareDocumentPosition(match) & Node.DOCUMENT_POSITION_FOLLOWING;
+    if (match === next || (isAhead && inUse.some((used) => match.contains(used)))) next = match.nextSibling;
+    else parent.insertBefore(match, next);
+  }
+}
+
+/**
  * @param {Element} list
- * @param {{node: ChildNode, match: ChildNode | undefined}[]} pairs
+ * @param {Pair[]} pairs
  * @param {ChildNode[]} left
  */
 function keepSteady(list, pairs, left) {
-  for (const entry of left) if (entry instanceof HTMLElement) markGone(entry, list.getAttribute("data-steady") ?? "");
-  const lastShown = pairs.findLastIndex(({ match }) => match);
-  const isEntry = (/** @type {ChildNode} */ node) => node instanceof Element && node.hasAttribute("data-key");
-  list.append(...pairs.slice(lastShown + 1).map(({ node }) => node).filter(isEntry));
-  return pairs.length !== list.childNodes.length || pairs.some(({ node, match = node }, at) => list.childNodes[at] !== match);
+  for (const node of left) {
+    if (isEntry(node)) markGone(node, list.getAttribute("data-steady") ?? "");
+    else node.remove();
+  }
+  const lastShown = pairs.findLastIndex(({ node, match }) => match && isEntry(node));
+  const added = pairs
+    .slice(lastShown + 1)
+    .map(({ node }) => node)
+    .filter(isEntry);
+  const room = Math.max(0, MAX_STEADY_ENTRIES - list.childElementCount);
+  [...list.children].findLast(isEntry)?.after(...added.slice(0, room));
+  const [shown, wanted] = [[...list.children].filter(isEntry), pairs.filter(({ node }) => isEntry(node))];
+  return shown.length !== wanted.length || wanted.some(({ node, match = node }, at) => shown[at] !== match);
+}
+
+/**
+ * @param {Node} node
+ * @returns {node is HTMLElement}
+ */
+function isEntry(node) {
+  return node instanceof HTMLElement && node.hasAttribute("data-key");
 }
 
 /**
@@ -56,11 +87,17 @@ function keepSteady(list, pairs, left) {
  * @param {string} why
  */
 function markGone(entry, why) {
+  // It is the reader's own doing, and their form is about to say so.
+  if (entry.querySelector("form[aria-busy]")) return;
   entry.classList.add("gone");
-  for (const control of entry.querySelectorAll("button, input, select, textarea")) control.setAttribute("disabled", "");
+  for (const control of entry.querySelectorAll("button, input, select, textarea")) {
+    // What was typed can still be copied.
+    control.setAttribute(control.matches(":read-write, [readonly]") ? "readonly" : "disabled", "");
+  }
   if (!why) return;
-  const note = entry.querySelector(".gone-note") ?? entry.appendChild(document.createElement("p"));
-  Object.assign(note, { className: "gone-note", textContent: entry.dataset.done ?? why });
+  const holder = entry.matches("tr") ? (entry.lastElementChild ?? entry) : entry;
+  const note = entry.querySelector(".gone-note") ?? holder.appendChild(document.createElement("p"));
+  Object.assign(note, { className: "gone-note", textContent: entry.dataset.done || why });
 }
 
 /** @param {ChildNode} node */
@@ -68,7 +105,8 @@ function keyOf(node) {
   if (!(node instanceof Element)) return node.nodeName;
   const name = node.getAttribute("id") ?? node.getAttribute("data-key") ?? node.getAttribute("data-draft");
   // A form or a button must never turn into one that does something else.
-  const purpose = ["action", "formaction", "name"].map((attribute) => node.getAttribute(attribute));
+  const attributes = node.matches("button") ? ["formaction", "name", "value"] : ["action", "name"];
+  const purpose = attributes.map((attribute) => node.getAttribute(attribute));
   return JSON.stringify([node.nodeName, name, name ?? node.classList[0], purpose]);
 }
 

@@ -9,11 +9,17 @@ export function part(id) {
   return /** @type {HTMLElement} */ (document.getElementById(id));
 }
 
-/** @param {string} text */
-export function notify(text) {
+/**
+ * @param {string} text
+ * @param {"good" | "bad"} tone
+ */
+export function notify(text, tone = "good") {
   if (!text) return;
   const notices = part("notices");
-  const notice = Object.assign(document.createElement("p"), { className: "alert good", textContent: text });
+  const notice = Object.assign(document.createElement("p"), {
+    className: `alert ${tone}`,
+    textContent: text,
+  });
   notices.replaceChildren(...[...notices.children].slice(1 - MAX_NOTICES), notice);
   setTimeout(() => notice.remove(), NOTICE_MS);
 }
@@ -42,7 +48,11 @@ export function localiseTimes(root = document) {
   for (const element of root.querySelectorAll("time")) {
     const time = new Date(element.dateTime);
     const isToday = time.toDateString() === now.toDateString();
-    const format = isToday ? formats.today : time.getFullYear() === now.getFullYear() ? formats.thisYear : formats.other;
+    const format = isToday
+      ? formats.today
+      : time.getFullYear() === now.getFullYear()
+        ? formats.thisYear
+        : formats.other;
     element.textContent = format.format(time);
     element.title = formats.whole.format(time);
   }

@@ -4,7 +4,7 @@ use std::{net::IpAddr, sync::Arc};
 
 use axum::{
     extract::{Request, State},
-    http::{HeaderValue, Method, StatusCode, header, uri::Authority},
+    http::{HeaderValue, Method, StatusCode, uri::Authority},
     middleware::Next,
     response::{IntoResponse, Response},
 };
@@ -37,21 +37,27 @@ pub async fn guard(State(console): State<Arc<Console>>, request: Request, next: 
 }
 
 fn check(public_url: Option<&Url>, request: &Request) -> Result<(), &'static str> {
-    let header = |name| request.headers().get(name).and_then(|value: &HeaderValue| value.to_str().ok());
-    let authority = header(header::HOST)
-        .and_then(|host| host.parse::<Authority>().ok())
-        .ok_or("The request names no host.")?;
+    let header = |name: &str| request.headers().get(name).and_then(|value: &HeaderValue| value.to_str().ok());
+    let authority = header("host").and_then(|host| host.parse::<Authority>().ok());
+    let authority =
+        authority.or_else(|| request.uri().authority().cloned()).ok_or("The request names no host.")?;
     let is_direct = authority.host() == "localhost"
         || authority.host().trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
     // A name that another site has rebound to this address is the one thing that such a site cannot hide.
     if !is_direct && public_url.and_then(Url::host_str) != Some(authority.host()) {
         return Err("This is not the console's name. Start it with --public-url to reach it by one.");
     }
+    // Another site may link to a page, and nothing more.
+    if matches!(header("sec-fetch-site"), Some("cross-site" | "same-site"))
+        && header("sec-fetch-dest") != Some("document")
+    {
+        return Err("Only the console's own pages may load this.");
+    }
     let is_own = |origin: &str| {
         (is_direct && origin == format!("http://{authority}"))
             || public_url.is_some_and(|url| origin == url.origin().ascii_serialization())
     };
-    match header(header::ORIGIN) {
+    match header("origin") {
         Some(origin) if is_own(origin) => Ok(()),
         None if matches!(*request.method(), Method::GET | Method::HEAD) => Ok(()),
         _ => Err("Only the console's own pages may send this."),

@@ -4,7 +4,7 @@ use axum::{
     http::StatusCode,
     response::{Html, IntoResponse, Response},
 };
-use maud::{DOCTYPE, Markup, html};
+use maud::{DOCTYPE, Markup, PreEscaped, html};
 use rewake_api::Scope;
 
 use super::{Live, Problem, Result, Visit, text};
@@ -30,6 +30,10 @@ pub enum Section {
     Tenants,
 }
 
+/// What the script does with an update: change the page in place, or load what this page stands in for.
+const MORPH: &str = "morph";
+const RELOAD: &str = "reload";
+
 const NAVIGATION: [(Section, &str, &str, Scope); 9] = [
     (Section::Overview, "Overview", "/", Scope::Read),
     (Section::Conversations, "Conversations", "/sessions", Scope::Read),
@@ -53,41 +57,68 @@ impl Page {
 }
 
 pub fn respond(visit: &Visit, page: Result<Page>) -> Response {
-    let (status, section, title, body, is_live) = match page {
-        Ok(page) => {
-            (StatusCode::OK, Some(page.section), page.title, page.body, !matches!(page.live, Live::Never))
+    let (status, section, title, body, updates) = match page {
+        Ok(Page { section, title, body, live }) => {
+            (StatusCode::OK, Some(section), title, body, (!matches!(live, Live::Never)).then_some(MORPH))
         }
-        Err(problem) => (problem.status, None, problem.heading().into(), explain(&problem), false),
+        Err(problem) => {
+            let (body, updates) = (explain(&problem, &home(visit)), problem.may_pass().then_some(RELOAD));
+            (problem.status, None, problem.heading().into(), body, updates)
+        }
     };
     let frame = html! {
         a.skip href="#main" { "Skip to the content" }
         div.frame {
             (sidebar(visit, section))
-            main #main data-updates[is_live] { (body) }
+            main #main tabindex="-1" data-updates=[updates] { (body) }
         }
     };
     document(status, &title, &frame)
 }
 
-/// For a visitor who is not known.
-pub fn bare(status: StatusCode, title: &str, body: &Markup) -> Response {
-    document(status, title, &html! { main.bare { (body) } })
+/// With no sidebar.
+pub fn bare(status: StatusCode, title: &str, body: &Markup, updates: Option<&str>) -> Response {
+    document(status, title, &html! { main #main .bare data-updates=[updates] { (body) } })
 }
 
-pub fn explain(problem: &Problem) -> Markup {
+/// A problem that came before it was known who is there. Only the address of a view has updates.
+pub fn unknown_visitor(problem: &Problem, is_view: bool) -> Response {
+    let updates = (is_view && problem.may_pass()).then_some(RELOAD);
+    bare(problem.status, problem.heading(), &explain(problem, "/"), updates)
+}
+
+fn explain(problem: &Problem, home: &str) -> Markup {
     html! {
         div.empty {
             h1 { (problem.heading()) }
             p { (text::exact(&problem.message)) }
-            p { @if problem.status.is_server_error() { a href="" { "Try again" } " · " } a href="/" { "Go to the overview" } }
+            p.row {
+                @if problem.may_pass() { a.button href="" { "Try again" } }
+                a.button href=(home) { "Go to the start" }
+            }
         }
     }
+}
+
+/// The first page that the key may see.
+pub fn home(visit: &Visit) -> String {
+    let first = NAVIGATION.into_iter().find(|(.., scope)| visit.may(*scope));
+    visit.link(first.map_or("/", |(_, _, path, _)| path), &[])
+}
+
+pub fn window_title(title: &str) -> String {
+    format!("{title} · Rewake")
+}
+
+/// Inline, since an image would blink at each new page.
+pub fn logo() -> Markup {
+    html! { span.logo aria-hidden="true" { (PreEscaped(include_str!("../../assets/icon.svg"))) } }
 }
 
 fn sidebar(visit: &Visit, current: Option<Section>) -> Markup {
     html! {
         header.sidebar {
-            a.brand href=(visit.link("/", &[])) { img src="/assets/icon.svg" alt="" width="22" height="22"; "Rewake" }
+            a.brand href=(home(visit)) { (logo()) "Rewake" }
             nav aria-label="Sections" {
                 @for (section, name, path, _) in NAVIGATION.into_iter().filter(|(.., scope)| visit.may(*scope)) {
                     a href=(visit.link(path, &[])) aria-current=[(current == Some(section)).then_some("page")] { (name) }
@@ -111,10 +142,11 @@ fn document(status: StatusCode, title: &str, body: &Markup) -> Response {
             head {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
-                title { (title) " · Rewake" }
+                title { (window_title(title)) }
                 link rel="icon" href="/assets/icon.svg";
                 link rel="stylesheet" href="/assets/console.css";
-                script src="/assets/console.js" type="module" {}
+                // It changes the times and may scroll, which nobody should see happen.
+                script src="/assets/console.js" type="module" blocking="render" {}
             }
             body {
                 (body)

@@ -7,7 +7,7 @@ use std::{convert::Infallible, time::Duration};
 
 use axum::{
     body::Body,
-    http::{StatusCode, header},
+    http::header,
     response::{IntoResponse, Response},
 };
 use futures::stream;
@@ -18,7 +18,7 @@ use tokio::{
     time::{Instant, sleep, timeout_at},
 };
 
-use super::{Page, Result, Visit};
+use super::{Page, Problem, Result, Visit, layout::window_title};
 
 /// The events of one commit, and of those that follow at once, share a rendering.
 const SETTLING_TIME: Duration = Duration::from_millis(120);
@@ -61,37 +61,48 @@ where
     let frames = stream::unfold(receiver, |mut receiver| async move {
         Some((Ok::<_, Infallible>(receiver.recv().await?), receiver))
     });
-    (
-        [
-            (header::CONTENT_TYPE, "text/event-stream"),
-            (header::HeaderName::from_static("x-accel-buffering"), "no"),
-        ],
-        Body::from_stream(frames),
-    )
-        .into_response()
+    event_stream(Body::from_stream(frames))
+}
+
+/// In place of updates. A script learns nothing from a stream's status.
+pub fn refusal(problem: &Problem) -> Response {
+    event_stream(problem_frame(problem).into())
+}
+
+fn event_stream(body: Body) -> Response {
+    let unbuffered = (header::HeaderName::from_static("x-accel-buffering"), "no");
+    ([(header::CONTENT_TYPE, "text/event-stream"), unbuffered], body).into_response()
+}
+
+fn frame(event: &str, data: &Value) -> String {
+    format!("event: {event}\ndata: {data}\n\n")
+}
+
+fn problem_frame(problem: &Problem) -> String {
+    frame("problem", &json!({ "message": problem.message, "final": !problem.may_pass() }))
 }
 
 impl Feeder {
-    async fn send(&self, event: &str, data: Value) {
+    async fn send(&self, frame: String) {
         // If the browser has gone, this task is about to be dropped.
-        let _ = self.frames.send(format!("event: {event}\ndata: {data}\n\n")).await;
+        let _ = self.frames.send(frame).await;
     }
 
     async fn run<F: Future<Output = Result<Page>>>(mut self, view: fn(Visit) -> F) {
-        let mut shown = String::new();
+        let mut shown = Value::Null;
         loop {
             match view(self.visit.clone()).await {
                 Ok(page) => {
-                    let html = page.body.into_string();
-                    self.send("page", if html == shown { Value::Null } else { html.as_str().into() }).await;
-                    shown = html;
+                    let rendering =
+                        json!({ "title": window_title(&page.title), "html": page.body.into_string() });
+                    self.send(frame("page", if rendering == shown { &Value::Null } else { &rendering }))
+                        .await;
+                    shown = rendering;
                     self.await_change(page.live).await;
                 }
                 Err(problem) => {
-                    let may_pass =
-                        problem.status.is_server_error() || problem.status == StatusCode::TOO_MANY_REQUESTS;
-                    self.send("problem", json!({ "message": problem.message, "final": !may_pass })).await;
-                    if !may_pass {
+                    self.send(problem_frame(&problem)).await;
+                    if !problem.may_pass() {
                         return;
                     }
                     sleep(RETRY_PAUSE).await;
@@ -133,7 +144,7 @@ impl Feeder {
                     };
                     let draft = format!("{}/{}", delta.message_id, delta.attempt);
                     let data = json!({ "draft": draft, "index": delta.index, "kind": kind, "starts": delta.offset == 0, "text": delta.text });
-                    self.send("delta", data).await;
+                    self.send(frame("delta", &data)).await;
                 }
                 _ => {}
             }

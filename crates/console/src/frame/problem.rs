@@ -23,6 +23,11 @@ impl Problem {
         Self::new(StatusCode::BAD_REQUEST, message)
     }
 
+    /// Whether the same request may work a moment later.
+    pub fn may_pass(&self) -> bool {
+        self.status.is_server_error() || self.status == StatusCode::TOO_MANY_REQUESTS
+    }
+
     pub fn heading(&self) -> &'static str {
         match self.status {
             StatusCode::NOT_FOUND => "Not found",
@@ -38,7 +43,7 @@ impl From<Status> for Problem {
     fn from(refusal: Status) -> Self {
         let Some(reason) = reason_of(&refusal) else {
             let message = format!(
-                "The console cannot reach the service: {}. Check that it is running.",
+                "The console cannot reach one of Rewake's services ({}). Check that they are running.",
                 refusal.message()
             );
             return Self::new(StatusCode::SERVICE_UNAVAILABLE, message);

@@ -15,7 +15,8 @@ use serde_json::json;
 use super::{Done, Form, Page, Problem, Result, Visit, guards, layout, live, sign_in, visit::Address};
 use crate::Console;
 
-const ASSETS: [(&str, &str, &str); 7] = [
+const ASSETS: [(&str, &str, &str); 8] = [
+    ("/assets/attention.js", "text/javascript", include_str!("../../assets/attention.js")),
     ("/assets/forms.js", "text/javascript", include_str!("../../assets/forms.js")),
     ("/assets/live.js", "text/javascript", include_str!("../../assets/live.js")),
     ("/assets/morph.js", "text/javascript", include_str!("../../assets/morph.js")),
@@ -33,6 +34,9 @@ const ASSETS: [(&str, &str, &str); 7] = [
     ("/assets/icon.svg", "image/svg+xml", include_str!("../../assets/icon.svg")),
 ];
 
+const KEY_ENDED: &str =
+    "The key that you signed in with no longer works. It may have expired or been revoked.";
+
 #[derive(Default)]
 pub struct Routes(Router<Arc<Console>>);
 
@@ -46,12 +50,17 @@ impl Routes {
     where
         F: Future<Output = Result<Page>> + Send + 'static,
     {
-        let handler = move |State(console), mut request: Request| async move {
+        let handler = move |State(console): State<Arc<Console>>, mut request: Request| async move {
             let (wants_updates, uri) = (accepts(&request, "text/event-stream"), request.uri().to_string());
+            let had_key = sign_in::key(&console, request.headers()).is_some();
             match begin(console, &mut request).await {
                 Ok(visit) if wants_updates => live::updates(visit, view),
                 Ok(visit) => layout::respond(&visit, view(visit.clone()).await),
-                Err(problem) => turn_away(&problem, &uri),
+                Err(problem) if wants_updates => live::refusal(&problem),
+                Err(problem) if problem.status == StatusCode::UNAUTHORIZED => {
+                    sign_in::form(&uri, had_key.then_some(KEY_ENDED))
+                }
+                Err(problem) => layout::unknown_visitor(&problem, true),
             }
         };
         Self(self.0.route(path, get(handler)))
@@ -110,10 +119,11 @@ pub fn router(console: Arc<Console>, routes: Routes) -> Router {
         turn_away(&Problem::new(StatusCode::NOT_FOUND, "There is no page at this address."), "/")
     };
     with_assets
-        .route("/sign-in", post(sign_in::sign_in))
+        .route("/sign-in", post(sign_in::sign_in).get(|| async { Redirect::to("/") }))
         .route("/sign-out", post(sign_in::sign_out))
         .route("/healthz", get(|| async { "ok" }))
         .fallback(nowhere)
+        .method_not_allowed_fallback(nowhere)
         .layer(middleware::from_fn_with_state(console.clone(), guards::guard))
         .with_state(console)
 }
@@ -141,6 +151,6 @@ async fn begin(console: Arc<Console>, request: &mut Request) -> Result<Visit> {
 fn turn_away(problem: &Problem, address: &str) -> Response {
     match problem.status {
         StatusCode::UNAUTHORIZED => sign_in::form(address, None),
-        status => layout::bare(status, problem.heading(), &layout::explain(problem)),
+        _ => layout::unknown_visitor(problem, false),
     }
 }

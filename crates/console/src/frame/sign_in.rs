@@ -8,6 +8,7 @@ use axum::{
     response::{IntoResponse, Redirect, Response},
 };
 use maud::html;
+use rewake_api::v1::ErrorReason;
 
 use super::{Form, Problem, Visit, layout, visit::Address};
 use crate::Console;
@@ -42,7 +43,7 @@ fn redirect_with_key(console: &Console, key: &str, to: &str) -> Response {
 pub fn form(then: &str, problem: Option<&str>) -> Response {
     let body = html! {
         form.card.stack method="post" action="/sign-in" data-plain {
-            h1 { "Sign in to Rewake" }
+            h1.row { (layout::logo()) "Sign in to Rewake" }
             @if let Some(problem) = problem { p.alert.bad role="alert" { (problem) } }
             input type="hidden" name="then" value=(then);
             label { "API key" input type="password" name="key" required autofocus autocomplete="current-password"; }
@@ -50,7 +51,7 @@ pub fn form(then: &str, problem: Option<&str>) -> Response {
             p.muted { "Make one with " code { "rewake keys create" } ". The console offers what its scopes allow." }
         }
     };
-    layout::bare(StatusCode::UNAUTHORIZED, "Sign in", &body)
+    layout::bare(StatusCode::UNAUTHORIZED, "Sign in", &body, None)
 }
 
 pub async fn sign_in(State(console): State<Arc<Console>>, request: Request) -> Response {
@@ -65,7 +66,11 @@ pub async fn sign_in(State(console): State<Arc<Console>>, request: Request) -> R
         false => Err(Problem::invalid("That is not an API key: those begin with rwk_.")),
     };
     match checked {
+        Ok(visit) if then == "/" => redirect_with_key(&console, key, &layout::home(&visit)),
         Ok(_) => redirect_with_key(&console, key, then),
+        Err(problem) if problem.reason == Some(ErrorReason::Unauthenticated) => {
+            form(then, Some("Rewake does not know that key, or it has expired or been revoked."))
+        }
         Err(problem) => form(then, Some(&problem.message)),
     }
 }

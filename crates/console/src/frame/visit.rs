@@ -81,7 +81,7 @@ impl Visit {
         if !visit.identity.subject.is_empty() {
             return Err(Problem::new(
                 StatusCode::UNAUTHORIZED,
-                "the console takes an API key, and no end user's token",
+                "The console takes an API key, and no end user's token.",
             ));
         }
         Ok(visit)
