@@ -1,9 +1,11 @@
 import asyncio
 import socket
+from datetime import UTC
 
 import pytest
 import trustme
-from processes import Service, add_key
+from model import Call
+from processes import Service, add_key, wait_for
 
 import rewake
 from rewake import pb
@@ -15,6 +17,35 @@ def test_lists_are_paged(client):
     assert [session.id for session in client.items(query, pb.Session)] == ids[::-1]
     assert query.page_token == ""
     assert [session.id for session in client.sessions(labels={"test": "paging"})] == ids[::-1]
+
+
+def test_sessions_are_found_by_text_agent_wait_and_time(cluster, model):
+    model.script("Snow?", [Call("question", {"question": "Where?"})])
+    with rewake.Client(cluster.admission.url, tenant="finding") as client:
+
+        def found(**filters):
+            return [it.id for it in client.sessions(**filters)]
+
+        client.session("first", title="Rain", agent="lead")
+        second = client.session("second")
+        second.prompt("Snow?")
+        wait_for(lambda: found(waits_for=pb.WAIT_REASON_REPLY) == ["second"])
+        prompted = second.get().active_time.ToDatetime(UTC)
+        assert found(search="rAI") == found(agent="lead") == found(active_end_time=prompted) == ["first"]
+        assert found(active_start_time=prompted) == ["second"]
+        assert [len(hour) for hour in client.usage_by("hour")] == [len("2030-01-31T09")]
+
+
+def test_only_a_key_for_any_tenant_names_another(cluster, keyed, monkeypatch):
+    staff = add_key(cluster.database_url, "read", "prompt", "any-tenant")
+    with rewake.Client(keyed.url, api_key=staff, tenant="Åse & Co") as client:
+        made = client.session().id
+    monkeypatch.setenv("REWAKE_TENANT", "Åse & Co")
+    with rewake.Client(keyed.url, api_key=staff) as client:
+        assert [it.id for it in client.sessions()] == [made]
+        assert client.call(pb.GetIdentityRequest(), pb.Identity).tenant == "Åse & Co"
+    with rewake.Client(keyed.url, api_key=keyed.key) as client, pytest.raises(rewake.PermissionDeniedError):
+        client.session()
 
 
 def test_session_is_forked_read_and_deleted(client, model):

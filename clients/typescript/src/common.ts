@@ -34,6 +34,7 @@ export {
   SessionStatus,
   Source,
   UsageGrouping,
+  WaitReason,
 } from "./v1.js";
 export type { Firing, Notice, Request, Schedule } from "./v1.js";
 export type { SessionUpdate, WatchOptions } from "./view.js";

@@ -16,6 +16,8 @@ export interface ConnectionOptions extends Credentials {
   url?: string;
   /** Whom changes are made for. It is recorded with each, unless the call names another. */
   actor?: string;
+  /** The tenant to act in. Another than the key's own takes the scope `any-tenant`. */
+  tenant?: string;
   /** How long to keep trying before Rewake has answered once. The default is 5 seconds. */
   connectTimeoutMs?: number;
   /** How long to sit out an outage after that. The default is 5 minutes. */
@@ -59,6 +61,7 @@ const MAX_DELAY_MS = 2000;
 /** A callback that gives this many expired tokens in a row has no better one. */
 const MAX_REFRESHES = 3;
 const ACTOR = "rewake-actor";
+const TENANT = "rewake-tenant";
 
 /** The generated stub, with retries. */
 export class Connection {
@@ -71,13 +74,14 @@ export class Connection {
   #hasAnswered = false;
 
   constructor(options: ConnectionOptions, makeTransport: MakeTransport) {
-    const { url = "http://127.0.0.1:7400", actor = "" } = options;
+    const { url = "http://127.0.0.1:7400", actor = "", tenant } = options;
     if (!/^https?:\/\/./.test(url)) throw new TypeError("url must begin with http:// or https://");
     const defaultActor = encodeURIComponent(actor);
     const prepare: Interceptor = (next) => (request) => {
       if (this.#closed) throw ConnectError.from(this.#closed.cause);
       if (!request.header.has(ACTOR)) request.header.set(ACTOR, defaultActor);
       if (!request.header.get(ACTOR)) request.header.delete(ACTOR);
+      if (tenant) request.header.set(TENANT, encodeURIComponent(tenant));
       return next(request);
     };
     const interceptors = [prepare, authorize(options)];

@@ -24,7 +24,7 @@ export class Rewake extends Client {
   readonly #http2: Http2SessionManager | undefined;
 
   constructor(options: NodeOptions = {}) {
-    const { url = variable("URL"), actor = variable("ACTOR") } = options;
+    const { url = variable("URL"), actor = variable("ACTOR"), tenant = variable("TENANT") } = options;
     // A client that was meant for an end user must not get the rights of a key.
     const { apiKey = "token" in options ? undefined : variable("API_KEY") } = options;
     const isSecure = url?.startsWith("https://");
@@ -34,7 +34,7 @@ export class Rewake extends Client {
       : undefined;
     let http2: Http2SessionManager | undefined;
     super(
-      { ...options, url, apiKey, actor },
+      { ...options, url, apiKey, actor, tenant },
       (transport) => {
         http2 = new Http2SessionManager(transport.baseUrl, PINGS, nodeOptions);
         return createGrpcTransport({ ...transport, sessionManager: http2 });

@@ -2,9 +2,9 @@ import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { after, before, test } from "node:test";
-import { ErrorReason, Rewake, tool } from "rewake";
+import { ErrorReason, Rewake, tool, WaitReason } from "rewake";
 import { echo, gate } from "./model.js";
-import { collect, LIMIT, run, Stack } from "./stack.js";
+import { collect, LIMIT, run, Stack, until } from "./stack.js";
 
 const stack = new Stack();
 const path = (name: string) => join(stack.folder, name);
@@ -40,6 +40,26 @@ test("a key, an actor and a certificate get a turn over mutual TLS", LIMIT, asyn
   assert.equal((await (await session.prompt("hi")).result()).text, "secure");
   assert.equal((await collect(session.events()))[0]?.author?.actor, actor);
   await assert.rejects(session.delete(), { reason: ErrorReason.PERMISSION_DENIED });
+});
+
+test("only a key for any tenant names another, and finds its sessions", LIMIT, async () => {
+  stack.model.script([{ call: "question", with: { question: "Where?" } }]);
+  const connect = async (tenant: string | undefined, ...scopes: string[]) =>
+    new Rewake({ url: stack.url, tls, tenant, apiKey: await stack.createKey("read", "prompt", ...scopes) });
+  const staff = await connect("Åse & Co", "any-tenant");
+  const found = async (filter: Parameters<typeof staff.sessions>[0]) =>
+    (await collect(staff.sessions(filter))).map(({ id }) => id).join();
+  await staff.session({ id: "first", title: "Rain", agent: "pooled" });
+  const second = await staff.session({ id: "second" });
+  await second.prompt("Snow?");
+  await until(async () => (await found({ waitsFor: WaitReason.REPLY })) === "second");
+  const { activeTime } = await second.get();
+  for (const filter of [{ search: "rAI" }, { agent: "pooled" }, { activeEndTime: activeTime }])
+    assert.equal(await found(filter), "first");
+  assert.equal(await found({ activeStartTime: activeTime }), "second");
+
+  assert.deepEqual(await collect((await connect(undefined, "any-tenant")).sessions({ search: "rain" })), []);
+  await assert.rejects((await connect("Åse & Co")).session(), { reason: ErrorReason.PERMISSION_DENIED });
 });
 
 test("a worker needs the scope work, and no other", LIMIT, async (t) => {

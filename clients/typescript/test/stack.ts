@@ -19,7 +19,7 @@ const binary = resolve(
   process.env.REWAKE_BIN ?? assert.fail("set REWAKE_BIN to the path of the rewake program"),
 );
 // The developer's own settings must not send a test to their server.
-for (const name of ["URL", "API_KEY", "ACTOR", "CA_FILE", "CERT_FILE", "KEY_FILE"])
+for (const name of ["URL", "API_KEY", "ACTOR", "TENANT", "CA_FILE", "CERT_FILE", "KEY_FILE"])
   process.env[`REWAKE_${name}`] = "";
 
 export function findProgram(name: string, more: string[] = []): string {

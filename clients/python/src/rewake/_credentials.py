@@ -18,10 +18,11 @@ def _checked(secret: object) -> str:
 
 
 class Credentials:
-    def __init__(self, secret: str | Callable[[], object], actor: str) -> None:
+    def __init__(self, secret: str | Callable[[], object], actor: str, tenant: str) -> None:
         self._callback = secret if callable(secret) else None
         self.secret = "" if callable(secret) else _checked(secret)
         self._actor = actor
+        self._tenant = tenant
         self._stale = callable(secret)
         self._fetching = threading.Lock()
 
@@ -30,6 +31,7 @@ class Credentials:
         pairs = {
             "authorization": self.secret and f"Bearer {self.secret}",
             "rewake-actor": quote(self._actor, safe=""),
+            "rewake-tenant": quote(self._tenant, safe=""),
         }
         return tuple(pair for pair in pairs.items() if pair[1])
 

@@ -24,10 +24,12 @@ CHANNEL_OPTIONS = (
 
 
 class ClientOptions(TypedDict, total=False):
-    """The first five default to REWAKE_API_KEY, REWAKE_ACTOR and so on. Timeouts are in seconds."""
+    """The first six default to REWAKE_API_KEY, REWAKE_ACTOR and so on. Timeouts are in seconds."""
 
     api_key: str
     actor: str
+    tenant: str
+    """The tenant to act in. Another than the key's own takes the scope any-tenant."""
     ca_file: str | os.PathLike[str]
     cert_file: str | os.PathLike[str]
     key_file: str | os.PathLike[str]
@@ -76,10 +78,11 @@ def resolve(url: str | None, options: ClientOptions) -> Settings:
 
     if "token" in options and options.get("api_key"):
         raise ValueError("give either api_key or token")
+    secret = options["token"] if "token" in options else setting("api_key")
     return Settings(
         f"dns:///{target}",
         grpc.ssl_channel_credentials(*pems) if secure else None,
-        Credentials(options["token"] if "token" in options else setting("api_key"), setting("actor")),
+        Credentials(secret, setting("actor"), setting("tenant")),
         options.get("connect_timeout", 5),
         options.get("outage_timeout", 300),
     )

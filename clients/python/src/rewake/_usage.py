@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 from rewake import pb
 from rewake._flow import Flow, Link, named
 
-Grouping: TypeAlias = Literal["tree", "subject", "agent", "model", "day"]
+Grouping: TypeAlias = Literal["tree", "subject", "agent", "model", "day", "hour"]
 
 _GROUPINGS: dict[Grouping, pb.UsageGrouping.ValueType] = {
     "tree": pb.USAGE_GROUPING_TREE,
@@ -15,6 +15,7 @@ _GROUPINGS: dict[Grouping, pb.UsageGrouping.ValueType] = {
     "agent": pb.USAGE_GROUPING_AGENT,
     "model": pb.USAGE_GROUPING_MODEL,
     "day": pb.USAGE_GROUPING_DAY,
+    "hour": pb.USAGE_GROUPING_HOUR,
 }
 
 

@@ -10,6 +10,7 @@ from rewake.v1.error_pb2 import *
 from rewake.v1.event_pb2 import *
 from rewake.v1.feed_pb2 import *
 from rewake.v1.message_pb2 import *
+from rewake.v1.overview_pb2 import *
 from rewake.v1.request_pb2 import *
 from rewake.v1.schedule_pb2 import *
 from rewake.v1.session_pb2 import *

@@ -69,6 +69,8 @@ class _UsageGroupingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_UsageGr
     """"PROVIDER/MODEL"."""
     USAGE_GROUPING_DAY: _UsageGrouping.ValueType  # 5
     """The day in UTC, such as "2030-01-31"."""
+    USAGE_GROUPING_HOUR: _UsageGrouping.ValueType  # 6
+    """The hour in UTC, such as "2030-01-31T09"."""
 
 class UsageGrouping(_UsageGrouping, metaclass=_UsageGroupingEnumTypeWrapper):
     """What totals can be had by."""
@@ -84,6 +86,8 @@ USAGE_GROUPING_MODEL: UsageGrouping.ValueType  # 4
 """"PROVIDER/MODEL"."""
 USAGE_GROUPING_DAY: UsageGrouping.ValueType  # 5
 """The day in UTC, such as "2030-01-31"."""
+USAGE_GROUPING_HOUR: UsageGrouping.ValueType  # 6
+"""The hour in UTC, such as "2030-01-31T09"."""
 Global___UsageGrouping: _TypeAlias = UsageGrouping  # noqa: Y015
 
 @_typing.final
@@ -364,6 +368,11 @@ class ListSessionsRequest(_message.Message):
     INCLUDE_CHILDREN_FIELD_NUMBER: _builtins.int
     CALLER_SESSION_ID_FIELD_NUMBER: _builtins.int
     BY_ACTIVITY_FIELD_NUMBER: _builtins.int
+    WAITS_FOR_FIELD_NUMBER: _builtins.int
+    ACTIVE_START_TIME_FIELD_NUMBER: _builtins.int
+    ACTIVE_END_TIME_FIELD_NUMBER: _builtins.int
+    SEARCH_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
     status: _session_pb2.SessionStatus.ValueType
     """Only sessions with this status."""
     subject: _builtins.str
@@ -382,6 +391,14 @@ class ListSessionsRequest(_message.Message):
     """Only the children of this session."""
     by_activity: _builtins.bool
     """By `active_time`, newest first, and without children. A session that is prompted meanwhile moves to the first page."""
+    waits_for: _session_pb2.WaitReason.ValueType
+    """Only sessions that are parked for this."""
+    search: _builtins.str
+    """Only sessions whose title or id has this text, in any case. This filter and the next have no index: a page looks
+    at up to 100,000 of the sessions that pass the others, and so may be empty and still not the last.
+    """
+    agent: _builtins.str
+    """Only sessions with this agent, pinned or not."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Only sessions that have all of these labels."""
@@ -393,6 +410,14 @@ class ListSessionsRequest(_message.Message):
     @_builtins.property
     def error_end_time(self) -> _timestamp_pb2.Timestamp:
         """Only sessions whose `last_error_time` is before this."""
+
+    @_builtins.property
+    def active_start_time(self) -> _timestamp_pb2.Timestamp:
+        """Only sessions whose `active_time` is this or later."""
+
+    @_builtins.property
+    def active_end_time(self) -> _timestamp_pb2.Timestamp:
+        """Only sessions whose `active_time` is before this."""
 
     def __init__(
         self,
@@ -409,10 +434,15 @@ class ListSessionsRequest(_message.Message):
         include_children: _builtins.bool = ...,
         caller_session_id: _builtins.str = ...,
         by_activity: _builtins.bool = ...,
+        waits_for: _session_pb2.WaitReason.ValueType = ...,
+        active_start_time: _timestamp_pb2.Timestamp | None = ...,
+        active_end_time: _timestamp_pb2.Timestamp | None = ...,
+        search: _builtins.str = ...,
+        agent: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_subject", b"_subject", "error_end_time", b"error_end_time", "error_start_time", b"error_start_time", "subject", b"subject"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_subject", b"_subject", "active_end_time", b"active_end_time", "active_start_time", b"active_start_time", "error_end_time", b"error_end_time", "error_start_time", b"error_start_time", "subject", b"subject"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_subject", b"_subject", "by_activity", b"by_activity", "caller_session_id", b"caller_session_id", "error_end_time", b"error_end_time", "error_start_time", b"error_start_time", "include_children", b"include_children", "labels", b"labels", "last_error_reason", b"last_error_reason", "last_outcome", b"last_outcome", "page_size", b"page_size", "page_token", b"page_token", "status", b"status", "subject", b"subject"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_subject", b"_subject", "active_end_time", b"active_end_time", "active_start_time", b"active_start_time", "agent", b"agent", "by_activity", b"by_activity", "caller_session_id", b"caller_session_id", "error_end_time", b"error_end_time", "error_start_time", b"error_start_time", "include_children", b"include_children", "labels", b"labels", "last_error_reason", b"last_error_reason", "last_outcome", b"last_outcome", "page_size", b"page_size", "page_token", b"page_token", "search", b"search", "status", b"status", "subject", b"subject", "waits_for", b"waits_for"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__subject: _TypeAlias = _typing.Literal["subject"]  # noqa: Y015
     _WhichOneofArgType__subject: _TypeAlias = _typing.Literal["_subject", b"_subject"]  # noqa: Y015
@@ -1473,22 +1503,28 @@ class GetContextRequest(_message.Message):
     SESSION_ID_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    MESSAGE_ID_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """The session."""
     page_size: _builtins.int
     """At most this many messages: 100 when 0, and no more than 1,000."""
     page_token: _builtins.str
     """The `next_page_token` of the page before. After a compaction it is INVALID_ARGUMENT: start again."""
+    message_id: _builtins.str
+    """An assistant message: returns what the model was given for that step, less any part that a refusal withheld.
+    `instructions` is then empty, since the system prompt has them, and so is `client_tools`.
+    """
     def __init__(
         self,
         *,
         session_id: _builtins.str = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        message_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token", "session_id", b"session_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["message_id", b"message_id", "page_size", b"page_size", "page_token", b"page_token", "session_id", b"session_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -8,6 +8,7 @@ from rewake.v1 import agent_pb2 as rewake_dot_v1_dot_agent__pb2
 from rewake.v1 import budget_pb2 as rewake_dot_v1_dot_budget__pb2
 from rewake.v1 import feed_pb2 as rewake_dot_v1_dot_feed__pb2
 from rewake.v1 import message_pb2 as rewake_dot_v1_dot_message__pb2
+from rewake.v1 import overview_pb2 as rewake_dot_v1_dot_overview__pb2
 from rewake.v1 import request_pb2 as rewake_dot_v1_dot_request__pb2
 from rewake.v1 import schedule_pb2 as rewake_dot_v1_dot_schedule__pb2
 from rewake.v1 import session_pb2 as rewake_dot_v1_dot_session__pb2
@@ -44,6 +45,7 @@ class AdmissionStub:
     and changes to agents and schedules need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
     Another tenant's session is unknown. An end user's token takes the place of a key, and reaches only that subject's
     sessions, without system prompts, context or the text of recorded errors.
+    `rewake-tenant`, percent-encoded, names another tenant than the key's own, which takes the scope `any-tenant`.
     `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
     """
 
@@ -97,6 +99,21 @@ class AdmissionStub:
                 '/rewake.v1.Admission/CreateToken',
                 request_serializer=rewake_dot_v1_dot_admission__pb2.CreateTokenRequest.SerializeToString,
                 response_deserializer=rewake_dot_v1_dot_admission__pb2.Token.FromString,
+                _registered_method=True)
+        self.GetIdentity = channel.unary_unary(
+                '/rewake.v1.Admission/GetIdentity',
+                request_serializer=rewake_dot_v1_dot_overview__pb2.GetIdentityRequest.SerializeToString,
+                response_deserializer=rewake_dot_v1_dot_overview__pb2.Identity.FromString,
+                _registered_method=True)
+        self.ListTenants = channel.unary_unary(
+                '/rewake.v1.Admission/ListTenants',
+                request_serializer=rewake_dot_v1_dot_overview__pb2.ListTenantsRequest.SerializeToString,
+                response_deserializer=rewake_dot_v1_dot_overview__pb2.ListTenantsResponse.FromString,
+                _registered_method=True)
+        self.GetOverview = channel.unary_unary(
+                '/rewake.v1.Admission/GetOverview',
+                request_serializer=rewake_dot_v1_dot_overview__pb2.GetOverviewRequest.SerializeToString,
+                response_deserializer=rewake_dot_v1_dot_overview__pb2.Overview.FromString,
                 _registered_method=True)
         self.Prompt = channel.unary_unary(
                 '/rewake.v1.Admission/Prompt',
@@ -336,6 +353,7 @@ class AdmissionServicer:
     and changes to agents and schedules need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
     Another tenant's session is unknown. An end user's token takes the place of a key, and reaches only that subject's
     sessions, without system prompts, context or the text of recorded errors.
+    `rewake-tenant`, percent-encoded, names another tenant than the key's own, which takes the scope `any-tenant`.
     `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
     """
 
@@ -405,6 +423,27 @@ class AdmissionServicer:
     def CreateToken(self, request, context):
         """Makes a short-lived token for one end user. It has those of the scopes `read`, `prompt` and `approve` that the calling key
         has, and ends with that key.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetIdentity(self, request, context):
+        """Says who is calling, and what they may do. It needs no scope.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListTenants(self, request, context):
+        """Lists the tenants that have sessions, usage or keys. It needs the scope `any-tenant`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetOverview(self, request, context):
+        """Counts the tenant's sessions that are not idle, and how its prompts have ended lately.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -805,6 +844,21 @@ def add_AdmissionServicer_to_server(servicer, server):
                     request_deserializer=rewake_dot_v1_dot_admission__pb2.CreateTokenRequest.FromString,
                     response_serializer=rewake_dot_v1_dot_admission__pb2.Token.SerializeToString,
             ),
+            'GetIdentity': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetIdentity,
+                    request_deserializer=rewake_dot_v1_dot_overview__pb2.GetIdentityRequest.FromString,
+                    response_serializer=rewake_dot_v1_dot_overview__pb2.Identity.SerializeToString,
+            ),
+            'ListTenants': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListTenants,
+                    request_deserializer=rewake_dot_v1_dot_overview__pb2.ListTenantsRequest.FromString,
+                    response_serializer=rewake_dot_v1_dot_overview__pb2.ListTenantsResponse.SerializeToString,
+            ),
+            'GetOverview': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetOverview,
+                    request_deserializer=rewake_dot_v1_dot_overview__pb2.GetOverviewRequest.FromString,
+                    response_serializer=rewake_dot_v1_dot_overview__pb2.Overview.SerializeToString,
+            ),
             'Prompt': grpc.unary_unary_rpc_method_handler(
                     servicer.Prompt,
                     request_deserializer=rewake_dot_v1_dot_admission__pb2.PromptRequest.FromString,
@@ -1049,6 +1103,7 @@ class Admission:
     and changes to agents and schedules need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
     Another tenant's session is unknown. An end user's token takes the place of a key, and reaches only that subject's
     sessions, without system prompts, context or the text of recorded errors.
+    `rewake-tenant`, percent-encoded, names another tenant than the key's own, which takes the scope `any-tenant`.
     `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
     """
 
@@ -1285,6 +1340,87 @@ class Admission:
             '/rewake.v1.Admission/CreateToken',
             rewake_dot_v1_dot_admission__pb2.CreateTokenRequest.SerializeToString,
             rewake_dot_v1_dot_admission__pb2.Token.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetIdentity(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rewake.v1.Admission/GetIdentity',
+            rewake_dot_v1_dot_overview__pb2.GetIdentityRequest.SerializeToString,
+            rewake_dot_v1_dot_overview__pb2.Identity.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListTenants(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rewake.v1.Admission/ListTenants',
+            rewake_dot_v1_dot_overview__pb2.ListTenantsRequest.SerializeToString,
+            rewake_dot_v1_dot_overview__pb2.ListTenantsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetOverview(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rewake.v1.Admission/GetOverview',
+            rewake_dot_v1_dot_overview__pb2.GetOverviewRequest.SerializeToString,
+            rewake_dot_v1_dot_overview__pb2.Overview.FromString,
             options,
             channel_credentials,
             insecure,

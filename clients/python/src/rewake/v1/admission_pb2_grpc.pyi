@@ -10,6 +10,7 @@ from rewake.v1 import agent_pb2 as _agent_pb2
 from rewake.v1 import budget_pb2 as _budget_pb2
 from rewake.v1 import feed_pb2 as _feed_pb2
 from rewake.v1 import message_pb2 as _message_pb2
+from rewake.v1 import overview_pb2 as _overview_pb2
 from rewake.v1 import request_pb2 as _request_pb2
 from rewake.v1 import schedule_pb2 as _schedule_pb2
 from rewake.v1 import session_pb2 as _session_pb2
@@ -45,6 +46,7 @@ class AdmissionStub:
     and changes to agents and schedules need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
     Another tenant's session is unknown. An end user's token takes the place of a key, and reaches only that subject's
     sessions, without system prompts, context or the text of recorded errors.
+    `rewake-tenant`, percent-encoded, names another tenant than the key's own, which takes the scope `any-tenant`.
     `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
     """
 
@@ -83,6 +85,12 @@ class AdmissionStub:
     """Makes a short-lived token for one end user. It has those of the scopes `read`, `prompt` and `approve` that the calling key
     has, and ends with that key.
     """
+    GetIdentity: _grpc.UnaryUnaryMultiCallable[_overview_pb2.GetIdentityRequest, _overview_pb2.Identity]
+    """Says who is calling, and what they may do. It needs no scope."""
+    ListTenants: _grpc.UnaryUnaryMultiCallable[_overview_pb2.ListTenantsRequest, _overview_pb2.ListTenantsResponse]
+    """Lists the tenants that have sessions, usage or keys. It needs the scope `any-tenant`."""
+    GetOverview: _grpc.UnaryUnaryMultiCallable[_overview_pb2.GetOverviewRequest, _overview_pb2.Overview]
+    """Counts the tenant's sessions that are not idle, and how its prompts have ended lately."""
     Prompt: _grpc.UnaryUnaryMultiCallable[_admission_pb2.PromptRequest, _admission_pb2.PromptResponse]
     """Records an input and returns once it is durable. The answer comes through Wait or Subscribe.
 
@@ -234,6 +242,7 @@ class AdmissionAsyncStub(AdmissionStub):
     and changes to agents and schedules need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
     Another tenant's session is unknown. An end user's token takes the place of a key, and reaches only that subject's
     sessions, without system prompts, context or the text of recorded errors.
+    `rewake-tenant`, percent-encoded, names another tenant than the key's own, which takes the scope `any-tenant`.
     `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
     """
 
@@ -269,6 +278,12 @@ class AdmissionAsyncStub(AdmissionStub):
     """Makes a short-lived token for one end user. It has those of the scopes `read`, `prompt` and `approve` that the calling key
     has, and ends with that key.
     """
+    GetIdentity: _aio.UnaryUnaryMultiCallable[_overview_pb2.GetIdentityRequest, _overview_pb2.Identity]  # type: ignore[assignment]
+    """Says who is calling, and what they may do. It needs no scope."""
+    ListTenants: _aio.UnaryUnaryMultiCallable[_overview_pb2.ListTenantsRequest, _overview_pb2.ListTenantsResponse]  # type: ignore[assignment]
+    """Lists the tenants that have sessions, usage or keys. It needs the scope `any-tenant`."""
+    GetOverview: _aio.UnaryUnaryMultiCallable[_overview_pb2.GetOverviewRequest, _overview_pb2.Overview]  # type: ignore[assignment]
+    """Counts the tenant's sessions that are not idle, and how its prompts have ended lately."""
     Prompt: _aio.UnaryUnaryMultiCallable[_admission_pb2.PromptRequest, _admission_pb2.PromptResponse]  # type: ignore[assignment]
     """Records an input and returns once it is durable. The answer comes through Wait or Subscribe.
 
@@ -419,6 +434,7 @@ class AdmissionServicer(metaclass=_abc_1.ABCMeta):
     and changes to agents and schedules need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
     Another tenant's session is unknown. An end user's token takes the place of a key, and reaches only that subject's
     sessions, without system prompts, context or the text of recorded errors.
+    `rewake-tenant`, percent-encoded, names another tenant than the key's own, which takes the scope `any-tenant`.
     `rewake-actor`, percent-encoded, names whom a change is made for, and `traceparent` its trace.
     """
 
@@ -506,6 +522,30 @@ class AdmissionServicer(metaclass=_abc_1.ABCMeta):
         """Makes a short-lived token for one end user. It has those of the scopes `read`, `prompt` and `approve` that the calling key
         has, and ends with that key.
         """
+
+    @_abc_1.abstractmethod
+    def GetIdentity(
+        self,
+        request: _overview_pb2.GetIdentityRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_overview_pb2.Identity, _abc.Awaitable[_overview_pb2.Identity]]:
+        """Says who is calling, and what they may do. It needs no scope."""
+
+    @_abc_1.abstractmethod
+    def ListTenants(
+        self,
+        request: _overview_pb2.ListTenantsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_overview_pb2.ListTenantsResponse, _abc.Awaitable[_overview_pb2.ListTenantsResponse]]:
+        """Lists the tenants that have sessions, usage or keys. It needs the scope `any-tenant`."""
+
+    @_abc_1.abstractmethod
+    def GetOverview(
+        self,
+        request: _overview_pb2.GetOverviewRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_overview_pb2.Overview, _abc.Awaitable[_overview_pb2.Overview]]:
+        """Counts the tenant's sessions that are not idle, and how its prompts have ended lately."""
 
     @_abc_1.abstractmethod
     def Prompt(

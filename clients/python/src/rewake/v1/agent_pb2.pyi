@@ -114,7 +114,7 @@ class PutAgentRequest(_message.Message):
     tenant's folders.
     """
     restore_revision: _builtins.int
-    """Puts this earlier revision again, in place of `definition` and `skill_files`."""
+    """Takes the skill files of this revision, and its definition too if `definition` is empty."""
     expected_revision: _builtins.int
     """The put is ABORTED unless this is the newest revision. 0 means that the agent must not exist."""
     @_builtins.property

@@ -22,6 +22,40 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _WaitReason:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _WaitReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WaitReason.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    WAIT_REASON_UNSPECIFIED: _WaitReason.ValueType  # 0
+    WAIT_REASON_BUDGET: _WaitReason.ValueType  # 1
+    """A budget is spent."""
+    WAIT_REASON_PROVIDER: _WaitReason.ValueType  # 2
+    """Its model's provider is down."""
+    WAIT_REASON_REPLY: _WaitReason.ValueType  # 3
+    """An approval, a question or a call to a client-side tool."""
+    WAIT_REASON_WORKER: _WaitReason.ValueType  # 4
+    """A call is with a pool."""
+    WAIT_REASON_CHILD: _WaitReason.ValueType  # 5
+    """A subagent."""
+
+class WaitReason(_WaitReason, metaclass=_WaitReasonEnumTypeWrapper):
+    """What a parked session waits for. If there are several things, the one that comes first here."""
+
+WAIT_REASON_UNSPECIFIED: WaitReason.ValueType  # 0
+WAIT_REASON_BUDGET: WaitReason.ValueType  # 1
+"""A budget is spent."""
+WAIT_REASON_PROVIDER: WaitReason.ValueType  # 2
+"""Its model's provider is down."""
+WAIT_REASON_REPLY: WaitReason.ValueType  # 3
+"""An approval, a question or a call to a client-side tool."""
+WAIT_REASON_WORKER: WaitReason.ValueType  # 4
+"""A call is with a pool."""
+WAIT_REASON_CHILD: WaitReason.ValueType  # 5
+"""A subagent."""
+Global___WaitReason: _TypeAlias = WaitReason  # noqa: Y015
+
 class _SessionStatus:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -303,6 +337,7 @@ class Session(_message.Message):
     TASKS_FIELD_NUMBER: _builtins.int
     TITLE_FIELD_NUMBER: _builtins.int
     ACTIVE_TIME_FIELD_NUMBER: _builtins.int
+    WAITS_FOR_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique within the tenant."""
     subject: _builtins.str
@@ -321,6 +356,8 @@ class Session(_message.Message):
     """How the last turn ended: answered, failed or interrupted. It stays while the next turn runs."""
     title: _builtins.str
     """What it was given, or else the start of its first prompt."""
+    waits_for: Global___WaitReason.ValueType
+    """Set while it is parked."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """For finding the session again."""
@@ -395,10 +432,11 @@ class Session(_message.Message):
         tasks: _abc.Iterable[Global___Task] | None = ...,
         title: _builtins.str = ...,
         active_time: _timestamp_pb2.Timestamp | None = ...,
+        waits_for: Global___WaitReason.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["active_time", b"active_time", "caller", b"caller", "create_time", b"create_time", "last_error", b"last_error", "last_error_time", b"last_error_time", "model", b"model", "outage", b"outage", "update_time", b"update_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_time", b"active_time", "agent", b"agent", "caller", b"caller", "context", b"context", "create_time", b"create_time", "id", b"id", "labels", b"labels", "last_error", b"last_error", "last_error_time", b"last_error_time", "last_outcome", b"last_outcome", "last_seq", b"last_seq", "model", b"model", "outage", b"outage", "parent_session_id", b"parent_session_id", "pool_calls", b"pool_calls", "quarantine_reason", b"quarantine_reason", "status", b"status", "subject", b"subject", "tasks", b"tasks", "title", b"title", "update_time", b"update_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_time", b"active_time", "agent", b"agent", "caller", b"caller", "context", b"context", "create_time", b"create_time", "id", b"id", "labels", b"labels", "last_error", b"last_error", "last_error_time", b"last_error_time", "last_outcome", b"last_outcome", "last_seq", b"last_seq", "model", b"model", "outage", b"outage", "parent_session_id", b"parent_session_id", "pool_calls", b"pool_calls", "quarantine_reason", b"quarantine_reason", "status", b"status", "subject", b"subject", "tasks", b"tasks", "title", b"title", "update_time", b"update_time", "waits_for", b"waits_for"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -134,7 +134,7 @@ export type PutAgentRequest = Message<"rewake.v1.PutAgentRequest"> & {
   skillFiles: SkillFile[];
 
   /**
-   * Puts this earlier revision again, in place of `definition` and `skill_files`.
+   * Takes the skill files of this revision, and its definition too if `definition` is empty.
    *
    * @generated from field: int64 restore_revision = 4;
    */

@@ -16,7 +16,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file rewake/v1/recovery.proto.
  */
 export const file_rewake_v1_recovery: GenFile = /*@__PURE__*/
-  fileDesc("ChhyZXdha2UvdjEvcmVjb3ZlcnkucHJvdG8SCXJld2FrZS52MSIQCg5SZWNvdmVyUmVxdWVzdCLMAQoPUmVjb3ZlclJlc3BvbnNlEhEKCWNvbnRpbnVlZBgBIAEoBRIPCgdjbGVhcmVkGAIgASgFEhMKC3F1YXJhbnRpbmVkGAMgASgFEhYKDnJlY292ZXJ5X3dha2VzGAQgASgFEhYKDm9yZGluYXJ5X3dha2VzGAUgASgFEhkKEXVuZGVsaXZlcmVkX3dha2VzGAYgASgFEg4KBmZhaWxlZBgHIAEoBRIUCgxsYXBzZWRfY2FsbHMYCCABKAUSDwoHc2lnbmFscxgJIAEoBSISChBHZXRTdGF0dXNSZXF1ZXN0ItYDChFHZXRTdGF0dXNSZXNwb25zZRIPCgdydW5uZXJzGAEgASgFEg8KB3J1bm5pbmcYAiABKAUSDwoHZXhwaXJlZBgDIAEoBRILCgNkdWUYBCABKAUSMwoPb2xkZXN0X2R1ZV90aW1lGAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBITCgtxdWFyYW50aW5lZBgGIAEoBRIOCgZwYXJrZWQYByABKAUSDwoHd2FpdGluZxgIIAEoBRI3ChNvbGRlc3Rfd2FpdGluZ190aW1lGAkgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIkCgVwb29scxgKIAMoCzIVLnJld2FrZS52MS5Qb29sU3RhdHVzEhMKC292ZXJfYnVkZ2V0GAsgASgFEg8KB3NpZ25hbHMYDCABKAUSKgoId2ViaG9va3MYDSADKAsyGC5yZXdha2UudjEuV2ViaG9va1N0YXR1cxIVCg1kdWVfc2NoZWR1bGVzGA4gASgFEjwKGG9sZGVzdF9kdWVfc2NoZWR1bGVfdGltZRgPIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEAoIZXJhc3VyZXMYECABKAUihgEKDVdlYmhvb2tTdGF0dXMSDAoEbmFtZRgBIAEoCRIPCgd3YWl0aW5nGAIgASgFEjcKE29sZGVzdF93YWl0aW5nX3RpbWUYAyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEg4KBmZhaWxlZBgEIAEoBRINCgVlcnJvchgFIAEoCSK5AQoKUG9vbFN0YXR1cxIOCgZ0ZW5hbnQYASABKAkSDAoEcG9vbBgCIAEoCRIPCgd3b3JrZXJzGAMgASgFEhUKDXJ1bm5pbmdfY2FsbHMYBCABKAUSFQoNd2FpdGluZ19jYWxscxgFIAEoBRI3ChNvbGRlc3Rfd2FpdGluZ190aW1lGAYgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIVCg13YWl0aW5nX3Rvb2xzGAcgAygJIj8KFkxpc3RRdWFyYW50aW5lZFJlcXVlc3QSEQoJcGFnZV9zaXplGAEgASgFEhIKCnBhZ2VfdG9rZW4YAiABKAkiYwoXTGlzdFF1YXJhbnRpbmVkUmVzcG9uc2USLwoIc2Vzc2lvbnMYASADKAsyHS5yZXdha2UudjEuUXVhcmFudGluZWRTZXNzaW9uEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSKXAQoSUXVhcmFudGluZWRTZXNzaW9uEiYKB3Nlc3Npb24YASABKAsyFS5yZXdha2UudjEuU2Vzc2lvblJlZhIUCgxleGVjdXRpb25faWQYAiABKAkSDgoGcmVhc29uGAMgASgJEjMKD3F1YXJhbnRpbmVfdGltZRgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAiQQoXUmV0cnlRdWFyYW50aW5lZFJlcXVlc3QSJgoHc2Vzc2lvbhgBIAEoCzIVLnJld2FrZS52MS5TZXNzaW9uUmVmIhoKGFJldHJ5UXVhcmFudGluZWRSZXNwb25zZSJDChlEaXNjYXJkUXVhcmFudGluZWRSZXF1ZXN0EiYKB3Nlc3Npb24YASABKAsyFS5yZXdha2UudjEuU2Vzc2lvblJlZiIcChpEaXNjYXJkUXVhcmFudGluZWRSZXNwb25zZSJfChVMaXN0RGVsaXZlcmllc1JlcXVlc3QSDwoHd2ViaG9vaxgBIAEoCRIOCgZmYWlsZWQYAiABKAgSEQoJcGFnZV9zaXplGAMgASgFEhIKCnBhZ2VfdG9rZW4YBCABKAkiYQoWTGlzdERlbGl2ZXJpZXNSZXNwb25zZRIuCgpkZWxpdmVyaWVzGAEgAygLMhoucmV3YWtlLnYxLldlYmhvb2tEZWxpdmVyeRIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkihQEKD1dlYmhvb2tEZWxpdmVyeRIhCgZub3RpY2UYASABKAsyES5yZXdha2UudjEuTm90aWNlEhAKCGF0dGVtcHRzGAIgASgFEg0KBWVycm9yGAMgASgJEi4KCnJldHJ5X3RpbWUYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIjUKFlJldHJ5RGVsaXZlcmllc1JlcXVlc3QSDwoHd2ViaG9vaxgBIAEoCRIKCgJpZBgCIAEoCSIqChdSZXRyeURlbGl2ZXJpZXNSZXNwb25zZRIPCgdyZXRyaWVkGAEgASgDMt8ECghSZWNvdmVyeRJACgdSZWNvdmVyEhkucmV3YWtlLnYxLlJlY292ZXJSZXF1ZXN0GhoucmV3YWtlLnYxLlJlY292ZXJSZXNwb25zZRJGCglHZXRTdGF0dXMSGy5yZXdha2UudjEuR2V0U3RhdHVzUmVxdWVzdBocLnJld2FrZS52MS5HZXRTdGF0dXNSZXNwb25zZRJYCg9MaXN0UXVhcmFudGluZWQSIS5yZXdha2UudjEuTGlzdFF1YXJhbnRpbmVkUmVxdWVzdBoiLnJld2FrZS52MS5MaXN0UXVhcmFudGluZWRSZXNwb25zZRJbChBSZXRyeVF1YXJhbnRpbmVkEiIucmV3YWtlLnYxLlJldHJ5UXVhcmFudGluZWRSZXF1ZXN0GiMucmV3YWtlLnYxLlJldHJ5UXVhcmFudGluZWRSZXNwb25zZRJhChJEaXNjYXJkUXVhcmFudGluZWQSJC5yZXdha2UudjEuRGlzY2FyZFF1YXJhbnRpbmVkUmVxdWVzdBolLnJld2FrZS52MS5EaXNjYXJkUXVhcmFudGluZWRSZXNwb25zZRJVCg5MaXN0RGVsaXZlcmllcxIgLnJld2FrZS52MS5MaXN0RGVsaXZlcmllc1JlcXVlc3QaIS5yZXdha2UudjEuTGlzdERlbGl2ZXJpZXNSZXNwb25zZRJYCg9SZXRyeURlbGl2ZXJpZXMSIS5yZXdha2UudjEuUmV0cnlEZWxpdmVyaWVzUmVxdWVzdBoiLnJld2FrZS52MS5SZXRyeURlbGl2ZXJpZXNSZXNwb25zZUIwCglyZXdha2UudjFCDVJlY292ZXJ5UHJvdG9QAVoScmV3YWtlL3YxO3Jld2FrZXYxYgZwcm90bzM", [file_google_protobuf_timestamp, file_rewake_v1_feed, file_rewake_v1_session]);
+  fileDesc("ChhyZXdha2UvdjEvcmVjb3ZlcnkucHJvdG8SCXJld2FrZS52MSIQCg5SZWNvdmVyUmVxdWVzdCLMAQoPUmVjb3ZlclJlc3BvbnNlEhEKCWNvbnRpbnVlZBgBIAEoBRIPCgdjbGVhcmVkGAIgASgFEhMKC3F1YXJhbnRpbmVkGAMgASgFEhYKDnJlY292ZXJ5X3dha2VzGAQgASgFEhYKDm9yZGluYXJ5X3dha2VzGAUgASgFEhkKEXVuZGVsaXZlcmVkX3dha2VzGAYgASgFEg4KBmZhaWxlZBgHIAEoBRIUCgxsYXBzZWRfY2FsbHMYCCABKAUSDwoHc2lnbmFscxgJIAEoBSISChBHZXRTdGF0dXNSZXF1ZXN0IoQEChFHZXRTdGF0dXNSZXNwb25zZRIPCgdydW5uZXJzGAEgASgFEg8KB3J1bm5pbmcYAiABKAUSDwoHZXhwaXJlZBgDIAEoBRILCgNkdWUYBCABKAUSMwoPb2xkZXN0X2R1ZV90aW1lGAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBITCgtxdWFyYW50aW5lZBgGIAEoBRIOCgZwYXJrZWQYByABKAUSDwoHd2FpdGluZxgIIAEoBRI3ChNvbGRlc3Rfd2FpdGluZ190aW1lGAkgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIkCgVwb29scxgKIAMoCzIVLnJld2FrZS52MS5Qb29sU3RhdHVzEhMKC292ZXJfYnVkZ2V0GAsgASgFEg8KB3NpZ25hbHMYDCABKAUSKgoId2ViaG9va3MYDSADKAsyGC5yZXdha2UudjEuV2ViaG9va1N0YXR1cxIVCg1kdWVfc2NoZWR1bGVzGA4gASgFEjwKGG9sZGVzdF9kdWVfc2NoZWR1bGVfdGltZRgPIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEAoIZXJhc3VyZXMYECABKAUSLAoLcnVubmVyX2xpc3QYESADKAsyFy5yZXdha2UudjEuUnVubmVyU3RhdHVzIksKDFJ1bm5lclN0YXR1cxIKCgJpZBgBIAEoCRILCgN1cmwYAiABKAkSEAoIZHJhaW5pbmcYAyABKAgSEAoIc2Vzc2lvbnMYBCABKAUihgEKDVdlYmhvb2tTdGF0dXMSDAoEbmFtZRgBIAEoCRIPCgd3YWl0aW5nGAIgASgFEjcKE29sZGVzdF93YWl0aW5nX3RpbWUYAyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEg4KBmZhaWxlZBgEIAEoBRINCgVlcnJvchgFIAEoCSK5AQoKUG9vbFN0YXR1cxIOCgZ0ZW5hbnQYASABKAkSDAoEcG9vbBgCIAEoCRIPCgd3b3JrZXJzGAMgASgFEhUKDXJ1bm5pbmdfY2FsbHMYBCABKAUSFQoNd2FpdGluZ19jYWxscxgFIAEoBRI3ChNvbGRlc3Rfd2FpdGluZ190aW1lGAYgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIVCg13YWl0aW5nX3Rvb2xzGAcgAygJIj8KFkxpc3RRdWFyYW50aW5lZFJlcXVlc3QSEQoJcGFnZV9zaXplGAEgASgFEhIKCnBhZ2VfdG9rZW4YAiABKAkiYwoXTGlzdFF1YXJhbnRpbmVkUmVzcG9uc2USLwoIc2Vzc2lvbnMYASADKAsyHS5yZXdha2UudjEuUXVhcmFudGluZWRTZXNzaW9uEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSKXAQoSUXVhcmFudGluZWRTZXNzaW9uEiYKB3Nlc3Npb24YASABKAsyFS5yZXdha2UudjEuU2Vzc2lvblJlZhIUCgxleGVjdXRpb25faWQYAiABKAkSDgoGcmVhc29uGAMgASgJEjMKD3F1YXJhbnRpbmVfdGltZRgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAiQQoXUmV0cnlRdWFyYW50aW5lZFJlcXVlc3QSJgoHc2Vzc2lvbhgBIAEoCzIVLnJld2FrZS52MS5TZXNzaW9uUmVmIhoKGFJldHJ5UXVhcmFudGluZWRSZXNwb25zZSJDChlEaXNjYXJkUXVhcmFudGluZWRSZXF1ZXN0EiYKB3Nlc3Npb24YASABKAsyFS5yZXdha2UudjEuU2Vzc2lvblJlZiIcChpEaXNjYXJkUXVhcmFudGluZWRSZXNwb25zZSJfChVMaXN0RGVsaXZlcmllc1JlcXVlc3QSDwoHd2ViaG9vaxgBIAEoCRIOCgZmYWlsZWQYAiABKAgSEQoJcGFnZV9zaXplGAMgASgFEhIKCnBhZ2VfdG9rZW4YBCABKAkiYQoWTGlzdERlbGl2ZXJpZXNSZXNwb25zZRIuCgpkZWxpdmVyaWVzGAEgAygLMhoucmV3YWtlLnYxLldlYmhvb2tEZWxpdmVyeRIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkihQEKD1dlYmhvb2tEZWxpdmVyeRIhCgZub3RpY2UYASABKAsyES5yZXdha2UudjEuTm90aWNlEhAKCGF0dGVtcHRzGAIgASgFEg0KBWVycm9yGAMgASgJEi4KCnJldHJ5X3RpbWUYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIjUKFlJldHJ5RGVsaXZlcmllc1JlcXVlc3QSDwoHd2ViaG9vaxgBIAEoCRIKCgJpZBgCIAEoCSIqChdSZXRyeURlbGl2ZXJpZXNSZXNwb25zZRIPCgdyZXRyaWVkGAEgASgDMt8ECghSZWNvdmVyeRJACgdSZWNvdmVyEhkucmV3YWtlLnYxLlJlY292ZXJSZXF1ZXN0GhoucmV3YWtlLnYxLlJlY292ZXJSZXNwb25zZRJGCglHZXRTdGF0dXMSGy5yZXdha2UudjEuR2V0U3RhdHVzUmVxdWVzdBocLnJld2FrZS52MS5HZXRTdGF0dXNSZXNwb25zZRJYCg9MaXN0UXVhcmFudGluZWQSIS5yZXdha2UudjEuTGlzdFF1YXJhbnRpbmVkUmVxdWVzdBoiLnJld2FrZS52MS5MaXN0UXVhcmFudGluZWRSZXNwb25zZRJbChBSZXRyeVF1YXJhbnRpbmVkEiIucmV3YWtlLnYxLlJldHJ5UXVhcmFudGluZWRSZXF1ZXN0GiMucmV3YWtlLnYxLlJldHJ5UXVhcmFudGluZWRSZXNwb25zZRJhChJEaXNjYXJkUXVhcmFudGluZWQSJC5yZXdha2UudjEuRGlzY2FyZFF1YXJhbnRpbmVkUmVxdWVzdBolLnJld2FrZS52MS5EaXNjYXJkUXVhcmFudGluZWRSZXNwb25zZRJVCg5MaXN0RGVsaXZlcmllcxIgLnJld2FrZS52MS5MaXN0RGVsaXZlcmllc1JlcXVlc3QaIS5yZXdha2UudjEuTGlzdERlbGl2ZXJpZXNSZXNwb25zZRJYCg9SZXRyeURlbGl2ZXJpZXMSIS5yZXdha2UudjEuUmV0cnlEZWxpdmVyaWVzUmVxdWVzdBoiLnJld2FrZS52MS5SZXRyeURlbGl2ZXJpZXNSZXNwb25zZUIwCglyZXdha2UudjFCDVJlY292ZXJ5UHJvdG9QAVoScmV3YWtlL3YxO3Jld2FrZXYxYgZwcm90bzM", [file_google_protobuf_timestamp, file_rewake_v1_feed, file_rewake_v1_session]);
 
 /**
  * @generated from message rewake.v1.RecoverRequest
@@ -236,6 +236,13 @@ export type GetStatusResponse = Message<"rewake.v1.GetStatusResponse"> & {
    * @generated from field: int32 erasures = 16;
    */
   erasures: number;
+
+  /**
+   * The runners whose registration is current, by id. At most 1,000.
+   *
+   * @generated from field: repeated rewake.v1.RunnerStatus runner_list = 17;
+   */
+  runnerList: RunnerStatus[];
 };
 
 /**
@@ -244,6 +251,48 @@ export type GetStatusResponse = Message<"rewake.v1.GetStatusResponse"> & {
  */
 export const GetStatusResponseSchema: GenMessage<GetStatusResponse> = /*@__PURE__*/
   messageDesc(file_rewake_v1_recovery, 3);
+
+/**
+ * What a runner is doing.
+ *
+ * @generated from message rewake.v1.RunnerStatus
+ */
+export type RunnerStatus = Message<"rewake.v1.RunnerStatus"> & {
+  /**
+   * Its id, as events and logs have it.
+   *
+   * @generated from field: string id = 1;
+   */
+  id: string;
+
+  /**
+   * Where the other services reach it.
+   *
+   * @generated from field: string url = 2;
+   */
+  url: string;
+
+  /**
+   * It is shutting down.
+   *
+   * @generated from field: bool draining = 3;
+   */
+  draining: boolean;
+
+  /**
+   * The sessions that it holds.
+   *
+   * @generated from field: int32 sessions = 4;
+   */
+  sessions: number;
+};
+
+/**
+ * Describes the message rewake.v1.RunnerStatus.
+ * Use `create(RunnerStatusSchema)` to create a new message.
+ */
+export const RunnerStatusSchema: GenMessage<RunnerStatus> = /*@__PURE__*/
+  messageDesc(file_rewake_v1_recovery, 4);
 
 /**
  * How a webhook's deliveries stand. Each count stops at 100,000.
@@ -292,7 +341,7 @@ export type WebhookStatus = Message<"rewake.v1.WebhookStatus"> & {
  * Use `create(WebhookStatusSchema)` to create a new message.
  */
 export const WebhookStatusSchema: GenMessage<WebhookStatus> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_recovery, 4);
+  messageDesc(file_rewake_v1_recovery, 5);
 
 /**
  * What a pool is doing.
@@ -355,7 +404,7 @@ export type PoolStatus = Message<"rewake.v1.PoolStatus"> & {
  * Use `create(PoolStatusSchema)` to create a new message.
  */
 export const PoolStatusSchema: GenMessage<PoolStatus> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_recovery, 5);
+  messageDesc(file_rewake_v1_recovery, 6);
 
 /**
  * @generated from message rewake.v1.ListQuarantinedRequest
@@ -381,7 +430,7 @@ export type ListQuarantinedRequest = Message<"rewake.v1.ListQuarantinedRequest">
  * Use `create(ListQuarantinedRequestSchema)` to create a new message.
  */
 export const ListQuarantinedRequestSchema: GenMessage<ListQuarantinedRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_recovery, 6);
+  messageDesc(file_rewake_v1_recovery, 7);
 
 /**
  * @generated from message rewake.v1.ListQuarantinedResponse
@@ -407,7 +456,7 @@ export type ListQuarantinedResponse = Message<"rewake.v1.ListQuarantinedResponse
  * Use `create(ListQuarantinedResponseSchema)` to create a new message.
  */
 export const ListQuarantinedResponseSchema: GenMessage<ListQuarantinedResponse> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_recovery, 7);
+  messageDesc(file_rewake_v1_recovery, 8);
 
 /**
  * A session that Recovery set aside.
@@ -449,7 +498,7 @@ export type QuarantinedSession = Message<"rewake.v1.QuarantinedSession"> & {
  * Use `create(QuarantinedSessionSchema)` to create a new message.
  */
 export const QuarantinedSessionSchema: GenMessage<QuarantinedSession> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_recovery, 8);
+  messageDesc(file_rewake_v1_recovery, 9);
 
 /**
  * @generated from message rewake.v1.RetryQuarantinedRequest
@@ -468,7 +517,7 @@ export type RetryQuarantinedRequest = Message<"rewake.v1.RetryQuarantinedRequest
  * Use `create(RetryQuarantinedRequestSchema)` to create a new message.
  */
 export const RetryQuarantinedRequestSchema: GenMessage<RetryQuarantinedRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_recovery, 9);
+  messageDesc(file_rewake_v1_recovery, 10);
 
 /**
  * @generated from message rewake.v1.RetryQuarantinedResponse
@@ -481,7 +530,7 @@ export type RetryQuarantinedResponse = Message<"rewake.v1.RetryQuarantinedRespon
  * Use `create(RetryQuarantinedResponseSchema)` to create a new message.
  */
 export const RetryQuarantinedResponseSchema: GenMessage<RetryQuarantinedResponse> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_recovery, 10);
+  messageDesc(file_rewake_v1_recovery, 11);
 
 /**
  * @generated from message rewake.v1.DiscardQuarantinedRequest
@@ -500,7 +549,7 @@ export type DiscardQuarantinedRequest = Message<"rewake.v1.DiscardQuarantinedReq
  * Use `create(DiscardQuarantinedRequestSchema)` to create a new message.
  */
 export const DiscardQuarantinedRequestSchema: GenMessage<DiscardQuarantinedRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_recovery, 11);
+  messageDesc(file_rewake_v1_recovery, 12);
 
 /**
  * @generated from message rewake.v1.DiscardQuarantinedResponse
@@ -513,7 +562,7 @@ export type DiscardQuarantinedResponse = Message<"rewake.v1.DiscardQuarantinedRe
  * Use `create(DiscardQuarantinedResponseSchema)` to create a new message.
  */
 export const DiscardQuarantinedResponseSchema: GenMessage<DiscardQuarantinedResponse> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_recovery, 12);
+  messageDesc(file_rewake_v1_recovery, 13);
 
 /**
  * @generated from message rewake.v1.ListDeliveriesRequest
@@ -553,7 +602,7 @@ export type ListDeliveriesRequest = Message<"rewake.v1.ListDeliveriesRequest"> &
  * Use `create(ListDeliveriesRequestSchema)` to create a new message.
  */
 export const ListDeliveriesRequestSchema: GenMessage<ListDeliveriesRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_recovery, 13);
+  messageDesc(file_rewake_v1_recovery, 14);
 
 /**
  * @generated from message rewake.v1.ListDeliveriesResponse
@@ -579,7 +628,7 @@ export type ListDeliveriesResponse = Message<"rewake.v1.ListDeliveriesResponse">
  * Use `create(ListDeliveriesResponseSchema)` to create a new message.
  */
 export const ListDeliveriesResponseSchema: GenMessage<ListDeliveriesResponse> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_recovery, 14);
+  messageDesc(file_rewake_v1_recovery, 15);
 
 /**
  * A notice on its way to a webhook.
@@ -621,7 +670,7 @@ export type WebhookDelivery = Message<"rewake.v1.WebhookDelivery"> & {
  * Use `create(WebhookDeliverySchema)` to create a new message.
  */
 export const WebhookDeliverySchema: GenMessage<WebhookDelivery> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_recovery, 15);
+  messageDesc(file_rewake_v1_recovery, 16);
 
 /**
  * @generated from message rewake.v1.RetryDeliveriesRequest
@@ -647,7 +696,7 @@ export type RetryDeliveriesRequest = Message<"rewake.v1.RetryDeliveriesRequest">
  * Use `create(RetryDeliveriesRequestSchema)` to create a new message.
  */
 export const RetryDeliveriesRequestSchema: GenMessage<RetryDeliveriesRequest> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_recovery, 16);
+  messageDesc(file_rewake_v1_recovery, 17);
 
 /**
  * @generated from message rewake.v1.RetryDeliveriesResponse
@@ -666,7 +715,7 @@ export type RetryDeliveriesResponse = Message<"rewake.v1.RetryDeliveriesResponse
  * Use `create(RetryDeliveriesResponseSchema)` to create a new message.
  */
 export const RetryDeliveriesResponseSchema: GenMessage<RetryDeliveriesResponse> = /*@__PURE__*/
-  messageDesc(file_rewake_v1_recovery, 17);
+  messageDesc(file_rewake_v1_recovery, 18);
 
 /**
  * The service that operators call. It runs passes by itself; these calls are for looking and for mending.
