@@ -10,5 +10,5 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry \
 FROM gcr.io/distroless/cc-debian12:nonroot
 COPY --from=build /rewake /usr/local/bin/rewake
 USER 65532:65532
-EXPOSE 7400 7401 7402 9090
+EXPOSE 7400 7401 7402 7403 9090
 ENTRYPOINT ["/usr/local/bin/rewake"]

@@ -72,5 +72,17 @@ services:
       - --metrics-listen=0.0.0.0:9090
     ports: ["127.0.0.1:7402:7402"]
 
+  # It needs neither the database nor the configuration.
+  console:
+    <<: *service
+    command:
+      - console
+      - --listen=0.0.0.0:7403
+      - --url=http://admission:7400
+      - --recovery-url=http://recovery:7402
+    environment: { REWAKE_LOG_FORMAT: json }
+    volumes: []
+    ports: ["127.0.0.1:7403:7403"]
+
 volumes:
   postgres:

@@ -22,4 +22,5 @@ resources:
   - kubernetes/admission.yaml
   - kubernetes/runner.yaml
   - kubernetes/recovery.yaml
+  - kubernetes/console.yaml
   - kubernetes/network.yaml

@@ -1,4 +1,5 @@
-# Callers are admitted by a label on their namespace: rewake/client, rewake/operator or rewake/monitoring.
+# Callers are admitted by a label on their namespace: rewake/client, rewake/operator, rewake/console or
+# rewake/monitoring.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -6,6 +7,7 @@ metadata:
 spec:
   podSelector:
     matchLabels: { app.kubernetes.io/name: rewake }
+    matchExpressions: [{ key: app.kubernetes.io/component, operator: NotIn, values: [console] }]
   policyTypes: [Ingress, Egress]
   ingress:
     - from:
@@ -37,6 +39,8 @@ spec:
     - from:
         - namespaceSelector:
             matchLabels: { rewake/client: "true" }
+        - podSelector:
+            matchLabels: { app.kubernetes.io/component: console }
       ports: [{ port: 7400 }]
   # The keys of identity providers.
   egress: [{ ports: [{ port: 443 }] }]
@@ -53,6 +57,8 @@ spec:
     - from:
         - namespaceSelector:
             matchLabels: { rewake/operator: "true" }
+        - podSelector:
+            matchLabels: { app.kubernetes.io/component: console }
       ports: [{ port: 7402 }]
   # Webhooks may be anywhere. Narrow this to yours.
   egress: [{}]
@@ -74,3 +80,28 @@ spec:
       ports: [{ port: 7401 }]
   # Models and tools may be anywhere. Narrow this to yours.
   egress: [{}]
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: rewake-console
+spec:
+  podSelector:
+    matchLabels: { app.kubernetes.io/component: console }
+  policyTypes: [Ingress, Egress]
+  ingress:
+    - from:
+        - namespaceSelector:
+            matchLabels: { rewake/console: "true" }
+      ports: [{ port: 7403 }]
+  # DNS and the two services. It has no way to Postgres or to a runner.
+  egress:
+    - ports: [{ port: 53, protocol: UDP }, { port: 53 }]
+    - to:
+        - podSelector:
+            matchLabels: { app.kubernetes.io/component: admission }
+      ports: [{ port: 7400 }]
+    - to:
+        - podSelector:
+            matchLabels: { app.kubernetes.io/component: recovery }
+      ports: [{ port: 7402 }]
