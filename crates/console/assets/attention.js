@@ -79,13 +79,13 @@ export class Attention {
     const { control } = this.#pointer;
     const pointedAt = !follows || this.isAiming || control?.matches("button") ? control : null;
     const typedIn = document.activeElement?.closest(FIELDS);
-    return [pointedAt, typedIn].find((it) => it && isInView(it) && !isPinned(it));
+    return [pointedAt, typedIn].find((it) => it && isInSight(it));
   }
 
   /** The first entry that begins on the screen, or else the innermost that fills it. */
   #read() {
     if (scrollY === 0) return undefined;
-    const entries = [...this.#main.querySelectorAll("[data-key]")].filter(isInView);
+    const entries = [...this.#main.querySelectorAll("[data-key]")].filter(isInSight);
     return entries.find((entry) => entry.getBoundingClientRect().top >= 0) ?? entries.at(-1);
   }
 
@@ -94,14 +94,13 @@ export class Attention {
   }
 }
 
-/** @param {Element} element */
-function isInView(element) {
+/** Whether it is on the screen, and scrolls with the page. @param {Element} element */
+function isInSight(element) {
   const { top, bottom } = element.getBoundingClientRect();
-  return bottom > Math.max(top, 0) && top < innerHeight;
+  return bottom > Math.max(top, 0) && top < innerHeight && !isPinned(element);
 }
 
 /**
- * What sticks to the window says nothing about where the rest of the page is.
  * @param {Element | null} element
  * @returns {boolean}
  */

@@ -146,9 +146,9 @@ class LivePage {
 }
 
 /**
- * @param {MessageEvent<string>} event
+ * @param {MessageEvent} event
  * @returns {unknown}
  */
 function payload(event) {
-  return JSON.parse(event.data);
+  return JSON.parse(String(event.data));
 }

@@ -2,12 +2,14 @@
 //
 // Elements are matched by `id` or `data-key`, and else by their order among those of their kind. In a `data-steady` list
 // nothing is put before, or taken from between, the entries that are shown. One that has gone stays, with the attribute's
-// text as its note. `data-own` marks what a script has added.
+// text as its note. A `data-log` list is rendered as its last entries, and keeps those that came before them.
+// `data-own` marks what a script has added.
 
 /** What the reader, or a script, has set. */
 const KEPT_ATTRIBUTES = ["open", "aria-busy", "data-done", "data-settling"];
 /** A steady list only grows, until the reader has it catch up. */
 const MAX_STEADY_ENTRIES = 200;
+const MAX_EARLIER_ENTRIES = 500;
 
 /** @typedef {{node: ChildNode, match: ChildNode | undefined}} Pair */
 
@@ -33,19 +35,31 @@ export function morphChildren(shown, fresh, mayMove) {
   if (!mayMove && shown.hasAttribute("data-steady") && [...shown.children].some(isEntry)) {
     return keepSteady(shown, pairs, left) || isBehind;
   }
-  for (const node of left) node.remove();
-  arrange(shown, pairs);
+  const earlier = shown.hasAttribute("data-log") ? earlierEntries(shown, left) : [];
+  for (const node of left) if (!earlier.includes(node)) node.remove();
+  arrange(shown, pairs, earlier.at(-1)?.nextSibling ?? shown.firstChild);
   return isBehind;
+}
+
+/**
+ * Those before the first that is still rendered. If none is, there may be a gap after them.
+ * @param {Element} log
+ * @param {ChildNode[]} left
+ */
+function earlierEntries(log, left) {
+  const entries = [...log.childNodes];
+  const first = entries.findIndex((entry) => !left.includes(entry));
+  return entries.slice(0, Math.max(first, 0)).slice(-MAX_EARLIER_ENTRIES);
 }
 
 /**
  * A node that is moved loses its focus and its selection, so the others move around that one.
  * @param {Element} parent
  * @param {Pair[]} pairs
+ * @param {ChildNode | null} next Where the first belongs.
  */
-function arrange(parent, pairs) {
+function arrange(parent, pairs, next) {
   const inUse = [document.activeElement, getSelection()?.anchorNode ?? null];
-  let next = parent.firstChild;
   for (const { node, match = node } of pairs) {
     const isAhead = next && next.compareDocumentPosition(match) & Node.DOCUMENT_POSITION_FOLLOWING;
     if (match === next || (isAhead && inUse.some((used) => match.contains(used)))) next = match.nextSibling;

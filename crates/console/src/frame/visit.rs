@@ -75,7 +75,8 @@ impl Visit {
         let mut visit = Self { console, identity: v1::Identity::default(), address, metadata };
         visit.identity = visit.admission().get_identity(v1::GetIdentityRequest {}).await?.into_inner();
         if !visit.identity.keys_required && !visit.console.may_be_open {
-            let why = "Rewake requires no key, so this console must listen on loopback, or be given --allow-anyone-without-a-key.";
+            let why = "Rewake requires no key, so this console must listen on loopback with no --public-url, \
+                       or be given --allow-anyone-without-a-key.";
             return Err(Problem::new(StatusCode::FORBIDDEN, why));
         }
         if !visit.identity.subject.is_empty() {
