@@ -21,14 +21,14 @@ const BACKLOG: u32 = 65_535;
 pub struct Exposure {
     /// Listen beyond loopback although no key is required. Whoever can connect reads and drives every session
     #[arg(long)]
-    allow_anyone_without_a_key: bool,
+    pub allow_anyone_without_a_key: bool,
 }
 
 impl Exposure {
     pub async fn listen(&self, address: &str, config: &Config) -> Result<TcpListener> {
         let resolved = resolve(address).await?;
         ensure!(
-            self.allows(&resolved, config.auth.required),
+            self.allows(&resolved, config),
             "refusing to listen on {address}: with no credentials, services listen on loopback only, such as \
              127.0.0.1. Set `required = true` under [auth] in the configuration and make keys with \
              `rewake keys create`, or pass --allow-anyone-without-a-key"
@@ -36,11 +36,13 @@ impl Exposure {
         bind_any(address, resolved)
     }
 
-    pub fn allows(&self, addresses: &[SocketAddr], keys_are_required: bool) -> bool {
-        keys_are_required
-            || self.allow_anyone_without_a_key
-            || addresses.iter().all(|address| address.ip().to_canonical().is_loopback())
+    fn allows(&self, addresses: &[SocketAddr], config: &Config) -> bool {
+        config.auth.required || self.allow_anyone_without_a_key || addresses.iter().all(is_loopback)
     }
+}
+
+pub fn is_loopback(address: &SocketAddr) -> bool {
+    address.ip().to_canonical().is_loopback()
 }
 
 /// For a server that learns only later whether keys are required.
@@ -90,8 +92,10 @@ mod tests {
     use super::*;
 
     fn allows(addresses: &[&str], keys_are_required: bool, allow_anyone_without_a_key: bool) -> bool {
+        let mut config = Config::default();
+        config.auth.required = keys_are_required;
         let addresses: Vec<_> = addresses.iter().map(|address| address.parse().unwrap()).collect();
-        Exposure { allow_anyone_without_a_key }.allows(&addresses, keys_are_required)
+        Exposure { allow_anyone_without_a_key }.allows(&addresses, &config)
     }
 
     #[test]

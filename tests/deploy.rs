@@ -17,6 +17,18 @@ async fn every_service_starts_with_the_deployed_configuration() {
     }
 }
 
+#[tokio::test]
+async fn the_console_starts_with_its_deployed_flags_and_nothing_else() {
+    let (_, compose) = include_str!("../deploy/compose.yaml").split_once("- console\n").unwrap();
+    for file in [include_str!("../deploy/kubernetes/console.yaml"), compose] {
+        let flags = file.lines().filter_map(|line| line.trim().strip_prefix("- --"));
+        let flags =
+            Vec::from_iter(flags.map(|flag| format!("--{}", flag.replace("0.0.0.0:7403", "127.0.0.1:0"))));
+        assert_eq!(flags.len(), 3, "{flags:?}");
+        Process::spawn("console", rewake().arg("console").args(flags)).logged("listening on").await;
+    }
+}
+
 #[test]
 fn runners_are_given_longer_to_stop_than_their_steps_are_to_settle() {
     let seconds = |text: &str| text.trim().trim_end_matches('s').parse::<u64>().unwrap();

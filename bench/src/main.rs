@@ -2,6 +2,7 @@
 
 mod backlog;
 mod client;
+mod console;
 mod copies;
 mod crowd;
 mod fanout;
@@ -141,6 +142,8 @@ enum Benchmark {
         #[arg(long, default_value = "200000")]
         sessions: NonZero<u32>,
     },
+    /// Times the console's pages beside many sessions, and those of one long session. A million take about 10 GB of disk.
+    Console(console::Sizes),
     /// Runs calls in a pool of four workers, of which one is killed every half second.
     Workers {
         #[arg(long, default_value = "10000")]
@@ -211,6 +214,7 @@ async fn run(Arguments { benchmark, load, mut only, peers }: Arguments) -> Resul
         Benchmark::Takeover { sessions, kills } => recovery::takeover(&sessions, kills).await,
         Benchmark::Outage { sessions, seconds: length } => outage::run(sessions.get(), seconds(length)).await,
         Benchmark::Lists { sessions } => lists::run(sessions.get().into()).await,
+        Benchmark::Console(sizes) => console::run(&sizes).await,
         Benchmark::Workers { calls } => workers::run(calls.get()).await,
         Benchmark::Tree => tree::run().await,
         Benchmark::Feed(sizes) => feed::run(&sizes).await,

@@ -1,6 +1,6 @@
 //! What a benchmark runs on: a private Postgres, the scripted model and Rewake's processes.
 
-use std::{env, fs, process::Stdio};
+use std::{env, ffi::OsStr, fs, process::Stdio};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
@@ -117,12 +117,15 @@ impl Stack {
 
     /// Starts an "admission", a "runner" or a "recovery", and waits until it listens.
     pub async fn launch(&self, role: &str) -> Result<Service> {
+        let config = self.folder.path().join("rewake.toml");
+        self.launch_with(role, &["--config".as_ref(), config.as_os_str()]).await
+    }
+
+    pub async fn launch_with(&self, role: &str, flags: &[&OsStr]) -> Result<Service> {
         let beside = env::current_exe()?.with_file_name("../rewake");
         let program = env::var_os("REWAKE_BIN").filter(|path| !path.is_empty()).map_or(beside, Into::into);
         let mut command = Command::new(&program);
-        command
-            .args([role, "--listen", "127.0.0.1:0", "--config"])
-            .arg(self.folder.path().join("rewake.toml"));
+        command.args([role, "--listen", "127.0.0.1:0"]).args(flags);
         command
             .env("DATABASE_URL", self.database_url(role))
             .env("NO_PROXY", "127.0.0.1")

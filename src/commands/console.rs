@@ -8,7 +8,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
-use crate::server::{ANY_PORT, CONSOLE_ADDRESS, Exposure, listen, raise_open_file_limit};
+use crate::server::{ANY_PORT, CONSOLE_ADDRESS, Exposure, is_loopback, listen, raise_open_file_limit};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,7 +31,9 @@ pub async fn run(args: Args) -> Result<()> {
     let console = on_loopback(&args.services, shutdown)?;
     let listener = listen(&args.listen).await?;
     let address = listener.local_addr()?;
-    let may_be_open = args.exposure.allows(&[address], false);
+    // A public URL means that a proxy lets others in, even to a loopback address.
+    let is_private = args.public_url.is_none() && is_loopback(&address);
+    let may_be_open = is_private || args.exposure.allow_anyone_without_a_key;
     tracing::info!("Console is listening on http://{address}");
     Ok(Console { public_url: args.public_url, may_be_open, ..console }.serve(listener).await?)
 }

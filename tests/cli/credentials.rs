@@ -143,6 +143,12 @@ async fn commands_speak_mutual_tls_and_explain_its_faults() {
     let files = "--ca-file ours.pem --cert-file ours.pem --key-file ours.key";
     assert_prints(&cli(format!("prompt --url {url} {files} --session s hi")).await, "hello");
     assert!(cli(format!("status --recovery-url {recovery} {files}")).await.status.success());
+    let suggested = dev.logged("rewake console").await;
+    let console =
+        spawn(&format!("{} {files} --listen 127.0.0.1:0", suggested.split_once("rewake ").unwrap().1));
+    let site = super::console::listening(&console).await;
+    assert!(get(&format!("{site}/sessions/s"), &[]).await.1.contains("hello"));
+    assert_eq!(get(&format!("{site}/quarantine"), &[]).await.0, 200);
     for name in ["ours.pem", "ours.key"] {
         let pem = fs::read_to_string(folder.path().join(name)).unwrap();
         write(&folder, &format!("marked-{name}"), format!("\u{feff}{pem}"));

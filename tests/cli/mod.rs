@@ -5,6 +5,7 @@ mod budgets;
 mod chat;
 mod chat_workspace;
 mod check;
+mod console;
 mod credentials;
 mod demo;
 mod dev;
@@ -26,6 +27,7 @@ mod scripting;
 mod services;
 mod shell;
 mod subagents;
+mod tenants;
 mod terminal;
 mod tokens;
 mod tutorial;
@@ -60,6 +62,16 @@ async fn run(args: &[&str]) -> Output {
 /// Runs a command line whose words have no spaces.
 async fn cli(cluster: &Cluster, line: &str) -> Output {
     cluster.cli(&line.split(' ').collect::<Vec<_>>()).await
+}
+
+/// The status and the body of a page.
+async fn get(url: &str, headers: &[(&str, &str)]) -> (u16, String) {
+    rewake_api::install_tls_provider();
+    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+    let request =
+        headers.iter().fold(client.get(url), |request, (name, value)| request.header(*name, *value));
+    let response = request.send().soon().await.unwrap();
+    (response.status().as_u16(), response.text().await.unwrap())
 }
 
 /// Each line of stdout, with single spaces.

@@ -25,6 +25,10 @@ async fn an_operator_finds_retries_and_discards_quarantined_sessions() {
     }
     cluster.model.requests().nth(1).soon().await;
     assert_eq!(objects(&operate(&cluster, &["status", "--json"]).await)[0]["running"], 2);
+    let (status, runner) = (lines(&operate(&cluster, &["status"]).await), cluster.runner(0).url());
+    let is_runner =
+        |line: &String| line.starts_with("runner ") && line.ends_with(&format!("{runner}: sessions 2"));
+    assert!(status.iter().any(is_runner), "{status:?}");
     cluster.db.execute(r"UPDATE executions SET phase = E'two\nlines', lease_ends_at = '2001-01-01'").await;
     assert!(lines(&operate(&cluster, &["status"]).await).contains(&"expired 2".into()));
 
@@ -89,21 +93,30 @@ async fn start_dev(db: &Database, model: &ScriptedModel, args: &[&str]) -> (Proc
     (dev, url)
 }
 
+async fn assert_has_console(dev: &Process) {
+    const ANNOUNCEMENT: &str = "The console is at ";
+    let site = dev.logged(ANNOUNCEMENT).await.replace(ANNOUNCEMENT, "");
+    assert_eq!(get(&format!("{site}/quarantine"), &[]).await.0, 200);
+}
+
 #[tokio::test]
 async fn dev_on_its_default_address_is_operated_with_no_flag_and_others_do_not_collide() {
     let (db, model) = (Database::new().await, ScriptedModel::start(|_| Completion::say("hi")).await.unwrap());
     let any_port = ["--listen", "127.0.0.1:0"];
     let others = [start_dev(&db, &model, &any_port).await, start_dev(&db, &model, &any_port).await];
-    for (_, url) in &others {
+    for (dev, url) in &others {
+        assert_has_console(dev).await;
         let status = run(&["status", "--recovery-url", url.as_ref().unwrap()]).await;
         assert!(lines(&status).contains(&"due 0".into()));
     }
 
+    let _consoles_port = std::net::TcpListener::bind("127.0.0.1:7403");
     let (dev, url) = start_dev(&db, &model, &[]).await;
     let Some(url) = url else {
         assert_fails(&dev.output().await, "cannot listen on 127.0.0.1:740");
         return eprintln!("skipped the rest: another program has the default ports");
     };
     assert_eq!(url, "http://127.0.0.1:7402");
+    assert_has_console(&dev).await;
     assert!(lines(&run(&["status"]).await).contains(&"due 0".into()));
 }

@@ -69,3 +69,44 @@ async fn a_transcript_shows_who_said_what() {
     assert_prints(&cluster.cli(&["transcript", "s"]).await, expected);
     assert_eq!(json_lines(&cluster.cli(&["transcript", "s", "--json"]).await.stdout).len(), 3);
 }
+
+#[tokio::test]
+async fn sessions_are_found_by_text_agent_wait_and_time() {
+    let completions =
+        [Completion::say("Yes."), Completion::new().call("question", json!({ "question": "Why?" }))];
+    let config = "agents.asker = { model = 'local/scripted', tools = ['question'] }";
+    let cluster = Cluster::with_completions(completions).config(config).start().await;
+    lines(&cli(&cluster, "prompt --session first Rain?").await);
+    lines(&cli(&cluster, "prompt --session second --agent asker --detach Snow?").await);
+    assert_exits(&cli(&cluster, "wait second").await, NEEDS_REPLY, "Why?");
+    let all = json_lines(&cli(&cluster, "sessions --json").await.stdout);
+    let prompted = all[0]["activeTime"].as_str().unwrap();
+    for (flags, ids) in [
+        ("--search rAIN", &["first"][..]),
+        ("--search seco", &["second"]),
+        ("--agent asker", &["second"]),
+        ("--waits-for reply", &["second"]),
+        ("--waits-for budget", &[]),
+        (&format!("--active-since {prompted}"), &["second"]),
+        (&format!("--active-until {prompted}"), &["first"]),
+    ] {
+        let found = json_lines(&cli(&cluster, &format!("sessions --json {flags}")).await.stdout);
+        assert_eq!(Vec::from_iter(found.iter().map(|it| it["id"].as_str().unwrap())), ids, "{flags}");
+    }
+}
+
+#[tokio::test]
+async fn an_earlier_steps_context_and_hourly_usage_are_shown() {
+    let cluster = Cluster::builder().start().await;
+    let session = cluster.session("s").await;
+    session.ask("one").await;
+    session.ask("two").await;
+    let answer = &session.messages().await[1].id;
+    assert_eq!(
+        lines(&cli(&cluster, &format!("context s --message {answer}")).await).last().unwrap(),
+        "user one"
+    );
+    let hours = json_lines(&cli(&cluster, "usage --by hour --json").await.stdout);
+    assert_eq!(hours.iter().map(|hour| hour["requests"].as_i64().unwrap()).sum::<i64>(), 2);
+    assert_eq!(hours[0]["key"].as_str().unwrap().len(), "2030-01-31T09".len());
+}

@@ -91,8 +91,12 @@ async fn context_page(
     page_size: i32,
     token: &str,
 ) -> Result<v1::GetContextResponse, Status> {
-    let request =
-        v1::GetContextRequest { session_id: session.id.clone(), page_size, page_token: token.into() };
+    let request = v1::GetContextRequest {
+        session_id: session.id.clone(),
+        page_size,
+        page_token: token.into(),
+        ..Default::default()
+    };
     session.client().get_context(request).soon().await.map(Response::into_inner)
 }
 

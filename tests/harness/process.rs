@@ -60,11 +60,16 @@ impl Process {
     }
 
     pub fn spawn_with_input(name: &str, command: &mut Command, input: Vec<u8>) -> Self {
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let process = Self::spawn_reading(name, command, Stdio::piped());
+        let mut stdin = process.child.lock().unwrap().stdin.take().unwrap();
+        thread::spawn(move || stdin.write_all(&input));
+        process
+    }
+
+    pub fn spawn_reading(name: &str, command: &mut Command, stdin: Stdio) -> Self {
+        command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped());
         let child = command.process_group(cleanup::process_group()).spawn();
         let mut child = child.unwrap_or_else(|error| panic!("cannot start {name}: {error}"));
-        let mut stdin = child.stdin.take().unwrap();
-        thread::spawn(move || stdin.write_all(&input));
         let stdout = Capture::start(name, child.stdout.take().unwrap());
         let stderr = Capture::start(name, child.stderr.take().unwrap());
         Self { name: name.into(), child: Mutex::new(child), stdout, stderr }

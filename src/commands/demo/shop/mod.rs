@@ -1,4 +1,4 @@
-//! `rewake demo --console`: a tea shop's assistant, with a day's kinds of conversation to explore.
+//! `rewake demo --console`: a tea shop's assistant, with conversations of every kind to explore.
 
 mod assistant;
 mod customers;
@@ -14,7 +14,10 @@ use tokio_util::sync::CancellationToken;
 
 use self::{customers::Customers, servers::Servers};
 use super::{TIME_LIMIT, stage::Stage};
-use crate::{commands::console, server::listen};
+use crate::{
+    commands::console,
+    server::{is_loopback, listen},
+};
 
 pub async fn open(address: Option<&str>, shutdown: CancellationToken) -> Result<()> {
     let listener = match address {
@@ -22,10 +25,7 @@ pub async fn open(address: Option<&str>, shutdown: CancellationToken) -> Result<
         None => console::listen_where_free().await?,
     };
     let address = listener.local_addr()?;
-    ensure!(
-        address.ip().to_canonical().is_loopback(),
-        "the demo has no keys, so it listens on loopback only"
-    );
+    ensure!(is_loopback(&address), "the demo has no keys, so it listens on loopback only");
     print_line("The model and the tools are scripted. Postgres, the processes and the kills are real.")?;
     let servers = Servers::start().await.context("cannot start the scripted model")?;
     let mut stage = Stage::set(&servers.config(), &servers::SECRETS).await?;
@@ -63,7 +63,7 @@ async fn kill_on_enter(stage: &mut Stage, customers: &Customers, site: &str) -> 
         match stage.kill_busy_runner().await? {
             Some(killed) => print_line(format_args!(
                 "Killed {} with SIGKILL (pid {}) and started a new one. The turn of session {} goes on.\n\
-                 Its timeline shows the takeover. {} kills in one step put a session in quarantine.",
+                 Its timeline shows the takeover. {} kills in one step can put a session in quarantine.",
                 killed.name,
                 killed.pid,
                 killed.session_id,

@@ -1,0 +1,71 @@
+//! How soon the console's pages arrive, in a large database and for a long session.
+
+use std::{ffi::OsStr, num::NonZero, time::Instant};
+
+use anyhow::{Result, ensure};
+
+use crate::{
+    copies::Original,
+    measure::{patiently, percentile_ms},
+    rewake::Rewake,
+    stack::Stack,
+};
+
+/// The long session is summarised as it grows, as a real one is.
+const WINDOW: &str = "[providers.standard.models.m]\ncontext_window = 32_000";
+const LOADS: usize = 20;
+
+#[derive(clap::Args)]
+pub struct Sizes {
+    #[arg(long, default_value = "1000000")]
+    sessions: NonZero<u32>,
+    /// Of the long session.
+    #[arg(long, default_value = "20000")]
+    events: NonZero<u32>,
+}
+
+pub async fn run(sizes: &Sizes) -> Result<()> {
+    let stack = Stack::start(WINDOW).await?;
+    let (mut rewake, mut db) = (Rewake::start(&stack).await?, stack.connect().await?);
+    let mut original = Original::run(&mut rewake.client).await?;
+    let (long, mut events) = (rewake.client.create("standard").await?, 0);
+    while events < sizes.events.get().into() {
+        patiently("a turn", rewake.client.standard_turn(&long, &mut events)).await?;
+    }
+    original.copy(&mut db, sizes.sessions.get().into()).await?;
+    let flags = ["--url", &rewake.admission.url, "--recovery-url", &rewake.recovery.url];
+    let console = stack.launch_with("console", &flags.map(OsStr::new)).await?;
+
+    // Each with what it must show, so that no page is quick for having failed. The last three filters match nothing.
+    let (row, page) = ("/sessions/ses_", "</html>");
+    let pages = [
+        ("overview", "/".into(), page),
+        ("list", "/sessions".into(), row),
+        ("list by outcome", "/sessions?outcome=answered".into(), row),
+        ("search, found", "/sessions?q=two+things".into(), row),
+        ("list by status", "/sessions?status=parked".into(), page),
+        ("list by subject", "/sessions?subject=nobody".into(), page),
+        ("search, not found", "/sessions?q=nowhere".into(), page),
+        ("long session", format!("/sessions/{long}"), "Please do the two things."),
+        ("its timeline", format!("/sessions/{long}/timeline"), "effect"),
+    ];
+    println!("{} sessions, and one of {events} events. Each page is loaded {LOADS} times.", sizes.sessions);
+    println!("{:<18} {:>9} {:>9} {:>9} {:>6}", "", "first ms", "p50 ms", "most ms", "kB");
+    rewake_api::install_tls_provider();
+    let browser = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
+    for (name, path, shown) in pages {
+        let (mut times, mut kilobytes) = (Vec::new(), 0);
+        for _ in 0..LOADS {
+            let started = Instant::now();
+            let response = browser.get(format!("{}{path}", console.url)).send().await?;
+            let html = response.error_for_status()?.text().await?;
+            times.push(started.elapsed());
+            ensure!(html.contains(shown), "{path} does not show {shown:?}");
+            kilobytes = html.len().div_ceil(1000);
+        }
+        let first = times[0].as_secs_f64() * 1000.0;
+        let (p50, most) = (percentile_ms(&mut times, 50), percentile_ms(&mut times, 100));
+        println!("{name:<18} {first:>9.1} {p50:>9.1} {most:>9.1} {kilobytes:>6}");
+    }
+    Ok(())
+}
