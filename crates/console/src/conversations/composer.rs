@@ -10,7 +10,7 @@ pub fn render(visit: &Visit, session: &v1::Session) -> Markup {
     let is_at_work = standing::is_at_work(session);
     let buttons = html! {
         @if is_at_work { button name="queue" value="1" title="Send it when this turn is over" { "Queue" } }
-        button.primary title=[is_at_work.then_some("Send it with the model's next step")] {
+        button.primary disabled[session.status() == v1::SessionStatus::Quarantined] title=[is_at_work.then_some("Send it with the model's next step")] {
             @if is_at_work { "Steer" } @else { "Send" }
         }
     };

@@ -32,7 +32,7 @@ pub async fn view(visit: Visit) -> Result<Page> {
     let (visit, is_latest) = (&visit, visit.query("page").is_empty());
     let session = heading::session(visit).await?;
     let (transcript, inputs, requests, panel) = tokio::try_join!(
-        transcript(visit),
+        transcript(visit, &session),
         pending_inputs(visit),
         open_requests(visit),
         panel::render(visit, &session)
@@ -68,7 +68,7 @@ pub async fn view(visit: Visit) -> Result<Page> {
     Ok(Page::new(Section::Conversations, heading::title(&session), body).live(live))
 }
 
-async fn transcript(visit: &Visit) -> Result<Transcript> {
+async fn transcript(visit: &Visit, session: &v1::Session) -> Result<Transcript> {
     let page_token = visit.query("page").into();
     let request = v1::ListMessagesRequest {
         session_id: session_id(visit),
@@ -79,7 +79,8 @@ async fn transcript(visit: &Visit) -> Result<Transcript> {
     let v1::ListMessagesResponse { mut messages, next_page_token, last_seq } =
         visit.admission().list_messages(request).await?.into_inner();
     messages.reverse();
-    let draft = match messages.iter().find(|message| message.is_open()) {
+    let is_quarantined = session.status() == v1::SessionStatus::Quarantined;
+    let draft = match messages.iter().find(|message| message.is_open() && !is_quarantined) {
         Some(step) => log::draft(visit, step, last_seq).await?,
         None => None,
     };

@@ -5,9 +5,9 @@ pub fn start(text: &str, bytes: usize) -> &str {
     &text[..text.floor_char_boundary(bytes)]
 }
 
-/// Enough to know it by, on one line.
+/// Enough to know it by, on one line. Most errors fit whole.
 pub fn line(text: &str) -> String {
-    let shown = start(text, 160);
+    let shown = start(text, 320);
     let ellipsis = if shown.len() < text.len() { "…" } else { "" };
     shown.split_whitespace().collect::<Vec<_>>().join(" ") + ellipsis
 }

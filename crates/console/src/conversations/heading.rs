@@ -4,7 +4,7 @@ use maud::{Markup, html};
 use rewake_api::v1;
 
 use super::{below, session_id};
-use crate::frame::{Live, Result, Visit, text, widgets};
+use crate::frame::{Live, Result, Visit, widgets};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Tab {
@@ -38,7 +38,7 @@ pub fn render(visit: &Visit, session: &v1::Session, current: Option<Tab>) -> Mar
     ];
     html! {
         header.session-heading {
-            div { h1 { (text::exact(title(session))) } (widgets::session_badge(session)) }
+            div { h1 { bdi { (title(session)) } } (widgets::session_badge(session)) }
             nav.tabs aria-label="This conversation" {
                 @for (tab, name, address) in tabs {
                     a href=(address) aria-current=[(current == Some(tab)).then_some("page")] { (name) }

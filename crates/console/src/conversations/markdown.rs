@@ -77,7 +77,7 @@ fn element(tag: &Tag, place: Place, position: usize, content: Markup) -> Markup 
             Tag::Table(_) => { div.table tabindex="0" { table { (content) } } }
             Tag::TableHead => { thead { tr { (content) } } }
             Tag::TableRow => { tr { (content) } }
-            Tag::TableCell if place.is_in_head => { th.number[is_right] { (content) } }
+            Tag::TableCell if place.is_in_head && !content.0.is_empty() => { th.number[is_right] { (content) } }
             Tag::TableCell => { td.number[is_right] { (content) } }
             Tag::Emphasis => { em { (content) } }
             Tag::Strong => { strong { (content) } }

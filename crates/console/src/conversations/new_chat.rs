@@ -24,7 +24,7 @@ pub async fn view(visit: Visit) -> Result<Page> {
             p.muted { "It is a conversation like any other: its tools are real, and its cost counts." }
             div.fields {
                 (settings::agent_select(&agents, chosen))
-                label { "Subject (optional)" input name="subject" placeholder="The end user that it is for"; }
+                label { "Subject (optional)" input name="subject" placeholder="An end user's id"; }
             }
             div.composer { (composer::fields(true, html! { button.primary { "Send" } })) }
         }

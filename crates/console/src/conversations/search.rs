@@ -83,7 +83,7 @@ fn row(visit: &Visit, session: &v1::Session) -> Markup {
     html! {
         tr data-key=(session.id) {
             td {
-                a href=(visit.session_link(&session.id)) { (text::exact(heading::title(session))) }
+                a href=(visit.session_link(&session.id)) { bdi { (heading::title(session)) } }
                 div.about {
                     span.mono { (text::exact(&session.id)) }
                     @if session.caller.is_some() { span { "subagent" } }

@@ -6,7 +6,7 @@ use rewake_api::{
     v1::{self, InputState, Outcome, SessionStatus, WaitReason},
 };
 
-use super::below;
+use super::{below, excerpt};
 use crate::frame::{Visit, text};
 
 pub fn render(visit: &Visit, session: &v1::Session, pending: &[v1::Input]) -> Markup {
@@ -43,11 +43,11 @@ fn explain(visit: &Visit, session: &v1::Session, pending: &[v1::Input]) -> Optio
         (SessionStatus::Parked, _) => ("wait", wait(visit, session)),
         (SessionStatus::Quarantined, _) => {
             let words = html! {
-                strong { "Quarantined. " } (text::exact(&session.quarantine_reason)) " "
+                strong { "Quarantined. " } (brief(&session.quarantine_reason)) ". "
                 @if visit.may(Scope::Operator) {
                     a href=(visit.link("/quarantine", &[])) { "Retry or discard its work" }
                 } @else {
-                    "(An operator must retry or discard its work.)"
+                    "An operator must retry or discard its work."
                 }
             };
             ("bad", words)
@@ -92,8 +92,13 @@ fn wait(visit: &Visit, session: &v1::Session) -> Markup {
     }
 }
 
+/// It stays on the screen, so it must leave room for the messages.
+fn brief(text: &str) -> Markup {
+    text::exact(excerpt::line(text).trim_end_matches('.'))
+}
+
 fn cause(error: Option<&v1::Error>) -> Markup {
     html! {
-        @if let Some(error) = error { (text::exact(error.message.trim_end_matches('.'))) " (" (text::words(error.reason().name(), "")) ")." }
+        @if let Some(error) = error { (brief(&error.message)) " (" (text::words(error.reason().name(), "")) ")." }
     }
 }

@@ -59,6 +59,7 @@ enum Open {
     Input,
     Attempt,
     Outage,
+    Takeover,
     Summary,
     Call(String),
     Request(String),
@@ -74,6 +75,7 @@ struct Story {
     /// By the request's id: its call and its tool.
     requests: HashMap<String, (String, String)>,
     model: Option<v1::ModelRef>,
+    /// By a runner that had not finished.
     was_left: bool,
     seq: i64,
     now: Duration,
@@ -150,7 +152,12 @@ impl Story {
 
             Kind::InputAdmitted(admitted) => self.admit(admitted),
             Kind::InputArmed(_) => _ = self.say("A held prompt was released"),
-            Kind::InputPromoted(_) => _ = self.end(&Open::Input),
+            Kind::InputPromoted(promoted) => {
+                if self.end(&Open::Input).is_none() && !promoted.input_id.starts_with("msg_recovery_") {
+                    self.say("A pending prompt reached the model")
+                        .leads_to(Link::Message(promoted.input_id.clone()));
+                }
+            }
             Kind::InputCancelled(_) => {
                 self.end(&Open::Input);
                 self.say("A pending prompt was withdrawn");
@@ -240,13 +247,16 @@ impl Story {
             Kind::CompactionEnded(ended) => self.end_summary(ended),
 
             Kind::ExecutionStarted(started) => {
+                self.end(&Open::Takeover);
                 if std::mem::take(&mut self.was_left) {
                     self.say("A runner took over").add(&started.runner_id).feels(Mood::Notable);
                 }
             }
             Kind::ExecutionEnded(ended) => self.end_execution(ended),
             Kind::Recovered(_) => {
-                _ = self.say("Recovery picked the turn up where it was cut").feels(Mood::Notable)
+                _ = self
+                    .begin(Open::Takeover, Activity::Queue, "Recovery picked the turn up where it was cut")
+                    .feels(Mood::Notable)
             }
             Kind::Quarantined(quarantined) => {
                 _ = self.say("Quarantined").add(&quarantined.reason).feels(Mood::Bad)
@@ -260,22 +270,26 @@ impl Story {
     }
 
     fn admit(&mut self, admitted: &v1::InputAdmitted) {
+        let is_at_rest = self.open.keys().all(|open| matches!(open, Open::Task(_)));
         let words = match admitted.source() {
             // `Recovered` tells of it.
             Source::Recovery => return,
             Source::Task => "News of a task in the background",
             _ if !admitted.armed => "A prompt was held",
-            _ if self.open.keys().all(|open| matches!(open, Open::Task(_))) => "Prompt",
+            _ if is_at_rest => "Prompt",
             _ if admitted.delivery() == v1::Delivery::Queue => "A prompt was queued",
             _ => "Steered",
         };
+        let starts_turn = is_at_rest && admitted.armed;
+        self.was_left &= !starts_turn;
         let entry =
-            if words == "Prompt" { self.begin(Open::Input, Activity::Queue, words) } else { self.say(words) };
+            if starts_turn { self.begin(Open::Input, Activity::Queue, words) } else { self.say(words) };
         entry.add(admitted.prompt.as_ref().map(v1::Prompt::title).unwrap_or_default());
         entry.leads_to(Link::Message(admitted.input_id.clone()));
     }
 
     fn end_turn(&mut self, ended: &v1::TurnEnded) {
+        self.end(&Open::Takeover);
         let entry = match ended.outcome() {
             Outcome::Answered => self.say("Answered"),
             Outcome::Failed => self.say("The turn failed").feels(Mood::Bad),

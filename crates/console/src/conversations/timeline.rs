@@ -24,7 +24,7 @@ const ACTIVITIES: [(Activity, &str, &str); 6] = [
     (Activity::Subagent, "subagent", "Subagents"),
     (Activity::Reply, "reply", "Waiting for replies"),
     (Activity::Setback, "setback", "Retries, outages and budgets"),
-    (Activity::Queue, "queue", "Waiting to start"),
+    (Activity::Queue, "queue", "Waiting for a runner or worker"),
 ];
 
 struct Chart<'a> {
@@ -158,9 +158,12 @@ impl Chart<'_> {
         let scale =
             start.unwrap_or_default()..ending.or(spans().map(|span| span.end).max()).unwrap_or_default();
         let cost = entries.iter().filter_map(|entry| self.cost(entry)).reduce(|sum, cost| sum + cost);
+        let (before, during) =
+            entries.split_at(entries.iter().take_while(|entry| entry.activity.is_none()).count());
         html! {
-            @if has_start && start.is_some() {
-                li.turn data-key={ "turn-" (entries[0].seq) } {
+            @for entry in before { (self.row(entry, &scale)) }
+            @if let Some(first) = during.first().filter(|_| has_start) {
+                li.turn data-key={ "turn-" (first.seq) } {
                     (clock(scale.start))
                     div { "Turn" }
                     span.track {}
@@ -168,7 +171,7 @@ impl Chart<'_> {
                     span.number.cost { (priced(cost)) }
                 }
             }
-            @for entry in entries { (self.row(entry, &scale)) }
+            @for entry in during { (self.row(entry, &scale)) }
         }
     }
 

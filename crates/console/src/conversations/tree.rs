@@ -55,7 +55,7 @@ fn branch(visit: &Visit, families: &Families, caller: &v1::Session) -> Markup {
                     li data-key=(child.id) {
                         div {
                             a href=(visit.session_link(&child.id)) {
-                                strong { (text::exact(&child.agent)) } " " (text::exact(heading::title(child)))
+                                strong { (text::exact(&child.agent)) } " " bdi { (heading::title(child)) }
                             }
                             (widgets::session_badge(child))
                         }
