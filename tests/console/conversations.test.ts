@@ -55,7 +55,7 @@ async function watch(tenant: Tenant, options: Parameters<Tenant["api"]["session"
   return { session, visitor: await tenant.visit(`/sessions/${encodeURIComponent(session.id)}`) };
 }
 
-describe("finding", () => {
+void describe("finding", () => {
   test("each filter has an address, and a wrong one says what is wrong", LIMIT, async (t) => {
     const tenant = await site.tenant(t);
     const visitor = await tenant.visit("/sessions");
@@ -135,7 +135,7 @@ describe("finding", () => {
   });
 });
 
-describe("reading", () => {
+void describe("reading", () => {
   test("Markdown is rendered, and nothing in it runs, loads or nests without end", LIMIT, async (t) => {
     const tenant = await site.tenant(t);
     const html = '<img src="/x" onerror="document.title = 1"><script>document.title = 2</script>';
@@ -323,7 +323,7 @@ describe("reading", () => {
   });
 });
 
-describe("acting", () => {
+void describe("acting", () => {
   test("a new chat takes files, which are served so that they cannot run", LIMIT, async (t) => {
     const tenant = await site.tenant(t);
     const visitor = await tenant.visit("/new?agent=guided", { allow: [/status of 400/] });
