@@ -52,12 +52,12 @@ impl Chart {
                         @for (at, label) in labels.iter().enumerate() { (self.bar(at, label, top)) }
                     }
                     div.times aria-hidden="true" {
-                        @for at in [0, labels.len() / 2, labels.len() - 1] { span { (labels[at]) } }
+                        span { (labels[0]) } span { (labels[labels.len() / 2]) } span { (labels[labels.len() - 1]) " UTC" }
                     }
                 }
                 details {
                     summary {
-                        "Figures by the " (unit) ", in UTC"
+                        "Figures" span.spoken { " of " (self.title) }
                         @if self.series.len() > 1 {
                             span.legend aria-hidden="true" { @for series in &self.series { span class=(series.class) { (series.name) } } }
                         }
@@ -96,7 +96,7 @@ impl Chart {
     fn figures(&self, labels: &[String]) -> Markup {
         html! {
             table {
-                thead { tr { th { "From" } @for series in &self.series { th.number { (series.name) } } } }
+                thead { tr { th { "From, in UTC" } @for series in &self.series { th.number { (series.name) } } } }
                 tbody {
                     @for (at, label) in labels.iter().enumerate().rev() {
                         tr { td { (label) } @for series in &self.series { td.number { ((self.format)(series.values[at])) } } }

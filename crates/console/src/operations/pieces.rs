@@ -67,7 +67,7 @@ pub fn author(author: Option<&v1::Author>) -> Markup {
     html! {
         @if !actor.is_empty() { (text::exact(&actor)) " " }
         @if !key_id.is_empty() { span.muted.mono { (text::exact(&key_id)) } }
-        @if actor.is_empty() && key_id.is_empty() { span.muted { "someone with no key" } }
+        @if actor.is_empty() && key_id.is_empty() { span.muted { "someone anonymous" } }
     }
 }
 

@@ -96,7 +96,7 @@ fn row(visit: &Visit, delivery: &v1::WebhookDelivery, action: &str, failed: bool
     let notice = delivery.notice.clone().unwrap_or_default();
     html! {
         tr data-key=(notice.cursor) {
-            td { span.mono title=(format!("webhook-id {}", notice.cursor)) { (notice.kind().name()) } div.muted { (text::time(notice.create_time)) } }
+            td { span.mono.unbroken title=(format!("webhook-id {}", notice.cursor)) { (notice.kind().name()) } div.muted { (text::time(notice.create_time)) } }
             td.wide-only { (pieces::session_of(visit, &notice.tenant, &notice.session_id)) div.muted { (text::exact(&notice.tenant)) } }
             td { (text::exact(&delivery.error)) }
             td.number.wide-only { (text::count(delivery.attempts)) }

@@ -56,7 +56,7 @@ async fn list(visit: Visit) -> Result<Page> {
     let tabs = [("All", ""), ("Approvals", "approvals"), ("Questions", "questions")]
         .map(|(label, kind)| (label, visit.link("/inbox", &[("kind", kind)]), kind == chosen));
     let next = html! {
-        "When an agent asks a question, or calls a tool whose permission is " code { "ask" } ", it shows here at once. Leave this page open."
+        "When an agent asks a question, or calls a tool whose permission is " code { "ask" } ", it shows here. Leave this page open."
     };
     let body = html! {
         (heading("Inbox", html! { span.muted { "Oldest first" } }))
