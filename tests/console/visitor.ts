@@ -99,18 +99,18 @@ export class Visitor {
     return this.page.locator("#confirm button[value=yes]").click();
   }
 
-  /** What axe finds, and whether the page scrolls sideways. */
-  async flaws(): Promise<string[]> {
-    await this.page.evaluate(`if (!window.axe) { ${axe.source} }`);
-    return this.page.evaluate(async () => {
+  /** What axe finds, by all its rules or by these, and whether the page scrolls sideways. */
+  async flaws(runOnly?: string[]): Promise<string[]> {
+    if (!(await this.page.evaluate(() => "axe" in window))) await this.page.evaluate(axe.source);
+    return this.page.evaluate(async (runOnly) => {
       const injected = (window as unknown as { axe: typeof axe }).axe;
-      const { violations } = await injected.run({ preload: false, resultTypes: ["violations"] });
+      const { violations } = await injected.run({ runOnly, preload: false, resultTypes: ["violations"] });
       const { scrollWidth, clientWidth } = document.documentElement;
       return [
         ...violations.map(({ id, nodes }) => `${id} (${nodes.length}): ${nodes[0]?.html ?? ""}`),
         ...(scrollWidth > clientWidth ? [`${scrollWidth} px wide, in ${clientWidth}`] : []),
       ];
-    });
+    }, runOnly);
   }
 
   /** Saves a screenshot in the folder that REWAKE_TEST_SCREENSHOTS names, if it is set. */

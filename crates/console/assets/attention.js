@@ -4,7 +4,7 @@
 
 /** For this long after the pointer has moved onto a control, it is about to click. */
 const AIMING_MS = 1500;
-/** For this long, a button that has come under the pointer in place of another takes no click. */
+/** For this long, a button that a change has brought under the pointer takes no click. */
 const SETTLING_MS = 800;
 const END_MARGIN_PX = 48;
 const CONTROLS = "a, button, summary, label, input, select, textarea";
@@ -55,7 +55,7 @@ export class Attention {
     if (anchor?.isConnected) scrollBy(0, anchor.getBoundingClientRect().top - top);
     this.#heldAt = follows ? scrollY : undefined;
     const successor = this.#buttonUnderPointer();
-    if (button && successor && successor !== button) {
+    if (successor && successor !== button) {
       successor.setAttribute("data-settling", "");
       setTimeout(() => successor.removeAttribute("data-settling"), SETTLING_MS);
     }

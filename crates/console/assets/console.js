@@ -1,9 +1,10 @@
 import { handleForms } from "./forms.js";
 import { keepCurrent } from "./live.js";
-import { localiseTimes, showCarriedNotice } from "./page.js";
+import { localiseTimes, showCarriedNotice, showCurrentSection } from "./page.js";
 
 localiseTimes();
 showCarriedNotice();
+showCurrentSection();
 handleForms(keepCurrent());
 
 document.addEventListener("keydown", (event) => {

@@ -105,7 +105,7 @@ function markGone(entry, why) {
   if (entry.querySelector("form[aria-busy]")) return;
   entry.classList.add("gone");
   for (const control of entry.querySelectorAll("button, input, select, textarea")) {
-    // What was typed can still be copied.
+    // A field that is being typed in keeps the focus, so that no key goes astray.
     control.setAttribute(control.matches(":read-write, [readonly]") ? "readonly" : "disabled", "");
   }
   if (!why) return;

@@ -34,6 +34,13 @@ export function showCarriedNotice() {
   sessionStorage.removeItem(CARRIED);
 }
 
+/** On a phone the sections are one row that scrolls. */
+export function showCurrentSection() {
+  const current = document.querySelector(".sidebar [aria-current]");
+  const { left = 0, width = 0 } = current?.getBoundingClientRect() ?? {};
+  current?.parentElement?.scrollBy(left + width / 2 - innerWidth / 2, 0);
+}
+
 const clock = /** @type {const} */ ({ hour: "2-digit", minute: "2-digit" });
 const formats = {
   today: new Intl.DateTimeFormat(undefined, { ...clock, second: "2-digit" }),
