@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use prost::Message;
 use rand::{RngExt, rngs::StdRng, seq::IndexedRandom};
 use rewake_api::{
     reason_of,
@@ -24,6 +25,8 @@ use super::{
 
 /// Shorter than a freeze, so that a thawed Admission goes on with calls that were retried elsewhere.
 pub const CALL_TIMEOUT: Duration = Duration::from_millis(1500);
+/// Two heartbeats, after which a stream is taken for dead.
+pub const MAX_SILENCE: Duration = Duration::from_secs(30);
 pub const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// The chance that a subscriber hangs up of its own accord after a message.
 const HANGUP_CHANCE: f64 = 0.02;
@@ -64,7 +67,9 @@ impl Client {
 
     pub async fn create(&self) {
         let client_tools = vec![v1::ClientTool { name: script::CLIENT_TOOL.into(), ..Default::default() }];
-        let request = v1::CreateSessionRequest { session_id: self.id(), client_tools, ..Default::default() };
+        let subject = self.account().subject.clone();
+        let request =
+            v1::CreateSessionRequest { session_id: self.id(), subject, client_tools, ..Default::default() };
         call!(self, create_session, request.clone());
     }
 
@@ -84,9 +89,24 @@ impl Client {
         number
     }
 
+    /// A prompt that a spent budget refuses is sent again until the budget has room.
     pub async fn send(&self, prompt: usize) {
         let request = self.account().prompts[prompt].request.clone();
-        let receipt = call!(self, prompt, request.clone());
+        let has_budget = !self.account().subject.is_empty();
+        let receipt = loop {
+            if let Some(mut admission) = self.any_admission()
+                && let Ok(result) = timeout(CALL_TIMEOUT, admission.prompt(request.clone())).await
+            {
+                if has_budget
+                    && result.as_ref().is_err_and(|it| reason_of(it) == Some(ErrorReason::BudgetSpent))
+                {
+                    self.account().refusals += 1;
+                } else if let Some(receipt) = self.excuse(result) {
+                    break receipt.into_inner();
+                }
+            }
+            sleep(RETRY_PAUSE).await;
+        };
         self.account().prompts[prompt].receipts.push(receipt);
     }
 
@@ -184,18 +204,23 @@ impl Client {
             self.account().connections.push(Vec::new());
             while !dice.random_bool(HANGUP_CHANCE) {
                 let message = tokio::select! {
-                    message = timeout(CALL_TIMEOUT, stream.message()) => message,
+                    message = timeout(MAX_SILENCE, stream.message()) => message,
                     _ = last_seq.wait_for(|last_seq| cursor >= *last_seq) => return,
                 };
-                let Some(kind) = message.ok().and_then(|message| self.excuse(message)??.kind) else { break };
-                if let Kind::Event(event) = &kind {
+                let Some(message) = message.ok().and_then(|message| self.excuse(message)?) else { break };
+                if let Some(Kind::Event(event)) = &message.kind {
                     cursor = event.seq;
                     self.journal.note_progress();
-                    if matches!(event.kind, Some(event::Kind::TurnEnded(_))) {
-                        self.journal.note_turn();
+                    match &event.kind {
+                        Some(event::Kind::TurnEnded(_)) => self.journal.note_turn(),
+                        // A child's turn, which no subscriber sees.
+                        Some(event::Kind::TaskEnded(it)) if it.outcome() == v1::Outcome::Answered => {
+                            self.journal.note_turn()
+                        }
+                        _ => {}
                     }
                 }
-                self.account().connections.last_mut().unwrap().push(kind);
+                message.encode_length_delimited(self.account().connections.last_mut().unwrap()).unwrap();
             }
         }
     }

@@ -6,7 +6,7 @@ use std::{
     collections::{BTreeMap, VecDeque},
     os::unix::process::ExitStatusExt,
     sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use futures::future::join_all;
@@ -103,19 +103,27 @@ const AMBUSH: Duration = Duration::from_secs(4);
 /// Faults in a row with no effect after which the run is given up.
 const MAX_MISSES: usize = 30;
 
+/// What came of one kind of fault.
+#[derive(Default)]
+pub struct Tally {
+    pub hits: u64,
+    pub misses: u64,
+    pub time: Duration,
+}
+
 /// Deals the required faults until each has taken effect, and then from the menu.
 struct Dealer<'a> {
     plan: &'a Plan,
     dice: StdRng,
     owed: VecDeque<(Fault, Role)>,
-    counts: BTreeMap<(Fault, Role), u64>,
+    tallies: BTreeMap<(Fault, Role), Tally>,
     misses: usize,
 }
 
 impl Dealer<'_> {
     fn deal(&mut self, journal: &Journal) -> Option<(Fault, Role, StdRng)> {
         let plan = self.plan;
-        let is_enough = self.counts.values().sum::<u64>() >= plan.faults && journal.turns() >= plan.turns;
+        let is_enough = self.hits() >= plan.faults && journal.turns() >= plan.turns;
         if (is_enough && self.owed.is_empty()) || self.misses >= MAX_MISSES || journal.has_stalled(PATIENCE) {
             return None;
         }
@@ -128,16 +136,22 @@ impl Dealer<'_> {
 
     /// Faults are spread over the turns. By the clock alone, a slow machine would get faults and no turns.
     fn is_ahead(&self, journal: &Journal) -> bool {
-        let due_at = self.counts.values().sum::<u64>() * self.plan.turns / self.plan.faults.max(1);
+        let due_at = self.hits() * self.plan.turns / self.plan.faults.max(1);
         journal.turns() < due_at.min(self.plan.turns) && !journal.has_stalled(PATIENCE)
     }
 
-    fn record(&mut self, dealt: (Fault, Role), took_effect: bool) {
+    fn hits(&self) -> u64 {
+        self.tallies.values().map(|tally| tally.hits).sum()
+    }
+
+    fn record(&mut self, dealt: (Fault, Role), took_effect: bool, time: Duration) {
         eprintln!("[chaos] {dealt:?} is over; it took effect: {took_effect}");
         self.misses = if took_effect { 0 } else { self.misses + 1 };
-        if took_effect {
-            *self.counts.entry(dealt).or_default() += 1;
-        } else if self.plan.required.contains(&dealt) && !self.counts.contains_key(&dealt) {
+        let tally = self.tallies.entry(dealt).or_default();
+        tally.hits += u64::from(took_effect);
+        tally.misses += u64::from(!took_effect);
+        tally.time += time;
+        if tally.hits == 0 && self.plan.required.contains(&dealt) {
             self.owed.push_back(dealt);
         }
     }
@@ -150,25 +164,27 @@ pub async fn inject(
     fleet: &Fleet<'_>,
     journal: &Arc<Journal>,
     outages: &Outages,
-) -> BTreeMap<(Fault, Role), u64> {
+) -> BTreeMap<(Fault, Role), Tally> {
     let mut dice = script::dice(plan.seed, u64::MAX);
     let mut owed = plan.required.clone();
     owed.shuffle(&mut dice);
-    let dealer = RefCell::new(Dealer { plan, dice, owed: owed.into(), counts: BTreeMap::new(), misses: 0 });
+    let dealer = RefCell::new(Dealer { plan, dice, owed: owed.into(), tallies: BTreeMap::new(), misses: 0 });
     let deal = || dealer.borrow_mut().deal(journal);
     let saboteur = Saboteur { cluster, fleet, journal, outages };
     let lanes = (0..plan.faults_at_once).map(async |_| {
         while let Some((fault, role, mut dice)) = deal() {
-            sleep(Duration::from_millis(dice.random_range(200..800))).await;
+            // Or faults that waited for the same turn would always strike together.
+            sleep(Duration::from_millis(dice.random_range(0..300))).await;
+            let struck = Instant::now();
             let took_effect = saboteur.strike(fault, role, &mut dice).await;
-            dealer.borrow_mut().record((fault, role), took_effect);
+            dealer.borrow_mut().record((fault, role), took_effect, struck.elapsed());
             while dealer.borrow().is_ahead(journal) {
                 sleep(POLL_INTERVAL).await;
             }
         }
     });
     join_all(lanes).await;
-    dealer.into_inner().counts
+    dealer.into_inner().tallies
 }
 
 struct Saboteur<'a> {
@@ -204,9 +220,12 @@ impl Saboteur<'_> {
             Fault::ProviderOutage => {
                 self.outages.fetch_add(1, Relaxed);
                 let parked =
-                    "SELECT session_id FROM wakes JOIN sessions ON id = session_id WHERE status = $1";
-                let has_parked = async || self.ask(parked, "parked").await.is_some_and(|ids| !ids.is_empty());
-                let took_effect = within_ambush(has_parked).await;
+                    "SELECT session_id FROM wakes JOIN sessions ON id = session_id WHERE waits_for = $1";
+                let has_parked =
+                    async || self.ask(parked, "provider").await.is_some_and(|ids| !ids.is_empty());
+                // A step has about three seconds of quick retries before it parks.
+                let took_effect =
+                    timeout(AMBUSH * 2, eventually("a session to park", has_parked)).await.is_ok();
                 sleep(duration).await;
                 self.outages.fetch_sub(1, Relaxed);
                 took_effect

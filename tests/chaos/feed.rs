@@ -7,7 +7,7 @@ use rewake_api::v1;
 use tokio::time::{sleep, timeout};
 
 use super::{
-    client::{CALL_TIMEOUT, Client, RETRY_PAUSE, call},
+    client::{Client, MAX_SILENCE, RETRY_PAUSE, call},
     fleet::Address,
     journal::Journal,
 };
@@ -35,7 +35,7 @@ pub async fn read(dice: StdRng, admissions: Vec<Address>, journal: Arc<Journal>)
 impl Reader {
     async fn follow(&mut self) {
         let mut stream = call!(self.client, follow_feed, v1::FollowFeedRequest { query: self.query() });
-        while let Ok(message) = timeout(CALL_TIMEOUT, stream.message()).await
+        while let Ok(message) = timeout(MAX_SILENCE, stream.message()).await
             && let Some(Some(v1::FollowFeedResponse { mut notices, cursor, .. })) =
                 self.client.excuse(message)
         {

@@ -2,11 +2,12 @@
 
 use std::{
     collections::HashMap,
+    mem::take,
     sync::{
         Arc, Mutex,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use rewake_api::v1;
@@ -15,11 +16,15 @@ use rewake_api::v1;
 #[derive(Clone, Default)]
 pub struct Account {
     pub session: String,
+    /// Only those with a budget have one.
+    pub subject: String,
     pub prompts: Vec<SentPrompt>,
     pub interrupts: Vec<SentInterrupt>,
     pub replies: Vec<SentReply>,
-    /// What each connection of the subscriber received.
-    pub connections: Vec<Vec<v1::subscribe_response::Kind>>,
+    /// How often a prompt was refused because a budget was spent.
+    pub refusals: usize,
+    /// What each connection of the subscriber received. It is kept encoded, which takes far less memory.
+    pub connections: Vec<Vec<u8>>,
 }
 
 #[derive(Clone)]
@@ -55,6 +60,15 @@ pub struct Post {
     pub is_accepted: bool,
 }
 
+/// A change to a subject's budget.
+#[derive(Clone)]
+pub struct Limit {
+    /// `None` for its removal.
+    pub tokens: Option<i64>,
+    /// Before the first try at the call.
+    pub sent: SystemTime,
+}
+
 pub struct Journal {
     accounts: Mutex<Vec<Arc<Mutex<Account>>>>,
     surprises: Mutex<Vec<String>>,
@@ -64,6 +78,9 @@ pub struct Journal {
     notices: Mutex<Vec<v1::Notice>>,
     /// By `webhook-id`.
     posts: Mutex<HashMap<String, Vec<Post>>>,
+    accepted_notices: AtomicU64,
+    /// By subject.
+    limits: Mutex<HashMap<String, Vec<Limit>>>,
     turns: AtomicU64,
     progressed: Mutex<Instant>,
     winding_down: AtomicBool,
@@ -71,13 +88,16 @@ pub struct Journal {
 
 impl Journal {
     pub fn new() -> Self {
-        let (accounts, surprises, runs, notices, posts, turns, winding_down) = Default::default();
+        let (accounts, surprises, runs, notices, posts, accepted_notices, limits, turns, winding_down) =
+            Default::default();
         Self {
             accounts,
             surprises,
             runs,
             notices,
             posts,
+            accepted_notices,
+            limits,
             turns,
             winding_down,
             progressed: Mutex::new(Instant::now()),
@@ -96,8 +116,8 @@ impl Journal {
         Some((number, account))
     }
 
-    pub fn accounts(&self) -> Vec<Account> {
-        self.accounts.lock().unwrap().iter().map(|account| account.lock().unwrap().clone()).collect()
+    pub fn take_accounts(&self) -> Vec<Account> {
+        self.accounts.lock().unwrap().iter().map(|account| take(&mut *account.lock().unwrap())).collect()
     }
 
     /// Notes something that no fault excuses, such as a panic or a refused call.
@@ -124,23 +144,35 @@ impl Journal {
         self.notices.lock().unwrap().extend(notices);
     }
 
-    pub fn notices(&self) -> Vec<v1::Notice> {
-        self.notices.lock().unwrap().clone()
+    pub fn take_notices(&self) -> Vec<v1::Notice> {
+        take(&mut self.notices.lock().unwrap())
     }
 
     pub fn note_post(&self, id: &str, post: Post) {
-        self.posts.lock().unwrap().entry(id.into()).or_default().push(post);
+        let mut posts = self.posts.lock().unwrap();
+        let tries = posts.entry(id.into()).or_default();
+        if post.is_accepted && tries.iter().all(|earlier| !earlier.is_accepted) {
+            self.accepted_notices.fetch_add(1, Relaxed);
+        }
+        tries.push(post);
     }
 
-    pub fn posts(&self) -> HashMap<String, Vec<Post>> {
-        self.posts.lock().unwrap().clone()
+    pub fn take_posts(&self) -> HashMap<String, Vec<Post>> {
+        take(&mut self.posts.lock().unwrap())
     }
 
     /// How many notices the reader has got, and how many the webhook has accepted.
     pub fn notices_taken(&self) -> [usize; 2] {
-        let read = self.notices.lock().unwrap().len();
-        let posts = self.posts.lock().unwrap();
-        [read, posts.values().filter(|tries| tries.iter().any(|post| post.is_accepted)).count()]
+        [self.notices.lock().unwrap().len(), self.accepted_notices.load(Relaxed) as usize]
+    }
+
+    pub fn note_limit(&self, subject: &str, tokens: Option<i64>) {
+        let limit = Limit { tokens, sent: SystemTime::now() };
+        self.limits.lock().unwrap().entry(subject.into()).or_default().push(limit);
+    }
+
+    pub fn limits(&self) -> HashMap<String, Vec<Limit>> {
+        self.limits.lock().unwrap().clone()
     }
 
     pub fn note_turn(&self) {

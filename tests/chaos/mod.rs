@@ -3,6 +3,7 @@
 //! To cover a new feature, use it in `workload` and `script`, and give it a rule in `checker`. A seed fixes the
 //! choices of clients and faults, but not their timing.
 
+mod budgets;
 mod checker;
 mod client;
 pub mod database_proxy;
@@ -14,6 +15,7 @@ mod poison;
 mod runner_proxy;
 mod schedules;
 mod script;
+mod settings;
 mod tampering;
 mod trial;
 mod webhook;
@@ -25,6 +27,7 @@ use std::{env, io::Write, time::Duration};
 use checker::Rule;
 use faults::Fault;
 use fleet::Role;
+use settings::Waits;
 use trial::Plan;
 
 /// Gives all of a session's claims the same fence, so that a former owner passes for the present one.
@@ -49,13 +52,14 @@ async fn a_short_run_breaks_no_promise() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "takes minutes; run it with tests/chaos/run"]
+#[ignore = "takes long; run it with tests/chaos/run"]
 async fn a_long_run_breaks_no_promise() {
     let plan = Plan {
         seed: setting("CHAOS_SEED", 1),
-        turns: setting("CHAOS_TURNS", 20_000),
-        faults: setting("CHAOS_FAULTS", 300),
-        clients: 150,
+        turns: setting("CHAOS_TURNS", 100_000),
+        faults: setting("CHAOS_FAULTS", 1500),
+        clients: setting("CHAOS_CLIENTS", 250) as usize,
+        waits: Waits::Default,
         ..Plan::short()
     };
     let report = trial::run(&plan).await;

@@ -2,19 +2,78 @@
 
 use std::time::Duration;
 
-use rewake_api::v1::{Notice, NoticeKind};
+use rewake_api::v1::{Event, Notice, NoticeKind, Outcome, Task, event::Kind, part};
 
 use super::{
-    checker::{self, Evidence, Rule},
+    checker::{self, Charge, Evidence, Rule, Violation},
     journal::Post,
     schedules::{GIVEN_SESSION, firing_of},
+    script,
 };
 use crate::harness::events_of;
 
-type Tampering = fn(&mut Evidence);
+/// The rule that it breaks, words of the objection, and the change.
+type Tampering = (Rule, &'static str, fn(&mut Evidence));
 
-/// Each with the rule that it breaks, and words of the objection.
-const TAMPERINGS: &[(Rule, &str, Tampering)] = &[
+const OF_SESSIONS: &[Tampering] = &[
+    (Rule::CallSentOnce, "started 1 and sent 2 times", |it| {
+        let call = worker_call(it);
+        it.runs.get_mut(&call).unwrap().push(usize::MAX);
+    }),
+    (Rule::CallSentOnce, "started 2 and sent 1 times", |it| {
+        let call = worker_call(it);
+        let request = pick(it, |kind| match kind {
+            Kind::RequestOpened(opened) if opened.call_id == call => Some(opened.request_id.clone()),
+            _ => None,
+        });
+        repeat(it, |kind| matches!(kind, Kind::CallClaimed(claimed) if claimed.request_id == request));
+    }),
+    (Rule::CallSentOnce, "a worker ran another", |it| _ = it.runs.insert("another".into(), vec![0])),
+    (Rule::TrueCallResult, "was sent 0 times", |it| {
+        let call = worker_call(it);
+        it.runs.remove(&call);
+    }),
+    (Rule::OneChildOneResult, "its call has the tasks", |it| {
+        let again = it.logs[&answered_task(it).child_session_id].clone();
+        it.logs.insert("another".into(), again);
+    }),
+    (Rule::OneChildOneResult, "its child has 2 prompts", |it| {
+        let call = answered_task(it).call_id;
+        repeat(it, |kind| matches!(kind, Kind::InputAdmitted(input) if input.input_id.ends_with(&call)));
+    }),
+    (Rule::OneChildOneResult, "ended as [Answered, Answered]", |it| {
+        let task = Some(answered_task(it));
+        repeat(it, |kind| matches!(kind, Kind::TaskEnded(ended) if ended.task == task));
+    }),
+    (Rule::OneChildOneResult, "has the results", |it| {
+        let call = answered_task(it).call_id;
+        repeat(it, |kind| matches!(kind, Kind::ToolCallFinished(finished) if finished.call_id == call));
+    }),
+    (Rule::CountedOnce, "has no request of its own", |it| {
+        let charges = charges(it);
+        charges.push(charges[0].clone());
+    }),
+    (Rule::CountedOnce, "was not counted", |it| _ = charges(it).pop()),
+    (Rule::CountedOnce, "is not what its request used", |it| {
+        charges(it).iter_mut().for_each(|charge| charge.tokens += 1);
+    }),
+    (Rule::CountedOnce, "is not what its request used", |it| charges(it)[0].subject = "another".into()),
+    (Rule::CountedOnce, "has records of", |it| it.budgets[0].spent_tokens += 1),
+    (Rule::CountedOnce, "the model got", |it| {
+        let requests = it.requests.get_mut(GIVEN_SESSION).unwrap();
+        requests.extend(vec![requests[0].clone(); it.charges[GIVEN_SESSION].len()]);
+    }),
+    // As if the sessions had gone on with no budget raised.
+    (Rule::BudgetBinds, "made a request after", |it| {
+        it.limits.values_mut().for_each(|limits| limits.truncate(1))
+    }),
+    (Rule::RaisedBudgetWakes, "has been parked", |it| {
+        let (log, place) = find(it, checker::is_park);
+        log.truncate(place + 1);
+    }),
+];
+
+const OF_UNATTENDED: &[Tampering] = &[
     (Rule::OneNotice, "with 0 notices", |it| lose(it, NoticeKind::InputEnded)),
     (Rule::OneNotice, "with 0 notices", |it| lose(it, NoticeKind::RequestOpened)),
     (Rule::OneNotice, "with 0 notices", |it| lose(it, NoticeKind::RequestClosed)),
@@ -44,12 +103,16 @@ const TAMPERINGS: &[(Rule, &str, Tampering)] = &[
 ];
 
 pub fn assert_each_is_found(evidence: &Evidence) {
-    let evidence = excerpt(evidence);
-    assert!(checker::check_unattended(&evidence).is_empty(), "the excerpt is not sound");
-    for (number, (rule, words, tamper)) in TAMPERINGS.iter().enumerate() {
+    assert_found(evidence, OF_SESSIONS, checker::check_sessions);
+    assert_found(&excerpt(evidence), OF_UNATTENDED, checker::check_unattended);
+}
+
+fn assert_found(evidence: &Evidence, tamperings: &[Tampering], check: fn(&Evidence) -> Vec<Violation>) {
+    assert!(check(evidence).is_empty(), "the evidence is not sound");
+    for (number, (rule, words, tamper)) in tamperings.iter().enumerate() {
         let mut falsified = evidence.clone();
         tamper(&mut falsified);
-        let violations = checker::check_unattended(&falsified);
+        let violations = check(&falsified);
         let is_found = violations.iter().any(|it| it.rule == *rule && it.detail.contains(words));
         assert!(is_found, "tampering {number} did not break {rule:?} with {words:?}");
     }
@@ -65,6 +128,53 @@ fn excerpt(whole: &Evidence) -> Evidence {
     part.notices.retain(|notice| part.logs.contains_key(&notice.session_id));
     part.posts.retain(|id, _| part.notices.iter().any(|notice| notice.cursor == *id));
     part
+}
+
+fn pick<T>(evidence: &Evidence, choose: impl Fn(&Kind) -> Option<T>) -> T {
+    evidence.logs.values().flatten().flat_map(|event| &event.kind).find_map(choose).unwrap()
+}
+
+/// A log with such an event, and the event's place.
+fn find(evidence: &mut Evidence, is_wanted: impl Fn(&Kind) -> bool) -> (&mut Vec<Event>, usize) {
+    let place_in = |log: &[Event]| log.iter().position(|event| event.kind.as_ref().is_some_and(&is_wanted));
+    evidence.logs.values_mut().find_map(|log| place_in(log).map(|place| (log, place))).unwrap()
+}
+
+fn repeat(evidence: &mut Evidence, is_wanted: impl Fn(&Kind) -> bool) {
+    let (log, place) = find(evidence, is_wanted);
+    log.insert(place, log[place].clone());
+}
+
+/// One that is not idempotent, and that a worker ran to its end.
+fn worker_call(evidence: &Evidence) -> String {
+    let succeeded = |id: &str, log: &[Event]| {
+        events_of!(log, ToolCallFinished)
+            .iter()
+            .any(|it| it.call_id == id && it.result.iter().any(|it| it.error.is_none()))
+    };
+    let in_log = |log: &Vec<Event>| {
+        events_of!(log, PartFinished).into_iter().find_map(|it| match it.part?.kind? {
+            part::Kind::ToolCall(call) if call.name == script::POOL_TOOLS[0] && succeeded(&call.id, log) => {
+                Some(call.id)
+            }
+            _ => None,
+        })
+    };
+    evidence.logs.values().find_map(in_log).unwrap()
+}
+
+/// One whose answer is its call's result.
+fn answered_task(evidence: &Evidence) -> Task {
+    pick(evidence, |kind| match kind {
+        Kind::TaskEnded(it) if it.outcome() == Outcome::Answered => {
+            it.task.clone().filter(|task| !task.background)
+        }
+        _ => None,
+    })
+}
+
+fn charges(evidence: &mut Evidence) -> &mut Vec<Charge> {
+    evidence.charges.get_mut(GIVEN_SESSION).unwrap()
 }
 
 fn first(evidence: &Evidence, kind: NoticeKind) -> usize {

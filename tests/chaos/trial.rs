@@ -10,13 +10,16 @@ use std::{
 use tokio::{task::JoinSet, time::sleep};
 
 use super::{
+    budgets,
     checker::{self, Evidence, Figures, Rule, Violation},
-    faults::{self, Fault},
+    client::Client,
+    faults::{self, Fault, Tally},
     feed,
-    fleet::{Fleet, LEASE, Role},
+    fleet::{Fleet, Role},
     journal::Journal,
     schedules::Schedules,
     script,
+    settings::{self, Waits},
     webhook::Endpoint,
     worker, workload,
 };
@@ -43,6 +46,7 @@ pub struct Plan {
     pub pace: Duration,
     /// After the last fault, the clients are given up when no subscriber has had an event for this long.
     pub final_patience: Duration,
+    pub waits: Waits,
     /// Laid over the usual configuration.
     pub config: &'static str,
     /// SQL that breaks the product before the first client starts.
@@ -61,6 +65,7 @@ impl Plan {
             menu: faults::MENU.into(),
             pace: Duration::from_millis(100),
             final_patience: PATIENCE,
+            waits: Waits::Short,
             config: "",
             sabotage: None,
         }
@@ -70,7 +75,8 @@ impl Plan {
 pub struct Report {
     seed: u64,
     time: Duration,
-    faults: BTreeMap<(Fault, Role), u64>,
+    checking_time: Duration,
+    faults: BTreeMap<(Fault, Role), Tally>,
     figures: Figures,
     pub violations: Vec<Violation>,
     pub evidence: Evidence,
@@ -81,15 +87,12 @@ pub async fn run(plan: &Plan) -> Report {
     let journal = Arc::new(Journal::new());
     let endpoint = Endpoint::start(plan.seed, journal.clone()).await;
     let cluster = script::cluster(plan.seed, plan.pace, outages.clone())
-        .config(&format!(r#"recovery.lease = "{}ms""#, LEASE.as_millis()))
-        .config(&format!(r#"recovery.claim_lease = "{}ms""#, LEASE.as_millis()))
-        .config(r#"runner.shutdown_grace = "2s""#)
-        .config(r#"admission.heartbeat_interval = "500ms""#)
         .config(&endpoint.config())
         .config(plan.config)
         .private_postgres();
     // The fleet starts the services itself, behind its proxies.
     let cluster = cluster.admissions(0).runners(0).recoveries(0).start().await;
+    settings::write(&cluster, plan.waits);
     let fleet = Fleet::start(&cluster, &journal).await;
     if let Some(sql) = plan.sabotage {
         cluster.db.execute(sql).await;
@@ -111,6 +114,8 @@ pub async fn run(plan: &Plan) -> Report {
     eventually("the webhook to start", async || cluster.db.count("webhooks").await > 0).await;
     eventually("the pool to have its tools", async || cluster.db.count("toolsets").await > 0).await;
     let schedules = Schedules::put(fleet.admissions(), journal.clone()).soon().await;
+    let operator = Client::named("the operator", fleet.admissions(), journal.clone());
+    budgets::set_for_tenant(&operator).soon().await;
 
     let started = Instant::now();
     journal.note_progress();
@@ -136,14 +141,16 @@ pub async fn run(plan: &Plan) -> Report {
     workers.shutdown().await;
     let time = started.elapsed();
 
+    let budgets = budgets::list(&operator).soon().await;
     fleet.stop().await;
-    let evidence = Evidence::gather(&cluster, &journal, mended).await;
+    let evidence = Evidence::gather(&cluster, &journal, budgets, mended).await;
     let report = Report {
         seed: plan.seed,
         time,
         faults,
         figures: evidence.figures(),
         violations: checker::check(&evidence),
+        checking_time: started.elapsed() - time,
         evidence,
     };
     eprintln!("{report}");
@@ -183,14 +190,15 @@ impl Report {
         assert!(self.violations.is_empty(), "{self}");
         assert!(self.figures.turns >= plan.turns && self.fault_count() >= plan.faults, "too short:\n{self}");
         for required in &plan.required {
-            assert!(self.faults.contains_key(required), "{required:?} never took effect:\n{self}");
+            let took_effect = self.faults.get(required).is_some_and(|tally| tally.hits > 0);
+            assert!(took_effect, "{required:?} never took effect:\n{self}");
         }
         assert!(self.figures.takeovers > 0 && self.figures.tool_calls > 0, "too quiet:\n{self}");
         assert!(self.figures.features.iter().all(|(_, count)| *count > 0), "a feature went unused:\n{self}");
     }
 
     fn fault_count(&self) -> u64 {
-        self.faults.values().sum()
+        self.faults.values().map(|tally| tally.hits).sum()
     }
 }
 
@@ -198,14 +206,15 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(
             f,
-            "seed: {}\ntime: {:.0?}\n{}faults: {}",
+            "seed: {}\ntime: {:.0?}, and {:.0?} to check\n{}faults: {}",
             self.seed,
             self.time,
+            self.checking_time,
             self.figures,
             self.fault_count()
         )?;
-        for ((fault, role), count) in &self.faults {
-            writeln!(f, "  {fault:?} ({role:?}): {count}")?;
+        for ((fault, role), Tally { hits, misses, time }) in &self.faults {
+            writeln!(f, "  {fault:?} ({role:?}): {hits}, and {misses} with no effect, in {time:.0?}")?;
         }
         writeln!(f, "violations: {}", self.violations.len())?;
         for same_rule in self.violations.chunk_by(|one, other| one.rule == other.rule) {

@@ -14,8 +14,10 @@ use crate::harness::{ToolRequest, ToolResponse};
 
 pub const SECRET_VARIABLE: &str = "CHAOS_WEBHOOK_SECRET";
 pub const SECRET: &str = "whsec_dGhlIHNlY3JldCBvZiB0aGUgY2hhb3MgcnVuIG9ubHk=";
-const NAME: &str = "chaos";
-const TIMEOUT: Duration = Duration::from_secs(1);
+pub const NAME: &str = "chaos";
+/// Longer than a webhook's default timeout.
+const SILENCE: Duration = Duration::from_secs(60);
+const SLOWEST: Duration = Duration::from_millis(500);
 
 pub struct Endpoint(ToolServer);
 
@@ -24,11 +26,12 @@ impl Endpoint {
         let (server, verifier) = (ToolServer::start().await.unwrap(), Webhook::new(SECRET).unwrap());
         server.serve(NAME, move |request: &ToolRequest| {
             let mut dice = script::dice(seed, request.index as u64);
-            let (is_accepted, response) = match dice.random_range(0..100) {
+            let (is_accepted, response) = match dice.random_range(0..200) {
                 _ if journal.is_winding_down() => (true, ToolResponse::ok("")),
-                0..2 => (false, ToolResponse::status(504, "").pause(TIMEOUT * 10)),
-                2..12 => (false, ToolResponse::status([400, 429, 500, 503][request.index % 4], "not now")),
-                12..22 => (true, ToolResponse::status(204, "").pause(TIMEOUT.mul_f64(dice.random()) / 2)),
+                // Each holds one of a Recovery's 32 places until it times out, so more would leave the webhook behind.
+                0 => (false, ToolResponse::status(504, "").pause(SILENCE)),
+                1..21 => (false, ToolResponse::status([400, 429, 500, 503][request.index % 4], "not now")),
+                21..41 => (true, ToolResponse::status(204, "").pause(SLOWEST.mul_f64(dice.random()))),
                 _ => (true, ToolResponse::ok("")),
             };
             // Now, since a signature is good for only five minutes.
@@ -41,14 +44,11 @@ impl Endpoint {
     }
 
     pub fn config(&self) -> String {
-        let (url, timeout_ms) = (self.0.url(NAME), TIMEOUT.as_millis());
+        let url = self.0.url(NAME);
         format!(
             "[webhooks.{NAME}]
              url = '{url}'
-             secret_env = '{SECRET_VARIABLE}'
-             timeout = '{timeout_ms}ms'
-             first_delay = '50ms'
-             max_delay = '200ms'"
+             secret_env = '{SECRET_VARIABLE}'"
         )
     }
 }

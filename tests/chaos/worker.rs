@@ -19,7 +19,7 @@ use tokio::{
 use tonic::{Response, Status, transport::Channel};
 
 use super::{
-    client::{CALL_TIMEOUT, RETRY_PAUSE},
+    client::{CALL_TIMEOUT, MAX_SILENCE, RETRY_PAUSE},
     fleet::{Address, LEASE},
     journal::Journal,
     script,
@@ -76,7 +76,7 @@ impl Worker {
                     end.unwrap()?;
                     let _ = credits.unbounded_send(v1::WorkRequest { worker: None, credit: 1 });
                 }
-                message = timeout(CALL_TIMEOUT, stream.message()) => {
+                message = timeout(MAX_SILENCE, stream.message()) => {
                     let Ok(Ok(Some(message))) = message else { return Ok(()) };
                     if let Some(Kind::Offer(offer)) = message.kind {
                         calls.spawn(self.clone().run(offer, script::dice(0, dice.random())));
@@ -98,8 +98,14 @@ impl Worker {
             return Ok(());
         };
         self.held.lock().unwrap().insert(held.clone());
-        let survive =
-            |dice: &mut StdRng| if dice.random_bool(DEATH_CHANCE / 2.0) { Err(Died) } else { Ok(()) };
+        // At the end, one lapse after another would look like a stall.
+        let survive = |dice: &mut StdRng| {
+            if dice.random_bool(DEATH_CHANCE / 2.0) && !self.journal.is_winding_down() {
+                Err(Died)
+            } else {
+                Ok(())
+            }
+        };
         survive(&mut dice)?;
         let output = self.journal.note_run(call.request.unwrap().call_id);
         sleep(Duration::from_millis(dice.random_range(0..80))).await;

@@ -1,7 +1,8 @@
 //! What the clients do: short conversations, each with a subscriber.
 
-use std::{sync::Arc, time::Duration};
+use std::{iter, sync::Arc, time::Duration};
 
+use futures::future::join_all;
 use rand::{
     RngExt,
     rngs::StdRng,
@@ -10,7 +11,13 @@ use rand::{
 use rewake_api::v1::{self, Delivery, RequestKind};
 use tokio::{sync::watch, time::sleep};
 
-use super::{client::Client, fleet::Address, journal::Journal, script};
+use super::{
+    budgets::{Keeper, Relief},
+    client::Client,
+    fleet::Address,
+    journal::Journal,
+    script,
+};
 use crate::harness::replies;
 
 /// What a client may do while its prompt is being answered.
@@ -28,27 +35,55 @@ enum Move {
 const MOVES: [(Move, u32); 5] =
     [(Move::Steer, 3), (Move::Queue, 4), (Move::Repeat, 2), (Move::Interrupt, 1), (Move::Reply, 3)];
 
-/// Holds one conversation after another until the run winds down.
+/// One session in this many is the first of a subject with a budget.
+const BUDGET_SPACING: u64 = 10;
+const SESSIONS_OF_A_SUBJECT: usize = 3;
+
+/// Holds one conversation after another until the run winds down, and now and then several that share a budget.
 pub async fn work(seed: u64, pace: Duration, admissions: Vec<Address>, journal: Arc<Journal>) {
-    while let Some((number, account)) = journal.open_account() {
-        let client = Client::new(account, admissions.clone(), journal.clone());
-        let mut dice = script::dice(seed, number);
-        client.create().await;
-        let (last_seq, known_last_seq) = watch::channel(i64::MAX);
-        let follow = client.follow(known_last_seq, script::dice(seed, dice.random()));
-        let converse = async {
-            for _ in 0..dice.random_range(2..=5) {
-                exchange(&client, &mut dice, pace).await;
-            }
-            loop {
-                match client.last_seq_when_idle().await {
-                    Ok(seq) => break last_seq.send_replace(seq),
-                    Err(requests) => reply_to(requests, &client, &mut dice).await,
-                }
-            }
-        };
-        tokio::join!(follow, converse);
+    let hold = |(number, account)| {
+        converse(Client::new(account, admissions.clone(), journal.clone()), seed, number, pace)
+    };
+    while let Some(first) = journal.open_account() {
+        let number = first.0;
+        if !number.is_multiple_of(BUDGET_SPACING) {
+            hold(first).await;
+            continue;
+        }
+        let subject = format!("u{number}");
+        let others = iter::from_fn(|| journal.open_account());
+        let accounts: Vec<_> = iter::once(first).chain(others).take(SESSIONS_OF_A_SUBJECT).collect();
+        for (_, account) in &accounts {
+            account.lock().unwrap().subject.clone_from(&subject);
+        }
+        let keeper =
+            Keeper::start(&subject, script::dice(!seed, number), admissions.clone(), journal.clone()).await;
+        let relief = if number.is_multiple_of(2 * BUDGET_SPACING) { Relief::Remove } else { Relief::Raise };
+        let conversations = join_all(accounts.into_iter().map(hold));
+        tokio::select! {
+            _ = conversations => {}
+            () = keeper.keep(relief) => {}
+        }
     }
+}
+
+async fn converse(client: Client, seed: u64, number: u64, pace: Duration) {
+    let mut dice = script::dice(seed, number);
+    client.create().await;
+    let (last_seq, known_last_seq) = watch::channel(i64::MAX);
+    let follow = client.follow(known_last_seq, script::dice(seed, dice.random()));
+    let talk = async {
+        for _ in 0..dice.random_range(2..=5) {
+            exchange(&client, &mut dice, pace).await;
+        }
+        loop {
+            match client.last_seq_when_idle().await {
+                Ok(seq) => break last_seq.send_replace(seq),
+                Err(requests) => reply_to(requests, &client, &mut dice).await,
+            }
+        }
+    };
+    tokio::join!(follow, talk);
 }
 
 async fn exchange(client: &Client, dice: &mut StdRng, pace: Duration) {

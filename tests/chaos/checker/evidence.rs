@@ -1,15 +1,20 @@
 //! All that a run leaves behind.
 
-use std::{collections::HashMap, fmt, sync::Arc, time::SystemTime};
+use std::{
+    collections::HashMap,
+    fmt,
+    sync::Arc,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
 
 use prost::Message;
-use rewake_api::v1::{Event, ExecutionEnd, Notice, NoticeKind, RequestState, event::Kind};
+use rewake_api::v1::{Budget, Event, ExecutionEnd, Notice, NoticeKind, RequestState, event::Kind};
 use rewake_scripted_model::{ModelRequest, ToolRequest};
 
-use super::schedules;
+use super::{budgets, schedules};
 use crate::{
     chaos::{
-        journal::{Account, Journal, Post},
+        journal::{Account, Journal, Limit, Post},
         schedules::{INTO_GIVEN, INTO_NEW},
         script,
     },
@@ -25,6 +30,23 @@ const LEFTOVERS: &str = "
     UNION ALL SELECT target_id || ' has a signal' FROM signals
     UNION ALL SELECT id || ' is open' FROM requests WHERE state = 'open'
     UNION ALL SELECT id || ' is ' || status FROM sessions WHERE status <> 'idle'";
+
+const CHARGES: &str = "
+    SELECT session_id, seq, subject, coalesce(input_tokens, 0) + coalesce(output_tokens, 0) + coalesce(estimated_tokens, 0),
+           input_tokens IS NOT NULL, date_part('epoch', created_at)
+    FROM usage ORDER BY seq";
+
+/// A usage record.
+#[derive(Clone, Debug)]
+pub struct Charge {
+    pub seq: i64,
+    pub subject: String,
+    /// With the estimate.
+    pub tokens: i64,
+    /// The model gave counts, so it was asked. A crash may leave a record of a request that was never sent.
+    pub is_reported: bool,
+    pub time: SystemTime,
+}
 
 #[derive(Clone)]
 pub struct Evidence {
@@ -44,12 +66,23 @@ pub struct Evidence {
     pub notices: Vec<Notice>,
     /// By `webhook-id`.
     pub posts: HashMap<String, Vec<Post>>,
+    /// By session, in the order of its log.
+    pub charges: HashMap<String, Vec<Charge>>,
+    /// By subject, oldest first.
+    pub limits: HashMap<String, Vec<Limit>>,
+    /// As they were listed at the end.
+    pub budgets: Vec<Budget>,
     /// When the last fault was over.
     pub mended: SystemTime,
 }
 
 impl Evidence {
-    pub async fn gather(cluster: &Cluster, journal: &Journal, mended: SystemTime) -> Self {
+    pub async fn gather(
+        cluster: &Cluster,
+        journal: &Journal,
+        budgets: Vec<Budget>,
+        mended: SystemTime,
+    ) -> Self {
         let commits = sqlx::query_as("SELECT session_id, events FROM log ORDER BY session_id, last_seq");
         let commits: Vec<(String, Vec<u8>)> = commits.fetch_all(&cluster.db.pool).await.unwrap();
         let mut logs = HashMap::<_, Vec<_>>::new();
@@ -63,6 +96,14 @@ impl Evidence {
                 log.push(Event::decode_length_delimited(&mut rest).unwrap());
             }
         }
+        logs.values_mut().for_each(Vec::shrink_to_fit);
+        let records: Vec<(String, i64, String, i64, bool, f64)> =
+            sqlx::query_as(CHARGES).fetch_all(&cluster.db.pool).await.unwrap();
+        let mut charges = HashMap::<_, Vec<_>>::new();
+        for (session, seq, subject, tokens, is_reported, seconds) in records {
+            let time = UNIX_EPOCH + Duration::from_secs_f64(seconds);
+            charges.entry(session).or_default().push(Charge { seq, subject, tokens, is_reported, time });
+        }
         let mut runs = HashMap::<_, Vec<_>>::new();
         journal
             .runs()
@@ -71,10 +112,13 @@ impl Evidence {
             .for_each(|(call, place)| runs.entry(call).or_default().push(place));
         Self {
             runs,
-            notices: journal.notices(),
-            posts: journal.posts(),
+            notices: journal.take_notices(),
+            posts: journal.take_posts(),
+            charges,
+            limits: journal.limits(),
+            budgets,
             mended,
-            accounts: journal.accounts(),
+            accounts: journal.take_accounts(),
             surprises: journal.surprises(),
             logs,
             leftovers: cluster.db.column(LEFTOVERS).await,
@@ -97,6 +141,7 @@ impl Evidence {
         let runs_of = |schedule: &str| scheduled().filter(|(name, _)| *name == schedule).count() as u64;
         let skipped = self.notices.iter().filter(|notice| notice.kind() == NoticeKind::ScheduleSkipped);
         let posts = self.posts.values().map(Vec::len).sum::<usize>();
+        let changes = || self.limits.values().flat_map(|limits| &limits[1..]);
         Figures {
             features: vec![
                 ("approvals", closed(RequestState::Approved)),
@@ -110,6 +155,10 @@ impl Evidence {
                     "summaries",
                     count(&|kind| matches!(kind, Kind::CompactionEnded(it) if it.summary.is_some())),
                 ),
+                ("parks on a budget", count(&budgets::is_park)),
+                ("prompts that a budget refused", accounts(|account| account.refusals)),
+                ("budgets raised", changes().filter(|limit| limit.tokens.is_some()).count() as u64),
+                ("budgets removed", changes().filter(|limit| limit.tokens.is_none()).count() as u64),
                 ("notices", self.notices.len() as u64),
                 ("notices sent to the webhook again", (posts - self.posts.len()) as u64),
                 ("scheduled runs in a given session", runs_of(INTO_GIVEN)),

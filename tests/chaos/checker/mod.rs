@@ -2,6 +2,7 @@
 //!
 //! It shares only the protocol's types with the product, and skips kinds of events that it does not know.
 
+mod budgets;
 mod evidence;
 mod feed;
 mod model;
@@ -13,7 +14,8 @@ mod tools;
 mod trees;
 mod webhook;
 
-pub use evidence::{Evidence, Figures};
+pub use budgets::is_park;
+pub use evidence::{Charge, Evidence, Figures};
 use rewake_api::v1::{Event, event::Kind};
 
 use super::{journal::Account, schedules::INTO_NEW};
@@ -51,6 +53,12 @@ pub enum Rule {
     InstantFiresOnce,
     /// No firing is refused, and each schedule starts a run after the last fault.
     SchedulesGoOn,
+    /// A model request has one usage record, with its tokens and its tree's subject. A budget has spent their sum.
+    CountedOnce,
+    /// A budget is passed by no more than one request of each session.
+    BudgetBinds,
+    /// No session stays parked on a budget, since each that is spent is raised or removed.
+    RaisedBudgetWakes,
     /// No claim, wake or owed work remains.
     NothingLeft,
     /// No process panics or ends by itself, and no call is refused.
@@ -76,12 +84,21 @@ impl Findings {
 
 /// Returns the violations, sorted by rule.
 pub fn check(evidence: &Evidence) -> Vec<Violation> {
-    let mut findings = Findings { subject: "the run".into(), violations: check_unattended(evidence) };
+    let mut violations = check_unattended(evidence);
+    violations.extend(check_sessions(evidence));
+    violations.sort_by_key(|violation| violation.rule);
+    violations
+}
+
+/// All rules but those of `check_unattended`.
+pub fn check_sessions(evidence: &Evidence) -> Vec<Violation> {
+    let mut findings = Findings { subject: "the run".into(), violations: Vec::new() };
     evidence.leftovers.iter().for_each(|row| findings.object(Rule::NothingLeft, row));
     evidence.surprises.iter().for_each(|what| findings.object(Rule::NoSurprise, what));
     evidence.refused_requests.iter().for_each(|why| findings.object(Rule::ValidHistory, why));
     tools::check_for_strays(evidence, &mut findings);
     model::check_for_strays(evidence, &mut findings);
+    budgets::check(evidence, &mut findings);
     for account in &evidence.accounts {
         findings.subject.clone_from(&account.session);
         let log = evidence.logs.get(&account.session).map_or(&[][..], Vec::as_slice);
@@ -102,8 +119,8 @@ pub fn check(evidence: &Evidence) -> Vec<Violation> {
             model::check(evidence, log, &mut findings);
         }
         trees::check(evidence, session, log, &mut findings);
+        budgets::check_session(evidence, session, log, &mut findings);
     }
-    findings.violations.sort_by_key(|violation| violation.rule);
     findings.violations
 }
 

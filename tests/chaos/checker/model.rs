@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use rewake_api::v1::{Event, SummaryMessage, ToolResult, event::Kind, part};
 use rewake_scripted_model::ModelRequest;
 
-use super::{Evidence, Findings, Rule, kinds, tools};
+use super::{Evidence, Findings, Rule, budgets, kinds, tools};
 use crate::chaos::script;
 
 /// What the model is to be told in one step.
@@ -17,24 +17,20 @@ struct History<'a> {
 }
 
 impl<'a> History<'a> {
-    fn of(log: &'a [Event]) -> Self {
-        let summary = kinds(log).filter_map(|(_, kind)| summary_of(kind)).last();
+    /// It reads back no further than the last summary does, since a schedule's session grows with the run.
+    fn of(log: &'a [Event], prompts: &HashMap<&str, &'a str>) -> Self {
+        let summary = log.iter().rev().find_map(|event| summary_of(event.kind.as_ref()?));
         let first_kept = summary.map_or(0, |summary| summary.first_kept_seq);
         let kept_requests = summary.map_or(&[][..], |summary| &summary.kept_request_seqs);
         let kept = &log[log.partition_point(|event| event.seq < first_kept)..];
         let results = tools::calls(kept).into_iter().flat_map(|call| call.results).collect();
         let summary = summary.map(|summary| summary.text.as_str());
         let mut history = Self { summary, user_texts: Vec::new(), replies: Vec::new(), results };
-        let mut prompts = HashMap::new();
-        for (seq, kind) in kinds(log) {
+        let oldest = kept_requests.iter().copied().fold(first_kept, i64::min);
+        for (seq, kind) in kinds(&log[log.partition_point(|event| event.seq < oldest)..]) {
             match kind {
-                Kind::InputAdmitted(it) => {
-                    prompts.extend(it.prompt.iter().map(|prompt| (&it.input_id, prompt)))
-                }
                 _ if seq < first_kept && !kept_requests.contains(&seq) => {}
-                Kind::InputPromoted(it) => {
-                    history.user_texts.extend(prompts.get(&it.input_id).map(|prompt| prompt.text.as_str()));
-                }
+                Kind::InputPromoted(it) => history.user_texts.extend(prompts.get(it.input_id.as_str())),
                 _ => history.replies.extend(completion_text(kind)),
             }
         }
@@ -92,10 +88,15 @@ pub(super) fn check_for_strays(evidence: &Evidence, findings: &mut Findings) {
 pub(super) fn check(evidence: &Evidence, log: &[Event], findings: &mut Findings) {
     let requests = name_of(log).and_then(|name| evidence.requests.get(name)).map_or(&[][..], Vec::as_slice);
     let (mut steps, mut attempts, mut recorded) = (Vec::new(), 0, HashSet::new());
+    let by_index: HashMap<_, _> = requests.iter().map(|request| (Some(request.index), request)).collect();
+    let mut prompts = HashMap::new();
     for (position, event) in log.iter().enumerate() {
         match &event.kind {
+            Some(Kind::InputAdmitted(it)) => {
+                prompts.extend(it.prompt.iter().map(|prompt| (it.input_id.as_str(), prompt.text.as_str())));
+            }
             Some(Kind::StepStarted(_)) => {
-                steps.push(History::of(&log[..position]));
+                steps.push(History::of(&log[..position], &prompts));
                 attempts += 1;
             }
             Some(Kind::StepRetried(_) | Kind::CompactionStarted(_)) => attempts += 1,
@@ -108,7 +109,7 @@ pub(super) fn check(evidence: &Evidence, log: &[Event], findings: &mut Findings)
                 }
             }
             Some(kind) if let Some(text) = completion_text(kind) => {
-                let request = requests.iter().find(|request| Some(request.index) == script::request_of(text));
+                let request = by_index.get(&script::request_of(text));
                 let fits = request.zip(steps.last()).is_some_and(|(request, step)| step.is_told_in(request));
                 if !fits || !recorded.insert(script::request_of(text)) {
                     let detail = format!("event {} holds {text:?}, which answers another step", event.seq);
@@ -121,7 +122,17 @@ pub(super) fn check(evidence: &Evidence, log: &[Event], findings: &mut Findings)
     if requests.len() > attempts {
         findings.object(Rule::ValidHistory, format!("{} requests for {attempts} attempts", requests.len()));
     }
-    let for_steps = requests.iter().filter(|request| !script::is_summary(request));
+    let counted = budgets::requests(log).count();
+    if requests.len() > counted {
+        findings.object(
+            Rule::CountedOnce,
+            format!("the model got {} requests, and {counted} count", requests.len()),
+        );
+    }
+    // A recorded reply has been compared with its own step.
+    let for_steps = requests
+        .iter()
+        .filter(|request| !script::is_summary(request) && !recorded.contains(&Some(request.index)));
     for request in for_steps.filter(|request| !steps.iter().any(|step| step.is_told_in(request))) {
         findings.object(Rule::ValidHistory, format!("no step has the history {:?}", request.turns));
     }

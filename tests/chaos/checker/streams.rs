@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use rewake_api::v1::{Event, event::Kind, part, subscribe_response::Kind as Received};
+use prost::Message;
+use rewake_api::v1::{Event, SubscribeResponse, event::Kind, part, subscribe_response::Kind as Received};
 
 use super::{Findings, Rule, kinds};
 use crate::chaos::journal::Account;
@@ -20,19 +21,22 @@ pub(super) fn check(account: &Account, log: &[Event], findings: &mut Findings) {
 }
 
 /// `seen` is how much of the log the subscriber has.
-fn follow(connection: &[Received], log: &[Event], seen: &mut usize) -> Result<(), String> {
+fn follow(mut connection: &[u8], log: &[Event], seen: &mut usize) -> Result<(), String> {
     let mut live = HashMap::<_, String>::new();
     let mut caught_up = false;
-    for received in connection {
+    while !connection.is_empty() {
+        let Some(received) = SubscribeResponse::decode_length_delimited(&mut connection).unwrap().kind else {
+            continue;
+        };
         match received {
             Received::Event(event) => {
-                if log.get(*seen) != Some(event) {
+                if log.get(*seen) != Some(&event) {
                     return Err(format!("got {event:?} where the log has {:?}", log.get(*seen)));
                 }
                 *seen += 1;
                 if let Some(Kind::PartFinished(it)) = &event.kind
                     && let Some(part::Kind::Text(text)) = it.part.as_ref().and_then(|part| part.kind.as_ref())
-                    && let Some(streamed) = live.get(&(&it.message_id, it.attempt, it.index))
+                    && let Some(streamed) = live.get(&(it.message_id.clone(), it.attempt, it.index))
                     // The model may stream on while an interrupt records the text so far.
                     && !(text.starts_with(streamed) || streamed.starts_with(text))
                 {
@@ -40,7 +44,7 @@ fn follow(connection: &[Received], log: &[Event], seen: &mut usize) -> Result<()
                 }
             }
             Received::Delta(delta) => {
-                let text = live.entry((&delta.message_id, delta.attempt, delta.index)).or_default();
+                let text = live.entry((delta.message_id.clone(), delta.attempt, delta.index)).or_default();
                 let is_its_end = |kind: &Kind| matches!(kind, Kind::AttemptEnded(it) if it.message_id == delta.message_id && it.attempt == delta.attempt);
                 if delta.offset != text.len() as i64 || kinds(&log[..*seen]).any(|(_, kind)| is_its_end(kind))
                 {
