@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use rewake_cli::client::Services;
 use rewake_common::{init_logging, on_termination};
-use rewake_console::Console;
+use rewake_console::{Console, LOCAL_NAME};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use url::Url;
@@ -15,7 +15,7 @@ pub struct Args {
     /// Where it serves plain HTTP. Port 0 takes any free port
     #[arg(long, value_name = "HOST:PORT", default_value = CONSOLE_ADDRESS)]
     listen: String,
-    /// Where people reach it, such as https://rewake.example.com. It answers to no other name but localhost
+    /// Where people reach it, such as https://rewake.example.com. It answers to no other name but localhost and those under it
     #[arg(long, value_name = "URL", value_parser = public_url)]
     public_url: Option<Url>,
     #[command(flatten)]
@@ -35,6 +35,9 @@ pub async fn run(args: Args) -> Result<()> {
     let is_private = args.public_url.is_none() && is_loopback(&address);
     let may_be_open = is_private || args.exposure.allow_anyone_without_a_key;
     tracing::info!("Console is listening on http://{address}");
+    if is_private {
+        tracing::info!("Where keys are required, sign in at http://{LOCAL_NAME}:{}", address.port());
+    }
     Ok(Console { public_url: args.public_url, may_be_open, ..console }.serve(listener).await?)
 }
 

@@ -13,6 +13,7 @@ use futures::future::OptionFuture;
 use rewake_cli::{Exit, client::Services, output::note};
 use rewake_common::{ServeError, Setup, init_logging, on_termination, telemetry};
 use rewake_config::{Api, Config};
+use rewake_console::LOCAL_NAME;
 use rewake_private_postgres::Postgres;
 use rewake_store::Store;
 use tokio::{
@@ -255,7 +256,9 @@ async fn start_console(
         ));
     } else {
         let listener = if is_default { console::listen_where_free().await } else { listen(ANY_PORT).await }?;
-        note(format_args!("The console is at http://{}", listener.local_addr()?));
+        let address = listener.local_addr()?;
+        let host = if config.auth.required { LOCAL_NAME.into() } else { address.ip().to_string() };
+        note(format_args!("The console is at http://{host}:{}", address.port()));
         let services = Services::at(format!("http://{admission}"), format!("http://{recovery}"));
         serving = Some(console::on_loopback(&services, shutdown.clone())?.serve(listener));
     }

@@ -37,7 +37,10 @@ async fn each_count_of_the_overview_has_a_list_of_that_length() {
     assert_eq!(ids(&client, json!({ "search": "%" })).await, [""; 0]);
     assert_eq!(ids(&client, json!({ "agent": "internal" })).await, ["b"]);
     let since = client.call("GetSession", json!({ "sessionId": "waits" })).await["activeTime"].clone();
-    assert_eq!(ids(&client, json!({ "activeStartTime": since })).await, ["runs", "waits"]);
+    for by_activity in [false, true] {
+        let filter = json!({ "activeStartTime": since, "byActivity": by_activity });
+        assert_eq!(ids(&client, filter).await, ["runs", "waits"]);
+    }
     let runners =
         Client::of(&cluster.recovery(0)).call("Recovery/GetStatus", json!({})).await["runnerList"].clone();
     assert!(
@@ -54,13 +57,15 @@ async fn a_search_goes_on_past_more_sessions_than_one_page_looks_at() {
     let haystack = "INSERT INTO sessions (tenant, id, subject, labels, context, seq, status, cached_state)
                     SELECT 'default', n, '', '{}', '{}', 1, 'idle', '' FROM generate_series(1, 100000) AS n";
     cluster.db.execute(haystack).await;
+    cluster.db.execute("UPDATE sessions SET active_at = '2020-01-01' WHERE id = 'old'").await;
 
-    let first = client.call("ListSessions", json!({ "search": "needle" })).await;
-    assert!(first["sessions"].is_null(), "{first}");
-    assert_eq!(
-        ids(&client, json!({ "search": "needle", "pageToken": first["nextPageToken"] })).await,
-        ["old"]
-    );
+    let long_ago = json!({ "activeEndTime": "2021-01-01T00:00:00Z", "includeChildren": true });
+    for mut filter in [json!({ "search": "needle" }), long_ago] {
+        let first = client.call("ListSessions", filter.clone()).await;
+        assert!(first["sessions"].is_null(), "{first}");
+        filter["pageToken"] = first["nextPageToken"].clone();
+        assert_eq!(ids(&client, filter).await, ["old"]);
+    }
 }
 
 #[tokio::test]

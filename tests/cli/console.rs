@@ -24,6 +24,7 @@ async fn the_console_finds_the_services_outlasts_their_absence_and_ends_on_sigte
     admission.kill().await;
     let process = Process::spawn("console", &mut console(&cluster, &["--listen", "127.0.0.1:0"]));
     let site = listening(&process).await;
+    process.logged(&site.replace("127.0.0.1", "rewake.localhost")).await;
     let page = format!("{site}/sessions/s");
     assert_eq!([get(&page, &[]).await.0, get(&format!("{site}/healthz"), &[]).await.0], [503, 200]);
 
@@ -42,7 +43,10 @@ async fn the_console_lends_nobody_the_key_in_its_environment() {
         Process::spawn("console", command.env("REWAKE_API_KEY", &key).env("REWAKE_TENANT", "other"));
     let (page, cookie) = (format!("{}/sessions", listening(&process).await), format!("rewake_key={key}"));
     assert_eq!(get(&page, &[]).await.0, 401);
-    for (host, status) in [("localhost", 200), ("console.test", 200), ("other.test", 403)] {
+    let own = [("localhost", 200), ("rewake.localhost", 200), ("console.test", 200)];
+    // The cookie is not that of the last one's port.
+    let others = [("other.test", 403), ("localhost.test", 403), ("notlocalhost", 403), ("localhost:1", 401)];
+    for (host, status) in own.into_iter().chain(others) {
         assert_eq!(get(&page, &[("cookie", &cookie), ("host", host)]).await.0, status, "{host}");
     }
 }

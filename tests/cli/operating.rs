@@ -100,6 +100,22 @@ async fn assert_has_console(dev: &Process) {
 }
 
 #[tokio::test]
+async fn dev_gives_its_console_a_name_of_its_own_where_keys_are_required() {
+    let (db, model) = (Database::new().await, ScriptedModel::start(|_| Completion::say("hi")).await.unwrap());
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let config = format!(
+        "auth.required = true\nagents.default.model = 'local/m'\n\
+         providers.local = {{ api = 'openai-chat', base_url = '{}' }}",
+        model.base_url()
+    );
+    std::fs::write(&file, config).unwrap();
+    let mut command = rewake();
+    command.args(["dev", "--listen", "127.0.0.1:0", "--database-url", &db.url, "--config"]).arg(file.path());
+    let line = Process::spawn("dev", &mut command).logged("The console is at ").await;
+    assert!(line.contains("http://rewake.localhost:"), "{line}");
+}
+
+#[tokio::test]
 async fn dev_on_its_default_address_is_operated_with_no_flag_and_others_do_not_collide() {
     let (db, model) = (Database::new().await, ScriptedModel::start(|_| Completion::say("hi")).await.unwrap());
     let any_port = ["--listen", "127.0.0.1:0"];

@@ -1,7 +1,8 @@
 // Signing in, and what each key is offered.
 import assert from "node:assert/strict";
+import { request } from "node:http";
 import { test } from "node:test";
-import { calls, LIMIT, obey, type Scope, serve, Visitor } from "./site.js";
+import { calls, cookieName, LIMIT, obey, type Scope, serve, until, Visitor } from "./site.js";
 
 const site = serve();
 const UNAUTHORIZED = /status of 401/;
@@ -54,6 +55,59 @@ test("signing in leads to the page that was asked for, and signing out ends it",
   await page.goBack();
   await visitor.sees("Sign in to Rewake");
   assert.ok(!(await page.content()).includes("A private matter"));
+});
+
+test("signing in on loopback leads to a name whose cookie other servers do not get", LIMIT, async (t) => {
+  const { key } = await site.tenant(t);
+  const own = site.origin.replace("127.0.0.1", "rewake.localhost");
+  const allow = [UNAUTHORIZED, /^request to http:\/\/rewake\.localhost:/];
+  const visitor = await Visitor.open(t, `${site.origin}/inbox`, { allow });
+  await visitor.sees("would also send the key to each other server");
+  await visitor.link(own).click();
+  await visitor.page.waitForURL(`${own}/inbox`);
+  assert.equal(await visitor.link(own).count(), 0);
+  await signIn(visitor, key);
+  await visitor.sees("Nothing waits for you");
+  const cookies = await visitor.page.context().cookies();
+  assert.deepEqual(
+    cookies.map(({ name, domain }) => [name, domain]),
+    [[cookieName(own), "rewake.localhost"]],
+  );
+});
+
+test("only a prompt may be large, from a key that may prompt, and four at a time", LIMIT, async (t) => {
+  const tenant = await site.tenant(t);
+  await tenant.api.session({ id: "chat" });
+  const LARGE = 2 ** 20 + 1;
+  /** Sends the start of a form of this length. `status` is set once it is answered. */
+  const post = (action: string, length: number, key = tenant.key) => {
+    const cookie = `${cookieName(site.origin)}=${key}`;
+    const headers = { cookie, origin: site.origin, accept: "application/json", "content-length": length };
+    const sending = request(`${site.origin}/sessions/chat/${action}`, {
+      method: "POST",
+      headers,
+      agent: false,
+    });
+    const form = {
+      status: undefined as number | undefined,
+      finish: () => (sending.end("x".repeat(length - "text=".length)), form),
+      answer: async () => (await until(() => form.status !== undefined), form.status),
+    };
+    sending.on("response", (response) => (form.status = response.resume().statusCode));
+    sending.on("error", () => undefined).write("text=");
+    t.after(() => sending.destroy());
+    return form;
+  };
+  assert.equal(await post("title", LARGE).finish().answer(), 413);
+  assert.equal(await post("prompt", LARGE, await site.key(tenant.name, ["read"])).answer(), 403);
+
+  const uploads = Array.from({ length: 5 }, () => post("prompt", LARGE));
+  await until(() => uploads.some(({ status }) => status === 429));
+  assert.equal(await post("prompt", 10).finish().answer(), 200);
+  const held = uploads.filter(({ status }) => status === undefined);
+  assert.equal(held.length, 4);
+  assert.equal(await held[0]?.finish().answer(), 200);
+  assert.equal(await post("prompt", LARGE).finish().answer(), 200);
 });
 
 test("signing in leads to no other site", LIMIT, async (t) => {

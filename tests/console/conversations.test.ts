@@ -2,7 +2,6 @@
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { describe, test } from "node:test";
-import { findProgram, run } from "../../clients/typescript/test/stack.js";
 import {
   BudgetScope,
   collect,
@@ -112,10 +111,9 @@ void describe("finding", () => {
     const tenant = await site.tenant(t);
     await tenant.api.session({ id: "../old one", title: "Ancient" });
     await tenant.api.session({ id: "model", title: "Newer" });
-    const psql = (sql: string) => run(findProgram("psql"), [site.databaseUrl, "-qAtc", sql]);
-    const { stdout } = await psql(`SELECT string_agg(column_name, ', ') FROM information_schema.columns
+    const columns = await site.sql(`SELECT string_agg(column_name, ', ') FROM information_schema.columns
       WHERE table_name = 'sessions' AND column_name NOT IN ('id', 'ordinal') AND is_generated = 'NEVER'`);
-    await psql(`INSERT INTO sessions (id, ${stdout}) SELECT 'copy-' || n, ${stdout}
+    await site.sql(`INSERT INTO sessions (id, ${columns}) SELECT 'copy-' || n, ${columns}
       FROM sessions, generate_series(1, 100000) AS n WHERE tenant = '${tenant.name}' AND id = 'model';
       ANALYZE sessions`);
 
@@ -239,7 +237,10 @@ void describe("reading", () => {
     assert.equal((await said(visitor)).at(-1), "Turn 36");
 
     await visitor.link("Timeline").click();
-    const turns = () => visitor.page.locator("#timeline li", { hasText: /Prompt Turn/ }).count();
+    const turns = async () => {
+      await visitor.page.waitForLoadState();
+      return visitor.page.locator("#timeline li", { hasText: /Prompt Turn/ }).count();
+    };
     await visitor.link("First").click();
     await visitor.sees("Events 1 to 500");
     const onFirstPage = await turns();
@@ -282,6 +283,7 @@ void describe("reading", () => {
     const given = async (step: number) => {
       await visitor.link("Context").nth(step).click();
       await visitor.sees("Be <brief>.");
+      await visitor.sees("The definitions of its tools, which it was given too, are not shown.");
       const texts = await visitor.page.locator("#given :is(.said, .prose)").allTextContents();
       await visitor.page.goBack();
       return texts;
@@ -369,6 +371,31 @@ void describe("acting", () => {
     const download = await downloading;
     assert.equal(download.suggestedFilename(), "_gnp__x.txt");
     assert.ok(readFileSync(await download.path()).equals(large));
+  });
+
+  test("a new chat that is refused leaves no session behind", LIMIT, async (t) => {
+    const tenant = await site.tenant(t);
+    await tenant.api.setBudget({ scope: BudgetScope.SUBJECT, id: "ada", tokens: 0n });
+    const visitor = await tenant.visit("/new", { allow: [/status of 409/] });
+    await visitor.field("Subject (optional)").fill("ada");
+    await visitor.field("Message").fill("Hello");
+    await visitor.field("Message").press("Enter");
+    assert.match(await visitor.page.getByRole("alert").innerText(), /budget/);
+    assert.deepEqual(await collect(tenant.api.sessions()), []);
+  });
+
+  test("the scripts are asked for all at once, and Enter sends as soon as one can type", LIMIT, async (t) => {
+    const visitor = await (await site.tenant(t)).visit("/sessions");
+    const asked = new Set<string>();
+    await visitor.page.route("**/assets/*.js", async (route) => {
+      asked.add(route.request().url());
+      await until(() => asked.size === 6);
+      await route.fallback();
+    });
+    await visitor.page.goto("/new", { waitUntil: "commit" });
+    await visitor.page.locator("textarea:focus").waitFor();
+    await visitor.page.keyboard.type("At once\n");
+    await answers(visitor, "At once");
   });
 
   test("a turn is steered, queued behind, stopped and resumed", LIMIT, async (t) => {

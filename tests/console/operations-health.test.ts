@@ -104,6 +104,25 @@ test("the charts have their figures as text, by the hour and by the day", LIMIT,
     assert.deepEqual([await sum(2), await sum(3), await sum(4)], [2, 0, 1]);
     await visitor.link("0.0009").waitFor();
   }
+  for (const [chart, sessions] of Object.entries({ Turns: 3, "Failed turns": 1 })) {
+    await visitor.page.goto("/");
+    await visitor.page.locator(`[data-key="${chart}"] .total a`).click();
+    await visitor.page.waitForURL(/from=/);
+    assert.equal(await visitor.page.locator("main [data-steady] > [data-key]").count(), sessions, chart);
+  }
+});
+
+test("a key that is no operator's is told that its sessions get no runner", LIMIT, async (t) => {
+  const tenant = await site.tenant(t);
+  const reader = await tenant.visit("/", { scopes: ["read"] });
+  await site.kill("runner");
+  await (await tenant.api.session()).prompt("Hello");
+  await site.sql(
+    `UPDATE wakes SET falls_due_at = now() - interval '1 minute' WHERE tenant = '${tenant.name}'`,
+  );
+  await reader.link("1 session queueing for a runner").waitFor();
+  await site.launch("runner");
+  await reader.sees("All is well");
 });
 
 test("the overview shows what the key may see, and goes on without Recovery", LIMIT, async (t) => {

@@ -1,7 +1,17 @@
 // What people do within one tenant: the inbox, agents, spending and schedules.
 import assert from "node:assert/strict";
 import { describe, test } from "node:test";
-import { collect, LIMIT, obey, serve, SessionStatus, type Tenant, until } from "./site.js";
+import {
+  BudgetPeriod,
+  BudgetScope,
+  collect,
+  LIMIT,
+  obey,
+  serve,
+  SessionStatus,
+  type Tenant,
+  until,
+} from "./site.js";
 
 const site = serve(`providers.local.models.free = {}
   agents.hasty = { model = "local/scripted", tools = ["refund"], request_timeout = "200ms" }
@@ -9,7 +19,7 @@ const site = serve(`providers.local.models.free = {}
 const REFUSALS = { allow: [/status of 40[0349]/] };
 
 /** Has the model make one call, and waits for its request. */
-async function ask(tenant: Tenant, id: string, call: string, args: object, agent = "default") {
+async function ask(tenant: Tenant, id: string, call: string, args: object | string, agent = "default") {
   site.model.otherwise = obey;
   const session = await tenant.api.session({ id, agent, title: `About ${id}`, subject: "ada" });
   const turn = await session.prompt(JSON.stringify([{ call, with: args }]));
@@ -45,6 +55,51 @@ void describe("the inbox", () => {
     assert.match(await visitor.page.locator("#closing").innerText(), /Approved\s+By\s+console/);
     assert.deepEqual(await visitor.flaws(), []);
     await visitor.picture("request-closed");
+  });
+
+  test("names odd spaces, and keeps right-to-left letters in their order", LIMIT, async (t) => {
+    const tenant = await site.tenant(t);
+    const command = "rm\u00a0a\u3000b\nmv \u05d0 \u05d1";
+    const rows = await ask(tenant, "rows", "refund", { command });
+    const raw = await ask(tenant, "raw", "refund", `{"command": ${JSON.stringify(command)}, "n": 1e3}`);
+    const visitor = await tenant.visit("/inbox");
+    for (const place of [`${rows.card} dd`, `${raw.card} pre`]) {
+      const shown = visitor.page.locator(`${place} bdi`);
+      assert.match(await shown.innerText(), /rmU\+00A0aU\+3000b/);
+      const isInOrder = await shown.evaluate(({ lastChild }) => {
+        const left = (letter: string) => {
+          const [text, range] = [lastChild as Text, new Range()];
+          range.setStart(text, text.data.indexOf(letter));
+          range.setEnd(text, text.data.indexOf(letter) + 1);
+          return range.getBoundingClientRect().left;
+        };
+        return left("v") < left("\u05d0") && left("\u05d0") < left("\u05d1");
+      });
+      assert.ok(isInOrder, place);
+    }
+    await visitor.picture("inbox-exact");
+  });
+
+  test("decodes arguments, and says so where it cannot", LIMIT, async (t) => {
+    const tenant = await site.tenant(t);
+    const deep = `${"[".repeat(60)}1${"]".repeat(60)}`;
+    const escaped = String.raw`{ "\u0063md": "\u0072m caf\u00e9 \/ \"", "sum": 19.90, "all": ["\u0061"], "deep": ${deep} }`;
+    const { card } = await ask(tenant, "escaped", "refund", escaped);
+    const visitor = await tenant.visit("/inbox");
+    const rows = await visitor.page.locator(`${card} :is(dt, dd, .alert)`).allTextContents();
+    assert.deepEqual(rows, ["cmd", 'rm café / "', "sum", "19.9", "all", '[\n  "a"\n]', "deep", deep]);
+
+    // A call with a repeated key is refused before anyone is asked, so only a transcript has one.
+    const odd = [
+      String.raw`{"to": "ada", "\u0074o": "bob"}`,
+      '{"all": [{"to": 1, "to": 1}]}',
+      '{"sum": 123456789012345678901234567890}',
+    ];
+    site.model.script(odd.map((json) => ({ call: "refund", with: json })));
+    await (await tenant.api.session({ id: "odd" })).prompt("Refund");
+    await visitor.page.goto("/sessions/odd");
+    await visitor.page.locator(".request .alert", { hasText: "shown as written" }).waitFor();
+    assert.deepEqual(await visitor.page.locator(".call .alert + pre").allTextContents(), odd);
   });
 
   test("takes a reason to decline, a choice and a written answer", LIMIT, async (t) => {
@@ -96,7 +151,7 @@ void describe("the inbox", () => {
     await visitor.page.goto("/inbox");
     await tenant.api.reply(request, { approve: true });
     await visitor.button("Approve").click();
-    await visitor.sees("Someone has already approved this, so your reply changed nothing.");
+    await visitor.sees("This is already approved, so your reply changed nothing.");
     assert.equal(await answer(), "refund 1");
   });
 
@@ -284,6 +339,32 @@ void describe("spending", () => {
     await visitor.sees("No budgets");
     assert.deepEqual(await collect(tenant.api.budgets()), []);
   });
+
+  test("a new budget does not replace one that is there", LIMIT, async (t) => {
+    const tenant = await site.tenant(t);
+    await tenant.api.setBudget({
+      scope: BudgetScope.SUBJECT,
+      id: "ada",
+      period: BudgetPeriod.MONTH,
+      cost: "5",
+    });
+    const visitor = await tenant.visit("/spending/budgets", REFUSALS);
+    await visitor.field("Subject or session id").fill(" ada ");
+    await visitor.field("Tokens").fill("100");
+    await visitor.button("Set the budget").click();
+    await visitor.sees("There is already such a budget for this period. Use “Change”");
+    const budgets = await collect(tenant.api.budgets());
+    assert.deepEqual(
+      budgets.map(({ id, cost, tokens }) => [id, Number(cost), tokens]),
+      [["ada", 5, undefined]],
+    );
+
+    // As a second try would.
+    await visitor.field("Tokens").fill("");
+    await visitor.field("Cost").fill("5");
+    await visitor.button("Set the budget").click();
+    await visitor.sees("The budget is set.");
+  });
 });
 
 void describe("schedules", () => {
@@ -340,7 +421,26 @@ void describe("schedules", () => {
     await visitor.sees("There is already a schedule named digest.");
   });
 
-  test("a run that is skipped says why", LIMIT, async (t) => {
+  test("a save is refused after someone else's edit, and not after a run or a pause", LIMIT, async (t) => {
+    const tenant = await site.tenant(t);
+    const cron = "0 0 1 1 *";
+    await tenant.api.putSchedule("digest", { text: "Old", cron });
+    const visitor = await tenant.visit("/schedules/digest/edit", REFUSALS);
+    await tenant.api.putSchedule("digest", { text: "Theirs", cron });
+    await visitor.field("Cron expression").fill("0 0 2 2 *");
+    await visitor.button("Save").click();
+    await visitor.sees("Someone else has changed this schedule");
+    assert.equal((await tenant.api.getSchedule("digest")).prompt?.text, "Theirs");
+
+    await visitor.page.reload();
+    await tenant.api.runSchedule("digest");
+    await tenant.api.pauseSchedule("digest");
+    await visitor.field("Cron expression").fill("0 0 2 2 *");
+    await visitor.button("Save").click();
+    await visitor.sees("The schedule was saved.");
+  });
+
+  test("a run that is skipped says why, and can be tried again", LIMIT, async (t) => {
     const tenant = await site.tenant(t);
     site.model.script([{ call: "refund", with: {} }]);
     await tenant.api.putSchedule("digest", { text: "Go", cron: "0 0 1 1 *" });
@@ -350,6 +450,12 @@ void describe("schedules", () => {
     await visitor.sees("It did not run: its last run is still going.");
     await visitor.sees("The run before was still going.");
     await visitor.picture("schedule-skipped");
+
+    const session = tenant.api.attach((await collect(tenant.api.sessions()))[0]?.id ?? "");
+    await session.interrupt();
+    await until(async () => (await session.get()).status === SessionStatus.IDLE);
+    await visitor.button("Run now").click();
+    await visitor.sees("digest has started.");
   });
 });
 

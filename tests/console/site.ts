@@ -15,13 +15,13 @@ import { resolve } from "node:path";
 import { after, before, type TestContext } from "node:test";
 import { Rewake } from "../../clients/typescript/src/node.js";
 import { echo } from "../../clients/typescript/test/model.js";
-import { freePort, LIMIT, run, Stack } from "../../clients/typescript/test/stack.js";
+import { findProgram, freePort, LIMIT, run, Stack } from "../../clients/typescript/test/stack.js";
 import { type VisitOptions, Visitor } from "./visitor.js";
 
 export * from "../../clients/typescript/src/node.js";
 export * from "../../clients/typescript/test/model.js";
 export { collect, first, LIMIT, until } from "../../clients/typescript/test/stack.js";
-export { PHONE, Visitor } from "./visitor.js";
+export { cookieName, PHONE, Visitor } from "./visitor.js";
 
 export type Scope = "read" | "prompt" | "approve" | "manage" | "work" | "operator" | "any-tenant";
 type Service = Parameters<Stack["launch"]>[0];
@@ -84,6 +84,10 @@ export class Site extends Stack {
       REWAKE_API_KEY: key,
     };
     return (await run(BINARY, args, { env })).stdout.trim();
+  }
+
+  async sql(statement: string): Promise<string> {
+    return (await run(findProgram("psql"), [this.databaseUrl, "-qAtc", statement])).stdout;
   }
 
   key(tenant: string, scopes: Scope[], name = "test"): Promise<string> {

@@ -16,8 +16,10 @@ export interface VisitOptions extends BrowserContextOptions {
 
 export const PHONE = { viewport: { width: 390, height: 844 }, isMobile: true, hasTouch: true };
 const PATIENCE_MS = 20_000;
-/** Names under `.test` lead to this machine, and no other name leads anywhere. */
-const NAMES = "MAP *.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1";
+/** Names under `.test` and `.localhost` lead to this machine, and no other name leads anywhere. */
+const NAMES = "MAP *.test 127.0.0.1, MAP *.localhost 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1";
+
+export const cookieName = (origin: string) => `rewake_key_${new URL(origin).port}`;
 
 let browser: Promise<Browser> | undefined;
 after(async () => (await browser)?.close());
@@ -41,7 +43,8 @@ export class Visitor {
     const usual = { viewport: { width: 1280, height: 800 }, locale: "en-GB", timezoneId: "UTC" };
     const context = await (await browser).newContext({ ...usual, baseURL: origin, ...options });
     context.setDefaultTimeout(PATIENCE_MS);
-    if (key) await context.addCookies([{ name: "rewake_key", value: key, url: origin, httpOnly: true }]);
+    if (key)
+      await context.addCookies([{ name: cookieName(origin), value: key, url: origin, httpOnly: true }]);
     // tsx puts calls to this into the functions that a test has the page evaluate.
     await context.addInitScript("globalThis.__name = (named) => named");
     const visitor = new Visitor(await context.newPage(), origin, [...allow]);

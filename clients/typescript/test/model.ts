@@ -9,7 +9,7 @@ interface Message {
   content: unknown;
 }
 /** Text to send, something to wait for, a tool call, or a broken stream. */
-export type Action = string | Promise<unknown> | { call: string; with: object } | { breaks: true };
+export type Action = string | Promise<unknown> | { call: string; with: object | string } | { breaks: true };
 /** A function is given the last message's text, and all messages. An overloaded model asks for a minute's wait. */
 type Script = Action[] | ((last: string, messages: Message[]) => Action[]) | "overloaded";
 
@@ -79,7 +79,8 @@ export class Model {
       else if (action instanceof Promise) await action;
       else if ("breaks" in action) return response.destroy();
       else {
-        const call = { name: action.call, arguments: JSON.stringify(action.with) };
+        const json = typeof action.with === "string" ? action.with : JSON.stringify(action.with);
+        const call = { name: action.call, arguments: json };
         send({ tool_calls: [{ index: calls, id: `call${calls++}`, type: "function", function: call }] });
       }
     }

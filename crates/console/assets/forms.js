@@ -46,6 +46,8 @@ async function submit(form, button, refresh) {
 
   const answer = await post(address, body);
   if (answer.problem) {
+    // The server may remember a refusal by its key, and would give it again.
+    if (answer.isRefused) keys.delete(form);
     showProblem(form, answer.problem);
     return;
   }
@@ -84,7 +86,7 @@ function showProblem(form, problem) {
 /**
  * @param {string} address
  * @param {FormData} body
- * @returns {Promise<{to?: string, notice?: string, problem?: string}>}
+ * @returns {Promise<{to?: string, notice?: string, problem?: string, isRefused?: boolean}>}
  */
 async function post(address, body) {
   try {
@@ -96,7 +98,9 @@ async function post(address, body) {
     });
     /** @type {unknown} */
     const answer = await response.json();
-    return /** @type {object} */ (answer);
+    // Being too busy says nothing of an earlier try, which may have gone through.
+    const isRefused = response.status >= 400 && response.status < 500 && response.status !== 429;
+    return { .../** @type {object} */ (answer), isRefused };
   } catch {
     return {
       problem: "The console did not answer, so this may or may not have happened. It is safe to try again.",

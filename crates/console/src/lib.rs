@@ -14,10 +14,13 @@ use tokio_util::sync::CancellationToken;
 use tonic::transport::Channel;
 use url::Url;
 
+/// A name of this machine that keeps the console's cookie from the other servers on `localhost`.
+pub const LOCAL_NAME: &str = "rewake.localhost";
+
 pub struct Console {
     pub admission: Channel,
     pub recovery: Channel,
-    /// Where people reach it, if not at `localhost` or an IP address.
+    /// Where people reach it, if not at `localhost`, a name under it or an IP address.
     pub public_url: Option<Url>,
     /// Whether it may serve services that require no key. Whoever reaches it then has every right.
     pub may_be_open: bool,

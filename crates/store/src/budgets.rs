@@ -1,6 +1,6 @@
 //! Budgets, and what has been spent against them.
 
-use rewake_api::v1::{Budget, BudgetPeriod, BudgetScope};
+use rewake_api::v1::{Budget, BudgetPeriod, BudgetScope, ErrorReason};
 use rewake_session::TenantId;
 use sqlx::PgConnection;
 
@@ -84,33 +84,43 @@ async fn recheck(db: &mut PgConnection, tenant: &TenantId, budget: &Budget) -> R
 }
 
 impl Store {
-    pub async fn set_budget(&self, tenant: &TenantId, budget: &Budget) -> Result<()> {
+    pub async fn set_budget(&self, tenant: &TenantId, budget: &Budget, only_if_new: bool) -> Result<()> {
         // A long history is added up here, and not by every request that the budget binds.
         self.standing(tenant, budget.clone()).await?;
         let (scope, id, period) = key(budget);
         let set = async |db: &mut PgConnection| {
             let mut transaction = self.database().begin(db).await?;
             // The lock keeps the tenant from being without a budget for a moment, which a pod would remember.
-            let set = sqlx::query_scalar!(
+            let set = sqlx::query!(
                 r#"WITH earlier AS (SELECT FROM budgets WHERE tenant = $1 LIMIT 1 FOR KEY SHARE), written AS (
                        INSERT INTO budgets (tenant, scope, id, period, tokens, cost)
                        VALUES ($1, $2, $3, $4, $5, nullif($6, '')::numeric)
-                       ON CONFLICT (tenant, scope, id, period) DO UPDATE SET tokens = excluded.tokens, cost = excluded.cost
+                       ON CONFLICT (tenant, scope, id, period)
+                       DO UPDATE SET tokens = excluded.tokens, cost = excluded.cost
+                       WHERE NOT $7
+                          OR (budgets.tokens, budgets.cost) IS NOT DISTINCT FROM (excluded.tokens, excluded.cost)
+                       RETURNING 1
                    )
-                   SELECT NOT EXISTS (TABLE earlier) AS "is_first!""#,
+                   SELECT NOT EXISTS (TABLE earlier) AS "is_first!", EXISTS (TABLE written) AS "is_written!""#,
                 tenant.as_str(),
                 scope,
                 id,
                 period,
                 budget.tokens,
                 budget.cost,
+                only_if_new,
             );
-            if set.fetch_one(&mut *transaction).await? {
+            let set = set.fetch_one(&mut *transaction).await?;
+            if set.is_first {
                 changes::announce(&mut transaction, tenant).await?;
             }
-            Ok(transaction.commit().await?)
+            transaction.commit().await?;
+            Ok(set.is_written)
         };
-        self.database().run(set).await?;
+        if !self.database().run(set).await? {
+            let why = "there is already a budget with this scope, id and period";
+            return Err(ErrorReason::RevisionConflict.because(why).into());
+        }
         self.database().run(async |db| recheck(db, tenant, budget).await).await
     }
 

@@ -20,6 +20,8 @@ impl Store {
                       count(quarantine_reason) + (SELECT count(*) FROM recoveries WHERE tenant = $1 AND quarantine_reason IS NOT NULL)
                           AS "quarantined!",
                       (SELECT count(*) FROM wakes WHERE tenant = $1 AND falls_due_at <= now()) AS "due!",
+                      (SELECT date_part('epoch', min(falls_due_at)) FROM wakes
+                       WHERE tenant = $1 AND falls_due_at <= now()) AS oldest_due,
                       (SELECT count(*) FROM sessions
                        WHERE tenant = $1 AND stop_outcome = 'failed' AND stopped_at >= to_timestamp($2)) AS "failed!"
                FROM executions WHERE tenant = $1"#,
@@ -60,6 +62,7 @@ impl Store {
         Ok(v1::Overview {
             running: counts.running,
             due: counts.due,
+            oldest_due_time: counts.oldest_due.map(timestamp),
             quarantined: counts.quarantined,
             failed: counts.failed,
             waiting: waits

@@ -31,6 +31,7 @@ pub struct SessionFilter {
     pub start: Option<Timestamp>,
     pub end: Option<Timestamp>,
     pub waits_for: Option<WaitReason>,
+    /// These two have an index only with `by_activity`.
     pub active_start: Option<Timestamp>,
     pub active_end: Option<Timestamp>,
     /// These two have no index.
@@ -39,6 +40,12 @@ pub struct SessionFilter {
 }
 
 impl SessionFilter {
+    /// Whether it has a condition that no index serves.
+    fn scans(&self) -> bool {
+        let has_period = self.active_start.or(self.active_end).is_some();
+        self.search.is_some() || self.agent.is_some() || (has_period && !self.by_activity)
+    }
+
     /// What no column says for certain.
     fn admits(&self, session: &v1::Session) -> bool {
         let reason = session.last_error.as_ref().map(v1::Error::reason);
@@ -100,7 +107,9 @@ impl Store {
                       CASE WHEN number = $18 THEN is_match END AS ends_scan
                FROM (SELECT *, row_number() OVER () AS number,
                             ($19::text IS NULL OR strpos(lower(title || ' ' || id COLLATE "default"), lower($19)) > 0)
-                                AND coalesce(agent = $20::text, true) AS is_match
+                                AND coalesce(agent = $20::text, true)
+                                AND ($16::float8 IS NULL OR active_at >= to_timestamp($16))
+                                AND ($17::float8 IS NULL OR active_at < to_timestamp($17)) AS is_match
                FROM (SELECT * FROM (SELECT *, false AS is_looked_up FROM sessions
                      UNION ALL
                      SELECT s.*, true
@@ -130,8 +139,8 @@ impl Store {
                  AND ($11::text IS NULL OR caller_id = $11)
                  AND ($12 OR caller_id IS NULL)
                  AND ($15::text IS NULL OR waits_for = $15)
-                 AND ($16::float8 IS NULL OR active_at >= to_timestamp($16))
-                 AND ($17::float8 IS NULL OR active_at < to_timestamp($17))
+                 AND (NOT $13 OR $16::float8 IS NULL OR active_at >= to_timestamp($16))
+                 AND (NOT $13 OR $17::float8 IS NULL OR active_at < to_timestamp($17))
                ORDER BY CASE WHEN $13 THEN active_at END DESC, ordinal DESC LIMIT $18) AS indexed) AS scanned
                WHERE is_match OR number = $18 LIMIT $10"#,
             tenant.as_str(),
@@ -151,11 +160,7 @@ impl Store {
             filter.waits_for.and_then(wait_name),
             filter.active_start.map(epoch_seconds),
             filter.active_end.map(epoch_seconds),
-            if filter.search.is_some() || filter.agent.is_some() {
-                SCANNED_ROWS
-            } else {
-                request.row_limit()
-            },
+            if filter.scans() { SCANNED_ROWS } else { request.row_limit() },
             filter.search,
             filter.agent,
         );

@@ -20,7 +20,7 @@ impl Admission {
         if budget.scope() == BudgetScope::Session {
             self.refuse_child(caller, "budget.id", &budget.id).await?;
         }
-        self.store.set_budget(&tenant, &budget).await?;
+        self.store.set_budget(&tenant, &budget, request.only_if_new).await?;
         self.catalog.await_all_pods(&tenant).await?;
         Ok(self.store.standing(&tenant, budget).await?.budget)
     }

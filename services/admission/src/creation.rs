@@ -114,10 +114,7 @@ impl Admission {
                 });
             }
             Ok(None) => self.store.get_taken(key).await?,
-            Err(refusal @ Error::Refused(_)) => match self.store.get_session(key).await {
-                Err(error) if error.reason() == ErrorReason::SessionNotFound => return Err(refusal),
-                found => found?,
-            },
+            Err(refusal @ Error::Refused(_)) => self.existing_or(key, refusal).await?,
             Err(error) => return Err(error),
         };
         if existing.subject != new.created.subject {
@@ -125,6 +122,13 @@ impl Admission {
             return Err(ErrorReason::SessionConflict.because(message).into());
         }
         Ok(existing)
+    }
+
+    async fn existing_or(&self, key: &SessionKey, refusal: Error) -> Result<v1::Session, Error> {
+        match self.store.get_session(key).await {
+            Err(error) if error.reason() == ErrorReason::SessionNotFound => Err(refusal),
+            found => found,
+        }
     }
 
     /// Creates a session and admits its first input in one commit. Returns `None`, having changed nothing, if
@@ -138,7 +142,11 @@ impl Admission {
     ) -> Result<Option<(Snapshot, v1::PromptResponse)>, Error> {
         let v1::SessionCreated { agent, subject, .. } = &new.created;
         let input = match self.catalog.prepare(&key.tenant, key.id.as_str(), subject, agent, input).await {
-            Err(Error::Refused(_)) => return Ok(None),
+            Err(Error::Refused(_)) if new.refusal.is_some() => return Ok(None),
+            // The separate steps would leave an empty session. One that exists may have the input already.
+            Err(refusal @ Error::Refused(_)) => {
+                return self.existing_or(key, refusal).await.map(|_| None);
+            }
             prepared => prepared?,
         };
         let created = self.store.create(key, |change| {

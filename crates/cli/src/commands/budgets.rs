@@ -124,7 +124,7 @@ async fn set(mut args: Set) -> Result<()> {
     let tenant = args.key.take_whole_tenant(&mut args.target);
     let connection = args.target.connection()?;
     let budget = Budget { tokens: args.tokens, cost: args.cost.unwrap_or_default(), ..args.key.budget() };
-    let request = SetBudgetRequest { budget: Some(budget), tenant };
+    let request = SetBudgetRequest { budget: Some(budget), tenant, only_if_new: false };
     let budget = connection.call(async || connection.admission().set_budget(request.clone()).await).await?;
     print_line(if args.json { to_json(&budget)? } else { format!("{}\n{}", row(HEADING), describe(&budget)) })
 }

@@ -23,9 +23,11 @@ pub fn render(shown: Shown, call: &v1::ToolCall) -> Markup {
             details open[shown.is_whole] {
                 summary {
                     span.tool { (text::exact(&excerpt::line(&call.name))) }
-                    span.gist { (text::exact(&excerpt::line(&call.arguments))) }
+                    span.gist.in-order { (text::exact(&excerpt::line(&call.arguments))) }
                     (state(call, course))
-                    @if let Some(duration) = course.and_then(|course| course.duration) { span.duration { (text::duration(duration)) } }
+                    @if let Some(duration) = course.and_then(|course| course.duration) {
+                        span.duration { (text::duration(duration)) }
+                    }
                 }
                 div.inside {
                     p.caption { "Arguments" }
@@ -35,7 +37,11 @@ pub fn render(shown: Shown, call: &v1::ToolCall) -> Markup {
             }
             @if let Some(result) = &call.result { (files::list(shown.visit, &result.files)) }
             @if let Some((child, delegation)) = child.zip(call.delegation.as_ref()) {
-                p.child { a href=(shown.visit.session_link(child)) { "Open the conversation of " (text::exact(&delegation.agent)) } }
+                p.child {
+                    a href=(shown.visit.session_link(child)) {
+                        "Open the conversation of " (text::exact(&delegation.agent))
+                    }
+                }
             }
         }
     }

@@ -10,13 +10,17 @@ pub fn render(visit: &Visit, session: &v1::Session) -> Markup {
     let is_at_work = standing::is_at_work(session);
     let buttons = html! {
         @if is_at_work { button name="queue" value="1" title="Send it when this turn is over" { "Queue" } }
-        button.primary disabled[session.status() == v1::SessionStatus::Quarantined] title=[is_at_work.then_some("Send it with the model's next step")] {
+        button.primary disabled[session.status() == v1::SessionStatus::Quarantined]
+            title=[is_at_work.then_some("Send it with the model's next step")]
+        {
             @if is_at_work { "Steer" } @else { "Send" }
         }
     };
     html! {
         @if visit.may(Scope::Prompt) {
-            form.composer #composer method="post" action=(below(visit, &["prompt"], &[])) enctype="multipart/form-data" {
+            form.composer #composer method="post" action=(below(visit, &["prompt"], &[]))
+                enctype="multipart/form-data"
+            {
                 (fields(false, buttons))
             }
         }
@@ -25,7 +29,8 @@ pub fn render(visit: &Visit, session: &v1::Session) -> Markup {
 
 pub fn fields(takes_focus: bool, buttons: Markup) -> Markup {
     html! {
-        textarea name="text" rows="2" aria-label="Message" placeholder="Write a message" dir="auto" autofocus[takes_focus] data-send {}
+        textarea name="text" rows="2" aria-label="Message" placeholder="Write a message" dir="auto"
+            autofocus[takes_focus] data-send {}
         div.controls {
             input type="file" name="files" multiple aria-label="Attach files";
             (buttons)

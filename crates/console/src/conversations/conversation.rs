@@ -43,20 +43,27 @@ pub async fn view(visit: Visit) -> Result<Page> {
             section.thread data-follow aria-labelledby="messages" {
                 h2.spoken #messages { "Messages" }
                 @if !transcript.earlier_page.is_empty() {
-                    a.button.turn-page #earlier href=(visit.here(&[("page", &transcript.earlier_page)])) rel="prev" { "Earlier messages" }
+                    a.button.turn-page #earlier href=(visit.here(&[("page", &transcript.earlier_page)])) rel="prev" {
+                        "Earlier messages"
+                    }
                 }
                 div.messages #transcript data-log {
                     @for message in &transcript.messages {
-                        (Shown { draft: transcript.draft.as_deref(), ..Shown::new(visit, message, &transcript.courses) }.render())
+                        @let shown = Shown::new(visit, message, &transcript.courses);
+                        (Shown { draft: transcript.draft.as_deref(), ..shown }.render())
                     }
                 }
                 @if is_latest {
                     @if transcript.messages.is_empty() && inputs.inputs.is_empty() {
-                        (widgets::empty("Nothing has been said yet", html! { "The first prompt appears here as soon as it is sent." }))
+                        (widgets::empty("Nothing has been said yet", html! {
+                            "The first prompt appears here as soon as it is sent."
+                        }))
                     }
                     (cards(visit, &session, &transcript, &requests))
                     (pending(visit, &transcript, &inputs))
-                    div.dock #dock { (standing::render(visit, &session, &inputs.inputs)) (composer::render(visit, &session)) }
+                    div.dock #dock {
+                        (standing::render(visit, &session, &inputs.inputs)) (composer::render(visit, &session))
+                    }
                 } @else {
                     a.button.turn-page href=(visit.session_link(&session.id)) { "Latest messages" }
                 }
@@ -145,7 +152,9 @@ fn pending(visit: &Visit, transcript: &Transcript, pending: &v1::ListInputsRespo
                             }
                         }
                         @if visit.may(Scope::Prompt) {
-                            form method="post" action=(below(visit, &["inputs", &input.id, "cancel"], &[])) { button { "Withdraw" } }
+                            form method="post" action=(below(visit, &["inputs", &input.id, "cancel"], &[])) {
+                                button { "Withdraw" }
+                            }
                         }
                     }
                 }

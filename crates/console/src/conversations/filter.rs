@@ -110,7 +110,10 @@ pub fn form(visit: &Visit) -> Markup {
             (widgets::keep_tenant(visit))
             @if !visit.query("caller").is_empty() { input type="hidden" name="caller" value=(visit.query("caller")); }
             div.usual {
-                label.words { "Title or id" input type="search" name="q" value=(visit.query("q")) placeholder="Press / to search"; }
+                label.words {
+                    "Title or id"
+                    input type="search" name="q" value=(visit.query("q")) placeholder="Press / to search";
+                }
                 (select(visit, "Status", "status", &STATUSES))
                 (select(visit, "Waits for", "waits", &WAITS))
                 (select(visit, "Outcome", "outcome", &OUTCOMES))
@@ -151,7 +154,9 @@ fn further_fields(visit: &Visit) -> Markup {
                 select name="reason" {
                     option value="" { "Any" }
                     @for reason in reasons {
-                        option value=(reason.name().to_lowercase()) selected[reason == present] { (text::words(reason.name(), "")) }
+                        option value=(reason.name().to_lowercase()) selected[reason == present] {
+                            (text::words(reason.name(), ""))
+                        }
                     }
                 }
             }
@@ -173,7 +178,9 @@ fn select<T>(visit: &Visit, label: &str, name: &str, choices: &[Choice<T>]) -> M
             (label)
             select name=(name) {
                 option value="" { "Any" }
-                @for (value, label, _) in choices { option value=(value) selected[*value == visit.query(name)] { (label) } }
+                @for (value, label, _) in choices {
+                    option value=(value) selected[*value == visit.query(name)] { (label) }
+                }
             }
         }
     }

@@ -82,7 +82,9 @@ fn element(tag: &Tag, place: Place, position: usize, content: Markup) -> Markup 
             Tag::Emphasis => { em { (content) } }
             Tag::Strong => { strong { (content) } }
             Tag::Strikethrough => { del { (content) } }
-            Tag::Link { link_type: LinkType::Email, dest_url, .. } => { (link(&format!("mailto:{dest_url}"), place, content)) }
+            Tag::Link { link_type: LinkType::Email, dest_url, .. } => {
+                (link(&format!("mailto:{dest_url}"), place, content))
+            }
             Tag::Link { dest_url, .. } => { (link(dest_url, place, content)) }
             Tag::Image { dest_url, .. } => { (link(dest_url, place, html! { "Image: " (content) })) }
             _ => { (content) }

@@ -65,7 +65,9 @@ impl<'a> Shown<'a> {
             (render(shown))
             @if shown.len() < text.len() {
                 p.more {
-                    a href=(below(self.visit, &["messages", &self.message.id], &[])) { "Show all " (excerpt::size(text.len() as u64)) }
+                    a href=(below(self.visit, &["messages", &self.message.id], &[])) {
+                        "Show all " (excerpt::size(text.len() as u64))
+                    }
                 }
             }
         }
@@ -91,21 +93,30 @@ impl<'a> Shown<'a> {
             @for part in &step.parts {
                 @match &part.kind {
                     Some(part::Kind::Text(text)) => { (self.bounded(text, PROSE_BYTES, markdown::render)) }
-                    Some(part::Kind::Reasoning(text)) if text.is_empty() => { p.muted { "The provider hides the reasoning." } }
-                    Some(part::Kind::Reasoning(text)) => { (self.folded("Reasoning", self.bounded(text, PROSE_BYTES, markdown::render))) }
+                    Some(part::Kind::Reasoning(text)) if text.is_empty() => {
+                        p.muted { "The provider hides the reasoning." }
+                    }
+                    Some(part::Kind::Reasoning(text)) => {
+                        (self.folded("Reasoning", self.bounded(text, PROSE_BYTES, markdown::render)))
+                    }
                     Some(part::Kind::ToolCall(call)) => { (calls::render(self, call)) }
                     None => {}
                 }
             }
             @if let Some(draft) = self.draft.filter(|_| self.message.is_open()) { div.drafts data-draft=(draft) {} }
             @match (step.state(), &step.error) {
-                (StepState::Failed, Some(error)) => { p.ending.failed { "This step failed: " (text::exact(&error.message)) } }
+                (StepState::Failed, Some(error)) => {
+                    p.ending.failed { "This step failed: " (text::exact(&error.message)) }
+                }
                 (StepState::Interrupted, Some(error)) => { p.ending { "Cut short: " (text::exact(&error.message)) } }
                 (StepState::Interrupted, None) => { p.ending { "Cut short" } }
                 _ => {}
             }
             footer {
-                span { (text::exact(&step.agent)) @if let Some(model) = &step.model { " · " (text::exact(&model.to_string())) } }
+                span {
+                    (text::exact(&step.agent))
+                    @if let Some(model) = &step.model { " · " (text::exact(&model.to_string())) }
+                }
                 @if let Some(tokens) = step.usage.as_ref().and_then(usage::tokens) { span { (tokens) } }
                 (self.tools())
             }
@@ -117,7 +128,9 @@ impl<'a> Shown<'a> {
         html! {
             (text::time(message.create_time))
             @if message.as_assistant().is_some() {
-                a href=(below(visit, &["steps", &message.id], &[])) title="What the model was given for this step" { "Context" }
+                a href=(below(visit, &["steps", &message.id], &[])) title="What the model was given for this step" {
+                    "Context"
+                }
             }
             @if visit.may(Scope::Prompt) && message.seq > 0 && !message.is_open() {
                 form method="post" action=(below(visit, &["messages", &message.id, "fork"], &[])) {
@@ -133,7 +146,11 @@ impl<'a> Shown<'a> {
 
     /// What neither the user nor the model said to the other.
     fn aside(self, what: &str, content: Markup) -> Markup {
-        html! { article.message.note data-key=(self.message.id) { (self.folded(what, html! { (content) footer { (self.tools()) } })) } }
+        html! {
+            article.message.note data-key=(self.message.id) {
+                (self.folded(what, html! { (content) footer { (self.tools()) } }))
+            }
+        }
     }
 }
 

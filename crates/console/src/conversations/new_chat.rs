@@ -1,19 +1,13 @@
 //! Starting a conversation.
 
-use axum::http::StatusCode;
 use maud::html;
 use rewake_api::{Scope, v1};
 
 use super::{composer, settings};
-use crate::frame::{Done, Form, Page, Problem, Result, Section, Visit};
+use crate::frame::{Done, Form, Page, Result, Section, Visit};
 
 pub async fn view(visit: Visit) -> Result<Page> {
-    if !visit.may(Scope::Prompt) {
-        return Err(Problem::new(
-            StatusCode::FORBIDDEN,
-            "It takes a key with the scope \"prompt\" to start a chat.",
-        ));
-    }
+    visit.require(&[Scope::Prompt])?;
     let agents = settings::agents(&visit).await?;
     let usual = agents.iter().find(|agent| agent.name == "default").or(agents.first());
     let asked = Some(visit.query("agent")).filter(|name| !name.is_empty());
@@ -32,7 +26,7 @@ pub async fn view(visit: Visit) -> Result<Page> {
     Ok(Page::new(Section::Conversations, "New chat", body))
 }
 
-/// In one call, so that a prompt that is not valid leaves no empty session behind.
+/// In one call, so that a prompt that is refused leaves no empty session behind.
 pub async fn start(visit: Visit, form: Form) -> Result<Done> {
     let id = format!("ses_{}", form.idempotency_key());
     let (agent, subject) = (form.text("agent").into(), form.text("subject").trim().into());

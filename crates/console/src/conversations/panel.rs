@@ -1,4 +1,5 @@
-//! A conversation's facts, subagents and settings. They are beside its messages where there is room, and on a page of their own.
+//! A conversation's facts, subagents and settings. They are beside its messages where there is room, and on a page of
+//! their own.
 
 use maud::{Markup, html};
 use rewake_api::{Scope, unpinned, v1};
@@ -34,13 +35,18 @@ pub async fn render(visit: &Visit, session: &v1::Session) -> Result<Markup> {
 fn facts(visit: &Visit, session: &v1::Session, agents: &[v1::Agent]) -> Markup {
     let (name, revision) = unpinned(&session.agent);
     let agent = agents.iter().find(|agent| agent.name == name && revision.is_none());
-    let alike = |filter: &str, value: &str| html! { a href=(visit.link("/sessions", &[(filter, value)])) { (text::exact(value)) } };
+    let alike = |filter: &str, value: &str| {
+        html! {
+            a href=(visit.link("/sessions", &[(filter, value)])) { (text::exact(value)) }
+        }
+    };
     let other = |id: &str| html! { a.mono href=(visit.session_link(id)) { (text::exact(id)) } };
     html! {
         dl.facts {
             dt { "Id" } dd.mono { (text::exact(&session.id)) }
             @if !session.subject.is_empty() { dt { "Subject" } dd { (alike("subject", &session.subject)) } }
-            dt { "Agent" } dd { a href=(visit.link(&format!("/agents/{}", segment(name)), &[])) { (text::exact(&session.agent)) } }
+            dt { "Agent" }
+            dd { a href=(visit.link(&format!("/agents/{}", segment(name)), &[])) { (text::exact(&session.agent)) } }
             dt { "Model" }
             dd {
                 @match session.model.as_ref().or(agent.and_then(|agent| agent.model.as_ref())) {
@@ -49,10 +55,14 @@ fn facts(visit: &Visit, session: &v1::Session, agents: &[v1::Agent]) -> Markup {
                 }
             }
             @if !session.labels.is_empty() {
-                dt { "Labels" } dd { @for (key, value) in &session.labels { div { (alike("label", &format!("{key}={value}"))) } } }
+                dt { "Labels" }
+                dd { @for (key, value) in &session.labels { div { (alike("label", &format!("{key}={value}"))) } } }
             }
             @if let Some(caller) = &session.caller { dt { "Called by" } dd { (other(&caller.session_id)) } }
-            @if !session.parent_session_id.is_empty() { dt { "Forked from" } dd { (other(&session.parent_session_id)) } }
+            @if !session.parent_session_id.is_empty() {
+                dt { "Forked from" }
+                dd { (other(&session.parent_session_id)) }
+            }
             dt { "Created" } dd { (text::time(session.create_time)) }
             dt { "Updated" } dd { (text::time(session.update_time)) }
         }

@@ -32,7 +32,8 @@ pub async fn view(visit: Visit) -> Result<Page> {
         (filter::form(&visit))
         (results)
     };
-    let scans = !visit.query("q").is_empty() || !visit.query("agent").is_empty();
+    let has = |name| !visit.query(name).is_empty();
+    let scans = has("q") || has("agent") || (has("children") && (has("from") || has("to")));
     let interval = if scans { SCAN_INTERVAL } else { INTERVAL };
     Ok(Page::new(Section::Conversations, "Conversations", body).live(Live::Every(interval)))
 }
@@ -57,7 +58,10 @@ fn results(visit: &Visit, found: &v1::ListSessionsResponse) -> Markup {
     let goes_on = found.sessions.is_empty() && !found.next_page_token.is_empty();
     html! {
         @if !visit.query("caller").is_empty() {
-            p { "The subagents of " a href=(visit.session_link(visit.query("caller"))) { (text::exact(visit.query("caller"))) } }
+            p {
+                "The subagents of "
+                a href=(visit.session_link(visit.query("caller"))) { (text::exact(visit.query("caller"))) }
+            }
         }
         div.card.flush #results {
             table.sessions {
@@ -88,7 +92,9 @@ fn row(visit: &Visit, session: &v1::Session) -> Markup {
                     span.mono { (text::exact(&session.id)) }
                     @if session.caller.is_some() { span { "subagent" } }
                     @if !session.parent_session_id.is_empty() { span { "fork" } }
-                    @for (key, value) in session.labels.iter().take(SHOWN_LABELS) { span { (text::exact(&format!("{key}={value}"))) } }
+                    @for (key, value) in session.labels.iter().take(SHOWN_LABELS) {
+                        span { (text::exact(&format!("{key}={value}"))) }
+                    }
                 }
             }
             td {
@@ -122,7 +128,11 @@ fn nothing(visit: &Visit, next_page_token: &str) -> Markup {
     } else {
         let next = html! {
             "They appear here as soon as an application creates them."
-            @if visit.may(Scope::Prompt) { " You can also " a href=(visit.link("/new", &[])) { "start one yourself" } "." }
+            @if visit.may(Scope::Prompt) {
+                " You can also "
+                a href=(visit.link("/new", &[])) { "start one yourself" }
+                "."
+            }
         };
         widgets::empty("No conversations yet", next)
     }

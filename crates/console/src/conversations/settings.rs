@@ -29,7 +29,9 @@ pub fn agent_select(agents: &[v1::Agent], chosen: &str) -> Markup {
     html! {
         label {
             "Agent"
-            select name="agent" { @for name in names { option value=(name) data-key=(name) selected[name == chosen] { (name) } } }
+            select name="agent" {
+                @for name in names { option value=(name) data-key=(name) selected[name == chosen] { (name) } }
+            }
         }
     }
 }
@@ -52,14 +54,24 @@ pub fn render(visit: &Visit, session: &v1::Session, agents: &[v1::Agent]) -> Mar
                 button aria-label="Switch agent" { "Switch" }
             }
             form.setting method="post" action=(below(visit, &["model"], &[])) {
-                label.whole { "Model" input name="model" list="models" value=[session.model.as_ref().map(written)] placeholder="The agent's"; }
-                label { "Variant" input name="variant" value=[session.model.as_ref().map(|model| &model.variant)] placeholder="default"; }
+                label.whole {
+                    "Model"
+                    input name="model" list="models" value=[session.model.as_ref().map(written)]
+                        placeholder="The agent's";
+                }
+                label {
+                    "Variant"
+                    input name="variant" value=[session.model.as_ref().map(|model| &model.variant)]
+                        placeholder="default";
+                }
                 button aria-label="Switch model" { "Switch" }
                 datalist #models { @for model in models { option value=(model) {} } }
             }
         }
         @if visit.may(Scope::Manage) {
-            form method="post" action=(below(visit, &["delete"], &[])) data-confirm=(question) { button.danger { "Delete" } }
+            form method="post" action=(below(visit, &["delete"], &[])) data-confirm=(question) {
+                button.danger { "Delete" }
+            }
         }
     }
 }

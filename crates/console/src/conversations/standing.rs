@@ -70,13 +70,17 @@ fn wait(visit: &Visit, session: &v1::Session) -> Markup {
         @match session.waits_for() {
             WaitReason::Budget => {
                 strong { "A budget is spent. " } (cause(outage.error.as_ref()))
-                @if outage.retry_time.is_some() { " It goes on at " (text::time(outage.retry_time)) ", or when the budget is raised." }
+                @if outage.retry_time.is_some() {
+                    " It goes on at " (text::time(outage.retry_time)) ", or when the budget is raised."
+                }
                 @if visit.may(Scope::Manage) { " " a href=(visit.link("/spending", &[])) { "See the budgets" } }
             }
             WaitReason::Provider => {
                 strong { "The provider is down. " } (cause(outage.error.as_ref()))
                 " The next try is at " (text::time(outage.retry_time)) "."
-                @if outage.give_up_time.is_some() { " The turn fails if it is still down at " (text::time(outage.give_up_time)) "." }
+                @if outage.give_up_time.is_some() {
+                    " The turn fails if it is still down at " (text::time(outage.give_up_time)) "."
+                }
             }
             WaitReason::Worker => {
                 @for call in session.pool_calls.iter().take(3) {

@@ -53,6 +53,7 @@ pub async fn context(visit: Visit) -> Result<Page> {
         section.reading {
             h2 { "What the model was given" }
             @if let Some(step) = message.as_assistant() { (facts(&message, step, &given)) }
+            p.muted { "The definitions of its tools, which it was given too, are not shown." }
             @if visit.query("page").is_empty() {
                 h3 { "System prompt" }
                 @if given.system.is_empty() { p.muted { "There was none." } } @else { (messages::code(&given.system)) }
@@ -87,7 +88,8 @@ fn facts(message: &v1::Message, step: &v1::AssistantMessage, given: &v1::GetCont
     html! {
         dl.facts.card {
             dt { "Asked at" } dd { (text::time(message.create_time)) }
-            dt { "Agent" } dd { (text::exact(&step.agent)) span.muted { ", revision " (text::exact(&step.agent_revision)) } }
+            dt { "Agent" }
+            dd { (text::exact(&step.agent)) span.muted { ", revision " (text::exact(&step.agent_revision)) } }
             @if let Some(model) = &step.model { dt { "Model" } dd { (text::exact(&model.to_string())) } }
             dt { "Size" }
             dd {

@@ -63,7 +63,9 @@ pub async fn view(visit: Visit) -> Result<Page> {
                 h2 { "Time" @if shown != (0..session.last_seq) { span.muted { " on this page" } } }
                 (chart.time_spent(&entries))
             }
-            @if let Some(totals) = totals { section.card.stack #money { h2 { "Cost" span.muted { " in all" } } (money(&totals)) } }
+            @if let Some(totals) = totals {
+                section.card.stack #money { h2 { "Cost" span.muted { " in all" } } (money(&totals)) }
+            }
         }
         (pages(visit, &shown, session.last_seq))
         ol.timeline.card.flush #timeline data-log {
@@ -90,7 +92,10 @@ fn pages(visit: &Visit, shown: &Range<i64>, last_seq: i64) -> Markup {
                     a.button href=(after(shown.end)) rel="next" { "Later" }
                     a.button href=(visit.here(&[("after", "")])) { "Latest" }
                 }
-                span.muted { "Events " (text::count(shown.start + 1)) " to " (text::count(shown.end)) " of " (text::count(last_seq)) }
+                span.muted {
+                    "Events " (text::count(shown.start + 1)) " to " (text::count(shown.end)) " of "
+                    (text::count(last_seq))
+                }
             }
         }
     }
@@ -107,7 +112,15 @@ fn money(totals: &v1::SumUsageResponse) -> Markup {
     };
     html! {
         table {
-            thead { tr { th { "Model" } th.number { "Requests" } th.number.wide-only { "Tokens in" } th.number.wide-only { "Tokens out" } th.number { "Cost" } } }
+            thead {
+                tr {
+                    th { "Model" }
+                    th.number { "Requests" }
+                    th.number.wide-only { "Tokens in" }
+                    th.number.wide-only { "Tokens out" }
+                    th.number { "Cost" }
+                }
+            }
             tbody {
                 @for group in &totals.groups {
                     @if let Some(totals) = &group.totals { tr { td { (text::exact(&group.key)) } (cells(totals)) } }
@@ -143,7 +156,9 @@ impl Chart<'_> {
             div.shares {
                 @for (class, name, time) in shares.into_iter().filter(|(.., time)| !time.is_zero()) {
                     div data-key=(class) {
-                        span { (name) } (bar(class, &(Duration::ZERO..time), &(Duration::ZERO..longest))) span.number { (text::duration(time)) }
+                        span { (name) }
+                        (bar(class, &(Duration::ZERO..time), &(Duration::ZERO..longest)))
+                        span.number { (text::duration(time)) }
                     }
                 }
             }
@@ -187,10 +202,16 @@ impl Chart<'_> {
         });
         let span = self.span(entry);
         html! {
-            li.notable[entry.mood == Mood::Notable].bad[entry.mood == Mood::Bad] data-key={ (entry.seq) (class.unwrap_or_default()) } {
+            li.notable[entry.mood == Mood::Notable].bad[entry.mood == Mood::Bad]
+                data-key={ (entry.seq) (class.unwrap_or_default()) }
+            {
                 (clock(entry.start))
                 div {
-                    @if let Some(address) = address { a.what href=(address) { (text::exact(&entry.words)) } } @else { span.what { (text::exact(&entry.words)) } }
+                    @if let Some(address) = address {
+                        a.what href=(address) { (text::exact(&entry.words)) }
+                    } @else {
+                        span.what { (text::exact(&entry.words)) }
+                    }
                     @if !entry.detail.is_empty() { " " span.muted { (text::exact(&entry.detail)) } }
                 }
                 span.track { @if let Some(class) = class { (bar(class, &span, scale)) } }

@@ -62,7 +62,9 @@ fn branch(visit: &Visit, families: &Families, caller: &v1::Session) -> Markup {
                         (branch(visit, families, child))
                     }
                 }
-                @if is_partial { li { a href=(visit.link("/sessions", &[("caller", &caller.id)])) { "List all its subagents" } } }
+                @if is_partial {
+                    li { a href=(visit.link("/sessions", &[("caller", &caller.id)])) { "List all its subagents" } }
+                }
             }
         }
     }

@@ -1,6 +1,6 @@
 //! What a form has sent, and where its browser goes afterwards.
 
-use std::str::FromStr;
+use std::{str::FromStr, time::Duration};
 
 use axum::{
     body::{Bytes, to_bytes},
@@ -8,11 +8,12 @@ use axum::{
     http::{StatusCode, header::CONTENT_TYPE},
 };
 use rewake_api::v1;
+use tokio::time::timeout;
 
 use super::{Problem, Result};
 
-/// Above the most that Admission takes for a prompt with its files.
-const FORM_BYTES: usize = 36 * 1024 * 1024;
+/// As long as the script waits. An upload that has stalled must give up its room.
+const PATIENCE: Duration = Duration::from_secs(300);
 const MAX_FIELDS: usize = 2000;
 
 #[derive(Default)]
@@ -40,20 +41,13 @@ impl Done {
 }
 
 impl Form {
-    /// `most` is a limit below the usual one.
-    pub(super) async fn read(request: Request, most: Option<usize>) -> Result<Self> {
-        let (kind, most) = (
-            request.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()),
-            most.unwrap_or(FORM_BYTES),
-        );
+    pub(super) async fn read(request: Request, most_bytes: usize) -> Result<Self> {
+        let kind = request.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
         let boundary = kind.and_then(|kind| multer::parse_boundary(kind).ok());
-        let too_large = |_| {
-            Problem::new(
-                StatusCode::PAYLOAD_TOO_LARGE,
-                format!("The form is cut short, or has more than {} KiB.", most / 1024),
-            )
+        let Ok(Ok(body)) = timeout(PATIENCE, to_bytes(request.into_body(), most_bytes)).await else {
+            let why = format!("The form is cut short, or has more than {} KiB.", most_bytes / 1024);
+            return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, why));
         };
-        let body = to_bytes(request.into_body(), most).await.map_err(too_large)?;
         let mut form = match boundary {
             Some(boundary) => Self::of_parts(body, boundary)
                 .await

@@ -4,7 +4,7 @@ use std::{net::IpAddr, sync::Arc};
 
 use axum::{
     extract::{Request, State},
-    http::{HeaderValue, Method, StatusCode, uri::Authority},
+    http::{HeaderMap, HeaderValue, Method, StatusCode, uri::Authority},
     middleware::Next,
     response::{IntoResponse, Response},
 };
@@ -36,12 +36,17 @@ pub async fn guard(State(console): State<Arc<Console>>, request: Request, next: 
     response
 }
 
+/// The name and port by which the browser has come.
+pub fn host(headers: &HeaderMap) -> Option<Authority> {
+    headers.get("host")?.to_str().ok()?.parse().ok()
+}
+
 fn check(public_url: Option<&Url>, request: &Request) -> Result<(), &'static str> {
     let header = |name: &str| request.headers().get(name).and_then(|value: &HeaderValue| value.to_str().ok());
-    let authority = header("host").and_then(|host| host.parse::<Authority>().ok());
-    let authority =
-        authority.or_else(|| request.uri().authority().cloned()).ok_or("The request names no host.")?;
-    let is_direct = authority.host() == "localhost"
+    let authority = host(request.headers()).or_else(|| request.uri().authority().cloned());
+    let authority = authority.ok_or("The request names no host.")?;
+    // Nobody can own a name under `localhost`.
+    let is_direct = authority.host().rsplit('.').next() == Some("localhost")
         || authority.host().trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
     // A name that another site has rebound to this address is the one thing that such a site cannot hide.
     if !is_direct && public_url.and_then(Url::host_str) != Some(authority.host()) {

@@ -7,7 +7,7 @@ use axum::{
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use rewake_api::Scope;
 
-use super::{Live, Problem, Result, Visit, text};
+use super::{Live, Problem, Result, Visit, routes::ASSETS, text};
 
 pub struct Page {
     pub section: Section,
@@ -121,7 +121,9 @@ fn sidebar(visit: &Visit, current: Option<Section>) -> Markup {
             a.brand href=(home(visit)) { (logo()) "Rewake" }
             nav aria-label="Sections" {
                 @for (section, name, path, _) in NAVIGATION.into_iter().filter(|(.., scope)| visit.may(*scope)) {
-                    a href=(visit.link(path, &[])) aria-current=[(current == Some(section)).then_some("page")] { (name) }
+                    a href=(visit.link(path, &[])) aria-current=[(current == Some(section)).then_some("page")] {
+                        (name)
+                    }
                 }
             }
             div.who {
@@ -145,6 +147,10 @@ fn document(status: StatusCode, title: &str, body: &Markup) -> Response {
                 title { (window_title(title)) }
                 link rel="icon" href="/assets/icon.svg";
                 link rel="stylesheet" href="/assets/console.css";
+                // Or each would be asked for only once the script that imports it had come.
+                @for (path, ..) in ASSETS.into_iter().filter(|(path, ..)| path.ends_with(".js")) {
+                    link rel="modulepreload" href=(path);
+                }
                 // It changes the times and may scroll, which nobody should see happen.
                 script src="/assets/console.js" type="module" blocking="render" {}
             }

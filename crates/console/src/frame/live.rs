@@ -143,7 +143,13 @@ impl Feeder {
                         DeltaKind::Text | DeltaKind::Unspecified => "text",
                     };
                     let draft = format!("{}/{}", delta.message_id, delta.attempt);
-                    let data = json!({ "draft": draft, "index": delta.index, "kind": kind, "starts": delta.offset == 0, "text": delta.text });
+                    let data = json!({
+                        "draft": draft,
+                        "index": delta.index,
+                        "kind": kind,
+                        "starts": delta.offset == 0,
+                        "text": delta.text,
+                    });
                     self.send(frame("delta", &data)).await;
                 }
                 _ => {}

@@ -1,10 +1,12 @@
 //! What all views share: who is visiting, the guards, the layout, live updates, and small pieces of markup.
 
+mod arguments;
 mod form;
 mod guards;
 mod layout;
 mod live;
 mod problem;
+mod room;
 mod routes;
 mod sign_in;
 pub mod text;

@@ -4,18 +4,21 @@ use std::sync::Arc;
 
 use axum::{
     Json, RequestExt, Router,
+    body::HttpBody,
     extract::{RawPathParams, Request, State},
-    http::{StatusCode, header},
+    http::{HeaderMap, StatusCode, header},
     middleware,
     response::{IntoResponse, Redirect, Response},
     routing::{get, post},
 };
 use serde_json::json;
 
-use super::{Done, Form, Page, Problem, Result, Visit, guards, layout, live, sign_in, visit::Address};
+use super::{
+    Done, Form, Page, Problem, Result, Visit, guards, layout, live, room::Carries, sign_in, visit::Address,
+};
 use crate::Console;
 
-const ASSETS: [(&str, &str, &str); 8] = [
+pub(super) const ASSETS: [(&str, &str, &str); 8] = [
     ("/assets/attention.js", "text/javascript", include_str!("../../assets/attention.js")),
     ("/assets/forms.js", "text/javascript", include_str!("../../assets/forms.js")),
     ("/assets/live.js", "text/javascript", include_str!("../../assets/live.js")),
@@ -58,7 +61,7 @@ impl Routes {
                 Ok(visit) => layout::respond(&visit, view(visit.clone()).await),
                 Err(problem) if wants_updates => live::refusal(&problem),
                 Err(problem) if problem.status == StatusCode::UNAUTHORIZED => {
-                    sign_in::form(&uri, had_key.then_some(KEY_ENDED))
+                    sign_in::form(request.headers(), &uri, had_key.then_some(KEY_ENDED))
                 }
                 Err(problem) => layout::unknown_visitor(&problem, true),
             }
@@ -73,8 +76,8 @@ impl Routes {
     {
         let handler = move |State(console), mut request: Request| async move {
             let uri = request.uri().to_string();
-            let downloading = async { download(begin(console, &mut request).await?).await };
-            downloading.await.unwrap_or_else(|problem| turn_away(&problem, &uri))
+            let downloaded = async { download(begin(console, &mut request).await?).await }.await;
+            downloaded.unwrap_or_else(|problem| turn_away(request.headers(), &problem, &uri))
         };
         Self(self.0.route(path, get(handler)))
     }
@@ -84,27 +87,39 @@ impl Routes {
     where
         F: Future<Output = Result<Done>> + Send + 'static,
     {
-        let handler = move |State(console), mut request: Request| async move {
+        self.posted(path, Carries::Fields, action)
+    }
+
+    /// An action whose form is a prompt, which may have files.
+    pub fn prompt<F>(self, path: &str, action: fn(Visit, Form) -> F) -> Self
+    where
+        F: Future<Output = Result<Done>> + Send + 'static,
+    {
+        self.posted(path, Carries::Prompt, action)
+    }
+
+    fn posted<F>(self, path: &str, carries: Carries, action: fn(Visit, Form) -> F) -> Self
+    where
+        F: Future<Output = Result<Done>> + Send + 'static,
+    {
+        let handler = move |State(console), headers: HeaderMap, mut request: Request| async move {
             let is_scripted = accepts(&request, "application/json");
-            let from = request
-                .headers()
-                .get(header::REFERER)
-                .and_then(|from| from.to_str().ok())
-                .unwrap_or("/")
-                .to_owned();
+            let from = headers.get(header::REFERER).and_then(|from| from.to_str().ok()).unwrap_or("/");
             let acting = async move {
                 let visit = begin(console, &mut request).await?;
-                action(visit, Form::read(request, None).await?).await
+                let length = request.body().size_hint().upper();
+                let room = carries.make_room(&visit, length).await?;
+                action(visit, Form::read(request, room.bytes).await?).await
             };
             match (acting.await, is_scripted) {
                 (Ok(Done { to, notice }), true) => {
                     Json(json!({ "to": to, "notice": notice })).into_response()
                 }
-                (Ok(Done { to, .. }), false) => Redirect::to(&to.unwrap_or(from)).into_response(),
+                (Ok(Done { to, .. }), false) => Redirect::to(to.as_deref().unwrap_or(from)).into_response(),
                 (Err(problem), true) => {
                     (problem.status, Json(json!({ "problem": problem.message }))).into_response()
                 }
-                (Err(problem), false) => turn_away(&problem, "/"),
+                (Err(problem), false) => turn_away(&headers, &problem, "/"),
             }
         };
         Self(self.0.route(path, post(handler)))
@@ -116,7 +131,10 @@ pub fn router(console: Arc<Console>, routes: Routes) -> Router {
         router.route(path, get(move || async move { ([(header::CONTENT_TYPE, kind)], text) }))
     });
     let nowhere = || async {
-        turn_away(&Problem::new(StatusCode::NOT_FOUND, "There is no page at this address."), "/")
+        layout::unknown_visitor(
+            &Problem::new(StatusCode::NOT_FOUND, "There is no page at this address."),
+            false,
+        )
     };
     with_assets
         .route("/sign-in", post(sign_in::sign_in).get(|| async { Redirect::to("/") }))
@@ -148,9 +166,9 @@ async fn begin(console: Arc<Console>, request: &mut Request) -> Result<Visit> {
     Visit::begin(console, key.as_deref(), address).await
 }
 
-fn turn_away(problem: &Problem, address: &str) -> Response {
+fn turn_away(headers: &HeaderMap, problem: &Problem, address: &str) -> Response {
     match problem.status {
-        StatusCode::UNAUTHORIZED => sign_in::form(address, None),
+        StatusCode::UNAUTHORIZED => sign_in::form(headers, address, None),
         _ => layout::unknown_visitor(problem, false),
     }
 }

@@ -5,14 +5,15 @@ use std::time::Duration;
 use maud::{Markup, html};
 use prost_types::Timestamp;
 
-/// What draws nothing, or changes the order of what is around it.
+/// What draws nothing, passes for a plain space, or changes the order of what is around it.
 fn is_unseen(character: char) -> bool {
     (character.is_control() && !matches!(character, '\n' | '\t'))
+        || (character.is_whitespace() && !character.is_ascii())
         || matches!(character,
-            '\u{ad}' | '\u{34f}' | '\u{61c}' | '\u{115f}' | '\u{1160}' | '\u{17b4}' | '\u{17b5}' | '\u{180b}'..='\u{180f}'
-            | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{2800}' | '\u{3164}'
-            | '\u{fe00}'..='\u{fe0f}' | '\u{feff}' | '\u{ffa0}' | '\u{fff0}'..='\u{fffc}' | '\u{1bca0}'..='\u{1bca3}'
-            | '\u{1d173}'..='\u{1d17a}' | '\u{e0000}'..='\u{e0fff}')
+            '\u{ad}' | '\u{34f}' | '\u{61c}' | '\u{115f}' | '\u{1160}' | '\u{17b4}' | '\u{17b5}'
+            | '\u{180b}'..='\u{180f}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{206f}'
+            | '\u{2800}' | '\u{3164}' | '\u{fe00}'..='\u{fe0f}' | '\u{feff}' | '\u{ffa0}' | '\u{fff0}'..='\u{fffc}'
+            | '\u{1bca0}'..='\u{1bca3}' | '\u{1d173}'..='\u{1d17a}' | '\u{e0000}'..='\u{e0fff}')
 }
 
 /// Text in which nothing can hide: each character that would not show is named by its code.
@@ -21,7 +22,10 @@ pub fn exact(text: &str) -> Markup {
         bdi {
             @for piece in text.split_inclusive(is_unseen) {
                 @match piece.chars().next_back().filter(|last| is_unseen(*last)) {
-                    Some(last) => { (piece[..piece.len() - last.len_utf8()]) span.unseen { (format!("U+{:04X}", u32::from(last))) } }
+                    Some(last) => {
+                        (piece[..piece.len() - last.len_utf8()])
+                        span.unseen { (format!("U+{:04X}", u32::from(last))) }
+                    }
                     None => { (piece) }
                 }
             }

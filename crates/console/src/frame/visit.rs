@@ -100,6 +100,16 @@ impl Visit {
         self.identity.scopes.iter().any(|name| name == scope.name())
     }
 
+    /// For what the service would refuse only once a form had been filled in and sent.
+    pub fn require(&self, scopes: &[Scope]) -> Result<()> {
+        match scopes.iter().find(|scope| !self.may(**scope)) {
+            Some(scope) => {
+                Err(Problem::new(StatusCode::FORBIDDEN, format!("This needs a key with the scope {scope}.")))
+            }
+            None => Ok(()),
+        }
+    }
+
     /// A `{name}` of the route's path.
     pub fn parameter(&self, name: &str) -> &str {
         value_of(&self.address.parameters, name).trim_start_matches('\u{1}')

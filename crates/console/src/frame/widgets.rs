@@ -2,9 +2,9 @@
 
 use maud::{Markup, html};
 use rewake_api::v1::{self, Outcome, SessionStatus, WaitReason};
-use serde_json::Value;
 
-use super::{Visit, text};
+use super::Visit;
+pub use super::arguments::arguments;
 
 #[derive(Clone, Copy)]
 pub enum Tone {
@@ -61,7 +61,9 @@ pub fn pager(visit: &Visit, next_page_token: &str) -> Markup {
     html! {
         nav.row.pager #pager aria-label="Pages" {
             @if !visit.query("page").is_empty() { a.button href=(visit.here(&[("page", "")])) { "First page" } }
-            @if !next_page_token.is_empty() { a.button href=(visit.here(&[("page", next_page_token)])) rel="next" { "Next page" } }
+            @if !next_page_token.is_empty() {
+                a.button href=(visit.here(&[("page", next_page_token)])) rel="next" { "Next page" }
+            }
         }
     }
 }
@@ -69,29 +71,4 @@ pub fn pager(visit: &Visit, next_page_token: &str) -> Markup {
 /// For a form that is sent with GET, which drops its action's query.
 pub fn keep_tenant(visit: &Visit) -> Markup {
     html! { @if !visit.query("tenant").is_empty() { input type="hidden" name="tenant" value=(visit.query("tenant")); } }
-}
-
-/// A call's arguments, whole. Fields get a row each, unless parsing them would lose or change anything, as a repeated key
-/// or a long number would.
-pub fn arguments(json: &str) -> Markup {
-    let is_faithful = |value: &Value| significant(&value.to_string()).eq(significant(json));
-    match serde_json::from_str(json).ok().filter(is_faithful) {
-        Some(Value::Object(fields)) if fields.is_empty() => html! { p.muted { "No arguments" } },
-        Some(Value::Object(fields)) => html! {
-            dl.arguments {
-                @for (name, value) in &fields {
-                    dt { (text::exact(name)) }
-                    @match value {
-                        Value::String(text) => { dd.string { (text::exact(text)) } }
-                        other => { dd { (text::exact(&format!("{other:#}"))) } }
-                    }
-                }
-            }
-        },
-        _ => html! { pre { (text::exact(json)) } },
-    }
-}
-
-fn significant(json: &str) -> impl Iterator<Item = char> {
-    json.chars().filter(|character| !character.is_ascii_whitespace())
 }

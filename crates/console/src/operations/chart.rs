@@ -48,18 +48,24 @@ impl Chart {
                 figcaption { h2 { (self.title) } span.total { (total) } }
                 div.plot {
                     div.scale aria-hidden="true" { span { @if peak > 0.0 { ((self.format)(top)) } } span { "0" } }
-                    svg role="img" aria-label=(summary) viewBox=(format!("0 0 {} {HEIGHT}", labels.len() * SLOT_WIDTH)) preserveAspectRatio="none" {
+                    svg role="img" aria-label=(summary)
+                        viewBox=(format!("0 0 {} {HEIGHT}", labels.len() * SLOT_WIDTH)) preserveAspectRatio="none"
+                    {
                         @for (at, label) in labels.iter().enumerate() { (self.bar(at, label, top)) }
                     }
                     div.times aria-hidden="true" {
-                        span { (labels[0]) } span { (labels[labels.len() / 2]) } span { (labels[labels.len() - 1]) " UTC" }
+                        span { (labels[0]) }
+                        span { (labels[labels.len() / 2]) }
+                        span { (labels[labels.len() - 1]) " UTC" }
                     }
                 }
                 details {
                     summary {
                         "Figures" span.spoken { " of " (self.title) }
                         @if self.series.len() > 1 {
-                            span.legend aria-hidden="true" { @for series in &self.series { span class=(series.class) { (series.name) } } }
+                            span.legend aria-hidden="true" {
+                                @for series in &self.series { span class=(series.class) { (series.name) } }
+                            }
                         }
                     }
                     (self.figures(&labels))
@@ -99,7 +105,10 @@ impl Chart {
                 thead { tr { th { "From, in UTC" } @for series in &self.series { th.number { (series.name) } } } }
                 tbody {
                     @for (at, label) in labels.iter().enumerate().rev() {
-                        tr { td { (label) } @for series in &self.series { td.number { ((self.format)(series.values[at])) } } }
+                        tr {
+                            td { (label) }
+                            @for series in &self.series { td.number { ((self.format)(series.values[at])) } }
+                        }
                     }
                 }
             }

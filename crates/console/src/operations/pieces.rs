@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use axum::http::StatusCode;
 use maud::{Markup, html};
-use rewake_api::{Scope, v1};
+use rewake_api::{
+    Scope,
+    v1::{self, ErrorReason},
+};
 
-use crate::frame::{Live, Problem, Result, Visit, segment, text};
+use crate::frame::{Live, Problem, Visit, segment, text};
 
 pub const EVERY_FEW_SECONDS: Live = Live::Every(Duration::from_secs(2));
 
@@ -46,7 +48,11 @@ pub fn changing_table(label: &str, head: Markup, rows: Markup) -> Markup {
 
 /// Where it is too wide it scrolls by itself, also by keyboard.
 fn scrolling(label: &str, head: Markup, body: Markup) -> Markup {
-    html! { div.listing.card.flush role="group" aria-label=(label) tabindex="0" { table { thead { tr { (head) } } (body) } } }
+    html! {
+        div.listing.card.flush role="group" aria-label=(label) tabindex="0" {
+            table { thead { tr { (head) } } (body) }
+        }
+    }
 }
 
 pub fn button(action: &str, label: &str) -> Markup {
@@ -91,12 +97,12 @@ pub fn counted(number: impl Into<i64>, one: &str, many: &str) -> String {
     format!("{} {}", text::count(number), if number == 1 { one } else { many })
 }
 
-/// For a page with a form that the service would refuse only once it was filled in.
-pub fn require(visit: &Visit, scopes: &[Scope]) -> Result<()> {
-    match scopes.iter().find(|scope| !visit.may(**scope)) {
-        Some(scope) => {
-            Err(Problem::new(StatusCode::FORBIDDEN, format!("This needs a key with the scope {scope}.")))
+/// Words a refusal that someone else's change has caused.
+pub fn on_conflict(message: &str) -> impl FnOnce(tonic::Status) -> Problem {
+    move |refusal| match Problem::from(refusal) {
+        problem if problem.reason == Some(ErrorReason::RevisionConflict) => {
+            Problem { message: message.into(), ..problem }
         }
-        None => Ok(()),
+        problem => problem,
     }
 }

@@ -18,11 +18,19 @@ async fn list(visit: Visit) -> Result<Page> {
     let page = visit.recovery().list_quarantined(request).await?.into_inner();
     let body = html! {
         (heading("Quarantine", html! {}))
-        p.muted { "Sessions of any tenant that Recovery could not safely continue. They take no prompt until you retry or discard their turn." }
+        p.muted {
+            "Sessions of any tenant that Recovery could not safely continue. "
+            "They take no prompt until you retry or discard their turn."
+        }
         div.stack data-steady="This session has left the quarantine." {
             @for entry in &page.sessions { (card(&visit, entry)) }
             @if page.sessions.is_empty() {
-                div.card { (widgets::empty("Nothing is in quarantine", html! { "There is nothing to do. A session would come here if it kept crashing its runners, or if its records were damaged." })) }
+                div.card {
+                    (widgets::empty("Nothing is in quarantine", html! {
+                        "There is nothing to do. A session would come here if it kept crashing its runners, or if "
+                        "its records were damaged."
+                    }))
+                }
             }
         }
         (widgets::pager(&visit, &page.next_page_token))
@@ -33,7 +41,8 @@ async fn list(visit: Visit) -> Result<Page> {
 fn card(visit: &Visit, entry: &v1::QuarantinedSession) -> Markup {
     let v1::SessionRef { tenant, session_id } = entry.session.clone().unwrap_or_default();
     let question = format!(
-        "Give up the turn of {session_id}? It ends as interrupted, and cannot be taken up again. The conversation stays."
+        "Give up the turn of {session_id}? It ends as interrupted, and cannot be taken up again. \
+         The conversation stays."
     );
     html! {
         article.card.stack.set-aside data-key=(format!("{tenant}\n{session_id}")) {
@@ -44,13 +53,17 @@ fn card(visit: &Visit, entry: &v1::QuarantinedSession) -> Markup {
             p.alert.bad { (text::exact(&entry.reason)) }
             p.muted {
                 (advice(&entry.reason))
-                @if !entry.execution_id.is_empty() { " In the logs, its execution is " code { (text::exact(&entry.execution_id)) } "." }
+                @if !entry.execution_id.is_empty() {
+                    " In the logs, its execution is " code { (text::exact(&entry.execution_id)) } "."
+                }
             }
             form.row method="post" action=(visit.link("/quarantine/retry", &[])) {
                 input type="hidden" name="tenant" value=(tenant);
                 input type="hidden" name="session" value=(session_id);
                 button.primary { "Retry" }
-                button.danger formaction=(visit.link("/quarantine/discard", &[])) data-confirm=(question) { "Discard the turn" }
+                button.danger formaction=(visit.link("/quarantine/discard", &[])) data-confirm=(question) {
+                    "Discard the turn"
+                }
             }
         }
     }

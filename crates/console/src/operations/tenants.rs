@@ -28,7 +28,9 @@ pub async fn list(visit: Visit) -> Result<Page> {
                 }
                 td.wide-only {
                     div.row.end.places {
-                        @for (name, path, _) in PLACES.into_iter().filter(|(.., scope)| visit.may(*scope)) { a href=(into(path)) { (name) } }
+                        @for (name, path, _) in PLACES.into_iter().filter(|(.., scope)| visit.may(*scope)) {
+                            a href=(into(path)) { (name) }
+                        }
                     }
                 }
             }
@@ -43,7 +45,12 @@ pub async fn list(visit: Visit) -> Result<Page> {
     let body = html! {
         (heading("Tenants", by_name))
         @if page.tenants.is_empty() {
-            div.card { (widgets::empty("No tenants yet", html! { "A tenant is listed once it has a session or a key. Make one with " code { "rewake keys create --tenant NAME" } "." })) }
+            div.card {
+                (widgets::empty("No tenants yet", html! {
+                    "A tenant is listed once it has a session or a key. Make one with "
+                    code { "rewake keys create --tenant NAME" } "."
+                }))
+            }
         } @else {
             (table("Tenants", html! { th { "Tenant" } th.wide-only { span.spoken { "Its pages" } } }, rows))
         }

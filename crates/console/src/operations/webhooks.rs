@@ -22,10 +22,17 @@ pub fn link(visit: &Visit, name: &str, failed: bool) -> String {
 
 async fn list(visit: Visit) -> Result<Page> {
     let webhooks = visit.recovery().get_status(v1::GetStatusRequest {}).await?.into_inner().webhooks;
-    let next = html! { "A webhook is told of each answer and each request for approval. Add " code { "[webhooks.NAME]" } " to the configuration, and restart Recovery." };
+    let next = html! {
+        "A webhook is told of each answer and each request for approval. Add " code { "[webhooks.NAME]" }
+        " to the configuration, and restart Recovery."
+    };
     let body = html! {
         (heading("Webhooks", html! {}))
-        @if webhooks.is_empty() { div.card { (widgets::empty("No webhooks", next)) } } @else { (table(&visit, &webhooks)) }
+        @if webhooks.is_empty() {
+            div.card { (widgets::empty("No webhooks", next)) }
+        } @else {
+            (table(&visit, &webhooks))
+        }
     };
     Ok(Page::new(Section::Webhooks, "Webhooks", body).live(EVERY_FEW_SECONDS))
 }
@@ -43,7 +50,9 @@ pub fn table(visit: &Visit, webhooks: &[v1::WebhookStatus]) -> Markup {
                     @else { (widgets::badge(Tone::Good, "Up to date")) }
                     span.muted.wide-only {
                         " " (text::exact(&webhook.error))
-                        @if webhook.oldest_waiting_time.is_some() { " · behind since " (text::time(webhook.oldest_waiting_time)) }
+                        @if webhook.oldest_waiting_time.is_some() {
+                            " · behind since " (text::time(webhook.oldest_waiting_time))
+                        }
                     }
                 }
                 td.number { a.count href=(link(visit, &webhook.name, false)) { (text::count(webhook.waiting)) } }
@@ -72,7 +81,11 @@ async fn deliveries(visit: Visit) -> Result<Page> {
     let rows = html! { @for delivery in &page.deliveries { (row(&visit, delivery, &action, failed)) } };
     let all = html! {
         @if !page.deliveries.is_empty() {
-            form method="post" action=(action) data-confirm=(format!("Send every failed and waiting delivery to {name} now?")) { button { "Send all again" } }
+            form method="post" action=(action)
+                data-confirm=(format!("Send every failed and waiting delivery to {name} now?"))
+            {
+                button { "Send all again" }
+            }
         }
     };
     let tabs = [("Waiting", false), ("Failed", true)]
@@ -96,8 +109,14 @@ fn row(visit: &Visit, delivery: &v1::WebhookDelivery, action: &str, failed: bool
     let notice = delivery.notice.clone().unwrap_or_default();
     html! {
         tr data-key=(notice.cursor) {
-            td { span.mono.unbroken title=(format!("webhook-id {}", notice.cursor)) { (notice.kind().name()) } div.muted { (text::time(notice.create_time)) } }
-            td.wide-only { (pieces::session_of(visit, &notice.tenant, &notice.session_id)) div.muted { (text::exact(&notice.tenant)) } }
+            td {
+                span.mono.unbroken title=(format!("webhook-id {}", notice.cursor)) { (notice.kind().name()) }
+                div.muted { (text::time(notice.create_time)) }
+            }
+            td.wide-only {
+                (pieces::session_of(visit, &notice.tenant, &notice.session_id))
+                div.muted { (text::exact(&notice.tenant)) }
+            }
             td { (text::exact(&delivery.error)) }
             td.number.wide-only { (text::count(delivery.attempts)) }
             @if !failed { td.wide-only { (text::time(delivery.retry_time)) } }

@@ -413,7 +413,9 @@ class ListSessionsRequest(_message.Message):
 
     @_builtins.property
     def active_start_time(self) -> _timestamp_pb2.Timestamp:
-        """Only sessions whose `active_time` is this or later."""
+        """Only sessions whose `active_time` is this or later. This filter and the next have an index only with
+        `by_activity`. Without it, a page looks at as many sessions as it does for `search`.
+        """
 
     @_builtins.property
     def active_end_time(self) -> _timestamp_pb2.Timestamp:

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16rewake/v1/budget.proto\x12\trewake.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xec\x01\n\x06\x42udget\x12%\n\x05scope\x18\x01 \x01(\x0e\x32\x16.rewake.v1.BudgetScope\x12\n\n\x02id\x18\x02 \x01(\t\x12\'\n\x06period\x18\x03 \x01(\x0e\x32\x17.rewake.v1.BudgetPeriod\x12\x13\n\x06tokens\x18\x04 \x01(\x03H\x00\x88\x01\x01\x12\x0c\n\x04\x63ost\x18\x05 \x01(\t\x12\x14\n\x0cspent_tokens\x18\x06 \x01(\x03\x12\x12\n\nspent_cost\x18\x07 \x01(\t\x12.\n\nreset_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.TimestampB\t\n\x07_tokens\"E\n\x10SetBudgetRequest\x12!\n\x06\x62udget\x18\x01 \x01(\x0b\x32\x11.rewake.v1.Budget\x12\x0e\n\x06tenant\x18\x02 \x01(\t\"H\n\x13\x44\x65leteBudgetRequest\x12!\n\x06\x62udget\x18\x01 \x01(\x0b\x32\x11.rewake.v1.Budget\x12\x0e\n\x06tenant\x18\x02 \x01(\t\"\x16\n\x14\x44\x65leteBudgetResponse\"`\n\x12ListBudgetsRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x12\n\npage_token\x18\x04 \x01(\t\"R\n\x13ListBudgetsResponse\x12\"\n\x07\x62udgets\x18\x01 \x03(\x0b\x32\x11.rewake.v1.Budget\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t*\x97\x01\n\x0b\x42udgetScope\x12\x1c\n\x18\x42UDGET_SCOPE_UNSPECIFIED\x10\x00\x12\x18\n\x14\x42UDGET_SCOPE_SESSION\x10\x01\x12\x18\n\x14\x42UDGET_SCOPE_SUBJECT\x10\x02\x12\x1d\n\x19\x42UDGET_SCOPE_EACH_SUBJECT\x10\x03\x12\x17\n\x13\x42UDGET_SCOPE_TENANT\x10\x04*]\n\x0c\x42udgetPeriod\x12\x1d\n\x19\x42UDGET_PERIOD_UNSPECIFIED\x10\x00\x12\x15\n\x11\x42UDGET_PERIOD_DAY\x10\x01\x12\x17\n\x13\x42UDGET_PERIOD_MONTH\x10\x02\x42.\n\trewake.v1B\x0b\x42udgetProtoP\x01Z\x12rewake/v1;rewakev1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16rewake/v1/budget.proto\x12\trewake.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xec\x01\n\x06\x42udget\x12%\n\x05scope\x18\x01 \x01(\x0e\x32\x16.rewake.v1.BudgetScope\x12\n\n\x02id\x18\x02 \x01(\t\x12\'\n\x06period\x18\x03 \x01(\x0e\x32\x17.rewake.v1.BudgetPeriod\x12\x13\n\x06tokens\x18\x04 \x01(\x03H\x00\x88\x01\x01\x12\x0c\n\x04\x63ost\x18\x05 \x01(\t\x12\x14\n\x0cspent_tokens\x18\x06 \x01(\x03\x12\x12\n\nspent_cost\x18\x07 \x01(\t\x12.\n\nreset_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.TimestampB\t\n\x07_tokens\"Z\n\x10SetBudgetRequest\x12!\n\x06\x62udget\x18\x01 \x01(\x0b\x32\x11.rewake.v1.Budget\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x13\n\x0bonly_if_new\x18\x03 \x01(\x08\"H\n\x13\x44\x65leteBudgetRequest\x12!\n\x06\x62udget\x18\x01 \x01(\x0b\x32\x11.rewake.v1.Budget\x12\x0e\n\x06tenant\x18\x02 \x01(\t\"\x16\n\x14\x44\x65leteBudgetResponse\"`\n\x12ListBudgetsRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x12\n\npage_token\x18\x04 \x01(\t\"R\n\x13ListBudgetsResponse\x12\"\n\x07\x62udgets\x18\x01 \x03(\x0b\x32\x11.rewake.v1.Budget\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t*\x97\x01\n\x0b\x42udgetScope\x12\x1c\n\x18\x42UDGET_SCOPE_UNSPECIFIED\x10\x00\x12\x18\n\x14\x42UDGET_SCOPE_SESSION\x10\x01\x12\x18\n\x14\x42UDGET_SCOPE_SUBJECT\x10\x02\x12\x1d\n\x19\x42UDGET_SCOPE_EACH_SUBJECT\x10\x03\x12\x17\n\x13\x42UDGET_SCOPE_TENANT\x10\x04*]\n\x0c\x42udgetPeriod\x12\x1d\n\x19\x42UDGET_PERIOD_UNSPECIFIED\x10\x00\x12\x15\n\x11\x42UDGET_PERIOD_DAY\x10\x01\x12\x17\n\x13\x42UDGET_PERIOD_MONTH\x10\x02\x42.\n\trewake.v1B\x0b\x42udgetProtoP\x01Z\x12rewake/v1;rewakev1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,20 +33,20 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'rewake.v1.budget_pb2', _glo
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\trewake.v1B\013BudgetProtoP\001Z\022rewake/v1;rewakev1'
-  _globals['_BUDGETSCOPE']._serialized_start=661
-  _globals['_BUDGETSCOPE']._serialized_end=812
-  _globals['_BUDGETPERIOD']._serialized_start=814
-  _globals['_BUDGETPERIOD']._serialized_end=907
+  _globals['_BUDGETSCOPE']._serialized_start=682
+  _globals['_BUDGETSCOPE']._serialized_end=833
+  _globals['_BUDGETPERIOD']._serialized_start=835
+  _globals['_BUDGETPERIOD']._serialized_end=928
   _globals['_BUDGET']._serialized_start=71
   _globals['_BUDGET']._serialized_end=307
   _globals['_SETBUDGETREQUEST']._serialized_start=309
-  _globals['_SETBUDGETREQUEST']._serialized_end=378
-  _globals['_DELETEBUDGETREQUEST']._serialized_start=380
-  _globals['_DELETEBUDGETREQUEST']._serialized_end=452
-  _globals['_DELETEBUDGETRESPONSE']._serialized_start=454
-  _globals['_DELETEBUDGETRESPONSE']._serialized_end=476
-  _globals['_LISTBUDGETSREQUEST']._serialized_start=478
-  _globals['_LISTBUDGETSREQUEST']._serialized_end=574
-  _globals['_LISTBUDGETSRESPONSE']._serialized_start=576
-  _globals['_LISTBUDGETSRESPONSE']._serialized_end=658
+  _globals['_SETBUDGETREQUEST']._serialized_end=399
+  _globals['_DELETEBUDGETREQUEST']._serialized_start=401
+  _globals['_DELETEBUDGETREQUEST']._serialized_end=473
+  _globals['_DELETEBUDGETRESPONSE']._serialized_start=475
+  _globals['_DELETEBUDGETRESPONSE']._serialized_end=497
+  _globals['_LISTBUDGETSREQUEST']._serialized_start=499
+  _globals['_LISTBUDGETSREQUEST']._serialized_end=595
+  _globals['_LISTBUDGETSRESPONSE']._serialized_start=597
+  _globals['_LISTBUDGETSRESPONSE']._serialized_end=679
 # @@protoc_insertion_point(module_scope)

@@ -134,8 +134,11 @@ class SetBudgetRequest(_message.Message):
 
     BUDGET_FIELD_NUMBER: _builtins.int
     TENANT_FIELD_NUMBER: _builtins.int
+    ONLY_IF_NEW_FIELD_NUMBER: _builtins.int
     tenant: _builtins.str
     """For the scope of a whole tenant: which one. The caller's own when empty."""
+    only_if_new: _builtins.bool
+    """Refuse with REVISION_CONFLICT if this would replace a budget that has other limits."""
     @_builtins.property
     def budget(self) -> Global___Budget:
         """It replaces the one with the same scope, id and period."""
@@ -145,10 +148,11 @@ class SetBudgetRequest(_message.Message):
         *,
         budget: Global___Budget | None = ...,
         tenant: _builtins.str = ...,
+        only_if_new: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "tenant", b"tenant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "only_if_new", b"only_if_new", "tenant", b"tenant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

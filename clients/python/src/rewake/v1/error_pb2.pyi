@@ -91,7 +91,7 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     ERROR_REASON_AGENT_NOT_FOUND: _ErrorReason.ValueType  # 30
     """NOT_FOUND: the tenant has no such agent of its own, or no such revision of it."""
     ERROR_REASON_REVISION_CONFLICT: _ErrorReason.ValueType  # 31
-    """ABORTED: the agent's newest revision is not the expected one."""
+    """ABORTED: the agent's newest revision is not the expected one, or a budget that was to be new exists."""
     ERROR_REASON_BUDGET_SPENT: _ErrorReason.ValueType  # 32
     """FAILED_PRECONDITION for a prompt, and why a turn is parked: a budget is spent. The message names it."""
     ERROR_REASON_MODEL_UNPRICED: _ErrorReason.ValueType  # 33
@@ -236,7 +236,7 @@ ERROR_REASON_TOOL_NAME_CLASH: ErrorReason.ValueType  # 29
 ERROR_REASON_AGENT_NOT_FOUND: ErrorReason.ValueType  # 30
 """NOT_FOUND: the tenant has no such agent of its own, or no such revision of it."""
 ERROR_REASON_REVISION_CONFLICT: ErrorReason.ValueType  # 31
-"""ABORTED: the agent's newest revision is not the expected one."""
+"""ABORTED: the agent's newest revision is not the expected one, or a budget that was to be new exists."""
 ERROR_REASON_BUDGET_SPENT: ErrorReason.ValueType  # 32
 """FAILED_PRECONDITION for a prompt, and why a turn is parked: a budget is spent. The message names it."""
 ERROR_REASON_MODEL_UNPRICED: ErrorReason.ValueType  # 33

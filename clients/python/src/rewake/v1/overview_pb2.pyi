@@ -165,6 +165,7 @@ class Overview(_message.Message):
     PERIODS_FIELD_NUMBER: _builtins.int
     COUNTED_FROM_TIME_FIELD_NUMBER: _builtins.int
     PROVIDERS_FIELD_NUMBER: _builtins.int
+    OLDEST_DUE_TIME_FIELD_NUMBER: _builtins.int
     running: _builtins.int
     """Sessions that a runner holds."""
     due: _builtins.int
@@ -189,6 +190,10 @@ class Overview(_message.Message):
     def providers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The providers in the configuration, by name."""
 
+    @_builtins.property
+    def oldest_due_time(self) -> _timestamp_pb2.Timestamp:
+        """Since when the longest of the `due` sessions has waited. Unset if there is none."""
+
     def __init__(
         self,
         *,
@@ -200,10 +205,11 @@ class Overview(_message.Message):
         periods: _abc.Iterable[Global___TurnCount] | None = ...,
         counted_from_time: _timestamp_pb2.Timestamp | None = ...,
         providers: _abc.Iterable[_builtins.str] | None = ...,
+        oldest_due_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["counted_from_time", b"counted_from_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["counted_from_time", b"counted_from_time", "oldest_due_time", b"oldest_due_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["counted_from_time", b"counted_from_time", "due", b"due", "failed", b"failed", "periods", b"periods", "providers", b"providers", "quarantined", b"quarantined", "running", b"running", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["counted_from_time", b"counted_from_time", "due", b"due", "failed", b"failed", "oldest_due_time", b"oldest_due_time", "periods", b"periods", "providers", b"providers", "quarantined", b"quarantined", "running", b"running", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

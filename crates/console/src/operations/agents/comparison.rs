@@ -39,8 +39,15 @@ pub async fn show(visit: Visit) -> Result<Page> {
         (heading(&title, choice))
         dl.facts {
             @for revision in [&from, &to] {
-                dt { a href=(link(&visit, name, "", &[("revision", &revision.number.to_string())])) { "Revision " (revision.number) } }
-                dd { (text::time(revision.create_time)) " · " (pieces::author(revision.author.as_ref())) @if revision.deleted { " · deleted the agent" } }
+                dt {
+                    a href=(link(&visit, name, "", &[("revision", &revision.number.to_string())])) {
+                        "Revision " (revision.number)
+                    }
+                }
+                dd {
+                    (text::time(revision.create_time)) " · " (pieces::author(revision.author.as_ref()))
+                    @if revision.deleted { " · deleted the agent" }
+                }
             }
         }
         (differences(&from, &to))
@@ -56,7 +63,9 @@ pub fn differences(from: &AgentRevision, to: &AgentRevision) -> Markup {
         @if from.definition == to.definition { p.alert { "The two definitions are the same." } }
         @else { (lines("Definition", &from.definition, &to.definition)) }
         @if from.skill_paths != to.skill_paths { (lines("Files of skills", &paths(from), &paths(to))) }
-        @if !from.skill_paths.is_empty() && !to.skill_paths.is_empty() { p.muted { "The files of skills are compared by their paths, and not by their content." } }
+        @if !from.skill_paths.is_empty() && !to.skill_paths.is_empty() {
+            p.muted { "The files of skills are compared by their paths, and not by their content." }
+        }
     }
 }
 

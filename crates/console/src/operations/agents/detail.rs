@@ -28,7 +28,10 @@ pub async fn show(visit: Visit) -> Result<Page> {
         (Err(problem), _) if problem.reason != Some(ErrorReason::AgentNotFound) => return Err(problem),
         (_, Some(agent)) => html! {
             (heading(name, uses(&visit, name)))
-            p.alert { "This agent is read-only here. The operator changes it under " code { "[agents." (name) "]" } " in the configuration." }
+            p.alert {
+                "This agent is read-only here. The operator changes it under " code { "[agents." (name) "]" }
+                " in the configuration."
+            }
             (abilities(&visit, agent))
         },
         (_, None) => {
@@ -83,7 +86,9 @@ async fn own(visit: &Visit, agent: Option<&v1::Agent>, newest: &v1::AgentRevisio
     let shown = named.as_ref().unwrap_or(newest);
     Ok(html! {
         (heading(name, actions))
-        @if newest.deleted { p.alert.wait { "This agent is deleted. To have it again, open an earlier revision and go back to it." } }
+        @if newest.deleted {
+            p.alert.wait { "This agent is deleted. To have it again, open an earlier revision and go back to it." }
+        }
         div.with-aside {
             div.stack {
                 @if let Some(agent) = agent.filter(|_| shown.number == newest.number) { (abilities(visit, agent)) }
@@ -95,7 +100,14 @@ async fn own(visit: &Visit, agent: Option<&v1::Agent>, newest: &v1::AgentRevisio
 }
 
 fn abilities(visit: &Visit, agent: &v1::Agent) -> Markup {
-    let names = |label: &str, names: &[String]| html! { @if !names.is_empty() { dt { (label) } dd.names { @for name in names { code { (text::exact(name)) } " " } } } };
+    let names = |label: &str, names: &[String]| {
+        html! {
+            @if !names.is_empty() {
+                dt { (label) }
+                dd.names { @for name in names { code { (text::exact(name)) } " " } }
+            }
+        }
+    };
     if !agent.problem.is_empty() {
         return html! { p.alert.bad { "It cannot run: " (text::exact(&agent.problem)) } };
     }
@@ -107,9 +119,17 @@ fn abilities(visit: &Visit, agent: &v1::Agent) -> Markup {
             (names("MCP servers", &agent.mcp_servers))
             @for pool in &agent.pools {
                 dt { "Pool" }
-                dd { (text::exact(&pool.name)) span.muted { " · " (counted(pool.workers, "worker", "workers")) " " (text::exact(&pool.tools.join(", "))) } }
+                dd {
+                    (text::exact(&pool.name))
+                    span.muted {
+                        " · " (counted(pool.workers, "worker", "workers")) " " (text::exact(&pool.tools.join(", ")))
+                    }
+                }
             }
-            @for skill in &agent.skills { dt { "Skill" } dd { (text::exact(&skill.name)) span.muted { " · " (text::exact(&skill.description)) } } }
+            @for skill in &agent.skills {
+                dt { "Skill" }
+                dd { (text::exact(&skill.name)) span.muted { " · " (text::exact(&skill.description)) } }
+            }
             @if !agent.subagents.is_empty() {
                 dt { "Subagents" }
                 dd.row { @for name in &agent.subagents { a href=(link(visit, name, "", &[])) { (text::exact(name)) } } }
@@ -130,8 +150,14 @@ fn definition(visit: &Visit, shown: &v1::AgentRevision, newest: &v1::AgentRevisi
                     form.row method="post" action=(link(visit, name, "/restore", &[])) data-confirm=(question) {
                         input type="hidden" name="newest" value=(newest.number);
                         @if !newest.deleted {
-                            a.button href=(link(visit, name, "/compare", &[("from", &number)])) { "Compare with the newest" }
-                            @if visit.may(Scope::Prompt) { a.button href=(visit.link("/new", &[("agent", &format!("{name}@{number}"))])) { "Try this revision" } }
+                            a.button href=(link(visit, name, "/compare", &[("from", &number)])) {
+                                "Compare with the newest"
+                            }
+                            @if visit.may(Scope::Prompt) {
+                                a.button href=(visit.link("/new", &[("agent", &format!("{name}@{number}"))])) {
+                                    "Try this revision"
+                                }
+                            }
                         }
                         @if visit.may(Scope::Manage) { button name="revision" value=(number) { "Go back to this" } }
                     }
@@ -157,14 +183,24 @@ fn history_list(visit: &Visit, history: &v1::ListAgentRevisionsResponse, shown: 
                     @let number = revision.number.to_string();
                     li {
                         div.row {
-                            a href=(visit.here(&[("revision", &number)])) aria-current=[(revision.number == shown).then_some("true")] { "Revision " (number) }
+                            a href=(visit.here(&[("revision", &number)]))
+                                aria-current=[(revision.number == shown).then_some("true")]
+                            {
+                                "Revision " (number)
+                            }
                             @if revision.deleted { (widgets::badge(Tone::Bad, "Deleted")) }
                             @else if revision.number == newest { (widgets::badge(Tone::Good, "In use")) }
                             @if revision.number > 1 {
-                                a.when href=(link(visit, &revision.name, "/compare", &[("to", &number)])) aria-label=(format!("Changes in revision {number}")) { "Changes" }
+                                a.when href=(link(visit, &revision.name, "/compare", &[("to", &number)]))
+                                    aria-label=(format!("Changes in revision {number}"))
+                                {
+                                    "Changes"
+                                }
                             }
                         }
-                        div.muted { (text::time(revision.create_time)) " · " (pieces::author(revision.author.as_ref())) }
+                        div.muted {
+                            (text::time(revision.create_time)) " · " (pieces::author(revision.author.as_ref()))
+                        }
                     }
                 }
             }

@@ -3,13 +3,10 @@
 use maud::{Markup, html};
 use rewake_api::{Scope, v1};
 
-use super::{
-    comparison, link,
-    revisions::{self, on_conflict},
-};
+use super::{comparison, link, revisions};
 use crate::{
     frame::{Done, Form, Page, Problem, Result, Section, Visit},
-    operations::pieces::{self, EVERY_FEW_SECONDS, heading, require, way_back},
+    operations::pieces::{self, EVERY_FEW_SECONDS, heading, on_conflict, way_back},
 };
 
 const KEYS: [(&str, &str); 9] = [
@@ -25,7 +22,7 @@ const KEYS: [(&str, &str); 9] = [
 ];
 
 pub async fn new(visit: Visit) -> Result<Page> {
-    require(&visit, &[Scope::Manage])?;
+    visit.require(&[Scope::Manage])?;
     let agents = if visit.may(Scope::Read) { super::first_page(&visit).await? } else { Vec::new() };
     let usual = agents
         .iter()
@@ -42,7 +39,11 @@ pub async fn new(visit: Visit) -> Result<Page> {
         (heading("New agent", html! {}))
         div.with-aside {
             form.card.stack method="post" action=(visit.link("/new-agent", &[])) {
-                label { "Name" input name="name" required autofocus autocomplete="off" maxlength="64" placeholder="Letters, digits, _ and -"; }
+                label {
+                    "Name"
+                    input name="name" required autofocus autocomplete="off" maxlength="64"
+                        placeholder="Letters, digits, _ and -";
+                }
                 (definition_field(&start))
                 div.row { button.primary { "Create the agent" } a.button.quiet href=(back) { "Cancel" } }
             }
@@ -55,7 +56,7 @@ pub async fn new(visit: Visit) -> Result<Page> {
 /// The address names the revision that the editing began from. So the page can stay live, and show below the form
 /// what someone else saves meanwhile.
 pub async fn edit(visit: Visit) -> Result<Page> {
-    require(&visit, &[Scope::Manage])?;
+    visit.require(&[Scope::Manage])?;
     let (name, newest) = (visit.parameter("name"), revisions::newest(&visit).await?);
     let named = revisions::named(&visit, "from").await?;
     let (from, back) = (named.as_ref().unwrap_or(&newest), link(&visit, name, "", &[]));
@@ -71,7 +72,10 @@ pub async fn edit(visit: Visit) -> Result<Page> {
                     div.row {
                         button.primary { "Save" }
                         a.button.quiet href=(back) { "Cancel" }
-                        span.muted { "Its sessions use it from their next step on." @if !from.skill_paths.is_empty() { " Its skills stay as they are." } }
+                        span.muted {
+                            "Its sessions use it from their next step on."
+                            @if !from.skill_paths.is_empty() { " Its skills stay as they are." }
+                        }
                     }
                 }
                 @if newest.number != from.number { (overtaken(from, &newest)) }
@@ -92,17 +96,30 @@ fn overtaken(from: &v1::AgentRevision, newest: &v1::AgentRevision) -> Markup {
         section.stack data-key=(newest.number) {
             p.alert.wait role="status" {
                 "Revision " (newest.number) " was saved meanwhile, by " (pieces::author(newest.author.as_ref())) ". "
-                @if newest.deleted { "It deleted the agent." } @else { "Take what you want of its changes into your text." }
+                @if newest.deleted {
+                    "It deleted the agent."
+                } @else {
+                    "Take what you want of its changes into your text."
+                }
             }
             (comparison::differences(from, newest))
-            div.row { button.danger form="editor" name="over" value=(newest.number) data-confirm=(question) { "Save over revision " (newest.number) } }
+            div.row {
+                button.danger form="editor" name="over" value=(newest.number) data-confirm=(question) {
+                    "Save over revision " (newest.number)
+                }
+            }
         }
     }
 }
 
 fn definition_field(definition: &str) -> Markup {
     html! {
-        label { "Definition, in TOML" textarea.mono.definition name="definition" rows="18" required spellcheck="false" autocapitalize="off" { (pieces::editable(definition)) } }
+        label {
+            "Definition, in TOML"
+            textarea.mono.definition name="definition" rows="18" required spellcheck="false" autocapitalize="off" {
+                (pieces::editable(definition))
+            }
+        }
     }
 }
 
@@ -111,7 +128,10 @@ fn keys() -> Markup {
         section.card.stack.key-guide {
             h2 { "Keys" }
             dl { @for (example, meaning) in KEYS { dt.mono { (example) } dd.muted { (meaning) } } }
-            p.muted { "Any other key of " code { "[agents.NAME]" } " works too. Upload skills with " code { "rewake agents put" } "." }
+            p.muted {
+                "Any other key of " code { "[agents.NAME]" } " works too. Upload skills with "
+                code { "rewake agents put" } "."
+            }
         }
     }
 }

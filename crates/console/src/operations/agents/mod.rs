@@ -46,14 +46,19 @@ async fn list(visit: Visit) -> Result<Page> {
         false => "A key with the scope manage can make one here.",
     };
     let body = html! {
-        (heading("Agents", html! { @if visit.may(Scope::Manage) { a.button.primary href=(visit.link("/new-agent", &[])) { "New agent" } } }))
+        (heading("Agents", html! {
+            @if visit.may(Scope::Manage) { a.button.primary href=(visit.link("/new-agent", &[])) { "New agent" } }
+        }))
         section.titled {
             h2 { "This tenant's own" }
             @if own.is_empty() { div.card { (widgets::empty("No agents of its own yet", html! { (next) })) } }
             @else { (table(&visit, "This tenant's own", &own)) }
         }
         @if !configured.is_empty() {
-            section.titled { h2 { "From the configuration " span.muted { "read-only" } } (table(&visit, "From the configuration", &configured)) }
+            section.titled {
+                h2 { "From the configuration " span.muted { "read-only" } }
+                (table(&visit, "From the configuration", &configured))
+            }
         }
         (widgets::pager(&visit, &page.next_page_token))
     };
@@ -61,7 +66,12 @@ async fn list(visit: Visit) -> Result<Page> {
 }
 
 fn table(visit: &Visit, label: &str, agents: &[&v1::Agent]) -> Markup {
-    let head = html! { th.half { "Agent" } th.wide-only.fifth { "Model" } th.wide-only.fifth { "Tools" } th { span.spoken { "Actions" } } };
+    let head = html! {
+        th.half { "Agent" }
+        th.wide-only.fifth { "Model" }
+        th.wide-only.fifth { "Tools" }
+        th { span.spoken { "Actions" } }
+    };
     let rows = html! {
         @for agent in agents {
             tr {
@@ -75,7 +85,11 @@ fn table(visit: &Visit, label: &str, agents: &[&v1::Agent]) -> Markup {
                 td.wide-only.muted { div.brief { (text::exact(&agent.tools.join(", "))) } }
                 td.controls {
                     @if visit.may(Scope::Prompt) && agent.problem.is_empty() {
-                        a.button href=(visit.link("/new", &[("agent", &agent.name)])) aria-label=(format!("Chat with {}", agent.name)) { "Chat" }
+                        a.button href=(visit.link("/new", &[("agent", &agent.name)]))
+                            aria-label=(format!("Chat with {}", agent.name))
+                        {
+                            "Chat"
+                        }
                     }
                 }
             }

@@ -1,9 +1,12 @@
 //! Reading an agent's revisions, and adding one. Each change names the revision that its maker saw.
 
-use rewake_api::v1::{self, ErrorReason};
+use rewake_api::v1;
 
 use super::link;
-use crate::frame::{Done, Form, Problem, Result, Visit};
+use crate::{
+    frame::{Done, Form, Problem, Result, Visit},
+    operations::pieces::on_conflict,
+};
 
 /// With its definition. 0 is the newest.
 pub async fn get(visit: &Visit, revision: i64) -> Result<v1::AgentRevision> {
@@ -34,17 +37,8 @@ pub async fn named(visit: &Visit, name: &str) -> Result<Option<v1::AgentRevision
     }
 }
 
-/// Words a refusal that someone else's change has caused.
-pub fn on_conflict(message: &str) -> impl FnOnce(tonic::Status) -> Problem {
-    move |refusal| match Problem::from(refusal) {
-        problem if problem.reason == Some(ErrorReason::RevisionConflict) => {
-            Problem { message: message.into(), ..problem }
-        }
-        problem => problem,
-    }
-}
-
-const CHANGED: &str = "Someone else has changed this agent since you opened the page, so nothing was done. Reload to see their revision.";
+const CHANGED: &str = "Someone else has changed this agent since you opened the page, so nothing was done. \
+                           Reload to see their revision.";
 
 pub async fn restore(visit: Visit, form: Form) -> Result<Done> {
     let name = visit.parameter("name");

@@ -24,11 +24,22 @@ pub fn card(visit: &Visit, request: &v1::Request, origin: &Markup) -> Markup {
         article.card.stack.request data-key=(request.id) {
             div {
                 div.row {
-                    h2 { a href=(address) { @if request.question.is_some() { "A question" } @else { "Run " span.mono { (text::exact(&request.tool)) } } } }
+                    h2 {
+                        a href=(address) {
+                            @if request.question.is_some() {
+                                "A question"
+                            } @else {
+                                "Run "
+                                span.mono { (text::exact(&request.tool)) }
+                            }
+                        }
+                    }
                     (badge(request))
                     span.muted.when {
                         (text::time(request.create_time))
-                        @if is_open && request.expire_time.is_some() { " · times out " (text::time(request.expire_time)) }
+                        @if is_open && request.expire_time.is_some() {
+                            " · times out " (text::time(request.expire_time))
+                        }
                     }
                 }
                 (origin)
@@ -74,10 +85,13 @@ fn replies(visit: &Visit, request: &v1::Request, action: &str) -> Markup {
             form.row.replying #(format!("decide-{}", request.id)) method="post" action=(action) {
                 @if request.kind() == RequestKind::Approval {
                     button.primary name="reply" value="approve" { "Approve" }
-                    @if request.allows_always { button name="reply" value="always" data-confirm=(always) { "Always approve" } }
+                    @if request.allows_always {
+                        button name="reply" value="always" data-confirm=(always) { "Always approve" }
+                    }
                 }
                 div.with-button {
-                    textarea name="reason" rows="1" aria-label="Reason to decline" placeholder="Why not? With no reason, the turn stops." {}
+                    textarea name="reason" rows="1" aria-label="Reason to decline"
+                        placeholder="Why not? With no reason, the turn stops." {}
                     button.danger name="reply" value="decline" { "Decline" }
                 }
             }
@@ -92,13 +106,16 @@ fn answers(question: &v1::Question, action: &str) -> Markup {
     html! {
         @if !question.choices.is_empty() {
             form.options.row method="post" action=(action) {
-                @for (number, choice) in question.choices.iter().enumerate() { button name="choice" value=(number) { (text::exact(choice)) } }
+                @for (number, choice) in question.choices.iter().enumerate() {
+                    button name="choice" value=(number) { (text::exact(choice)) }
+                }
             }
         }
         @if question.free_text {
             form.answering.row method="post" action=(action) {
                 div.with-button {
-                    textarea name="answer" rows="1" required data-send aria-label="Your answer" placeholder="Your answer" {}
+                    textarea name="answer" rows="1" required data-send aria-label="Your answer"
+                        placeholder="Your answer" {}
                     button.primary name="reply" value="answer" { "Answer" }
                 }
             }

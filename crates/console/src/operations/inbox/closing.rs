@@ -75,7 +75,9 @@ impl Closing {
                     dt { "When" } dd { (text::time(self.time)) }
                     @if let Some(result) = &self.result {
                         dt { (result_name) }
-                        dd.as-written { (text::exact(result.error.as_ref().map_or(&result.output, |error| &error.message))) }
+                        dd.as-written {
+                            (text::exact(result.error.as_ref().map_or(&result.output, |error| &error.message)))
+                        }
                     }
                 }
             }

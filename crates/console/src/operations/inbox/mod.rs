@@ -56,7 +56,8 @@ async fn list(visit: Visit) -> Result<Page> {
     let tabs = [("All", ""), ("Approvals", "approvals"), ("Questions", "questions")]
         .map(|(label, kind)| (label, visit.link("/inbox", &[("kind", kind)]), kind == chosen));
     let next = html! {
-        "When an agent asks a question, or calls a tool whose permission is " code { "ask" } ", it shows here. Leave this page open."
+        "When an agent asks a question, or calls a tool whose permission is " code { "ask" }
+        ", it shows here. Leave this page open."
     };
     let body = html! {
         (heading("Inbox", html! { span.muted { "Oldest first" } }))
@@ -67,7 +68,9 @@ async fn list(visit: Visit) -> Result<Page> {
         }
         @if chosen.is_empty() {
             div.row.pager {
-                @for (kind, token) in &further { a.button href=(visit.link("/inbox", &[("kind", kind), ("page", token)])) { "More " (kind) } }
+                @for (kind, token) in &further {
+                    a.button href=(visit.link("/inbox", &[("kind", kind), ("page", token)])) { "More " (kind) }
+                }
             }
         } @else {
             (widgets::pager(&visit, further.first().map_or("", |(_, token)| token.as_str())))
@@ -106,7 +109,9 @@ async fn origin(visit: &Visit, id: &str) -> Markup {
     let session = found.map(tonic::Response::into_inner).unwrap_or_default();
     html! {
         p.muted.origin {
-            a href=(visit.session_link(id)) { (text::exact(if session.title.is_empty() { id } else { &session.title })) }
+            a href=(visit.session_link(id)) {
+                (text::exact(if session.title.is_empty() { id } else { &session.title }))
+            }
             @if !session.agent.is_empty() { " · agent " (text::exact(&session.agent)) }
             @if !session.subject.is_empty() { " · for " (text::exact(&session.subject)) }
         }

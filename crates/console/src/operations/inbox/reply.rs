@@ -50,9 +50,9 @@ fn read(form: &Form, request: &v1::Request) -> Result<(Kind, &'static str)> {
 
 fn too_late(request: &v1::Request) -> Problem {
     let what = match request.state() {
-        RequestState::Approved => "Someone has already approved this",
-        RequestState::Declined => "Someone has already declined this",
-        RequestState::Answered => "Someone has already answered this",
+        RequestState::Approved => "This is already approved",
+        RequestState::Declined => "This is already declined",
+        RequestState::Answered => "This is already answered",
         RequestState::Cancelled => "Its turn was stopped",
         RequestState::Lapsed => "Its claim has lapsed",
         // One whose time has run out may still be listed as open.

@@ -1,4 +1,4 @@
-//! The tenant's numbers and charts. Each number links to the list that has what it counts.
+//! The tenant's numbers and charts. A count of sessions links to their list, and one of turns to the nearest list.
 
 use maud::{Markup, html};
 use rewake_api::{
@@ -105,7 +105,11 @@ impl Activity {
             section.card.tally aria-label="Sessions" {
                 div.tiles {
                     @for (name, number, tone, note, address) in tiles {
-                        a.tile href=(address) data-tone=[(number > 0).then_some(tone)] { span { (name) } strong { (text::count(number)) } small { (note) } }
+                        a.tile href=(address) data-tone=[(number > 0).then_some(tone)] {
+                            span { (name) }
+                            strong { (text::count(number)) }
+                            small { (note) }
+                        }
                     }
                 }
                 div.waits {
@@ -125,24 +129,36 @@ impl Activity {
         let answered = || self.series("Answered", "answered", |period| period.answered);
         let stopped = || self.series("Stopped", "stopped", |period| period.interrupted);
         let failed = || self.series("Failed", "failed", |period| period.failed);
-        let draw = |title, series: Vec<Series>| {
+        let active_link = sessions(visit, &[("from", &self.span.start().to_string())]);
+        let draw = |title, series: Vec<Series>, address: String, list: &str| {
             let total = chart::whole(series.iter().flat_map(|series| &series.values).sum());
-            Chart { title, span: self.span, series, format: chart::whole }.draw(html! { (total) })
+            let link = html! { a href=(address) title={ (list) " " (self.period()) } { (total) } };
+            Chart { title, span: self.span, series, format: chart::whole }.draw(link)
         };
+        let spending_link =
+            visit.link("/spending", &[("period", if self.span.is_by_day() { "" } else { "day" })]);
         html! {
             div.charts {
-                (draw("Turns", vec![answered(), stopped(), failed()]))
-                (draw("Failed turns", vec![failed()]))
+                (draw("Turns", vec![answered(), stopped(), failed()], active_link, "Sessions that were prompted"))
+                (draw("Failed turns", vec![failed()], self.failed_link(visit), "Sessions whose last turn failed"))
                 @match &self.usage {
-                    Some(Ok(usage)) => { (spending::chart(self.span, usage, Some(&visit.link("/spending", &[("period", if self.span.is_by_day() { "" } else { "day" })])))) }
-                    Some(Err(problem)) => { div.card { (widgets::empty("The cost is not known", text::exact(&problem.message))) } }
+                    Some(Ok(usage)) => { (spending::chart(self.span, usage, Some(&spending_link))) }
+                    Some(Err(problem)) => {
+                        div.card { (widgets::empty("The cost is not known", text::exact(&problem.message))) }
+                    }
                     None => {}
                 }
             }
             @if self.counts.counted_from_time.is_some() {
-                p.muted #counted { "There were too many turns to count, so those before " (text::time(self.counts.counted_from_time)) " are left out." }
+                p.muted #counted {
+                    "There were too many turns to count, so those before "
+                    (text::time(self.counts.counted_from_time)) " are left out."
+                }
             } @else if self.span.is_by_day() {
-                p.muted #counted { "Turns are counted for as long as the feed is kept: 7 days, unless " code { "retention.notices" } " says otherwise." }
+                p.muted #counted {
+                    "Turns are counted for as long as the feed is kept: 7 days, unless "
+                    code { "retention.notices" } " says otherwise."
+                }
             }
         }
     }

@@ -59,8 +59,11 @@ pub fn verdict(
                 ul {
                     @for concern in &concerns {
                         li {
-                            @if let Some(address) = &concern.address { a href=(address) { (text::exact(&concern.what)) } }
-                            @else { strong { (text::exact(&concern.what)) } }
+                            @if let Some(address) = &concern.address {
+                                a href=(address) { (text::exact(&concern.what)) }
+                            } @else {
+                                strong { (text::exact(&concern.what)) }
+                            }
                             ". " span.muted { (text::exact(&concern.advice)) }
                         }
                     }
@@ -70,15 +73,27 @@ pub fn verdict(
     }
 }
 
-fn of_tenant(visit: &Visit, activity: &Activity, has_whole_quarantine: bool) -> Vec<Concern> {
+fn is_late(since: Option<Timestamp>) -> bool {
+    since.is_some_and(|since| jiff::Timestamp::now().as_second() - since.seconds > LATE_SECONDS)
+}
+
+/// The installation's concerns have the quarantine and the backlog of all tenants, so those are not said twice.
+fn of_tenant(visit: &Visit, activity: &Activity, knows_installation: bool) -> Vec<Concern> {
     let waits = |reason: &str| sessions(visit, &[("waits", reason)]);
     let some = |number: i64, what: &str, address, advice: &str| {
         (number > 0).then(|| {
             Concern::new(format!("{} {what}", counted(number, "session", "sessions")), Some(address), advice)
         })
     };
-    let quarantined = if has_whole_quarantine { 0 } else { activity.counts.quarantined };
+    let quarantined = if knows_installation { 0 } else { activity.counts.quarantined };
+    let has_backlog = !knows_installation && is_late(activity.counts.oldest_due_time);
     let concerns = [
+        some(
+            if has_backlog { activity.counts.due } else { 0 },
+            "queueing for a runner",
+            sessions(visit, &[("status", "due")]),
+            "The runners are down or full, or this tenant is at its limit. An operator can tell which.",
+        ),
         some(
             quarantined,
             "in quarantine",
@@ -109,9 +124,6 @@ fn of_tenant(visit: &Visit, activity: &Activity, has_whole_quarantine: bool) -> 
 }
 
 fn of_installation(visit: &Visit, status: &v1::GetStatusResponse) -> Vec<Concern> {
-    let is_late = |since: Option<Timestamp>| {
-        since.is_some_and(|since| jiff::Timestamp::now().as_second() - since.seconds > LATE_SECONDS)
-    };
     let mut concerns = Vec::new();
     if status.runners == 0 {
         concerns.push(

@@ -34,7 +34,10 @@ pub async fn show(visit: Visit) -> Result<Page> {
     let body = html! {
         (heading("Overview", html! { @if shows_activity { (pieces::choices("switch", "Period", periods)) } }))
         @if activity.is_none() && status.is_none() {
-            p.alert { "This key has neither the scope " code { "read" } " nor " code { "operator" } ", so there is nothing to show here." }
+            p.alert {
+                "This key has neither the scope " code { "read" } " nor " code { "operator" }
+                ", so there is nothing to show here."
+            }
         } @else {
             (concerns::verdict(&visit, activity.as_ref(), status.as_ref()))
         }
@@ -66,15 +69,30 @@ async fn status(visit: &Visit) -> Option<Result<v1::GetStatusResponse>> {
 fn first_steps(visit: &Visit) -> Markup {
     html! {
         section.card.stack.first-steps {
-            div { h2 { "No conversations yet" } p.muted { "Once there is one, this page shows what runs, what waits and what it costs." } }
+            div {
+                h2 { "No conversations yet" }
+                p.muted { "Once there is one, this page shows what runs, what waits and what it costs." }
+            }
             ol {
                 @if visit.may(Scope::Prompt) {
-                    li { h3 { "Talk to an agent" } p.muted { "Watch it answer and call its tools." } a.button.primary href=(visit.link("/new", &[])) { "Start a chat" } }
+                    li {
+                        h3 { "Talk to an agent" }
+                        p.muted { "Watch it answer and call its tools." }
+                        a.button.primary href=(visit.link("/new", &[])) { "Start a chat" }
+                    }
                 }
                 @if visit.may(Scope::Manage) {
-                    li { h3 { "Make an agent of your own" } p.muted { "Give it a model, a prompt and tools." } a.button href=(visit.link("/new-agent", &[])) { "New agent" } }
+                    li {
+                        h3 { "Make an agent of your own" }
+                        p.muted { "Give it a model, a prompt and tools." }
+                        a.button href=(visit.link("/new-agent", &[])) { "New agent" }
+                    }
                 }
-                li { h3 { "Prompt from outside" } p.muted { "From your application, or from a terminal:" } pre { "rewake prompt --session first \"Hello\"" } }
+                li {
+                    h3 { "Prompt from outside" }
+                    p.muted { "From your application, or from a terminal:" }
+                    pre { "rewake prompt --session first \"Hello\"" }
+                }
             }
         }
     }

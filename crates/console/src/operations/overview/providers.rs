@@ -43,7 +43,9 @@ pub fn panel(providers: &[Provider]) -> Markup {
                 td {
                     @if let Some(outage) = &provider.outage {
                         (widgets::badge(Tone::Bad, "Down"))
-                        span.muted { " since " (text::time(outage.start_time)) ", next try " (text::time(outage.retry_time)) }
+                        span.muted {
+                            " since " (text::time(outage.start_time)) ", next try " (text::time(outage.retry_time))
+                        }
                         @if let Some(error) = &outage.error { div.muted { (text::exact(&error.message)) } }
                     } @else {
                         (widgets::badge(Tone::Good, "No outage seen"))
@@ -52,5 +54,10 @@ pub fn panel(providers: &[Provider]) -> Markup {
             }
         }
     };
-    html! { section #providers { h2 { "Providers" } (pieces::table("Providers", html! { th { "Provider" } th { "State" } }, rows)) } }
+    html! {
+        section #providers {
+            h2 { "Providers" }
+            (pieces::table("Providers", html! { th { "Provider" } th { "State" } }, rows))
+        }
+    }
 }

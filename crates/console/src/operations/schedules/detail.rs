@@ -21,7 +21,8 @@ pub async fn show(visit: Visit) -> Result<Page> {
     let actions = html! {
         (controls(&visit, &schedule))
         @if visit.may(Scope::Manage) {
-            (pieces::dangerous_button(&link(&visit, name, "/delete"), "Delete", &format!("Delete the schedule {name}? That cannot be undone. Its sessions stay.")))
+            @let question = format!("Delete the schedule {name}? That cannot be undone. Its sessions stay.");
+            (pieces::dangerous_button(&link(&visit, name, "/delete"), "Delete", &question))
         }
         @if may_send(&visit) { a.button.primary href=(link(&visit, name, "/edit")) { "Edit" } }
     };
@@ -33,7 +34,11 @@ pub async fn show(visit: Visit) -> Result<Page> {
                 (facts(&visit, &schedule))
                 section.titled {
                     h2 { "Last runs" }
-                    @if schedule.firings.is_empty() { p.card.muted { "It has not fired yet." } } @else { (firings(&visit, &schedule.firings)) }
+                    @if schedule.firings.is_empty() {
+                        p.card.muted { "It has not fired yet." }
+                    } @else {
+                        (firings(&visit, &schedule.firings))
+                    }
                 }
             }
             section.card.stack {
@@ -48,7 +53,11 @@ pub async fn show(visit: Visit) -> Result<Page> {
 
 fn facts(visit: &Visit, schedule: &v1::Schedule) -> Markup {
     let prompt = schedule.prompt.clone().unwrap_or_default();
-    let fact = |name: &str, value: &str| html! { @if !value.is_empty() { dt { (name) } dd.as-written { (text::exact(value)) } } };
+    let fact = |name: &str, value: &str| {
+        html! {
+            @if !value.is_empty() { dt { (name) } dd.as-written { (text::exact(value)) } }
+        }
+    };
     html! {
         dl.card.facts {
             dt { "When" } dd { (when(schedule)) }
@@ -62,7 +71,11 @@ fn facts(visit: &Visit, schedule: &v1::Schedule) -> Markup {
                 Some(Target::NewSession(template)) => {
                     dd { "A new session each time" }
                     dt { "Agent" }
-                    dd { a href=(agents::link(visit, rewake_api::unpinned(&template.agent).0, "", &[])) { (text::exact(&template.agent)) } }
+                    dd {
+                        a href=(agents::link(visit, rewake_api::unpinned(&template.agent).0, "", &[])) {
+                            (text::exact(&template.agent))
+                        }
+                    }
                     (fact("Model", &template.model.as_ref().map(ToString::to_string).unwrap_or_default()))
                     (fact("Subject", &template.subject))
                     (fact("Instructions", &template.instructions))
@@ -74,7 +87,13 @@ fn facts(visit: &Visit, schedule: &v1::Schedule) -> Markup {
                 None => { dd { "A new session each time" } }
             }
             dt { "Overlap" }
-            dd { @if schedule.allow_overlap { "It fires even while its last run is going" } @else { "It is skipped while its last run is going" } }
+            dd {
+                @if schedule.allow_overlap {
+                    "It fires even while its last run is going"
+                } @else {
+                    "It is skipped while its last run is going"
+                }
+            }
         }
     }
 }
@@ -91,7 +110,11 @@ fn firings(visit: &Visit, firings: &[v1::Firing]) -> Markup {
                         @else if firing.result() == FiringResult::Skipped { "The run before was still going." }
                     }
                 }
-                td.controls { @if !firing.session_id.is_empty() { a href=(visit.session_link(&firing.session_id)) { "Open" span.wide-only { " its session" } } } }
+                td.controls {
+                    @if !firing.session_id.is_empty() {
+                        a href=(visit.session_link(&firing.session_id)) { "Open" span.wide-only { " its session" } }
+                    }
+                }
             }
         }
     };

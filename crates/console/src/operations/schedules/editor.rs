@@ -2,6 +2,7 @@
 
 use axum::http::StatusCode;
 use maud::{Markup, html};
+use prost::Message;
 use prost_types::Timestamp;
 use rewake_api::{
     Scope,
@@ -10,13 +11,14 @@ use rewake_api::{
         schedule::{Target, When},
     },
 };
+use sha2::{Digest, Sha256};
 
 use super::{SENDING, get, link};
 use crate::{
     frame::{Done, Form, Page, Problem, Result, Section, Visit},
     operations::{
         agents,
-        pieces::{self, heading, require, way_back},
+        pieces::{self, heading, way_back},
     },
 };
 
@@ -39,24 +41,40 @@ pub async fn edit(visit: Visit) -> Result<Page> {
 }
 
 async fn form(visit: &Visit, schedule: &v1::Schedule, action: &str, back: &str) -> Result<Markup> {
-    require(visit, &SENDING)?;
+    visit.require(&SENDING)?;
     let agents = if visit.may(Scope::Read) { agents::first_page(visit).await? } else { Vec::new() };
     let prompt = schedule.prompt.as_ref().map_or("", |prompt| &prompt.text);
     Ok(html! {
         form.card.stack.scheduling method="post" action=(action) {
             @if schedule.name.is_empty() {
-                label { "Name" input name="name" required autofocus autocomplete="off" maxlength="64" placeholder="Letters, digits, _ and -"; }
+                label {
+                    "Name"
+                    input name="name" required autofocus autocomplete="off" maxlength="64"
+                        placeholder="Letters, digits, _ and -";
+                }
+            } @else {
+                input type="hidden" name="digest" value=(digest(schedule));
             }
             label { "Prompt" textarea name="prompt" rows="5" { (pieces::editable(prompt)) } }
             (time_fields(schedule))
             (target_fields(schedule, &agents))
-            label.check { input type="checkbox" name="overlap" checked[schedule.allow_overlap]; "Fire even while the last run is still going" }
+            label.check {
+                input type="checkbox" name="overlap" checked[schedule.allow_overlap];
+                "Fire even while the last run is still going"
+            }
             div.row {
                 button.primary { @if schedule.name.is_empty() { "Create the schedule" } @else { "Save" } }
                 a.button.quiet href=(back) { "Cancel" }
             }
         }
     })
+}
+
+/// Of all that an edit can change.
+fn digest(schedule: &v1::Schedule) -> String {
+    let definition =
+        v1::Schedule { paused: false, next_times: Vec::new(), firings: Vec::new(), ..schedule.clone() };
+    format!("{:x}", Sha256::digest(definition.encode_to_vec()))
 }
 
 /// The first of two choices shows the fields of the class `first`, and the second those of `second`.
@@ -83,9 +101,15 @@ fn time_fields(schedule: &v1::Schedule) -> Markup {
             div.fields {
                 label.first { "Cron expression" input.mono name="cron" value=(cron) autocomplete="off"; }
                 label.second { "Date and time" input type="datetime-local" name="time" step="any" value=[time]; }
-                label { "Time zone" input name="zone" value=(schedule.time_zone) placeholder="UTC, or such as Europe/Berlin"; }
+                label {
+                    "Time zone"
+                    input name="zone" value=(schedule.time_zone) placeholder="UTC, or such as Europe/Berlin";
+                }
             }
-            p.muted.first { "Minute, hour, day of the month, month and weekday. " code { "*/15 * * * *" } " is every quarter of an hour." }
+            p.muted.first {
+                "Minute, hour, day of the month, month and weekday. " code { "*/15 * * * *" }
+                " is every quarter of an hour."
+            }
         }
     }
 }
@@ -101,8 +125,15 @@ fn target_fields(schedule: &v1::Schedule, agents: &[v1::Agent]) -> Markup {
             legend { "Send it to" }
             (either("target", [("new", "A new session each time"), ("session", "One session")], session.is_some()))
             div.fields {
-                label.first { "Agent" input name="agent" value=(template.agent) list="agents" placeholder="default" autocomplete="off"; }
-                label.first { "Subject" input name="subject" value=(template.subject) placeholder="None" autocomplete="off"; }
+                label.first {
+                    "Agent"
+                    input name="agent" value=(template.agent) list="agents" placeholder="default"
+                        autocomplete="off";
+                }
+                label.first {
+                    "Subject"
+                    input name="subject" value=(template.subject) placeholder="None" autocomplete="off";
+                }
                 label.second { "Session id" input name="session" value=[session] autocomplete="off"; }
             }
             datalist #agents { @for agent in agents { option value=(agent.name) {} } }
@@ -190,5 +221,12 @@ pub async fn create(visit: Visit, form: Form) -> Result<Done> {
 
 pub async fn save(visit: Visit, form: Form) -> Result<Done> {
     let was = get(&visit, visit.parameter("name")).await?;
-    put(&visit, read(&form, was)?, "The schedule was saved.").await
+    let (present, edited) = (digest(&was), read(&form, was)?);
+    // A second try at a save that went through finds its own change.
+    if present != form.text("digest") && present != digest(&edited) {
+        let why = "Someone else has changed this schedule since you opened the page, so nothing was saved. \
+                   Copy what you have typed, and reload to see theirs.";
+        return Err(Problem::new(StatusCode::CONFLICT, why));
+    }
+    put(&visit, edited, "The schedule was saved.").await
 }

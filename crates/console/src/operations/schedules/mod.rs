@@ -49,15 +49,32 @@ async fn get(visit: &Visit, name: &str) -> Result<v1::Schedule> {
 async fn list(visit: Visit) -> Result<Page> {
     let request = v1::ListSchedulesRequest { page_token: visit.query("page").into(), ..Default::default() };
     let page = visit.admission().list_schedules(request).await?.into_inner();
-    let head = html! { th { "Schedule" } th.wide-only { "When" } th { "Next" } th { "Last run" } th.wide-only { span.spoken { "Actions" } } };
+    let head = html! {
+        th { "Schedule" }
+        th.wide-only { "When" }
+        th { "Next" }
+        th { "Last run" }
+        th.wide-only { span.spoken { "Actions" } }
+    };
     let next = html! {
         "A schedule sends a prompt at set times, such as for a digest each morning. "
-        @if may_send(&visit) { "Make one with “New schedule”." } @else { "A key with the scopes manage and prompt can make one here." }
+        @if may_send(&visit) {
+            "Make one with “New schedule”."
+        } @else {
+            "A key with the scopes manage and prompt can make one here."
+        }
     };
     let body = html! {
-        (heading("Schedules", html! { @if may_send(&visit) { a.button.primary href=(visit.link("/new-schedule", &[])) { "New schedule" } } }))
-        @if page.schedules.is_empty() { div.card { (widgets::empty("No schedules", next)) } }
-        @else { (pieces::table("Schedules", head, html! { @for schedule in &page.schedules { (row(&visit, schedule)) } })) }
+        (heading("Schedules", html! {
+            @if may_send(&visit) { a.button.primary href=(visit.link("/new-schedule", &[])) { "New schedule" } }
+        }))
+        @if page.schedules.is_empty() {
+            div.card { (widgets::empty("No schedules", next)) }
+        } @else {
+            (pieces::table("Schedules", head, html! {
+                @for schedule in &page.schedules { (row(&visit, schedule)) }
+            }))
+        }
         (widgets::pager(&visit, &page.next_page_token))
     };
     Ok(Page::new(Section::Schedules, "Schedules", body).live(EVERY_FEW_SECONDS))
@@ -68,13 +85,25 @@ fn row(visit: &Visit, schedule: &v1::Schedule) -> Markup {
         tr data-key=(schedule.name) {
             td {
                 a href=(link(visit, &schedule.name, "")) { (text::exact(&schedule.name)) }
-                @if let Some(prompt) = &schedule.prompt { div.muted.brief.wide-only { (text::exact(&prompt.text.chars().take(120).collect::<String>())) } }
+                @if let Some(prompt) = &schedule.prompt {
+                    div.muted.brief.wide-only { (text::exact(&prompt.text.chars().take(120).collect::<String>())) }
+                }
             }
             td.wide-only { (when(schedule)) }
-            td { @if let Some(time) = schedule.next_times.first() { (text::time(Some(*time))) } @else { (why_no_time(schedule)) } }
             td {
-                @if let Some(firing) = schedule.firings.first() { (outcome(firing)) " " span.muted { (text::time(firing.time)) } }
-                @else { span.muted { "None yet" } }
+                @if let Some(time) = schedule.next_times.first() {
+                    (text::time(Some(*time)))
+                } @else {
+                    (why_no_time(schedule))
+                }
+            }
+            td {
+                @if let Some(firing) = schedule.firings.first() {
+                    (outcome(firing)) " "
+                    span.muted { (text::time(firing.time)) }
+                } @else {
+                    span.muted { "None yet" }
+                }
             }
             td.controls.wide-only { div.row.end { (controls(visit, schedule)) } }
         }
@@ -84,7 +113,8 @@ fn row(visit: &Visit, schedule: &v1::Schedule) -> Markup {
 fn when(schedule: &v1::Schedule) -> Markup {
     match &schedule.when {
         Some(When::Cron(cron)) => html! {
-            code { (text::exact(cron)) } " " span.muted { @if schedule.time_zone.is_empty() { "UTC" } @else { (text::exact(&schedule.time_zone)) } }
+            code { (text::exact(cron)) } " "
+            span.muted { @if schedule.time_zone.is_empty() { "UTC" } @else { (text::exact(&schedule.time_zone)) } }
         },
         Some(When::Time(time)) => html! { "Once, " (text::time(Some(*time))) },
         None => html! {},
@@ -118,7 +148,9 @@ fn outcome(firing: &v1::Firing) -> Markup {
 fn controls(visit: &Visit, schedule: &v1::Schedule) -> Markup {
     let button = |below, label| pieces::button(&link(visit, &schedule.name, below), label);
     html! {
-        @if visit.may(Scope::Manage) { @if schedule.paused { (button("/resume", "Resume")) } @else { (button("/pause", "Pause")) } }
+        @if visit.may(Scope::Manage) {
+            @if schedule.paused { (button("/resume", "Resume")) } @else { (button("/pause", "Pause")) }
+        }
         @if may_send(visit) { (button("/run", "Run now")) }
     }
 }

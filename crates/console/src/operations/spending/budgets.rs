@@ -44,7 +44,10 @@ pub async fn list(visit: Visit) -> Result<Page> {
     let page = visit.admission().list_budgets(request).await?.into_inner();
     let head =
         html! { th { "For" } th.wide-only { "Period" } th { "Spent" } th { span.spoken { "Actions" } } };
-    let next = html! { "Nothing bounds what this tenant's sessions spend. Set a budget above: a turn that reaches it waits, and goes on once it is raised." };
+    let next = html! {
+        "Nothing bounds what this tenant's sessions spend. "
+        "Set a budget above: a turn that reaches it waits, and goes on once it is raised."
+    };
     let body = html! {
         (heading("Spending", html! {}))
         (super::tabs(&visit, None))
@@ -78,18 +81,25 @@ fn row(visit: &Visit, budget: &v1::Budget) -> Markup {
                 @if budget.id.is_empty() { (holder) } @else { (text::exact(&budget.id)) div.muted { (holder) } }
                 div.muted.narrow-only { (period) }
             }
-            td.wide-only { (period) @if budget.reset_time.is_some() { div.muted { "Starts again " (text::time(budget.reset_time)) } } }
+            td.wide-only {
+                (period)
+                @if budget.reset_time.is_some() { div.muted { "Starts again " (text::time(budget.reset_time)) } }
+            }
             td {
                 @if !budget.cost.is_empty() {
-                    (limit((decimal(&budget.spent_cost), text::cost(&budget.spent_cost)), (decimal(&budget.cost), budget.cost.clone())))
+                    @let spent = (decimal(&budget.spent_cost), text::cost(&budget.spent_cost));
+                    (limit(spent, (decimal(&budget.cost), budget.cost.clone())))
                 }
                 @if let Some(tokens) = budget.tokens {
-                    (limit((budget.spent_tokens as f64, text::count(budget.spent_tokens)), (tokens as f64, format!("{} tokens", text::count(tokens)))))
+                    @let spent = (budget.spent_tokens as f64, text::count(budget.spent_tokens));
+                    (limit(spent, (tokens as f64, format!("{} tokens", text::count(tokens)))))
                 }
             }
             td.controls {
                 @if may_change(visit, budget.scope()) {
-                    form.row.end method="post" action=(visit.link("/spending/budgets/remove", &[])) data-confirm=(question) {
+                    form.row.end method="post" action=(visit.link("/spending/budgets/remove", &[]))
+                        data-confirm=(question)
+                    {
                         (hidden_key(budget))
                         a.button href=(visit.here(&[("change", &key_of(budget))])) { "Change" }
                         button.danger { "Remove" }
@@ -112,21 +122,40 @@ fn form(visit: &Visit, changed: Option<&v1::Budget>) -> Markup {
     html! {
         form.card.stack.budgeting method="post" action=(visit.link("/spending/budgets", &[])) {
             @if let Some(budget) = changed {
-                h2 { "Change the budget: " (label(&HOLDERS, budget.scope()).to_lowercase()) " " (text::exact(&budget.id)) ", " (label(&PERIODS, budget.period()).to_lowercase()) }
+                h2 {
+                    "Change the budget: " (label(&HOLDERS, budget.scope()).to_lowercase()) " "
+                    (text::exact(&budget.id)) ", " (label(&PERIODS, budget.period()).to_lowercase())
+                }
                 (hidden_key(budget))
+                input type="hidden" name="change" value="1";
             } @else {
                 h2 { "Set a budget" }
             }
             div.fields {
                 @if changed.is_none() {
                     label { "For" select name="scope" {
-                        @for (scope, name) in HOLDERS.into_iter().filter(|(scope, _)| may_change(visit, *scope)) { option value=(scope.as_str_name()) { (name) } }
+                        @for (scope, name) in HOLDERS.into_iter().filter(|(scope, _)| may_change(visit, *scope)) {
+                            option value=(scope.as_str_name()) { (name) }
+                        }
                     } }
                     label.holder { "Subject or session id" input name="id" autocomplete="off"; }
-                    label { "Period, in UTC" select name="period" { @for (period, name) in PERIODS { option value=(period.as_str_name()) { (name) } } } }
+                    label {
+                        "Period, in UTC"
+                        select name="period" {
+                            @for (period, name) in PERIODS { option value=(period.as_str_name()) { (name) } }
+                        }
+                    }
                 }
-                label { "Cost" input name="cost" inputmode="decimal" placeholder="No limit" autofocus[changed.is_some()] value=[changed.map(|budget| &budget.cost)]; }
-                label { "Tokens" input name="tokens" inputmode="numeric" placeholder="No limit" value=[changed.and_then(|budget| budget.tokens)]; }
+                label {
+                    "Cost"
+                    input name="cost" inputmode="decimal" placeholder="No limit" autofocus[changed.is_some()]
+                        value=[changed.map(|budget| &budget.cost)];
+                }
+                label {
+                    "Tokens"
+                    input name="tokens" inputmode="numeric" placeholder="No limit"
+                        value=[changed.and_then(|budget| budget.tokens)];
+                }
             }
             div.row {
                 button.primary { "Set the budget" }
@@ -137,12 +166,12 @@ fn form(visit: &Visit, changed: Option<&v1::Budget>) -> Markup {
     }
 }
 
-fn read_key(form: &Form) -> Result<v1::Budget> {
+fn read_key(form: &Form, id: &str) -> Result<v1::Budget> {
     let named =
         BudgetScope::from_str_name(form.text("scope")).zip(BudgetPeriod::from_str_name(form.text("period")));
     let (scope, period) =
         named.ok_or_else(|| Problem::invalid("Choose whom the budget is for, and its period."))?;
-    let id = match (scope, form.text("id")) {
+    let id = match (scope, id) {
         (BudgetScope::Subject | BudgetScope::Session, "") => {
             return Err(Problem::invalid("Name the subject or the session that the budget is for."));
         }
@@ -153,19 +182,27 @@ fn read_key(form: &Form) -> Result<v1::Budget> {
 }
 
 pub async fn set(visit: Visit, form: Form) -> Result<Done> {
+    let only_if_new = !form.is_set("change");
+    // One that was set through the API may have spaces around its id.
+    let id = if only_if_new { form.text("id").trim() } else { form.text("id") };
     let budget = v1::Budget {
         tokens: form.number("tokens")?,
         cost: form.text("cost").trim().into(),
-        ..read_key(&form)?
+        ..read_key(&form, id)?
     };
-    visit.admission().set_budget(v1::SetBudgetRequest { budget: Some(budget), ..Default::default() }).await?;
+    let request = v1::SetBudgetRequest { budget: Some(budget), only_if_new, ..Default::default() };
+    let taken = "There is already such a budget for this period. Use “Change” beside it, in the list below.";
+    visit.admission().set_budget(request).await.map_err(pieces::on_conflict(taken))?;
     Ok(Done::at(visit.link("/spending/budgets", &[]), "The budget is set."))
 }
 
 pub async fn remove(visit: Visit, form: Form) -> Result<Done> {
     visit
         .admission()
-        .delete_budget(v1::DeleteBudgetRequest { budget: Some(read_key(&form)?), ..Default::default() })
+        .delete_budget(v1::DeleteBudgetRequest {
+            budget: Some(read_key(&form, form.text("id"))?),
+            ..Default::default()
+        })
         .await?;
     Ok(Done::here("The budget was removed."))
 }

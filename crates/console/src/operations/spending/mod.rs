@@ -67,7 +67,12 @@ async fn show(visit: Visit) -> Result<Page> {
         (heading("Spending", pieces::choices("switch", "Period", periods)))
         (tabs(&visit, Some(by)))
         @if over_time.requests == 0 {
-            div.card { (widgets::empty("Nothing was spent in this period", html! { "Each request to a model is counted here. Choose a longer period, or set a budget before the first." })) }
+            div.card {
+                (widgets::empty("Nothing was spent in this period", html! {
+                    "Each request to a model is counted here. "
+                    "Choose a longer period, or set a budget before the first."
+                }))
+            }
         } @else {
             (totals(&over_time))
             (chart(span, &over_time, None))
@@ -99,12 +104,17 @@ fn totals(sums: &v1::SumUsageResponse) -> Markup {
     ];
     html! {
         section.card.tally aria-label="Totals" {
-            div.tiles { @for (name, number, note) in tiles { div.tile { span { (name) } strong { (number) } small { (note) } } } }
+            div.tiles {
+                @for (name, number, note) in tiles {
+                    div.tile { span { (name) } strong { (number) } small { (note) } }
+                }
+            }
         }
         @if sums.unknown_cost_requests > 0 {
             p.alert.wait {
                 "The cost leaves out " (counted(sums.unknown_cost_requests, "request", "requests"))
-                " for which the provider gave no counts, or whose model has no " code { "price" } " in the configuration."
+                " for which the provider gave no counts, or whose model has no " code { "price" }
+                " in the configuration."
             }
         }
     }
@@ -119,7 +129,10 @@ fn groups(visit: &Visit, column: &str, grouping: UsageGrouping, all: &v1::SumUsa
         _ => groups.sort_by(|(_, one), (_, other)| weight(other).total_cmp(&weight(one))),
     }
     let head = html! {
-        th { (column) } th.number { "Requests" } th.number.wide-only { "Input tokens" } th.number.wide-only { "Output tokens" }
+        th { (column) }
+        th.number { "Requests" }
+        th.number.wide-only { "Input tokens" }
+        th.number.wide-only { "Output tokens" }
         th.number { "Cost" } th.wide-only { "Share" }
     };
     let rows = html! {
@@ -131,7 +144,10 @@ fn groups(visit: &Visit, column: &str, grouping: UsageGrouping, all: &v1::SumUsa
                 td.number.wide-only { (text::count(tokens(sums.input_tokens))) }
                 td.number.wide-only { (text::count(tokens(sums.output_tokens))) }
                 td.number { (cost(sums)) }
-                td.wide-only.share { progress value=(format!("{share:.3}")) aria-hidden="true" {} (format!("{:.0}%", share * 100.0)) }
+                td.wide-only.share {
+                    progress value=(format!("{share:.3}")) aria-hidden="true" {}
+                    (format!("{:.0}%", share * 100.0))
+                }
             }
         }
     };

@@ -334,7 +334,8 @@ export type ListSessionsRequest = Message<"rewake.v1.ListSessionsRequest"> & {
   waitsFor: WaitReason;
 
   /**
-   * Only sessions whose `active_time` is this or later.
+   * Only sessions whose `active_time` is this or later. This filter and the next have an index only with
+   * `by_activity`. Without it, a page looks at as many sessions as it does for `search`.
    *
    * @generated from field: google.protobuf.Timestamp active_start_time = 14;
    */

@@ -268,7 +268,7 @@ export enum ErrorReason {
   AGENT_NOT_FOUND = 30,
 
   /**
-   * ABORTED: the agent's newest revision is not the expected one.
+   * ABORTED: the agent's newest revision is not the expected one, or a budget that was to be new exists.
    *
    * @generated from enum value: ERROR_REASON_REVISION_CONFLICT = 31;
    */
