@@ -14,6 +14,13 @@ use crate::{
 /// The long session is summarised as it grows, as a real one is.
 const WINDOW: &str = "[providers.standard.models.m]\ncontext_window = 32_000";
 const LOADS: usize = 20;
+/// One in so many sessions has usage in the day that the overview sums.
+const SESSIONS_FOR_EACH_RECENT: i64 = 10;
+/// A notice has no column for its session, so it is not copied with one. The overview counts these.
+const NOTICES: &str = "
+    INSERT INTO notices (tenant, subject, kind, outcome, labels, body)
+    SELECT tenant, subject, kind, outcome, labels, body
+    FROM (SELECT * FROM notices WHERE outcome <> 0 LIMIT 1) AS original, generate_series(1, $1)";
 
 #[derive(clap::Args)]
 pub struct Sizes {
@@ -27,19 +34,24 @@ pub struct Sizes {
 pub async fn run(sizes: &Sizes) -> Result<()> {
     let stack = Stack::start(WINDOW).await?;
     let (mut rewake, mut db) = (Rewake::start(&stack).await?, stack.connect().await?);
-    let mut original = Original::run(&mut rewake.client).await?;
+    let mut original = Original::run(&mut rewake.client).await?.only(&["sessions", "usage"]);
     let (long, mut events) = (rewake.client.create("standard").await?, 0);
     while events < sizes.events.get().into() {
         patiently("a turn", rewake.client.standard_turn(&long, &mut events)).await?;
     }
-    original.copy(&mut db, sizes.sessions.get().into()).await?;
+    let (sessions, seeding) = (i64::from(sizes.sessions.get()), Instant::now());
+    let notices = sqlx::query(NOTICES).bind(sessions).execute(&mut db).await?.rows_affected();
+    ensure!(notices == u64::from(sizes.sessions.get()), "the standard turn left no notice to copy");
+    original.copy(&mut db, sessions / SESSIONS_FOR_EACH_RECENT).await?;
+    original.only(&["sessions"]).copy(&mut db, sessions).await?;
+    println!("Seeding took {} s.", seeding.elapsed().as_secs());
     let flags = ["--url", &rewake.admission.url, "--recovery-url", &rewake.recovery.url];
     let console = stack.launch_with("console", &flags.map(OsStr::new)).await?;
 
     // Each with what it must show, so that no page is quick for having failed. The last three filters match nothing.
     let (row, page) = ("/sessions/ses_", "</html>");
     let pages = [
-        ("overview", "/".into(), page),
+        ("overview", "/".into(), "Tokens by the hour"),
         ("list", "/sessions".into(), row),
         ("list by outcome", "/sessions?outcome=answered".into(), row),
         ("search, found", "/sessions?q=two+things".into(), row),

@@ -36,18 +36,26 @@ pub struct Original {
     session: String,
     events: i64,
     copies: i64,
+    /// The only tables to copy, if not all.
+    tables: Option<&'static [&'static str]>,
 }
 
 impl Original {
     pub async fn run(client: &mut Client) -> Result<Self> {
         let (session, mut events) = (client.create("standard").await?, 0);
         client.standard_turn(&session, &mut events).await?;
-        Ok(Self { session, events, copies: 0 })
+        Ok(Self { session, events, copies: 0, tables: None })
+    }
+
+    /// Such copies are much quicker to make, and serve only what reads no other table.
+    pub fn only(self, tables: &'static [&'static str]) -> Self {
+        Self { tables: Some(tables), ..self }
     }
 
     /// Adds copies until there are `total`, and returns how many rows that added to which table.
     pub async fn copy(&mut self, db: &mut PgConnection, total: i64) -> Result<Vec<(String, u64)>> {
-        let statements: Vec<(String, String)> = sqlx::query_as(STATEMENTS).fetch_all(&mut *db).await?;
+        let mut statements: Vec<(String, String)> = sqlx::query_as(STATEMENTS).fetch_all(&mut *db).await?;
+        statements.retain(|(table, _)| self.tables.is_none_or(|only| only.contains(&table.as_str())));
         let mut added = Vec::new();
         for (table, statement) in statements {
             let mut rows = 0;
