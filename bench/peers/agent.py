@@ -4,14 +4,23 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from http.client import HTTPConnection, HTTPResponse
-from typing import Any
+from typing import Any, TypedDict
 
 import orjson
 
 Message = dict[str, Any]
 
-PROMPT: Message = {"role": "user", "content": "Please do the two things."}
-TOOLS = [{"type": "function", "function": {"name": "effect", "parameters": {"type": "object"}}}]
+
+class Workload(TypedDict):
+    """What a turn is made of."""
+
+    name: str
+    system: str
+    prompt: str
+    tools: list[Message]
+    answer: str
+    results: list[str]
+    turns_per_session: int
 
 
 class Connection(threading.local):
@@ -38,11 +47,12 @@ def deltas(response: HTTPResponse) -> Iterator[Message]:
                 yield orjson.loads(frame.removeprefix(b"data: "))["choices"][0]["delta"]
 
 
-def ask_model(messages: list[Message], on_text: Callable[[str], None] | None = None) -> Message:
-    request = orjson.dumps({"model": "m", "stream": True, "messages": messages, "tools": TOOLS})
+def ask_model(workload: Workload, messages: list[Message], on_text: Callable[[str], None] | None = None) -> Message:
+    system = [{"role": "system", "content": workload["system"]}] if workload["system"] else []
+    request = orjson.dumps({"model": "m", "stream": True, "messages": system + messages, "tools": workload["tools"]})
     text: list[str] = []
     calls: list[Message] = []
-    for delta in deltas(connection.post("/standard/chat/completions", request)):
+    for delta in deltas(connection.post(f"/{workload['name']}/chat/completions", request)):
         if piece := delta.get("content"):
             text.append(piece)
             if on_text:

@@ -13,32 +13,32 @@ from functools import lru_cache, partial
 from types import TracebackType
 from typing import Protocol
 
-from agent import Message
+from agent import Message, Workload
 
 
 class Peer(Protocol):
-    def turn(self, session: str) -> str:
-        """Runs a standard turn in a new session, and returns the answer."""
+    def turn(self, session: str, number: int) -> str:
+        """Runs a session's turn of this number, from 0, and returns the answer."""
 
     def stored(self, session: str) -> list[Message]:
-        """Reads the completions and tool results of a finished turn back from the database."""
+        """Reads the completions and tool results of a finished session back from the database."""
 
 
-def import_peer(name: str, database_url: str) -> Callable[[], Peer]:
+def import_peer(name: str, database_url: str) -> Callable[[Workload], Peer]:
     if name == "langgraph":
         from on_langgraph import LangGraph
 
         return partial(LangGraph, database_url)
     from on_dbos import Dbos
 
-    return partial(Dbos, database_url, f"worker-{os.getpid()}", streams_tokens=name == "dbos_streaming")
+    return partial(Dbos, database_url, f"worker-{os.getpid()}", name == "dbos_streaming")
 
 
 class Users:
-    """They take their turns on a number of threads, and wait in line when all are busy."""
+    """Each has one session after another on a number of threads, and waits in line when all are busy."""
 
-    def __init__(self, peer: Peer, answer: str) -> None:
-        self.peer, self.answer = peer, answer
+    def __init__(self, peer: Peer, workload: Workload) -> None:
+        self.peer, self.workload = peer, workload
         self.unchecked: list[str] = []
         self.stored = 0
 
@@ -51,25 +51,25 @@ class Users:
 
     def serve(self, line: deque[float], end: float) -> list[float]:
         times: list[float] = []
-        while True:
-            try:
-                asked = line.popleft()
-            except IndexError:
-                return times
-            session = str(uuid.uuid4())
-            answer = self.peer.turn(session)
-            now = time.perf_counter()
-            if answer != self.answer:
-                raise RuntimeError(f"session {session} answered {answer!r}")
-            times.append(now - asked)
+        while not times or time.perf_counter() < end:
+            asked, session = line.popleft(), str(uuid.uuid4())
+            for number in range(self.workload["turns_per_session"]):
+                answer = self.peer.turn(session, number)
+                if answer != self.workload["answer"]:
+                    raise RuntimeError(f"session {session} answered {answer!r}")
+                now = time.perf_counter()
+                times.append(now - asked)
+                asked = now
             self.unchecked.append(session)
-            if now < end:
-                line.append(now)
+            line.append(asked)
+        return times
 
     def count_stored(self) -> int:
-        expected = [self.answer, "ok", self.answer, "ok", self.answer]
+        answer, turns = self.workload["answer"], self.workload["turns_per_session"]
+        turn = [*(text for result in self.workload["results"] for text in (answer, result)), answer]
         while self.unchecked:
-            self.stored += [message["content"] for message in self.peer.stored(self.unchecked.pop())] == expected
+            if [message["content"] for message in self.peer.stored(self.unchecked.pop())] == turn * turns:
+                self.stored += turns
         return self.stored
 
 
@@ -86,8 +86,8 @@ def respond(value: object) -> None:
 def main() -> None:
     start = import_peer(sys.argv[1], os.environ["DATABASE_URL"])
     # Processes import side by side, and are then told one by one to set up the schema.
-    answer = json.loads(input())["answer"]
-    users = Users(start(), answer)
+    workload: Workload = json.loads(input())
+    users = Users(start(workload), workload)
     gc.freeze()
     gc.set_threshold(50_000)
     respond(None)

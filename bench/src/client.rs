@@ -11,6 +11,7 @@ use crate::{
     stack::Service,
     subscriber::{Received, Subscriber},
     system::Turn,
+    workload::{PROMPT, STANDARD, Workload},
 };
 
 /// How many users act at the same time.
@@ -23,7 +24,7 @@ fn new_id(prefix: &str) -> String {
 }
 
 fn prompt_request(session: &str) -> v1::PromptRequest {
-    let prompt = Some(v1::Prompt { text: "Please do the two things.".into(), ..Default::default() });
+    let prompt = Some(v1::Prompt { text: PROMPT.into(), ..Default::default() });
     v1::PromptRequest { session_id: session.into(), input_id: new_id("msg"), prompt, ..Default::default() }
 }
 
@@ -82,36 +83,48 @@ impl Client {
         self.ask(&new_id("ses"), Some(agent), 0).await
     }
 
-    /// Runs a standard turn in a new session. Returns the session too, and its number of events.
-    pub async fn first_turn(&mut self) -> Result<(Turn, (String, i64))> {
-        let (session, mut seq) = (new_id("ses"), 0);
-        let turn = self.turn(&session, Some("standard"), &mut seq).await?;
-        Ok((turn, (session, seq)))
+    /// Runs a standard turn in a new session.
+    pub async fn first_turn(&mut self) -> Result<Turn> {
+        self.turn(&STANDARD, &new_id("ses"), &mut 0, true).await
+    }
+
+    /// Runs all the turns of a new session. Returns the session too, and its number of events.
+    pub async fn session(&mut self, workload: &Workload) -> Result<(Vec<Turn>, (String, i64))> {
+        let (session, mut seq, mut turns) = (new_id("ses"), 0, Vec::new());
+        for turn in 0..workload.turns_per_session {
+            turns.push(self.turn(workload, &session, &mut seq, turn == 0).await?);
+        }
+        Ok((turns, (session, seq)))
     }
 
     /// Prompts a session whose last event is `seq`, and moves `seq` to its last event after the turn.
     pub async fn standard_turn(&mut self, session: &str, seq: &mut i64) -> Result<Turn> {
-        self.turn(session, None, seq).await
+        self.turn(&STANDARD, session, seq, false).await
     }
 
-    async fn turn(&mut self, session: &str, new_agent: Option<&str>, seq: &mut i64) -> Result<Turn> {
+    async fn turn(&mut self, workload: &Workload, session: &str, seq: &mut i64, is_new: bool) -> Result<Turn> {
         let started = Instant::now();
-        let mut subscriber = self.ask(session, new_agent, *seq).await?;
+        let mut subscriber = self.ask(session, is_new.then_some(workload.name), *seq).await?;
         let received = subscriber.read_turn().await?;
         let time = started.elapsed();
-        received.check_standard()?;
+        received.check(workload, 1)?;
         // The outcome comes in place of ExecutionEnded.
         *seq = subscriber.seq + 1;
         let first_token = received.first_delta.map(|at| at - started);
         Ok(Turn { time, first_token, missed_deltas: received.missed_deltas })
     }
 
-    /// The stored events of a session that has had one turn.
+    /// The stored events of a session.
     pub async fn read_back(&mut self, session: &str) -> Result<Received> {
-        let request = v1::ListEventsRequest { session_id: session.into(), ..Default::default() };
+        let mut request = v1::ListEventsRequest { session_id: session.into(), ..Default::default() };
         let mut stored = Received::default();
-        for event in self.0.list_events(request).await?.into_inner().events {
-            stored.event(event)?;
+        loop {
+            let page = self.0.list_events(request.clone()).await?.into_inner();
+            page.events.into_iter().try_for_each(|event| stored.event(event))?;
+            if page.next_page_token.is_empty() {
+                break;
+            }
+            request.page_token = page.next_page_token;
         }
         Ok(stored)
     }

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use sqlx::{AssertSqlSafe, Executor, PgConnection};
 
-use crate::client::Client;
+use crate::{client::Client, workload::STANDARD};
 
 const BATCH: i64 = 20_000;
 
@@ -85,7 +85,7 @@ impl Original {
         let time = copy.find('_').map_or(0, |underscore| underscore + 1);
         copy.replace_range(time..time + 12, &format!("{:012x}", self.copies));
         let mut subscriber = client.subscribe(&copy, 0).await?;
-        subscriber.read_turn().await?.check_standard()?;
+        subscriber.read_turn().await?.check(&STANDARD, 1)?;
         ensure!(subscriber.seq == self.events, "a copy has {} of {} events", subscriber.seq, self.events);
         Ok(())
     }

@@ -8,6 +8,7 @@ use sqlx::{Executor, PgConnection};
 use tokio::time::{MissedTickBehavior, interval};
 
 use crate::{
+    workload::STANDARD,
     client::USERS,
     measure::patiently,
     rewake::Rewake,
@@ -56,7 +57,7 @@ pub async fn run(subscribers: usize, turns: usize, pace: Duration) -> Result<()>
 
 async fn read_turn(mut subscriber: Subscriber) -> Result<Subscriber> {
     let received = subscriber.read_turn().await?;
-    received.check_standard()?;
+    received.check(&STANDARD, 1)?;
     ensure!(!received.missed_deltas, "a subscriber missed deltas");
     Ok(subscriber)
 }

@@ -38,7 +38,7 @@ pub async fn run(sessions: i64) -> Result<()> {
 async fn time_turns(client: &mut Client) -> Result<String> {
     let mut times = Vec::new();
     for _ in 0..TURNS {
-        times.push(client.first_turn().await?.0.time);
+        times.push(client.first_turn().await?.time);
     }
     let (p50, p99) = (percentile_ms(&mut times, 50), percentile_ms(&mut times, 99));
     Ok(format!("a standard turn takes {p50:.1} ms (p50), {p99:.1} ms (p99)"))

@@ -30,6 +30,7 @@ mod system;
 mod tree;
 mod turns;
 mod workers;
+mod workload;
 
 use std::{num::NonZero, thread::available_parallelism, time::Duration};
 
@@ -39,10 +40,10 @@ use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use crate::{
     client::USERS,
     system::Load,
-    turns::{Contender, PeerSetup},
+    turns::{Contender, PeerSetup, Shape},
 };
 
-/// With no benchmark named, runs standard turns on Rewake, its peers and bare SQL.
+/// With no benchmark named, runs standard and working turns on Rewake, its peers and bare SQL.
 #[derive(Parser)]
 #[command(name = "bench/run", bin_name = "bench/run", args_conflicts_with_subcommands = true)]
 struct Arguments {
@@ -53,6 +54,8 @@ struct Arguments {
     /// Runs these systems alone.
     #[arg(long, value_delimiter = ',')]
     only: Vec<Contender>,
+    #[command(flatten)]
+    shape: Shape,
     #[command(flatten)]
     peers: PeerSetup,
 }
@@ -71,8 +74,13 @@ struct LoadArguments {
 
 #[derive(Subcommand)]
 enum Benchmark {
-    /// Runs standard turns on Rewake alone: for many users at once, then for one.
-    Turns(LoadArguments),
+    /// Runs turns on Rewake alone: for many users at once, then for one.
+    Turns {
+        #[command(flatten)]
+        load: LoadArguments,
+        #[command(flatten)]
+        shape: Shape,
+    },
     /// Keeps many sessions streaming from a slow model, each with a subscriber.
     Streams {
         #[arg(long, default_value = "10000")]
@@ -187,16 +195,16 @@ fn main() -> Result<()> {
     runtime.block_on(run(Arguments::parse()))
 }
 
-async fn run(Arguments { benchmark, load, mut only, peers }: Arguments) -> Result<()> {
+async fn run(Arguments { benchmark, load, mut only, shape, peers }: Arguments) -> Result<()> {
     let Some(benchmark) = benchmark else {
         if only.is_empty() {
             only.extend(Contender::value_variants());
             only.retain(|it| !load.quick || *it != Contender::DbosStreaming);
         }
-        return turns::run(&only, load.load(), peers).await;
+        return turns::run(&only, load.load(), shape, peers).await;
     };
     match benchmark {
-        Benchmark::Turns(load) => turns::run(&[Contender::Rewake], load.load(), PeerSetup::default()).await,
+        Benchmark::Turns { load, shape } => turns::run(&[Contender::Rewake], load.load(), shape, PeerSetup::default()).await,
         Benchmark::Streams { sessions, seconds: length } => {
             streams::run(sessions.get(), seconds(length)).await
         }

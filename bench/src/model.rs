@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant, UNIX_EPOCH},
 };
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use futures::{Stream, StreamExt, stream};
 use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
@@ -21,17 +21,15 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::TokioIo;
+use memchr::memmem;
 use serde_json::{Value, json};
 use tokio::{
     net::{TcpListener, TcpSocket},
     time::sleep,
 };
 
-/// The text of each of a completion's deltas.
-pub const WORD: &str = "word ";
-const DELTAS_PER_COMPLETION: usize = 20;
-pub const CALLS_PER_TURN: usize = 2;
-pub const TOOL_RESULT: &str = "ok";
+use crate::workload::{CALLS_PER_TURN, PROMPT, STANDARD, WORD, WORKING, Workload};
+
 const SLOW_DELTA_INTERVAL: Duration = Duration::from_secs(1);
 /// How many completions of the flooding model break off. Each has 2 MB, so together they have 1 GB.
 pub const FLOODS: usize = 500;
@@ -40,15 +38,10 @@ pub const BRANCHES: i64 = 10;
 pub const LEVELS: u32 = 3;
 const BRANCHING_TIME: Duration = Duration::from_millis(100);
 
-/// The text of each standard completion.
-pub static ANSWER: LazyLock<String> = LazyLock::new(|| WORD.repeat(DELTAS_PER_COMPLETION));
 static TEXT: LazyLock<Bytes> = LazyLock::new(|| frame(json!({ "content": WORD }), None));
 static STOP: LazyLock<Bytes> = LazyLock::new(|| frame(json!({}), Some("stop")));
-static CALLS: LazyLock<Vec<Bytes>> = LazyLock::new(|| {
-    let function = json!({ "name": "effect", "arguments": "{}" });
-    let call = |n| json!({ "index": 0, "id": format!("call_{n}"), "type": "function", "function": function });
-    (0..CALLS_PER_TURN).map(|n| frame(json!({ "tool_calls": [call(n)] }), Some("tool_calls"))).collect()
-});
+static STANDARD_SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(&STANDARD));
+static WORKING_SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(&WORKING));
 const DONE: Bytes = Bytes::from_static(b"data: [DONE]\n\n");
 
 type Response = hyper::Response<UnsyncBoxBody<Bytes, Infallible>>;
@@ -56,6 +49,7 @@ type Response = hyper::Response<UnsyncBoxBody<Bytes, Infallible>>;
 #[derive(Default)]
 pub struct Counts {
     requests: AtomicUsize,
+    request_bytes: AtomicUsize,
     calls: AtomicUsize,
     summaries: AtomicUsize,
     slow_deltas: AtomicUsize,
@@ -84,6 +78,11 @@ impl Model {
     /// Without those for summaries.
     pub fn requests(&self) -> usize {
         self.counts.requests.load(Relaxed)
+    }
+
+    /// Of those in turns of a workload.
+    pub fn request_bytes(&self) -> usize {
+        self.counts.request_bytes.load(Relaxed)
     }
 
     pub fn calls(&self) -> usize {
@@ -147,15 +146,15 @@ async fn answer(counts: Arc<Counts>, request: Request<Incoming>) -> Result<Respo
     let (head, body) = request.into_parts();
     let body = body.collect().await?.to_bytes();
     Ok(match head.uri.path() {
-        "/standard/chat/completions" => standard(&counts, str::from_utf8(&body)?),
+        "/standard/chat/completions" => STANDARD_SCRIPT.answer(&counts, &body)?,
+        "/working/chat/completions" => WORKING_SCRIPT.answer(&counts, &body)?,
         "/slow/chat/completions" => slow(counts),
         "/stalled/chat/completions" => stalled(&counts),
         "/flooding/chat/completions" => flooding(&counts),
         "/unsteady/chat/completions" => unsteady(&counts),
         "/pooled/chat/completions" => pooled(str::from_utf8(&body)?),
         "/branching/chat/completions" => branching(str::from_utf8(&body)?).await,
-        "/effect" => effect(&counts),
-        other => bail!("nothing is served at {other}"),
+        other => tool(&counts, other)?,
     })
 }
 
@@ -174,19 +173,41 @@ fn events(frames: impl Stream<Item = Bytes> + Send + 'static) -> Response {
     response
 }
 
-/// The standard turn: three completions, the first two of which end in a call. A request that offers no tool is
-/// one for a summary.
-fn standard(counts: &Counts, request: &str) -> Response {
-    let completion = |ending| {
-        events(stream::iter(std::iter::repeat_n(TEXT.clone(), DELTAS_PER_COMPLETION).chain([ending, DONE])))
-    };
-    if !request.contains(r#""tools""#) {
-        counts.summaries.fetch_add(1, Relaxed);
-        return completion(STOP.clone());
+/// A workload's turn: three completions, the first two of which end in a call.
+struct Script {
+    workload: &'static Workload,
+    /// The frames of each step's completion.
+    steps: Vec<Vec<Bytes>>,
+}
+
+impl Script {
+    fn new(workload: &'static Workload) -> Self {
+        let call = |(number, (name, _)): (usize, &(&str, &str))| {
+            let function = json!({ "name": name, "arguments": "{}" });
+            let call = json!({ "index": 0, "id": format!("call_{number}"), "type": "function", "function": function });
+            frame(json!({ "tool_calls": [call] }), Some("tool_calls"))
+        };
+        let deltas = workload.deltas.iter().map(|text| frame(json!({ "content": text }), None));
+        let endings = workload.calls.iter().enumerate().map(call).chain([STOP.clone()]);
+        Self { workload, steps: endings.map(|ending| deltas.clone().chain([ending, DONE]).collect()).collect() }
     }
-    counts.requests.fetch_add(1, Relaxed);
-    let this_turn = &request[request.rfind(r#""user""#).unwrap_or_default()..];
-    completion(CALLS.get(this_turn.matches("tool_call_id").count()).unwrap_or(&STOP).clone())
+
+    /// A request that offers no tool is one for a summary.
+    fn answer(&'static self, counts: &Counts, request: &[u8]) -> Result<Response> {
+        let completion = |step: usize| events(stream::iter(self.steps[step].iter().map(|frame| Bytes::from_static(frame))));
+        if memmem::find(request, br#""tools":"#).is_none() {
+            counts.summaries.fetch_add(1, Relaxed);
+            return Ok(completion(CALLS_PER_TURN));
+        }
+        counts.requests.fetch_add(1, Relaxed);
+        let (earlier_turns, start) = memmem::find_iter(request, PROMPT).enumerate().last().context("no prompt")?;
+        let step = memmem::find_iter(&request[start..], "tool_call_id").count().min(CALLS_PER_TURN);
+        // A session with no end of turns is summarised, and a summary may quote the prompt.
+        let calls = if self.workload.turns_per_session > 1 { earlier_turns * CALLS_PER_TURN + step } else { step };
+        ensure!(request.len() >= self.workload.least_request_bytes(calls), "the request lacks some of its history");
+        counts.request_bytes.fetch_add(request.len(), Relaxed);
+        Ok(completion(step))
+    }
 }
 
 /// A delta each second, until it is told to finish.
@@ -257,7 +278,9 @@ async fn branching(request: &str) -> Response {
     events(stream::iter([frame(json!({ "tool_calls": calls }), Some("tool_calls")), DONE]))
 }
 
-fn effect(counts: &Counts) -> Response {
+fn tool(counts: &Counts, path: &str) -> Result<Response> {
+    let mut calls = [&STANDARD, &WORKING].into_iter().flat_map(|workload| workload.calls);
+    let (_, result) = calls.find(|(name, _)| *name == &path[1..]).with_context(|| format!("nothing is at {path}"))?;
     counts.calls.fetch_add(1, Relaxed);
-    Response::new(Full::from(TOOL_RESULT).boxed_unsync())
+    Ok(Response::new(Full::from(result).boxed_unsync()))
 }

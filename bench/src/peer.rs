@@ -1,4 +1,4 @@
-//! The standard turn on a peer: Python processes from `bench/peers`, which have their users inside.
+//! Turns on a peer: Python processes from `bench/peers`, which have their users inside.
 
 use std::{
     path::{Path, PathBuf},
@@ -16,10 +16,10 @@ use tokio::{
 
 use crate::{
     measure::patiently,
-    model::ANSWER,
     process::Pid,
     stack::Stack,
     system::{Load, System, Turn, phase},
+    workload::Workload,
 };
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/peers");
@@ -48,11 +48,11 @@ pub async fn install() -> Result<PathBuf> {
 }
 
 impl Peer {
-    pub async fn start(stack: &Stack, python: &Path, name: &str, processes: usize) -> Result<Self> {
+    pub async fn start(stack: &Stack, python: &Path, name: &str, processes: usize, workload: &Workload) -> Result<Self> {
         let mut workers =
             (0..processes).map(|_| Worker::spawn(stack, python, name)).collect::<Result<Vec<_>>>()?;
         for worker in &mut workers {
-            patiently("the peer to start", worker.ask(json!({ "answer": *ANSWER }))).await?;
+            patiently("the peer to start", worker.ask(workload.for_peer())).await?;
         }
         Ok(Self { workers, threads: 1 })
     }

@@ -1,4 +1,4 @@
-//! The standard turn on Rewake's three processes.
+//! Turns on Rewake's processes.
 
 use std::time::{Duration, Instant};
 
@@ -10,6 +10,7 @@ use crate::{
     process::Pid,
     stack::{Service, Stack},
     system::{System, Turn, all_users},
+    workload::{STANDARD, Workload},
 };
 
 /// How many of the latest sessions have their events read back. All have them counted.
@@ -20,6 +21,9 @@ pub struct Rewake {
     pub runner: Service,
     pub recovery: Service,
     pub client: Client,
+    pub workload: &'static Workload,
+    /// Further Admissions, each with its client, and further runners.
+    more_pods: Vec<(Service, Client, Service)>,
     db: PgConnection,
     /// The sessions that are yet to be checked, each with the number of events that its stream implied.
     unchecked: Vec<(String, i64)>,
@@ -31,27 +35,39 @@ impl Rewake {
         let (runner, recovery) = (stack.launch("runner").await?, stack.launch("recovery").await?);
         let admission = stack.launch("admission").await?;
         let (client, db) = (Client::connect(&admission).await?, stack.connect().await?);
-        Ok(Self { admission, runner, recovery, client, db, unchecked: Vec::new(), checked: 0 })
+        Ok(Self { admission, runner, recovery, client, workload: &STANDARD, more_pods: Vec::new(), db, unchecked: Vec::new(), checked: 0 })
+    }
+
+    /// Adds an Admission, which gets its share of the users, and a runner.
+    pub async fn add_pods(&mut self, stack: &Stack) -> Result<()> {
+        let (runner, admission) = (stack.launch("runner").await?, stack.launch("admission").await?);
+        let client = Client::connect(&admission).await?;
+        self.more_pods.push((admission, client, runner));
+        Ok(())
     }
 }
 
 impl System for Rewake {
     fn processes(&self) -> Vec<(&'static str, Pid)> {
-        vec![("admission", self.admission.pid), ("runner", self.runner.pid), ("recovery", self.recovery.pid)]
+        let admissions = self.more_pods.iter().map(|(admission, ..)| admission).chain([&self.admission]);
+        let runners = self.more_pods.iter().map(|(.., runner)| runner).chain([&self.runner]);
+        let named = admissions.map(|it| ("admission", it.pid)).chain(runners.map(|it| ("runner", it.pid)));
+        named.chain([("recovery", self.recovery.pid)]).collect()
     }
 
     async fn load(&mut self, users: usize, duration: Duration) -> Result<Vec<Turn>> {
         let end = Instant::now() + duration;
-        let users = all_users((0..users).map(|_| user(self.client.clone(), end))).await?;
-        let (turns, sessions): (_, Vec<_>) = users.into_iter().flatten().unzip();
+        let clients = [&self.client].into_iter().chain(self.more_pods.iter().map(|(_, client, _)| client));
+        let users = all_users(clients.cycle().take(users).map(|client| user(client.clone(), self.workload, end))).await?;
+        let (turns, sessions): (Vec<_>, Vec<_>) = users.into_iter().flatten().unzip();
         self.unchecked.extend(sessions);
-        Ok(turns)
+        Ok(turns.into_iter().flatten().collect())
     }
 
     async fn count_stored(&mut self) -> Result<usize> {
         let (sessions, events): (Vec<_>, Vec<_>) = self.unchecked.drain(..).unzip();
         for session in sessions.iter().rev().take(READ_BACK) {
-            self.client.read_back(session).await?.check_standard()?;
+            self.client.read_back(session).await?.check(self.workload, self.workload.turns_per_session)?;
         }
         let matching = "SELECT count(*) FROM unnest($1::text[], $2::bigint[]) AS received (id, seq)
                         JOIN sessions USING (id, seq) WHERE tenant = 'default'";
@@ -59,15 +75,15 @@ impl System for Rewake {
             sqlx::query_scalar(matching).bind(&sessions).bind(&events).fetch_one(&mut self.db).await?;
         let others = sessions.len() - matching as usize;
         ensure!(others == 0, "{others} sessions have other events than their subscribers got");
-        self.checked += sessions.len();
+        self.checked += sessions.len() * self.workload.turns_per_session;
         Ok(self.checked)
     }
 }
 
-async fn user(mut client: Client, end: Instant) -> Result<Vec<(Turn, (String, i64))>> {
-    let mut turns = Vec::new();
+async fn user(mut client: Client, workload: &Workload, end: Instant) -> Result<Vec<(Vec<Turn>, (String, i64))>> {
+    let mut sessions = Vec::new();
     while Instant::now() < end {
-        turns.push(client.first_turn().await?);
+        sessions.push(client.session(workload).await?);
     }
-    Ok(turns)
+    Ok(sessions)
 }

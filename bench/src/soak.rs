@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use tokio::time::{Instant, sleep_until};
 
 use crate::{
-    model::CALLS_PER_TURN,
+    workload::CALLS_PER_TURN,
     process::Pid,
     rewake::Rewake,
     stack::Stack,

@@ -1,10 +1,11 @@
 //! What a benchmark runs on: a private Postgres, the scripted model and Rewake's processes.
 
-use std::{env, ffi::OsStr, fs, process::Stdio};
+use std::{env, ffi::OsStr, fs, net::SocketAddr, process::Stdio};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
 use rewake_private_postgres::Postgres;
+use serde_json::{Value, json};
 use sqlx::{Connection, Executor, PgConnection};
 use tempfile::TempDir;
 use tokio::{
@@ -18,6 +19,7 @@ use crate::{
     measure::patiently,
     model::Model,
     process::{Cpu, Pid},
+    workload::{Tool, WORKING},
 };
 
 const DATABASE: &str = "bench";
@@ -65,6 +67,7 @@ impl Stack {
                  [agents.{name}]\nmodel = '{name}/m'\ntools = ['effect']\n{keys}\n"
             );
         }
+        config += &working_agent(address);
         fs::write(folder.path().join("rewake.toml"), config + extra_config)?;
         Ok(Self { model, server: Mutex::new(server), postmaster, postgres, folder })
     }
@@ -86,9 +89,11 @@ impl Stack {
         Ok(())
     }
 
-    /// Only a transaction that writes takes an id.
-    pub async fn next_transaction_id(&self) -> Result<i64> {
-        let next = sqlx::query_scalar("SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint");
+    /// The transactions that have written so far, since only those take an id, and the bytes of WAL.
+    pub async fn writes(&self) -> Result<(i64, i64)> {
+        let next = sqlx::query_as(
+            "SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint, (pg_current_wal_insert_lsn() - '0/0')::bigint",
+        );
         Ok(next.fetch_one(&mut *self.server.lock().await).await?)
     }
 
@@ -151,6 +156,20 @@ impl Stack {
         });
         Ok(Service { pid: Pid(process.id().context("it has exited")?), process, url })
     }
+}
+
+/// TOML reads the strings and lists of JSON, and its tables once they have `=`.
+fn working_agent(model: SocketAddr) -> String {
+    let (system, names) = (json!(WORKING.system), WORKING.tools.iter().map(|tool| tool.name.as_str()).collect::<Value>());
+    let tool = |Tool { name, description, schema }: &Tool| {
+        let (description, schema) = (json!(description), schema.to_string().replace("\":", "\"="));
+        format!("[tools.{name}]\nurl = 'http://{model}/{name}'\npermission = 'allow'\ndescription = {description}\ninput_schema = {schema}\n")
+    };
+    format!(
+        "{}[providers.working]\napi = 'openai-chat'\nbase_url = 'http://{model}/working'\n\
+         [agents.working]\nmodel = 'working/m'\nsystem = {system}\ntools = {names}\n",
+        WORKING.tools.iter().map(tool).collect::<String>()
+    )
 }
 
 /// Checks that the server is durable, and finds its first process.

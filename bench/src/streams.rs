@@ -11,9 +11,9 @@ use sqlx::PgConnection;
 use tokio::{task::JoinHandle, time::sleep};
 
 use crate::{
+    workload::WORD,
     client::{Client, USERS},
     measure::{patiently, until},
-    model::WORD,
     rewake::Rewake,
     stack::Stack,
     subscriber::Received,

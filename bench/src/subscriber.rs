@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use rewake_api::v1::{self, Outcome, event, part, subscribe_response::Kind};
 use tonic::Streaming;
 
-use crate::model::{ANSWER, CALLS_PER_TURN, TOOL_RESULT};
+use crate::workload::{CALLS_PER_TURN, Workload};
 
 pub struct Subscriber {
     pub stream: Streaming<v1::SubscribeResponse>,
@@ -23,7 +23,7 @@ pub struct Received {
     pub missed_deltas: bool,
     pub executions: usize,
     texts: Vec<String>,
-    tool_results: usize,
+    results: Vec<String>,
     is_answered: bool,
     /// The deltas of the open part.
     live_text: String,
@@ -100,9 +100,7 @@ impl Received {
                 self.texts.push(text);
             }
         } else if let Some(event::Kind::ToolCallFinished(finished)) = event.kind {
-            let is_right = finished.result.as_ref().is_some_and(|result| result.output == TOOL_RESULT);
-            ensure!(is_right, "the tool's result is not the one that it gave: {finished:?}");
-            self.tool_results += 1;
+            self.results.extend(finished.result.map(|result| result.output));
         } else if let Some(event::Kind::TurnEnded(ended)) = event.kind {
             ensure!(ended.outcome() == Outcome::Answered, "the turn was not answered: {ended:?}");
             self.is_answered = true;
@@ -110,13 +108,15 @@ impl Received {
         Ok(())
     }
 
-    pub fn check_standard(&self) -> Result<()> {
-        let Self { texts, tool_results, is_answered, .. } = self;
+    /// Checks that this is so many whole turns.
+    pub fn check(&self, workload: &Workload, turns: usize) -> Result<()> {
+        let Self { texts, results, is_answered, .. } = self;
+        let texts_are_right = texts.len() == turns * (CALLS_PER_TURN + 1) && texts.iter().all(|text| *text == workload.answer);
+        let expected = workload.calls.iter().map(|(_, result)| result).cycle().take(turns * CALLS_PER_TURN);
         ensure!(
-            *is_answered
-                && *texts == [ANSWER.as_str(); CALLS_PER_TURN + 1]
-                && *tool_results == CALLS_PER_TURN,
-            "not a standard turn: answered is {is_answered}, with {tool_results} tool results and the texts {texts:?}"
+            *is_answered && texts_are_right && results.iter().eq(expected),
+            "not a {} turn: answered is {is_answered}, with the results {results:?} and the texts {texts:?}",
+            workload.name
         );
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Measures any system that can run standard turns, and checks that it did.
+//! Measures any system that can run turns, and checks that it did.
 
 use std::time::{Duration, Instant};
 
@@ -18,7 +18,7 @@ pub trait System {
     /// Its processes, apart from Postgres.
     fn processes(&self) -> Vec<(&'static str, Pid)>;
 
-    /// Each user starts one turn after another for `duration`, and finishes the last.
+    /// Each user starts one session after another for `duration`, and finishes the last.
     async fn load(&mut self, users: usize, duration: Duration) -> Result<Vec<Turn>>;
 
     /// How many whole turns the database holds.
@@ -49,6 +49,9 @@ pub struct Phase {
     pub turns: Vec<Turn>,
     elapsed: Duration,
     write_commits: i64,
+    wal_bytes: i64,
+    /// Of all requests to the model.
+    request_bytes: usize,
     /// For each turn.
     pub cpu: Cpu,
 }
@@ -92,17 +95,17 @@ impl Phase {
         processes: &[(&'static str, Pid)],
         work: impl Future<Output = Result<Vec<Turn>>>,
     ) -> Result<Self> {
-        let first_transaction = stack.next_transaction_id().await?;
+        let ((first_commits, first_wal), first_bytes) = (stack.writes().await?, stack.model.request_bytes());
         let (cpu_before, started) = (stack.cpu(processes)?, Instant::now());
         let turns = work.await?;
         let elapsed = started.elapsed();
         ensure!(!turns.is_empty(), "no turn was run");
         let cpu = stack.cpu(processes)?.since(&cpu_before).per(turns.len() as f64);
-        let write_commits = stack.next_transaction_id().await? - first_transaction;
-        Ok(Self { turns, elapsed, write_commits, cpu })
+        let ((commits, wal), request_bytes) = (stack.writes().await?, stack.model.request_bytes() - first_bytes);
+        Ok(Self { turns, elapsed, write_commits: commits - first_commits, wal_bytes: wal - first_wal, request_bytes, cpu })
     }
 
-    /// A turn whose subscriber missed a delta is not a standard turn, and does not count.
+    /// A turn whose subscriber missed a delta does not count.
     pub fn turns_per_second(&self) -> f64 {
         (self.turns.len() - self.turns_missing_deltas()) as f64 / self.elapsed.as_secs_f64()
     }
@@ -113,6 +116,14 @@ impl Phase {
 
     pub fn commits_per_turn(&self) -> f64 {
         self.write_commits as f64 / self.turns.len() as f64
+    }
+
+    pub fn wal_kb_per_turn(&self) -> f64 {
+        self.wal_bytes as f64 / 1000.0 / self.turns.len() as f64
+    }
+
+    pub fn request_kb_per_turn(&self) -> f64 {
+        self.request_bytes as f64 / 1000.0 / self.turns.len() as f64
     }
 
     pub fn time_ms(&self, percent: usize) -> f64 {

@@ -1,4 +1,4 @@
-//! Standard turns on Rewake and its peers, one after the other on one Postgres.
+//! Turns on Rewake and its peers, one after the other on one Postgres.
 
 use std::{num::NonZero, path::PathBuf, thread::available_parallelism};
 
@@ -11,7 +11,8 @@ use crate::{
     report,
     rewake::Rewake,
     stack::Stack,
-    system::{Load, measure},
+    system::{Figures, Load, measure},
+    workload::Unit,
 };
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -35,6 +36,11 @@ impl Contender {
         }
     }
 
+    /// Bare SQL has no content, and a durable write for each of 900 deltas would take seconds a turn.
+    fn runs(self, unit: Unit) -> bool {
+        unit == Unit::Standard || !matches!(self, Self::BareSql | Self::DbosStreaming)
+    }
+
     fn is_peer(self) -> bool {
         !matches!(self, Self::Rewake | Self::BareSql)
     }
@@ -50,31 +56,54 @@ pub struct PeerSetup {
     peer_threads: Option<NonZero<usize>>,
 }
 
-pub async fn run(contenders: &[Contender], load: Load, setup: PeerSetup) -> Result<()> {
+#[derive(clap::Args)]
+pub struct Shape {
+    /// The kinds of turn to run.
+    #[arg(long, value_delimiter = ',', default_value = "standard,working")]
+    turn: Vec<Unit>,
+    /// How many Admissions Rewake has, and how many runners.
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=8))]
+    pods: u8,
+}
+
+pub type Results = Vec<(Contender, Figures)>;
+
+pub async fn run(contenders: &[Contender], load: Load, shape: Shape, setup: PeerSetup) -> Result<()> {
     let has_peers = contenders.iter().any(|contender| contender.is_peer());
     let python = if has_peers { peer::install().await? } else { PathBuf::new() };
     let processes = setup.peer_processes.map_or_else(available_parallelism, Ok)?.get().min(load.users);
-    let stack = Stack::start("").await?;
-    let mut results = Vec::new();
-    for &contender in contenders {
-        eprintln!("Measuring {}", contender.name());
-        stack.renew_database().await?;
-        let figures = match contender {
-            Contender::Rewake => measure(&stack, &mut Rewake::start(&stack).await?, load).await?,
-            Contender::BareSql => measure(&stack, &mut Floor::start(&stack, load.users).await?, load).await?,
-            peer => {
-                let mut peer = Peer::start(&stack, &python, peer.name(), processes).await?;
-                match setup.peer_threads {
-                    Some(threads) => peer.threads = threads.get(),
-                    None => peer.tune(&stack, load).await?,
+    let (stack, mut by_unit) = (Stack::start("").await?, Vec::new());
+    for unit in shape.turn {
+        let (workload, mut results) = (unit.workload(), Results::new());
+        for &contender in contenders.iter().filter(|contender| contender.runs(unit)) {
+            eprintln!("Measuring {} on the {} turn", contender.name(), workload.name);
+            stack.renew_database().await?;
+            let figures = match contender {
+                Contender::Rewake => {
+                    let mut rewake = Rewake::start(&stack).await?;
+                    rewake.workload = workload;
+                    for _ in 1..shape.pods {
+                        rewake.add_pods(&stack).await?;
+                    }
+                    measure(&stack, &mut rewake, load).await?
                 }
-                measure(&stack, &mut peer, load).await?
-            }
-        };
-        results.push((contender, figures));
+                Contender::BareSql => measure(&stack, &mut Floor::start(&stack, load.users).await?, load).await?,
+                peer => {
+                    let mut peer = Peer::start(&stack, &python, peer.name(), processes, workload).await?;
+                    match setup.peer_threads {
+                        Some(threads) => peer.threads = threads.get(),
+                        None => peer.tune(&stack, load).await?,
+                    }
+                    measure(&stack, &mut peer, load).await?
+                }
+            };
+            results.push((contender, figures));
+        }
+        let rows: Vec<_> = results.iter().map(|(contender, figures)| (contender.name(), figures)).collect();
+        println!("The {} turn", workload.name);
+        report::print_table(load, &rows);
+        by_unit.push((unit, results));
     }
-    let rows: Vec<_> = results.iter().map(|(contender, figures)| (contender.name(), figures)).collect();
-    report::print_table(load, &rows);
-    println!("{}", report::to_json(load, &results));
+    println!("{}", report::to_json(load, &by_unit));
     Ok(())
 }
