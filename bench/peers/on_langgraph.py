@@ -13,26 +13,32 @@ from psycopg import Connection
 from psycopg.rows import dict_row
 
 
-def extended(messages: list[Message], writes: Sequence[list[Message]]) -> list[Message]:
+class Entry(TypedDict):
+    """A `DeltaChannel` would turn a bare message into one of LangChain's, which costs more."""
+
+    sent: Message
+
+
+def extended(messages: list[Entry], writes: Sequence[list[Entry]]) -> list[Entry]:
     return [*messages, *(message for write in writes for message in write)]
 
 
 class State(TypedDict):
-    messages: Annotated[list[Message], operator.add]
+    messages: Annotated[list[Entry], operator.add]
 
 
 class LongState(TypedDict):
     """Its checkpoints have only the new messages."""
 
-    messages: Annotated[list[Message], DeltaChannel(extended)]
+    messages: Annotated[list[Entry], DeltaChannel(extended)]
 
 
 def tools(state: State) -> State:
-    return {"messages": [call_tool(call) for call in state["messages"][-1]["tool_calls"]]}
+    return {"messages": [{"sent": call_tool(call)} for call in state["messages"][-1]["sent"]["tool_calls"]]}
 
 
 def after_model(state: State) -> str:
-    return "tools" if state["messages"][-1]["tool_calls"] else END
+    return "tools" if state["messages"][-1]["sent"]["tool_calls"] else END
 
 
 class LangGraph(threading.local):
@@ -40,7 +46,7 @@ class LangGraph(threading.local):
 
     def __init__(self, database_url: str, workload: Workload) -> None:
         def model(state: State) -> State:
-            return {"messages": [ask_model(workload, state["messages"])]}
+            return {"messages": [{"sent": ask_model(workload, [entry["sent"] for entry in state["messages"]])}]}
 
         schema = LongState if workload["turns_per_session"] > 1 else State
         builder = StateGraph(schema).add_node(model, input_schema=schema).add_node(tools, input_schema=schema)
@@ -50,14 +56,14 @@ class LangGraph(threading.local):
         saver = PostgresSaver(connection)
         saver.setup()
         self.graph = builder.compile(checkpointer=saver)
-        self.prompt: State = {"messages": [{"role": "user", "content": workload["prompt"]}]}
+        self.prompt: State = {"messages": [{"sent": {"role": "user", "content": workload["prompt"]}}]}
 
     def turn(self, session: str, number: int) -> str:
         state = self.graph.invoke(self.prompt, {"configurable": {"thread_id": session}}, durability="sync")
-        return str(state["messages"][-1]["content"])
+        return str(state["messages"][-1]["sent"]["content"])
 
     def stored(self, session: str) -> list[Message]:
         state = self.graph.get_state({"configurable": {"thread_id": session}})
         if state.next:
             raise RuntimeError(f"thread {session} is stored as unfinished")
-        return [message for message in state.values["messages"] if message["role"] != "user"]
+        return [entry["sent"] for entry in state.values["messages"] if entry["sent"]["role"] != "user"]

@@ -102,7 +102,13 @@ impl Client {
         self.turn(&STANDARD, session, seq, false).await
     }
 
-    async fn turn(&mut self, workload: &Workload, session: &str, seq: &mut i64, is_new: bool) -> Result<Turn> {
+    async fn turn(
+        &mut self,
+        workload: &Workload,
+        session: &str,
+        seq: &mut i64,
+        is_new: bool,
+    ) -> Result<Turn> {
         let started = Instant::now();
         let mut subscriber = self.ask(session, is_new.then_some(workload.name), *seq).await?;
         let received = subscriber.read_turn().await?;

@@ -8,13 +8,13 @@ use sqlx::{Executor, PgConnection};
 use tokio::time::{MissedTickBehavior, interval};
 
 use crate::{
-    workload::STANDARD,
     client::USERS,
     measure::patiently,
     rewake::Rewake,
     stack::Stack,
     subscriber::Subscriber,
     system::{System, all_users},
+    workload::STANDARD,
 };
 
 pub async fn run(subscribers: usize, turns: usize, pace: Duration) -> Result<()> {

@@ -204,7 +204,9 @@ async fn run(Arguments { benchmark, load, mut only, shape, peers }: Arguments) -
         return turns::run(&only, load.load(), shape, peers).await;
     };
     match benchmark {
-        Benchmark::Turns { load, shape } => turns::run(&[Contender::Rewake], load.load(), shape, PeerSetup::default()).await,
+        Benchmark::Turns { load, shape } => {
+            turns::run(&[Contender::Rewake], load.load(), shape, PeerSetup::default()).await
+        }
         Benchmark::Streams { sessions, seconds: length } => {
             streams::run(sessions.get(), seconds(length)).await
         }

@@ -189,22 +189,32 @@ impl Script {
         };
         let deltas = workload.deltas.iter().map(|text| frame(json!({ "content": text }), None));
         let endings = workload.calls.iter().enumerate().map(call).chain([STOP.clone()]);
-        Self { workload, steps: endings.map(|ending| deltas.clone().chain([ending, DONE]).collect()).collect() }
+        Self {
+            workload,
+            steps: endings.map(|ending| deltas.clone().chain([ending, DONE]).collect()).collect(),
+        }
     }
 
     /// A request that offers no tool is one for a summary.
     fn answer(&'static self, counts: &Counts, request: &[u8]) -> Result<Response> {
-        let completion = |step: usize| events(stream::iter(self.steps[step].iter().map(|frame| Bytes::from_static(frame))));
+        let completion = |step: usize| {
+            events(stream::iter(self.steps[step].iter().map(|frame| Bytes::from_static(frame))))
+        };
         if memmem::find(request, br#""tools":"#).is_none() {
             counts.summaries.fetch_add(1, Relaxed);
             return Ok(completion(CALLS_PER_TURN));
         }
         counts.requests.fetch_add(1, Relaxed);
-        let (earlier_turns, start) = memmem::find_iter(request, PROMPT).enumerate().last().context("no prompt")?;
+        let (earlier_turns, start) =
+            memmem::find_iter(request, PROMPT).enumerate().last().context("no prompt")?;
         let step = memmem::find_iter(&request[start..], "tool_call_id").count().min(CALLS_PER_TURN);
         // A session with no end of turns is summarised, and a summary may quote the prompt.
-        let calls = if self.workload.turns_per_session > 1 { earlier_turns * CALLS_PER_TURN + step } else { step };
-        ensure!(request.len() >= self.workload.least_request_bytes(calls), "the request lacks some of its history");
+        let calls =
+            if self.workload.turns_per_session > 1 { earlier_turns * CALLS_PER_TURN + step } else { step };
+        ensure!(
+            request.len() >= self.workload.least_request_bytes(calls),
+            "the request lacks some of its history"
+        );
         counts.request_bytes.fetch_add(request.len(), Relaxed);
         Ok(completion(step))
     }
@@ -280,7 +290,8 @@ async fn branching(request: &str) -> Response {
 
 fn tool(counts: &Counts, path: &str) -> Result<Response> {
     let mut calls = [&STANDARD, &WORKING].into_iter().flat_map(|workload| workload.calls);
-    let (_, result) = calls.find(|(name, _)| *name == &path[1..]).with_context(|| format!("nothing is at {path}"))?;
+    let (_, result) =
+        calls.find(|(name, _)| *name == &path[1..]).with_context(|| format!("nothing is at {path}"))?;
     counts.calls.fetch_add(1, Relaxed);
     Ok(Response::new(Full::from(result).boxed_unsync()))
 }

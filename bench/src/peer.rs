@@ -48,7 +48,13 @@ pub async fn install() -> Result<PathBuf> {
 }
 
 impl Peer {
-    pub async fn start(stack: &Stack, python: &Path, name: &str, processes: usize, workload: &Workload) -> Result<Self> {
+    pub async fn start(
+        stack: &Stack,
+        python: &Path,
+        name: &str,
+        processes: usize,
+        workload: &Workload,
+    ) -> Result<Self> {
         let mut workers =
             (0..processes).map(|_| Worker::spawn(stack, python, name)).collect::<Result<Vec<_>>>()?;
         for worker in &mut workers {

@@ -35,7 +35,17 @@ impl Rewake {
         let (runner, recovery) = (stack.launch("runner").await?, stack.launch("recovery").await?);
         let admission = stack.launch("admission").await?;
         let (client, db) = (Client::connect(&admission).await?, stack.connect().await?);
-        Ok(Self { admission, runner, recovery, client, workload: &STANDARD, more_pods: Vec::new(), db, unchecked: Vec::new(), checked: 0 })
+        Ok(Self {
+            admission,
+            runner,
+            recovery,
+            client,
+            workload: &STANDARD,
+            more_pods: Vec::new(),
+            db,
+            unchecked: Vec::new(),
+            checked: 0,
+        })
     }
 
     /// Adds an Admission, which gets its share of the users, and a runner.
@@ -58,7 +68,9 @@ impl System for Rewake {
     async fn load(&mut self, users: usize, duration: Duration) -> Result<Vec<Turn>> {
         let end = Instant::now() + duration;
         let clients = [&self.client].into_iter().chain(self.more_pods.iter().map(|(_, client, _)| client));
-        let users = all_users(clients.cycle().take(users).map(|client| user(client.clone(), self.workload, end))).await?;
+        let users =
+            all_users(clients.cycle().take(users).map(|client| user(client.clone(), self.workload, end)))
+                .await?;
         let (turns, sessions): (Vec<_>, Vec<_>) = users.into_iter().flatten().unzip();
         self.unchecked.extend(sessions);
         Ok(turns.into_iter().flatten().collect())
@@ -80,7 +92,11 @@ impl System for Rewake {
     }
 }
 
-async fn user(mut client: Client, workload: &Workload, end: Instant) -> Result<Vec<(Vec<Turn>, (String, i64))>> {
+async fn user(
+    mut client: Client,
+    workload: &Workload,
+    end: Instant,
+) -> Result<Vec<(Vec<Turn>, (String, i64))>> {
     let mut sessions = Vec::new();
     while Instant::now() < end {
         sessions.push(client.session(workload).await?);

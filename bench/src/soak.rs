@@ -6,12 +6,12 @@ use anyhow::{Result, ensure};
 use tokio::time::{Instant, sleep_until};
 
 use crate::{
-    workload::CALLS_PER_TURN,
     process::Pid,
     rewake::Rewake,
     stack::Stack,
     storage::{bloat, stored_bytes, wal_bytes},
     system::{System, phase},
+    workload::CALLS_PER_TURN,
 };
 
 /// Their rows come and go with every turn.

@@ -160,10 +160,13 @@ impl Stack {
 
 /// TOML reads the strings and lists of JSON, and its tables once they have `=`.
 fn working_agent(model: SocketAddr) -> String {
-    let (system, names) = (json!(WORKING.system), WORKING.tools.iter().map(|tool| tool.name.as_str()).collect::<Value>());
+    let (system, names) =
+        (json!(WORKING.system), WORKING.tools.iter().map(|tool| tool.name.as_str()).collect::<Value>());
     let tool = |Tool { name, description, schema }: &Tool| {
         let (description, schema) = (json!(description), schema.to_string().replace("\":", "\"="));
-        format!("[tools.{name}]\nurl = 'http://{model}/{name}'\npermission = 'allow'\ndescription = {description}\ninput_schema = {schema}\n")
+        format!(
+            "[tools.{name}]\nurl = 'http://{model}/{name}'\npermission = 'allow'\ndescription = {description}\ninput_schema = {schema}\n"
+        )
     };
     format!(
         "{}[providers.working]\napi = 'openai-chat'\nbase_url = 'http://{model}/working'\n\

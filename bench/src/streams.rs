@@ -11,13 +11,13 @@ use sqlx::PgConnection;
 use tokio::{task::JoinHandle, time::sleep};
 
 use crate::{
-    workload::WORD,
     client::{Client, USERS},
     measure::{patiently, until},
     rewake::Rewake,
     stack::Stack,
     subscriber::Received,
     system::System,
+    workload::WORD,
 };
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(200);

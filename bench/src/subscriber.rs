@@ -111,7 +111,8 @@ impl Received {
     /// Checks that this is so many whole turns.
     pub fn check(&self, workload: &Workload, turns: usize) -> Result<()> {
         let Self { texts, results, is_answered, .. } = self;
-        let texts_are_right = texts.len() == turns * (CALLS_PER_TURN + 1) && texts.iter().all(|text| *text == workload.answer);
+        let texts_are_right =
+            texts.len() == turns * (CALLS_PER_TURN + 1) && texts.iter().all(|text| *text == workload.answer);
         let expected = workload.calls.iter().map(|(_, result)| result).cycle().take(turns * CALLS_PER_TURN);
         ensure!(
             *is_answered && texts_are_right && results.iter().eq(expected),

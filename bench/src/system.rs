@@ -101,8 +101,16 @@ impl Phase {
         let elapsed = started.elapsed();
         ensure!(!turns.is_empty(), "no turn was run");
         let cpu = stack.cpu(processes)?.since(&cpu_before).per(turns.len() as f64);
-        let ((commits, wal), request_bytes) = (stack.writes().await?, stack.model.request_bytes() - first_bytes);
-        Ok(Self { turns, elapsed, write_commits: commits - first_commits, wal_bytes: wal - first_wal, request_bytes, cpu })
+        let ((commits, wal), request_bytes) =
+            (stack.writes().await?, stack.model.request_bytes() - first_bytes);
+        Ok(Self {
+            turns,
+            elapsed,
+            write_commits: commits - first_commits,
+            wal_bytes: wal - first_wal,
+            request_bytes,
+            cpu,
+        })
     }
 
     /// A turn whose subscriber missed a delta does not count.

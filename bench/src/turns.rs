@@ -87,7 +87,9 @@ pub async fn run(contenders: &[Contender], load: Load, shape: Shape, setup: Peer
                     }
                     measure(&stack, &mut rewake, load).await?
                 }
-                Contender::BareSql => measure(&stack, &mut Floor::start(&stack, load.users).await?, load).await?,
+                Contender::BareSql => {
+                    measure(&stack, &mut Floor::start(&stack, load.users).await?, load).await?
+                }
                 peer => {
                     let mut peer = Peer::start(&stack, &python, peer.name(), processes, workload).await?;
                     match setup.peer_threads {

@@ -74,7 +74,8 @@ pub static WORKING: LazyLock<Workload> = LazyLock::new(|| {
 /// About 1 KB in a request.
 fn working_tool(number: usize) -> Tool {
     let text = |place: usize, bytes: usize| &PROSE[number * 200 + place * 300..][..bytes];
-    let parameter = |place| (format!("field_{place}"), json!({ "type": "string", "description": text(place, 80) }));
+    let parameter =
+        |place| (format!("field_{place}"), json!({ "type": "string", "description": text(place, 80) }));
     let properties: Value = (1..=TOOL_PARAMETERS).map(parameter).collect();
     Tool {
         name: format!("tool_{number}"),
@@ -101,9 +102,7 @@ impl Workload {
 
     /// As `bench/peers/agent.py` reads it.
     pub fn for_peer(&self) -> Value {
-        let declared = |Tool { name, description, schema }: &Tool| {
-            json!({ "type": "function", "function": { "name": name, "description": description, "parameters": schema } })
-        };
+        let declared = |Tool { name, description, schema }: &Tool| json!({ "type": "function", "function": { "name": name, "description": description, "parameters": schema } });
         json!({
             "name": self.name,
             "system": self.system,

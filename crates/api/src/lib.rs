@@ -26,7 +26,7 @@ pub use question::QUESTION_TOOL;
 pub use refusal::{Blame, Omission};
 pub use scope::Scope;
 pub use tls::install_tls_provider;
-pub use tool::{SKILL_TOOL, TASK_TOOL, TaskArguments, ToolDefinition};
+pub use tool::{InputSchema, SKILL_TOOL, TASK_TOOL, TaskArguments, ToolDefinition};
 
 /// The generated messages, clients and servers.
 #[allow(clippy::large_enum_variant)]

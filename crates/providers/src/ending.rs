@@ -19,6 +19,10 @@ const PAUSED: &str = "pause*";
 /// Some servers never update the status `in_progress`.
 const NORMAL: &str = "stop*, eos, eot, eog, eom, end, ended, endoftext, complete*, done, finished, success*, \
     succeeded, ok, normal, natural, requires action, in progress";
+/// The words that end nearly every completion, and whether each is for calls. Searching the lists above costs as much as
+/// decoding forty chunks.
+const USUAL: [(&str, bool); 5] =
+    [("stop", false), ("end_turn", false), ("completed", false), ("tool_calls", true), ("tool_use", true)];
 
 #[derive(Default)]
 pub(crate) struct Ending {
@@ -37,6 +41,15 @@ impl Ending {
         if matches!(word, b"" | b"null") {
             return;
         }
+        if let Some((_, is_for_calls)) = USUAL.iter().find(|(usual, _)| usual.as_bytes() == word) {
+            self.promises_calls |= !self.has_come() && *is_for_calls;
+            self.reason.get_or_insert(FinishReason::Stop);
+        } else {
+            self.interpret(word);
+        }
+    }
+
+    fn interpret(&mut self, word: &[u8]) {
         let word = &word[..word.len().min(200)];
         let words = Words::of(&String::from_utf8_lossy(word));
         let failed = |reason| Fault::new(reason, format!("the reply ended with \"{}\"", word.escape_ascii()));
@@ -93,6 +106,26 @@ impl Ending {
                 "the reply ended for a tool call, but has none",
             )),
             None => Ok(FinishReason::Stop),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_usual_word_means_what_the_lists_say_of_it() {
+        for (earlier, (word, _)) in
+            ["", "stop", "length"].into_iter().flat_map(|earlier| USUAL.map(|it| (earlier, it)))
+        {
+            let [known, searched] = [Ending::note, Ending::interpret].map(|take| {
+                let mut ending = Ending::default();
+                ending.note(earlier.as_bytes());
+                take(&mut ending, word.as_bytes());
+                (ending.reason, ending.promises_calls, ending.fault.is_some(), ending.doubt.is_some())
+            });
+            assert_eq!(known, searched, "{word} after {earlier:?}");
         }
     }
 }

@@ -18,6 +18,7 @@ mod failure;
 mod format;
 mod formats;
 mod history;
+mod json;
 mod options;
 mod prompt;
 mod prose;

@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
+use prost::Message;
 use rewake_api::ToolDefinition;
 use rewake_config::ModelSettings;
 use serde::Serialize;
@@ -17,6 +18,9 @@ use crate::{
     schema,
 };
 
+const TOOL_FRAMING_BYTES: usize = 80;
+const REQUEST_FRAMING_BYTES: usize = 512;
+
 /// What the dialect has no place for is unset.
 pub(crate) struct Options<'a> {
     pub settings: &'a ModelSettings,
@@ -27,15 +31,15 @@ pub(crate) struct Options<'a> {
     pub reasoning_effort: Option<&'a str>,
     pub temperature: Option<f64>,
     pub top_p: Option<f64>,
-    /// What the request's files take in Base64.
-    file_bytes: usize,
+    /// About how long the request is, with its files in Base64.
+    expected_bytes: usize,
 }
 
 /// A tool, as the model is told of it.
 pub(crate) struct Offer<'a> {
     pub name: &'a str,
     pub description: &'a str,
-    pub schema: Cow<'a, Value>,
+    pub schema: &'a RawValue,
 }
 
 impl<'a> Options<'a> {
@@ -51,7 +55,10 @@ impl<'a> Options<'a> {
             reasoning_effort: settings.reasoning_effort.as_deref().filter(|_| dialect.has(Feature::Effort)),
             temperature: settings.temperature.filter(|_| dialect.has(Feature::Temperature)),
             top_p: settings.top_p.filter(|_| dialect.has(Feature::TopP)),
-            file_bytes: request.attachments.values().map(|content| content.len().div_ceil(3) * 4).sum(),
+            expected_bytes: request.system.len()
+                + request.tools.iter().map(|tool| tool.bytes() + TOOL_FRAMING_BYTES).sum::<usize>()
+                + request.messages.iter().map(|message| message.encoded_len()).sum::<usize>()
+                + request.attachments.values().map(|content| content.len().div_ceil(3) * 4).sum::<usize>(),
         }
     }
 
@@ -75,7 +82,9 @@ impl<'a> Options<'a> {
             name: &tool.name,
             // Some servers refuse an empty description, and others a missing one.
             description: if tool.description.trim().is_empty() { &tool.name } else { &tool.description },
-            schema: schema::for_tool(&tool.input_schema, plain),
+            schema: tool
+                .input_schema
+                .wire_form(plain, |schema| schema::written(&schema::for_tool(schema, plain))),
         })
     }
 
@@ -115,11 +124,9 @@ impl<'a> Options<'a> {
         self.to_json(&fields)
     }
 
-    /// Has room for the files from the start, since a buffer that grows by doubling could take twice their size.
+    /// Has room from the start, since a buffer that grows by doubling is copied, and could take twice the size.
     fn to_json(&self, value: &impl Serialize) -> serde_json::Result<Vec<u8>> {
-        let mut json = Vec::with_capacity(self.file_bytes + self.file_bytes / 8);
-        serde_json::to_writer(&mut json, value)?;
-        Ok(json)
+        crate::json::to_vec(value, self.expected_bytes + self.expected_bytes / 8 + REQUEST_FRAMING_BYTES)
     }
 }
 

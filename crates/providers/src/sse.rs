@@ -45,7 +45,7 @@ impl Splitter {
                 bytes = &bytes[1..];
                 continue;
             }
-            let end = bytes.iter().position(|byte| matches!(byte, b'\n' | b'\r'));
+            let end = memchr::memchr2(b'\n', b'\r', bytes);
             if self.data.len() + self.partial_line.len() + end.unwrap_or(bytes.len()) > FRAME_BYTES {
                 return Err(Fault::too_large(FRAME_BYTES, "bytes in one event"));
             }

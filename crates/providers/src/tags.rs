@@ -2,6 +2,8 @@
 
 use std::mem;
 
+use memchr::memmem::find;
+
 const OPENING: &[u8] = b"<think>";
 const CLOSING: &[u8] = b"</think>";
 /// How much white space may come before the opening tag.
@@ -34,7 +36,6 @@ impl Split {
     /// Parts a whole text whose opening tag was in the model's template. A text may also speak of the closing
     /// tag or show it as code, so the tag must end its line, and begin it or directly follow a sentence.
     pub fn at_lone_closing(whole: &[u8]) -> Option<Self> {
-        let find = |text: &[u8], mark: &[u8]| text.windows(mark.len()).position(|it| it == mark);
         let at = find(whole, CLOSING)?;
         let (thought, text) = (&whole[..at], &whole[at + CLOSING.len()..]);
         let stands_apart = match thought.last() {

@@ -27,6 +27,12 @@ struct DraftPart {
 #[derive(Clone, Debug, Default)]
 pub struct DraftCursor(Vec<usize>);
 
+impl DraftCursor {
+    pub fn is_at_start(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
 impl Draft {
     pub fn new(message_id: impl Into<String>, attempt: i32, first_index: usize) -> Self {
         Self { message_id: message_id.into(), attempt, first_index, ..Self::default() }

@@ -48,13 +48,11 @@ impl fmt::Display for Source {
 
 pub(crate) struct Entry {
     source: Source,
-    definition: ToolDefinition,
+    pub definition: ToolDefinition,
     /// `None` for a client's or a pool's, which is compiled only for a call: a session may have many, and costly ones.
     schema: Option<Schema>,
     /// An MCP tool's name without the digest that makes a changed name unique. Rules match this too.
     mcp_name: Option<String>,
-    /// About how much it adds to a request.
-    pub bytes: usize,
     /// What holds where the agent has no rule for the tool.
     own_permission: Permission,
     when_allowed: Checked,
@@ -69,11 +67,10 @@ impl Entry {
         when_allowed: Checked,
     ) -> Self {
         Self {
-            bytes: name.len() + description.len() + input_schema.to_string().len(),
             definition: ToolDefinition {
                 name: name.into(),
                 description: description.into(),
-                input_schema: Arc::new(input_schema),
+                input_schema: input_schema.into(),
             },
             source: Source::Configuration,
             own_permission: Permission::Allow,
@@ -191,15 +188,14 @@ impl Kit {
 
     /// All but the denied ones.
     pub fn offered(&self) -> impl Iterator<Item = &ToolDefinition> {
-        self.offered_entries().map(|entry| &entry.definition)
+        self.0
+            .iter()
+            .filter(|(_, permission)| *permission != Permission::Deny)
+            .map(|(entry, _)| &entry.definition)
     }
 
     pub fn offered_bytes(&self) -> usize {
-        self.offered_entries().map(|entry| entry.bytes).sum()
-    }
-
-    fn offered_entries(&self) -> impl Iterator<Item = &Entry> {
-        self.0.iter().filter(|(_, permission)| *permission != Permission::Deny).map(|(entry, _)| &**entry)
+        self.offered().map(ToolDefinition::bytes).sum()
     }
 
     /// Decides whether a call may go ahead. The error is written for the model.
@@ -214,7 +210,8 @@ impl Kit {
             None => {
                 let unusable =
                     |problem| ErrorReason::ToolFailed.because(format!("The tool's schema {problem}."));
-                let schema = Schema::parse(&entry.definition.input_schema.to_string()).map_err(unusable)?;
+                let schema =
+                    Schema::parse(&entry.definition.input_schema.value().to_string()).map_err(unusable)?;
                 arguments::check(arguments, &schema)?;
             }
         }

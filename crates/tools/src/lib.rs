@@ -84,7 +84,7 @@ impl Tools {
     /// About how much the agent's tools add to a request.
     pub fn offered_bytes(&self, agent: &Agent) -> usize {
         let offered = self.configured(agent).filter(|entry| entry.permission(agent) != Permission::Deny);
-        offered.map(|entry| entry.bytes).sum()
+        offered.map(|entry| entry.definition.bytes()).sum()
     }
 
     fn servers(&self, agent: &Agent) -> impl Iterator<Item = &mcp::Server> {

@@ -144,7 +144,7 @@ impl Topic {
         };
         completion.draft.append(fragment.index, fragment.kind, fragment.text, fragment.tool_name);
         if may_send && !completion.is_announced {
-            watchers.iter().for_each(|watcher| watcher.announce(self));
+            watchers.iter().for_each(|watcher| watcher.announce(self, completion.sent.is_at_start()));
         }
         completion.is_announced = may_send && !watchers.is_empty();
     }

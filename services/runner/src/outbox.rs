@@ -3,6 +3,7 @@
 use std::{
     collections::VecDeque,
     sync::{Arc, Weak},
+    time::Duration,
 };
 
 use parking_lot::Mutex;
@@ -11,13 +12,19 @@ use rewake_api::{
     limits::PAGE_BYTES,
     v1::{ErrorReason, WatchResponse, WatchUpdate},
 };
-use tokio::{sync::Notify, task::yield_now};
+use tokio::{
+    sync::Notify,
+    task::yield_now,
+    time::{Instant, timeout_at},
+};
 use tonic::Status;
 
 use crate::live::Topic;
 
 const MAX_BYTES: usize = 32 * 1024 * 1024;
 const MAX_ANNOUNCED: usize = 1024 * 1024;
+/// How long text gathers, unless it opens a completion or an event follows it. That is about a frame of a screen.
+const GATHERING_TIME: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 pub struct Outbox {
@@ -30,8 +37,11 @@ struct Queue {
     /// Each with its encoded size.
     updates: VecDeque<(WatchUpdate, usize)>,
     bytes: usize,
-    /// Topics that have text to send.
+    /// Topics that have text to send now.
     announced: VecDeque<Weak<Topic>>,
+    /// Those whose text can wait, and until when.
+    gathering: Vec<Weak<Topic>>,
+    gathered_at: Option<Instant>,
     overflowed: bool,
 }
 
@@ -49,13 +59,19 @@ impl Outbox {
         self.filled.notify_one();
     }
 
-    /// Has the topic flushed before the next page is taken.
-    pub fn announce(&self, topic: &Arc<Topic>) {
+    /// Has the topic flushed: before the next page is taken, or else once its text has gathered.
+    pub fn announce(&self, topic: &Arc<Topic>, is_urgent: bool) {
         let mut queue = self.queue.lock();
-        if queue.overflowed || queue.announced.len() >= MAX_ANNOUNCED {
+        if queue.overflowed || queue.announced.len() + queue.gathering.len() >= MAX_ANNOUNCED {
             *queue = Queue { overflowed: true, ..Queue::default() };
-        } else {
+        } else if is_urgent {
             queue.announced.push_back(Arc::downgrade(topic));
+        } else {
+            queue.gathering.push(Arc::downgrade(topic));
+            if queue.gathered_at.is_some() {
+                return;
+            }
+            queue.gathered_at = Some(Instant::now() + GATHERING_TIME);
         }
         drop(queue);
         self.filled.notify_one();
@@ -68,6 +84,7 @@ impl Outbox {
     /// Waits for updates, and takes about a page of them.
     pub async fn next(&self) -> Result<WatchResponse, Status> {
         loop {
+            let gathered_at = self.release_gathered();
             while !self.has_full_page()
                 && let Some(topic) = self.next_announced()
             {
@@ -77,10 +94,22 @@ impl Outbox {
             if !updates.is_empty() {
                 return Ok(WatchResponse { updates, offers: Vec::new() });
             }
-            self.filled.notified().await;
+            match gathered_at {
+                Some(time) => drop(timeout_at(time, self.filled.notified()).await),
+                None => self.filled.notified().await,
+            }
             // The other sessions of the same commit are about to add theirs.
             yield_now().await;
         }
+    }
+
+    /// Returns when the text that still gathers is due.
+    fn release_gathered(&self) -> Option<Instant> {
+        let Queue { announced, gathering, gathered_at, .. } = &mut *self.queue.lock();
+        if gathered_at.take_if(|time| *time <= Instant::now()).is_some() {
+            announced.extend(gathering.drain(..));
+        }
+        *gathered_at
     }
 
     fn next_announced(&self) -> Option<Weak<Topic>> {

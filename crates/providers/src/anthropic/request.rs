@@ -1,6 +1,6 @@
 //! Writes the request body, borrowing its text from the history.
 
-use std::{borrow::Cow, collections::BTreeSet};
+use std::{collections::BTreeSet, sync::LazyLock};
 
 use rewake_api::v1::ModelRef;
 use rewake_config::{Api, Media};
@@ -11,6 +11,7 @@ use super::replay::ThinkingData;
 use crate::{
     dialect::Feature,
     history::{self, Adjacent, CallId, Entry, Piece, Step},
+    json::long,
     options::{CacheControl, Offer, Options},
     prompt::{Attached, Encoded},
     provider_data,
@@ -23,6 +24,8 @@ const DEFAULT_OUTPUT_TOKENS: u32 = 32_000;
 /// The default for a server that has no room for the other.
 const MODEST_OUTPUT_TOKENS: u32 = 4096;
 const MIN_REASONING_BUDGET: u32 = 1024;
+static ANY_OBJECT: LazyLock<Box<RawValue>> =
+    LazyLock::new(|| schema::written(&json!({"type": "object", "properties": {}})));
 
 #[derive(Serialize)]
 struct Body<'a> {
@@ -71,13 +74,35 @@ struct Block<'a> {
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Content<'a> {
-    Text { text: &'a str },
-    Image { source: Source<'a> },
-    Document { source: Source<'a> },
-    Thinking { thinking: &'a str, signature: String },
-    RedactedThinking { data: String },
-    ToolUse { id: CallId, name: &'a str, input: &'a RawValue },
-    ToolResult { tool_use_id: CallId, content: &'a str, is_error: bool },
+    Text {
+        #[serde(serialize_with = "long")]
+        text: &'a str,
+    },
+    Image {
+        source: Source<'a>,
+    },
+    Document {
+        source: Source<'a>,
+    },
+    Thinking {
+        #[serde(serialize_with = "long")]
+        thinking: &'a str,
+        signature: String,
+    },
+    RedactedThinking {
+        data: String,
+    },
+    ToolUse {
+        id: CallId,
+        name: &'a str,
+        input: &'a RawValue,
+    },
+    ToolResult {
+        tool_use_id: CallId,
+        #[serde(serialize_with = "long")]
+        content: &'a str,
+        is_error: bool,
+    },
 }
 
 #[derive(Serialize)]
@@ -90,8 +115,9 @@ struct Source<'a> {
 #[derive(Serialize)]
 struct Tool<'a> {
     name: &'a str,
+    #[serde(serialize_with = "long")]
     description: &'a str,
-    input_schema: Cow<'a, Value>,
+    input_schema: &'a RawValue,
 }
 
 impl<'a> From<Content<'a>> for Block<'a> {
@@ -269,7 +295,6 @@ fn tools<'a>(request: &Request<'a>, entries: &'a [Entry<'_>], options: &Options<
             called.extend(step.calls.iter().map(|call| &*call.name));
         }
     }
-    let any_object = || Cow::Owned(json!({"type": "object", "properties": {}}));
-    let former = |name| Tool { name, description: "No longer available.", input_schema: any_object() };
+    let former = |name| Tool { name, description: "No longer available.", input_schema: &ANY_OBJECT };
     called.into_iter().map(former).collect()
 }

@@ -11,6 +11,7 @@ use super::replay::{CallData, ReasoningData, with_call_ids};
 use crate::{
     dialect::Feature,
     history::{self, Adjacent, Call, CallId, Entry, History, Step},
+    json::{Long, long},
     options::{CacheControl, Offer, Options},
     prompt::{Attached, Encoded, Said},
     provider_data,
@@ -66,9 +67,9 @@ enum Message<'a> {
         content: Content<'a>,
     },
     Assistant {
-        content: Option<&'a str>,
+        content: Option<Long<'a>>,
         #[serde(skip_serializing_if = "Option::is_none")]
-        reasoning_content: Option<&'a str>,
+        reasoning_content: Option<Long<'a>>,
         #[serde(skip_serializing_if = "Option::is_none")]
         reasoning_details: Option<Cow<'a, RawValue>>,
         #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -86,7 +87,7 @@ enum Message<'a> {
 #[derive(Serialize)]
 #[serde(untagged)]
 enum Content<'a> {
-    Plain(&'a str),
+    Plain(#[serde(serialize_with = "long")] &'a str),
     Parts(Vec<Part<'a>>),
 }
 
@@ -94,6 +95,7 @@ enum Content<'a> {
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Part<'a> {
     Text {
+        #[serde(serialize_with = "long")]
         text: &'a str,
         #[serde(skip_serializing_if = "Option::is_none")]
         cache_control: Option<CacheControl>,
@@ -133,6 +135,7 @@ struct ToolCall<'a> {
 #[derive(Serialize)]
 struct Invocation<'a> {
     name: &'a str,
+    #[serde(serialize_with = "long")]
     arguments: &'a str,
 }
 
@@ -145,8 +148,9 @@ struct Tool<'a> {
 #[derive(Serialize)]
 struct Declaration<'a> {
     name: &'a str,
+    #[serde(serialize_with = "long")]
     description: &'a str,
-    parameters: Cow<'a, Value>,
+    parameters: &'a RawValue,
 }
 
 pub(super) fn encode(request: &Request<'_>, options: &Options<'_>) -> serde_json::Result<Vec<u8>> {
@@ -265,8 +269,8 @@ fn assistant<'a>(
         first.extra_content = serde_json::from_str(UNSIGNED_CALL).ok();
     }
     Message::Assistant {
-        content: step.text.as_deref().or((!options.has(Feature::NullContent)).then_some("")),
-        reasoning_content: reasoning_field(reasoning_content, options, turn_has_calls),
+        content: step.text.as_deref().or((!options.has(Feature::NullContent)).then_some("")).map(Long),
+        reasoning_content: reasoning_field(reasoning_content, options, turn_has_calls).map(Long),
         reasoning_details,
         tool_calls,
     }

@@ -5,12 +5,13 @@ use std::borrow::Cow;
 use rewake_api::v1::ModelRef;
 use rewake_config::{Api, Media};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::RawValue};
 
 use super::replay::ItemData;
 use crate::{
     dialect::Feature,
     history::{self, Adjacent, CallId, Entry, Piece, Step},
+    json::{Long, long},
     options::{Offer, Options},
     prompt::{Attached, Encoded},
     provider_data,
@@ -26,7 +27,7 @@ const ITEM_ID_BYTES: usize = 64;
 struct Body<'a> {
     model: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
-    instructions: Option<&'a str>,
+    instructions: Option<Long<'a>>,
     input: Vec<Item<'a>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tools: Vec<Tool<'a>>,
@@ -78,10 +79,12 @@ enum Item<'a> {
         id: Option<String>,
         call_id: CallId,
         name: &'a str,
+        #[serde(serialize_with = "long")]
         arguments: &'a str,
     },
     FunctionCallOutput {
         call_id: CallId,
+        #[serde(serialize_with = "long")]
         output: &'a str,
     },
 }
@@ -89,20 +92,39 @@ enum Item<'a> {
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Content<'a> {
-    InputText { text: &'a str },
-    InputImage { image_url: Encoded<'a>, detail: &'static str },
-    InputFile { filename: &'a str, file_data: Encoded<'a> },
-    OutputText { text: &'a str, annotations: [(); 0] },
-    SummaryText { text: Cow<'a, str> },
-    ReasoningText { text: &'a str },
+    InputText {
+        #[serde(serialize_with = "long")]
+        text: &'a str,
+    },
+    InputImage {
+        image_url: Encoded<'a>,
+        detail: &'static str,
+    },
+    InputFile {
+        filename: &'a str,
+        file_data: Encoded<'a>,
+    },
+    OutputText {
+        #[serde(serialize_with = "long")]
+        text: &'a str,
+        annotations: [(); 0],
+    },
+    SummaryText {
+        text: Cow<'a, str>,
+    },
+    ReasoningText {
+        #[serde(serialize_with = "long")]
+        text: &'a str,
+    },
 }
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "function")]
 struct Tool<'a> {
     name: &'a str,
+    #[serde(serialize_with = "long")]
     description: &'a str,
-    parameters: Cow<'a, Value>,
+    parameters: &'a RawValue,
     /// Left out, it would be on, and make every optional argument required.
     strict: bool,
 }
@@ -130,7 +152,7 @@ pub(super) fn encode(request: &Request<'_>, options: &Options<'_>) -> serde_json
     });
     options.encode(&Body {
         model: &request.model.model,
-        instructions: history.system.filter(|_| !in_input),
+        instructions: history.system.filter(|_| !in_input).map(Long),
         input,
         tools: options.offers(request.tools).map(tool).collect(),
         tool_choice: (!request.tool_use && !request.tools.is_empty()).then_some("none"),

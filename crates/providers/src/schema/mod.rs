@@ -7,7 +7,10 @@ mod root;
 
 use std::borrow::Cow;
 
-use serde_json::{Value, json};
+use serde_json::{
+    Value, json,
+    value::{RawValue, to_raw_value},
+};
 
 use keywords::{NAMED, NESTED, declares, has_type, implied_type, list};
 pub(crate) use output::{closed, is_strict};
@@ -22,6 +25,10 @@ pub(crate) fn for_tool(schema: &Value, plain: bool) -> Cow<'_, Value> {
         Cow::Owned(completed) => Cow::Owned(completed),
         Cow::Borrowed(_) => schema,
     }
+}
+
+pub(crate) fn written(schema: &Value) -> Box<RawValue> {
+    to_raw_value(schema).expect("any JSON value can be written")
 }
 
 /// Copies only if there is something to change.

@@ -54,7 +54,7 @@ impl Server {
         let file =
             v1::File { mime_type: "application/pdf".into(), attachment_id: "a".into(), ..Default::default() };
         let first = prompt(v1::Prompt { files: vec![file], ..Default::default() });
-        let input_schema = Arc::new(json!({"type": "object", "properties": {"k": {"const": "a"}}}));
+        let input_schema = json!({"type": "object", "properties": {"k": {"const": "a"}}}).into();
         let request = Request {
             model: &model.parse().unwrap(),
             system: "Be brief.",

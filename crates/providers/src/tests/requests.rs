@@ -124,11 +124,8 @@ fn sent(model: &str, messages: &[Arc<v1::Message>]) -> Value {
 
 #[test]
 fn a_request_has_the_system_prompt_and_tools() {
-    let tools = [ToolDefinition {
-        name: "f".into(),
-        description: "Does f.".into(),
-        input_schema: Arc::new(json!({})),
-    }];
+    let tools =
+        [ToolDefinition { name: "f".into(), description: "Does f.".into(), input_schema: json!({}).into() }];
     let request = Request {
         model: &model(),
         system: "Be brief.",
