@@ -92,6 +92,7 @@ pub async fn run(plan: &Plan) -> Report {
         .private_postgres();
     // The fleet starts the services itself, behind its proxies.
     let cluster = cluster.admissions(0).runners(0).recoveries(0).start().await;
+    cluster.model.save_memory();
     settings::write(&cluster, plan.waits);
     let fleet = Fleet::start(&cluster, &journal).await;
     if let Some(sql) = plan.sabotage {

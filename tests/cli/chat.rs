@@ -107,6 +107,10 @@ async fn continue_opens_the_newest_session_and_shows_its_last_messages() {
     for text in ["one", "two", "three", "four"] {
         newest.ask(text).await;
     }
+    assert_prints(
+        &cluster.cli(&["prompt", "--session", "theirs", "--subject", "ann", "private"]).await,
+        "re: private",
+    );
     let mut terminal = Terminal::run(cluster.command(&["chat", "--continue"]));
     terminal.expect("Session newest").await;
     terminal.expect("earlier messages]\nuser       two\nassistant  re: two\n").await;

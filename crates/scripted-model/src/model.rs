@@ -3,7 +3,10 @@
 use std::{
     hash::{BuildHasher, RandomState},
     io,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -51,6 +54,7 @@ struct Shared {
     requests: Ledger<ModelRequest>,
     violations: Mutex<Vec<String>>,
     signer: Signer,
+    is_frugal: AtomicBool,
 }
 
 /// Makes signatures that hold for one server, format, model and text.
@@ -72,6 +76,7 @@ impl ScriptedModel {
             requests: Ledger::default(),
             violations: Mutex::default(),
             signer: Signer::default(),
+            is_frugal: AtomicBool::new(false),
         });
         let router = Router::new()
             .route(Chat::PATH, post(answer::<Chat>))
@@ -91,6 +96,11 @@ impl ScriptedModel {
         &self.shared.requests
     }
 
+    /// From now on, requests are kept without their headers, their JSON and their tools' definitions.
+    pub fn save_memory(&self) {
+        self.shared.is_frugal.store(true, Relaxed);
+    }
+
     /// Why each invalid request was refused.
     pub fn violations(&self) -> Vec<String> {
         self.shared.violations.lock().clone()
@@ -99,6 +109,12 @@ impl ScriptedModel {
 
 async fn answer<F: Format>(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: Bytes) -> Response {
     let request = match validate::<F>(&body, &headers, &shared.signer) {
+        Ok(mut request) if shared.is_frugal.load(Relaxed) => {
+            for tool in &mut request.tools {
+                (tool.description, tool.input_schema) = Default::default();
+            }
+            shared.requests.record(|index| ModelRequest { index, json: Value::Null, ..request })
+        }
         Ok(request) => shared.requests.record(|index| ModelRequest { index, headers, ..request }),
         Err(violation) => {
             let body = Json(F::error(400, &violation));

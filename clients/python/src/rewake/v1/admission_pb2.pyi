@@ -390,7 +390,9 @@ class ListSessionsRequest(_message.Message):
     caller_session_id: _builtins.str
     """Only the children of this session."""
     by_activity: _builtins.bool
-    """By `active_time`, newest first, and without children. A session that is prompted meanwhile moves to the first page."""
+    """By `active_time`, newest first, and without children. A session that is prompted meanwhile moves to the first page.
+    It is refused with `include_children` or `caller_session_id`.
+    """
     waits_for: _session_pb2.WaitReason.ValueType
     """Only sessions that are parked for this."""
     search: _builtins.str
@@ -632,7 +634,7 @@ class PromptRequest(_message.Message):
     """
     @_builtins.property
     def prompt(self) -> _message_pb2.Prompt:
-        """What the user says. It needs text, a file or a skill."""
+        """What the user says. It needs text, a file or a skill, but may be unset with `replaces_message_id`."""
 
     def __init__(
         self,

@@ -41,8 +41,9 @@ class AdmissionStub:
     larger than 4 MiB. An id has 1 to 128 bytes of UTF-8 and no control character.
 
     Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
-    `approve`, though `prompt` will do for an answer or a client-side tool's result; deletion, erasure, usage, budgets
-    and changes to agents and schedules need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
+    `approve`, though `prompt` will do for an answer or a client-side tool's result; deletion, erasure, usage, budgets,
+    tokens and changes to agents and schedules need `manage`; Work, and claiming and finishing a pool's calls, need
+    `work`; other changes need `prompt`.
     Another tenant's session is unknown. An end user's token takes the place of a key, and reaches only that subject's
     sessions, without system prompts, context or the text of recorded errors.
     `rewake-tenant`, percent-encoded, names another tenant than the key's own, which takes the scope `any-tenant`.
@@ -349,8 +350,9 @@ class AdmissionServicer:
     larger than 4 MiB. An id has 1 to 128 bytes of UTF-8 and no control character.
 
     Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
-    `approve`, though `prompt` will do for an answer or a client-side tool's result; deletion, erasure, usage, budgets
-    and changes to agents and schedules need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
+    `approve`, though `prompt` will do for an answer or a client-side tool's result; deletion, erasure, usage, budgets,
+    tokens and changes to agents and schedules need `manage`; Work, and claiming and finishing a pool's calls, need
+    `work`; other changes need `prompt`.
     Another tenant's session is unknown. An end user's token takes the place of a key, and reaches only that subject's
     sessions, without system prompts, context or the text of recorded errors.
     `rewake-tenant`, percent-encoded, names another tenant than the key's own, which takes the scope `any-tenant`.
@@ -1099,8 +1101,9 @@ class Admission:
     larger than 4 MiB. An id has 1 to 128 bytes of UTF-8 and no control character.
 
     Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
-    `approve`, though `prompt` will do for an answer or a client-side tool's result; deletion, erasure, usage, budgets
-    and changes to agents and schedules need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
+    `approve`, though `prompt` will do for an answer or a client-side tool's result; deletion, erasure, usage, budgets,
+    tokens and changes to agents and schedules need `manage`; Work, and claiming and finishing a pool's calls, need
+    `work`; other changes need `prompt`.
     Another tenant's session is unknown. An end user's token takes the place of a key, and reaches only that subject's
     sessions, without system prompts, context or the text of recorded errors.
     `rewake-tenant`, percent-encoded, names another tenant than the key's own, which takes the scope `any-tenant`.

@@ -42,8 +42,9 @@ class AdmissionStub:
     larger than 4 MiB. An id has 1 to 128 bytes of UTF-8 and no control character.
 
     Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
-    `approve`, though `prompt` will do for an answer or a client-side tool's result; deletion, erasure, usage, budgets
-    and changes to agents and schedules need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
+    `approve`, though `prompt` will do for an answer or a client-side tool's result; deletion, erasure, usage, budgets,
+    tokens and changes to agents and schedules need `manage`; Work, and claiming and finishing a pool's calls, need
+    `work`; other changes need `prompt`.
     Another tenant's session is unknown. An end user's token takes the place of a key, and reaches only that subject's
     sessions, without system prompts, context or the text of recorded errors.
     `rewake-tenant`, percent-encoded, names another tenant than the key's own, which takes the scope `any-tenant`.
@@ -238,8 +239,9 @@ class AdmissionAsyncStub(AdmissionStub):
     larger than 4 MiB. An id has 1 to 128 bytes of UTF-8 and no control character.
 
     Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
-    `approve`, though `prompt` will do for an answer or a client-side tool's result; deletion, erasure, usage, budgets
-    and changes to agents and schedules need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
+    `approve`, though `prompt` will do for an answer or a client-side tool's result; deletion, erasure, usage, budgets,
+    tokens and changes to agents and schedules need `manage`; Work, and claiming and finishing a pool's calls, need
+    `work`; other changes need `prompt`.
     Another tenant's session is unknown. An end user's token takes the place of a key, and reaches only that subject's
     sessions, without system prompts, context or the text of recorded errors.
     `rewake-tenant`, percent-encoded, names another tenant than the key's own, which takes the scope `any-tenant`.
@@ -430,8 +432,9 @@ class AdmissionServicer(metaclass=_abc_1.ABCMeta):
     larger than 4 MiB. An id has 1 to 128 bytes of UTF-8 and no control character.
 
     Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
-    `approve`, though `prompt` will do for an answer or a client-side tool's result; deletion, erasure, usage, budgets
-    and changes to agents and schedules need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
+    `approve`, though `prompt` will do for an answer or a client-side tool's result; deletion, erasure, usage, budgets,
+    tokens and changes to agents and schedules need `manage`; Work, and claiming and finishing a pool's calls, need
+    `work`; other changes need `prompt`.
     Another tenant's session is unknown. An end user's token takes the place of a key, and reaches only that subject's
     sessions, without system prompts, context or the text of recorded errors.
     `rewake-tenant`, percent-encoded, names another tenant than the key's own, which takes the scope `any-tenant`.

@@ -993,7 +993,7 @@ class StepStarted(_message.Message):
     halt_after_crash: _builtins.bool
     """True if a crash in this step fails the turn instead of continuing it."""
     agent_revision: _builtins.str
-    """The agent's revision: a digest of its settings and those of its tools."""
+    """The agent's revision: a digest of its settings and those of its tools, or the number of a tenant's own."""
     @_builtins.property
     def model(self) -> _message_pb2.ModelRef:
         """The model that is asked."""

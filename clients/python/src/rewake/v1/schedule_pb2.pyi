@@ -132,7 +132,7 @@ Global___Schedule: _TypeAlias = Schedule  # noqa: Y015
 
 @_typing.final
 class SessionTemplate(_message.Message):
-    """What a schedule's sessions are created with. The fields are CreateSession's."""
+    """What a schedule's sessions are created with. Each field is as in CreateSession."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

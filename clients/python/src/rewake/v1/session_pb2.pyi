@@ -184,7 +184,7 @@ class _OutcomeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Outcome.Value
     OUTCOME_INTERRUPTED: _Outcome.ValueType  # 3
     """A user interrupted the turn, or disarmed the input."""
     OUTCOME_CANCELLED: _Outcome.ValueType  # 4
-    """Wait only: the input was cancelled."""
+    """The input was cancelled. No turn ends so."""
     OUTCOME_QUARANTINED: _Outcome.ValueType  # 5
     """Wait only: the session is quarantined."""
     OUTCOME_IDLE: _Outcome.ValueType  # 6
@@ -207,7 +207,7 @@ OUTCOME_FAILED: Outcome.ValueType  # 2
 OUTCOME_INTERRUPTED: Outcome.ValueType  # 3
 """A user interrupted the turn, or disarmed the input."""
 OUTCOME_CANCELLED: Outcome.ValueType  # 4
-"""Wait only: the input was cancelled."""
+"""The input was cancelled. No turn ends so."""
 OUTCOME_QUARANTINED: Outcome.ValueType  # 5
 """Wait only: the session is quarantined."""
 OUTCOME_IDLE: Outcome.ValueType  # 6

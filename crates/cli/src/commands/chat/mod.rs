@@ -37,7 +37,7 @@ pub struct Args {
     /// The session, which is created if need be [default: a new one]
     #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     session: Option<String>,
-    /// Open the newest session, or with --subject that user's, and show its last messages
+    /// Open the newest session that has no subject, or with --subject that user's, and show its last messages
     #[arg(long = "continue", conflicts_with = "session")]
     continues: bool,
     #[command(flatten)]
@@ -101,9 +101,7 @@ impl Args {
     async fn open_session(&self, connection: &Connection) -> Result<Session> {
         let id = match &self.session {
             Some(id) => id.clone(),
-            None if self.continues => {
-                recap::newest_session(connection, self.new_session.subject().map(String::from)).await?
-            }
+            None if self.continues => recap::newest_session(connection, self.new_session.subject()).await?,
             None => new_id("ses"),
         };
         self.new_session.open(connection, &id).await

@@ -10,7 +10,9 @@ const MESSAGES: i32 = 6;
 /// Of each text.
 const TEXT_BYTES: usize = 2000;
 
-pub async fn newest_session(connection: &Connection, subject: Option<String>) -> Result<String> {
+/// With no subject, only a session that has none: nobody should find themselves writing as an end user.
+pub async fn newest_session(connection: &Connection, subject: Option<&str>) -> Result<String> {
+    let subject = Some(subject.unwrap_or_default().into());
     let request = ListSessionsRequest { subject, page_size: 1, ..Default::default() };
     let page = connection.call(async || connection.admission().list_sessions(request.clone()).await).await?;
     Ok(page.sessions.into_iter().next().context("there is no session to continue")?.id)

@@ -321,6 +321,7 @@ export type ListSessionsRequest = Message<"rewake.v1.ListSessionsRequest"> & {
 
   /**
    * By `active_time`, newest first, and without children. A session that is prompted meanwhile moves to the first page.
+   * It is refused with `include_children` or `caller_session_id`.
    *
    * @generated from field: bool by_activity = 12;
    */
@@ -541,7 +542,7 @@ export type PromptRequest = Message<"rewake.v1.PromptRequest"> & {
   inputId: string;
 
   /**
-   * What the user says. It needs text, a file or a skill.
+   * What the user says. It needs text, a file or a skill, but may be unset with `replaces_message_id`.
    *
    * @generated from field: rewake.v1.Prompt prompt = 3;
    */
@@ -2362,8 +2363,9 @@ export const UsageGroupingSchema: GenEnum<UsageGrouping> = /*@__PURE__*/
  * larger than 4 MiB. An id has 1 to 128 bytes of UTF-8 and no control character.
  *
  * Where keys are required, send `authorization: Bearer KEY`. Reads need the scope `read`; Reply needs
- * `approve`, though `prompt` will do for an answer or a client-side tool's result; deletion, erasure, usage, budgets
- * and changes to agents and schedules need `manage`; Work, and claiming and finishing a pool's calls, need `work`; other changes need `prompt`.
+ * `approve`, though `prompt` will do for an answer or a client-side tool's result; deletion, erasure, usage, budgets,
+ * tokens and changes to agents and schedules need `manage`; Work, and claiming and finishing a pool's calls, need
+ * `work`; other changes need `prompt`.
  * Another tenant's session is unknown. An end user's token takes the place of a key, and reaches only that subject's
  * sessions, without system prompts, context or the text of recorded errors.
  * `rewake-tenant`, percent-encoded, names another tenant than the key's own, which takes the scope `any-tenant`.

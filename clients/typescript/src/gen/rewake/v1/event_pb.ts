@@ -980,7 +980,7 @@ export type StepStarted = Message<"rewake.v1.StepStarted"> & {
   haltAfterCrash: boolean;
 
   /**
-   * The agent's revision: a digest of its settings and those of its tools.
+   * The agent's revision: a digest of its settings and those of its tools, or the number of a tenant's own.
    *
    * @generated from field: string agent_revision = 6;
    */

@@ -32,7 +32,7 @@ export const RecoverRequestSchema: GenMessage<RecoverRequest> = /*@__PURE__*/
   messageDesc(file_rewake_v1_recovery, 0);
 
 /**
- * What one pass did, counted in sessions.
+ * What one pass did.
  *
  * @generated from message rewake.v1.RecoverResponse
  */

@@ -131,7 +131,7 @@ export const ScheduleSchema: GenMessage<Schedule> = /*@__PURE__*/
   messageDesc(file_rewake_v1_schedule, 0);
 
 /**
- * What a schedule's sessions are created with. The fields are CreateSession's.
+ * What a schedule's sessions are created with. Each field is as in CreateSession.
  *
  * @generated from message rewake.v1.SessionTemplate
  */

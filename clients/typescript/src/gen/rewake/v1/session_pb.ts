@@ -835,7 +835,7 @@ export enum Outcome {
   INTERRUPTED = 3,
 
   /**
-   * Wait only: the input was cancelled.
+   * The input was cancelled. No turn ends so.
    *
    * @generated from enum value: OUTCOME_CANCELLED = 4;
    */
