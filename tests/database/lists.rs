@@ -66,19 +66,11 @@ async fn no_list_reads_a_whole_table() {
     }
     let status = cluster.recovery(0).recovery_client().get_status(v1::GetStatusRequest {}).await;
     assert_eq!(status.unwrap().into_inner().parked, 1);
-    let request = v1::ListSessionsRequest::default();
-    assert_eq!(
-        cluster
-            .admission(0)
-            .admission_client()
-            .list_sessions(request)
-            .await
-            .unwrap()
-            .into_inner()
-            .sessions
-            .len(),
-        100
-    );
+    for by_activity in [false, true] {
+        let request = v1::ListSessionsRequest { by_activity, ..Default::default() };
+        let page = cluster.admission(0).admission_client().list_sessions(request).await.unwrap();
+        assert_eq!(page.into_inner().sessions.len(), 100);
+    }
 
     flush_counts(&cluster).await;
     let read = "SELECT relname || ' ' || rows

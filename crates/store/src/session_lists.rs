@@ -91,6 +91,7 @@ impl Store {
     /// No index can cover `status`, which every commit changes. So sessions that are due, running or quarantined
     /// are looked up from the small tables that have a row for each. The plan is made for the values given, which
     /// leaves one branch of the union. A condition inside the first would hide its order from the planner.
+    /// `sessions_by_activity` asks for `active_at IS NOT NULL`, which Postgres does not infer from comparing rows.
     async fn candidates(
         &self,
         tenant: &TenantId,
@@ -127,7 +128,8 @@ impl Store {
                     ) AS candidates
                WHERE is_looked_up = coalesce($3 IN ('due', 'running', 'quarantined'), false)
                  AND tenant = $1 AND deleted_at IS NULL
-                 AND CASE WHEN $13 THEN (active_at, ordinal) < (to_timestamp($14), $2) ELSE ordinal < $2 END
+                 AND CASE WHEN $13 THEN active_at IS NOT NULL AND (active_at, ordinal) < (to_timestamp($14), $2)
+                          ELSE ordinal < $2 END
                  AND ($3 IS NULL OR $3 IN ('quarantined', 'unreadable') OR status = $3)
                  AND ($3 IS DISTINCT FROM 'parked' OR waits_for IS NOT NULL)
                  AND ($4::text IS NULL OR subject = $4)
