@@ -91,7 +91,8 @@ impl Store {
     /// No index can cover `status`, which every commit changes. So sessions that are due, running or quarantined
     /// are looked up from the small tables that have a row for each. The plan is made for the values given, which
     /// leaves one branch of the union. A condition inside the first would hide its order from the planner.
-    /// `sessions_by_activity` asks for `active_at IS NOT NULL`, which Postgres does not infer from comparing rows.
+    /// `sessions_by_activity` asks for `active_at IS NOT NULL`, which Postgres infers from `<=` and not from comparing
+    /// rows. Versions from 17 on drop the condition itself, since the column cannot be null.
     async fn candidates(
         &self,
         tenant: &TenantId,
@@ -128,7 +129,7 @@ impl Store {
                     ) AS candidates
                WHERE is_looked_up = coalesce($3 IN ('due', 'running', 'quarantined'), false)
                  AND tenant = $1 AND deleted_at IS NULL
-                 AND CASE WHEN $13 THEN active_at IS NOT NULL AND (active_at, ordinal) < (to_timestamp($14), $2)
+                 AND CASE WHEN $13 THEN active_at <= to_timestamp($14) AND (active_at, ordinal) < (to_timestamp($14), $2)
                           ELSE ordinal < $2 END
                  AND ($3 IS NULL OR $3 IN ('quarantined', 'unreadable') OR status = $3)
                  AND ($3 IS DISTINCT FROM 'parked' OR waits_for IS NOT NULL)
