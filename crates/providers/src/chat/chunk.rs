@@ -1,6 +1,6 @@
 //! The shape of a streamed chunk. Any field may be absent or null.
 
-use std::fmt;
+use std::{borrow::Cow, fmt};
 
 use serde::{
     Deserialize, Deserializer,
@@ -29,7 +29,7 @@ pub(super) struct Chunk<'a> {
     pub message: Option<IgnoredAny>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(bound = "'de: 'a")]
 pub(super) struct Choice<'a> {
     pub delta: Option<Delta<'a>>,
@@ -42,7 +42,7 @@ pub(super) struct Choice<'a> {
     pub error: Option<&'a RawValue>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(bound = "'de: 'a")]
 pub(super) struct Delta<'a> {
     pub role: Option<IgnoredAny>,
@@ -135,7 +135,54 @@ struct Groq<'a> {
     usage: Option<&'a RawValue>,
 }
 
-impl Chunk<'_> {
+impl<'a> Choice<'a> {
+    pub fn of_text(text: Text<'a>) -> Self {
+        let delta = Delta { content: Some(Content::Plain(text)), ..Delta::default() };
+        Self { delta: Some(delta), ..Self::default() }
+    }
+}
+
+impl<'a> Chunk<'a> {
+    /// Its text, if that is all that it says and lies in the frame unescaped. The patterns name every field, so that
+    /// a new one is not overlooked.
+    pub fn lone_text(&self) -> Option<&'a [u8]> {
+        if let Self {
+            id: _,
+            choices: Some(choices),
+            usage: None,
+            x_groq: None,
+            usage_metadata: None,
+            timings: None,
+            eval_count: None,
+            error: None,
+            message: None,
+        } = self
+            && let [
+                Choice {
+                    delta: Some(delta),
+                    message: None,
+                    finish_reason: None,
+                    native_finish_reason: None,
+                    usage: None,
+                    error: None,
+                },
+            ] = &choices[..]
+            && let Delta {
+                role: None,
+                usage: None,
+                content: Some(Content::Plain(Text(Cow::Borrowed(text)))),
+                refusal: None,
+                reasoning_content: None,
+                reasoning: None,
+                reasoning_details: None,
+                tool_calls: None,
+            } = delta
+        {
+            return Some(text);
+        }
+        None
+    }
+
     /// Reports the counts wherever they are. The standard place comes last, and so has the last word.
     pub fn report_usage(&self, whole: &[u8], completion: &mut Assembly<'_>) {
         let groq = self.x_groq.and_then(|json| serde_json::from_str::<Groq<'_>>(json.get()).ok()?.usage);

@@ -7,6 +7,7 @@ use serde_json::value::RawValue;
 use super::{
     calls::{ChatCalls, Stage},
     chunk::{Choice, Chunk, Content, Delta},
+    mould::Mould,
     replay::{Details, ReasoningData},
 };
 use crate::{
@@ -30,6 +31,7 @@ pub(super) struct ChatDecoder {
     message: Option<Box<RawValue>>,
     /// Whether the last delta named its role. Most servers do that only at a message's start.
     had_role: bool,
+    mould: Mould,
     refused: bool,
     ending: Ending,
     done: bool,
@@ -45,6 +47,7 @@ impl Default for ChatDecoder {
             calls: ChatCalls::default(),
             message: None,
             had_role: false,
+            mould: Mould::default(),
             refused: false,
             ending: Ending::default(),
             done: false,
@@ -68,7 +71,13 @@ impl Decoder for ChatDecoder {
         if frame.data.starts_with(b"[") {
             return Err(classify::in_stream(frame.data));
         }
+        if let Some(text) = self.mould.text_of(frame.data) {
+            return self.choice(Choice::of_text(text), completion).map(|()| Flow::More);
+        }
         let chunk: Chunk<'_> = parse(frame.data)?;
+        if let Some(text) = chunk.lone_text() {
+            self.mould.take(frame.data, text);
+        }
         if let Some(id) = chunk.id.filter(|_| completion.request_id().is_empty()) {
             completion.identify(&Text::of(id));
         }

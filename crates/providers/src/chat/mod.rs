@@ -3,6 +3,7 @@
 mod calls;
 mod chunk;
 mod decoder;
+mod mould;
 mod replay;
 mod request;
 

@@ -24,6 +24,17 @@ fn text_comes_back_unchanged() {
 }
 
 #[test]
+fn a_chunk_that_only_begins_and_ends_like_the_one_before_is_read_whole() {
+    let with_more = raw_text(r#"b","reasoning":"r"#);
+    assert_eq!(outline(&completion(&[raw_text("a"), with_more, raw_text("c")])).len(), 2);
+    let escaped = raw_text(r#"b\",\"reasoning\":\"r"#);
+    assert_eq!(outline(&completion(&[raw_text("a"), escaped, raw_text("")])), [r#"ab","reasoning":"r"#]);
+    assert!(read(&[raw_text("a"), raw_text("b\\"), finish("stop")]).is_err());
+    let bare_string = "data: \"a\"\n\n".to_owned();
+    assert!(read(&[bare_string, finish("stop")]).is_err());
+}
+
+#[test]
 fn noise_between_chunks_is_skipped() {
     let noise =
         ": alive\n\ndata:\n\nevent: ping\ndata: pong\n\nid: 4\nretry: 9\n\ndata: {\"choices\":[]}\n\n";
