@@ -2,15 +2,13 @@
 
 use rewake_access::{Caller, validate};
 use rewake_api::{
-    check_id,
+    RECOVERY_PREFIX, SCHEDULE_PREFIX, TASK_PREFIX, check_id,
     v1::{self, Delivery, ErrorReason, InputState},
 };
 use rewake_common::{new_id, paging::List};
 use rewake_config::AdmissionSettings;
-use rewake_session::{
-    InputId, MessageId, NewInput, RECOVERY_PREFIX, SCHEDULE_PREFIX, SessionKey, TASK_PREFIX,
-};
-use rewake_store::Error;
+use rewake_session::{InputId, MessageId, NewInput, SessionKey};
+use rewake_store::{Error, Snapshot};
 
 use crate::{Admission, files};
 
@@ -81,18 +79,18 @@ impl Admission {
         input: &NewInput,
     ) -> Result<v1::PromptResponse, Error> {
         match self.admit(caller, key, input).await? {
-            Some(receipt) => Ok(receipt),
+            Some((_, receipt)) => Ok(receipt),
             None => self.admit_again(caller, key, input).await,
         }
     }
 
     /// Returns `None`, having changed nothing, if the id is taken.
-    async fn admit(
+    pub async fn admit(
         &self,
         caller: &Caller,
         key: &SessionKey,
         input: &NewInput,
-    ) -> Result<Option<v1::PromptResponse>, Error> {
+    ) -> Result<Option<(Snapshot, v1::PromptResponse)>, Error> {
         let (mut session, taken) = self.store.load_for_input(key, &input.id).await?;
         if taken {
             return Ok(None);
@@ -104,11 +102,11 @@ impl Admission {
             .await?;
         match self.commit(caller, &mut session, |change| change.admit(&input, max_pending)).await {
             Err(Error::InputExists) => Ok(None),
-            admitted => admitted,
+            admitted => Ok(admitted?.map(|receipt| (session, receipt))),
         }
     }
 
-    async fn admit_again(
+    pub async fn admit_again(
         &self,
         caller: &Caller,
         key: &SessionKey,

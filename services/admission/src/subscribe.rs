@@ -33,7 +33,7 @@ impl Admission {
         let (until_outcome, through_outages) = (request.until_outcome, request.through_outages);
         let ((subscriber, session), receipt) = self.admit_subscribed(caller, request).await?;
         let waiter = if until_outcome {
-            Some(self.waiter(session, &receipt.input_id, through_outages).await?)
+            Some(self.waiter_for_receipt(session, &receipt, through_outages).await?)
         } else {
             None
         };
@@ -69,7 +69,11 @@ impl Admission {
             let subscribed = self.subscribe_after(ticket, &key, after_seq).await?;
             return Ok((subscribed, self.admit_or_recognise(caller, &key, &input).await?));
         }
-        let receipt = self.admit_or_recognise(caller, &key, &input).await?;
+        if let Some((session, receipt)) = self.admit(caller, &key, &input).await? {
+            let cursor = Seq(receipt.admitted_seq - 1);
+            return Ok(((Subscriber::new(self, ticket, tail, &session.state, cursor), session), receipt));
+        }
+        let receipt = self.admit_again(caller, &key, &input).await?;
         Ok((self.subscribe_after(ticket, &key, receipt.admitted_seq - 1).await?, receipt))
     }
 

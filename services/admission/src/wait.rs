@@ -65,22 +65,39 @@ impl Admission {
             // One that was admitted since the session was loaded is still to come.
             ended = (admitted <= session.state.seq).then(|| TurnEnd::of_ended_input(stored));
         }
-        let store = self.store.clone();
-        Ok(Waiter {
-            store,
-            session,
-            input,
-            through_outages,
-            ends_if_held: true,
-            admitted,
-            ended,
-            step: Vec::new(),
-            step_bytes: 0,
-        })
+        Ok(Waiter { admitted, ended, ..Waiter::new(&self.store, session, input, through_outages) })
+    }
+
+    /// Needs no read for an input that was admitted since the session was loaded.
+    pub async fn waiter_for_receipt(
+        &self,
+        session: Snapshot,
+        receipt: &v1::PromptResponse,
+        through_outages: bool,
+    ) -> Result<Waiter, v1::Error> {
+        let (input, admitted) = (InputId::new(&receipt.input_id), Seq(receipt.admitted_seq));
+        if admitted <= session.state.seq {
+            return self.waiter(session, &receipt.input_id, through_outages).await;
+        }
+        Ok(Waiter { admitted, ..Waiter::new(&self.store, session, Some(input), through_outages) })
     }
 }
 
 impl Waiter {
+    fn new(store: &Store, session: Snapshot, input: Option<InputId>, through_outages: bool) -> Self {
+        Self {
+            store: store.clone(),
+            session,
+            input,
+            through_outages,
+            ends_if_held: true,
+            admitted: Seq::default(),
+            ended: None,
+            step: Vec::new(),
+            step_bytes: 0,
+        }
+    }
+
     async fn until_end(mut self, tail: &Arc<Tail>) -> Result<v1::WaitResponse, Error> {
         let mut changes = tail.changes();
         loop {
