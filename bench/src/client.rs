@@ -28,6 +28,18 @@ fn prompt_request(session: &str) -> v1::PromptRequest {
     v1::PromptRequest { session_id: session.into(), input_id: new_id("msg"), prompt, ..Default::default() }
 }
 
+pub struct Session {
+    pub id: String,
+    /// The number of events that its streams have implied.
+    pub seq: i64,
+}
+
+impl Session {
+    pub fn new() -> Self {
+        Self { id: new_id("ses"), seq: 0 }
+    }
+}
+
 #[derive(Clone)]
 pub struct Client(AdmissionClient<Channel>);
 
@@ -65,57 +77,47 @@ impl Client {
         Ok(Subscriber { stream: self.0.subscribe(request).await?.into_inner(), seq: after_seq })
     }
 
-    /// Prompts, and follows the session after `seq` up to the outcome, with one call.
-    async fn ask(&mut self, session: &str, new_agent: Option<&str>, seq: i64) -> Result<Subscriber> {
+    /// Prompts, and follows the session from that prompt up to its outcome, with one call.
+    async fn ask(&mut self, session: &str, new_agent: Option<&str>) -> Result<Subscriber> {
         let request = v1::PromptAndSubscribeRequest {
             prompt: Some(prompt_request(session)),
             create: new_agent.map(|it| v1::CreateSessionRequest { agent: it.into(), ..Default::default() }),
-            after_seq: Some(seq),
+            after_seq: None,
             deltas: true,
             until_outcome: true,
             through_outages: true,
         };
-        Ok(Subscriber { stream: self.0.prompt_and_subscribe(request).await?.into_inner(), seq })
+        Ok(Subscriber { stream: self.0.prompt_and_subscribe(request).await?.into_inner(), seq: 0 })
     }
 
     /// Creates a session, prompts it and subscribes.
     pub async fn begin(&mut self, agent: &str) -> Result<Subscriber> {
-        self.ask(&new_id("ses"), Some(agent), 0).await
+        self.ask(&new_id("ses"), Some(agent)).await
     }
 
     /// Runs a standard turn in a new session.
     pub async fn first_turn(&mut self) -> Result<Turn> {
-        self.turn(&STANDARD, &new_id("ses"), &mut 0, true).await
+        self.turn(&STANDARD, &mut Session::new()).await
     }
 
-    /// Runs all the turns of a new session. Returns the session too, and its number of events.
-    pub async fn session(&mut self, workload: &Workload) -> Result<(Vec<Turn>, (String, i64))> {
-        let (session, mut seq, mut turns) = (new_id("ses"), 0, Vec::new());
-        for turn in 0..workload.turns_per_session {
-            turns.push(self.turn(workload, &session, &mut seq, turn == 0).await?);
+    /// Runs all the turns of a new session.
+    pub async fn session(&mut self, workload: &Workload) -> Result<(Vec<Turn>, Session)> {
+        let (mut session, mut turns) = (Session::new(), Vec::new());
+        for _ in 0..workload.turns_per_session {
+            turns.push(self.turn(workload, &mut session).await?);
         }
-        Ok((turns, (session, seq)))
+        Ok((turns, session))
     }
 
-    /// Prompts a session whose last event is `seq`, and moves `seq` to its last event after the turn.
-    pub async fn standard_turn(&mut self, session: &str, seq: &mut i64) -> Result<Turn> {
-        self.turn(&STANDARD, session, seq, false).await
-    }
-
-    async fn turn(
-        &mut self,
-        workload: &Workload,
-        session: &str,
-        seq: &mut i64,
-        is_new: bool,
-    ) -> Result<Turn> {
+    /// Its first turn creates the session.
+    pub async fn turn(&mut self, workload: &Workload, session: &mut Session) -> Result<Turn> {
         let started = Instant::now();
-        let mut subscriber = self.ask(session, is_new.then_some(workload.name), *seq).await?;
+        let mut subscriber = self.ask(&session.id, (session.seq == 0).then_some(workload.name)).await?;
         let received = subscriber.read_turn().await?;
         let time = started.elapsed();
         received.check(workload, 1)?;
         // The outcome comes in place of ExecutionEnded.
-        *seq = subscriber.seq + 1;
+        session.seq = subscriber.seq + 1;
         let first_token = received.first_delta.map(|at| at - started);
         Ok(Turn { time, first_token, missed_deltas: received.missed_deltas })
     }

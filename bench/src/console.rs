@@ -5,10 +5,12 @@ use std::{ffi::OsStr, num::NonZero, time::Instant};
 use anyhow::{Result, ensure};
 
 use crate::{
+    client::Session,
     copies::Original,
     measure::{patiently, percentile_ms},
     rewake::Rewake,
     stack::Stack,
+    workload::STANDARD,
 };
 
 /// The long session is summarised as it grows, as a real one is.
@@ -35,10 +37,11 @@ pub async fn run(sizes: &Sizes) -> Result<()> {
     let stack = Stack::start(WINDOW).await?;
     let (mut rewake, mut db) = (Rewake::start(&stack).await?, stack.connect().await?);
     let mut original = Original::run(&mut rewake.client).await?.only(&["sessions", "usage"]);
-    let (long, mut events) = (rewake.client.create("standard").await?, 0);
-    while events < sizes.events.get().into() {
-        patiently("a turn", rewake.client.standard_turn(&long, &mut events)).await?;
+    let mut long = Session::new();
+    while long.seq < sizes.events.get().into() {
+        patiently("a turn", rewake.client.turn(&STANDARD, &mut long)).await?;
     }
+    let Session { id: long, seq: events } = long;
     let (sessions, seeding) = (i64::from(sizes.sessions.get()), Instant::now());
     let notices = sqlx::query(NOTICES).bind(sessions).execute(&mut db).await?.rows_affected();
     ensure!(notices == u64::from(sizes.sessions.get()), "the standard turn left no notice to copy");

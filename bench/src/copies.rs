@@ -3,7 +3,10 @@
 use anyhow::{Result, ensure};
 use sqlx::{AssertSqlSafe, Executor, PgConnection};
 
-use crate::{client::Client, workload::STANDARD};
+use crate::{
+    client::{Client, Session},
+    workload::STANDARD,
+};
 
 const BATCH: i64 = 20_000;
 
@@ -42,9 +45,9 @@ pub struct Original {
 
 impl Original {
     pub async fn run(client: &mut Client) -> Result<Self> {
-        let (session, mut events) = (client.create("standard").await?, 0);
-        client.standard_turn(&session, &mut events).await?;
-        Ok(Self { session, events, copies: 0, tables: None })
+        let mut session = Session::new();
+        client.turn(&STANDARD, &mut session).await?;
+        Ok(Self { session: session.id, events: session.seq, copies: 0, tables: None })
     }
 
     /// Such copies are much quicker to make, and serve only what reads no other table.

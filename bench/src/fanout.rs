@@ -8,7 +8,7 @@ use sqlx::{Executor, PgConnection};
 use tokio::time::{MissedTickBehavior, interval};
 
 use crate::{
-    client::USERS,
+    client::{Session, USERS},
     measure::patiently,
     rewake::Rewake,
     stack::Stack,
@@ -23,13 +23,13 @@ pub async fn run(subscribers: usize, turns: usize, pace: Duration) -> Result<()>
     let rewake = Rewake::start(&stack).await?;
     let mut meter = Meter { stack: &stack, rewake: &rewake, db: stack.connect().await? };
     let mut client = rewake.client.clone();
-    let warm_up = client.create("standard").await?;
-    client.standard_turn(&warm_up, &mut 0).await?;
+    client.first_turn().await?;
 
     for count in [1, subscribers] {
         // With one turn behind it, which each subscriber replays as it joins.
-        let (session, mut seq) = (client.create("standard").await?, 0);
-        client.standard_turn(&session, &mut seq).await?;
+        let mut session = Session::new();
+        client.turn(&STANDARD, &mut session).await?;
+        let Session { id: session, seq } = session;
         let joins = stream::repeat(client.clone()).take(count).map(async |mut client| {
             let mut subscriber = client.subscribe(&session, 0).await?;
             subscriber.catch_up().await?;

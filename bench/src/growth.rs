@@ -5,12 +5,13 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use crate::{
-    client::Client,
+    client::{Client, Session},
     measure::{patiently, percentile_ms},
     rewake::Rewake,
     stack::Stack,
     storage::{stored_bytes, wal_bytes},
     system::{Phase, System, Turn},
+    workload::STANDARD,
 };
 
 #[derive(clap::Args)]
@@ -34,8 +35,7 @@ pub struct Sizes {
 
 struct Conversation {
     client: Client,
-    session: String,
-    seq: i64,
+    session: Session,
     turns: usize,
 }
 
@@ -48,7 +48,7 @@ async fn storage(marks: &[usize]) -> Result<()> {
     let stack = Stack::start("").await?;
     let (rewake, mut db) = (Rewake::start(&stack).await?, stack.connect().await?);
     let (empty, first_wal) = (stored_bytes(&mut db).await?, wal_bytes(&mut db).await?);
-    let mut conversation = Conversation::start(&rewake).await?;
+    let mut conversation = Conversation::new(&rewake);
     for &mark in marks {
         conversation.run_to(mark).await?;
         let wal = wal_bytes(&mut db).await?;
@@ -64,7 +64,7 @@ async fn cost(sizes: &Sizes) -> Result<()> {
         Stack::start(&format!("[providers.standard.models.m]\ncontext_window = {}", sizes.context_window))
             .await?;
     let mut rewake = Rewake::start(&stack).await?;
-    let mut conversation = Conversation::start(&rewake).await?;
+    let mut conversation = Conversation::new(&rewake);
     for &mark in &sizes.cost_near {
         conversation.run_to(mark.saturating_sub(sizes.warm_turns)).await?;
         let (first, summaries) = (conversation.turns + 1, stack.model.summaries());
@@ -94,19 +94,18 @@ async fn cold_turn(stack: &Stack, rewake: &mut Rewake, conversation: &mut Conver
     rewake.runner.stop().await?;
     rewake.runner = stack.launch("runner").await?;
     // Another session's turn opens the connections, and lets Admission learn of the runner.
-    Conversation::start(rewake).await?.turn().await?;
+    Conversation::new(rewake).turn().await?;
     Ok(conversation.turn().await?.time)
 }
 
 impl Conversation {
-    async fn start(rewake: &Rewake) -> Result<Self> {
-        let mut client = rewake.client.clone();
-        Ok(Self { session: client.create("standard").await?, client, seq: 0, turns: 0 })
+    fn new(rewake: &Rewake) -> Self {
+        Self { client: rewake.client.clone(), session: Session::new(), turns: 0 }
     }
 
     async fn turn(&mut self) -> Result<Turn> {
         self.turns += 1;
-        patiently("a turn", self.client.standard_turn(&self.session, &mut self.seq)).await
+        patiently("a turn", self.client.turn(&STANDARD, &mut self.session)).await
     }
 
     async fn run_to(&mut self, last: usize) -> Result<Vec<Turn>> {

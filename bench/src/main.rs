@@ -9,6 +9,7 @@ mod fanout;
 mod feed;
 mod floor;
 mod growth;
+mod history;
 mod lists;
 mod measure;
 mod memory;
@@ -101,6 +102,8 @@ enum Benchmark {
     },
     /// Measures the storage of one long session, and the cost of its early and late turns.
     Growth(growth::Sizes),
+    /// Measures the CPU of a step while sessions of working turns grow to over 1 MB.
+    History,
     /// Runs standard turns before and after adding idle sessions. A million take about 10 GB of disk.
     Crowd {
         #[arg(long, default_value = "1000000")]
@@ -214,6 +217,7 @@ async fn run(Arguments { benchmark, load, mut only, shape, peers }: Arguments) -
             fanout::run(subscribers.get(), turns.get(), Duration::from_millis(pace_ms.get().into())).await
         }
         Benchmark::Growth(sizes) => growth::run(&sizes).await,
+        Benchmark::History => history::run().await,
         Benchmark::Crowd { sessions, load } => crowd::run(sessions.get().into(), load.load()).await,
         Benchmark::Soak { users, periods, period_seconds } => {
             soak::run(users.get(), periods.get().into(), seconds(period_seconds)).await

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use sqlx::PgConnection;
 
 use crate::{
-    client::Client,
+    client::{Client, Session},
     process::Pid,
     stack::{Service, Stack},
     system::{System, Turn, all_users},
@@ -25,8 +25,7 @@ pub struct Rewake {
     /// Further Admissions, each with its client, and further runners.
     more_pods: Vec<(Service, Client, Service)>,
     db: PgConnection,
-    /// The sessions that are yet to be checked, each with the number of events that its stream implied.
-    unchecked: Vec<(String, i64)>,
+    unchecked: Vec<Session>,
     checked: usize,
 }
 
@@ -77,7 +76,7 @@ impl System for Rewake {
     }
 
     async fn count_stored(&mut self) -> Result<usize> {
-        let (sessions, events): (Vec<_>, Vec<_>) = self.unchecked.drain(..).unzip();
+        let (sessions, events): (Vec<_>, Vec<_>) = self.unchecked.drain(..).map(|it| (it.id, it.seq)).unzip();
         for session in sessions.iter().rev().take(READ_BACK) {
             self.client.read_back(session).await?.check(self.workload, self.workload.turns_per_session)?;
         }
@@ -92,11 +91,7 @@ impl System for Rewake {
     }
 }
 
-async fn user(
-    mut client: Client,
-    workload: &Workload,
-    end: Instant,
-) -> Result<Vec<(Vec<Turn>, (String, i64))>> {
+async fn user(mut client: Client, workload: &Workload, end: Instant) -> Result<Vec<(Vec<Turn>, Session)>> {
     let mut sessions = Vec::new();
     while Instant::now() < end {
         sessions.push(client.session(workload).await?);

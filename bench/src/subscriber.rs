@@ -72,7 +72,9 @@ impl Subscriber {
 
     async fn next(&mut self) -> Result<Option<Kind>> {
         let kind = self.stream.message().await?.context("the stream ended")?.kind;
-        if let Some(Kind::Event(event)) = &kind {
+        if let Some(Kind::Receipt(receipt)) = &kind {
+            self.seq = receipt.admitted_seq - 1;
+        } else if let Some(Kind::Event(event)) = &kind {
             self.seq += 1;
             ensure!(event.seq == self.seq, "event {} came in place of {}", event.seq, self.seq);
         }
