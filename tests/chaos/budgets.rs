@@ -97,7 +97,7 @@ pub async fn set_for_tenant(client: &Client) {
 /// Every budget, with what Rewake says has been spent.
 pub async fn list(client: &Client) -> Vec<v1::Budget> {
     let (mut budgets, mut request) =
-        (Vec::new(), v1::ListBudgetsRequest { page_size: 20, ..Default::default() });
+        (Vec::new(), v1::ListBudgetsRequest { page_size: 200, ..Default::default() });
     loop {
         let page = call!(client, list_budgets, request.clone());
         budgets.extend(page.budgets);

@@ -252,6 +252,8 @@ impl Saboteur<'_> {
     async fn end(&self, mut victim: Victim<'_>, signal: Signal, downtime: Duration) -> bool {
         let was_running = victim.process().is_running();
         victim.process().signal(signal);
+        // A runner may use all of its grace period, which is as long as the harness waits.
+        let _ = tokio::time::timeout(PATIENCE / 2, victim.process().exit()).await;
         let status = victim.process().exit().await;
         let obeyed = was_running
             && if signal == Signal::SIGKILL {

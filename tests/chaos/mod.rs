@@ -22,7 +22,7 @@ mod webhook;
 mod worker;
 mod workload;
 
-use std::{env, io::Write, time::Duration};
+use std::{env, time::Duration};
 
 use checker::Rule;
 use faults::Fault;
@@ -62,10 +62,7 @@ async fn a_long_run_breaks_no_promise() {
         waits: Waits::Default,
         ..Plan::short()
     };
-    let report = trial::run(&plan).await;
-    // Unlike `println!`, this is shown without the services' logs.
-    writeln!(std::io::stdout(), "\n{report}").unwrap();
-    report.assert_passed(&plan);
+    trial::run(&plan).await.assert_passed(&plan);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -7,7 +7,7 @@ use rewake_api::v1::{Event, Notice, NoticeKind, Outcome, Task, event::Kind, part
 use super::{
     checker::{self, Charge, Evidence, Rule, Violation},
     journal::Post,
-    schedules::{GIVEN_SESSION, firing_of},
+    schedules::{GIVEN_SESSION, INTO_NEW, firing_of},
     script,
 };
 use crate::harness::events_of;
@@ -98,6 +98,12 @@ const OF_UNATTENDED: &[Tampering] = &[
     (Rule::InstantFiresOnce, "fired twice", |it| {
         let again = it.logs[GIVEN_SESSION].clone();
         it.logs.insert("another".into(), again);
+    }),
+    (Rule::SchedulesGoOn, "missed every instant", |it| {
+        let is_new = |id: &str| firing_of(id).is_some_and(|(name, _)| name == INTO_NEW);
+        let (log, place) = find(it, |kind| matches!(kind, Kind::InputAdmitted(it) if is_new(&it.input_id)));
+        let Some(Kind::InputAdmitted(admitted)) = &mut log[place].kind else { unreachable!() };
+        admitted.input_id = format!("msg_schedule_{INTO_NEW}_1000");
     }),
     (Rule::SchedulesGoOn, "started no run", |it| it.mended += Duration::from_secs(3600)),
 ];

@@ -138,7 +138,9 @@ pub async fn run(plan: &Plan) -> Report {
         sleep(POLL_INTERVAL).await;
     }
     catch_up(cluster.db.count("notices").await as usize, &journal, patience).await;
-    assert!(workers.try_join_next().is_none(), "a worker or the feed's reader panicked");
+    if let Some(ended) = workers.try_join_next() {
+        journal.note_surprise(format!("a worker or the feed's reader ended: {ended:?}"));
+    }
     workers.shutdown().await;
     let time = started.elapsed();
 
@@ -161,7 +163,7 @@ pub async fn run(plan: &Plan) -> Report {
 async fn finish(mut clients: JoinSet<()>, journal: &Journal, patience: Duration) {
     while !clients.is_empty() && !journal.has_stalled(patience) {
         while let Some(ended) = clients.try_join_next() {
-            ended.unwrap();
+            ended.unwrap_or_else(|error| journal.note_surprise(format!("a client failed: {error}")));
         }
         sleep(POLL_INTERVAL).await;
     }

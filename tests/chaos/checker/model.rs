@@ -21,7 +21,7 @@ impl<'a> History<'a> {
     fn of(log: &'a [Event], prompts: &HashMap<&str, &'a str>) -> Self {
         let summary = log.iter().rev().find_map(|event| summary_of(event.kind.as_ref()?));
         let first_kept = summary.map_or(0, |summary| summary.first_kept_seq);
-        let kept_requests = summary.map_or(&[][..], |summary| &summary.kept_request_seqs);
+        let kept_requests = summary.map_or(&[][..], |summary| &summary.kept_prompt_seqs);
         let kept = &log[log.partition_point(|event| event.seq < first_kept)..];
         let results = tools::calls(kept).into_iter().flat_map(|call| call.results).collect();
         let summary = summary.map(|summary| summary.text.as_str());
