@@ -28,7 +28,7 @@ async fn each_count_of_the_overview_has_a_list_of_that_length() {
         .sum::<i64>();
     assert_eq!((answered, &overview["providers"]), (2, &json!(["local"])));
     assert!(
-        items(&overview["waiting"]).contains(&json!({ "reason": "WAIT_REASON_REPLY", "sessions": "1" })),
+        items(&overview["parked"]).contains(&json!({ "reason": "WAIT_REASON_REPLY", "sessions": "1" })),
         "{overview}"
     );
     assert_eq!(ids(&client, json!({ "waitsFor": "WAIT_REASON_REPLY" })).await, ["asks"]);
@@ -42,7 +42,8 @@ async fn each_count_of_the_overview_has_a_list_of_that_length() {
         assert_eq!(ids(&client, filter).await, ["runs", "waits"]);
     }
     let runners =
-        Client::of(&cluster.recovery(0)).call("Recovery/GetStatus", json!({})).await["runnerList"].clone();
+        Client::of(&cluster.recovery(0)).call("Recovery/GetStatus", json!({})).await["runnerStatuses"]
+            .clone();
     assert!(
         runners[0]["url"] == cluster.runner(0).url() && runners[0]["sessions"].as_i64() >= Some(1),
         "{runners}"

@@ -376,7 +376,7 @@ void describe("acting", () => {
   test("a new chat that is refused leaves no session behind", LIMIT, async (t) => {
     const tenant = await site.tenant(t);
     await tenant.api.setBudget({ scope: BudgetScope.SUBJECT, id: "ada", tokens: 0n });
-    const visitor = await tenant.visit("/new", { allow: [/status of 409/] });
+    const visitor = await tenant.visit("/new", { allow: [/status of 402/] });
     await visitor.field("Subject (optional)").fill("ada");
     await visitor.field("Message").fill("Hello");
     await visitor.field("Message").press("Enter");
@@ -436,7 +436,7 @@ void describe("acting", () => {
     await tenant.api.setBudget({ scope: BudgetScope.SESSION, id: session.id, tokens: 1n });
     await visitor.button("Approve").click();
     await stands(visitor, "A budget is spent");
-    visitor.allow(/status of 409/);
+    visitor.allow(/status of 402/);
     await visitor.field("Message").fill("More");
     await visitor.field("Message").press("Enter");
     assert.match(await visitor.page.getByRole("alert").innerText(), /budget/);

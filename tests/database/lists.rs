@@ -38,7 +38,7 @@ async fn no_list_reads_a_whole_table() {
     cluster.session("s").await;
     cluster.db.execute(&FILL.replace("$ROWS", &ROWS.to_string())).await;
     let late = "2020-01-01T05:33:15Z";
-    let lists: [(&[&str], usize); 19] = [
+    let lists: [(&[&str], usize); 21] = [
         (&["sessions", "--status", "due"], 1),
         (&["sessions", "--status", "running"], 1),
         (&["sessions", "--status", "parked"], 1),
@@ -53,6 +53,8 @@ async fn no_list_reads_a_whole_table() {
         (&["usage", "--total", "--since", late], 1),
         (&["usage", "--subject", "user19999"], 1),
         (&["usage", "19999"], 1),
+        (&["budgets", "set", "--subject", "user19999", "--tokens", "5"], 1),
+        (&["budgets", "list"], 1),
         (&["requests"], 0),
         (&["requests", "--state", "declined"], 0),
         (&["requests", "--all", "--kind", "question"], 0),

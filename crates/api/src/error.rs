@@ -94,3 +94,20 @@ pub fn reason_of(status: &Status) -> Option<ErrorReason> {
     let info = status.get_details_error_info().filter(|info| info.domain == DOMAIN)?;
     ErrorReason::from_str_name(&format!("{REASON_PREFIX}{}", info.reason))
 }
+
+/// The HTTP status that stands for a failed call.
+pub fn http_status_of(status: &Status) -> u16 {
+    match (reason_of(status), status.code()) {
+        (Some(ErrorReason::BudgetSpent), _) => 402,
+        (Some(ErrorReason::TooLarge), _) => 413,
+        (_, Code::InvalidArgument | Code::OutOfRange) => 400,
+        (_, Code::Unauthenticated) => 401,
+        (_, Code::PermissionDenied) => 403,
+        (_, Code::NotFound) => 404,
+        (_, Code::DeadlineExceeded) => 408,
+        (_, Code::AlreadyExists | Code::FailedPrecondition | Code::Aborted) => 409,
+        (_, Code::ResourceExhausted) => 429,
+        (_, Code::Unavailable) => 503,
+        _ => 500,
+    }
+}

@@ -5,6 +5,11 @@ use crate::{
     v1::{Error, ErrorReason},
 };
 
+/// How the ids begin of the inputs that Recovery, tasks and schedules add. No client may choose such an id.
+pub const RECOVERY_PREFIX: &str = "msg_recovery_";
+pub const TASK_PREFIX: &str = "msg_task_";
+pub const SCHEDULE_PREFIX: &str = "msg_schedule_";
+
 /// Returns `id` if it is fit to be one. The error names `field`.
 pub fn check_id<'a>(field: &str, id: &'a str) -> Result<&'a str, Error> {
     if id.is_empty() {

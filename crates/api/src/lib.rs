@@ -16,9 +16,9 @@ mod tls;
 mod tool;
 pub mod truncate;
 
-pub use error::reason_of;
+pub use error::{http_status_of, reason_of};
 pub use file::Media;
-pub use id::{check_id, is_portable_name, unpinned};
+pub use id::{RECOVERY_PREFIX, SCHEDULE_PREFIX, TASK_PREFIX, check_id, is_portable_name, unpinned};
 pub use json::{to_brief_json, to_json};
 pub use message::completion_text;
 pub use model::ParseModelError;

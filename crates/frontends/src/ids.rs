@@ -27,7 +27,6 @@ pub fn message_of_answer(answer: &str) -> Option<&str> {
     answer.strip_suffix(ANSWER_SUFFIX)
 }
 
-/// The API reserves these prefixes for the inputs of Recovery and of tasks.
 pub fn is_from_user(input: &str) -> bool {
-    !["msg_recovery_", "msg_task_"].iter().any(|prefix| input.starts_with(prefix))
+    ![rewake_api::RECOVERY_PREFIX, rewake_api::TASK_PREFIX].iter().any(|prefix| input.starts_with(prefix))
 }

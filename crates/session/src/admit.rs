@@ -8,9 +8,6 @@ use sha2::{Digest, Sha256};
 
 use crate::{Arming, Change, Cut, InputId, Seq, SessionId, task_input_id};
 
-/// What the id of each input from a schedule begins with.
-pub const SCHEDULE_PREFIX: &str = "msg_schedule_";
-
 /// A prompt whose id is not taken.
 #[derive(Clone, Debug)]
 pub struct NewInput {

@@ -64,7 +64,7 @@ impl Change {
             summary: Some(v1::SummaryMessage {
                 text: summary.text.clone(),
                 first_kept_seq,
-                kept_request_seqs: summary.kept_requests.iter().map(|seq| seq.0).collect(),
+                kept_prompt_seqs: summary.kept_requests.iter().map(|seq| seq.0).collect(),
                 skills: summary.skills.clone(),
             }),
             system: summary.system.clone(),

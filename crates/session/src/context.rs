@@ -82,7 +82,7 @@ impl Transcript {
         }
         let newest = self.messages.iter().rev().find_map(|message| match &message.kind {
             Some(Kind::Summary(summary)) => {
-                Some((message.clone(), summary.first_kept_seq, summary.kept_request_seqs.clone()))
+                Some((message.clone(), summary.first_kept_seq, summary.kept_prompt_seqs.clone()))
             }
             _ => None,
         });

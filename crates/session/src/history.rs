@@ -39,10 +39,10 @@ impl History {
         messages.iter_mut().for_each(crate::skills::spell_out);
         let mut history = Self::after_omissions(messages, model);
         if let Some(Kind::Summary(summary)) = history.messages.first().and_then(|first| first.kind.as_ref())
-            && !summary.kept_request_seqs.is_empty()
+            && !summary.kept_prompt_seqs.is_empty()
         {
             // Straight after the summary the request would look new, and the model would do its work again.
-            let after_requests = history.messages.len().min(1 + summary.kept_request_seqs.len());
+            let after_requests = history.messages.len().min(1 + summary.kept_prompt_seqs.len());
             history.messages.insert(after_requests, note(KEPT_REQUEST.into()));
         }
         history

@@ -39,7 +39,7 @@ mod transcript;
 mod waiting;
 mod weight;
 
-pub use admit::{Attachment, NewInput, Repeat, SCHEDULE_PREFIX};
+pub use admit::{Attachment, NewInput, Repeat};
 pub use answer::{Completion, CompletionPart, MAX_CORRECTIONS, Output, drop_restart};
 pub use apply::IllegalEvent;
 pub use attempt::{AttemptFailure, AttemptReport, Remedy};
@@ -59,7 +59,7 @@ pub use ids::{
 pub use meaning::{InputChange, Meaning, RequestChange, Role, Span, UsageReport, Work};
 pub use notices::label_digests;
 pub use plan::{AgentFacts, StepPlan};
-pub use recover::{RECOVERY_PREFIX, RecordFindings, Verdict, continuation_id};
+pub use recover::{RecordFindings, Verdict, continuation_id};
 pub use request::{Ask, check_answer, judge_closed, reply_digest};
 pub use retry::{Outage, OutageStage, RetryPolicy, Setback, SetbackKind, is_outage};
 pub use rewind::{Cut, Outline};
@@ -70,7 +70,7 @@ pub use state::{
     PendingInput, Phase, State, Step, Turn, TurnEnd,
 };
 pub use summary::{ModelLimits, SUMMARY_SYSTEM, SummaryRequest};
-pub use tasks::{TASK_PREFIX, Task, TaskNews, Waits, task_input_id};
+pub use tasks::{Task, TaskNews, Waits, task_input_id};
 pub use transcript::Transcript;
 pub use waiting::{Hint, Wake, WakeKind};
 pub use weight::{ContextWeight, Weight};

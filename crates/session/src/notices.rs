@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use rewake_api::v1::{
-    ErrorReason, Event, InputState, Notice, NoticeKind, Outcome, RequestKind, RequestState, event::Kind,
+use rewake_api::{
+    RECOVERY_PREFIX,
+    v1::{
+        ErrorReason, Event, InputState, Notice, NoticeKind, Outcome, RequestKind, RequestState, event::Kind,
+    },
 };
 use sha2::{Digest, Sha256};
 
-use crate::{Decision, InputChange, Meaning, Outage, RECOVERY_PREFIX, RequestChange, State};
+use crate::{Decision, InputChange, Meaning, Outage, RequestChange, State};
 
 /// What the feed is filtered by. Labels are content, which a notice must not keep beyond its session.
 pub fn label_digests(labels: &BTreeMap<String, String>) -> Vec<i64> {

@@ -1,13 +1,15 @@
 //! Decisions on a session whose runner was lost.
 
-use rewake_api::v1::{
-    self, CrashExcuse, Delivery, Error, ErrorReason, ExecutionEnd, Outcome, Source, StepState, event::Kind,
+use rewake_api::{
+    RECOVERY_PREFIX,
+    v1::{
+        self, CrashExcuse, Delivery, Error, ErrorReason, ExecutionEnd, Outcome, Source, StepState,
+        event::Kind,
+    },
 };
 
 use crate::{AttemptReport, Change, Execution, ExecutionId, InputId, Loss, NewInput, Phase, State};
 
-/// Input ids that begin with this are reserved for recovery.
-pub const RECOVERY_PREFIX: &str = "msg_recovery_";
 /// What recovery tells the model.
 const CONTINUATION_TEXT: &str = "continue";
 

@@ -1,6 +1,7 @@
 //! Decisions on the tasks that a session gives to its children.
 
 use rewake_api::{
+    TASK_PREFIX,
     limits::{CLIENT_RESULT_BYTES, COMPLETION_PARTS, STEP_RESULT_BYTES},
     truncate,
     v1::{self, Delivery, Error, ErrorReason, Outcome, Source, ToolResult, event::Kind},
@@ -12,8 +13,6 @@ use crate::{
     close::interrupted_call,
 };
 
-/// Input ids that begin with this are reserved for tasks.
-pub const TASK_PREFIX: &str = "msg_task_";
 /// Each result starts a turn that may start another task, so this is what ends such a chain.
 const MAX_UNATTENDED: u32 = 100;
 

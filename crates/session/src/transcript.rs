@@ -106,7 +106,7 @@ impl Transcript {
                     .filter(|seq| *seq <= self.seq && !self.prompts.contains_key(seq));
             }
             let Some(Kind::CompactionEnded(ended)) = &event.kind else { return None };
-            let mut requests = ended.summary.as_ref()?.kept_request_seqs.iter().copied().map(Seq);
+            let mut requests = ended.summary.as_ref()?.kept_prompt_seqs.iter().copied().map(Seq);
             requests.find(|seq| *seq <= self.seq && !has_request(seq))
         };
         self.recalled_promotions.keys().next().copied().or_else(|| events.iter().find_map(lacks))

@@ -60,7 +60,7 @@ impl ContextWeight {
             Kind::Rewound(rewound) => self.notable.retain(|(seq, _)| seq.0 < rewound.from_seq),
             Kind::CompactionEnded(ended) if let Some(summary) = &ended.summary => {
                 self.notable.retain(|(seq, _)| {
-                    seq.0 >= summary.first_kept_seq || summary.kept_request_seqs.contains(&seq.0)
+                    seq.0 >= summary.first_kept_seq || summary.kept_prompt_seqs.contains(&seq.0)
                 });
                 self.small_text = self.small_text.min(KEPT_TEXT_BYTES);
                 self.add(seq, Weight::of(ended, &[]));
@@ -97,7 +97,7 @@ mod tests {
     fn a_summary_leaves_the_files_of_the_messages_and_requests_that_it_keeps() {
         let mut weight = with_files(1..=10);
         let summary =
-            v1::SummaryMessage { first_kept_seq: 9, kept_request_seqs: vec![2], ..Default::default() };
+            v1::SummaryMessage { first_kept_seq: 9, kept_prompt_seqs: vec![2], ..Default::default() };
         let ended = v1::CompactionEnded { summary: Some(summary), ..Default::default() };
 
         weight.follow(Seq(11), &Kind::CompactionEnded(ended));

@@ -1,9 +1,10 @@
 //! What a session's context was made of at an earlier message, for a fork or an edit to start from.
 
-use rewake_api::v1::{self, ErrorReason, Gap, event::Kind};
-use rewake_session::{
-    ContextState, Cut, InputId, MessageId, Outline, RECOVERY_PREFIX, Seq, SessionKey, State, TASK_PREFIX,
+use rewake_api::{
+    RECOVERY_PREFIX, TASK_PREFIX,
+    v1::{self, ErrorReason, Gap, event::Kind},
 };
+use rewake_session::{ContextState, Cut, InputId, MessageId, Outline, Seq, SessionKey, State};
 
 use crate::{PageRequest, Result, Snapshot, Store};
 

@@ -65,7 +65,7 @@ impl Store {
             oldest_due_time: counts.oldest_due.map(timestamp),
             quarantined: counts.quarantined,
             failed: counts.failed,
-            waiting: waits
+            parked: waits
                 .into_iter()
                 .map(|it| v1::WaitCount { reason: wait_named(&it.reason).into(), sessions: it.sessions })
                 .collect(),

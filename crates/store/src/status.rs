@@ -122,7 +122,7 @@ impl Store {
                 due_schedules: capped(row.due_schedules),
                 oldest_due_schedule_time: row.oldest_schedule.map(timestamp),
                 erasures: capped(row.erasures),
-                runner_list: runners
+                runner_statuses: runners
                     .into_iter()
                     .map(|it| v1::RunnerStatus {
                         id: it.id,

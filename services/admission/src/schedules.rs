@@ -4,9 +4,11 @@ use std::iter;
 
 use prost::Message;
 use rewake_access::{Caller, validate};
-use rewake_api::v1::{self, ErrorReason, schedule::Target};
+use rewake_api::{
+    SCHEDULE_PREFIX,
+    v1::{self, ErrorReason, schedule::Target},
+};
 use rewake_common::{Timetable, new_id, paging::List};
-use rewake_session::SCHEDULE_PREFIX;
 use rewake_store::StoredSchedule;
 
 use crate::{Admission, inputs::new_input};

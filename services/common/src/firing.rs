@@ -2,8 +2,11 @@
 
 use prost_types::Timestamp;
 use rewake_access::validate;
-use rewake_api::v1::{self, Delivery, ErrorReason, Firing, FiringResult, schedule::Target};
-use rewake_session::{InputId, NewInput, Origin, SCHEDULE_PREFIX, SessionKey};
+use rewake_api::{
+    SCHEDULE_PREFIX,
+    v1::{self, Delivery, ErrorReason, Firing, FiringResult, schedule::Target},
+};
+use rewake_session::{InputId, NewInput, Origin, SessionKey};
 use rewake_store::{Advance, Error, Result, Snapshot, StoredSchedule};
 
 use crate::{Catalog, Timetable, new_id, telemetry};

@@ -6,9 +6,9 @@ use std::{
 };
 
 use futures::{FutureExt, future::BoxFuture};
-use rewake_api::{reason_of, v1::ErrorReason};
+use rewake_api::{http_status_of, reason_of, v1::ErrorReason};
 use tonic::{
-    Code, Status,
+    Status,
     body::Body,
     codegen::http::{Request, Response, StatusCode, header, uri::Authority},
 };
@@ -77,19 +77,7 @@ fn is_addressed_directly(request: &Request<Body>) -> bool {
 
 fn refusal(status: &Status) -> Response<Body> {
     let reason = reason_of(status);
-    let code = match status.code() {
-        _ if reason == Some(ErrorReason::BudgetSpent) => StatusCode::PAYMENT_REQUIRED,
-        _ if reason == Some(ErrorReason::TooLarge) => StatusCode::PAYLOAD_TOO_LARGE,
-        Code::InvalidArgument | Code::OutOfRange => StatusCode::BAD_REQUEST,
-        Code::Unauthenticated => StatusCode::UNAUTHORIZED,
-        Code::PermissionDenied => StatusCode::FORBIDDEN,
-        Code::NotFound => StatusCode::NOT_FOUND,
-        Code::AlreadyExists | Code::FailedPrecondition | Code::Aborted => StatusCode::CONFLICT,
-        Code::DeadlineExceeded => StatusCode::REQUEST_TIMEOUT,
-        Code::ResourceExhausted => StatusCode::TOO_MANY_REQUESTS,
-        Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-        _ => StatusCode::INTERNAL_SERVER_ERROR,
-    };
+    let code = StatusCode::from_u16(http_status_of(status)).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
     let body = serde_json::json!({ "error": status.message(), "reason": reason.map(ErrorReason::name) });
     axum::response::IntoResponse::into_response((code, axum::Json(body))).map(Body::new)
 }

@@ -62,7 +62,10 @@ pub async fn status(args: Report) -> Result<()> {
         ("schedules since", &plain_time(status.oldest_due_schedule_time)),
         ("erasures", &status.erasures),
     ])?;
-    status.runner_list.iter().try_for_each(|runner| print_fields(&[("runner", &describe_runner(runner))]))?;
+    status
+        .runner_statuses
+        .iter()
+        .try_for_each(|runner| print_fields(&[("runner", &describe_runner(runner))]))?;
     status.pools.iter().try_for_each(|pool| print_fields(&[("pool", &describe_pool(pool))]))?;
     status.webhooks.iter().try_for_each(|webhook| print_fields(&[("webhook", &describe_webhook(webhook))]))
 }

@@ -19,7 +19,7 @@ pub async fn view(visit: Visit) -> Result<Page> {
     let results = match find(&visit).await {
         Ok(found) => results(&visit, &found),
         // The form stays, so that the filter can be mended.
-        Err(problem) if problem.status == StatusCode::BAD_REQUEST => {
+        Err(problem) if matches!(problem.status, StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE) => {
             html! { p.alert.bad role="alert" { (text::exact(&problem.message)) } }
         }
         Err(problem) => return Err(problem),

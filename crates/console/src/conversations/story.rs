@@ -153,7 +153,9 @@ impl Story {
             Kind::InputAdmitted(admitted) => self.admit(admitted),
             Kind::InputArmed(_) => _ = self.say("A held prompt was released"),
             Kind::InputPromoted(promoted) => {
-                if self.end(&Open::Input).is_none() && !promoted.input_id.starts_with("msg_recovery_") {
+                if self.end(&Open::Input).is_none()
+                    && !promoted.input_id.starts_with(rewake_api::RECOVERY_PREFIX)
+                {
                     self.say("A pending prompt reached the model")
                         .leads_to(Link::Message(promoted.input_id.clone()));
                 }

@@ -1,8 +1,8 @@
 //! Why a page cannot be shown, or an action was not taken.
 
 use axum::http::StatusCode;
-use rewake_api::{reason_of, v1::ErrorReason};
-use tonic::{Code, Status};
+use rewake_api::{http_status_of, reason_of, v1::ErrorReason};
+use tonic::Status;
 
 pub type Result<T, E = Problem> = std::result::Result<T, E>;
 
@@ -48,16 +48,8 @@ impl From<Status> for Problem {
             );
             return Self::new(StatusCode::SERVICE_UNAVAILABLE, message);
         };
-        let status = match refusal.code() {
-            Code::Unauthenticated => StatusCode::UNAUTHORIZED,
-            Code::PermissionDenied => StatusCode::FORBIDDEN,
-            Code::NotFound => StatusCode::NOT_FOUND,
-            Code::InvalidArgument | Code::OutOfRange => StatusCode::BAD_REQUEST,
-            Code::AlreadyExists | Code::FailedPrecondition | Code::Aborted => StatusCode::CONFLICT,
-            Code::ResourceExhausted => StatusCode::TOO_MANY_REQUESTS,
-            Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-            _ => StatusCode::BAD_GATEWAY,
-        };
+        let status =
+            StatusCode::from_u16(http_status_of(&refusal)).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         Self { status, reason: Some(reason), message: refusal.message().into() }
     }
 }

@@ -124,8 +124,8 @@ fn summarise(history: &mut Vec<Arc<v1::Message>>, kept: usize, keeps_request: bo
     history.retain(|message| !matches!(message.kind, Some(message::Kind::System(_))));
     let end = history.len().saturating_sub(kept);
     let request = history[..end].iter().rfind(|message| keeps_request && message.is_from_user()).cloned();
-    let kept_request_seqs = request.iter().map(|request| request.seq).collect();
-    let kind = Some(message::Kind::Summary(v1::SummaryMessage { kept_request_seqs, ..Default::default() }));
+    let kept_prompt_seqs = request.iter().map(|request| request.seq).collect();
+    let kind = Some(message::Kind::Summary(v1::SummaryMessage { kept_prompt_seqs, ..Default::default() }));
     history.splice(..end, [Arc::new(v1::Message { kind, ..Default::default() })].into_iter().chain(request));
     forget_signatures(history);
 }

@@ -401,7 +401,8 @@ class AdmissionServicer:
 
     def DeleteSession(self, request, context):
         """Stops the session, ends its streams with NOT_FOUND and erases its content. Its children follow within moments.
-        Its usage records and its forks stay. Its id cannot be used again, for as long as the operator keeps it. A retry of a call that went through is NOT_FOUND.
+        Its usage records and its forks stay. Its id cannot be used again, for as long as the operator keeps it. A retry of
+        a call that went through is NOT_FOUND.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

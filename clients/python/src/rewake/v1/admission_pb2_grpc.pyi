@@ -74,7 +74,8 @@ class AdmissionStub:
     """
     DeleteSession: _grpc.UnaryUnaryMultiCallable[_admission_pb2.DeleteSessionRequest, _admission_pb2.DeleteSessionResponse]
     """Stops the session, ends its streams with NOT_FOUND and erases its content. Its children follow within moments.
-    Its usage records and its forks stay. Its id cannot be used again, for as long as the operator keeps it. A retry of a call that went through is NOT_FOUND.
+    Its usage records and its forks stay. Its id cannot be used again, for as long as the operator keeps it. A retry of
+    a call that went through is NOT_FOUND.
     """
     EraseSubject: _grpc.UnaryUnaryMultiCallable[_admission_pb2.EraseSubjectRequest, _admission_pb2.Erasure]
     """Erases all of one end user: sessions, forks, children, files, schedules, budgets and notices. Usage keeps its totals
@@ -268,7 +269,8 @@ class AdmissionAsyncStub(AdmissionStub):
     """
     DeleteSession: _aio.UnaryUnaryMultiCallable[_admission_pb2.DeleteSessionRequest, _admission_pb2.DeleteSessionResponse]  # type: ignore[assignment]
     """Stops the session, ends its streams with NOT_FOUND and erases its content. Its children follow within moments.
-    Its usage records and its forks stay. Its id cannot be used again, for as long as the operator keeps it. A retry of a call that went through is NOT_FOUND.
+    Its usage records and its forks stay. Its id cannot be used again, for as long as the operator keeps it. A retry of
+    a call that went through is NOT_FOUND.
     """
     EraseSubject: _aio.UnaryUnaryMultiCallable[_admission_pb2.EraseSubjectRequest, _admission_pb2.Erasure]  # type: ignore[assignment]
     """Erases all of one end user: sessions, forks, children, files, schedules, budgets and notices. Usage keeps its totals
@@ -495,7 +497,8 @@ class AdmissionServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_admission_pb2.DeleteSessionResponse, _abc.Awaitable[_admission_pb2.DeleteSessionResponse]]:
         """Stops the session, ends its streams with NOT_FOUND and erases its content. Its children follow within moments.
-        Its usage records and its forks stay. Its id cannot be used again, for as long as the operator keeps it. A retry of a call that went through is NOT_FOUND.
+        Its usage records and its forks stay. Its id cannot be used again, for as long as the operator keeps it. A retry of
+        a call that went through is NOT_FOUND.
         """
 
     @_abc_1.abstractmethod

@@ -29,7 +29,7 @@ class _SourceEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Source.ValueTy
     DESCRIPTOR: _descriptor.EnumDescriptor
     SOURCE_UNSPECIFIED: _Source.ValueType  # 0
     SOURCE_USER: _Source.ValueType  # 1
-    """A client sent it."""
+    """A client sent it, or a schedule."""
     SOURCE_RECOVERY: _Source.ValueType  # 2
     """Recovery added it to continue a turn after a crash."""
     SOURCE_VALIDATION: _Source.ValueType  # 3
@@ -42,7 +42,7 @@ class Source(_Source, metaclass=_SourceEnumTypeWrapper):
 
 SOURCE_UNSPECIFIED: Source.ValueType  # 0
 SOURCE_USER: Source.ValueType  # 1
-"""A client sent it."""
+"""A client sent it, or a schedule."""
 SOURCE_RECOVERY: Source.ValueType  # 2
 """Recovery added it to continue a turn after a crash."""
 SOURCE_VALIDATION: Source.ValueType  # 3
@@ -367,15 +367,15 @@ class SummaryMessage(_message.Message):
 
     TEXT_FIELD_NUMBER: _builtins.int
     FIRST_KEPT_SEQ_FIELD_NUMBER: _builtins.int
-    KEPT_REQUEST_SEQS_FIELD_NUMBER: _builtins.int
+    KEPT_PROMPT_SEQS_FIELD_NUMBER: _builtins.int
     SKILLS_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     """The summary."""
     first_kept_seq: _builtins.int
     """The context goes on with the messages whose `seq` is at least this."""
     @_builtins.property
-    def kept_request_seqs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """The `seq` of each older user message that stays whole too, because it is the request being worked on."""
+    def kept_prompt_seqs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The `seq` of each older user message that stays whole too, because it is the prompt being worked on."""
 
     @_builtins.property
     def skills(self) -> _containers.RepeatedCompositeFieldContainer[Global___LoadedSkill]:
@@ -386,12 +386,12 @@ class SummaryMessage(_message.Message):
         *,
         text: _builtins.str = ...,
         first_kept_seq: _builtins.int = ...,
-        kept_request_seqs: _abc.Iterable[_builtins.int] | None = ...,
+        kept_prompt_seqs: _abc.Iterable[_builtins.int] | None = ...,
         skills: _abc.Iterable[Global___LoadedSkill] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["first_kept_seq", b"first_kept_seq", "kept_request_seqs", b"kept_request_seqs", "skills", b"skills", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["first_kept_seq", b"first_kept_seq", "kept_prompt_seqs", b"kept_prompt_seqs", "skills", b"skills", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -26,7 +26,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from rewake.v1 import session_pb2 as rewake_dot_v1_dot_session__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18rewake/v1/overview.proto\x12\trewake.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17rewake/v1/session.proto\"\x14\n\x12GetIdentityRequest\"t\n\x08Identity\x12\x15\n\rkeys_required\x18\x01 \x01(\x08\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x0e\n\x06key_id\x18\x03 \x01(\t\x12\x10\n\x08key_name\x18\x04 \x01(\t\x12\x0e\n\x06scopes\x18\x05 \x03(\t\x12\x0f\n\x07subject\x18\x06 \x01(\t\"(\n\x12ListTenantsRequest\x12\x12\n\npage_token\x18\x01 \x01(\t\"?\n\x13ListTenantsResponse\x12\x0f\n\x07tenants\x18\x01 \x03(\t\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"T\n\x12GetOverviewRequest\x12.\n\nstart_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06\x62y_day\x18\x02 \x01(\x08\"\x9a\x02\n\x08Overview\x12\x0f\n\x07running\x18\x01 \x01(\x03\x12\x0b\n\x03\x64ue\x18\x02 \x01(\x03\x12%\n\x07waiting\x18\x03 \x03(\x0b\x32\x14.rewake.v1.WaitCount\x12\x13\n\x0bquarantined\x18\x04 \x01(\x03\x12\x0e\n\x06\x66\x61iled\x18\x05 \x01(\x03\x12%\n\x07periods\x18\x06 \x03(\x0b\x32\x14.rewake.v1.TurnCount\x12\x35\n\x11\x63ounted_from_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tproviders\x18\x08 \x03(\t\x12\x33\n\x0foldest_due_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"D\n\tWaitCount\x12%\n\x06reason\x18\x01 \x01(\x0e\x32\x15.rewake.v1.WaitReason\x12\x10\n\x08sessions\x18\x02 \x01(\x03\"r\n\tTurnCount\x12.\n\nstart_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08\x61nswered\x18\x02 \x01(\x03\x12\x0e\n\x06\x66\x61iled\x18\x03 \x01(\x03\x12\x13\n\x0binterrupted\x18\x04 \x01(\x03\x42\x30\n\trewake.v1B\rOverviewProtoP\x01Z\x12rewake/v1;rewakev1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18rewake/v1/overview.proto\x12\trewake.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17rewake/v1/session.proto\"\x14\n\x12GetIdentityRequest\"t\n\x08Identity\x12\x15\n\rkeys_required\x18\x01 \x01(\x08\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x0e\n\x06key_id\x18\x03 \x01(\t\x12\x10\n\x08key_name\x18\x04 \x01(\t\x12\x0e\n\x06scopes\x18\x05 \x03(\t\x12\x0f\n\x07subject\x18\x06 \x01(\t\"(\n\x12ListTenantsRequest\x12\x12\n\npage_token\x18\x01 \x01(\t\"?\n\x13ListTenantsResponse\x12\x0f\n\x07tenants\x18\x01 \x03(\t\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"T\n\x12GetOverviewRequest\x12.\n\nstart_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06\x62y_day\x18\x02 \x01(\x08\"\x99\x02\n\x08Overview\x12\x0f\n\x07running\x18\x01 \x01(\x03\x12\x0b\n\x03\x64ue\x18\x02 \x01(\x03\x12$\n\x06parked\x18\x03 \x03(\x0b\x32\x14.rewake.v1.WaitCount\x12\x13\n\x0bquarantined\x18\x04 \x01(\x03\x12\x0e\n\x06\x66\x61iled\x18\x05 \x01(\x03\x12%\n\x07periods\x18\x06 \x03(\x0b\x32\x14.rewake.v1.TurnCount\x12\x35\n\x11\x63ounted_from_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tproviders\x18\x08 \x03(\t\x12\x33\n\x0foldest_due_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"D\n\tWaitCount\x12%\n\x06reason\x18\x01 \x01(\x0e\x32\x15.rewake.v1.WaitReason\x12\x10\n\x08sessions\x18\x02 \x01(\x03\"r\n\tTurnCount\x12.\n\nstart_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08\x61nswered\x18\x02 \x01(\x03\x12\x0e\n\x06\x66\x61iled\x18\x03 \x01(\x03\x12\x13\n\x0binterrupted\x18\x04 \x01(\x03\x42\x30\n\trewake.v1B\rOverviewProtoP\x01Z\x12rewake/v1;rewakev1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -45,9 +45,9 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETOVERVIEWREQUEST']._serialized_start=344
   _globals['_GETOVERVIEWREQUEST']._serialized_end=428
   _globals['_OVERVIEW']._serialized_start=431
-  _globals['_OVERVIEW']._serialized_end=713
-  _globals['_WAITCOUNT']._serialized_start=715
-  _globals['_WAITCOUNT']._serialized_end=783
-  _globals['_TURNCOUNT']._serialized_start=785
-  _globals['_TURNCOUNT']._serialized_end=899
+  _globals['_OVERVIEW']._serialized_end=712
+  _globals['_WAITCOUNT']._serialized_start=714
+  _globals['_WAITCOUNT']._serialized_end=782
+  _globals['_TURNCOUNT']._serialized_start=784
+  _globals['_TURNCOUNT']._serialized_end=898
 # @@protoc_insertion_point(module_scope)

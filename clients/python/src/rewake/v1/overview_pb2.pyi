@@ -159,7 +159,7 @@ class Overview(_message.Message):
 
     RUNNING_FIELD_NUMBER: _builtins.int
     DUE_FIELD_NUMBER: _builtins.int
-    WAITING_FIELD_NUMBER: _builtins.int
+    PARKED_FIELD_NUMBER: _builtins.int
     QUARANTINED_FIELD_NUMBER: _builtins.int
     FAILED_FIELD_NUMBER: _builtins.int
     PERIODS_FIELD_NUMBER: _builtins.int
@@ -175,7 +175,7 @@ class Overview(_message.Message):
     failed: _builtins.int
     """Sessions whose last turn failed, since the start time."""
     @_builtins.property
-    def waiting(self) -> _containers.RepeatedCompositeFieldContainer[Global___WaitCount]:
+    def parked(self) -> _containers.RepeatedCompositeFieldContainer[Global___WaitCount]:
         """Sessions that are parked, for each reason that has any."""
 
     @_builtins.property
@@ -199,7 +199,7 @@ class Overview(_message.Message):
         *,
         running: _builtins.int = ...,
         due: _builtins.int = ...,
-        waiting: _abc.Iterable[Global___WaitCount] | None = ...,
+        parked: _abc.Iterable[Global___WaitCount] | None = ...,
         quarantined: _builtins.int = ...,
         failed: _builtins.int = ...,
         periods: _abc.Iterable[Global___TurnCount] | None = ...,
@@ -209,7 +209,7 @@ class Overview(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["counted_from_time", b"counted_from_time", "oldest_due_time", b"oldest_due_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["counted_from_time", b"counted_from_time", "due", b"due", "failed", b"failed", "oldest_due_time", b"oldest_due_time", "periods", b"periods", "providers", b"providers", "quarantined", b"quarantined", "running", b"running", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["counted_from_time", b"counted_from_time", "due", b"due", "failed", b"failed", "oldest_due_time", b"oldest_due_time", "parked", b"parked", "periods", b"periods", "providers", b"providers", "quarantined", b"quarantined", "running", b"running"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -68,7 +68,7 @@ impl Activity {
     }
 
     pub fn waiting_for(&self, reason: WaitReason) -> i64 {
-        self.counts.waiting.iter().find(|count| count.reason() == reason).map_or(0, |count| count.sessions)
+        self.counts.parked.iter().find(|count| count.reason() == reason).map_or(0, |count| count.sessions)
     }
 
     pub fn failed_link(&self, visit: &Visit) -> String {
@@ -87,7 +87,7 @@ impl Activity {
             ("Starting", counts.due, "busy", "waiting for a runner", with_status("due")),
             (
                 "Waiting",
-                counts.waiting.iter().map(|count| count.sessions).sum(),
+                counts.parked.iter().map(|count| count.sessions).sum(),
                 "wait",
                 "parked, at no cost",
                 with_status("parked"),

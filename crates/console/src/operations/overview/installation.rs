@@ -16,10 +16,10 @@ pub fn panels(visit: &Visit, status: &v1::GetStatusResponse) -> Markup {
     html! {
         section #runners {
             h2 { "Runners " span.muted { "of all tenants" } }
-            @if status.runner_list.is_empty() {
+            @if status.runner_statuses.is_empty() {
                 (none(html! { "None is running. Start one with " code { "rewake runner" } "." }))
             } @else {
-                (runners(&status.runner_list))
+                (runners(&status.runner_statuses))
             }
         }
         section #pools {

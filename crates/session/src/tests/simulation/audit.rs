@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use prost::Message;
-use rewake_api::v1::{self, Event, ExecutionEnd, Outcome, Source, StepState, event::Kind, message, part};
+use rewake_api::{
+    RECOVERY_PREFIX,
+    v1::{self, Event, ExecutionEnd, Outcome, Source, StepState, event::Kind, message, part},
+};
 
 use super::{context_audit::ContextAudit, request_audit::RequestAudit, task_audit::TaskAudit};
 use crate::{Decision, Phase, State, Transcript, continuation_id};
@@ -219,9 +222,8 @@ impl Audit {
         let Some(lost) = before.execution.as_ref().filter(|it| self.lost.contains(it.id.as_str())) else {
             return;
         };
-        let is_waiting = |(id, input): &(&String, &Input)| {
-            id.starts_with(crate::RECOVERY_PREFIX) && **input == Input::Armed
-        };
+        let is_waiting =
+            |(id, input): &(&String, &Input)| id.starts_with(RECOVERY_PREFIX) && **input == Input::Armed;
         let waiting = self.inputs.iter().filter(is_waiting).count();
         let continued = self.continued.contains(lost.id.as_str());
         if before.continuation.is_some() {

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use rewake_api::v1::{self, CompactionCause, ErrorReason, Event, event::Kind};
+use rewake_api::{
+    RECOVERY_PREFIX,
+    v1::{self, CompactionCause, ErrorReason, Event, event::Kind},
+};
 
 use super::model::{MAX_OUTPUT_RETRIES, system_prompt};
 use crate::{State, Transcript};
@@ -35,7 +38,7 @@ impl ContextAudit {
         }
         self.warm.drop_summarised();
         let prompts = after.turn.iter().flat_map(|turn| &turn.inputs);
-        for (id, _) in prompts.filter(|(id, _)| !id.as_str().starts_with(crate::RECOVERY_PREFIX)) {
+        for (id, _) in prompts.filter(|(id, _)| !id.as_str().starts_with(RECOVERY_PREFIX)) {
             let request = self.warm.messages().iter().find(|message| *id == message.id);
             let request = request.expect("a summary took the current request");
             self.reached

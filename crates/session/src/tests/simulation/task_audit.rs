@@ -2,10 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rewake_api::v1::{self, ErrorReason, ExecutionEnd, Outcome, RequestKind, Source, event::Kind};
+use rewake_api::{
+    TASK_PREFIX,
+    v1::{self, ErrorReason, ExecutionEnd, Outcome, RequestKind, Source, event::Kind},
+};
 
 use super::world::MAX_CHILDREN;
-use crate::{Decision, SessionId, Signal, State, TASK_PREFIX};
+use crate::{Decision, SessionId, Signal, State};
 
 #[derive(Default)]
 pub struct TaskAudit {

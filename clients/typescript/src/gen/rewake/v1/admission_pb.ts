@@ -2431,7 +2431,8 @@ export const Admission: GenService<{
   },
   /**
    * Stops the session, ends its streams with NOT_FOUND and erases its content. Its children follow within moments.
-   * Its usage records and its forks stay. Its id cannot be used again, for as long as the operator keeps it. A retry of a call that went through is NOT_FOUND.
+   * Its usage records and its forks stay. Its id cannot be used again, for as long as the operator keeps it. A retry of
+   * a call that went through is NOT_FOUND.
    *
    * @generated from rpc rewake.v1.Admission.DeleteSession
    */
