@@ -2,11 +2,21 @@
 
 use super::*;
 
+/// The ids on each page of the list.
+async fn pages(client: &Client, mut filter: Value) -> Vec<Vec<Value>> {
+    let mut pages = Vec::new();
+    loop {
+        let page = client.call("ListSessions", filter.clone()).await;
+        pages.push(items(&page["sessions"]).iter().map(|session| session["id"].clone()).collect());
+        if page["nextPageToken"].is_null() {
+            return pages;
+        }
+        filter["pageToken"] = page["nextPageToken"].clone();
+    }
+}
+
 async fn ids(client: &Client, filter: Value) -> Vec<Value> {
-    items(&client.call("ListSessions", filter).await["sessions"])
-        .iter()
-        .map(|session| session["id"].clone())
-        .collect()
+    pages(client, filter).await.concat()
 }
 
 #[tokio::test]
@@ -54,18 +64,44 @@ async fn each_count_of_the_overview_has_a_list_of_that_length() {
 async fn a_search_goes_on_past_more_sessions_than_one_page_looks_at() {
     let cluster = builder(&Gate::new()).runners(0).recoveries(0).start().await;
     let client = client(&cluster);
-    client.call("CreateSession", json!({ "sessionId": "old", "title": "A needle" })).await;
+    for id in ["oldest", "old"] {
+        client.call("CreateSession", json!({ "sessionId": id, "title": "A needle" })).await;
+    }
     let haystack = "INSERT INTO sessions (tenant, id, subject, labels, context, seq, status, cached_state)
-                    SELECT 'default', n, '', '{}', '{}', 1, 'idle', '' FROM generate_series(1, 100000) AS n";
+                    SELECT 'default', n, '', '{}', '{}', 1, 'idle', '' FROM generate_series(1, 100000) AS n;
+                    UPDATE sessions SET active_at = '2020-01-01' WHERE title <> '';
+                    ANALYZE sessions";
     cluster.db.execute(haystack).await;
-    cluster.db.execute("UPDATE sessions SET active_at = '2020-01-01' WHERE id = 'old'").await;
 
     let long_ago = json!({ "activeEndTime": "2021-01-01T00:00:00Z", "includeChildren": true });
-    for mut filter in [json!({ "search": "needle" }), long_ago] {
-        let first = client.call("ListSessions", filter.clone()).await;
-        assert!(first["sessions"].is_null(), "{first}");
-        filter["pageToken"] = first["nextPageToken"].clone();
-        assert_eq!(ids(&client, filter).await, ["old"]);
+    for filter in [json!({ "search": "needle" }), long_ago] {
+        let pages = pages(&client, filter).await;
+        assert!(pages[0].is_empty(), "{pages:?}");
+        assert_eq!(pages.concat(), ["old", "oldest"]);
+    }
+}
+
+#[tokio::test]
+async fn a_search_finds_each_match_once_wherever_its_slices_and_pages_end() {
+    let cluster = builder(&Gate::new()).runners(0).recoveries(0).start().await;
+    let client = client(&cluster);
+    client.call("CreateSession", json!({ "sessionId": "s" })).await;
+    let needles = [12_000, 7_002, 7_001, 7_000, 2_001, 1].map(|n| n.to_string());
+    let haystack = format!(
+        "INSERT INTO sessions (tenant, id, subject, labels, context, seq, status, cached_state, title)
+         SELECT tenant, n, subject, labels, context, seq, status, cached_state,
+                CASE WHEN n IN ({}) THEN 'needle' ELSE 'hay' END
+         FROM sessions, generate_series(1, 12000) AS n ORDER BY n;
+         ANALYZE sessions",
+        needles.join(",")
+    );
+    cluster.db.execute(&haystack).await;
+
+    for (size, by_activity) in [(1, false), (2, true), (3, false), (4, true), (100, false)] {
+        let pages =
+            pages(&client, json!({ "search": "needle", "pageSize": size, "byActivity": by_activity })).await;
+        assert!(pages.iter().all(|page| page.len() <= size), "{pages:?}");
+        assert_eq!(pages.concat(), needles);
     }
 }
 

@@ -1,5 +1,7 @@
 //! Listing sessions. Indexes find the candidates, and each one's state has the last word.
 
+use std::time::{Duration, Instant};
+
 use prost_types::Timestamp;
 use rewake_api::v1::{self, ErrorReason, Outcome, SessionStatus, WaitReason};
 use rewake_session::{SessionKey, State, TenantId};
@@ -12,8 +14,11 @@ use crate::{
     sessions::{StoredSession, TextMap},
 };
 
-/// The most sessions that one page looks at for the filters that have no index.
-const SCANNED_ROWS: i64 = 100_000;
+/// For the filters that have no index, a page looks at sessions in slices, one to a statement.
+const SLICE_ROWS: i64 = 5_000;
+const MOST_SLICES: usize = 20;
+/// No slice starts after this, so a busy or cold database gives a short page and not a timeout.
+const SCAN_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, Default)]
 pub struct SessionFilter {
@@ -66,25 +71,36 @@ impl Store {
         filter: &SessionFilter,
         request: &PageRequest<TimeCursor>,
     ) -> Result<Page<v1::Session, TimeCursor>> {
-        let rows = self.candidates(tenant, filter, request).await?;
-        let has_more = rows.len() > request.size || rows.last().is_some_and(|row| row.ends_scan.is_some());
-        let mut page = PageBuilder::new(request);
-        for row in rows.into_iter().take(request.size) {
-            let position = time_cursor(row.active, row.ordinal);
-            let described =
-                if row.ends_scan == Some(false) { None } else { self.describe_listed(tenant, row).await? };
-            match described.filter(|session| filter.admits(session)) {
-                Some(session) => {
-                    if !page.fill([(position, session)]) {
-                        return Ok(page.finish());
+        let (mut page, mut slice, started) = (PageBuilder::new(request), request.clone(), Instant::now());
+        for _ in 0..MOST_SLICES {
+            let rows = self.candidates(tenant, filter, &slice).await?;
+            let has_spare_row = rows.len() > request.size;
+            let has_more = has_spare_row || rows.last().is_some_and(|row| row.ends_scan.is_some());
+            for row in rows.into_iter().take(request.size) {
+                let position = time_cursor(row.active, row.ordinal);
+                slice.after = Some(position);
+                let described = if row.ends_scan == Some(false) {
+                    None
+                } else {
+                    self.describe_listed(tenant, row).await?
+                };
+                match described.filter(|session| filter.admits(session)) {
+                    Some(session) => {
+                        if !page.fill([(position, session)]) {
+                            return Ok(page.finish());
+                        }
                     }
+                    None => page.skip_to(position),
                 }
-                None => page.skip_to(position),
+            }
+            if !has_more {
+                return Ok(page.finish());
+            }
+            if has_spare_row || started.elapsed() > SCAN_TIME {
+                break;
             }
         }
-        if has_more {
-            page.more_follow();
-        }
+        page.more_follow();
         Ok(page.finish())
     }
 
@@ -163,7 +179,7 @@ impl Store {
             filter.waits_for.and_then(wait_name),
             filter.active_start.map(epoch_seconds),
             filter.active_end.map(epoch_seconds),
-            if filter.scans() { SCANNED_ROWS } else { request.row_limit() },
+            if filter.scans() { SLICE_ROWS } else { request.row_limit() },
             filter.search,
             filter.agent,
         );
