@@ -52,7 +52,7 @@ impl Admission {
     ) -> Result<v1::PromptResponse, v1::Error> {
         let key = caller.session(&request.session_id)?;
         let input = self.input_for(&key, request).await?;
-        Ok(self.admit_or_recognise(caller, &key, &input).await?)
+        Ok(self.admit(caller, &key, &input).await?.0)
     }
 
     /// With what it replaces looked up.
@@ -72,20 +72,21 @@ impl Admission {
         Ok(NewInput { cut: Some(cut), prompt: if repeats { earlier } else { input.prompt }, ..input })
     }
 
-    pub async fn admit_or_recognise(
+    /// Also returns the session as the commit left it, unless the input had been admitted before.
+    pub async fn admit(
         &self,
         caller: &Caller,
         key: &SessionKey,
         input: &NewInput,
-    ) -> Result<v1::PromptResponse, Error> {
-        match self.admit(caller, key, input).await? {
-            Some((_, receipt)) => Ok(receipt),
-            None => self.admit_again(caller, key, input).await,
+    ) -> Result<(v1::PromptResponse, Option<Snapshot>), Error> {
+        match self.admit_new(caller, key, input).await? {
+            Some((session, receipt)) => Ok((receipt, Some(session))),
+            None => Ok((self.admit_again(caller, key, input).await?, None)),
         }
     }
 
     /// Returns `None`, having changed nothing, if the id is taken.
-    pub async fn admit(
+    async fn admit_new(
         &self,
         caller: &Caller,
         key: &SessionKey,
@@ -106,7 +107,7 @@ impl Admission {
         }
     }
 
-    pub async fn admit_again(
+    async fn admit_again(
         &self,
         caller: &Caller,
         key: &SessionKey,

@@ -20,8 +20,11 @@ impl Admission {
             request;
         let (ticket, key) = (self.ticket(caller, deltas)?, caller.session(&session_id)?);
         let (subscriber, session) = self.subscribe_after(ticket, &key, after_seq).await?;
-        let waiter =
-            if until_outcome { Some(self.waiter(session, &input_id, through_outages).await?) } else { None };
+        let waiter = if until_outcome {
+            Some(self.waiter(session, &input_id, None, through_outages).await?)
+        } else {
+            None
+        };
         Ok(subscriber.until(waiter).into_stream())
     }
 
@@ -33,7 +36,10 @@ impl Admission {
         let (until_outcome, through_outages) = (request.until_outcome, request.through_outages);
         let ((subscriber, session), receipt) = self.admit_subscribed(caller, request).await?;
         let waiter = if until_outcome {
-            Some(self.waiter_for_receipt(session, &receipt, through_outages).await?)
+            Some(
+                self.waiter(session, &receipt.input_id, Some(Seq(receipt.admitted_seq)), through_outages)
+                    .await?,
+            )
         } else {
             None
         };
@@ -67,14 +73,15 @@ impl Admission {
         if let Some(after_seq) = after_seq {
             // A bad cursor must be refused before the input is recorded.
             let subscribed = self.subscribe_after(ticket, &key, after_seq).await?;
-            return Ok((subscribed, self.admit_or_recognise(caller, &key, &input).await?));
+            return Ok((subscribed, self.admit(caller, &key, &input).await?.0));
         }
-        if let Some((session, receipt)) = self.admit(caller, &key, &input).await? {
-            let cursor = Seq(receipt.admitted_seq - 1);
-            return Ok(((Subscriber::new(self, ticket, tail, &session.state, cursor), session), receipt));
-        }
-        let receipt = self.admit_again(caller, &key, &input).await?;
-        Ok((self.subscribe_after(ticket, &key, receipt.admitted_seq - 1).await?, receipt))
+        let (receipt, session) = self.admit(caller, &key, &input).await?;
+        let cursor = Seq(receipt.admitted_seq - 1);
+        let subscribed = match session {
+            Some(session) => (Subscriber::new(self, ticket, tail, &session.state, cursor), session),
+            None => self.subscribe_after(ticket, &key, cursor.0).await?,
+        };
+        Ok((subscribed, receipt))
     }
 
     fn ticket<'a>(&self, caller: &'a Caller, wants_deltas: bool) -> Result<Ticket<'a>, v1::Error> {

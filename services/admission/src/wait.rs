@@ -41,7 +41,7 @@ impl Admission {
     ) -> Result<v1::WaitResponse, v1::Error> {
         let _counted = self.quotas.open_subscription(caller.account())?;
         let (tail, session) = self.tails.follow(&caller.session(&request.session_id)?, None).await?;
-        let waiter = self.waiter(session, &request.input_id, request.through_outages).await?;
+        let waiter = self.waiter(session, &request.input_id, None, request.through_outages).await?;
         tokio::select! {
             response = Waiter { ends_if_held: false, ..waiter }.until_end(&tail) => Ok(response?),
             () = self.shutdown.cancelled() => Err(shutting_down()),
@@ -49,55 +49,41 @@ impl Admission {
         }
     }
 
-    /// With an empty `input_id` it waits for the session.
+    /// With an empty `input_id` it waits for the session. Knowing where the input was `admitted` may spare a read.
     pub async fn waiter(
         &self,
         session: Snapshot,
         input_id: &str,
+        admitted: Option<Seq>,
         through_outages: bool,
     ) -> Result<Waiter, v1::Error> {
         validate::optional_id("input_id", input_id)?;
         let input = (!input_id.is_empty()).then(|| InputId::new(input_id));
-        let (mut admitted, mut ended) = (Seq::default(), None);
-        if let Some(id) = input.as_ref().filter(|id| session.state.admitted_seq(id.as_str()).is_none()) {
+        let (state, mut admitted, mut ended) = (&session.state, admitted.unwrap_or_default(), None);
+        // One that was admitted since the session was loaded is still to come.
+        if let Some(id) = &input
+            && admitted <= state.seq
+            && state.admitted_seq(id.as_str()).is_none()
+        {
             let stored = self.own_input(&session.key, id).await?;
             admitted = Seq(stored.admitted_seq);
-            // One that was admitted since the session was loaded is still to come.
-            ended = (admitted <= session.state.seq).then(|| TurnEnd::of_ended_input(stored));
+            ended = (admitted <= state.seq).then(|| TurnEnd::of_ended_input(stored));
         }
-        Ok(Waiter { admitted, ended, ..Waiter::new(&self.store, session, input, through_outages) })
-    }
-
-    /// Needs no read for an input that was admitted since the session was loaded.
-    pub async fn waiter_for_receipt(
-        &self,
-        session: Snapshot,
-        receipt: &v1::PromptResponse,
-        through_outages: bool,
-    ) -> Result<Waiter, v1::Error> {
-        let (input, admitted) = (InputId::new(&receipt.input_id), Seq(receipt.admitted_seq));
-        if admitted <= session.state.seq {
-            return self.waiter(session, &receipt.input_id, through_outages).await;
-        }
-        Ok(Waiter { admitted, ..Waiter::new(&self.store, session, Some(input), through_outages) })
-    }
-}
-
-impl Waiter {
-    fn new(store: &Store, session: Snapshot, input: Option<InputId>, through_outages: bool) -> Self {
-        Self {
-            store: store.clone(),
+        Ok(Waiter {
+            store: self.store.clone(),
             session,
             input,
             through_outages,
             ends_if_held: true,
-            admitted: Seq::default(),
-            ended: None,
+            admitted,
+            ended,
             step: Vec::new(),
             step_bytes: 0,
-        }
+        })
     }
+}
 
+impl Waiter {
     async fn until_end(mut self, tail: &Arc<Tail>) -> Result<v1::WaitResponse, Error> {
         let mut changes = tail.changes();
         loop {
