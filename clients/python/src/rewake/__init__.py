@@ -1,13 +1,23 @@
 """The client for Rewake, which runs LLM agent conversations durably."""
 
 from rewake import pb
-from rewake._aio import AsyncClient, AsyncFeed, AsyncSession, AsyncTurn, AsyncWatch, AsyncWorker
+from rewake._aio.client import AsyncClient
+from rewake._aio.feed import AsyncFeed
+from rewake._aio.session import AsyncSession
+from rewake._aio.turn import AsyncTurn
+from rewake._aio.watch import AsyncWatch
+from rewake._aio.worker import AsyncWorker
 from rewake._batch import Job, JobResult
 from rewake._budgets import Budget
 from rewake._call import Call
 from rewake._requests import answer, approve, decline
 from rewake._session import Tree
-from rewake._sync import Client, Feed, Session, Turn, Watch, Worker
+from rewake._sync.client import Client
+from rewake._sync.feed import Feed
+from rewake._sync.session import Session
+from rewake._sync.turn import Turn
+from rewake._sync.watch import Watch
+from rewake._sync.worker import Worker
 from rewake._text import TurnUpdate
 from rewake._tools import idempotent
 from rewake._turn import TurnResult

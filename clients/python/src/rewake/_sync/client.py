@@ -1,11 +1,11 @@
-"""The blocking client."""
+"""The blocking client's calls, and the I/O that its flows ask for."""
 
 from __future__ import annotations
 
 import inspect
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from decimal import Decimal
 from typing import Any, Self, TypeAlias, Unpack, cast, overload
@@ -24,15 +24,15 @@ from rewake._heartbeat import Heartbeat
 from rewake._pool import DEFAULT_MAX_CALLS, PoolWorker
 from rewake._requests import Responder, send_reply
 from rewake._schedules import ScheduleOptions
-from rewake._session import OpenOptions, PromptOptions, Tree
+from rewake._session import OpenOptions
 from rewake._settings import ClientOptions, resolve
-from rewake._text import TurnUpdate
+from rewake._sync.feed import Feed
+from rewake._sync.session import Session
+from rewake._sync.worker import Worker
 from rewake._threads import call_plain, in_thread
 from rewake._tokens import TokenOptions
 from rewake._tools import by_name
-from rewake._turn import Follower, TurnResult
 from rewake._usage import Grouping, UsageTotals
-from rewake._watch import DEFAULT_LAST, SessionUpdate, Watcher
 from rewake._watchdog import WatchedStream
 from rewake.errors import from_rpc
 from rewake.v1.admission_pb2_grpc import AdmissionStub
@@ -350,187 +350,3 @@ class Client:
                     failure = from_rpc(error) if ours and isinstance(error, grpc.RpcError) else error
         finally:
             flow.close()
-
-
-class Feed:
-    """A place in the tenant's feed. Iterating reads on from there, in pages, to the present end."""
-
-    def __init__(self, client: Client, reader: Reader) -> None:
-        self._client = client
-        self._reader = reader
-
-    @property
-    def cursor(self) -> str:
-        """Where to read on from: past the last notice that was given, and any that the filters left out."""
-        return self._reader.query.after_cursor
-
-    def __iter__(self) -> Iterator[pb.Notice]:
-        return self._client._drive(self._reader.read())
-
-    def follow(self) -> Iterator[pb.Notice]:
-        """Reads on over one stream, and gives each notice once, through outages. It never ends."""
-        return self._client._drive(self._reader.follow())
-
-
-class Worker:
-    """Runs the calls of a pool's tools."""
-
-    def __init__(self, client: Client, worker: PoolWorker) -> None:
-        self._client = client
-        self._worker = worker
-
-    def run(self, *, handle_signals: bool = True) -> None:
-        """Serves the pool through any outage until `stop`, SIGTERM or SIGINT, and finishes its calls.
-
-        Raises a CallError if Rewake refuses the worker. Signals are handled only in the main thread.
-        """
-        self._client._run(self._worker.run(handle_signals=handle_signals))
-
-    def stop(self, *, cancel: bool = False) -> None:
-        """Makes `run` finish its calls, or cancel them, and return. Safe in any thread or signal handler."""
-        self._worker.stop(cancel=cancel)
-
-
-class Session:
-    """A conversation, with the functions that serve its requests."""
-
-    def __init__(self, client: Client, responder: Responder) -> None:
-        self.id = responder.session_id
-        self._client = client
-        self._responder = responder
-
-    def prompt(self, text: str = "", **options: Unpack[PromptOptions]) -> Turn:
-        """Returns once the prompt is durable."""
-        return Turn(self._client, self._client._run(_session.prompt(self._responder, text, options)))
-
-    @overload
-    def ask(self, text: str, **options: Unpack[PromptOptions]) -> str: ...
-    @overload
-    def ask(self, text: str, output: type[T], **options: Unpack[PromptOptions]) -> T: ...
-    def ask(self, text: str, output: Any = str, **options: Unpack[PromptOptions]) -> Any:
-        """Prompts and returns the answer, as text or as any type that pydantic can validate."""
-        return self._client._run(_session.ask(self._responder, text, output, options))
-
-    def edit(self, message_id: str, text: str = "", **options: Unpack[PromptOptions]) -> Turn:
-        """Prompts in place of a message. That and all after it leave the transcript, and stay in the log."""
-        flow = _session.replace(self._responder, message_id, text, options)
-        return Turn(self._client, self._client._run(flow))
-
-    def regenerate(self, message_id: str, *, input_id: str = "", wait_for_tasks: bool = False) -> Turn:
-        """Asks for another answer, as an edit that changes nothing. Name the prompt or its answer."""
-        options: PromptOptions = {"input_id": input_id, "wait_for_tasks": wait_for_tasks}
-        flow = _session.replace(self._responder, message_id, None, options)
-        return Turn(self._client, self._client._run(flow))
-
-    def watch(self, *, last: int = DEFAULT_LAST) -> Watch:
-        """Refers to a live view that starts from the `last` messages, and makes no call."""
-        return Watch(self._client, Watcher(self._responder, last))
-
-    def turn(self, input_id: str, *, wait_for_tasks: bool = False) -> Turn:
-        """Finds the turn of an earlier prompt, finished or not."""
-        found = _session.find_turn(self._responder, input_id, wait_for_tasks=wait_for_tasks)
-        return Turn(self._client, self._client._run(found))
-
-    def get(self) -> pb.Session:
-        """Reads the session's status and settings."""
-        return self._client.call(pb.GetSessionRequest(session_id=self.id), pb.Session)
-
-    def update(
-        self,
-        *,
-        title: str | None = None,
-        set_labels: Mapping[str, str] | None = None,
-        remove_labels: Iterable[str] = (),
-    ) -> pb.Session:
-        """Sets the title, and adds, replaces or removes labels. Other labels stay."""
-        return self._client._run(_session.update(self._responder, title, set_labels, remove_labels))
-
-    def tree(self) -> Tree:
-        """Reads the session and all the subagents' sessions below it."""
-        return self._client._run(_session.tree(self._client._link, self.id))
-
-    def total_usage(self) -> UsageTotals:
-        """Sums what the session and all below it used. A child raises InvalidArgumentError."""
-        return self._client._run(_usage.of_tree(self._client._link, self.id))
-
-    def interrupt(self, *, idempotency_key: str | None = None) -> pb.Session:
-        """Stops the model, the tools and all children. A retry does not stop a later turn."""
-        request = pb.InterruptRequest(session_id=self.id, idempotency_key=idempotency_key or new_id("idem"))
-        return self._client.call(request, pb.Session)
-
-    def resume(self, *, idempotency_key: str | None = None) -> pb.Session:
-        """Makes the session run. A retry does not start a later turn."""
-        request = pb.ResumeRequest(session_id=self.id, idempotency_key=idempotency_key or new_id("idem"))
-        return self._client.call(request, pb.Session)
-
-    def cancel_input(self, input_id: str) -> pb.Input:
-        """Withdraws a pending input."""
-        return self._client.call(pb.CancelInputRequest(session_id=self.id, input_id=input_id), pb.Input)
-
-    def retry_turn(self, *, last_seq: int = 0) -> bool:
-        """Runs a failed last turn again, unless the session has moved past `last_seq`. Says if it does."""
-        request = pb.RetryTurnRequest(session_id=self.id, last_seq=last_seq, idempotency_key=new_id("idem"))
-        return self._client.call(request, pb.RetryTurnResponse).retried
-
-    def fork(self, session_id: str | None = None, *, message_id: str = "") -> Session:
-        """Copies the history up to a message, or all of it. The fork has this session's handlers."""
-        return Session(
-            self._client, self._client._run(_session.fork(self._responder, session_id, message_id))
-        )
-
-    def delete(self) -> None:
-        """Erases the session. That it is gone already is no error: a retry cannot tell who erased it."""
-        self._client._run(_session.delete(self._responder))
-
-    def messages(self, **fields: Any) -> Iterator[pb.Message]:
-        """Lists the transcript. Takes the fields of ListMessagesRequest."""
-        return self._client.items(pb.ListMessagesRequest(session_id=self.id, **fields), pb.Message)
-
-    def inputs(self, **fields: Any) -> Iterator[pb.Input]:
-        """Lists the inputs. Takes the fields of ListInputsRequest."""
-        return self._client.items(pb.ListInputsRequest(session_id=self.id, **fields), pb.Input)
-
-    def events(self, **fields: Any) -> Iterator[pb.Event]:
-        """Lists the log as it stands. Takes the fields of ListEventsRequest."""
-        return self._client.items(pb.ListEventsRequest(session_id=self.id, **fields), pb.Event)
-
-    def subscribe(self, *, after_seq: int = 0, deltas: bool = False) -> Iterator[pb.SubscribeResponse]:
-        """Gives every event after `after_seq` once and in order, through outages. It never ends."""
-        request = pb.SubscribeRequest(session_id=self.id, after_seq=after_seq, deltas=deltas)
-        return self._client._drive(_flow.Subscription(self._client._link, request).items())
-
-    def read_attachment(self, attachment_id: str) -> bytes:
-        """Returns the whole content of a file."""
-        return self._client._run(_session.read_attachment(self._responder, attachment_id))
-
-
-class Turn:
-    """The reply to one prompt. Iterating streams it, and raises TurnError if it ends with no answer."""
-
-    def __init__(self, client: Client, follower: Follower) -> None:
-        self.input_id = follower.input_id
-        self._client = client
-        self._follower = follower
-
-    def __iter__(self) -> Iterator[TurnUpdate]:
-        return self._client._drive(self._follower.follow())
-
-    def result(self) -> TurnResult:
-        """Reads the rest of the turn, and returns its answer."""
-        self._client._run(self._follower.follow())
-        return self._follower.result()
-
-
-class Watch:
-    """Iterating gives the conversation, now and after each change, and serves its requests. It never ends."""
-
-    def __init__(self, client: Client, watcher: Watcher) -> None:
-        self._client = client
-        self._watcher = watcher
-
-    def __iter__(self) -> Iterator[SessionUpdate]:
-        return self._client._drive(self._watcher.follow())
-
-    def load_earlier(self) -> SessionUpdate:
-        """Adds a page of earlier messages to the view, and returns it. Any thread may call it."""
-        return self._client._run(self._watcher.load_earlier())
