@@ -26,14 +26,31 @@ async fn a_server_that_is_down_keeps_its_tools_and_is_used_again_when_it_returns
 }
 
 #[tokio::test]
+async fn the_first_step_waits_for_a_server_that_starts_later_than_the_runner() {
+    let mock = Mock::start(&["t"]).await;
+    mock.set().health = Health::Down;
+    let cluster = obedient().config(&mock.config("startup_wait = '1h'")).start().await;
+    cluster.runner(0).logged("cannot connect to an MCP server").await;
+    let session = cluster.session("s").await;
+    session.prompt("call m__t {}").await;
+    let attempts = mock.received("initialize").len();
+    mock.nth("initialize", attempts + 2).await;
+
+    mock.set().health = Health::Up;
+
+    assert_eq!(session.wait().await.outcome(), Outcome::Answered);
+    assert_eq!(mock.received("tools/call").len(), 1);
+}
+
+#[tokio::test]
 async fn servers_that_hang_list_without_end_or_cannot_start_stall_no_step() {
     let (hung, endless) = (Mock::start(&["t"]).await, Mock::start(&["t"]).await);
     (hung.set().health, endless.set().health) = (Health::Hung, Health::EndlessList);
     let cluster = obedient()
         .fixed_tool("other", ToolResponse::ok("ok"))
         .config(&hung.config("timeout = '1h'\nstartup_wait = '100ms'"))
-        .config(&endless.config("startup_wait = '1h'").replace("mcp.m", "mcp.endless"))
-        .config("mcp.absent = { command = './no-such-program', startup_wait = '1h' }")
+        .config(&endless.config("startup_wait = '100ms'").replace("mcp.m", "mcp.endless"))
+        .config("mcp.absent = { command = './no-such-program', startup_wait = '100ms' }")
         .config("agents.default.mcp = ['m', 'endless', 'absent']")
         .start()
         .await;
@@ -62,7 +79,7 @@ async fn a_call_that_may_have_arrived_is_not_sent_again() {
 #[tokio::test]
 async fn a_call_that_times_out_is_cancelled() {
     let mock = Mock::start(&["hang"]).await;
-    let cluster = obedient().config(&mock.config("timeout = '3s'")).start().await;
+    let cluster = obedient().config(&mock.config("timeout = '8s'")).start().await;
     let session = cluster.session("s").await;
 
     assert_eq!(failed(&call(&session, "m__hang", json!({})).await), (ErrorReason::ToolTimeout, true));

@@ -29,7 +29,7 @@ pub struct Keeper {
     name: String,
     target: Target,
     state: watch::Sender<State>,
-    /// A call waits for a connection.
+    /// A call or a step waits for a connection.
     wanted: Notify,
 }
 
@@ -37,7 +37,8 @@ pub struct Keeper {
 struct State {
     /// Calls under way hold theirs, so replacing it breaks none of them.
     connection: Option<Arc<Connection>>,
-    tools: Arc<Listing>,
+    /// `None` until the server has listed them once.
+    tools: Option<Arc<Listing>>,
     /// When the last attempt to connect that has ended began.
     tried: Option<Instant>,
 }
@@ -51,12 +52,17 @@ impl Keeper {
     }
 
     pub fn tools(&self) -> Arc<Listing> {
-        self.state.borrow().tools.clone()
+        self.state.borrow().tools.clone().unwrap_or_default()
     }
 
-    /// Returns once the first attempt to connect has ended.
-    pub async fn tried(&self) {
-        let _ = self.state.subscribe().wait_for(|state| state.tried.is_some()).await;
+    /// Returns once the server has listed its tools. While this waits, attempts to connect follow each other closely.
+    pub async fn listed(&self) {
+        let mut states = self.state.subscribe();
+        while states.borrow_and_update().tools.is_none() {
+            self.wanted.notify_one();
+            // `self` holds the sender.
+            let _ = states.changed().await;
+        }
     }
 
     /// A connection that has just answered, or `None` if a fresh attempt fails.
@@ -94,7 +100,11 @@ impl Keeper {
             match self.connect().await {
                 Ok((connection, tools)) => {
                     tracing::info!(server = self.name, tools = tools.len(), "connected to an MCP server");
-                    let state = State { connection: Some(connection.clone()), tools, tried: Some(began) };
+                    let state = State {
+                        connection: Some(connection.clone()),
+                        tools: Some(tools),
+                        tried: Some(began),
+                    };
                     self.state.send_replace(state);
                     self.follow(connection).await;
                     if began.elapsed() > MAX_PAUSE {
@@ -130,7 +140,7 @@ impl Keeper {
             loop {
                 let _ = timeout(MAX_PAUSE, connection.tools_changed()).await;
                 match self.list(&connection).await {
-                    Ok(tools) => self.state.send_modify(|state| state.tools = tools),
+                    Ok(tools) => self.state.send_modify(|state| state.tools = Some(tools)),
                     Err(error) => return self.give_up(&connection, &*error),
                 }
                 sleep(MIN_PAUSE).await;

@@ -51,7 +51,9 @@ impl Server {
     }
 
     pub async fn started(&self) {
-        let _ = timeout_at(self.startup_ends, self.keeper.tried()).await;
+        if Instant::now() < self.startup_ends {
+            let _ = timeout_at(self.startup_ends, self.keeper.listed()).await;
+        }
     }
 
     /// The last known tools.
