@@ -14,12 +14,15 @@ use crate::{
     api::Api,
     files,
     history::{Current, Stage},
+    http::invalid,
     ids,
     requests::{Open, Response},
 };
 
 /// Of the user messages at the end of a history, this many can be new.
-pub const NEW_MESSAGES: usize = 8;
+const NEW_MESSAGES: usize = 8;
+/// The one before those shows whether any would be left out.
+pub const READ_MESSAGES: usize = NEW_MESSAGES + 1;
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The session that a page talks to, and how it wants it set up.
@@ -32,6 +35,8 @@ pub struct Chat {
 pub struct UserMessage {
     pub id: String,
     pub prompt: v1::Prompt,
+    /// It names a file whose content the page was not given.
+    pub lacks_file: bool,
 }
 
 /// What it means if the chat already has the last message's id.
@@ -90,6 +95,13 @@ impl Chat {
                     None => {}
                 }
             }
+        }
+        if earlier.len() >= NEW_MESSAGES
+            && (session.is_none() || !api.has_input(&self.id, &earlier[0].id).await?)
+        {
+            return Err(invalid(format!("at most {NEW_MESSAGES} messages can be new: load the chat again")));
+        }
+        if let Some(session) = &session {
             self.set_up(api, session).await?;
         }
         let mut create = session.is_none().then(|| v1::CreateSessionRequest {
@@ -144,6 +156,11 @@ impl Chat {
             Intent::Edit if is_under_way && has_same_text && has_same_files() => {
                 return Ok(Taken::Repeat(current));
             }
+            Intent::SendOrEdit | Intent::Edit if message.lacks_file => {
+                return Err(invalid(
+                    "the edit would lose a file: attach it again, or remove its data-file part",
+                ));
+            }
             Intent::SendOrEdit | Intent::Edit => Some(message.prompt),
             Intent::Regenerate => None,
         };
@@ -190,7 +207,7 @@ impl Chat {
         open.reply(api, &self.id, responses).await
     }
 
-    fn request(&self, UserMessage { id, prompt }: UserMessage) -> v1::PromptRequest {
+    fn request(&self, UserMessage { id, prompt, .. }: UserMessage) -> v1::PromptRequest {
         v1::PromptRequest {
             session_id: self.id.clone(),
             input_id: id,

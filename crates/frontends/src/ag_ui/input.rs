@@ -11,7 +11,7 @@ use tonic::Status;
 
 use crate::{
     http::{List, invalid},
-    post::{Chat, Intent, NEW_MESSAGES, Post, UserMessage},
+    post::{Chat, Intent, Post, READ_MESSAGES, UserMessage},
     requests::{Addressee, Response, verdict},
 };
 
@@ -107,11 +107,11 @@ impl Input {
         let resume = self.resume.unwrap_or_default().0.into_iter();
         let mut responses = resume.map(Resume::response).collect::<Result<Vec<_>, _>>()?;
 
-        let mut messages: Vec<Message> = self.messages.last_messages(COMPLETION_PARTS + NEW_MESSAGES)?;
+        let mut messages: Vec<Message> = self.messages.last_messages(COMPLETION_PARTS + READ_MESSAGES)?;
         let last_reasoning = messages.iter().rfind(|it| it.role == "reasoning").map(|it| it.id.clone());
         messages.retain(|message| matches!(message.role.as_str(), "user" | "assistant" | "tool"));
         let first = messages.iter().rposition(|message| message.role != "user").map_or(0, |other| other + 1);
-        let said = messages.split_off(first.max(messages.len().saturating_sub(NEW_MESSAGES)));
+        let said = messages.split_off(first.max(messages.len().saturating_sub(READ_MESSAGES)));
         let said = said.into_iter().map(Message::said).collect::<Result<_, _>>()?;
         for message in messages.into_iter().filter(|message| message.role == "tool") {
             responses.push(message.response()?);
@@ -160,7 +160,7 @@ impl Resume {
 
 impl Message {
     fn said(self) -> Result<UserMessage, Status> {
-        Ok(UserMessage { prompt: self.prompt()?, id: self.id })
+        Ok(UserMessage { prompt: self.prompt()?, id: self.id, lacks_file: false })
     }
 
     fn response(self) -> Result<Response, Status> {

@@ -14,7 +14,7 @@ use super::chunks::Shown;
 use crate::{
     answer::Known,
     http::{List, invalid, text_of},
-    post::{Chat, Intent, NEW_MESSAGES, Post, UserMessage},
+    post::{Chat, Intent, Post, READ_MESSAGES, UserMessage},
     requests::{Addressee, Response, verdict},
 };
 
@@ -106,7 +106,7 @@ impl Body {
         check_id("id", &self.id)?;
         let tools = self.client_tools.map(|tools| tools.0.into_iter().map(Tool::declared).collect());
         let chat = Chat { id: self.id, agent: self.agent.filter(|agent| !agent.is_empty()), tools };
-        let mut messages: Vec<Message> = self.messages.last_messages(NEW_MESSAGES)?;
+        let mut messages: Vec<Message> = self.messages.last_messages(READ_MESSAGES)?;
         let named = messages.iter().position(|message| Some(&message.id) == self.message_id.as_ref());
         let intent = match (self.trigger, named) {
             (Some(Trigger::RegenerateMessage), _) => Intent::Regenerate,
@@ -115,7 +115,7 @@ impl Body {
                 Intent::Edit
             }
             (_, None) if self.message_id.is_some() => {
-                return Err(invalid(format!("messageId must name one of the last {NEW_MESSAGES} messages")));
+                return Err(invalid(format!("messageId must name one of the last {READ_MESSAGES} messages")));
             }
             (_, None) => Intent::Send,
         };
@@ -139,6 +139,7 @@ impl Tool {
 impl Message {
     fn said(self) -> UserMessage {
         let (mut texts, mut files) = (Vec::new(), Vec::new());
+        let lacks_file = self.parts.0.iter().any(|part| part.r#type == "data-file");
         for part in self.parts.0 {
             match part.r#type.as_str() {
                 "text" => texts.push(part.text),
@@ -154,6 +155,7 @@ impl Message {
         UserMessage {
             id: self.id,
             prompt: v1::Prompt { text: texts.join("\n\n"), files, ..Default::default() },
+            lacks_file,
         }
     }
 
