@@ -96,17 +96,17 @@ spec:
       resource:
         name: cpu
         target: { type: Utilization, averageUtilization: 70 }
-    # These two need a metrics adapter. Without one, remove them, or the runners never scale down.
-    - type: Pods
-      pods:
-        metric: { name: rewake_runner_sessions }
-        # 70% of runner.max_sessions, which the runners report as rewake_runner_slots.
-        target: { type: AverageValue, averageValue: "700" }
-    # The adapter must take the max over the pods that report it, not the sum.
-    - type: External
-      external:
-        metric: { name: rewake_due_sessions }
-        target: { type: AverageValue, averageValue: "100" }
+    # Add these two if the cluster has a metrics adapter. Without one, they would keep the runners from scaling down.
+    # - type: Pods
+    #   pods:
+    #     metric: { name: rewake_runner_sessions }
+    #     # 70% of runner.max_sessions, which the runners report as rewake_runner_slots.
+    #     target: { type: AverageValue, averageValue: "700" }
+    # # The adapter must take the max over the pods that report it, not the sum.
+    # - type: External
+    #   external:
+    #     metric: { name: rewake_due_sessions }
+    #     target: { type: AverageValue, averageValue: "100" }
   behavior:
     scaleDown:
       policies:
