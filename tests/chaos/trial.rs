@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use tokio::{task::JoinSet, time::sleep};
+use tokio::{sync::Mutex, task::JoinSet, time::sleep};
 
 use super::{
     budgets,
@@ -83,6 +83,9 @@ pub struct Report {
 }
 
 pub async fn run(plan: &Plan) -> Report {
+    // Each run takes all the CPU that it can get, and several at once would starve the other tests.
+    static RUNNING: Mutex<()> = Mutex::const_new(());
+    let _alone = RUNNING.lock().await;
     let outages = script::Outages::default();
     let journal = Arc::new(Journal::new());
     let endpoint = Endpoint::start(plan.seed, journal.clone()).await;

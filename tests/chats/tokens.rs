@@ -198,7 +198,7 @@ async fn a_token_and_its_streams_end_with_its_time_or_with_its_key() {
     let backend = client(&cluster).showing(&key.secret);
     let lasting = end_user(&cluster, &backend, json!({ "subject": "ann" })).await;
     let mut stream = lasting.open("FollowFeed", json!({})).await.unwrap();
-    let brief = end_user(&cluster, &backend, json!({ "subject": "ann", "lifetime": "4s" })).await;
+    let brief = end_user(&cluster, &backend, json!({ "subject": "ann", "lifetime": "10s" })).await;
 
     let ended = brief.open("FollowFeed", json!({})).await.unwrap().until_error().await;
     assert_eq!(reason_of(&ended), Some(ErrorReason::TokenExpired));

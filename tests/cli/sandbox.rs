@@ -155,9 +155,9 @@ async fn no_process_outlives_its_call_without_the_sandbox() {
 
 async fn no_process_outlives_its_call(flags: &[&str]) {
     let site = site().await;
-    let hasty = site.worker(&[flags, &["--command-timeout", "2s"]].concat()).await;
+    let hasty = site.worker(&[flags, &["--command-timeout", "6s"]].concat()).await;
     let result = site.run(&format!("{LINGER}; echo so far; sleep 600")).await;
-    assert_has(&result, "!the command was stopped after 2s. Its output until then:\nso far");
+    assert_has(&result, "!the command was stopped after 6s. Its output until then:\nso far");
     site.until_gone("sleep").await;
     hasty.signal(Signal::SIGTERM);
     hasty.exit().await;

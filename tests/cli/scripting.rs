@@ -95,16 +95,21 @@ async fn the_context_is_one_object_however_many_pages_it_takes() {
 #[tokio::test]
 async fn calls_that_are_refused_for_their_rate_are_made_again() {
     let cluster = Cluster::builder().config("admission.max_requests_per_second = 1").start().await;
-    let names = ["a", "b", "c"];
-    let prompts = names.map(|name| cluster.spawn_cli(&["prompt", "--session", name, name]));
-    let mut stderr = String::new();
-    for (name, prompt) in names.into_iter().zip(prompts) {
-        let output = prompt.output().await;
-        assert_prints(&output, &format!("re: {name}"));
-        stderr += &output.stderr;
-    }
-    assert!(stderr.contains("RATE_LIMITED"), "{stderr}");
-    assert_eq!(cluster.model.requests().count(), 3);
+    let (names, mut rounds) = (["a", "b", "c"], 0);
+    // On a slow machine the calls of a round may come more than a second apart.
+    eventually("a call to be refused", async || {
+        let prompts = names.map(|name| cluster.spawn_cli(&["prompt", "--session", name, name]));
+        let mut stderr = String::new();
+        for (name, prompt) in names.into_iter().zip(prompts) {
+            let output = prompt.output().await;
+            assert_prints(&output, &format!("re: {name}"));
+            stderr += &output.stderr;
+        }
+        rounds += 1;
+        stderr.contains("RATE_LIMITED")
+    })
+    .await;
+    assert_eq!(cluster.model.requests().count(), 3 * rounds);
 }
 
 #[tokio::test]

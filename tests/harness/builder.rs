@@ -1,14 +1,9 @@
 //! Describes a cluster and writes its configuration.
 
-use std::time::Duration;
-
 use rewake_scripted_model::{Completion, ModelRequest, ScriptedModel, ToolRequest, ToolResponse, ToolServer};
 use toml::{Table, Value};
 
 use super::{Cluster, Database};
-
-/// The lease of every cluster that does not set its own. A busy machine must not stall a runner for this long.
-pub const LEASE: Duration = Duration::from_secs(5);
 
 type Script = Box<dyn Fn(&ModelRequest) -> Completion + Send + Sync>;
 type Tool = Box<dyn Fn(&ToolRequest) -> ToolResponse + Send + Sync>;
@@ -144,14 +139,13 @@ impl Builder {
 }
 
 fn base_config(tools: &ToolServer, names: &[String]) -> String {
-    let lease_ms = LEASE.as_millis();
     let mut config = format!(
         r#"
         providers.local.api = "openai-chat"
         providers.local.base_url = "$MODEL_URL"
         providers.local.retry = {{ first_delay = "20ms", max_delay = "200ms" }}
         agents.default = {{ model = "local/scripted", tools = {names:?} }}
-        recovery = {{ lease = "{lease_ms}ms", interval = "100ms" }}
+        recovery.interval = "100ms"
         database.max_connections = 5
         "#
     );

@@ -26,7 +26,7 @@ mod transcript;
 mod waiting;
 
 pub use barrier::Barrier;
-pub use builder::{Builder, LEASE};
+pub use builder::Builder;
 pub use cleanup::scratch_dir;
 pub use cluster::{Cluster, Service};
 pub use database::Database;

@@ -18,9 +18,9 @@ use super::{cleanup, eventually, waiting::within};
 
 const ECHO_CHARS: usize = 600;
 
-/// The binary under test, free of the settings in the developer's environment. `REWAKE_TEST_BIN` names another.
+/// The binary under test, free of the settings in the developer's environment.
 pub fn rewake() -> Command {
-    rewake_at(std::env::var_os("REWAKE_TEST_BIN").unwrap_or(env!("CARGO_BIN_EXE_rewake").into()))
+    rewake_at(env!("CARGO_BIN_EXE_rewake"))
 }
 
 /// The same for any build of it.

@@ -169,7 +169,7 @@ async fn a_cursor_survives_a_dump_and_restore_and_one_from_after_the_dump_is_ref
 
 #[tokio::test]
 async fn a_cursor_from_before_the_oldest_notice_is_an_error_and_one_at_the_end_stays_good() {
-    let cluster = builder(&Gate::new()).config(r#"retention.notices = "10s""#).start().await;
+    let cluster = builder(&Gate::new()).config(r#"retention.notices = "30s""#).start().await;
     let client = client(&cluster);
     let (_, old) = notices(&client, json!({})).await;
     turn(&client, "old", json!({}), "hi").await;

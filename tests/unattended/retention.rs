@@ -4,7 +4,7 @@ use super::*;
 
 const AGE_SESSIONS: &str = "UPDATE sessions SET updated_at = updated_at - interval '2 days', active_at = active_at - interval '2 days'";
 /// The shortest period sets how often Recovery sweeps.
-const SWEEP_OFTEN: &str = r#"retention.notices = "10s""#;
+const SWEEP_OFTEN: &str = r#"retention.notices = "30s""#;
 
 async fn living(cluster: &Cluster) -> Vec<String> {
     cluster

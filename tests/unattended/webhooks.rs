@@ -64,10 +64,13 @@ async fn a_silent_endpoint_and_a_refused_notice_hold_up_nothing_and_a_failed_del
             "",
         )
     });
-    let hooks = [("silent", "timeout = '1h'"), ("picky", "first_delay = '10ms'\ngive_up_after = '2s'")];
+    let hooks = [("silent", "timeout = '1h'"), ("picky", "first_delay = '10ms'\ngive_up_after = '1h'")];
     let cluster = hooked(&server, &hooks).start().await;
     let (client, operator) = (client(&cluster), Client::of(&cluster.recovery(0)));
     turn(&client, "bad", json!({}), "hi").await;
+    eventually("a third try", async || server.calls_to("picky").len() > 2).await;
+    let age = "UPDATE deliveries SET since = since - interval '1 hour' WHERE webhook = 'picky'";
+    cluster.db.execute(age).await;
     for index in 0..40 {
         turn(&client, &format!("s{index}"), json!({}), "hi").await;
     }

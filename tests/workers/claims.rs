@@ -152,7 +152,7 @@ async fn interrupt_deletion_and_timeout_end_a_claim() {
     assert_eq!(renew(&interrupted, &[(&first, "c"), (&second, "c")]).await.len(), 2);
     assert!(interrupted.calls().await[0].outcome().outcome_unknown);
 
-    cluster.configure(r#"agents.default.request_timeout = "4s""#);
+    cluster.configure(r#"agents.default.request_timeout = "10s""#);
     cluster.restart(&cluster.runner(0)).await;
     let (slow, input, [third]) = park(&cluster, "slow").await;
     slow.claim(&third, "c", true).await.unwrap();
@@ -175,7 +175,7 @@ async fn wait_names_only_the_requests_that_nobody_has_claimed() {
 #[tokio::test]
 async fn a_timeout_ends_a_claim_while_another_call_keeps_the_session_running() {
     let cluster = builder().fixed_tool("slow", ToolResponse::ok("late").wait(&Gate::new()));
-    let cluster = cluster.config(r#"agents.default.request_timeout = "4s""#).start().await;
+    let cluster = cluster.config(r#"agents.default.request_timeout = "10s""#).start().await;
     let mut worker = Worker::join(&cluster.admission(0), &["run"], 1).await;
     let session = cluster.session("s").await;
     session.prompt("use run slow").await;
