@@ -7,6 +7,7 @@ import signal
 from decimal import Decimal
 from pathlib import Path
 
+import pytest
 from model import Call, Usage
 from processes import finish, read_line, wait_for, wait_for_workers
 
@@ -41,6 +42,34 @@ def test_readme_snippet_prints_the_reply_once_though_admission_and_runner_are_ki
     cluster.admission.start()
     assert finish(program) == "es, take one."
     assert model.tool_results() == ["Rain in Oslo"]
+
+
+# gRPC's own thread holds a stream's lock while it handles an event. Here it does so until the exit.
+SLOW_GRPC = """
+import time, grpc._channel
+handle = grpc._channel._handle_event
+grpc._channel._handle_event = lambda *arguments: time.sleep(0.2) or handle(*arguments)
+"""
+UNREAD = """
+with rewake.Client() as client:
+    turn = client.session().prompt("linger")
+"""
+INTERRUPTED = """
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+with rewake.Client() as client:
+    try:
+        for update in client.session().prompt("linger"):
+            signal.setitimer(signal.ITIMER_REAL, 0.1)
+    except KeyboardInterrupt as interrupt:
+        kept = interrupt
+"""
+
+
+@pytest.mark.parametrize("ending", [UNREAD, INTERRUPTED], ids=["unread", "interrupted"])
+def test_a_program_exits_though_it_still_refers_to_a_stream(model, start, gate, tmp_path, ending):
+    model.script("linger", ["So far", gate])
+    (tmp_path / "slow_grpc.py").write_text(SLOW_GRPC)
+    assert finish(start(f"import signal, rewake, slow_grpc{ending}print('bye')")) == "bye\n"
 
 
 def test_readme_watch_prints_the_conversation(model, start):

@@ -1,10 +1,13 @@
 """A time limit for each read of a blocking stream, which gRPC does not offer."""
 
+import sys
 import threading
 import time
 from typing import Any
 
 from rewake._flow import silence
+
+MAX_CANCEL_SECONDS = 2
 
 
 class WatchedStream:
@@ -13,6 +16,9 @@ class WatchedStream:
         self._changed = threading.Condition()
         self._deadline: float | None = None
         self._cancelled = False
+        self._ended = threading.Event()
+        if not stream.add_callback(self._ended.set):
+            self._ended.set()
         threading.Thread(target=self._watch, name="rewake-watchdog", daemon=True).start()
 
     def read(self, timeout: float) -> object:
@@ -27,9 +33,16 @@ class WatchedStream:
             self._set_deadline(None)
 
     def cancel(self) -> None:
+        """Returns once gRPC's thread is done with the stream.
+
+        Python's exit stops that thread where it is, and freeing a stream whose lock it holds would hang.
+        """
+        if sys.is_finalizing():
+            return
         self._cancelled = True
         self._stream.cancel()
         self._set_deadline(None)
+        self._ended.wait(MAX_CANCEL_SECONDS)
 
     def _set_deadline(self, deadline: float | None) -> None:
         with self._changed:
