@@ -77,7 +77,10 @@ test("beyond a search's reach an id is found at once, and a title by going on", 
 
   await visitor.page.goto("/sessions?q=ancient");
   await visitor.sees("No match so far");
-  await visitor.link("Search further back").click();
+  // A page also ends after a time, so their number depends on the machine.
+  const further = visitor.link("Search further back");
+  do await visitor.page.goto((await further.getAttribute("href")) ?? "");
+  while (await further.count());
   await visitor.link("Ancient").waitFor();
   await visitor.page.goto("/sessions?q=../old+one");
   await visitor.link("Ancient").click();
