@@ -120,7 +120,13 @@ test("history names the files that are beyond its bound, and another answer keep
   assert.deepEqual(messages[0]?.parts, [{ type: "data-file", data }, file(2)]);
   assert.equal(screen({ messages })[1], "Two");
 
-  const edited = { ...messages[0], parts: [{ type: "data-file", data }, { type: "text", text: "Read it" }] };
+  const edited = {
+    ...messages[0],
+    parts: [
+      { type: "data-file", data },
+      { type: "text", text: "Read it" },
+    ],
+  };
   const edit = post("ai-sdk/chat", { id: page.id, messageId: edited.id, messages: [edited] });
   assert.match(await refusal(edit), /^400.*would lose a file/);
   assert.deepEqual((await history(page.id)).messages, messages);
@@ -128,8 +134,10 @@ test("history names the files that are beyond its bound, and another answer keep
 
 test("eight new messages are all taken, and nine are refused whole", LIMIT, async () => {
   model.script(["One"], ["Two"]);
-  const words = (from: number, count: number) => Array.from({ length: count }, (_, index) => `w${String(from + index)}`);
-  const send = (ids: string[]) => post("ai-sdk/chat", { id: "many", messages: ids.map((id) => said(id, id)) });
+  const words = (from: number, count: number) =>
+    Array.from({ length: count }, (_, index) => `w${String(from + index)}`);
+  const send = (ids: string[]) =>
+    post("ai-sdk/chat", { id: "many", messages: ids.map((id) => said(id, id)) });
   const run = (ids: string[]) => {
     const messages = ids.map((id) => ({ id, role: "user", content: id }));
     return post("ag-ui/default", { threadId: "many", runId: "r", messages });
