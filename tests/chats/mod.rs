@@ -56,6 +56,15 @@ fn items(list: &Value) -> Vec<Value> {
     list.as_array().cloned().unwrap_or_default()
 }
 
+fn session_ids(page: &Value) -> Vec<Value> {
+    items(&page["sessions"]).iter().map(|session| session["id"].clone()).collect()
+}
+
+/// The ids on each page of a list of sessions.
+async fn pages(client: &Client, filter: Value) -> Vec<Vec<Value>> {
+    client.pages("ListSessions", filter).await.iter().map(session_ids).collect()
+}
+
 fn prompting(session: &str, text: &str) -> Value {
     json!({ "create": {}, "prompt": { "sessionId": session, "prompt": { "text": text } }, "untilOutcome": true, "deltas": true })
 }

@@ -2,21 +2,8 @@
 
 use super::*;
 
-/// The ids on each page of the list.
-async fn pages(client: &Client, mut filter: Value) -> Vec<Vec<Value>> {
-    let mut pages = Vec::new();
-    loop {
-        let page = client.call("ListSessions", filter.clone()).await;
-        pages.push(items(&page["sessions"]).iter().map(|session| session["id"].clone()).collect());
-        if page["nextPageToken"].is_null() {
-            return pages;
-        }
-        filter["pageToken"] = page["nextPageToken"].clone();
-    }
-}
-
 async fn ids(client: &Client, filter: Value) -> Vec<Value> {
-    pages(client, filter).await.concat()
+    session_ids(&client.call("ListSessions", filter).await)
 }
 
 #[tokio::test]

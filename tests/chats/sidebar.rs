@@ -67,11 +67,6 @@ async fn a_list_by_activity_has_the_last_prompted_first_on_every_page() {
         client.prompt(id, "hi").await;
     }
 
-    let (mut request, mut ids) = (json!({ "byActivity": true, "pageSize": 1 }), Vec::new());
-    while ids.is_empty() || !request["pageToken"].is_null() {
-        let page = client.call("ListSessions", request.clone()).await;
-        ids.extend(items(&page["sessions"]).iter().map(|session| session["id"].clone()));
-        request["pageToken"] = page["nextPageToken"].clone();
-    }
+    let ids = pages(&client, json!({ "byActivity": true, "pageSize": 1 })).await.concat();
     assert_eq!(ids, ["a", "b", "d", "c"]);
 }

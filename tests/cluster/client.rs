@@ -108,6 +108,21 @@ impl Client {
         self.try_call(rpc, request).await.unwrap_or_else(|status| panic!("{rpc} failed: {status}"))
     }
 
+    /// The responses of a list call, from its first page to its last.
+    pub async fn pages(&self, rpc: &str, mut request: Value) -> Vec<Value> {
+        const MOST_PAGES: usize = 100;
+        let mut pages = Vec::new();
+        for _ in 0..MOST_PAGES {
+            let page = self.call(rpc, request.clone()).await;
+            request["pageToken"] = page["nextPageToken"].clone();
+            pages.push(page);
+            if request["pageToken"].is_null() {
+                return pages;
+            }
+        }
+        panic!("{rpc} has more than {MOST_PAGES} pages");
+    }
+
     /// Creates the session if need be, and prompts it.
     pub async fn prompt(&self, session: &str, text: &str) {
         self.call("CreateSession", json!({ "sessionId": session })).await;

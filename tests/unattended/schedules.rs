@@ -97,12 +97,9 @@ async fn many_pods_and_crashes_on_either_side_of_the_commit_fire_each_instant_on
 
     assert_eq!(cluster.db.count("schedules WHERE cardinality(firings) = 1").await, 60);
     assert_eq!((cluster.db.count("sessions").await, cluster.db.count("inputs").await), (60, 60));
-    let mut page = json!({ "pageSize": 7 });
     let mut names = std::collections::BTreeSet::new();
-    while !page["pageToken"].is_null() || names.is_empty() {
-        let listed = client.call("ListSchedules", page.clone()).await;
+    for listed in client.pages("ListSchedules", json!({ "pageSize": 7 })).await {
         assert!(items(&listed["schedules"]).iter().all(|it| names.insert(it["name"].to_string())));
-        page["pageToken"] = listed["nextPageToken"].clone();
     }
     assert_eq!(names.len(), 60);
 }
