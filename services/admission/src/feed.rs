@@ -10,10 +10,12 @@ use std::{
 };
 
 use rewake_store::{Audience, FeedCursor, Result, Store, StoredNotice};
-use tokio::sync::watch;
+use tokio::{sync::watch, time::Instant};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(40);
 const KEPT_NOTICES: usize = 8192;
+/// No erasure reaches the copies here, so they must not stay. A reader that lags by more goes to the database.
+const KEPT_TIME: Duration = Duration::from_secs(1);
 const READ_BATCH: usize = 1000;
 
 pub struct Feed {
@@ -30,7 +32,8 @@ pub struct Recent {
     pub end: FeedCursor,
     /// Changes whenever the poll begins afresh. The database may have gone back, so each cursor must be checked there.
     pub generation: u64,
-    notices: VecDeque<StoredNotice>,
+    /// Each with the time when it was read.
+    notices: VecDeque<(Instant, StoredNotice)>,
 }
 
 impl Recent {
@@ -40,8 +43,15 @@ impl Recent {
 
     /// `None` if they do not reach back that far.
     pub fn after(&self, cursor: FeedCursor) -> Option<impl Iterator<Item = &StoredNotice>> {
-        let first = self.notices.partition_point(|notice| notice.cursor <= cursor);
-        self.start.filter(|start| *start <= cursor).map(|_| self.notices.range(first..))
+        let first = self.notices.partition_point(|(_, notice)| notice.cursor <= cursor);
+        let following = self.notices.range(first..).map(|(_, notice)| notice);
+        self.start.is_some_and(|start| start <= cursor).then_some(following)
+    }
+
+    fn forget_old(&mut self, now: Instant) {
+        let expired = self.notices.partition_point(|(read, _)| *read + KEPT_TIME < now);
+        let old = expired.max(self.notices.len().saturating_sub(KEPT_NOTICES));
+        self.start = self.notices.drain(..old).next_back().map(|(_, last)| last.cursor).or(self.start);
     }
 }
 
@@ -85,14 +95,38 @@ impl Feed {
         while cursor < end {
             let notices = self.store.notices(Audience::Everyone, Some(cursor), end, READ_BATCH).await?;
             cursor = notices.get(READ_BATCH - 1).map_or(end, |last| last.cursor);
+            let now = Instant::now();
             self.recent.send_modify(|recent| {
                 recent.end = cursor;
-                recent.notices.extend(notices);
-                let surplus = recent.notices.len().saturating_sub(KEPT_NOTICES);
-                recent.start =
-                    recent.notices.drain(..surplus).next_back().map(|last| last.cursor).or(recent.start);
+                recent.notices.extend(notices.into_iter().map(|notice| (now, notice)));
+                recent.forget_old(now);
             });
         }
+        self.recent.send_if_modified(|recent| {
+            recent.forget_old(Instant::now());
+            false
+        });
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reader_is_sent_to_the_database_for_notices_that_are_no_longer_fresh() {
+        let cursor = |id: u8| FeedCursor::parse(&format!("{id:016x}{:014x}", 0)).unwrap();
+        let read = Instant::now();
+        let notice = |id| StoredNotice { cursor: cursor(id), notice: Default::default(), labels: Vec::new() };
+        let notices = [(read, notice(2)), (read + KEPT_TIME, notice(3))].into();
+        let mut recent = Recent { start: Some(cursor(1)), end: cursor(3), generation: 0, notices };
+        let count = |recent: &Recent, id| recent.after(cursor(id)).map(Iterator::count);
+
+        recent.forget_old(read + KEPT_TIME);
+        assert_eq!(count(&recent, 1), Some(2));
+
+        recent.forget_old(read + 2 * KEPT_TIME);
+        assert_eq!([count(&recent, 1), count(&recent, 2)], [None, Some(1)]);
     }
 }
