@@ -75,7 +75,7 @@ async fn a_prompt_loads_the_skills_that_it_names_and_an_unknown_one_is_refused()
     let refusal = session.client().prompt(with_skills(&session, "go", &["tea", "cocoa"])).await.unwrap_err();
     let input = session.send(with_skills(&session, "go", &["tea", "tea"])).await.input_id;
 
-    assert!(refusal.message().starts_with("prompt.skills[1]: there is no skill \"cocoa\""), "{refusal}");
+    assert_eq!(refusal.message(), "prompt.skills[1]: there is no skill \"cocoa\"");
     session.answer(&input).await;
     assert_eq!([STEEP, BREW].map(|text| times_sent(&cluster, text)), [1, 0]);
     assert!(last_request(&cluster).last_user_text().ends_with("\n\ngo"));

@@ -117,7 +117,8 @@ pub fn skills(agent: &Agent, names: &[String]) -> Result<Vec<v1::LoadedSkill>, E
     for (index, name) in names.iter().enumerate().filter(|(index, name)| !names[..*index].contains(name)) {
         let field = format!("prompt.skills[{index}]");
         let skill = agent.skills.load(check_id(&field, name)?);
-        loaded.push(skill.map_err(|problem| invalid(format!("{field}: {problem}")))?);
+        // It names no other skill, since an end user may read it.
+        loaded.push(skill.map_err(|_| invalid(format!("{field}: there is no skill {name:?}")))?);
     }
     at_most("prompt.skills", loaded.iter().map(Message::encoded_len).sum(), SKILLS_BYTES, "bytes of text")?;
     Ok(loaded)
