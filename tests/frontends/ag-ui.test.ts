@@ -9,7 +9,9 @@ import {
   LIMIT,
   model,
   never,
+  post,
   recite,
+  refusal,
   rewake,
   stack,
   stop,
@@ -205,6 +207,23 @@ test("carries files both ways", LIMIT, async () => {
   await run(agent);
   assert.match(screen(agent).join(), /assistant: true.*"image".*cGhvdG8=/);
   await endsWith(agent, screen(agent));
+});
+
+test("an edit that would lose a file which the snapshot left out is refused", LIMIT, async () => {
+  model.script(["One"]);
+  const agent = open("default");
+  const value = btoa("x".repeat(4 << 20));
+  const source = { type: "data" as const, value, mimeType: "application/octet-stream" };
+  agent.addMessage({ id: "large", role: "user", content: [{ type: "document", source }] });
+  await run(agent);
+  const fresh = open("default", agent.threadId);
+  await run(fresh);
+
+  const content = [{ type: "text", text: "Read it" }, ...(fresh.messages[0]?.content as object[])];
+  const messages = [{ id: "large", role: "user", content }];
+  const edit = post("ag-ui/default", { threadId: agent.threadId, runId: "r", messages });
+
+  assert.match(await refusal(edit), /^400.*would lose a file/);
 });
 
 test("does not wait for a held prompt, and starts it when it is sent", LIMIT, async () => {

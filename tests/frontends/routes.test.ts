@@ -132,6 +132,25 @@ test("history names the files that are beyond its bound, and another answer keep
   assert.deepEqual((await history(page.id)).messages, messages);
 });
 
+test("an edit that is refused leaves the running answer alone", LIMIT, async () => {
+  const rest = gate();
+  model.script(["One", rest.opened, " more"]);
+  const page = open(7);
+  const sent = page.sendMessage({ text: "a" });
+  await sees(page, "One");
+  const id = page.messages[0]?.id ?? assert.fail();
+  const messages = [said(id, "x".repeat(3 << 20))];
+
+  assert.match(
+    await refusal(post("ai-sdk/chat", { id: page.id, messageId: id, messages })),
+    /max_prompt_bytes/,
+  );
+
+  rest.open();
+  await sent;
+  await endsWith(page, ["a", "One more"]);
+});
+
 test("eight new messages are all taken, and nine are refused whole", LIMIT, async () => {
   model.script(["One"], ["Two"]);
   const words = (from: number, count: number) =>

@@ -1,5 +1,8 @@
 // One Rewake for a file's tests, with keys required.
 import assert from "node:assert/strict";
+import { once } from "node:events";
+import { createServer } from "node:http";
+import type { AddressInfo } from "node:net";
 import { after, before } from "node:test";
 import { fileURLToPath } from "node:url";
 import { LIMIT, run, Stack, until } from "../../clients/typescript/test/stack.js";
@@ -12,13 +15,20 @@ export const { model } = stack;
 /** A key with every scope, and the token of the end user Ada. */
 export const credentials = { key: "", ada: "" };
 
+/** The tool `slow` answers once `done` has resolved. */
+export const slow = { done: Promise.resolve() };
+const slowServer = createServer((_, response) => void slow.done.then(() => response.end("at last")));
+
 before(async () => {
+  await once(slowServer.listen(0, "127.0.0.1"), "listening");
   const camera = fileURLToPath(new URL("camera.js", import.meta.url));
   await stack.start(`auth.required = true
     admission.heartbeat_interval = "1s"
     admission.max_subject_requests_per_second = 10000
     mcp.camera = { command = ${JSON.stringify(process.execPath)}, args = ${JSON.stringify([camera])} }
     agents.shop = { model = "local/scripted", tools = ["refund", "question"], end_user_approves = ["refund"] }
+    tools.slow = { url = "http://127.0.0.1:${(slowServer.address() as AddressInfo).port}", permission = "allow" }
+    agents.busy = { model = "local/scripted", tools = ["refund", "slow"], end_user_approves = ["refund"] }
     agents.free = { model = "local/scripted", tools = ["refund"], permissions = { "*" = "allow" } }
     agents.photo = { model = "local/scripted", mcp = ["camera"], permissions = { "*" = "allow" } }
     agents.lead = { model = "local/scripted", subagents = ["shop", "default"] }`);
@@ -26,6 +36,7 @@ before(async () => {
   credentials.ada = await token("ada");
 }, LIMIT);
 after(() => stack.stop());
+after(() => slowServer.close().closeAllConnections());
 
 /** Runs a command with the key. */
 export async function rewake(...args: string[]): Promise<string> {

@@ -66,6 +66,8 @@ pub struct Known {
     pub texts: usize,
     /// The calls whose results it has from Rewake.
     pub results: HashSet<String>,
+    /// Those that it has replied to.
+    pub replied: HashSet<String>,
 }
 
 pub struct Answer<A> {
@@ -103,7 +105,7 @@ impl<A: Admission> Answer<A> {
             files,
         };
         answer.go_to(start);
-        answer.reading.known_texts = known.texts;
+        (answer.reading.known_texts, answer.reading.replied_calls) = (known.texts, known.replied);
         answer.subscription().await?;
         Ok(answer)
     }

@@ -41,6 +41,7 @@ impl<A: Admission> Api<A> {
         wait(WaitRequest) => v1::WaitResponse;
         list_requests(ListRequestsRequest) => v1::ListRequestsResponse;
         reply(ReplyRequest) => v1::Request;
+        get_message(GetMessageRequest) => v1::Message;
         list_messages(ListMessagesRequest) => v1::ListMessagesResponse;
         read_attachment(ReadAttachmentRequest) => v1::ReadAttachmentResponse;
         subscribe(SubscribeRequest).boxed() => Subscription;
@@ -51,9 +52,15 @@ impl<A: Admission> Api<A> {
         found(self.get_session(v1::GetSessionRequest { session_id: id.into() }).await)
     }
 
-    pub async fn has_input(&self, session: &str, id: &str) -> Result<bool, Status> {
-        let request = v1::GetInputRequest { session_id: session.into(), input_id: id.into() };
-        Ok(found(self.get_input(request).await)?.is_some())
+    /// Whether a message with this id was ever taken. A fork has messages whose inputs are its parent's.
+    pub async fn has_taken(&self, session: &v1::Session, id: &str) -> Result<bool, Status> {
+        let request = v1::GetInputRequest { session_id: session.id.clone(), input_id: id.into() };
+        let is_input = found(self.get_input(request).await)?.is_some();
+        if is_input || session.parent_session_id.is_empty() {
+            return Ok(is_input);
+        }
+        let request = v1::GetMessageRequest { session_id: session.id.clone(), message_id: id.into() };
+        Ok(found(self.get_message(request).await)?.is_some())
     }
 }
 

@@ -2,21 +2,32 @@
 //!
 //! A front end keeps a message's id through an edit, while each version is an input with an id of its own.
 
+use rewake_api::limits::ID_BYTES;
 use sha2::{Digest, Sha256};
+use tonic::Status;
+
+use crate::http::invalid;
 
 const VERSION_DIGITS: usize = 12;
+const REPLACEABLE_ID_BYTES: usize = ID_BYTES - VERSION_DIGITS - 1;
 const ANSWER_SUFFIX: &str = "-answer";
 
 /// The input id for a new version of a message, made when the session's log ended at `seq`.
-pub fn version(message: &str, session: &str, seq: i64) -> String {
+/// The version comes first, since a message's id may begin as no caller's input id can.
+pub fn version(message: &str, session: &str, seq: i64) -> Result<String, Status> {
+    if message.len() > REPLACEABLE_ID_BYTES {
+        return Err(invalid(format!(
+            "a message whose id has over {REPLACEABLE_ID_BYTES} bytes cannot be replaced"
+        )));
+    }
     let digest = format!("{:x}", Sha256::digest(format!("{seq} {session}")));
-    format!("{message}~{}", &digest[..VERSION_DIGITS])
+    Ok(format!("{}~{message}", &digest[..VERSION_DIGITS]))
 }
 
 pub fn message_of_input(input: &str) -> &str {
     let is_version =
         |text: &str| text.len() == VERSION_DIGITS && text.bytes().all(|it| it.is_ascii_hexdigit());
-    input.rsplit_once('~').filter(|(_, suffix)| is_version(suffix)).map_or(input, |(message, _)| message)
+    input.split_once('~').filter(|(prefix, _)| is_version(prefix)).map_or(input, |(_, message)| message)
 }
 
 pub fn answer_to(input: &str) -> String {

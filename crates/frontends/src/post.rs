@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use rewake_api::{
-    check_id, unpinned,
+    check_id, reason_of, unpinned,
     v1::{self, ErrorReason, SessionStatus, admission_server::Admission, subscribe_response::Kind as Item},
 };
-use tonic::Status;
+use tonic::{Code, Status};
 
 use crate::{
     answer::Start,
@@ -83,9 +83,8 @@ impl Chat {
         check_id("the message's id", &last.id)?;
         let session = api.find_session(&self.id).await?;
         if let Some(session) = &session {
-            let is_known = api.has_input(&self.id, &last.id).await?;
+            let is_known = api.has_taken(session, &last.id).await?;
             let replaces = matches!(intent, Intent::Edit | Intent::Regenerate);
-            // A fork has messages whose inputs are its parent's.
             if is_known || replaces {
                 match Current::find(api, &self.id, Some(&last.id)).await? {
                     // Sending it again starts it.
@@ -96,11 +95,7 @@ impl Chat {
                 }
             }
         }
-        if earlier.len() >= NEW_MESSAGES
-            && (session.is_none() || !api.has_input(&self.id, &earlier[0].id).await?)
-        {
-            return Err(invalid(format!("at most {NEW_MESSAGES} messages can be new: load the chat again")));
-        }
+        let earlier = new_among(api, session.as_ref(), earlier).await?;
         if let Some(session) = &session {
             self.set_up(api, session).await?;
         }
@@ -114,13 +109,12 @@ impl Chat {
             api.create_session(create).await?;
         }
         for message in earlier {
-            if !api.has_input(&self.id, &message.id).await? {
-                // Held, so that the model reads them all at once.
-                api.prompt(v1::PromptRequest { resume: Some(false), ..self.request(message) }).await?;
-            }
+            self.hold(api, message).await?;
         }
         let (mut start, is_held_up) = admit(api, self.request(last), create).await?;
-        if is_held_up || !responses.is_empty() {
+        // A step's requests open while its other calls still run.
+        let was_running = session.is_some_and(|session| session.status() == SessionStatus::Running);
+        if is_held_up || was_running || !responses.is_empty() {
             // This stream would end at once, for the requests that are about to be closed.
             start.subscription = None;
             let mut open = Open::read(api, &self.id).await?;
@@ -128,6 +122,15 @@ impl Chat {
             open.pass_over(api, &self.id).await?;
         }
         Ok(Taken::New(start))
+    }
+
+    /// Admits an earlier message without starting it, so that the model reads them all at once.
+    async fn hold<A: Admission>(&self, api: &Api<A>, message: UserMessage) -> Result<(), Status> {
+        match api.prompt(v1::PromptRequest { resume: Some(false), ..self.request(message) }).await {
+            // The page posts a message again that it was refused, and that must not block all later ones.
+            Err(status) if status.code() == Code::InvalidArgument => Ok(()),
+            held => held.map(drop),
+        }
     }
 
     async fn take_again<A: Admission>(
@@ -157,25 +160,29 @@ impl Chat {
                 return Ok(Taken::Repeat(current));
             }
             Intent::SendOrEdit | Intent::Edit if message.lacks_file => {
-                return Err(invalid(
-                    "the edit would lose a file: attach it again, or remove its data-file part",
-                ));
+                return Err(invalid("the edit would lose a file: attach it again, or remove its part"));
             }
             Intent::SendOrEdit | Intent::Edit => Some(message.prompt),
             Intent::Regenerate => None,
         };
+        let input_id = ids::version(current.said.message_id(), &self.id, session.last_seq)?;
         self.set_up(api, session).await?;
-        if session.status() != SessionStatus::Idle && session.status() != SessionStatus::Quarantined {
-            stop(api, &self.id).await?;
-        }
         let request = v1::PromptRequest {
             session_id: self.id.clone(),
-            input_id: ids::version(current.said.message_id(), &self.id, session.last_seq),
+            input_id,
             prompt,
             replaces_message_id: current.said.input_id,
             ..Default::default()
         };
-        Ok(Taken::New(admit(api, request, None).await?.0))
+        let admitted = match admit(api, request.clone(), None).await {
+            // Admission has found nothing else wrong with it, so a bad edit does not cost the running answer.
+            Err(status) if reason_of(&status) == Some(ErrorReason::SessionBusy) => {
+                stop(api, &self.id).await?;
+                admit(api, request, None).await
+            }
+            admitted => admitted,
+        };
+        Ok(Taken::New(admitted?.0))
     }
 
     async fn set_up<A: Admission>(&self, api: &Api<A>, session: &v1::Session) -> Result<(), Status> {
@@ -215,6 +222,27 @@ impl Chat {
             ..Default::default()
         }
     }
+}
+
+/// Those of the earlier messages that the chat lacks.
+async fn new_among<A: Admission>(
+    api: &Api<A>,
+    session: Option<&v1::Session>,
+    earlier: Vec<UserMessage>,
+) -> Result<Vec<UserMessage>, Status> {
+    let (may_be_more, mut new) = (earlier.len() >= NEW_MESSAGES, Vec::new());
+    for (position, message) in earlier.into_iter().enumerate() {
+        if let Some(session) = session
+            && api.has_taken(session, &message.id).await?
+        {
+            continue;
+        }
+        if may_be_more && position == 0 {
+            return Err(invalid(format!("at most {NEW_MESSAGES} messages can be new: load the chat again")));
+        }
+        new.push(message);
+    }
+    Ok(new)
 }
 
 /// Also says whether open requests hold the input up.

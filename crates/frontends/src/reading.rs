@@ -1,6 +1,6 @@
 //! Turns a session's events and deltas into the changes to one answer on a screen. It does no I/O.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 
 use rewake_api::v1::{
     self, DeltaKind, Error, ErrorReason, Outcome, RequestKind, ToolCall, ToolResult, event::Kind, part,
@@ -94,6 +94,8 @@ impl Ending {
 pub struct Reading {
     /// The input whose answer is read, until the model has it. What comes before answers something else.
     pub awaited_input: Option<String>,
+    /// The calls that the page has replied to. It gets their results even while its input is awaited.
+    pub replied_calls: HashSet<String>,
     /// How many finished text parts to pass over, because the page has them.
     pub known_texts: usize,
     pub updates: VecDeque<Update>,
@@ -132,6 +134,12 @@ impl Reading {
                 matches!(wait, Wait::Staff { in_subagent: true, .. })
                     && !waits.request_ids.iter().any(|it| it == id)
             }),
+            Kind::ToolCallFinished(v1::ToolCallFinished { call_id, result, .. })
+                if self.awaited_input.is_none() || self.replied_calls.contains(&call_id) =>
+            {
+                self.show_call(&call_id);
+                self.updates.push_back(Update::Result { call_id, result: result.unwrap_or_default() });
+            }
             _ if self.awaited_input.is_some() => {}
             Kind::StepStarted(_) | Kind::StepRetried(_) => {
                 self.turn_end = None;
@@ -143,10 +151,6 @@ impl Reading {
             Kind::TaskStarted(started) => self.show_call(&started.task.unwrap_or_default().call_id),
             Kind::RequestOpened(opened) if opened.kind() == RequestKind::PoolTool => {
                 self.show_call(&opened.call_id)
-            }
-            Kind::ToolCallFinished(v1::ToolCallFinished { call_id, result, .. }) => {
-                self.show_call(&call_id);
-                self.updates.push_back(Update::Result { call_id, result: result.unwrap_or_default() });
             }
             Kind::TurnEnded(ended) => self.turn_end = Some(Ending::of_outcome(ended.outcome(), ended.error)),
             _ => {}

@@ -62,12 +62,12 @@ impl Change {
     /// Stops whatever waits, and drops the messages from the cut on. An input must follow in the same commit.
     pub fn rewind(&mut self, cut: &Cut) -> Result<(), Error> {
         self.refuse_if_quarantined()?;
+        if self.state.caller.is_some() {
+            return Err(ErrorReason::InvalidArgument.because("a subagent's messages cannot be replaced"));
+        }
         if self.state.execution.is_some() || self.state.context.last_rewind() != cut.after_rewind {
             return Err(ErrorReason::SessionBusy
                 .because("the session is running: stop it before replacing a message"));
-        }
-        if self.state.caller.is_some() {
-            return Err(ErrorReason::InvalidArgument.because("a subagent's messages cannot be replaced"));
         }
         self.interrupt();
         for input in self.state.pending.clone() {

@@ -83,6 +83,7 @@ struct Part {
 struct Source {
     r#type: String,
     value: String,
+    provider: Option<String>,
     mime_type: Option<String>,
 }
 
@@ -160,38 +161,45 @@ impl Resume {
 
 impl Message {
     fn said(self) -> Result<UserMessage, Status> {
-        Ok(UserMessage { prompt: self.prompt()?, id: self.id, lacks_file: false })
+        let (prompt, lacks_file) = self.prompt()?;
+        Ok(UserMessage { prompt, id: self.id, lacks_file })
     }
 
     fn response(self) -> Result<Response, Status> {
-        let output = self.prompt()?.text;
+        let output = self.prompt()?.0.text;
         let reply = self.error.map_or(Kind::Output(output), Kind::Error);
         Ok(Response { to: Addressee::Call(self.tool_call_id.unwrap_or_default()), reply })
     }
 
-    fn prompt(&self) -> Result<v1::Prompt, Status> {
+    /// Also says whether it names a file whose content a snapshot left out.
+    fn prompt(&self) -> Result<(v1::Prompt, bool), Status> {
         let json = self.content.as_deref().map_or("[]", RawValue::get);
         let unreadable =
             |error| invalid(format!("the content of the message {:?} is not valid: {error}", self.id));
         if json.starts_with('"') {
-            return Ok(v1::Prompt {
-                text: serde_json::from_str(json).map_err(unreadable)?,
-                ..Default::default()
-            });
+            let text = serde_json::from_str(json).map_err(unreadable)?;
+            return Ok((v1::Prompt { text, ..Default::default() }, false));
         }
+        let parts = serde_json::from_str::<List<Part>>(json).map_err(unreadable)?.0;
+        let lacks_file = parts.iter().flat_map(|part| &part.source).any(Source::names_attachment);
         let (mut texts, mut files) = (Vec::new(), Vec::new());
-        for part in serde_json::from_str::<List<Part>>(json).map_err(unreadable)?.0 {
+        for part in parts {
             match (part.text, part.source) {
                 (_, Some(source)) => files.push(source.file(lenient(part.metadata.as_deref()))),
                 (Some(text), None) => texts.push(text),
                 (None, None) => return Err(invalid("each part of a message needs a text or a source")),
             }
         }
-        Ok(v1::Prompt { text: texts.join("\n\n"), files, ..Default::default() })
+        Ok((v1::Prompt { text: texts.join("\n\n"), files, ..Default::default() }, lacks_file))
     }
 }
 
 impl Source {
+    /// Rewake's other handles are URIs, which lose nothing when they are posted back.
+    fn names_attachment(&self) -> bool {
+        self.provider.as_deref() == Some("rewake") && !self.value.contains(':')
+    }
+
     fn file(self, FileMetadata { filename }: FileMetadata) -> v1::File {
         let uri = if self.r#type == "data" { format!("data:;base64,{}", self.value) } else { self.value };
         v1::File { uri, name: filename, mime_type: self.mime_type.unwrap_or_default(), ..Default::default() }

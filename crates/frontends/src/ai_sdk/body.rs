@@ -181,7 +181,10 @@ impl Message {
 impl Sequel {
     fn add_call(&mut self, id: String, part: Part) {
         let is_pages = part.provider_executed != Some(true);
-        let mut respond = |to, reply| self.responses.push(Response { to, reply });
+        let mut respond = |to, reply| {
+            self.responses.push(Response { to, reply });
+            self.known.replied.insert(id.clone());
+        };
         let shown = match (part.state.as_str(), part.approval) {
             ("approval-responded", Some(Approval { id, approved: Some(approved), reason })) => {
                 respond(Addressee::Request(id), verdict(approved, reason));

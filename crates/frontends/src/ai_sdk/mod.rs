@@ -59,9 +59,13 @@ pub async fn chat<A: Admission>(api: Api<A>, mut incoming: Incoming) -> Result<R
 
 pub async fn resume<A: Admission>(api: Api<A>, mut incoming: Incoming) -> Result<Response, Status> {
     let (id, live) = (incoming.parameter().await?, Live::named(incoming.query("live"))?);
-    if api.find_session(&id).await?.is_some_and(|session| session.status() != SessionStatus::Idle)
-        && let Some(current) = Current::find(&api, &id, None).await?
-    {
+    let has_more = match api.find_session(&id).await? {
+        Some(session) if session.status() != SessionStatus::Idle => true,
+        // A task in the background may ask for something after the answer has ended.
+        Some(session) if !session.tasks.is_empty() => !Open::read(&api, &id).await?.callers.is_empty(),
+        Some(_) | None => false,
+    };
+    if has_more && let Some(current) = Current::find(&api, &id, None).await? {
         return whole_answer(api, id, Start::of_replay(current), live).await;
     }
     Ok(StatusCode::NO_CONTENT.into_response())
@@ -74,7 +78,10 @@ pub async fn messages<A: Admission>(api: Api<A>, mut incoming: Incoming) -> Resu
     let open = if before.is_none() { Open::read(&api, &id).await? } else { Open::default() };
     history.load_files(&api, &id, Allowance::of_mebibytes(FILE_MEBIBYTES)).await?;
     let is_running = session.status() != SessionStatus::Idle || session.last_seq > history.last_seq;
-    let mut page = json!({"messages": parts::messages(&history, &open.callers), "running": is_running});
+    let has_failed = before.is_none() && !is_running && session.last_outcome() == v1::Outcome::Failed;
+    let messages =
+        parts::messages(&history, &open.callers, session.last_error.as_ref().filter(|_| has_failed));
+    let mut page = json!({"messages": messages, "running": is_running});
     if let Some(before) = history.before {
         page["before"] = before.into();
     }

@@ -53,13 +53,18 @@ pub fn failure(error: &Error) -> Value {
     json!({"status": "failed", "reason": error.reason().name(), "error": error.message})
 }
 
-/// `asks` end the newest answer.
-pub fn messages(history: &History, asks: &[Request]) -> Vec<Value> {
+/// `asks` end the newest answer. `turn_error` is why the last turn failed, which none of its steps need show.
+pub fn messages(history: &History, asks: &[Request], turn_error: Option<&Error>) -> Vec<Value> {
     let newest = history.exchanges.iter().rposition(|exchange| !exchange.steps.is_empty());
     let mut messages = Vec::new();
     for (position, exchange) in history.exchanges.iter().enumerate() {
         messages.extend(exchange.said.as_ref().map(user_message));
-        messages.extend(answer(exchange, if Some(position) == newest { asks } else { &[] }));
+        let answer = answer(exchange, if Some(position) == newest { asks } else { &[] });
+        let is_last_run = |said: &&Said| history.newest().is_some_and(|last| last.seq == said.seq);
+        messages.extend(match exchange.said.as_ref().filter(is_last_run).zip(turn_error) {
+            Some((said, error)) if asks.is_empty() => Some(failed_answer(said, answer, error)),
+            _ => answer,
+        });
     }
     messages
 }
@@ -102,6 +107,13 @@ fn answer(Exchange { said, steps }: &Exchange, asks: &[Request]) -> Option<Value
         _ => json!({}),
     };
     Some(json!({"id": id, "role": "assistant", "parts": parts, "metadata": metadata}))
+}
+
+fn failed_answer(said: &Said, so_far: Option<Value>, error: &Error) -> Value {
+    let empty = || json!({"id": ids::answer_to(&said.input_id), "role": "assistant", "parts": []});
+    let mut answer = so_far.unwrap_or_else(empty);
+    answer["metadata"] = failure(error);
+    answer
 }
 
 fn step(step: &AssistantMessage, asks: &[Request]) -> Vec<Value> {
