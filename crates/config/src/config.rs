@@ -98,7 +98,7 @@ impl Config {
             mcp,
             webhooks: named(&sections.webhooks, Webhook::read).at("webhooks")?,
             tenants: Tenants(sections.tenants),
-            retention: sections.retention,
+            retention: sections.retention.checked().at("retention")?,
             admission: sections.admission,
             runner: sections.runner.with_tenant_limit(&document["runner"]).at("runner")?,
             recovery: sections.recovery,

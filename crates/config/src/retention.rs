@@ -5,7 +5,10 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::Value;
 
-use crate::values::{DAY_MS, Period};
+use crate::{
+    mistake::{Place, Read, ensure},
+    values::{DAY_MS, Period},
+};
 
 type Keeping = Period<1000, { 36_500 * DAY_MS }>;
 
@@ -42,7 +45,33 @@ impl Default for Retention {
     }
 }
 
+impl Rule {
+    fn covers(&self, other: &Self) -> bool {
+        (self.tenant.is_none() || self.tenant == other.tenant)
+            && (self.agent.is_none() || self.agent == other.agent)
+    }
+
+    /// One that can match nothing would let another delete what it was meant to keep.
+    fn check(&self, earlier: &[Self]) -> Read<()> {
+        let is_exact = |name: &Option<String>, marks: &[char]| {
+            name.as_ref().is_none_or(|it| !it.is_empty() && !it.contains(marks))
+        };
+        ensure(is_exact(&self.tenant, &['*']), "expected one tenant's exact name").at("tenant")?;
+        ensure(is_exact(&self.agent, &['*', '@']), "expected one agent's exact name, with no revision")
+            .at("agent")?;
+        let is_reached = !earlier.iter().any(|rule| rule.covers(self));
+        ensure(is_reached, "an earlier rule matches all that this one does; put the narrower one first")
+    }
+}
+
 impl Retention {
+    pub(crate) fn checked(self) -> Read<Self> {
+        for (index, rule) in self.sessions.iter().enumerate() {
+            rule.check(&self.sessions[..index]).at_item(index).at("sessions")?;
+        }
+        Ok(self)
+    }
+
     /// How long such a session may be idle.
     pub fn idle_limit(&self, tenant: &str, agent: &str) -> Option<Duration> {
         let agent = rewake_api::unpinned(agent).0;

@@ -160,6 +160,12 @@ fn a_mistake_is_reported_with_its_line_and_what_was_expected() {
         ("\n[tools.'a b'] #!", "expected a name of 1 to 64"),
         ("[tools.t]\nurl = 'ftp://127.0.0.1/' #!", "http:// or https://"),
         ("[tools.t]\nurl = '127.0.0.1:80' #!", "http:// or https://"),
+        (
+            "[[retention.sessions]]\nidle = '1d'\n[[retention.sessions]] #!\ntenant = 'a'\nidle = 'never'",
+            "narrower one first",
+        ),
+        ("[[retention.sessions]]\nidle = 'never'\nagent = 'legal@3' #!", "with no revision"),
+        ("[[retention.sessions]]\nidle = 'never'\ntenant = 'legal-*' #!", "exact name"),
         ("[providers.local.retry]\nfirst_delay = '2s'\nmax_delay = '1s' #!", "from 2s to"),
     ] {
         assert_mistake(&format!("{PROVIDER}{text}"), expected);
