@@ -9,6 +9,7 @@ use rewake_cli::output::print_line;
 use rewake_common::check_tls;
 use rewake_config::Config;
 use rewake_providers::Providers;
+use rewake_recovery::check_webhook;
 use rewake_tools::{try_http_tool, try_mcp_server};
 use tokio::time::timeout;
 
@@ -20,7 +21,7 @@ pub struct Args {
     /// The configuration file
     #[arg(long, value_name = "FILE")]
     config: PathBuf,
-    /// Also send each model one short request, connect to each tool server and read the TLS files. No tool is run
+    /// Also send each model one short request, connect to each tool server and read the TLS files and webhooks' secrets. No tool is run
     #[arg(long)]
     connect: bool,
 }
@@ -87,6 +88,10 @@ fn trials<'a>(config: &'a Config, providers: &'a Providers) -> Vec<Trial<'a>> {
         let trying =
             async { try_mcp_server(name, server).await.map(|tools| format!("tools listed: {tools}")) };
         trials.push(trial(format!("mcp {name}"), trying));
+    }
+    for (name, webhook) in &config.webhooks {
+        let trying = async { check_webhook(name, webhook).map(|()| "its secrets are usable".into()) };
+        trials.push(trial(format!("webhook {name}"), trying));
     }
     trials
 }

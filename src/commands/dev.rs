@@ -97,6 +97,7 @@ pub async fn run(args: Args) -> Result<()> {
     init_logging();
     raise_open_file_limit();
     let config = Arc::new(args.config()?);
+    config.webhooks.iter().try_for_each(|(name, webhook)| rewake_recovery::check_webhook(name, webhook))?;
     let shutdown = on_termination().context("cannot listen for signals")?;
     let listener = args.exposure.listen(&args.listen, &config).await?;
     let Some(opened) = shutdown.run_until_cancelled(args.open_database(&config)).await else {

@@ -67,14 +67,22 @@ async fn check_reports_every_failure_and_no_secret() {
          tools.effect.url = 'http://{address}/?key=made-up-secret'
          mcp.remote.url = 'http://{address}/?key=made-up-secret'
          mcp.local.command = '/absent/program'
+         webhooks.app = {{ url = 'http://{address}/', secret_env = 'REWAKE_NO_SECRET' }}
          tls = {{ cert_file = '/absent/cert.pem', key_file = '/absent/key.pem' }}"
     );
 
     let output = check(&config, &["--connect"]).await;
 
     assert_eq!(output.status.code(), Some(1));
-    assert!(output.stderr.contains("6 of the checks failed"), "{}", output.stderr);
-    for cause in ["tls.cert_file", "base_url", "REWAKE_UNSET", "tool effect: cannot connect", "mcp remote"] {
+    assert!(output.stderr.contains("7 of the checks failed"), "{}", output.stderr);
+    for cause in [
+        "tls.cert_file",
+        "base_url",
+        "REWAKE_UNSET",
+        "tool effect: cannot connect",
+        "mcp remote",
+        "REWAKE_NO_SECRET",
+    ] {
         assert!(output.stdout.contains(cause), "{cause}");
     }
     assert!(!output.stdout.contains("made-up-secret"));

@@ -21,25 +21,25 @@ pub struct Endpoint {
     signers: Vec<standardwebhooks::Webhook>,
 }
 
+/// Fails as Recovery would at its start. It sends nothing.
+pub fn check_webhook(name: &str, settings: &Webhook) -> Result<(), ServeError> {
+    Endpoint::new(name, settings, &mut Clients::new(Requests::Repeatable)).map(drop)
+}
+
 impl Endpoint {
     /// Reads the secrets of all webhooks from the environment.
     pub fn all(config: &Config) -> Result<Vec<Self>, ServeError> {
         let mut clients = Clients::new(Requests::Repeatable);
-        let mut new = |name: &String, settings: &Webhook| {
-            let variables = [&settings.secret_env].into_iter().chain(&settings.old_secret_env);
-            let signers = variables.map(|variable| signer(variable)).collect::<Result<_, _>>()?;
-            Ok(Self {
-                name: name.clone(),
-                settings: settings.clone(),
-                client: clients.get(&settings.url)?,
-                signers,
-            })
-        };
-        let each = config.webhooks.iter().map(|(name, settings)| {
-            new(name, settings)
-                .map_err(|why: String| ServeError::Setup(format!("the webhook {name:?} {why}")))
-        });
-        each.collect()
+        config.webhooks.iter().map(|(name, settings)| Self::new(name, settings, &mut clients)).collect()
+    }
+
+    fn new(name: &str, settings: &Webhook, clients: &mut Clients) -> Result<Self, ServeError> {
+        let unusable = |why: String| ServeError::Setup(format!("the webhook {name:?} {why}"));
+        let variables = [&settings.secret_env].into_iter().chain(&settings.old_secret_env);
+        let signers =
+            variables.map(|variable| signer(variable)).collect::<Result<_, _>>().map_err(unusable)?;
+        let client = clients.get(&settings.url).map_err(unusable)?;
+        Ok(Self { name: name.into(), settings: settings.clone(), client, signers })
     }
 
     /// The error says what went wrong. It has neither the URL, which may hold a secret, nor what the endpoint wrote.

@@ -27,6 +27,7 @@ use tokio::{
 };
 
 use crate::endpoint::Endpoint;
+pub use crate::endpoint::check_webhook;
 
 struct Recovery {
     /// Who owns the claims that this process takes over.
