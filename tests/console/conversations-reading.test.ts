@@ -167,6 +167,24 @@ test("a step shows what the model was given, before and after a summary", LIMIT,
   assert.deepEqual([later[0], later.at(-1), later.includes("First")], ["They counted.", "Third", false]);
   await visitor.link("Timeline").click();
   await visitor.sees("Had local/scripted summarise the earlier messages");
+  // The summary was no part of the turn after it.
+  assert.match(await visitor.page.locator("#timeline").innerText(), /summarise.*\bTurn\b.*Third/s);
+});
+
+test("a wait counts while it lasts, and a call that was declined took no time", LIMIT, async (t) => {
+  const tenant = await site.tenant(t);
+  const { session, visitor } = await watch(tenant);
+  model.script([{ call: "refund", with: { note: "x".repeat(5000) } }]);
+  await session.prompt("Refund");
+  await visitor.button("Decline").waitFor();
+  const timeline = await tenant.visit(`/sessions/${session.id}/timeline`);
+  await timeline.page.locator("#time", { hasText: "Waiting for replies" }).waitFor();
+
+  await visitor.button("Decline").click();
+  const call = visitor.page.locator(".call", { hasText: "Declined" });
+  await call.locator("summary").click();
+  assert.equal(await call.locator(".duration").count(), 0);
+  assert.match(await call.locator(".alert").innerText(), /only the start/);
 });
 
 test("the timeline tells of a retry, a fallback, an outage, a crash and a takeover", LIMIT, async (t) => {
@@ -189,7 +207,7 @@ test("the timeline tells of a retry, a fallback, an outage, a crash and a takeov
   await answers(visitor, "Back.");
 
   await visitor.link("Timeline").click();
-  await visitor.sees("Retries, outages and budgets");
+  await visitor.sees("Retries, outages and other setbacks");
   await visitor.picture("timeline");
   const story = ["Survive", "runner crashed", "Recovery picked", "took over", "Retried, as attempt 2"];
   story.push("100 in, 10 out", "0\\.000[45]", "Answered", "Fell back to local/spare", "outage", "Answered");

@@ -212,6 +212,10 @@ test("the quarantine says why, and a session is retried or discarded", LIMIT, as
   await overview.page.waitForURL(/status=quarantined/);
   assert.equal(await overview.page.locator("main [data-steady] > [data-key]").count(), 2);
 
+  await overview.page.goto("/sessions/second/timeline");
+  const ongoing = overview.page.locator("#timeline li", { hasText: "ongoing" }).locator(".what");
+  assert.deepEqual(await ongoing.allInnerTexts(), ["Quarantined"]);
+
   site.model.otherwise = echo;
   await retried.card.getByRole("button", { name: "Retry" }).click();
   await until(async () => (await retried.outcome()) === Outcome.ANSWERED);

@@ -57,27 +57,46 @@ void describe("the inbox", () => {
     await visitor.picture("request-closed");
   });
 
-  test("names odd spaces, and keeps right-to-left letters in their order", LIMIT, async (t) => {
+  test("names odd spaces, and draws right-to-left words readably and in their places", LIMIT, async (t) => {
     const tenant = await site.tenant(t);
-    const command = "rm\u00a0a\u3000b\nmv \u05d0 \u05d1";
+    const command = "rm\u00a0a\u3000b\nmv \u05d0\u05d1 \u05d2\u05d3\n\u05d4 \u05d5";
     const rows = await ask(tenant, "rows", "refund", { command });
     const raw = await ask(tenant, "raw", "refund", `{"command": ${JSON.stringify(command)}, "n": 1e3}`);
     const visitor = await tenant.visit("/inbox");
     for (const place of [`${rows.card} dd`, `${raw.card} pre`]) {
       const shown = visitor.page.locator(`${place} bdi`);
       assert.match(await shown.innerText(), /rmU\+00A0aU\+3000b/);
-      const isInOrder = await shown.evaluate(({ lastChild }) => {
-        const left = (letter: string) => {
-          const [text, range] = [lastChild as Text, new Range()];
-          range.setStart(text, text.data.indexOf(letter));
-          range.setEnd(text, text.data.indexOf(letter) + 1);
-          return range.getBoundingClientRect().left;
-        };
-        return left("v") < left("\u05d0") && left("\u05d0") < left("\u05d1");
+      const leftToRight = await shown.evaluate((element) => {
+        const places: [number, number, string][] = [];
+        const texts = document.createTreeWalker(element, NodeFilter.SHOW_TEXT);
+        for (let text = texts.nextNode(); text; text = texts.nextNode()) {
+          for (const { 0: letter, index } of (text as Text).data.matchAll(/[v\u05d0-\u05ea]/g)) {
+            const range = new Range();
+            range.setStart(text, index);
+            range.setEnd(text, index + 1);
+            const { left, top } = range.getBoundingClientRect();
+            places.push([top, left, letter]);
+          }
+        }
+        places.sort(([top, left], [otherTop, otherLeft]) =>
+          Math.abs(top - otherTop) > 8 ? top - otherTop : left - otherLeft,
+        );
+        return places.map(([, , letter]) => letter).join("");
       });
-      assert.ok(isInOrder, place);
+      // As written, the command is one line, and so no part of it is a sentence of its own.
+      const sentence = place.endsWith("dd") ? "\u05d5\u05d4" : "\u05d4\u05d5";
+      assert.equal(leftToRight, `v\u05d1\u05d0\u05d3\u05d2${sentence}`, place);
     }
     await visitor.picture("inbox-exact");
+  });
+
+  test("leaves the emoji and spaces of a question as they are", LIMIT, async (t) => {
+    const tenant = await site.tenant(t);
+    const [question, yes] = ["\u26a0\ufe0f Continuer\u00a0?", "\u2714\ufe0f Oui"];
+    const { card } = await ask(tenant, "q", "question", { question, choices: [yes, "\u202eNon"] });
+    const visitor = await tenant.visit("/inbox");
+    const shown = await visitor.page.locator(`${card} :is(.asked, .options button)`).allTextContents();
+    assert.deepEqual(shown, [question, yes, "U+202ENon"]);
   });
 
   test("decodes arguments, and says so where it cannot", LIMIT, async (t) => {
@@ -377,9 +396,10 @@ void describe("schedules", () => {
     await visitor.page.locator("[name=prompt]").fill("Sum up");
     await visitor.field("Cron expression").fill("daily");
     await visitor.button("Create the schedule").click();
-    await visitor.sees("must have five fields");
+    await visitor.sees("An expression has five fields");
     await visitor.field("Cron expression").fill("30 9 1 1 *");
     await visitor.field("Time zone").fill("Asia/Tokyo");
+    await visitor.page.locator("[name=subject]").fill("ada ");
     await visitor.button("Create the schedule").click();
     await visitor.sees("It has not fired yet.");
     assert.equal(await visitor.page.locator('time[datetime$="-01-01T00:30:00Z"]').count(), 5);
@@ -396,7 +416,10 @@ void describe("schedules", () => {
     await visitor.button("Delete").click();
     await visitor.confirm();
     await visitor.sees("No schedules");
-    assert.equal((await collect(tenant.api.sessions())).length, 1);
+    assert.deepEqual(
+      (await collect(tenant.api.sessions())).map(({ subject }) => subject),
+      ["ada"],
+    );
   });
 
   test("an edit keeps what the form has no field for, and a name is not taken twice", LIMIT, async (t) => {

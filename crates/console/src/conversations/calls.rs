@@ -18,12 +18,14 @@ const SHOWN_BYTES: usize = 4096;
 pub fn render(shown: Shown, call: &v1::ToolCall) -> Markup {
     let course = shown.courses.of(call);
     let child = course.and_then(|course| course.child.as_deref());
+    let is_cut = !shown.is_whole && call.arguments.len() > SHOWN_BYTES;
+    let arguments = if is_cut { widgets::start_of_arguments } else { widgets::arguments };
     html! {
         div.call data-key=(call.id) {
             details open[shown.is_whole] {
                 summary {
                     span.tool { (text::exact(&excerpt::line(&call.name))) }
-                    span.gist.in-order { (text::exact(&excerpt::line(&call.arguments))) }
+                    span.gist { (text::in_order(&excerpt::line(&call.arguments))) }
                     (state(call, course))
                     @if let Some(duration) = course.and_then(|course| course.duration) {
                         span.duration { (text::duration(duration)) }
@@ -31,7 +33,7 @@ pub fn render(shown: Shown, call: &v1::ToolCall) -> Markup {
                 }
                 div.inside {
                     p.caption { "Arguments" }
-                    (shown.bounded(&call.arguments, SHOWN_BYTES, widgets::arguments))
+                    (shown.bounded(&call.arguments, SHOWN_BYTES, arguments))
                     @if let Some(result) = &call.result { (outcome(shown, result)) }
                 }
             }
@@ -75,6 +77,8 @@ fn state(call: &v1::ToolCall, course: Option<&Course>) -> Markup {
     match result.error.as_ref().map(v1::Error::reason) {
         None => html! {},
         Some(_) if result.outcome_unknown => badge(Tone::Wait, "Outcome unknown"),
+        // With no reason given, a decline stops the turn, and the result speaks only of that.
+        Some(_) if course.is_some_and(|course| course.was_declined) => badge(Tone::Plain, "Declined"),
         Some(ErrorReason::ToolDeclined) => badge(Tone::Plain, "Declined"),
         Some(ErrorReason::ToolInterrupted) => badge(Tone::Plain, "Stopped"),
         Some(ErrorReason::ToolTimeout) => badge(Tone::Bad, "Timed out"),

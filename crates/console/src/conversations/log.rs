@@ -15,6 +15,7 @@ use crate::frame::{Result, Visit, text};
 const MAX_READS: usize = 8;
 const EVENTS_PER_READ: i64 = 400;
 const APPROVED: i32 = v1::RequestState::Approved as i32;
+const DECLINED: i32 = v1::RequestState::Declined as i32;
 
 /// The events in `(after, through]`, or the first of them if they are large.
 pub async fn read(visit: &Visit, mut after: i64, through: i64) -> Result<Vec<v1::Event>> {
@@ -57,6 +58,7 @@ pub struct Course {
     pub duration: Option<Duration>,
     /// The request that it is waiting on.
     pub request: Option<(String, v1::RequestKind)>,
+    pub was_declined: bool,
     pub child: Option<String>,
 }
 
@@ -87,6 +89,11 @@ impl Courses {
         self.0.get(&call.id)
     }
 
+    fn waiting_on(&self, request_id: &str) -> Option<String> {
+        let waits = |course: &Course| course.request.as_ref().is_some_and(|(id, _)| id == request_id);
+        self.0.iter().find(|(_, course)| waits(course)).map(|(call, _)| call.clone())
+    }
+
     /// A call's time counts from when it was last set going, and so leaves out the wait for an approval or a worker.
     fn take_in(&mut self, event: v1::Event) -> Option<()> {
         let started = Course { start: event.create_time, ..Course::default() };
@@ -98,19 +105,23 @@ impl Courses {
             }
             Kind::CallClaimed(v1::CallClaimed { request_id, .. })
             | Kind::RequestClosed(v1::RequestClosed { request_id, state: APPROVED, .. }) => {
-                let waits =
-                    |course: &Course| course.request.as_ref().is_some_and(|(id, _)| *id == request_id);
-                (self.0.iter().find(|(_, course)| waits(course))?.0.clone(), started)
+                (self.waiting_on(&request_id)?, started)
+            }
+            Kind::RequestClosed(v1::RequestClosed { request_id, state: DECLINED, .. }) => {
+                (self.waiting_on(&request_id)?, Course { was_declined: true, ..Course::default() })
             }
             Kind::TaskStarted(v1::TaskStarted { task: Some(task), .. }) => {
                 (task.call_id, Course { child: Some(task.child_session_id), ..started })
             }
             Kind::ToolCallFinished(finished) => {
                 let course = self.0.remove(&finished.call_id)?;
-                (
-                    finished.call_id,
-                    Course { duration: Some(text::between(course.start, event.create_time)), ..course },
-                )
+                let has_run = !course.was_declined
+                    && !matches!(
+                        course.request,
+                        Some((_, v1::RequestKind::Approval | v1::RequestKind::PoolTool))
+                    );
+                let duration = has_run.then(|| text::between(course.start, event.create_time));
+                (finished.call_id, Course { duration, ..course })
             }
             _ => return None,
         };

@@ -73,7 +73,7 @@ fn wait(visit: &Visit, session: &v1::Session) -> Markup {
                 @if outage.retry_time.is_some() {
                     " It goes on at " (text::time(outage.retry_time)) ", or when the budget is raised."
                 }
-                @if visit.may(Scope::Manage) { " " a href=(visit.link("/spending", &[])) { "See the budgets" } }
+                @if visit.may(Scope::Manage) { " " a href=(visit.link("/spending/budgets", &[])) { "See the budgets" } }
             }
             WaitReason::Provider => {
                 strong { "The provider is down. " } (cause(outage.error.as_ref()))

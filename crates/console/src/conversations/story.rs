@@ -61,6 +61,7 @@ enum Open {
     Outage,
     Takeover,
     Summary,
+    Quarantine,
     Call(String),
     Request(String),
     Task(String),
@@ -77,6 +78,7 @@ struct Story {
     model: Option<v1::ModelRef>,
     /// By a runner that had not finished.
     was_left: bool,
+    is_in_turn: bool,
     seq: i64,
     now: Duration,
 }
@@ -106,6 +108,10 @@ impl Entry {
         }
         self.detail.push_str(detail.as_ref());
         self
+    }
+
+    fn stop_at(&mut self, time: Duration) {
+        self.end.get_or_insert(time.max(self.start));
     }
 
     fn feels(&mut self, mood: Mood) -> &mut Self {
@@ -143,6 +149,7 @@ impl Story {
             }
             Kind::Forked(forked) => {
                 self.end_all(|_| true);
+                self.is_in_turn = false;
                 let entry = self.say("Forked. All above is a copy of the original");
                 entry.leads_to(Link::Session(forked.parent_session_id.clone())).ends_turn = true;
             }
@@ -153,6 +160,7 @@ impl Story {
             Kind::InputAdmitted(admitted) => self.admit(admitted),
             Kind::InputArmed(_) => _ = self.say("A held prompt was released"),
             Kind::InputPromoted(promoted) => {
+                self.is_in_turn = true;
                 if self.end(&Open::Input).is_none()
                     && !promoted.input_id.starts_with(rewake_api::RECOVERY_PREFIX)
                 {
@@ -178,6 +186,7 @@ impl Story {
             Kind::TurnEnded(ended) => self.end_turn(ended),
 
             Kind::StepStarted(started) => {
+                self.is_in_turn = true;
                 self.model.clone_from(&started.model);
                 self.ask(&started.message_id, Duration::ZERO);
             }
@@ -260,10 +269,9 @@ impl Story {
                     .begin(Open::Takeover, Activity::Queue, "Recovery picked the turn up where it was cut")
                     .feels(Mood::Notable)
             }
-            Kind::Quarantined(quarantined) => {
-                _ = self.say("Quarantined").add(&quarantined.reason).feels(Mood::Bad)
-            }
+            Kind::Quarantined(quarantined) => self.quarantine(&quarantined.reason),
             Kind::QuarantineLifted(lifted) => {
+                self.end(&Open::Quarantine);
                 let work = if lifted.discarded { "discarded" } else { "tried again" };
                 self.say(format!("The quarantine was lifted, and its work {work}")).feels(Mood::Notable);
             }
@@ -292,6 +300,7 @@ impl Story {
 
     fn end_turn(&mut self, ended: &v1::TurnEnded) {
         self.end(&Open::Takeover);
+        self.is_in_turn = false;
         let entry = match ended.outcome() {
             Outcome::Answered => self.say("Answered"),
             Outcome::Failed => self.say("The turn failed").feels(Mood::Bad),
@@ -403,7 +412,9 @@ impl Story {
     }
 
     fn end_summary(&mut self, ended: &v1::CompactionEnded) {
+        let stands_alone = !self.is_in_turn && !self.open.contains_key(&Open::Input);
         let Some(entry) = self.end(&Open::Summary) else { return };
+        entry.ends_turn = stands_alone;
         entry.add(ended.usage.as_ref().and_then(usage::tokens).unwrap_or_default());
         match &ended.error {
             Some(error) => entry.add(format!("no summary came: {}", cause(Some(error)))).feels(Mood::Bad),
@@ -422,6 +433,14 @@ impl Story {
         };
         self.was_left = true;
         self.say(words).feels(mood);
+    }
+
+    /// What was under way takes no more time, though the events that close it come only when the quarantine is lifted.
+    fn quarantine(&mut self, reason: &str) {
+        for (_, position) in self.open.iter().filter(|(open, _)| !matches!(open, Open::Task(_))) {
+            self.entries[*position].stop_at(self.now);
+        }
+        self.begin(Open::Quarantine, Activity::Setback, "Quarantined").add(reason).feels(Mood::Bad);
     }
 
     fn name(&self, call: &str) -> &str {
@@ -448,13 +467,14 @@ impl Story {
     /// `None` if it is not open, or began before this stretch.
     fn end(&mut self, what: &Open) -> Option<&mut Entry> {
         let entry = &mut self.entries[self.open.remove(what)?];
-        (entry.end, entry.end_seq) = (Some(self.now.max(entry.start)), self.seq);
+        entry.stop_at(self.now);
+        entry.end_seq = self.seq;
         Some(entry)
     }
 
     fn end_all(&mut self, is_over: fn(&Open) -> bool) {
         for (_, position) in self.open.extract_if(|open, _| is_over(open)) {
-            self.entries[position].end = Some(self.now);
+            self.entries[position].stop_at(self.now);
         }
     }
 }

@@ -1,6 +1,10 @@
 //! Where a conversation's time and money went.
 
-use std::{collections::HashMap, ops::Range, time::Duration};
+use std::{
+    collections::HashMap,
+    ops::Range,
+    time::{Duration, UNIX_EPOCH},
+};
 
 use maud::{Markup, html};
 use rewake_api::v1;
@@ -23,14 +27,14 @@ const ACTIVITIES: [(Activity, &str, &str); 6] = [
     (Activity::Tool, "tool", "Tools"),
     (Activity::Subagent, "subagent", "Subagents"),
     (Activity::Reply, "reply", "Waiting for replies"),
-    (Activity::Setback, "setback", "Retries, outages and budgets"),
+    (Activity::Setback, "setback", "Retries, outages and other setbacks"),
     (Activity::Queue, "queue", "Waiting for a runner or worker"),
 ];
 
 struct Chart<'a> {
     visit: &'a Visit,
     costs: HashMap<i64, f64>,
-    /// Of the last event that was read. What is still open is drawn up to it.
+    /// The present, or else the time of the last event that was read. What is still open is drawn up to it.
     latest: Duration,
     reaches_end: bool,
 }
@@ -55,7 +59,9 @@ pub async fn view(visit: Visit) -> Result<Page> {
     let shown = after..last_read.min(after + PAGE_EVENTS);
     let mut entries = story::tell(&events);
     entries.retain(|entry| entry.seq <= shown.end);
-    let chart = Chart { visit, costs, latest, reaches_end: last_read == session.last_seq };
+    let reaches_end = last_read == session.last_seq;
+    let latest = if reaches_end { latest.max(UNIX_EPOCH.elapsed().unwrap_or_default()) } else { latest };
+    let chart = Chart { visit, costs, latest, reaches_end };
     let body = html! {
         (heading::render(visit, &session, Some(Tab::Timeline)))
         div.totals {
@@ -169,18 +175,20 @@ impl Chart<'_> {
     fn turn(&self, entries: &[Entry], has_start: bool) -> Markup {
         let spans = || entries.iter().filter(|entry| entry.activity.is_some()).map(|entry| self.span(entry));
         let start = spans().map(|span| span.start).min();
-        let ending = entries.last().filter(|entry| entry.ends_turn).map(|entry| entry.start);
+        let ending =
+            entries.last().filter(|entry| entry.ends_turn).map(|entry| entry.end.unwrap_or(entry.start));
         let scale =
             start.unwrap_or_default()..ending.or(spans().map(|span| span.end).max()).unwrap_or_default();
         let cost = entries.iter().filter_map(|entry| self.cost(entry)).reduce(|sum, cost| sum + cost);
+        let has_tasks = entries.iter().any(|entry| entry.activity == Some(Activity::Subagent));
         let (before, during) =
             entries.split_at(entries.iter().take_while(|entry| entry.activity.is_none()).count());
         html! {
             @for entry in before { (self.row(entry, &scale)) }
-            @if let Some(first) = during.first().filter(|_| has_start) {
+            @if let Some(first) = during.first().filter(|first| has_start && !first.ends_turn) {
                 li.turn data-key={ "turn-" (first.seq) } {
                     (clock(scale.start))
-                    div { "Turn" }
+                    div { "Turn" @if has_tasks && cost.is_some() { " " span.muted { "Its subagents' costs are in their own timelines." } } }
                     span.track {}
                     span.number { (text::duration(scale.end.saturating_sub(scale.start))) }
                     span.number.cost { (priced(cost)) }
@@ -212,7 +220,7 @@ impl Chart<'_> {
                     } @else {
                         span.what { (text::exact(&entry.words)) }
                     }
-                    @if !entry.detail.is_empty() { " " span.muted { (text::exact(&entry.detail)) } }
+                    @if !entry.detail.is_empty() { " " span.muted { (text::prose(&entry.detail)) } }
                 }
                 span.track { @if let Some(class) = class { (bar(class, &span, scale)) } }
                 span.number {
@@ -245,7 +253,7 @@ fn bar(class: &str, span: &Range<Duration>, scale: &Range<Duration>) -> Markup {
 }
 
 fn clock(time: Duration) -> Markup {
-    text::time(Some((std::time::UNIX_EPOCH + time).into()))
+    text::time(Some((UNIX_EPOCH + time).into()))
 }
 
 fn priced(cost: Option<f64>) -> String {

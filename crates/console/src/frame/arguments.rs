@@ -22,12 +22,12 @@ pub fn arguments(json: &str) -> Markup {
         @if fields.is_empty() {
             p.muted { "No arguments" }
         } @else {
-            dl.arguments.in-order {
+            dl.arguments {
                 @for (name, value) in &fields {
-                    dt { (text::exact(name)) }
+                    dt { (text::in_order(name)) }
                     @match value {
-                        Value::String(text) => { dd.string { (text::exact(text)) } }
-                        other => { dd { (text::exact(&laid_out(other))) } }
+                        Value::String(text) => { dd.string { (text::in_order(text)) } }
+                        other => { dd { (text::in_order(&laid_out(other))) } }
                     }
                 }
             }
@@ -35,10 +35,14 @@ pub fn arguments(json: &str) -> Markup {
     }
 }
 
+pub fn start_of_arguments(json: &str) -> Markup {
+    as_written(json, "it is only the start")
+}
+
 fn as_written(json: &str, why: &str) -> Markup {
     html! {
         p.alert.wait { "This is shown as written, with no escape decoded, since " (why) "." }
-        pre.in-order { (text::exact(json)) }
+        pre.raw-arguments { (text::in_order(json)) }
     }
 }
 

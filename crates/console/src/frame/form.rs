@@ -45,7 +45,10 @@ impl Form {
         let kind = request.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
         let boundary = kind.and_then(|kind| multer::parse_boundary(kind).ok());
         let Ok(Ok(body)) = timeout(PATIENCE, to_bytes(request.into_body(), most_bytes)).await else {
-            let why = format!("The form is cut short, or has more than {} KiB.", most_bytes / 1024);
+            let why = match boundary {
+                Some(_) => "The upload broke off, or its files are larger than max_attachment_bytes.".into(),
+                None => format!("The form is cut short, or has more than {} KiB.", most_bytes / 1024),
+            };
             return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, why));
         };
         let mut form = match boundary {

@@ -1,9 +1,10 @@
 //! Text, times and numbers as people read them. `maud` escapes all of it.
 
-use std::time::Duration;
+use std::{iter, time::Duration};
 
 use maud::{Markup, html};
 use prost_types::Timestamp;
+use unicode_bidi::{BidiClass, bidi_class};
 
 /// What draws nothing, passes for a plain space, or changes the order of what is around it.
 fn is_unseen(character: char) -> bool {
@@ -16,18 +17,61 @@ fn is_unseen(character: char) -> bool {
             | '\u{1bca0}'..='\u{1bca3}' | '\u{1d173}'..='\u{1d17a}' | '\u{e0000}'..='\u{e0fff}')
 }
 
+/// What ordinary writing needs: joiners, the marks that choose an emoji's style, and spaces that do not break or are wide.
+fn is_typographic(character: char) -> bool {
+    matches!(
+        character,
+        '\u{a0}' | '\u{200c}' | '\u{200d}' | '\u{202f}' | '\u{3000}' | '\u{fe0e}' | '\u{fe0f}'
+    )
+}
+
+fn runs_leftward(character: char) -> bool {
+    matches!(bidi_class(character), BidiClass::R | BidiClass::AL)
+}
+
 /// Text in which nothing can hide: each character that would not show is named by its code.
 pub fn exact(text: &str) -> Markup {
+    html! { bdi { (naming(text, is_unseen)) } }
+}
+
+/// The same for a title or a question, which is only read.
+pub fn prose(text: &str) -> Markup {
+    html! { bdi { (naming(text, |character| is_unseen(character) && !is_typographic(character))) } }
+}
+
+/// Exact text whose words keep their places, as those of a command must. A right-to-left word is drawn from its right, and
+/// so is a line that begins with one.
+pub fn in_order(text: &str) -> Markup {
     html! {
-        bdi {
-            @for piece in text.split_inclusive(is_unseen) {
-                @match piece.chars().next_back().filter(|last| is_unseen(*last)) {
-                    Some(last) => {
-                        (piece[..piece.len() - last.len_utf8()])
-                        span.unseen { (format!("U+{:04X}", u32::from(last))) }
-                    }
-                    None => { (piece) }
+        bdi.in-order {
+            @for (piece, is_leftward) in text.split_inclusive('\n').flat_map(by_direction) {
+                @if is_leftward { span.leftward { (naming(piece, is_unseen)) } } @else { (naming(piece, is_unseen)) }
+            }
+        }
+    }
+}
+
+/// The line in pieces, each with whether it runs leftward.
+fn by_direction(mut line: &str) -> impl Iterator<Item = (&str, bool)> {
+    let is_whole = line.chars().find(|character| character.is_alphabetic()).is_some_and(runs_leftward);
+    iter::from_fn(move || {
+        let is_leftward = is_whole || runs_leftward(line.chars().next()?);
+        let turns = |next| runs_leftward(next) != is_leftward && bidi_class(next) != BidiClass::NSM;
+        let piece;
+        (piece, line) = line.split_at(line.find(turns).filter(|_| !is_whole).unwrap_or(line.len()));
+        (!piece.is_empty()).then_some((piece, is_leftward))
+    })
+}
+
+fn naming(text: &str, is_named: fn(char) -> bool) -> Markup {
+    html! {
+        @for piece in text.split_inclusive(is_named) {
+            @match piece.chars().next_back().filter(|last| is_named(*last)) {
+                Some(last) => {
+                    (piece[..piece.len() - last.len_utf8()])
+                    span.unseen { (format!("U+{:04X}", u32::from(last))) }
                 }
+                None => { (piece) }
             }
         }
     }

@@ -4,7 +4,7 @@ use maud::{Markup, html};
 use rewake_api::v1::{self, Outcome, SessionStatus, WaitReason};
 
 use super::Visit;
-pub use super::arguments::arguments;
+pub use super::arguments::{arguments, start_of_arguments};
 
 #[derive(Clone, Copy)]
 pub enum Tone {

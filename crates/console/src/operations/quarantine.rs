@@ -40,10 +40,8 @@ async fn list(visit: Visit) -> Result<Page> {
 
 fn card(visit: &Visit, entry: &v1::QuarantinedSession) -> Markup {
     let v1::SessionRef { tenant, session_id } = entry.session.clone().unwrap_or_default();
-    let question = format!(
-        "Give up the turn of {session_id}? It ends as interrupted, and cannot be taken up again. \
-         The conversation stays."
-    );
+    let question =
+        format!("Give up the turn of {session_id}? It ends as interrupted, and the conversation stays.");
     html! {
         article.card.stack.set-aside data-key=(format!("{tenant}\n{session_id}")) {
             div.row.apart {

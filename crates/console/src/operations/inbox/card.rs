@@ -45,7 +45,7 @@ pub fn card(visit: &Visit, request: &v1::Request, origin: &Markup) -> Markup {
                 (origin)
             }
             @match &request.question {
-                Some(question) => { p.asked { (text::exact(&question.text)) } }
+                Some(question) => { p.asked { (text::prose(&question.text)) } }
                 None => { (widgets::arguments(&request.arguments)) }
             }
             @if is_open && !request.claimed { (replies(visit, request, &address)) }
@@ -107,7 +107,7 @@ fn answers(question: &v1::Question, action: &str) -> Markup {
         @if !question.choices.is_empty() {
             form.options.row method="post" action=(action) {
                 @for (number, choice) in question.choices.iter().enumerate() {
-                    button name="choice" value=(number) { (text::exact(choice)) }
+                    button name="choice" value=(number) { (text::prose(choice)) }
                 }
             }
         }

@@ -110,7 +110,7 @@ async fn origin(visit: &Visit, id: &str) -> Markup {
     html! {
         p.muted.origin {
             a href=(visit.session_link(id)) {
-                (text::exact(if session.title.is_empty() { id } else { &session.title }))
+                @if session.title.is_empty() { (text::exact(id)) } @else { (text::prose(&session.title)) }
             }
             @if !session.agent.is_empty() { " · agent " (text::exact(&session.agent)) }
             @if !session.subject.is_empty() { " · for " (text::exact(&session.subject)) }

@@ -112,7 +112,7 @@ fn firings(visit: &Visit, firings: &[v1::Firing]) -> Markup {
                 }
                 td.controls {
                     @if !firing.session_id.is_empty() {
-                        a href=(visit.session_link(&firing.session_id)) { "Open" span.wide-only { " its session" } }
+                        a href=(visit.session_link(&firing.session_id)) { "Open" span.wide-only { " the session" } }
                     }
                 }
             }

@@ -155,6 +155,11 @@ fn read_time(local: &str, zone: &str) -> Result<Timestamp> {
     Ok(Timestamp { seconds: time.timestamp().as_second(), nanos: 0 })
 }
 
+/// A space at either end is a slip, unless the id had it before.
+fn typed_id(typed: &str, old: &str) -> String {
+    if typed == old { typed } else { typed.trim() }.into()
+}
+
 /// Lays the form's fields over the schedule as it was.
 fn read(form: &Form, was: v1::Schedule) -> Result<v1::Schedule> {
     let zone = form.text("zone").trim();
@@ -167,7 +172,8 @@ fn read(form: &Form, was: v1::Schedule) -> Result<v1::Schedule> {
         _ => (When::Cron(form.text("cron").trim().into()), zone),
     };
     let target = match (form.text("target"), was.target) {
-        ("session", _) => Target::SessionId(form.text("session").into()),
+        ("session", Some(Target::SessionId(old))) => Target::SessionId(typed_id(form.text("session"), &old)),
+        ("session", _) => Target::SessionId(form.text("session").trim().into()),
         (_, old) => {
             let old = if let Some(Target::NewSession(template)) = old {
                 template
@@ -176,7 +182,7 @@ fn read(form: &Form, was: v1::Schedule) -> Result<v1::Schedule> {
             };
             Target::NewSession(v1::SessionTemplate {
                 agent: form.text("agent").trim().into(),
-                subject: form.text("subject").into(),
+                subject: typed_id(form.text("subject"), &old.subject),
                 ..old
             })
         }
