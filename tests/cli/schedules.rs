@@ -99,7 +99,7 @@ async fn a_wrong_schedule_is_refused_with_its_cause() {
     let folder = tempfile::tempdir().unwrap();
     let local_file = format!("--file {} go", write(&folder, "a.txt", "text"));
     for (rest, code, explanation) in [
-        ("--at 2099-01-01 go", USAGE, "cannot be used with"),
+        ("--at 2099-01-01T00:00Z go", USAGE, "cannot be used with"),
         ("--session s --label a=b go", USAGE, "cannot be used with"),
         ("--label a go", USAGE, "KEY=VALUE"),
         ("--json", USAGE, "<TEXT>"),
@@ -109,8 +109,13 @@ async fn a_wrong_schedule_is_refused_with_its_cause() {
     ] {
         assert_exits(&put(&cluster, "job", NEW_YEAR, rest).await, code, explanation);
     }
-    assert_fails(&put(&cluster, "job", "every day", "go").await, "cron");
+    assert_fails(&put(&cluster, "job", "99 * * * *", "--session s go").await, "cron is \"99 * * * *\"");
     assert_exits(&cli(&cluster, "schedules put job go").await, USAGE, "--cron");
-    assert_fails(&cli(&cluster, "schedules put job --at 2001-01-01 go").await, "has passed");
+    assert_exits(&cli(&cluster, "schedules put job --at 2099-01-01T09:00:00 go").await, USAGE, "an offset");
+    assert_fails(
+        &cli(&cluster, "schedules put job --at 2001-01-01T00:00Z --session s go").await,
+        "has passed",
+    );
+    assert_eq!(cluster.db.count("sessions").await, 0);
     assert_prints(&cli(&cluster, "schedules list").await, "");
 }

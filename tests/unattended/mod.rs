@@ -25,6 +25,9 @@ fn builder(gate: &Gate) -> Builder {
             _ if request.follows_tool() => completion.text("done"),
             "pay" => completion.call("pay", "{}"),
             "delegate" => completion.call("task", json!({ "agent": "helper", "prompt": "help" })),
+            "hand off" => {
+                completion.call("task", json!({ "agent": "helper", "prompt": "hold", "background": true }))
+            }
             "hold" => completion.wait(&gate).text("held"),
             "fail" => Completion::error(400, "no such luck"),
             "down" => Completion::error(503, "come back later"),

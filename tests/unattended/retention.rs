@@ -92,6 +92,11 @@ async fn usage_and_deleted_ids_have_their_own_periods_and_budgets_forget_nothing
     };
     turn(&client, "s", json!({ "subject": "ann" }), "delegate").await;
     turn(&client, "other", json!({ "subject": "ann" }), "hi").await;
+    client.call("CreateSession", json!({ "sessionId": "named" })).await;
+    let schedule =
+        json!({ "name": "n", "cron": "0 0 1 1 *", "sessionId": "named", "prompt": { "text": "hi" } });
+    client.call("PutSchedule", json!({ "schedule": schedule })).await;
+    client.call("DeleteSession", json!({ "sessionId": "named" })).await;
     for id in ["long-gone", "just-gone"] {
         turn(&client, id, json!({}), "hi").await;
         client.call("DeleteSession", json!({ "sessionId": id })).await;
@@ -110,14 +115,16 @@ async fn usage_and_deleted_ids_have_their_own_periods_and_budgets_forget_nothing
     }
     cluster
         .db
-        .execute("UPDATE sessions SET deleted_at = deleted_at - interval '2 days' WHERE id = 'long-gone'")
+        .execute("UPDATE sessions SET deleted_at = deleted_at - interval '2 days' WHERE id <> 'just-gone'")
         .await;
     eventually("the id to expire", async || cluster.db.count("sessions WHERE id = 'long-gone'").await == 0)
         .await;
     assert_eq!(turn(&client, "long-gone", json!({}), "again").await["outcome"], "OUTCOME_ANSWERED");
-    assert_refused(
-        client.try_call("CreateSession", json!({ "sessionId": "just-gone" })).await,
-        Code::AlreadyExists,
-        "deleted",
-    );
+    for kept in ["just-gone", "named"] {
+        assert_refused(
+            client.try_call("CreateSession", json!({ "sessionId": kept })).await,
+            Code::AlreadyExists,
+            "deleted",
+        );
+    }
 }

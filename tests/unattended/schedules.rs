@@ -176,6 +176,25 @@ async fn a_firing_that_is_skipped_or_refused_shows_in_the_schedule_the_feed_and_
 }
 
 #[tokio::test]
+async fn a_run_lasts_while_its_tasks_do_and_the_firings_that_it_blocks_name_it() {
+    let gate = Gate::new();
+    let cluster = builder(&gate).start().await;
+    let client = client(&cluster);
+    put(&client, "job", "hand off", json!({})).await;
+    let session = fire(&cluster, "job").await["sessionId"].clone();
+    assert_eq!(client.call("Wait", json!({ "sessionId": session })).await["outcome"], "OUTCOME_ANSWERED");
+
+    let skipped = fire(&cluster, "job").await;
+
+    let notice = notices(&client, json!({ "kinds": ["NOTICE_KIND_SCHEDULE_SKIPPED"] })).await.0.remove(0);
+    assert_eq!(skipped["result"], "FIRING_RESULT_SKIPPED");
+    assert_eq!([&skipped["sessionId"], &notice["sessionId"]], [&session; 2]);
+    // What a user goes on to do there is no part of the run.
+    client.prompt_only(session.as_str().unwrap(), "pay").await;
+    assert_eq!(fire(&cluster, "job").await["result"], "FIRING_RESULT_STARTED");
+}
+
+#[tokio::test]
 async fn a_bad_schedule_is_refused_with_its_cause() {
     let cluster = builder(&Gate::new()).runners(0).recoveries(0).start().await;
     let file = json!({ "files": [{ "uri": "data:text/plain,hi" }] });

@@ -49,11 +49,6 @@ UPDATE inputs AS i SET subject = s.subject FROM sessions AS s
 WHERE s.subject <> '' AND s.tenant = i.tenant AND s.id = i.session_id;
 ALTER TABLE inputs DROP CONSTRAINT input_id_is_unique, ADD CONSTRAINT input_id_is_unique PRIMARY KEY (tenant, subject, id);
 
-CREATE FUNCTION is_under_way(of_tenant text, of_subject text, input_id text) RETURNS boolean LANGUAGE sql STABLE AS $$
-    SELECT EXISTS (SELECT FROM inputs
-                   WHERE tenant = of_tenant AND subject = of_subject AND id = input_id AND state IN ('armed', 'promoted'))
-$$;
-
 ALTER TABLE api_keys
     ADD expires_at timestamptz,
     -- To the minute.

@@ -155,10 +155,14 @@ impl Store {
             .await
     }
 
+    /// It spares one that a schedule names, which would otherwise prompt whoever took the id next.
     pub async fn expire_deleted_ids(&self, age: Duration) -> Result<bool> {
         let expire = sqlx::query!(
             "DELETE FROM sessions WHERE ctid = ANY (ARRAY (
-                 SELECT ctid FROM sessions WHERE deleted_at < now() - make_interval(secs => $1) LIMIT $2 FOR UPDATE SKIP LOCKED))",
+                 SELECT ctid FROM sessions AS s
+                 WHERE deleted_at < now() - make_interval(secs => $1)
+                   AND NOT EXISTS (SELECT FROM schedules WHERE tenant = s.tenant AND target_id = s.id)
+                 LIMIT $2 FOR UPDATE SKIP LOCKED))",
             age.as_secs_f64(),
             ROW_BATCH,
         );

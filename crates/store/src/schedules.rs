@@ -2,7 +2,10 @@
 
 use prost::Message;
 use prost_types::Timestamp;
-use rewake_api::v1::{self, ErrorReason, FiringResult, Notice, NoticeKind, schedule::Target};
+use rewake_api::{
+    RECOVERY_PREFIX, TASK_PREFIX,
+    v1::{self, ErrorReason, FiringResult, Notice, NoticeKind, schedule::Target},
+};
 use rewake_session::{Change, SessionKey, State, TenantId, label_digests};
 use sqlx::PgConnection;
 
@@ -27,8 +30,8 @@ pub struct StoredSchedule {
     pub due: Option<Timestamp>,
     /// By the database's clock.
     pub now: Timestamp,
-    /// Whether the input of its last run will run or is running.
-    pub is_running: bool,
+    /// That of its last run.
+    last_input_id: Option<String>,
     version: i64,
 }
 
@@ -47,7 +50,7 @@ struct Row {
     now: f64,
     version: i64,
     firings: Vec<Vec<u8>>,
-    is_running: bool,
+    last_input_id: Option<String>,
 }
 
 impl TryFrom<Row> for StoredSchedule {
@@ -62,7 +65,7 @@ impl TryFrom<Row> for StoredSchedule {
             subject: row.subject,
             due: row.due.map(timestamp),
             now: timestamp(row.now),
-            is_running: row.is_running,
+            last_input_id: row.last_input_id,
             version: row.version,
         })
     }
@@ -128,7 +131,7 @@ impl Store {
         let rows = sqlx::query_as!(
             Row,
             r#"SELECT tenant, subject, definition, paused, date_part('epoch', due_at) AS due, version, firings,
-                      date_part('epoch', now()) AS "now!", is_under_way(tenant, subject, last_input_id) AS "is_running!"
+                      date_part('epoch', now()) AS "now!", last_input_id
                FROM schedules WHERE tenant = $1 AND name >= $2 ORDER BY name LIMIT $3"#,
             tenant.as_str(),
             name,
@@ -136,6 +139,35 @@ impl Store {
         );
         let rows = self.database().run(async |db| Ok(rows.fetch_all(db).await?)).await?;
         rows.into_iter().map(TryInto::try_into).collect()
+    }
+
+    /// The session of its last run, if that is still going. A run is its input and, until the session is next prompted,
+    /// all that follows there, such as tasks in the background.
+    pub async fn run_under_way(&self, stored: &StoredSchedule) -> Result<Option<String>> {
+        let Some(input_id) = &stored.last_input_id else { return Ok(None) };
+        let run = sqlx::query!(
+            r#"SELECT session_id, state IN ('armed', 'promoted') AS "is_open!",
+                      EXISTS (SELECT FROM inputs
+                              WHERE tenant = $1 AND session_id = run.session_id AND admitted_seq > run.admitted_seq
+                                AND NOT starts_with(id, $4) AND NOT starts_with(id, $5)) AS "is_followed!"
+               FROM inputs AS run WHERE tenant = $1 AND subject = $2 AND id = $3"#,
+            stored.tenant.as_str(),
+            stored.subject,
+            input_id,
+            RECOVERY_PREFIX,
+            TASK_PREFIX,
+        );
+        let Some(run) = self.database().run(async |db| Ok(run.fetch_optional(db).await?)).await? else {
+            return Ok(None);
+        };
+        let is_going = run.is_open
+            || !run.is_followed
+                && match self.load(&SessionKey::new(stored.tenant.as_str(), &run.session_id)).await {
+                    Ok(session) => !session.state.is_at_rest(),
+                    Err(Error::Refused(_) | Error::Damaged(_)) => false,
+                    Err(error) => return Err(error),
+                };
+        Ok(is_going.then_some(run.session_id))
     }
 
     /// Fills in what has become of each run.
@@ -197,7 +229,7 @@ impl Store {
                                         WHERE due_at <= now() AND NOT paused AND coalesce(taken_until < now(), true)
                                         ORDER BY due_at LIMIT $1 FOR UPDATE SKIP LOCKED))
                RETURNING tenant, subject, definition, paused, date_part('epoch', due_at) AS due, version, firings,
-                         date_part('epoch', now()) AS "now!", is_under_way(tenant, subject, last_input_id) AS "is_running!""#,
+                         date_part('epoch', now()) AS "now!", last_input_id"#,
             limit as i64,
             self.0.lease.as_secs_f64(),
         );
@@ -245,7 +277,9 @@ impl Store {
                 let session = self.load(&SessionKey::new(stored.tenant.as_str(), id)).await;
                 (id.clone(), session.map(|session| session.state.labels).unwrap_or_default())
             }
-            Some(Target::NewSession(template)) => (String::new(), label_digests(&template.labels)),
+            Some(Target::NewSession(template)) => {
+                (advance.firing.session_id.clone(), label_digests(&template.labels))
+            }
             None => Default::default(),
         };
         let notice = Notice {

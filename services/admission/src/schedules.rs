@@ -39,8 +39,6 @@ impl Admission {
         if !input.attachments.is_empty() {
             return Err(validate::invalid("schedule.prompt.files must be references, with no content"));
         }
-        let (target, subject, agent) = self.check_target(caller, &name, target).await?;
-        validate::skills(&*self.catalog.agent(&caller.tenant, &agent).await??, &input.prompt.skills)?;
         let now = std::time::SystemTime::now().into();
         let due = timetable
             .first(now)
@@ -51,6 +49,8 @@ impl Admission {
         {
             return Err(validate::invalid(format!("schedule.time is {due}, which has passed")));
         }
+        let (target, subject, agent) = self.check_target(caller, &name, target).await?;
+        validate::skills(&*self.catalog.agent(&caller.tenant, &agent).await??, &input.prompt.skills)?;
         let times = match &when {
             Some(v1::schedule::When::Cron(cron)) => format!("{cron} {time_zone}"),
             _ => due.to_string(),

@@ -36,8 +36,10 @@ impl Catalog {
         due: Option<Timestamp>,
     ) -> Result<Option<Fired>> {
         let firing = Firing { time: Some(time), input_id, ..Firing::default() };
-        let missed = if stored.is_running && !stored.schedule.allow_overlap {
-            Firing { result: FiringResult::Skipped.into(), ..firing }
+        let missed = if !stored.schedule.allow_overlap
+            && let Some(session_id) = self.store.run_under_way(stored).await?
+        {
+            Firing { result: FiringResult::Skipped.into(), session_id, ..firing }
         } else {
             let error = match self.start_run(stored, firing.clone(), due).await {
                 Err(Error::Refused(why)) if why.reason() != ErrorReason::UpgradeUnderWay => why,
@@ -65,10 +67,6 @@ impl Catalog {
         let (session_id, root, agent, template) = match &schedule.target {
             Some(Target::SessionId(id)) => {
                 let Snapshot { key, state } = self.store.load(&SessionKey::new(tenant.as_str(), id)).await?;
-                // Its id has come free, and is someone else's now.
-                if state.subject != *subject {
-                    return Err(Error::no_session(&key));
-                }
                 (id.clone(), state.root(&key.id).to_owned(), state.agent, None)
             }
             Some(Target::NewSession(template)) => {

@@ -32,7 +32,8 @@ impl Timetable {
                     CronParser::builder().year(Year::Disallowed).fixed_time_rule(FixedTimeRule::NoWildcard);
                 let cron = parser.build().parse(text).map_err(|error| {
                     invalid(format!(
-                        "schedule.cron must have five fields, or six with seconds first: {error}"
+                        "schedule.cron is {text:?}, which is not valid: {error} \
+                         (An expression has five fields, or six with seconds first.)"
                     ))
                 })?;
                 let zone = TimeZone::get(if zone.is_empty() { "UTC" } else { zone }).map_err(|_| {

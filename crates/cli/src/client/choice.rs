@@ -2,10 +2,7 @@
 
 use anyhow::{Result, ensure};
 use clap::builder::NonEmptyStringValueParser;
-use rewake_api::{
-    reason_of,
-    v1::{CreateSessionRequest, ErrorReason, ModelRef, Session, SessionTemplate},
-};
+use rewake_api::v1::{CreateSessionRequest, ErrorReason, ModelRef, Session, SessionTemplate};
 
 use super::{Connection, Refusal};
 
@@ -105,7 +102,7 @@ impl TitledSession {
 
 /// The session exists, with another subject.
 pub(super) fn is_conflict(error: &anyhow::Error) -> bool {
-    error.downcast_ref().and_then(|Refusal(status)| reason_of(status)) == Some(ErrorReason::SessionConflict)
+    Refusal::reason_of(error) == Some(ErrorReason::SessionConflict)
 }
 
 pub fn describe_choice(session: &Session) -> String {

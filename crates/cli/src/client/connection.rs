@@ -295,6 +295,12 @@ impl Connection {
 #[error("{} ({})", .0.message(), reason_of(.0).map_or(.0.code().description(), |reason| reason.name()))]
 pub struct Refusal(pub Status);
 
+impl Refusal {
+    pub fn reason_of(error: &anyhow::Error) -> Option<ErrorReason> {
+        error.downcast_ref().and_then(|Self(status)| reason_of(status))
+    }
+}
+
 /// Whether the same call may succeed a moment later.
 pub(super) fn is_transient(status: &Status) -> bool {
     match status.code() {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
 use rewake_api::{
-    reason_of, to_json,
+    to_json,
     v1::{ErrorReason, FeedQuery, ListNoticesRequest, Notice, NoticeKind},
 };
 
@@ -60,9 +60,7 @@ pub async fn run(args: Args) -> Result<()> {
         (false, false) => list(&connection, query, args.json).await,
     };
     result.inspect_err(|error| {
-        if error.downcast_ref().and_then(|Refusal(status)| reason_of(status))
-            == Some(ErrorReason::CursorExpired)
-        {
+        if Refusal::reason_of(error) == Some(ErrorReason::CursorExpired) {
             note("without --after, the feed starts at the oldest notice that is kept");
         }
     })

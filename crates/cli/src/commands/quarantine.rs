@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use clap::{ArgGroup, builder::NonEmptyStringValueParser};
 use prost_types::Timestamp;
 use rewake_api::{
-    reason_of, to_json,
+    to_json,
     v1::{self, ErrorReason, QuarantinedSession, SessionRef},
 };
 
@@ -123,7 +123,7 @@ async fn retry_in_bulk(args: Retry) -> Result<()> {
                 print_line(describe(entry))?;
                 continue;
             };
-            match error.downcast_ref().and_then(|Refusal(status)| reason_of(status)) {
+            match Refusal::reason_of(&error) {
                 Some(ErrorReason::SessionNotQuarantined | ErrorReason::SessionNotFound) => {}
                 Some(ErrorReason::Internal) => {
                     refused += 1;

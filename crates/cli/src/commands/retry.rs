@@ -2,10 +2,7 @@
 
 use anyhow::{Result, ensure};
 use clap::{ArgGroup, builder::NonEmptyStringValueParser};
-use rewake_api::{
-    reason_of,
-    v1::{ErrorReason, Outcome, RetryTurnRequest, Session, SessionStatus},
-};
+use rewake_api::v1::{ErrorReason, Outcome, RetryTurnRequest, Session, SessionStatus};
 
 use super::sessions::{Filter, for_each_page};
 use crate::{
@@ -68,6 +65,6 @@ async fn retry(connection: &Connection, session_id: &str, last_seq: i64) -> Resu
 }
 
 fn pass_over_deleted(error: anyhow::Error) -> Result<bool> {
-    let reason = error.downcast_ref().and_then(|Refusal(status)| reason_of(status));
+    let reason = Refusal::reason_of(&error);
     if reason == Some(ErrorReason::SessionNotFound) { Ok(false) } else { Err(error) }
 }

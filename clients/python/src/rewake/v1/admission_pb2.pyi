@@ -36,7 +36,7 @@ class _ErasureStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErasureS
     ERASURE_STATE_UNDER_WAY: _ErasureState.ValueType  # 1
     """An erasure was ordered, and has not finished."""
     ERASURE_STATE_DONE: _ErasureState.ValueType  # 2
-    """Nothing of the subject is stored."""
+    """Nothing of the subject is stored. What someone wrote in another's session, as an actor, belongs to that session."""
     ERASURE_STATE_NOT_ORDERED: _ErasureState.ValueType  # 3
     """Something is stored, and no erasure is under way: none was ordered, or the subject has been back since."""
 
@@ -47,7 +47,7 @@ ERASURE_STATE_UNSPECIFIED: ErasureState.ValueType  # 0
 ERASURE_STATE_UNDER_WAY: ErasureState.ValueType  # 1
 """An erasure was ordered, and has not finished."""
 ERASURE_STATE_DONE: ErasureState.ValueType  # 2
-"""Nothing of the subject is stored."""
+"""Nothing of the subject is stored. What someone wrote in another's session, as an actor, belongs to that session."""
 ERASURE_STATE_NOT_ORDERED: ErasureState.ValueType  # 3
 """Something is stored, and no erasure is under way: none was ordered, or the subject has been back since."""
 Global___ErasureState: _TypeAlias = ErasureState  # noqa: Y015

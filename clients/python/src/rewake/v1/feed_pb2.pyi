@@ -107,7 +107,7 @@ class Notice(_message.Message):
     tenant: _builtins.str
     """The tenant."""
     session_id: _builtins.str
-    """The session. Empty if a schedule made none."""
+    """The session. For a skipped firing, the one whose run was still going. Empty if a schedule made none."""
     subject: _builtins.str
     """The session's subject."""
     root_session_id: _builtins.str

@@ -233,7 +233,7 @@ class Firing(_message.Message):
     result: Global___FiringResult.ValueType
     """Whether it started a run."""
     session_id: _builtins.str
-    """The run's session."""
+    """The run's session. For a firing that was skipped, that of the run which was still going."""
     input_id: _builtins.str
     """The run's input: "msg_schedule_", the name, and then "_" and the instant in milliseconds, or "." and RunSchedule's key."""
     input_state: _session_pb2.InputState.ValueType
@@ -405,7 +405,9 @@ class RunScheduleRequest(_message.Message):
     name: _builtins.str
     """The schedule's name."""
     idempotency_key: _builtins.str
-    """An id for this call, of up to 48 bytes, so that a retry returns the same firing and starts no other."""
+    """An id for this call, of up to 48 bytes, so that a retry starts no other run. It returns the same firing while that
+    is among the last ten, and a refused one afterwards.
+    """
     def __init__(
         self,
         *,

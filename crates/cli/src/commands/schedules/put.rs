@@ -1,12 +1,12 @@
 //! `rewake schedules put`.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{ArgGroup, builder::NonEmptyStringValueParser};
 use prost_types::Timestamp;
-use rewake_api::v1::{PutScheduleRequest, Schedule, SessionTemplate, schedule};
+use rewake_api::v1::{ErrorReason, PutScheduleRequest, Schedule, SessionTemplate, schedule};
 
 use crate::{
-    client::{NewSession, Target},
+    client::{NewSession, Refusal, Target},
     commands::prompt::Content,
     exit::Exit,
     input,
@@ -29,7 +29,7 @@ pub struct Args {
     #[arg(long, value_name = "ZONE", conflicts_with = "at", value_parser = NonEmptyStringValueParser::new())]
     timezone: Option<String>,
     /// Fire once, at a time such as 2030-01-31T12:00:00Z or 2030-01-31T09:00:00+01:00
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", value_parser = instant)]
     at: Option<Timestamp>,
     /// Send each prompt to this session, which is created if need be [default: a new session each time]
     #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
@@ -58,13 +58,20 @@ pub struct Args {
     instructions: Option<String>,
 }
 
+/// A time with no offset could be the user's own or UTC.
+fn instant(text: &str) -> Result<Timestamp> {
+    let time: jiff::Timestamp =
+        text.parse().context("expected a date and a time, with Z or an offset such as +01:00")?;
+    Ok(Timestamp { seconds: time.as_second(), nanos: time.subsec_nanosecond() })
+}
+
 pub async fn run(args: Args) -> Result<Schedule> {
     let connection = args.target.connection()?;
     let prompt = args.content.read()?;
     let has_only_urls = prompt.files.iter().all(|file| file.data.is_empty());
     Exit::Usage.unless(has_only_urls, "a schedule keeps no file's content: --file takes a URL")?;
-    let target = match args.session {
-        Some(id) => schedule::Target::SessionId(args.new_session.open(&connection, &id).await?.id),
+    let target = match &args.session {
+        Some(id) => schedule::Target::SessionId(id.clone()),
         None => schedule::Target::NewSession(SessionTemplate {
             labels: args.label.into_iter().collect(),
             context: args.context.into_iter().collect(),
@@ -82,5 +89,16 @@ pub async fn run(args: Args) -> Result<Schedule> {
         ..Default::default()
     };
     let request = PutScheduleRequest { schedule: Some(schedule) };
-    connection.call(async || connection.admission().put_schedule(request.clone()).await).await
+    let put = || connection.call(async || connection.admission().put_schedule(request.clone()).await);
+    if let Some(id) = &args.session {
+        // The service looks for the session last, so a schedule that it refuses leaves none behind.
+        if connection.session(id).await.is_err() {
+            match put().await {
+                Err(error) if Refusal::reason_of(&error) == Some(ErrorReason::SessionNotFound) => {}
+                other => return other,
+            }
+        }
+        args.new_session.open(&connection, id).await?;
+    }
+    put().await
 }

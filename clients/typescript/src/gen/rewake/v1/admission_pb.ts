@@ -2276,7 +2276,7 @@ export enum ErasureState {
   UNDER_WAY = 1,
 
   /**
-   * Nothing of the subject is stored.
+   * Nothing of the subject is stored. What someone wrote in another's session, as an actor, belongs to that session.
    *
    * @generated from enum value: ERASURE_STATE_DONE = 2;
    */

@@ -55,7 +55,7 @@ export type Notice = Message<"rewake.v1.Notice"> & {
   tenant: string;
 
   /**
-   * The session. Empty if a schedule made none.
+   * The session. For a skipped firing, the one whose run was still going. Empty if a schedule made none.
    *
    * @generated from field: string session_id = 5;
    */

@@ -207,7 +207,7 @@ export type Firing = Message<"rewake.v1.Firing"> & {
   result: FiringResult;
 
   /**
-   * The run's session.
+   * The run's session. For a firing that was skipped, that of the run which was still going.
    *
    * @generated from field: string session_id = 3;
    */
@@ -382,7 +382,8 @@ export type RunScheduleRequest = Message<"rewake.v1.RunScheduleRequest"> & {
   name: string;
 
   /**
-   * An id for this call, of up to 48 bytes, so that a retry returns the same firing and starts no other.
+   * An id for this call, of up to 48 bytes, so that a retry starts no other run. It returns the same firing while that
+   * is among the last ten, and a refused one afterwards.
    *
    * @generated from field: string idempotency_key = 2;
    */
