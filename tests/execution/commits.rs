@@ -36,6 +36,38 @@ async fn a_wake_whose_commit_is_no_longer_the_last_starts_nothing() {
 }
 
 #[tokio::test]
+async fn a_runner_that_claims_nothing_announces_nothing() {
+    let cluster = Cluster::builder().runners(0).start().await;
+    let (session, marker) = (cluster.session("s").await, cluster.session("marker").await);
+    session.prompt("stopped").await;
+    let events = session.events().await;
+    session.interrupt().await;
+    let runner = cluster.add("runner").await;
+    marker.ask("hello").await;
+    runner.until_idle().await;
+    let (requests, outgoing) = futures::channel::mpsc::unbounded();
+    let watch = |session| {
+        let changes = vec![v1::WatchChange { session: Some(session), watch: true }];
+        requests.unbounded_send(v1::WatchRequest { changes }).unwrap();
+    };
+    watch(session.reference());
+    let mut news = runner.runner_client().watch(outgoing).soon().await.unwrap().into_inner();
+    // The runner answers each request to watch the marker with its position, behind what it had to say before.
+    let mut next_subject = async || {
+        watch(marker.reference());
+        news.message().soon().await.unwrap().unwrap().updates[0].session.clone().unwrap()
+    };
+    assert_eq!(next_subject().await, marker.reference());
+    let commit = v1::WatchUpdate { session: Some(session.reference()), seq: 2, events, deltas: Vec::new() };
+
+    let wake = v1::WakeRequest { sessions: vec![session.reference()], commits: vec![commit] };
+    runner.runner_client().wake(wake).soon().await.unwrap();
+    runner.until_idle().await;
+
+    assert_eq!(next_subject().await, marker.reference());
+}
+
+#[tokio::test]
 async fn a_statement_that_is_stuck_does_not_hold_up_other_sessions() {
     let cluster = admission_only().start().await;
     let (stuck, other) = (cluster.session("stuck").await, cluster.session("other").await);

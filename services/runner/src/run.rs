@@ -69,9 +69,12 @@ impl<'a> Run<'a> {
         });
         let claim = claim.await?;
         let Some(fence) = claim.claimed else {
-            // A run can end in the commit that claims it.
-            trace.follow(&session.state, &claim.events);
-            topic.committed(session.state.seq, &claim.events);
+            // A run can end in the commit that claims it. Where another runner was first, news of the log from
+            // here would overtake that runner's live text.
+            if !claim.events.is_empty() {
+                trace.follow(&session.state, &claim.events);
+                topic.committed(session.state.seq, &claim.events);
+            }
             return Ok(());
         };
         let mut run = Run {
