@@ -101,6 +101,39 @@ async fn an_edit_from_before_a_summary_has_the_whole_history_again() {
 }
 
 #[tokio::test]
+async fn an_edit_and_a_fork_weigh_what_they_keep_on_either_side_of_a_summary() {
+    let cluster = Cluster::with_model(|_| Completion::say("ok")).start().await;
+    let (client, session) = (client(&cluster), Session::at(&cluster.admission(0), "s"));
+    say(&client, &["a"]).await;
+    let file = json!({ "uri": format!("data:text/plain,{}", "y".repeat(5000)) });
+    let long = json!({ "text": "x".repeat(200_000), "files": [file] });
+    client.call("Prompt", json!({ "sessionId": "s", "inputId": "long", "prompt": long })).await;
+    session.wait().await;
+    say(&client, &["b", "c"]).await;
+    client.call("Compact", json!({ "sessionId": "s" })).await;
+    session.wait().await;
+    // In whole 10,000 bytes of text, and bytes of files.
+    let weight = async |session: &str, kind: &str| {
+        let events = client.events(session).await;
+        let event = &events.iter().rfind(|event| !event[kind].is_null()).unwrap()[kind];
+        let bytes = |field: &str| event[field].as_str().map_or(0, |it| it.parse::<u64>().unwrap());
+        (bytes("textBytes") / 10_000, bytes("fileBytes"))
+    };
+
+    for (message, kept) in [("b", (20, 5000)), ("a", (0, 0))] {
+        let fork = format!("at-{message}");
+        client
+            .call("ForkSession", json!({ "sessionId": "s", "forkSessionId": fork, "messageId": message }))
+            .await;
+        assert_eq!(weight(&fork, "forked").await, kept);
+    }
+    for (message, kept) in [("b", (20, 5000)), ("long", (0, 0))] {
+        replace(&client, message, &format!("{message}2"), Some("hi")).await;
+        assert_eq!(weight("s", "rewound").await, kept);
+    }
+}
+
+#[tokio::test]
 async fn an_edit_waits_for_no_runner_and_cancels_requests_and_prompts_that_never_ran() {
     let gate = Gate::new();
     let cluster = builder(&gate).start().await;

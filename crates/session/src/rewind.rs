@@ -2,7 +2,7 @@
 
 use rewake_api::v1::{self, Error, ErrorReason, Gap, event::Kind};
 
-use crate::{Change, ContextState, Seq};
+use crate::{Change, ContextState, Seq, Weight};
 
 /// The state has each of the context's gaps, and a runner needs a read for each.
 const MAX_GAPS: usize = 1000;
@@ -39,6 +39,7 @@ pub struct Cut {
     pub from: Option<Seq>,
     /// Of what stays.
     pub outline: Outline,
+    pub weight: Weight,
     /// The session's last rewind when that was worked out.
     pub after_rewind: Seq,
 }
@@ -82,7 +83,15 @@ impl Change {
             let message = format!("the context has had {MAX_GAPS} messages replaced, which is the most");
             return Err(ErrorReason::LimitReached.because(message));
         }
-        self.record(Kind::Rewound(v1::Rewound { from_seq, first_kept_seq, has_epoch, gaps }));
+        let (text_bytes, file_bytes) = (cut.weight.text as i64, cut.weight.files as i64);
+        self.record(Kind::Rewound(v1::Rewound {
+            from_seq,
+            first_kept_seq,
+            has_epoch,
+            gaps,
+            text_bytes,
+            file_bytes,
+        }));
         Ok(())
     }
 }

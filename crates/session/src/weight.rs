@@ -4,7 +4,7 @@ use prost::Message;
 use rewake_api::v1::{self, event::Kind};
 use serde::{Deserialize, Serialize};
 
-use crate::Seq;
+use crate::{Seq, Transcript};
 
 /// Less text than this is not remembered by its place in the log.
 const NOTABLE_TEXT_BYTES: u64 = 16 * 1024;
@@ -19,17 +19,22 @@ pub struct Weight {
 }
 
 impl Weight {
-    pub(crate) fn of(content: &impl Message, files: &[v1::File]) -> Self {
-        let files = files.iter().map(|file| file.size_bytes.unsigned_abs()).fold(0, u64::saturating_add);
+    pub fn of_context(context: &Transcript) -> Self {
+        let system = Self { text: context.system().len() as u64, files: 0 };
+        context
+            .messages()
+            .iter()
+            .map(|message| Self::of(&**message, message.files()))
+            .fold(system, Self::plus)
+    }
+
+    pub(crate) fn of<'a>(content: &impl Message, files: impl IntoIterator<Item = &'a v1::File>) -> Self {
+        let files = files.into_iter().map(|file| file.size_bytes.unsigned_abs()).fold(0, u64::saturating_add);
         Self { text: content.encoded_len() as u64, files }
     }
 
     pub(crate) fn plus(self, other: Self) -> Self {
         Self { text: self.text.saturating_add(other.text), files: self.files.saturating_add(other.files) }
-    }
-
-    fn max(self, other: Self) -> Self {
-        Self { text: self.text.max(other.text), files: self.files.max(other.files) }
     }
 }
 
@@ -39,25 +44,12 @@ pub struct ContextWeight {
     small_text: u64,
     /// Files and long texts, oldest first. A summary drops some and keeps others.
     notable: Vec<(Seq, Weight)>,
-    /// Before this place, `notable` has been joined or summarised, and no longer tells what the context weighed.
-    exact_from: Seq,
-    /// The most that it weighed there. An edit or a fork that goes back so far assumes this.
-    heaviest: Weight,
 }
 
 impl ContextWeight {
     pub fn total(&self) -> Weight {
         let small = Weight { text: self.small_text, files: 0 };
         self.notable.iter().map(|(_, weight)| *weight).fold(small, Weight::plus)
-    }
-
-    /// No less than the context weighed once event `seq` was in it.
-    pub fn at_most_through(&self, seq: Seq) -> Weight {
-        if seq < self.exact_from { self.heaviest } else { self.total() }
-    }
-
-    fn blur_before(&mut self, seq: Seq) {
-        (self.exact_from, self.heaviest) = (self.exact_from.max(seq), self.heaviest.max(self.total()));
     }
 
     /// Takes in what an event adds, unless that is a prompt, which counts from its promotion.
@@ -70,18 +62,13 @@ impl ContextWeight {
             Kind::StepStarted(started) => self.add(seq, Weight::of(started, &[])),
             Kind::EpochStarted(started) => self.add(seq, Weight::of(started, &[])),
             Kind::SystemChanged(changed) => self.add(seq, Weight::of(changed, &[])),
-            Kind::Forked(forked) => {
-                let (text, files) = (forked.text_bytes.unsigned_abs(), forked.file_bytes.unsigned_abs());
-                self.add(seq, Weight { text, files });
-                self.blur_before(seq);
+            Kind::Forked(v1::Forked { text_bytes, file_bytes, .. })
+            | Kind::Rewound(v1::Rewound { text_bytes, file_bytes, .. }) => {
+                // The text is that of many messages, of which a summary keeps little.
+                self.small_text = text_bytes.unsigned_abs();
+                self.add(seq, Weight { text: 0, files: file_bytes.unsigned_abs() });
             }
-            Kind::Rewound(rewound) if rewound.from_seq <= self.exact_from.0 => {
-                (self.small_text, self.notable) =
-                    (0, vec![(Seq(rewound.from_seq).previous(), self.heaviest)]);
-            }
-            Kind::Rewound(rewound) => self.notable.retain(|(seq, _)| seq.0 < rewound.from_seq),
             Kind::CompactionEnded(ended) if let Some(summary) = &ended.summary => {
-                self.blur_before(seq);
                 self.notable.retain(|(seq, _)| {
                     seq.0 >= summary.first_kept_seq || summary.kept_prompt_seqs.contains(&seq.0)
                 });
@@ -99,7 +86,6 @@ impl ContextWeight {
         }
         self.notable.push((seq, weight));
         if self.notable.len() > MAX_NOTABLE {
-            self.blur_before(self.notable[1].0);
             // Under the later place, so that it is not dropped too soon.
             let (_, oldest) = self.notable.remove(0);
             self.notable[0].1 = self.notable[0].1.plus(oldest);
@@ -129,29 +115,17 @@ mod tests {
         assert_eq!(weight.total().files, 3000);
     }
 
-    fn files_after_an_edit(mut weight: ContextWeight, from_seq: i64) -> u64 {
-        weight.follow(Seq(1000), &Kind::Rewound(v1::Rewound { from_seq, ..Default::default() }));
-        weight.total().files
-    }
-
     #[test]
-    fn an_edit_drops_the_files_that_it_replaces() {
-        assert_eq!(files_after_an_edit(with_files(1..=10), 4), 3000);
-        assert_eq!(files_after_an_edit(with_files(1..=100), 91), 90_000);
-    }
+    fn a_summary_drops_the_text_that_an_edit_kept() {
+        let mut weight = ContextWeight::default();
+        let rewound = v1::Rewound { text_bytes: 600_000, file_bytes: 1000, ..Default::default() };
+        weight.follow(Seq(10), &Kind::Rewound(rewound));
+        assert_eq!(weight.total(), Weight { text: 600_000, files: 1000 });
 
-    #[test]
-    fn going_back_past_a_summary_a_fork_or_joined_entries_counts_the_files_that_return() {
-        let (mut summarised, mut forked) = (with_files(1..=10), ContextWeight::default());
-        let summary = Some(v1::SummaryMessage { first_kept_seq: 11, ..Default::default() });
-        summarised
-            .follow(Seq(11), &Kind::CompactionEnded(v1::CompactionEnded { summary, ..Default::default() }));
-        forked.follow(Seq(11), &Kind::Forked(v1::Forked { file_bytes: 10_000, ..Default::default() }));
+        let summary = Some(v1::SummaryMessage { first_kept_seq: 8, ..Default::default() });
+        weight.follow(Seq(11), &Kind::CompactionEnded(v1::CompactionEnded { summary, ..Default::default() }));
 
-        assert_eq!([10, 11].map(|seq| summarised.at_most_through(Seq(seq)).files), [10_000, 0]);
-        assert_eq!(files_after_an_edit(summarised, 10), 10_000);
-        assert_eq!(files_after_an_edit(forked, 10), 10_000);
-        assert_eq!(files_after_an_edit(with_files(1..=100), 80), 100_000);
+        assert!(weight.total().text < 2 * KEPT_TEXT_BYTES);
     }
 
     #[test]

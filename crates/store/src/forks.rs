@@ -79,7 +79,7 @@ impl Store {
         let v1::Session { subject, labels, context, title, .. } = self.get_session(&parent.key).await?;
         let outline = self.outline(&parent.key, cut.seq, cut.seq).await?;
         let (agent, model) = (parent.state.agent.clone(), parent.state.model.clone());
-        let weight = parent.state.context.weight.at_most_through(cut.seq);
+        let weight = self.weigh(&parent.key, &outline, cut.seq).await?;
         Ok(v1::Forked {
             parent_session_id: parent.key.id.to_string(),
             message_id: cut.message_id.clone(),

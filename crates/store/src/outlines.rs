@@ -4,7 +4,9 @@ use rewake_api::{
     RECOVERY_PREFIX, TASK_PREFIX,
     v1::{self, ErrorReason, Gap, event::Kind},
 };
-use rewake_session::{ContextState, Cut, InputId, MessageId, Outline, Seq, SessionKey, State};
+use rewake_session::{
+    ContextState, Cut, InputId, MessageId, Outline, Seq, SessionKey, State, Transcript, Weight,
+};
 
 use crate::{PageRequest, Result, Snapshot, Store};
 
@@ -39,6 +41,13 @@ impl Store {
         Ok(outline)
     }
 
+    /// Of the context that has this outline and ends at `last`.
+    pub(crate) async fn weigh(&self, key: &SessionKey, outline: &Outline, last: Seq) -> Result<Weight> {
+        let (session, mut context) = (outlined(key, outline.clone(), last), Transcript::default());
+        self.catch_up(&session, &mut context, last).await?;
+        Ok(Weight::of_context(&context))
+    }
+
     /// As much of a session as it takes to fold the context that one of its steps was given.
     pub async fn before_step(&self, session: &Snapshot, id: &MessageId) -> Result<Snapshot> {
         let step = self.get_message(session, id).await?;
@@ -61,16 +70,9 @@ impl Store {
         {
             end = Seq(summary.seq);
         }
-        let outline = self.outline(&session.key, end, end).await?;
-        let context = ContextState::outlined(outline.first_kept_seq, outline.has_epoch, &outline.tidy_gaps());
-        let state = State {
-            seq: end,
-            context,
-            agent: assistant.agent.clone(),
-            model: assistant.model.clone(),
-            ..State::default()
-        };
-        Ok(Snapshot { key: session.key.clone(), state })
+        let mut before = outlined(&session.key, self.outline(&session.key, end, end).await?, end);
+        (before.state.agent, before.state.model) = (assistant.agent.clone(), assistant.model.clone());
+        Ok(before)
     }
 
     /// The start of the compaction that ends at `end`, if it is among the few events before.
@@ -102,10 +104,12 @@ impl Store {
         if let Some(from) = from {
             self.require_live_history(key, from).await?;
         }
-        let outline = self.outline(key, from.unwrap_or_default().previous(), end).await?;
+        let last = from.map(Seq::previous).unwrap_or_default();
+        let outline = self.outline(key, last, end).await?;
+        let weight = self.weigh(key, &outline, last).await?;
         Ok((
             prompt.unwrap_or_default(),
-            Cut { from, outline, after_rewind: session.state.context.last_rewind() },
+            Cut { from, outline, weight, after_rewind: session.state.context.last_rewind() },
         ))
     }
 
@@ -162,4 +166,10 @@ impl Store {
             None => Ok(()),
         }
     }
+}
+
+/// Enough of a session to fold its context through `last`.
+fn outlined(key: &SessionKey, outline: Outline, last: Seq) -> Snapshot {
+    let context = ContextState::outlined(outline.first_kept_seq, outline.has_epoch, &outline.tidy_gaps());
+    Snapshot { key: key.clone(), state: State { seq: last, context, ..State::default() } }
 }

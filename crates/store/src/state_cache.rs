@@ -6,7 +6,7 @@
 use rewake_session::{Seq, State};
 
 /// A digest of the shape of [`State`]. The test below gives the new value when that changes.
-const SHAPE: [u8; 4] = [192, 248, 181, 229];
+const SHAPE: [u8; 4] = [103, 236, 121, 203];
 const USUAL_BYTES: usize = 512;
 
 pub(crate) fn encode(state: &State) -> Vec<u8> {

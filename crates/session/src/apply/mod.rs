@@ -167,10 +167,7 @@ impl State {
 
     fn rewound(&mut self, rewound: &v1::Rewound) -> Applied {
         require(self.turn.is_none() && self.execution.is_none(), "a turn is under way")?;
-        self.context = ContextState {
-            weight: std::mem::take(&mut self.context.weight),
-            ..ContextState::outlined(rewound.first_kept_seq, rewound.has_epoch, &rewound.gaps)
-        };
+        self.context = ContextState::outlined(rewound.first_kept_seq, rewound.has_epoch, &rewound.gaps);
         Ok(())
     }
 

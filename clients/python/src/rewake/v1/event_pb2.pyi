@@ -531,12 +531,18 @@ class Rewound(_message.Message):
     FIRST_KEPT_SEQ_FIELD_NUMBER: _builtins.int
     HAS_EPOCH_FIELD_NUMBER: _builtins.int
     GAPS_FIELD_NUMBER: _builtins.int
+    TEXT_BYTES_FIELD_NUMBER: _builtins.int
+    FILE_BYTES_FIELD_NUMBER: _builtins.int
     from_seq: _builtins.int
     """The messages whose `seq` is at least this leave the transcript and the model's context."""
     first_kept_seq: _builtins.int
     """The `first_kept_seq` of the newest summary that stays, or 0."""
     has_epoch: _builtins.bool
     """True if a step or a summary stays, and so a system prompt."""
+    text_bytes: _builtins.int
+    """About how much text stays in the context. Runners take work by its size."""
+    file_bytes: _builtins.int
+    """The same for the content of its files."""
     @_builtins.property
     def gaps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Gap]:
         """The stretches of the log that the context leaves out from now on, oldest first."""
@@ -548,10 +554,12 @@ class Rewound(_message.Message):
         first_kept_seq: _builtins.int = ...,
         has_epoch: _builtins.bool = ...,
         gaps: _abc.Iterable[Global___Gap] | None = ...,
+        text_bytes: _builtins.int = ...,
+        file_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["first_kept_seq", b"first_kept_seq", "from_seq", b"from_seq", "gaps", b"gaps", "has_epoch", b"has_epoch"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["file_bytes", b"file_bytes", "first_kept_seq", b"first_kept_seq", "from_seq", b"from_seq", "gaps", b"gaps", "has_epoch", b"has_epoch", "text_bytes", b"text_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -781,7 +789,7 @@ class Forked(_message.Message):
     has_epoch: _builtins.bool
     """True if the copy has a step or a summary, and so a system prompt."""
     text_bytes: _builtins.int
-    """About how much text the parent's context had. Runners take work by its size."""
+    """About how much text the fork's context has. Runners take work by its size."""
     file_bytes: _builtins.int
     """The same for the content of its files."""
     @_builtins.property
