@@ -32,6 +32,22 @@ fn assert_exits_at_once(output: &Output, code: i32, explanation: &str) {
 }
 
 #[tokio::test]
+async fn a_key_that_cannot_read_puts_no_schedule_in_another_subjects_session() {
+    let cluster = Cluster::builder().config("auth.required = true").start().await;
+    let key = new_key(&cluster.db, "acme", &["--scope", "manage,prompt"]).await;
+    let put = async |name, subject| {
+        let args =
+            ["schedules", "put", name, "--cron", "0 9 1 1 *", "--session", "s", "--subject", subject, "go"];
+        spawn_with(&cluster, &key, &args).output().await
+    };
+
+    lines(&put("bobs", "bob").await);
+
+    assert_fails(&put("anns", "ann").await, "SESSION_CONFLICT");
+    assert_eq!(cluster.db.count("schedules").await, 1);
+}
+
+#[tokio::test]
 async fn keys_are_created_listed_without_their_secrets_and_revoked() {
     let db = Database::new().await;
     let secret = new_key(&db, "acme", &["--scope", "prompt", "read", "--scope", "read,approve"]).await;

@@ -195,6 +195,35 @@ async fn a_run_lasts_while_its_tasks_do_and_the_firings_that_it_blocks_name_it()
 }
 
 #[tokio::test]
+async fn a_task_from_before_a_run_is_no_part_of_it() {
+    let cluster = builder(&Gate::new()).start().await;
+    let client = client(&cluster);
+    turn(&client, "s", json!({}), "hand off").await;
+    put(&client, "job", "hi", json!({ "sessionId": "s" })).await;
+
+    for _ in 0..2 {
+        assert_eq!(fire(&cluster, "job").await["result"], "FIRING_RESULT_STARTED");
+        client.call("Wait", json!({ "sessionId": "s" })).await;
+    }
+}
+
+#[tokio::test]
+async fn a_schedule_that_cannot_fire_shows_in_the_metrics() {
+    let cluster = with_metrics(builder(&Gate::new())).recoveries(0).start().await;
+    put(&client(&cluster), "job", "hi", json!({})).await;
+    cluster.db.execute("UPDATE schedules SET due_at = now() - interval '1 hour'").await;
+    let mut lock = cluster.db.pool.begin().await.unwrap();
+    sqlx::raw_sql("SELECT FROM schedules FOR UPDATE").execute(&mut *lock).await.unwrap();
+    let recovery = cluster.add("recovery").await;
+
+    assert_eq!(metric(&recovery, "rewake_due_schedules").await, Some(1.0));
+    assert!(metric(&recovery, "rewake_oldest_due_schedule_seconds").await >= Some(3600.0));
+
+    lock.rollback().await.unwrap();
+    eventually("the firing", async || metric(&recovery, "rewake_due_schedules").await == Some(0.0)).await;
+}
+
+#[tokio::test]
 async fn a_bad_schedule_is_refused_with_its_cause() {
     let cluster = builder(&Gate::new()).runners(0).recoveries(0).start().await;
     let file = json!({ "files": [{ "uri": "data:text/plain,hi" }] });

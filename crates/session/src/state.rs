@@ -365,6 +365,11 @@ impl State {
         self.status() == SessionStatus::Idle && self.tasks.is_empty()
     }
 
+    /// Whether the session is busy, or a task that it was given after event `seq` still runs.
+    pub fn has_work_since(&self, seq: Seq) -> bool {
+        self.status() != SessionStatus::Idle || self.tasks.iter().any(|task| task.call_seq > seq)
+    }
+
     /// Whether the session waits for a runner to claim it.
     pub fn is_due(&self) -> bool {
         self.status() == SessionStatus::Due

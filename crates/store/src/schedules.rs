@@ -6,7 +6,7 @@ use rewake_api::{
     RECOVERY_PREFIX, TASK_PREFIX,
     v1::{self, ErrorReason, FiringResult, Notice, NoticeKind, schedule::Target},
 };
-use rewake_session::{Change, SessionKey, State, TenantId, label_digests};
+use rewake_session::{Change, Seq, SessionKey, State, TenantId, label_digests};
 use sqlx::PgConnection;
 
 use crate::{
@@ -146,7 +146,7 @@ impl Store {
     pub async fn run_under_way(&self, stored: &StoredSchedule) -> Result<Option<String>> {
         let Some(input_id) = &stored.last_input_id else { return Ok(None) };
         let run = sqlx::query!(
-            r#"SELECT session_id, state IN ('armed', 'promoted') AS "is_open!",
+            r#"SELECT session_id, admitted_seq, state IN ('armed', 'promoted') AS "is_open!",
                       EXISTS (SELECT FROM inputs
                               WHERE tenant = $1 AND session_id = run.session_id AND admitted_seq > run.admitted_seq
                                 AND NOT starts_with(id, $4) AND NOT starts_with(id, $5)) AS "is_followed!"
@@ -163,7 +163,7 @@ impl Store {
         let is_going = run.is_open
             || !run.is_followed
                 && match self.load(&SessionKey::new(stored.tenant.as_str(), &run.session_id)).await {
-                    Ok(session) => !session.state.is_at_rest(),
+                    Ok(session) => session.state.has_work_since(Seq(run.admitted_seq)),
                     Err(Error::Refused(_) | Error::Damaged(_)) => false,
                     Err(error) => return Err(error),
                 };
@@ -273,7 +273,9 @@ impl Store {
             _ => NoticeKind::ScheduleRefused,
         };
         let (session_id, labels) = match &stored.schedule.target {
-            Some(Target::SessionId(id)) => {
+            Some(Target::SessionId(target)) => {
+                let id =
+                    if advance.firing.session_id.is_empty() { target } else { &advance.firing.session_id };
                 let session = self.load(&SessionKey::new(stored.tenant.as_str(), id)).await;
                 (id.clone(), session.map(|session| session.state.labels).unwrap_or_default())
             }

@@ -405,8 +405,8 @@ class RunScheduleRequest(_message.Message):
     name: _builtins.str
     """The schedule's name."""
     idempotency_key: _builtins.str
-    """An id for this call, of up to 48 bytes, so that a retry starts no other run. It returns the same firing while that
-    is among the last ten, and a refused one afterwards.
+    """An id for this call, of up to 48 bytes, so that a retry returns the same firing and starts no other run. It is
+    remembered while that firing is among the last ten.
     """
     def __init__(
         self,

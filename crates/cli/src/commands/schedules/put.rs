@@ -91,10 +91,11 @@ pub async fn run(args: Args) -> Result<Schedule> {
     let request = PutScheduleRequest { schedule: Some(schedule) };
     let put = || connection.call(async || connection.admission().put_schedule(request.clone()).await);
     if let Some(id) = &args.session {
-        // The service looks for the session last, so a schedule that it refuses leaves none behind.
-        if connection.session(id).await.is_err() {
+        let is_missing = |error: &_| Refusal::reason_of(error) == Some(ErrorReason::SessionNotFound);
+        // The service checks the times and the prompt first, so a mistake in those leaves no session behind.
+        if connection.session(id).await.is_err_and(|error| is_missing(&error)) {
             match put().await {
-                Err(error) if Refusal::reason_of(&error) == Some(ErrorReason::SessionNotFound) => {}
+                Err(error) if is_missing(&error) => {}
                 other => return other,
             }
         }

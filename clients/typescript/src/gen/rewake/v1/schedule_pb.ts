@@ -382,8 +382,8 @@ export type RunScheduleRequest = Message<"rewake.v1.RunScheduleRequest"> & {
   name: string;
 
   /**
-   * An id for this call, of up to 48 bytes, so that a retry starts no other run. It returns the same firing while that
-   * is among the last ten, and a refused one afterwards.
+   * An id for this call, of up to 48 bytes, so that a retry returns the same firing and starts no other run. It is
+   * remembered while that firing is among the last ten.
    *
    * @generated from field: string idempotency_key = 2;
    */
