@@ -1,6 +1,6 @@
 //! Titles, labels, edited prompts and other answers.
 
-use super::{terminal::Terminal, *};
+use super::{terminal::Terminal, workspace::assert_has, *};
 
 async fn message_ids(cluster: &Cluster) -> Vec<String> {
     let messages = json_lines(&cli(cluster, "transcript s --json").await.stdout);
@@ -26,6 +26,30 @@ async fn sessions_have_titles_and_labels_and_are_listed_by_activity() {
     let row = &lines(&cli(&cluster, "sessions").await)[1];
     assert!(row.ends_with(&format!(" b \\u{{202e}}{}…", "é".repeat(23))), "{row}");
     assert_fails(&cli(&cluster, "set b --title two\nlines").await, "title");
+}
+
+#[tokio::test]
+async fn inputs_lists_the_prompts_that_wait_and_the_transcript_lacks() {
+    let gate = Gate::new();
+    let cluster =
+        Cluster::with_completions([Completion::say("1"), Completion::new().wait(&gate)]).start().await;
+    lines(&cli(&cluster, "prompt --session s --id first one").await);
+    assert_has(&cli(&cluster, "inputs s --pending").await.stderr, "no input is pending");
+    lines(&cli(&cluster, "prompt --session s --id running --detach two").await);
+    gate.reached().soon().await;
+    let long = format!("three\n{}", "é".repeat(100));
+    lines(&cli(&cluster, &format!("prompt --session s --id stopped --detach --queue {long}")).await);
+    lines(&cli(&cluster, "interrupt s").await);
+    cli(&cluster, "wait s").await;
+
+    let table = lines(&cli(&cluster, "inputs s").await);
+
+    let states: Vec<_> = table.iter().map(|row| row.split(' ').next().unwrap()).collect();
+    assert_eq!(states, ["STATE", "answered", "interrupted", "disarmed"]);
+    assert!(table[3].ends_with(&format!(" stopped three\\u{{a}}{}…", "é".repeat(49))), "{table:?}");
+    let pending = json_lines(&cli(&cluster, "inputs s --pending --json").await.stdout);
+    assert_eq!(pending.iter().map(|input| &input["prompt"]["text"]).collect::<Vec<_>>(), [&json!(long)]);
+    assert_fails(&cli(&cluster, "inputs nothing").await, "SESSION_NOT_FOUND");
 }
 
 #[tokio::test]

@@ -32,6 +32,16 @@ pub fn quoted(text: &str) -> String {
     json(&serde_json::Value::from(text).to_string())
 }
 
+/// As much of the text as a table's cell of this width holds.
+pub fn start(text: &str, width: usize) -> String {
+    let shown = line(text);
+    match shown.chars().count() {
+        0 => "-".into(),
+        count if count <= width => shown,
+        _ => shown.chars().take(width - 1).chain(['…']).collect(),
+    }
+}
+
 /// One line of a command or a file. What cannot be seen is written as `\u{HEX}`, and long padding as its length.
 pub fn line(text: &str) -> String {
     let is_blank = |character: char| matches!(character, ' ' | '\t');

@@ -13,6 +13,7 @@ mod events;
 mod feed;
 mod fork;
 mod identity;
+mod inputs;
 mod interrupt;
 mod operate;
 mod prompt;
@@ -79,6 +80,8 @@ pub enum Command {
     Sessions(sessions::Args),
     /// Print a session's messages
     Transcript(transcript::Args),
+    /// List a session's prompts with their states, also those that wait
+    Inputs(inputs::Args),
     /// Print what the model sees of a session, and its size
     Context(context::Args),
     /// Save a file that was attached to a prompt
@@ -134,6 +137,7 @@ impl Command {
             Self::Feed(args) => feed::run(args).await,
             Self::Sessions(args) => sessions::run(args).await,
             Self::Transcript(args) => transcript::run(args).await,
+            Self::Inputs(args) => inputs::run(args).await,
             Self::Chat(args) => chat::run(args).await,
             Self::Worker(args) => worker::run(args).await,
             Self::Set(args) => set::run(args).await,

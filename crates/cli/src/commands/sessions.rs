@@ -144,20 +144,11 @@ fn describe(session: &Session, with_caller: bool, by_activity: bool) -> String {
     };
     let agent = if session.agent.is_empty() { "-" } else { &session.agent };
     let time = plain_time(if by_activity { session.active_time } else { session.update_time });
-    let (status, title) = (plain_name(session.status()), short_title(&session.title));
+    let (status, title) = (plain_name(session.status()), visible::start(&session.title, TITLE_WIDTH));
     let caller = session.caller.as_ref().map_or("-", |caller| &caller.session_id);
     // A provider's message may hold anything.
     let problem = problem(session).replace(char::is_control, " ");
     row([&status, &time, agent, &last_turn, &session.id, caller, &title, &problem], with_caller)
-}
-
-fn short_title(title: &str) -> String {
-    let title = visible::line(title);
-    match title.chars().count() {
-        0 => "-".into(),
-        1..=TITLE_WIDTH => title,
-        _ => title.chars().take(TITLE_WIDTH - 1).chain(['…']).collect(),
-    }
 }
 
 fn problem(session: &Session) -> String {
