@@ -26,6 +26,23 @@ test("a message that was refused does not block the next", LIMIT, async () => {
   assert.deepEqual(screen(await history(page.id)), ["a", "a", "b", "a+b"]);
 });
 
+test("a message whose id was refused does not block the next", LIMIT, async () => {
+  model.script(recite, recite, recite);
+  const elsewhere = open(7);
+  await elsewhere.sendMessage({ text: "x" });
+  const page = open(7);
+  for (const [id, next] of [
+    [elsewhere.messages[0]?.id ?? "", "a"],
+    ["i".repeat(5000), "b"],
+  ] as const) {
+    await page.sendMessage({ id, role: "user", parts: [{ type: "text", text: "refused" }] });
+    assert.equal(page.status, "error");
+    await page.sendMessage({ text: next });
+    assert.ifError(page.error);
+  }
+  assert.deepEqual(screen(await history(page.id)), ["a", "a", "b", "a+b"]);
+});
+
 test("a fork that ends with a prompt takes the next message", LIMIT, async () => {
   model.script(recite, recite);
   const parent = open(7);
@@ -65,6 +82,24 @@ test("a call that is approved under a waiting message shows its own result", LIM
   await respond(other, true);
   await until(() => metadata(other).status === "answered");
   assert.deepEqual(screen(other), ["b", '[refund "refund 1"] Two']);
+});
+
+test("a call that another tab has declined is not shown as approved", LIMIT, async () => {
+  const rest = gate();
+  model.script(["One", rest.opened, refund], ["Two"]);
+  const page = open(7, { body: { agent: "shop" } });
+  const first = page.sendMessage({ text: "a" });
+  await sees(page, "One");
+  const other = open(7, { id: page.id });
+  const second = other.sendMessage({ text: "b" });
+  await isPending(page.id);
+  rest.open();
+  await Promise.all([first, second]);
+  await respond(page, false, "Too much");
+  await until(async () => screen(await history(page.id)).at(-1) === "Two");
+  await respond(other, true);
+  await until(() => metadata(other).status === "answered");
+  assert.deepEqual([screen(other), model.refunds], [["b", "[refund output-denied] Two"], 0]);
 });
 
 test("resuming brings what a task in the background asks after the answer", LIMIT, async () => {

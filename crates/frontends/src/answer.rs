@@ -47,6 +47,10 @@ impl Start {
         }
     }
 
+    pub fn go_back_to(&mut self, admitted_seq: i64) {
+        (self.after_seq, self.is_promoted) = (admitted_seq, false);
+    }
+
     /// From where a history ends.
     pub fn after(history: &History) -> Self {
         let pending = history.newest().filter(|said| said.stage == Stage::Armed);

@@ -52,10 +52,13 @@ impl<A: Admission> Api<A> {
         found(self.get_session(v1::GetSessionRequest { session_id: id.into() }).await)
     }
 
+    pub async fn find_input(&self, session: &str, id: &str) -> Result<Option<v1::Input>, Status> {
+        found(self.get_input(v1::GetInputRequest { session_id: session.into(), input_id: id.into() }).await)
+    }
+
     /// Whether a message with this id was ever taken. A fork has messages whose inputs are its parent's.
     pub async fn has_taken(&self, session: &v1::Session, id: &str) -> Result<bool, Status> {
-        let request = v1::GetInputRequest { session_id: session.id.clone(), input_id: id.into() };
-        let is_input = found(self.get_input(request).await)?.is_some();
+        let is_input = self.find_input(&session.id, id).await?.is_some();
         if is_input || session.parent_session_id.is_empty() {
             return Ok(is_input);
         }

@@ -112,9 +112,9 @@ impl Chat {
             self.hold(api, message).await?;
         }
         let (mut start, is_held_up) = admit(api, self.request(last), create).await?;
-        // A step's requests open while its other calls still run.
-        let was_running = session.is_some_and(|session| session.status() == SessionStatus::Running);
-        if is_held_up || was_running || !responses.is_empty() {
+        // A step's requests are open while its other calls run, or wait for a runner.
+        let was_busy = session.is_some_and(|session| session.status() != SessionStatus::Idle);
+        if is_held_up || was_busy || !responses.is_empty() {
             // This stream would end at once, for the requests that are about to be closed.
             start.subscription = None;
             let mut open = Open::read(api, &self.id).await?;
@@ -129,6 +129,7 @@ impl Chat {
         match api.prompt(v1::PromptRequest { resume: Some(false), ..self.request(message) }).await {
             // The page posts a message again that it was refused, and that must not block all later ones.
             Err(status) if status.code() == Code::InvalidArgument => Ok(()),
+            Err(status) if reason_of(&status) == Some(ErrorReason::PromptConflict) => Ok(()),
             held => held.map(drop),
         }
     }
@@ -232,6 +233,9 @@ async fn new_among<A: Admission>(
 ) -> Result<Vec<UserMessage>, Status> {
     let (may_be_more, mut new) = (earlier.len() >= NEW_MESSAGES, Vec::new());
     for (position, message) in earlier.into_iter().enumerate() {
+        if check_id("the message's id", &message.id).is_err() {
+            continue;
+        }
         if let Some(session) = session
             && api.has_taken(session, &message.id).await?
         {

@@ -49,7 +49,11 @@ pub async fn chat<A: Admission>(api: Api<A>, mut incoming: Incoming) -> Result<R
             let current = Current::find(&api, &chat.id, ids::message_of_answer(&sequel.answer_id)).await?;
             let gone =
                 || ErrorReason::PromptConflict.because("the answer is no longer in the chat: load it again");
-            let start = Start::of_replay(current.ok_or_else(gone)?);
+            let mut start = Start::of_replay(current.ok_or_else(gone)?);
+            // The calls that the page has replied to may have ended while its message waited.
+            if let Some(input) = api.find_input(&chat.id, &start.input_id).await? {
+                start.go_back_to(input.admitted_seq);
+            }
             chat.respond(&api, sequel.responses).await?;
             let answer = open(api, chat.id, start, sequel.known).await?;
             Ok(respond(answer, Chunks::new(sequel.answer_id, live, sequel.calls)))
