@@ -59,7 +59,7 @@ void describe("the inbox", () => {
 
   test("names odd spaces, and draws right-to-left words readably and in their places", LIMIT, async (t) => {
     const tenant = await site.tenant(t);
-    const command = "rm\u00a0a\u3000b\nmv \u05d0\u05d1 \u05d2\u05d3\n\u05d4 \u05d5";
+    const command = "rm\u00a0a\u3000b\nmv \u05d0\u05d1 \u05d2\u05d3\n\u05d4 \u05d5\n\u05d6; mv \u05d7";
     const rows = await ask(tenant, "rows", "refund", { command });
     const raw = await ask(tenant, "raw", "refund", `{"command": ${JSON.stringify(command)}, "n": 1e3}`);
     const visitor = await tenant.visit("/inbox");
@@ -85,7 +85,7 @@ void describe("the inbox", () => {
       });
       // As written, the command is one line, and so no part of it is a sentence of its own.
       const sentence = place.endsWith("dd") ? "\u05d5\u05d4" : "\u05d4\u05d5";
-      assert.equal(leftToRight, `v\u05d1\u05d0\u05d3\u05d2${sentence}`, place);
+      assert.equal(leftToRight, `v\u05d1\u05d0\u05d3\u05d2${sentence}\u05d6v\u05d7`, place);
     }
     await visitor.picture("inbox-exact");
   });

@@ -40,7 +40,7 @@ pub fn prose(text: &str) -> Markup {
 }
 
 /// Exact text whose words keep their places, as those of a command must. A right-to-left word is drawn from its right, and
-/// so is a line that begins with one.
+/// so is a line that has no other.
 pub fn in_order(text: &str) -> Markup {
     html! {
         bdi.in-order {
@@ -53,7 +53,8 @@ pub fn in_order(text: &str) -> Markup {
 
 /// The line in pieces, each with whether it runs leftward.
 fn by_direction(mut line: &str) -> impl Iterator<Item = (&str, bool)> {
-    let is_whole = line.chars().find(|character| character.is_alphabetic()).is_some_and(runs_leftward);
+    let is_whole =
+        line.contains(runs_leftward) && !line.contains(|character| bidi_class(character) == BidiClass::L);
     iter::from_fn(move || {
         let is_leftward = is_whole || runs_leftward(line.chars().next()?);
         let turns = |next| runs_leftward(next) != is_leftward && bidi_class(next) != BidiClass::NSM;
