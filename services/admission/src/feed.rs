@@ -41,11 +41,12 @@ impl Recent {
         self.start.is_some()
     }
 
-    /// `None` if they do not reach back that far.
-    pub fn after(&self, cursor: FeedCursor) -> Option<impl Iterator<Item = &StoredNotice>> {
+    /// `None` if they do not reach back that far, or the poll has stalled and they may have been erased since.
+    pub fn after(&self, cursor: FeedCursor, now: Instant) -> Option<impl Iterator<Item = &StoredNotice>> {
         let first = self.notices.partition_point(|(_, notice)| notice.cursor <= cursor);
         let following = self.notices.range(first..).map(|(_, notice)| notice);
-        self.start.is_some_and(|start| start <= cursor).then_some(following)
+        let is_fresh = self.notices.get(first).is_none_or(|(read, _)| *read + KEPT_TIME >= now);
+        (is_fresh && self.start.is_some_and(|start| start <= cursor)).then_some(following)
     }
 
     fn forget_old(&mut self, now: Instant) {
@@ -121,10 +122,11 @@ mod tests {
         let notice = |id| StoredNotice { cursor: cursor(id), notice: Default::default(), labels: Vec::new() };
         let notices = [(read, notice(2)), (read + KEPT_TIME, notice(3))].into();
         let mut recent = Recent { start: Some(cursor(1)), end: cursor(3), generation: 0, notices };
-        let count = |recent: &Recent, id| recent.after(cursor(id)).map(Iterator::count);
+        let count = |recent: &Recent, id| recent.after(cursor(id), read).map(Iterator::count);
 
         recent.forget_old(read + KEPT_TIME);
         assert_eq!(count(&recent, 1), Some(2));
+        assert!(recent.after(cursor(1), read + 2 * KEPT_TIME).is_none());
 
         recent.forget_old(read + 2 * KEPT_TIME);
         assert_eq!([count(&recent, 1), count(&recent, 2)], [None, Some(1)]);

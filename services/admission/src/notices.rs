@@ -177,7 +177,7 @@ impl Follower {
                 self.checked_in = None;
                 return Ok(Batch { notices: Vec::new(), cursor: self.cursor });
             }
-            if is_checked && let Some(notices) = recent.after(self.cursor) {
+            if is_checked && let Some(notices) = recent.after(self.cursor, Instant::now()) {
                 return Ok(self.filter.page(notices, recent.end.max(self.cursor), READ_BATCH));
             }
             recent.end
