@@ -35,6 +35,13 @@ fn the_client_library_knows_only_the_api_and_the_workspace() {
 }
 
 #[test]
+fn the_console_and_the_front_ends_know_only_the_api() {
+    for package in ["crates/console", "crates/frontends"] {
+        assert_eq!(own_dependencies(package), ["crates/api"]);
+    }
+}
+
+#[test]
 fn the_access_layer_knows_no_transport() {
     const TRANSPORTS: [&str; 7] = ["axum", "h2", "http", "hyper", "reqwest", "tonic", "tower"];
     for name in dependencies("crates/access").keys() {

@@ -1,30 +1,69 @@
 //! The tokens of an identity provider.
 
 use std::{
+    process::Command,
     sync::{Arc, Mutex},
     time::UNIX_EPOCH,
 };
 
 use axum::{Json, Router, routing::get};
-use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
+use base64::{
+    Engine,
+    prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD as BASE64},
+};
 use ring::{
     rand::SystemRandom,
-    signature::{ECDSA_P256_SHA256_FIXED_SIGNING as ES256, EcdsaKeyPair, KeyPair},
+    rsa,
+    signature::{
+        ECDSA_P256_SHA256_FIXED_SIGNING as ES256, EcdsaKeyPair, Ed25519KeyPair, KeyPair, RSA_PKCS1_SHA256,
+        RSA_PSS_SHA256, RsaEncoding,
+    },
 };
 
 use super::*;
 
-struct Signer(&'static str, EcdsaKeyPair);
+type Sign = Box<dyn Fn(&[u8]) -> Vec<u8>>;
+
+/// The public key as its provider publishes it, and what signs with the private one.
+struct Signer(Value, Sign);
 
 impl Signer {
-    fn new(id: &'static str) -> Self {
+    fn new(id: &str) -> Self {
         let document = EcdsaKeyPair::generate_pkcs8(&ES256, &SystemRandom::new()).unwrap();
-        Self(id, EcdsaKeyPair::from_pkcs8(&ES256, document.as_ref(), &SystemRandom::new()).unwrap())
+        let key = EcdsaKeyPair::from_pkcs8(&ES256, document.as_ref(), &SystemRandom::new()).unwrap();
+        let (x, y) = key.public_key().as_ref()[1..].split_at(32);
+        let jwk = json!({ "kty": "EC", "crv": "P-256", "kid": id, "use": "sig", "x": BASE64.encode(x), "y": BASE64.encode(y) });
+        Self(jwk, Box::new(move |bytes| key.sign(&SystemRandom::new(), bytes).unwrap().as_ref().into()))
+    }
+
+    fn edwards(id: &str) -> Self {
+        let key = Ed25519KeyPair::from_seed_unchecked(&rand::random::<[u8; 32]>()).unwrap();
+        let jwk = json!({ "kty": "OKP", "crv": "Ed25519", "kid": id, "x": BASE64.encode(key.public_key()) });
+        Self(jwk, Box::new(move |bytes| key.sign(bytes).as_ref().into()))
+    }
+
+    fn rsa(id: &str, bits: u32, padding: &'static dyn RsaEncoding) -> Self {
+        let size = format!("rsa_keygen_bits:{bits}");
+        let output =
+            Command::new("openssl").args(["genpkey", "-algorithm", "RSA", "-pkeyopt", &size]).output();
+        let pem = String::from_utf8(output.expect("this test needs the openssl command").stdout).unwrap();
+        let document: String = pem.lines().filter(|line| !line.starts_with('-')).collect();
+        let key = rsa::KeyPair::from_pkcs8(&BASE64_STANDARD.decode(document).unwrap()).unwrap();
+        let rsa::PublicKeyComponents::<Vec<u8>> { n, e } = key.public().into();
+        let jwk = json!({
+            "kty": "RSA", "kid": id, "use": "sig", "n": BASE64.encode(&n), "e": BASE64.encode(e),
+            "x5t": id, "x5c": ["AAAA"], "issuer": "https://id.example.com",
+        });
+        let sign = move |bytes: &[u8]| {
+            let mut signature = vec![0; n.len()];
+            key.sign(padding, &SystemRandom::new(), bytes, &mut signature).unwrap();
+            signature
+        };
+        Self(jwk, Box::new(sign))
     }
 
     fn jwk(&self) -> Value {
-        let (x, y) = self.1.public_key().as_ref()[1..].split_at(32);
-        json!({ "kty": "EC", "crv": "P-256", "kid": self.0, "use": "sig", "x": BASE64.encode(x), "y": BASE64.encode(y) })
+        self.0.clone()
     }
 
     /// `changes` replace the claims of a good token.
@@ -33,20 +72,20 @@ impl Signer {
         let mut claims =
             json!({ "iss": "https://id.example.com", "aud": ["other", "chat"], "user": "ann", "exp": exp });
         claims.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
-        let signed = [json!({ "alg": algorithm, "kid": self.0 }), claims]
+        let signed = [json!({ "alg": algorithm, "kid": self.0["kid"] }), claims]
             .map(|part| BASE64.encode(part.to_string()))
             .join(".");
-        format!("{signed}.{}", BASE64.encode(self.1.sign(&SystemRandom::new(), signed.as_bytes()).unwrap()))
+        format!("{signed}.{}", BASE64.encode(self.1(signed.as_bytes())))
     }
 }
 
 /// Returns what the provider publishes, for the test to change.
-async fn start(first: &Signer) -> (Cluster, Arc<Mutex<Value>>) {
+async fn start(first: &Signer, keys_of_issuer: &str) -> (Cluster, Arc<Mutex<Value>>) {
     let published = Arc::new(Mutex::new(json!({ "keys": [{ "kty": "unheard-of" }, first.jwk()] })));
     let (listener, keys) = (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), published.clone());
     let issuer = format!(
         "[auth.issuers.app]\nissuer = 'https://id.example.com'\naudience = 'chat'\ntenant = 'acme'\n\
-         subject_claim = 'user'\njwks_url = 'http://{}/jwks'",
+         subject_claim = 'user'\njwks_url = 'http://{}/jwks'\n{keys_of_issuer}",
         listener.local_addr().unwrap()
     );
     let router = Router::new().route("/jwks", get(async move || Json(keys.lock().unwrap().clone())));
@@ -57,7 +96,7 @@ async fn start(first: &Signer) -> (Cluster, Arc<Mutex<Value>>) {
 #[tokio::test]
 async fn its_user_chats_in_the_configured_tenant_through_a_rotation_and_an_outage() {
     let (old, new) = (Signer::new("old"), Signer::new("new"));
-    let (cluster, published) = start(&old).await;
+    let (cluster, published) = start(&old, "").await;
     let user = |signer: &Signer| client(&cluster).showing(&signer.sign("ES256", json!({})));
     assert_eq!(answer(&turn(&user(&old), "s", "hi").await), "hi");
     assert_eq!(cluster.db.count("sessions WHERE tenant = 'acme' AND subject = 'ann'").await, 1);
@@ -78,9 +117,26 @@ async fn its_user_chats_in_the_configured_tenant_through_a_rotation_and_an_outag
 }
 
 #[tokio::test]
+async fn each_usual_kind_of_key_signs_in_the_same_user_under_the_prefix() {
+    let signers = [
+        ("ES256", Signer::new("ec")),
+        ("EdDSA", Signer::edwards("ed")),
+        ("RS256", Signer::rsa("rs", 2048, &RSA_PKCS1_SHA256)),
+        ("PS256", Signer::rsa("ps", 3072, &RSA_PSS_SHA256)),
+    ];
+    let (cluster, published) = start(&signers[0].1, "subject_prefix = 'app:'").await;
+    *published.lock().unwrap() = json!({ "keys": signers.each_ref().map(|(_, signer)| signer.jwk()) });
+
+    for (algorithm, signer) in &signers {
+        let user = client(&cluster).showing(&signer.sign(algorithm, json!({ "user": 7 })));
+        assert_eq!(user.call("CreateSession", json!({})).await["subject"], "app:7", "{algorithm}");
+    }
+}
+
+#[tokio::test]
 async fn a_token_that_is_not_for_rewake_or_not_from_the_provider_is_refused() {
     let signer = Signer::new("key");
-    let (cluster, _) = start(&signer).await;
+    let (cluster, _) = start(&signer, "").await;
     for (token, cause) in [
         (signer.sign("ES256", json!({ "aud": "other" })), "aud"),
         (signer.sign("ES256", json!({ "iss": "https://id.example.org" })), "iss"),

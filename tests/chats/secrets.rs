@@ -80,6 +80,48 @@ async fn what_the_backend_sees_with_a_secret_in_it_an_end_user_sees_without() {
             assert!(!shown.contains(SECRET), "{rpc}: {shown}");
         }
     }
+    let mut replay = ann.open("Subscribe", on_s.clone()).await.unwrap();
+    let mut each = Vec::new();
+    while each.last().is_none_or(|response: &Value| response["caughtUp"].is_null()) {
+        each.push(replay.next().await.unwrap());
+    }
+    for (list, field, rpc, id) in [
+        ("ListMessages", "messages", "GetMessage", "messageId"),
+        ("ListInputs", "inputs", "GetInput", "inputId"),
+    ] {
+        for item in items(&backend.call(list, on_s.clone()).await[field]) {
+            each.push(ann.call(rpc, json!({ "sessionId": "s", id: item["id"] })).await);
+        }
+    }
+    assert!(!json!(each).to_string().contains(SECRET), "{each:?}");
     let refusal = ann.try_call("CreateSession", json!({ "agent": "unknown" })).await.unwrap_err();
     assert_eq!(refusal.message(), "This assistant is not available.");
+}
+
+#[tokio::test]
+async fn an_end_user_is_not_told_why_their_session_is_quarantined() {
+    let gate = Gate::new();
+    let cluster = builder(&gate).config(REQUIRE_KEYS).start().await;
+    let backend = Client::tenant(&cluster, "acme").await;
+    let ann = end_user(&cluster, &backend, json!({ "subject": "ann" })).await;
+    let stream = ann.open("PromptAndSubscribe", prompting("s", "hold")).await.unwrap();
+    gate.reached().soon().await;
+    cluster.db.execute(&format!("UPDATE executions SET phase = '{SECRET}'")).await;
+    cluster.runner(0).kill().await;
+
+    let mut seen = to_the_end(stream).await;
+
+    let on_s = json!({ "sessionId": "s" });
+    assert_eq!(seen.last().unwrap()["outcome"]["outcome"], "OUTCOME_QUARANTINED");
+    let reason = backend.call("GetSession", on_s.clone()).await["quarantineReason"].clone();
+    for rpc in ["GetSession", "ListEvents", "ListInputs", "Wait"] {
+        seen.push(ann.call(rpc, on_s.clone()).await);
+    }
+    seen.push(ann.call("ListNotices", json!({})).await);
+    seen.push(ann.try_call("PromptAndSubscribe", prompting("s", "hi")).await.unwrap_err().message().into());
+    let quoted = reason.to_string();
+    assert!(
+        reason.is_string() && !json!(seen).to_string().contains(quoted.trim_matches('"')),
+        "{reason}: {seen:?}"
+    );
 }

@@ -192,6 +192,23 @@ async fn one_end_user_cannot_use_up_the_tenants_turns_streams_or_calls() {
 }
 
 #[tokio::test]
+async fn the_routes_count_an_end_users_turns_as_the_api_does() {
+    let (cluster, backend) = start("admission.max_subject_turns = 1").await;
+    let token = backend.call("CreateToken", json!({ "subject": "ann" })).await["token"].clone();
+    let token = token.as_str().unwrap();
+    let _held =
+        client(&cluster).showing(token).open("PromptAndSubscribe", prompting("s", "hold")).await.unwrap();
+    let ai_sdk = json!({ "id": "t", "messages": [{ "id": "m", "role": "user", "parts": [{ "type": "text", "text": "hi" }] }] });
+    let ag_ui = json!({ "threadId": "t", "runId": "r", "messages": [{ "id": "m", "role": "user", "content": "hi" }] });
+
+    for (path, body) in [("/v1/ai-sdk/chat", ai_sdk), ("/v1/ag-ui/default", ag_ui)] {
+        let (status, text) =
+            http(&cluster, "POST", path, &[("authorization", &format!("Bearer {token}"))], body).await;
+        assert!(status == 429 && text.contains("max_subject_turns"), "{path}: {status} {text}");
+    }
+}
+
+#[tokio::test]
 async fn a_token_and_its_streams_end_with_its_time_or_with_its_key() {
     let (cluster, _) = start("").await;
     let key = Key::new(&cluster, "acme", &Scope::ALL).await;

@@ -42,6 +42,21 @@ test("Markdown is rendered, and nothing in it runs, loads or nests without end",
   await visitor.sees(deep);
 });
 
+test("reasoning streams apart from the answer, and is folded away afterwards", LIMIT, async (t) => {
+  const { visitor } = await watch(await site.tenant(t));
+  const rest = gate();
+  model.script(["<think>Let me count. ", rest.opened, "</think>Three."]);
+  await send(visitor, "How many?");
+  await visitor.page.locator(".draft.reasoning", { hasText: "Let me" }).waitFor();
+  rest.open();
+  await answers(visitor, "Three.");
+
+  const folded = visitor.page.locator(".assistant details", { hasText: "Reasoning" });
+  assert.equal(await folded.innerText(), "Reasoning");
+  await folded.locator("summary").click();
+  assert.match(await folded.innerText(), /Let me count\./);
+});
+
 test("a turn streams, asks for approval, and shows its call and its cost", LIMIT, async (t) => {
   const tenant = await site.tenant(t);
   const { session, visitor } = await watch(tenant, { subject: "ada", labels: { plan: "gold" } });

@@ -30,6 +30,30 @@ async function prepare(t: TestContext, site: Site) {
   return { visitor, page: visitor.page, path: `/sessions/${id}`, isUntouched };
 }
 
+test("a page runs no script and loads no image that is not the console's own", LIMIT, async (t) => {
+  const { page } = await prepare(t, keyed);
+  const other = `http://127.0.0.1:${(elsewhere.address() as AddressInfo).port}`;
+
+  const refused = await page.evaluate(
+    (other) =>
+      new Promise<string[]>((resolve) => {
+        const seen: string[] = [];
+        document.addEventListener("securitypolicyviolation", ({ effectiveDirective }) => {
+          if (seen.push(effectiveDirective) === 4) resolve(seen.sort());
+        });
+        document.body.append(
+          Object.assign(document.createElement("script"), { text: "document.title = 1" }),
+          Object.assign(document.createElement("script"), { src: other }),
+          Object.assign(document.createElement("img"), { src: other }),
+        );
+        fetch(other).catch(() => {});
+      }),
+    other,
+  );
+
+  assert.deepEqual(refused, ["connect-src", "img-src", "script-src-elem", "script-src-elem"]);
+});
+
 for (const [how, site] of Object.entries({ "with keys": keyed, "with no keys": keyless })) {
   // Another port of the same host is the same site to a cookie, so the browser sends the key along.
   for (const host of ["elsewhere.test", "127.0.0.1"]) {

@@ -12,7 +12,7 @@ async fn state(client: &Client, subject: &str) -> Value {
 async fn an_erasure_finishes_through_a_crash_and_leaves_only_totals() {
     let unheard = "[webhooks.app]\nurl = '$MODEL_URL/hook'\nsecret_env = 'SECRET'";
     let builder = builder(&Gate::new()).config(unheard).env("SECRET", &format!("whsec_{}", "A".repeat(32)));
-    let cluster = builder.config(REQUIRE_KEYS).start().await;
+    let cluster = with_metrics(builder).config(REQUIRE_KEYS).start().await;
     let key = Key::new(&cluster, "acme", &rewake_api::Scope::ALL).await;
     let (client, stranger) = (client(&cluster).showing(&key.secret), Client::tenant(&cluster, "other").await);
     let theirs = json!({ "subject": SUBJECT, "context": { "k": "private" } });
@@ -54,6 +54,7 @@ async fn an_erasure_finishes_through_a_crash_and_leaves_only_totals() {
     eventually("the start", async || cluster.db.count("schedules").await == 0).await;
     let client = Client::of(&cluster.restart(&cluster.admission(0)).await).showing(&key.secret);
     assert_eq!(state(&client, SUBJECT).await, "ERASURE_STATE_UNDER_WAY");
+    assert_eq!(metric(&cluster.recovery(0), "rewake_erasures").await, Some(1.0));
     lock.rollback().await.unwrap();
     eventually("the end", async || state(&client, SUBJECT).await == "ERASURE_STATE_DONE").await;
 

@@ -18,7 +18,7 @@ async fn idle_sessions_go_by_the_first_rule_that_matches_unless_they_have_work()
     let rules = r#"retention.sessions = [
         { tenant = "hoarder", idle = "never" }, { agent = "helper", idle = "3d" }, { idle = "1d" },
     ]"#;
-    let cluster = builder(&Gate::new())
+    let cluster = with_metrics(builder(&Gate::new()))
         .config(REQUIRE_KEYS)
         .config(SWEEP_OFTEN)
         .config(rules)
@@ -46,9 +46,11 @@ async fn idle_sessions_go_by_the_first_rule_that_matches_unless_they_have_work()
     }
     cluster.db.execute(AGE_SESSIONS).await;
     turn(&client, "old-0", json!({}), "hi").await;
-    cluster.add("recovery").await;
+    let recovery = cluster.add("recovery").await;
 
     eventually("the sweep", async || cluster.db.count("sessions WHERE deleted_at IS NOT NULL").await >= 121)
+        .await;
+    eventually("the count", async || metric(&recovery, "rewake_expired_sessions_total").await >= Some(120.0))
         .await;
     assert_eq!(
         living(&cluster).await,

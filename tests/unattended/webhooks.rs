@@ -83,7 +83,14 @@ async fn a_silent_endpoint_and_a_refused_notice_hold_up_nothing_and_a_failed_del
     .await;
     eventually("the backlog", async || status().await[1]["waiting"] == 41).await;
     assert_eq!(server.calls_to("silent").len(), 32);
-    assert_eq!(metric(&cluster.recovery(0), "rewake_failed_deliveries").await, Some(1.0));
+    for (series, value) in [
+        ("rewake_failed_deliveries", 1.0),
+        ("rewake_waiting_deliveries", 41.0),
+        (r#"rewake_webhook_attempts_total{webhook="picky",result="delivered"}"#, 40.0),
+    ] {
+        eventually(series, async || metric(&cluster.recovery(0), series).await == Some(value)).await;
+    }
+    cluster.recover().await;
     let failed =
         operator.call("Recovery/ListDeliveries", json!({ "webhook": "picky", "failed": true })).await;
     let id = &failed["deliveries"][0]["notice"]["cursor"];
@@ -102,6 +109,33 @@ async fn a_silent_endpoint_and_a_refused_notice_hold_up_nothing_and_a_failed_del
         Code::InvalidArgument,
         "picky",
     );
+}
+
+#[tokio::test]
+async fn by_default_the_pauses_double_up_to_an_hour_and_the_tries_go_on_for_three_days() {
+    let server = ToolServer::start().await.unwrap();
+    server.serve("app", |_| ToolResponse::status(500, ""));
+    let cluster = hooked(&server, &[("app", "")]).start().await;
+    turn(&client(&cluster), "s", json!({}), "hi").await;
+    let age = async |attempts: i32, hours: i32| {
+        let set = format!(
+            "attempts = {attempts}, since = now() - interval '{hours} hours', retry_at = now(), error = ''"
+        );
+        cluster.db.execute(&format!("UPDATE deliveries SET {set}")).await;
+    };
+    let is_so = async |condition: &str| cluster.db.count(&format!("deliveries WHERE {condition}")).await == 1;
+    eventually("a first failure", async || is_so("error <> ''").await).await;
+
+    for (attempts, hours, seconds) in [(10, 1, 1024), (11, 2, 2048), (12, 3, 3600), (80, 71, 3600)] {
+        age(attempts, hours).await;
+        // Each pause is shortened at random, by up to a fifth.
+        let pause = format!("date_part('epoch', retry_at - now()) BETWEEN {seconds} * 0.7 AND {seconds}");
+        eventually("the pause", async || is_so(&format!("error <> '' AND NOT failed AND {pause}")).await)
+            .await;
+    }
+    assert!(metric(&cluster.recovery(0), "rewake_oldest_delivery_seconds").await >= Some(71.0 * 3600.0));
+    age(81, 72).await;
+    eventually("the end", async || is_so("failed").await).await;
 }
 
 #[tokio::test]
