@@ -130,7 +130,7 @@ Persist: TypeAlias = Callable[[float], bool]
 
 @dataclass
 class Link:
-    """How patient one client is. Until Admission has answered once, the address may well be wrong."""
+    """How patient one client is. Until its service has answered once, the address may well be wrong."""
 
     connect_timeout: float
     outage_timeout: float

@@ -1,96 +1,47 @@
-"""The asyncio client's calls, and the I/O that its flows ask for."""
+"""The asyncio client's calls."""
 
 from __future__ import annotations
 
 import asyncio
-import functools
-import inspect
 import os
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from concurrent.futures import Future
 from decimal import Decimal
-from typing import Any, Self, TypeAlias, Unpack, cast, overload
+from typing import Any, Self, TypeAlias, Unpack, overload
 
-import grpc
-from google.protobuf.message import Message
-
-from rewake import _agents, _budgets, _erasure, _feed, _flow, _schedules, _session, _tokens, _usage, pb
+from rewake import _agents, _budgets, _erasure, _feed, _schedules, _session, _tokens, _usage, pb
+from rewake._aio.connection import AsyncConnection
 from rewake._aio.feed import AsyncFeed
 from rewake._aio.session import AsyncSession
 from rewake._aio.worker import AsyncWorker
 from rewake._batch import Batch, BatchOptions, Job, JobResult
 from rewake._budgets import Budget, Period, Scope
-from rewake._call import Call
 from rewake._claims import Claimant
 from rewake._erasure import ErasureState
 from rewake._feed import FeedOptions, Reader
-from rewake._flow import INTERRUPTIONS, Flow, M, T, new_id
+from rewake._flow import Flow, T, new_id
 from rewake._heartbeat import Heartbeat
 from rewake._pool import DEFAULT_MAX_CALLS, PoolWorker
 from rewake._requests import Responder, send_reply
 from rewake._schedules import ScheduleOptions
 from rewake._session import OpenOptions
-from rewake._settings import CHANNEL_OPTIONS, ClientOptions, resolve
-from rewake._threads import call_plain, in_thread
+from rewake._settings import ClientOptions, resolve
 from rewake._tokens import TokenOptions
 from rewake._tools import by_name
 from rewake._usage import Grouping, UsageTotals
-from rewake.errors import from_rpc
 from rewake.v1.admission_pb2_grpc import AdmissionStub
 
 _Handler: TypeAlias = Callable[[pb.Request], Awaitable[pb.Reply | None] | pb.Reply | None]
 
 
-async def _call(function: Callable[[], object], call: Call | None) -> object:
-    if inspect.iscoroutinefunction(function):
-        result: object = function()
-    else:
-        result = await asyncio.wrap_future(in_thread(lambda: call_plain(function)))
-    if not inspect.isawaitable(result):
-        return result
-    if call is None:
-        return await result
-    task = asyncio.ensure_future(result)
-    call.on_cancel(lambda: task.done() or task.get_loop().call_soon_threadsafe(task.cancel))
-    await asyncio.wait([task])
-    if task.cancelled():
-        raise RuntimeError("the function was cancelled")
-    return task.result()
-
-
-async def _read(stream: Any, seconds: float) -> Message | None:
-    try:
-        async with asyncio.timeout(seconds):
-            item = await stream.read()
-    except TimeoutError:
-        stream.cancel()
-        raise _flow.silence(seconds) from None
-    return item if isinstance(item, Message) else None
-
-
-class AsyncClient:
+class AsyncClient(AsyncConnection):
     """A connection to Admission, at `url` or REWAKE_URL. It belongs to the event loop that first uses it."""
 
     def __init__(self, url: str | None = None, **options: Unpack[ClientOptions]) -> None:
-        self._settings = settings = resolve(url, options)
-        self._channel: grpc.aio.Channel | None = None
-        self._loop: asyncio.AbstractEventLoop
+        settings = resolve(url, options)
+        super().__init__(settings, AdmissionStub)
         self._spawned: set[Future[None]] = set()
-        self._link = _flow.Link(
-            settings.connect_timeout, settings.outage_timeout, time.monotonic, settings.credentials
-        )
         self._claimant = Claimant(self._link, Heartbeat(settings, self._spawn), self._spawn)
-
-    @functools.cached_property
-    def _stub(self) -> Any:
-        # Made late, so that `asyncio.run(AsyncClient().worker(...).run())` works.
-        target, tls = self._settings.target, self._settings.tls
-        if tls is None:
-            self._channel = grpc.aio.insecure_channel(target, CHANNEL_OPTIONS)
-        else:
-            self._channel = grpc.aio.secure_channel(target, tls, CHANNEL_OPTIONS)
-        return AdmissionStub(self._channel)
 
     async def __aenter__(self) -> Self:
         return self
@@ -103,8 +54,7 @@ class AsyncClient:
         try:
             await self._run(self._claimant.close(cancel=cancel))
         finally:
-            if self._channel is not None:
-                await self._channel.close()
+            await self._disconnect()
 
     async def session(
         self,
@@ -339,59 +289,9 @@ class AsyncClient:
         """Replies with `approve()`, `decline()` or `answer()`. The first reply wins."""
         return await self._run(send_reply(self._link, request, reply))
 
-    async def call(self, request: Message, response: type[M]) -> M:
-        """Makes any unary call, and sends the same request again after an outage."""
-        return await self._run(self._link.call(request, response))
-
-    def items(self, request: Message, item: type[M]) -> AsyncIterator[M]:
-        """Yields the items of any list call, and fetches pages as they are needed."""
-        return self._drive(self._link.each(request, item, _flow.emit))
-
     def _spawn(self, flow: Flow[None]) -> Future[None]:
         future = asyncio.run_coroutine_threadsafe(self._run(flow), self._loop)
         # The loop keeps only weak references to its tasks.
         self._spawned.add(future)
         future.add_done_callback(self._spawned.discard)
         return future
-
-    async def _run(self, flow: Flow[T]) -> T:
-        result = None
-        async for emitted in self._drive(_flow.emit_result(flow)):
-            result = emitted
-        return cast(T, result)
-
-    async def _drive(self, flow: Flow[None]) -> AsyncIterator[Any]:
-        self._loop = asyncio.get_running_loop()
-        credentials = self._settings.credentials
-        result: object = None
-        failure: BaseException | None = None
-        try:
-            while True:
-                try:
-                    effect = flow.send(result) if failure is None else flow.throw(failure)
-                except StopIteration:
-                    return
-                result = failure = None
-                try:
-                    match effect:
-                        case _flow.Emit(value):
-                            yield value
-                        case _flow.Unary(request):
-                            method = getattr(self._stub, effect.method)
-                            result = await method(
-                                request, metadata=credentials.metadata, timeout=effect.timeout
-                            )
-                        case _flow.Open(request):
-                            method = getattr(self._stub, effect.method)
-                            result = method(request, metadata=credentials.metadata)
-                        case _flow.Receive(stream, timeout):
-                            result = await _read(stream, timeout)
-                        case _flow.Sleep(seconds):
-                            await asyncio.sleep(seconds)
-                        case _flow.Run(function, call):
-                            result = await _call(function, call)
-                except (Exception, *INTERRUPTIONS) as error:
-                    ours = not isinstance(effect, _flow.Run)
-                    failure = from_rpc(error) if ours and isinstance(error, grpc.RpcError) else error
-        finally:
-            flow.close()

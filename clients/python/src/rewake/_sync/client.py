@@ -1,40 +1,35 @@
-"""The blocking client's calls, and the I/O that its flows ask for."""
+"""The blocking client's calls."""
 
 from __future__ import annotations
 
 import inspect
 import os
-import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from decimal import Decimal
-from typing import Any, Self, TypeAlias, Unpack, cast, overload
+from typing import Any, Self, TypeAlias, Unpack, overload
 
-import grpc
-from google.protobuf.message import Message
-
-from rewake import _agents, _budgets, _erasure, _feed, _flow, _schedules, _session, _tokens, _usage, pb
+from rewake import _agents, _budgets, _erasure, _feed, _schedules, _session, _tokens, _usage, pb
 from rewake._batch import Batch, BatchOptions, Job, JobResult
 from rewake._budgets import Budget, Period, Scope
 from rewake._claims import Claimant
 from rewake._erasure import ErasureState
 from rewake._feed import FeedOptions, Reader
-from rewake._flow import INTERRUPTIONS, Flow, M, T, new_id
+from rewake._flow import Flow, T, new_id
 from rewake._heartbeat import Heartbeat
 from rewake._pool import DEFAULT_MAX_CALLS, PoolWorker
 from rewake._requests import Responder, send_reply
 from rewake._schedules import ScheduleOptions
 from rewake._session import OpenOptions
 from rewake._settings import ClientOptions, resolve
+from rewake._sync.connection import Connection
 from rewake._sync.feed import Feed
 from rewake._sync.session import Session
 from rewake._sync.worker import Worker
-from rewake._threads import call_plain, in_thread
+from rewake._threads import in_thread
 from rewake._tokens import TokenOptions
 from rewake._tools import by_name
 from rewake._usage import Grouping, UsageTotals
-from rewake._watchdog import WatchedStream
-from rewake.errors import from_rpc
 from rewake.v1.admission_pb2_grpc import AdmissionStub
 
 _Handler: TypeAlias = Callable[[pb.Request], pb.Reply | None]
@@ -45,17 +40,13 @@ def _refuse_async(*functions: object) -> None:
         raise TypeError("async functions need AsyncClient")
 
 
-class Client:
+class Client(Connection):
     """A connection to Admission, at `url` or REWAKE_URL. Threads may share it."""
 
     def __init__(self, url: str | None = None, **options: Unpack[ClientOptions]) -> None:
-        self._settings = settings = resolve(url, options)
+        settings = resolve(url, options)
         _refuse_async(options.get("token"))
-        self._channel = settings.channel()
-        self._stub = AdmissionStub(self._channel)
-        self._link = _flow.Link(
-            settings.connect_timeout, settings.outage_timeout, time.monotonic, settings.credentials
-        )
+        super().__init__(settings, AdmissionStub)
         self._claimant = Claimant(self._link, Heartbeat(settings, self._spawn), self._spawn)
 
     def __enter__(self) -> Self:
@@ -301,52 +292,5 @@ class Client:
         """Replies with `approve()`, `decline()` or `answer()`. The first reply wins."""
         return self._run(send_reply(self._link, request, reply))
 
-    def call(self, request: Message, response: type[M]) -> M:
-        """Makes any unary call, and sends the same request again after an outage."""
-        return self._run(self._link.call(request, response))
-
-    def items(self, request: Message, item: type[M]) -> Iterator[M]:
-        """Yields the items of any list call, and fetches pages as they are needed."""
-        return self._drive(self._link.each(request, item, _flow.emit))
-
     def _spawn(self, flow: Flow[None]) -> Future[None]:
         return in_thread(lambda: self._run(flow))
-
-    def _run(self, flow: Flow[T]) -> T:
-        result = None
-        for emitted in self._drive(_flow.emit_result(flow)):
-            result = emitted
-        return cast(T, result)
-
-    def _drive(self, flow: Flow[None]) -> Iterator[Any]:
-        credentials = self._settings.credentials
-        result: object = None
-        failure: BaseException | None = None
-        try:
-            while True:
-                try:
-                    effect = flow.send(result) if failure is None else flow.throw(failure)
-                except StopIteration:
-                    return
-                result = failure = None
-                try:
-                    match effect:
-                        case _flow.Emit(value):
-                            yield value
-                        case _flow.Unary(request):
-                            method = getattr(self._stub, effect.method)
-                            result = method(request, metadata=credentials.metadata, timeout=effect.timeout)
-                        case _flow.Open(request):
-                            method = getattr(self._stub, effect.method)
-                            result = WatchedStream(method(request, metadata=credentials.metadata))
-                        case _flow.Receive(stream, timeout):
-                            result = stream.read(timeout)
-                        case _flow.Sleep(seconds):
-                            time.sleep(seconds)
-                        case _flow.Run(function):
-                            result = call_plain(function)
-                except (Exception, *INTERRUPTIONS) as error:
-                    ours = not isinstance(effect, _flow.Run)
-                    failure = from_rpc(error) if ours and isinstance(error, grpc.RpcError) else error
-        finally:
-            flow.close()
