@@ -139,7 +139,13 @@ def keyed(cluster, tmp_path_factory):
 
 
 @pytest.fixture
-def apart(cluster, tmp_path):
+def services_apart():
+    """The services that `apart` has started, by name."""
+    return {}
+
+
+@pytest.fixture
+def apart(cluster, tmp_path, services_apart):
     """Starts the named services on a database of their own, with more configuration. Returns a client."""
     with contextlib.ExitStack() as stack:
 
@@ -148,10 +154,9 @@ def apart(cluster, tmp_path):
             config = tmp_path / "rewake.toml"
             config.write_text(cluster.config.read_text() + settings)
             url = cluster.database_url.removesuffix("postgres") + database
-            admission, *_ = [
-                stack.enter_context(Service(name, config, url)) for name in ("admission", *names)
-            ]
-            return stack.enter_context(rewake.Client(admission.url))
+            for name in ("admission", *names):
+                services_apart[name] = stack.enter_context(Service(name, config, url))
+            return stack.enter_context(rewake.Client(services_apart["admission"].url))
 
         yield start
 

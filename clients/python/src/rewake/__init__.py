@@ -3,6 +3,7 @@
 from rewake import pb
 from rewake._aio.client import AsyncClient
 from rewake._aio.feed import AsyncFeed
+from rewake._aio.recovery import AsyncRecoveryClient
 from rewake._aio.session import AsyncSession
 from rewake._aio.turn import AsyncTurn
 from rewake._aio.watch import AsyncWatch
@@ -14,6 +15,7 @@ from rewake._requests import answer, approve, decline
 from rewake._session import Tree
 from rewake._sync.client import Client
 from rewake._sync.feed import Feed
+from rewake._sync.recovery import RecoveryClient
 from rewake._sync.session import Session
 from rewake._sync.turn import Turn
 from rewake._sync.watch import Watch
@@ -44,6 +46,7 @@ from rewake.errors import (
 __all__ = [
     "AsyncClient",
     "AsyncFeed",
+    "AsyncRecoveryClient",
     "AsyncSession",
     "AsyncTurn",
     "AsyncWatch",
@@ -66,6 +69,7 @@ __all__ = [
     "PendingInput",
     "PermissionDeniedError",
     "RateLimitedError",
+    "RecoveryClient",
     "RewakeError",
     "Session",
     "SessionUpdate",

@@ -1,10 +1,10 @@
-"""Where Admission is, and the credentials for it."""
+"""Where a service is, and the credentials for it."""
 
 import os
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypedDict
+from typing import TypedDict, cast
 from urllib.parse import urlsplit
 
 import grpc
@@ -23,20 +23,23 @@ CHANNEL_OPTIONS = (
 )
 
 
-class ClientOptions(TypedDict, total=False):
-    """The first six default to REWAKE_API_KEY, REWAKE_ACTOR and so on. Timeouts are in seconds."""
+class ConnectionOptions(TypedDict, total=False):
+    """The first five default to REWAKE_API_KEY, REWAKE_ACTOR and so on. Timeouts are in seconds."""
 
     api_key: str
     actor: str
-    tenant: str
-    """The tenant to act in. Another than the key's own takes the scope any-tenant."""
     ca_file: str | os.PathLike[str]
     cert_file: str | os.PathLike[str]
     key_file: str | os.PathLike[str]
-    token: str | Callable[[], str | Awaitable[str]]
-    """An end user's token in place of a key, or a function that gives a new one when one has ended."""
     connect_timeout: float
     outage_timeout: float
+
+
+class ClientOptions(ConnectionOptions, total=False):
+    tenant: str
+    """The tenant to act in, or REWAKE_TENANT. Another than the key's own takes the scope any-tenant."""
+    token: str | Callable[[], str | Awaitable[str]]
+    """An end user's token in place of a key, or a function that gives a new one when one has ended."""
 
 
 @dataclass(frozen=True)
@@ -86,3 +89,10 @@ def resolve(url: str | None, options: ClientOptions) -> Settings:
         options.get("connect_timeout", 5),
         options.get("outage_timeout", 300),
     )
+
+
+def resolve_recovery(url: str | None, options: ConnectionOptions) -> Settings:
+    refuse_unknown(options, ConnectionOptions)
+    url = url or os.environ.get("REWAKE_RECOVERY_URL") or "http://127.0.0.1:7402"
+    # An operator's calls reach every tenant, so REWAKE_TENANT does not apply.
+    return resolve(url, cast(ClientOptions, {**options, "tenant": ""}))
