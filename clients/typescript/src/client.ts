@@ -67,7 +67,7 @@ export class Client {
   protected readonly calls: Calls;
 
   protected constructor(options: ConnectionOptions, makeTransport: MakeTransport, claimant = "") {
-    this.connection = new Connection(options, makeTransport);
+    this.connection = new Connection(v1.Admission, options, makeTransport);
     this.calls = new Calls(this.connection, claimant);
   }
 

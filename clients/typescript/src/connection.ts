@@ -1,3 +1,4 @@
+import type { DescService } from "@bufbuild/protobuf";
 import { type Duration, durationMs } from "@bufbuild/protobuf/wkt";
 import {
   type Client,
@@ -9,7 +10,7 @@ import {
 } from "@connectrpc/connect";
 import { authorize, type Credentials } from "./credentials.js";
 import { BudgetError, CallError, isTransient } from "./errors.js";
-import { Admission, ErrorReason, type SubscribeResponse } from "./v1.js";
+import { type Admission, ErrorReason, type SubscribeResponse } from "./v1.js";
 
 export interface ConnectionOptions extends Credentials {
   /** Admission's address. The default is `http://127.0.0.1:7400`. */
@@ -51,7 +52,10 @@ interface StreamOptions<Response> extends Patient {
 export type Item = SubscribeResponse["kind"];
 export type Stub = Client<typeof Admission>;
 export type MakeTransport = (options: { baseUrl: string; interceptors: Interceptor[] }) => Transport;
-type Call<T> = (stub: Stub, options: Abortable & { timeoutMs: number; headers: HeadersInit }) => Promise<T>;
+type Call<Service extends DescService, T> = (
+  stub: Client<Service>,
+  options: Abortable & { timeoutMs: number; headers: HeadersInit },
+) => Promise<T>;
 
 const CALL_TIMEOUT_MS = 60_000;
 /** A timer that is set for longer fires at once. */
@@ -63,9 +67,9 @@ const MAX_REFRESHES = 3;
 const ACTOR = "rewake-actor";
 const TENANT = "rewake-tenant";
 
-/** The generated stub, with retries. */
-export class Connection {
-  readonly stub: Stub;
+/** A service's generated stub, with retries. */
+export class Connection<Service extends DescService = typeof Admission> {
+  readonly stub: Client<Service>;
   readonly #limits;
   readonly #canRefresh: boolean;
   /** Not listeners on one signal, since Node warns of a signal that has many. */
@@ -73,7 +77,7 @@ export class Connection {
   #closed: CallError | undefined;
   #hasAnswered = false;
 
-  constructor(options: ConnectionOptions, makeTransport: MakeTransport) {
+  constructor(service: Service, options: ConnectionOptions, makeTransport: MakeTransport) {
     const { url = "http://127.0.0.1:7400", actor = "", tenant } = options;
     if (!/^https?:\/\/./.test(url)) throw new TypeError("url must begin with http:// or https://");
     const defaultActor = encodeURIComponent(actor);
@@ -85,7 +89,7 @@ export class Connection {
       return next(request);
     };
     const interceptors = [prepare, authorize(options)];
-    this.stub = createClient(Admission, makeTransport({ baseUrl: url, interceptors }));
+    this.stub = createClient(service, makeTransport({ baseUrl: url, interceptors }));
     this.#canRefresh = typeof options.token === "function";
     this.#limits = {
       connectMs: options.connectTimeoutMs ?? 5000,
@@ -109,7 +113,7 @@ export class Connection {
     };
   }
 
-  async call<T>(call: Call<T>, options: Patient = {}): Promise<T> {
+  async call<T>(call: Call<Service, T>, options: Patient = {}): Promise<T> {
     const headers = actorHeader(options);
     const work = new AbortController();
     const { signal } = work;
@@ -133,7 +137,7 @@ export class Connection {
   }
 
   async *pages<Page extends { nextPageToken: string }, Item>(
-    list: (pageToken: string) => Call<Page>,
+    list: (pageToken: string) => Call<Service, Page>,
     items: (page: Page) => Item[],
     options?: Abortable,
   ): AsyncGenerator<Item, void> {
@@ -146,6 +150,7 @@ export class Connection {
   }
 
   async *subscribe(
+    this: Connection,
     request: { sessionId: string; afterSeq: bigint; deltas: boolean },
     options: Abortable & { isResumed?: boolean },
   ): AsyncGenerator<Item, void> {
@@ -163,7 +168,7 @@ export class Connection {
 
   /** Opens a stream again whenever it ends, breaks or falls silent. `patienceMs` counts once it has answered. */
   async *stream<Response>(
-    open: (stub: Stub, closed: AbortSignal) => AsyncIterable<Response>,
+    open: (stub: Client<Service>, closed: AbortSignal) => AsyncIterable<Response>,
     heartbeatInterval: (response: Response) => Duration | undefined,
     options: StreamOptions<Response>,
   ): AsyncGenerator<Response, void> {
@@ -177,7 +182,7 @@ export class Connection {
   }
 
   async *#stream<Response>(
-    open: (stub: Stub, closed: AbortSignal) => AsyncIterable<Response>,
+    open: (stub: Client<Service>, closed: AbortSignal) => AsyncIterable<Response>,
     heartbeatInterval: (response: Response) => Duration | undefined,
     { signal, patienceMs, onBroken, isLast, isResumed }: StreamOptions<Response> & Required<Abortable>,
   ): AsyncGenerator<Response, void> {

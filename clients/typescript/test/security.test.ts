@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { after, before, test } from "node:test";
-import { ErrorReason, Rewake, tool, WaitReason } from "rewake";
+import { ErrorReason, RecoveryClient, Rewake, tool, WaitReason } from "rewake";
 import { echo, gate } from "./model.js";
 import { collect, LIMIT, run, Stack, until } from "./stack.js";
 
@@ -80,6 +80,22 @@ test("a worker needs the scope work, and no other", LIMIT, async (t) => {
   t.after(() => worker.stop());
   await Promise.race([worker.run(), ready.opened]);
   assert.equal(await (await backend.session({ agent: "pooled" })).ask("hi"), "done");
+});
+
+test("Recovery is found by its variable, and needs an operator's key", LIMIT, async (t) => {
+  const variables = {
+    REWAKE_RECOVERY_URL: stack.recoveryUrl,
+    REWAKE_URL: stack.url,
+    REWAKE_TENANT: "another",
+    REWAKE_API_KEY: await stack.createKey("operator"),
+  };
+  const apiKey = await stack.createKey("manage");
+  Object.assign(process.env, variables);
+  t.after(() => Object.keys(variables).forEach((name) => (process.env[name] = "")));
+  assert.deepEqual((await new RecoveryClient({ tls }).status()).webhooks, []);
+  await assert.rejects(new RecoveryClient({ tls, apiKey }).status(), {
+    reason: ErrorReason.PERMISSION_DENIED,
+  });
 });
 
 test("a missing key and an untrusted certificate fail without retries", LIMIT, async () => {

@@ -19,7 +19,7 @@ const binary = resolve(
   process.env.REWAKE_BIN ?? assert.fail("set REWAKE_BIN to the path of the rewake program"),
 );
 // The developer's own settings must not send a test to their server.
-for (const name of ["URL", "API_KEY", "ACTOR", "TENANT", "CA_FILE", "CERT_FILE", "KEY_FILE"])
+for (const name of ["URL", "RECOVERY_URL", "API_KEY", "ACTOR", "TENANT", "CA_FILE", "CERT_FILE", "KEY_FILE"])
   process.env[`REWAKE_${name}`] = "";
 
 export function findProgram(name: string, more: string[] = []): string {
@@ -62,6 +62,7 @@ export class Stack {
   readonly model = new Model();
   readonly folder = mkdtempSync(join(tmpdir(), "rewake-client-"));
   url = "";
+  recoveryUrl = "";
   #databaseUrl = "";
   readonly #children: ChildProcess[] = [];
   readonly #services = new Map<Service, ChildProcess>();
@@ -93,6 +94,7 @@ export class Stack {
     });
     this.#services.set(service, child);
     if (service === "admission") this.url = match;
+    if (service === "recovery") this.recoveryUrl = match;
   }
 
   signal(service: Service, signal: NodeJS.Signals): void {

@@ -1,7 +1,19 @@
 import assert from "node:assert/strict";
+import { randomBytes } from "node:crypto";
+import { once } from "node:events";
+import { createServer } from "node:http";
+import type { AddressInfo } from "node:net";
 import { after, before, test } from "node:test";
 import { Code, ConnectError } from "@connectrpc/connect";
-import { ErasureState, ErrorReason, type FeedQuery, FiringResult, NoticeKind, Rewake } from "rewake";
+import {
+  ErasureState,
+  ErrorReason,
+  type FeedQuery,
+  FiringResult,
+  NoticeKind,
+  RecoveryClient,
+  Rewake,
+} from "rewake";
 import { Rewake as WebRewake } from "rewake/web";
 import { echo } from "./model.js";
 import { collect, first, LIMIT, Stack, until } from "./stack.js";
@@ -80,6 +92,54 @@ test("a cursor that has expired is an error", LIMIT, async (t) => {
   await assert.rejects(collect(client.feed({ afterCursor }).follow()), {
     reason: ErrorReason.CURSOR_EXPIRED,
   });
+});
+
+test("a webhook's failed deliveries are counted, listed over pages and sent again", LIMIT, async (t) => {
+  let isRefusing = true;
+  const arrived: unknown[] = [];
+  const endpoint = createServer((request, response) => {
+    if (!isRefusing) arrived.push(request.headers["webhook-id"]);
+    response.writeHead(isRefusing ? 503 : 204).end();
+  }).listen(0, "127.0.0.1");
+  t.after(() => endpoint.close());
+  await once(endpoint, "listening");
+  process.env.HOOK_SECRET = `whsec_${randomBytes(32).toString("base64")}`;
+  const { port } = endpoint.address() as AddressInfo;
+  const common = `url = "http://127.0.0.1:${port}/hook", secret_env = "HOOK_SECRET"`;
+  const hooked = new Stack();
+  t.after(() => hooked.stop());
+  await hooked.start(`webhooks.app = { ${common}, first_delay = "100ms", give_up_after = "1s" }
+    webhooks.patient = { ${common}, first_delay = "1h" }`);
+  const client = new Rewake({ url: hooked.url });
+  for (const id of ["a", "b", "c"]) await (await client.session({ id })).delete();
+
+  const recovery = new RecoveryClient({ url: hooked.recoveryUrl });
+  const backlog = async () =>
+    (await recovery.status()).webhooks
+      .map(({ name, waiting, failed }) => `${name} ${waiting} ${failed}`)
+      .join();
+  await until(async () => (await backlog()) === "app 0 3,patient 3 0");
+  await until(async () => (await collect(recovery.deliveries("patient"))).every(({ error }) => error));
+  const failed = await collect(recovery.deliveries("app", { failed: true, pageSize: 2 }));
+  assert.equal(failed.map(({ notice }) => notice?.sessionId).join(), "a,b,c");
+  assert.match(failed[0]?.error ?? "", /503/);
+  assert.deepEqual(await collect(recovery.deliveries("app")), []);
+  assert.equal((await collect(recovery.deliveries("patient"))).length, 3);
+
+  isRefusing = false;
+  const ids = failed.map(({ notice }) => notice?.cursor);
+  assert.equal(await recovery.retryDeliveries("app", { id: ids[1] }), 1);
+  await until(async () => (await backlog()) === "app 0 2,patient 3 0");
+  assert.deepEqual(arrived, [ids[1]]);
+  assert.equal(await recovery.retryDeliveries("app"), 2);
+  await until(async () => (await backlog()) === "app 0 0,patient 3 0");
+  assert.deepEqual(new Set(arrived), new Set(ids));
+
+  const unknown = { name: "CallError", reason: ErrorReason.INVALID_ARGUMENT, message: /nobody/ };
+  await assert.rejects(collect(recovery.deliveries("nobody")), unknown);
+  await assert.rejects(recovery.retryDeliveries("nobody"), unknown);
+  recovery.close();
+  await assert.rejects(recovery.status(), /closed/);
 });
 
 test("a schedule is put, listed, paused, run once, resumed and deleted", LIMIT, async (t) => {
