@@ -221,9 +221,25 @@ async fn a_token_and_its_streams_end_with_its_time_or_with_its_key() {
     assert_eq!(reason_of(&ended), Some(ErrorReason::TokenExpired));
     assert_refused(brief.try_call("ListSessions", json!({})).await, Code::Unauthenticated, "expired");
     key.revoke(&cluster).await;
-    assert_eq!(stream.until_error().await.code(), Code::Unauthenticated);
-    assert_refused(lasting.try_call("ListSessions", json!({})).await, Code::Unauthenticated, "revoked");
+    for ended in [stream.until_error().await, lasting.try_call("ListSessions", json!({})).await.unwrap_err()]
+    {
+        assert_eq!(reason_of(&ended), Some(ErrorReason::TokenExpired));
+        assert!(ended.message().contains("revoked"), "{ended}");
+    }
     assert_eq!(tables_containing(&cluster, "ann").await, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_token_says_that_it_ends_no_later_than_its_key() {
+    let (cluster, _) = start("").await;
+    let key = Key::new(&cluster, "brief", &Scope::ALL).await;
+    let end = "date_trunc('second', now()) + interval '5 minutes'";
+    cluster.db.execute(&format!("UPDATE api_keys SET expires_at = {end} WHERE tenant = 'brief'")).await;
+
+    let token = client(&cluster).showing(&key.secret).call("CreateToken", json!({ "subject": "ann" })).await;
+
+    let said = token["expireTime"].as_str().unwrap();
+    assert_eq!(cluster.db.count(&format!("api_keys WHERE expires_at = '{said}'")).await, 1);
 }
 
 #[tokio::test]

@@ -35,6 +35,12 @@ pub fn token_expired() -> Error {
     ErrorReason::TokenExpired.because("the token has expired; get another")
 }
 
+/// Its holder may well get another, from the key that has taken its key's place.
+pub(crate) fn token_lost_its_key() -> Error {
+    ErrorReason::TokenExpired
+        .because("the token's key is unknown or revoked, or has expired; get another token")
+}
+
 impl Credential {
     pub async fn of_key(keys: &Arc<Keys>, secret: &str) -> Result<Self, Error> {
         let name = KeyName::Secret(KeyHash::of(secret.as_bytes()));
@@ -70,7 +76,8 @@ impl Credential {
         };
         let revocation = async {
             let Some((keys, name)) = self.source.clone() else { return pending().await };
-            keys.ended(name).await
+            keys.ended(name).await;
+            if self.end_user().is_some() { token_lost_its_key() } else { unknown_key() }
         };
         tokio::select! {
             error = expiry => error,

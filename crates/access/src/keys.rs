@@ -76,13 +76,13 @@ impl Keys {
     }
 
     /// Returns once the key is no longer good. An outage ends no call: only the database's word does.
-    pub(crate) async fn ended(self: Arc<Self>, name: KeyName) -> Error {
+    pub(crate) async fn ended(self: Arc<Self>, name: KeyName) {
         loop {
             tokio::time::sleep(MEMORY).await;
             // A stream whose client stops reading is no longer polled, and would keep its turn at lookups.
             let (keys, name) = (self.clone(), name.clone());
             if let Ok(Ok(None)) = tokio::spawn(async move { keys.find(&name).await }).await {
-                return unknown_key();
+                return;
             }
         }
     }

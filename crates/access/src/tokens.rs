@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Credential, EndUser, Keys,
-    credential::{Holder, token_expired},
+    credential::{Holder, token_expired, token_lost_its_key},
     validate::{self, invalid},
 };
 
@@ -59,10 +59,7 @@ impl Credential {
     pub async fn of_token(keys: &Arc<Keys>, token: &str) -> Result<Self, Error> {
         let id = jsonwebtoken::decode_header(token).map_err(invalid_token)?.kid.unwrap_or_default();
         let name = KeyName::Signer(check_id("kid", &id).map_err(invalid_token)?.into());
-        let key = keys
-            .find(&name)
-            .await?
-            .ok_or_else(|| invalid_token("its key is unknown or revoked, or has expired"))?;
+        let key = keys.find(&name).await?.ok_or_else(token_lost_its_key)?;
         let public_key = DecodingKey::from_ed_der(key.token_key.as_deref().unwrap_or_default());
         let validation = Validation { validate_exp: false, ..Validation::new(Algorithm::EdDSA) };
         let claims: Claims =
@@ -84,7 +81,8 @@ impl Credential {
         let (Holder::Backend(secret), Some((keys, _))) = (&self.holder, &self.source) else {
             return Err(ErrorReason::PermissionDenied.because("only a key can make a token"));
         };
-        let claims = claims_for(request)?;
+        let mut claims = claims_for(request)?;
+        claims.exp = self.key.expires.map_or(claims.exp, |end| claims.exp.min(end.seconds.unsigned_abs()));
         let seed = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()), b"rewake token key");
         let unsigned = || ErrorReason::Internal.because("the token could not be signed");
         if self.key.token_key.is_none() {
