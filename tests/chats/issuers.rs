@@ -143,13 +143,13 @@ async fn a_token_that_is_not_for_rewake_or_not_from_the_provider_is_refused() {
         (signer.sign("ES256", json!({ "iss": "rewake" })), "not valid"),
         (signer.sign("ES256", json!({ "exp": 1_000_000_000 })), "expired"),
         (signer.sign("ES256", json!({ "exp": null })), "exp"),
-        (signer.sign("ES256", json!({ "nbf": 99_000_000_000u64 })), "not valid"),
+        (signer.sign("ES256", json!({ "nbf": 99_000_000_000u64 })), "nbf is in the future"),
         (signer.sign("ES256", json!({ "user": "" })), "user"),
         (signer.sign("ES256", json!({ "user": "a\0b" })), "subject"),
         (signer.sign("HS256", json!({})), "shared secret"),
         (signer.sign("RS256", json!({})), "not valid"),
         (signer.sign("none", json!({})), "not valid"),
-        (Signer::new("key").sign("ES256", json!({})), "not valid"),
+        (Signer::new("key").sign("ES256", json!({})), "signature is not from"),
     ] {
         assert_refused(
             client(&cluster).showing(&token).try_call("ListSessions", json!({})).await,

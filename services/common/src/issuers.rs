@@ -7,6 +7,7 @@ use std::{
 
 use jsonwebtoken::{
     Algorithm, DecodingKey, Validation,
+    errors::ErrorKind,
     jwk::{AlgorithmParameters, Jwk, PublicKeyUse},
 };
 use parking_lot::Mutex;
@@ -91,11 +92,11 @@ impl Provider {
         validation.set_required_spec_claims(&["exp", "iss", "aud"]);
         validation.set_issuer(&[issuer]);
         validation.set_audience(&[audience]);
-        let claims: Value = jsonwebtoken::decode(token, &key, &validation).map_err(invalid_token)?.claims;
+        let claims: Value = jsonwebtoken::decode(token, &key, &validation).map_err(in_words)?.claims;
         let subject = match &claims[subject_claim] {
             Value::String(id) if !id.is_empty() => format!("{subject_prefix}{id}"),
             Value::Number(id) => format!("{subject_prefix}{id}"),
-            _ => return Err(invalid_token(format!("it has no claim {subject_claim:?}"))),
+            _ => return Err(invalid_token(format!("its claim {subject_claim:?} is missing or empty"))),
         };
         check_id("its subject", &subject).map_err(invalid_token)?;
         let expires = unexpired(claims["exp"].as_f64().unwrap_or_default() as u64)?;
@@ -174,5 +175,13 @@ impl Provider {
                 && !matches!(key.algorithm, AlgorithmParameters::OctetKey(_))
         };
         Ok(keys.iter().filter_map(|key| serde_json::from_value(key.clone()).ok()).filter(signs).collect())
+    }
+}
+
+fn in_words(error: jsonwebtoken::errors::Error) -> Error {
+    match error.kind() {
+        ErrorKind::ImmatureSignature => invalid_token("its nbf is in the future"),
+        ErrorKind::InvalidSignature => invalid_token("its signature is not from its provider's key"),
+        _ => invalid_token(error),
     }
 }
