@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 from model import Call
-from processes import wait_for
+from processes import add_key, sql, wait_for
 
 import rewake
 
@@ -124,3 +124,30 @@ def test_bad_token_options_are_refused(keyed, backend):
     ]:
         with pytest.raises((TypeError, ValueError), match=complaint):
             attempt()
+
+
+def test_client_gets_a_new_token_when_the_key_of_its_old_one_is_revoked(cluster, keyed, backend):
+    with rewake.Client(keyed.url, api_key=add_key(cluster.database_url, "read", "manage")) as retired:
+        tokens = [backend.create_token("una").token, retired.create_token("una").token]
+        key_id = retired.call(rewake.pb.GetIdentityRequest(), rewake.pb.Identity).key_id
+    with rewake.Client(keyed.url, token=tokens.pop) as client:
+        assert list(client.sessions()) == []
+        sql(cluster.database_url, f"UPDATE api_keys SET revoked_at = now() WHERE id = '{key_id}'")
+        wait_for(lambda: list(client.sessions()) == [] and not tokens)
+
+
+def test_batch_waits_for_the_turns_that_an_end_user_may_have(keyed, backend, model, gate, monkeypatch):
+    model.script("queued", *[[gate, "Done."]] * 12)
+    put_back = rewake._batch._NoRoomError.__init__
+    monkeypatch.setattr(rewake._batch._NoRoomError, "__init__", lambda error: gate.set() or put_back(error))
+    with rewake.Client(keyed.url, token=backend.create_token("bea").token) as client:
+        assert [result.error or result.answer for result in client.batch(["queued"] * 12)] == ["Done."] * 12
+
+
+def test_view_has_no_blank_for_what_rewake_tells_the_model(keyed, backend, model):
+    model.script("count", ["many"], ["{}"])
+    with rewake.Client(keyed.url, token=backend.create_token("cyd").token) as client:
+        session = client.session()
+        session.prompt("count", output_schema={"type": "object"}).result()
+        assert [message.text for message in next(iter(session.watch())).messages] == ["count", "many", "{}"]
+    assert len(next(iter(backend.attach(session.id).watch())).messages) == 4

@@ -57,12 +57,15 @@ export class Batch<Item extends string | BatchPrompt, Output> {
   readonly #stopped = new AbortController();
   /** One for each prompt under way, since Node warns of a signal that has many listeners. */
   readonly #running = new Set<AbortController>();
+  /** For those of them that wait for another's end, as an end user's do who has too many turns under way. */
+  readonly #forRoom: Bell[] = [];
   /** By session. */
   readonly #jobs = new Map<string, Set<Job>>();
   readonly #results: BatchResult<Item, Output>[] = [];
   readonly #forReader = new Bell();
   readonly #forSender = new Bell();
   #hasSentAll = false;
+  #ended = 0;
 
   constructor(
     connection: Connection,
@@ -110,6 +113,7 @@ export class Batch<Item extends string | BatchPrompt, Output> {
   readonly #stop = (reason?: unknown): void => {
     this.#stopped.abort(reason);
     for (const running of this.#running) running.abort();
+    for (const bell of this.#forRoom.splice(0)) bell.ring();
     this.#forReader.ring();
     this.#forSender.ring();
   };
@@ -158,6 +162,8 @@ export class Batch<Item extends string | BatchPrompt, Output> {
       end = { error };
     }
     this.#running.delete(running);
+    this.#ended++;
+    this.#forRoom.shift()?.ring();
     this.#results.push({ item, ...ids, ...end });
     this.#forReader.ring();
   }
@@ -177,13 +183,32 @@ export class Batch<Item extends string | BatchPrompt, Output> {
       const delivery = Delivery.QUEUE;
       const options = { inputId, files, agentMentions, skills, outputSchema, delivery };
       const request = promptRequest(session.id, text, options);
-      await this.#connection.call((stub, call) => stub.prompt(request, call), { actor, signal });
+      await this.#withRoom(() =>
+        this.#connection.call((stub, call) => stub.prompt(request, call), { actor, signal }),
+      );
       // A session that was there before may have had its notices before.
       if (given?.id) job.wake();
       return await resultOf(await job.answer(), outputSchema);
     } finally {
       jobs.delete(job);
       if (jobs.size === 0) this.#jobs.delete(session.id);
+    }
+  }
+
+  async #withRoom(send: () => Promise<unknown>): Promise<unknown> {
+    for (;;) {
+      const endedBefore = this.#ended;
+      try {
+        return await send();
+      } catch (error) {
+        if (!hasReason(error, [ErrorReason.LIMIT_REACHED])) throw error;
+        const isAlone = this.#running.size - this.#forRoom.length === 1;
+        if (isAlone && this.#ended === endedBefore) throw error;
+        if (isAlone) continue;
+      }
+      const bell = new Bell();
+      this.#forRoom.push(bell);
+      await bell.wait();
     }
   }
 }

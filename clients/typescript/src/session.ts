@@ -90,7 +90,9 @@ export class Session {
     messageId?: string,
     options: RegenerateOptions<Output> = {},
   ): Promise<Turn<Output>> {
-    return this.#replace(messageId ?? (await this.#lastPromptId(options)), undefined, options);
+    const replaced = messageId ?? (await this.#lastPromptId(options));
+    const isRepeat = messageId === undefined && replaced === options.inputId;
+    return isRepeat ? this.turn(replaced, options) : this.#replace(replaced, undefined, options);
   }
 
   /** Finds the turn of an earlier prompt, finished or not. */

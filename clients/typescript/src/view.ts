@@ -90,8 +90,8 @@ export class View {
 
   #update({ requests, overBudget }: Followed): SessionUpdate {
     return {
-      messages: this.#transcript.entries,
-      pending: this.#transcript.pending,
+      messages: this.#transcript.entries.filter(hasContent),
+      pending: this.#transcript.pending.filter(hasContent),
       requests,
       isBusy: this.#isBusy,
       error: this.#error,
@@ -196,4 +196,9 @@ export class View {
       throw error;
     }
   }
+}
+
+/** An end user is not given the text that Rewake itself writes to the model. */
+function hasContent({ text, source }: { text: string; source: v1.Source }): boolean {
+  return text !== "" || source === v1.Source.USER || source === v1.Source.UNSPECIFIED;
 }

@@ -179,7 +179,9 @@ test("an edit and another answer replace what followed, in views too", LIMIT, as
   ];
   model.script(history, ["again"], ["once more"]);
   assert.equal((await (await session.edit(b?.id ?? "", "B")).result()).text, "a+B");
-  const { messageId } = await (await session.regenerate()).result();
+  const again = async () => (await session.regenerate(undefined, { inputId: "again" })).result();
+  const { messageId } = await again();
+  assert.equal((await again()).messageId, messageId);
   assert.equal((await (await session.regenerate(messageId)).result()).text, "once more");
 
   const isDone = (update: SessionUpdate) => texts(update).includes("once more");

@@ -113,3 +113,30 @@ test("a caller that may not read, or has no stream to spare, can still prompt", 
     assert.equal((await (await backend.attach(session.id).turn(inputId)).result()).text, "hi");
   }
 });
+
+test("a batch waits for the turns that an end user may have", LIMIT, async (t) => {
+  const full = gate();
+  model.script(...Array.from({ length: 12 }, () => [full.opened, "Done."]));
+  const client = new Rewake({ url: stack.url, token: await mint("bea") });
+  t.after(() => client.close());
+  const results = collect(client.batch(Array.from({ length: 12 }, () => "go")));
+  await until(async () => model.requests === 5 && (await collect(client.sessions())).length === 12);
+  // It stands in line behind the batch's prompts.
+  await assert.rejects(client.prompt("one more"), { reason: ErrorReason.LIMIT_REACHED });
+  full.open();
+  const texts = (await results).map((result) => result.error ?? result.text);
+  assert.deepEqual(texts, Array<string>(12).fill("Done."));
+});
+
+test("a view has no blank for what Rewake tells the model", LIMIT, async (t) => {
+  model.script(["many"], ["{}"]);
+  const client = new Rewake({ url: stack.url, token: await mint("cyd") });
+  t.after(() => client.close());
+  const session = await client.session();
+  await session.ask("count", { outputSchema: { type: "object" } });
+  const { messages } = await first(session.watch(), () => true);
+  assert.deepEqual(
+    messages.map(({ text }) => text),
+    ["count", "many", "{}"],
+  );
+});

@@ -15,6 +15,7 @@ from rewake._requests import Handler, Responder
 from rewake._session import PromptOptions, SessionOptions
 from rewake._turn import text_of
 from rewake.errors import (
+    LimitReachedError,
     PermissionDeniedError,
     RateLimitedError,
     RewakeError,
@@ -90,6 +91,10 @@ class _InFlight:
         return self.responder.session_id
 
 
+class _NoRoomError(Exception):
+    """The job must wait for another's end, as an end user's does who has too many turns under way."""
+
+
 class Batch:
     """A notice only says which job to look at, so one that is stale or repeated does no harm."""
 
@@ -114,6 +119,7 @@ class Batch:
         self._link = claimant.link
         self._handlers = (on_approval, on_question)
         self._jobs = enumerate(jobs)
+        self._put_back: tuple[int, str | Job] | None = None
         self._adapter = None if output is str else pydantic.TypeAdapter[Any](output)
         self._prompt_options: PromptOptions = (
             {} if self._adapter is None else {"output_schema": self._adapter.json_schema()}
@@ -138,8 +144,10 @@ class Batch:
         return [self._in_flight[id] for id in dict.fromkeys(ids) if id in self._in_flight]
 
     def _fill(self) -> Flow[None]:
-        while len(self._in_flight) < self._max_in_flight and (entry := next(self._jobs, None)):
-            position, given = entry
+        while len(self._in_flight) < self._max_in_flight and (
+            entry := self._put_back or next(self._jobs, None)
+        ):
+            (position, given), self._put_back = entry, None
             if not isinstance(given, str | Job):
                 raise TypeError(f"a job is a str or a rewake.Job, not {type(given).__name__}")
             wanted = Job(given) if isinstance(given, str) else given
@@ -149,7 +157,12 @@ class Batch:
             if job.id in self._in_flight:
                 raise ValueError(f"two jobs have the key {key!r}")
             self._in_flight[job.id] = job
-            yield from self._settle(job, self._submit(job, wanted))
+            try:
+                yield from self._settle(job, self._submit(job, wanted))
+            except _NoRoomError:
+                del self._in_flight[job.id]
+                self._put_back = entry
+                return
 
     def _settle(self, job: _InFlight, step: Flow[JobResult[Any] | None]) -> Flow[None]:
         """Takes a step, and gives the job's result if it then has one."""
@@ -169,7 +182,12 @@ class Batch:
         session = yield from self._link.call(create, pb.Session)
         own: PromptOptions = {"input_id": job.id, "files": wanted.files, "skills": wanted.skills}
         request = yield from _session.prompt_request(job.id, wanted.text, self._prompt_options | own)
-        receipt = yield from self._link.call(request, pb.PromptResponse)
+        try:
+            receipt = yield from self._link.call(request, pb.PromptResponse)
+        except LimitReachedError as error:
+            if len(self._in_flight) > 1:
+                raise _NoRoomError from error
+            raise
         # The notices of an earlier run may lie before the cursor.
         return (yield from self._check(job)) if receipt.admitted_seq <= session.last_seq else None
 

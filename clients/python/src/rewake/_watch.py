@@ -171,11 +171,16 @@ class Watcher:
             pending = tuple(self._view.pending.values())
             owes_work = self._running or any(waiting.state == "armed" for waiting in pending)
             return SessionUpdate(
-                messages=tuple(self._view.entries.values()),
+                messages=tuple(filter(_has_content, self._view.entries.values())),
                 has_earlier=bool(self._earlier),
-                pending=pending,
+                pending=tuple(filter(_has_content, pending)),
                 requests=tuple(self._serving.open.values()),
                 is_busy=owes_work and self._quarantine is None,
                 error=self._quarantine or self._failure,
                 outage=self._outages.current,
             )
+
+
+def _has_content(message: Entry | PendingInput) -> bool:
+    """An end user is not given the text that Rewake itself writes to the model."""
+    return bool(message.text) or message.source in (pb.SOURCE_USER, pb.SOURCE_UNSPECIFIED)
