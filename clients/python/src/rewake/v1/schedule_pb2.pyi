@@ -235,7 +235,9 @@ class Firing(_message.Message):
     session_id: _builtins.str
     """The run's session. For a firing that was skipped, that of the run which was still going."""
     input_id: _builtins.str
-    """The run's input: "msg_schedule_", the name, and then "_" and the instant in milliseconds, or "." and RunSchedule's key."""
+    """The run's input: "msg_schedule_", the name, and then "_" and the instant in milliseconds, or "." and RunSchedule's key.
+    A firing that started no run has such an id too, and no input.
+    """
     input_state: _session_pb2.InputState.ValueType
     """How far that input has come by now. Unspecified if its session was deleted."""
     @_builtins.property
@@ -405,8 +407,8 @@ class RunScheduleRequest(_message.Message):
     name: _builtins.str
     """The schedule's name."""
     idempotency_key: _builtins.str
-    """An id for this call, of up to 48 bytes, so that a retry returns the same firing and starts no other run. It is
-    remembered while that firing is among the last ten.
+    """An id for this call, of up to 48 bytes, so that a retry starts no other run. It returns the same firing while that
+    is among the last ten. After that, a key whose run is still stored starts none, also for a new schedule of that name.
     """
     def __init__(
         self,

@@ -215,6 +215,7 @@ export type Firing = Message<"rewake.v1.Firing"> & {
 
   /**
    * The run's input: "msg_schedule_", the name, and then "_" and the instant in milliseconds, or "." and RunSchedule's key.
+   * A firing that started no run has such an id too, and no input.
    *
    * @generated from field: string input_id = 4;
    */
@@ -382,8 +383,8 @@ export type RunScheduleRequest = Message<"rewake.v1.RunScheduleRequest"> & {
   name: string;
 
   /**
-   * An id for this call, of up to 48 bytes, so that a retry returns the same firing and starts no other run. It is
-   * remembered while that firing is among the last ten.
+   * An id for this call, of up to 48 bytes, so that a retry starts no other run. It returns the same firing while that
+   * is among the last ten. After that, a key whose run is still stored starts none, also for a new schedule of that name.
    *
    * @generated from field: string idempotency_key = 2;
    */
