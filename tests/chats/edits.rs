@@ -127,6 +127,11 @@ async fn an_edit_and_a_fork_weigh_what_they_keep_on_either_side_of_a_summary() {
             .await;
         assert_eq!(weight(&fork, "forked").await, kept);
     }
+    for (parent, kept) in [("at-b", (20, 5000)), ("s", (0, 0))] {
+        let fork = format!("all-of-{parent}");
+        client.call("ForkSession", json!({ "sessionId": parent, "forkSessionId": fork })).await;
+        assert_eq!(weight(&fork, "forked").await, kept, "{parent}");
+    }
     for (message, kept) in [("b", (20, 5000)), ("long", (0, 0))] {
         replace(&client, message, &format!("{message}2"), Some("hi")).await;
         assert_eq!(weight("s", "rewound").await, kept);

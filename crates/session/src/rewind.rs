@@ -32,6 +32,12 @@ impl Outline {
     }
 }
 
+impl From<Outline> for ContextState {
+    fn from(outline: Outline) -> Self {
+        Self::outlined(outline.first_kept_seq, outline.has_epoch, &outline.tidy_gaps())
+    }
+}
+
 /// Where an edit cuts the transcript.
 #[derive(Clone, Debug)]
 pub struct Cut {

@@ -4,7 +4,7 @@ use prost::Message;
 use rewake_api::v1::{self, event::Kind};
 use serde::{Deserialize, Serialize};
 
-use crate::{Seq, Transcript};
+use crate::Seq;
 
 /// Less text than this is not remembered by its place in the log.
 const NOTABLE_TEXT_BYTES: u64 = 16 * 1024;
@@ -19,17 +19,12 @@ pub struct Weight {
 }
 
 impl Weight {
-    pub fn of_context(context: &Transcript) -> Self {
-        let system = Self { text: context.system().len() as u64, files: 0 };
-        context
-            .messages()
-            .iter()
-            .map(|message| Self::of(&**message, message.files()))
-            .fold(system, Self::plus)
+    pub fn of_prompt(admitted: &v1::InputAdmitted) -> Self {
+        admitted.prompt.as_ref().map(|prompt| Self::of(admitted, &prompt.files)).unwrap_or_default()
     }
 
-    pub(crate) fn of<'a>(content: &impl Message, files: impl IntoIterator<Item = &'a v1::File>) -> Self {
-        let files = files.into_iter().map(|file| file.size_bytes.unsigned_abs()).fold(0, u64::saturating_add);
+    fn of(content: &impl Message, files: &[v1::File]) -> Self {
+        let files = files.iter().map(|file| file.size_bytes.unsigned_abs()).fold(0, u64::saturating_add);
         Self { text: content.encoded_len() as u64, files }
     }
 
@@ -53,7 +48,7 @@ impl ContextWeight {
     }
 
     /// Takes in what an event adds, unless that is a prompt, which counts from its promotion.
-    pub(crate) fn follow(&mut self, seq: Seq, kind: &Kind) {
+    pub fn follow(&mut self, seq: Seq, kind: &Kind) {
         match kind {
             Kind::ToolCallFinished(v1::ToolCallFinished { result: Some(result), .. }) => {
                 self.add(seq, Weight::of(result, &result.files));
@@ -79,7 +74,7 @@ impl ContextWeight {
         }
     }
 
-    pub(crate) fn add(&mut self, seq: Seq, weight: Weight) {
+    pub fn add(&mut self, seq: Seq, weight: Weight) {
         if weight.files == 0 && weight.text < NOTABLE_TEXT_BYTES {
             self.small_text += weight.text;
             return;

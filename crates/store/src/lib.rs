@@ -65,6 +65,7 @@ mod status;
 mod transcripts;
 mod usage;
 mod wakes;
+mod weights;
 mod workers;
 mod writers;
 

@@ -42,6 +42,9 @@ pub(crate) async fn read_known(
     let mut events = Vec::new();
     for commit in commits.fetch_all(&mut *db).await? {
         decode(&commit, &mut events)?;
+        if events.last().is_some_and(|event| event.seq >= through.0) {
+            break;
+        }
     }
     events.retain(|event| after.0 < event.seq && event.seq <= through.0);
     if events.is_empty() || events.iter().zip(after.next().0..).any(|(event, expected)| event.seq != expected)

@@ -4,9 +4,7 @@ use rewake_api::{
     RECOVERY_PREFIX, TASK_PREFIX,
     v1::{self, ErrorReason, Gap, event::Kind},
 };
-use rewake_session::{
-    ContextState, Cut, InputId, MessageId, Outline, Seq, SessionKey, State, Transcript, Weight,
-};
+use rewake_session::{Cut, InputId, MessageId, Outline, Seq, SessionKey, State};
 
 use crate::{PageRequest, Result, Snapshot, Store};
 
@@ -41,13 +39,6 @@ impl Store {
         Ok(outline)
     }
 
-    /// Of the context that has this outline and ends at `last`.
-    pub(crate) async fn weigh(&self, key: &SessionKey, outline: &Outline, last: Seq) -> Result<Weight> {
-        let (session, mut context) = (outlined(key, outline.clone(), last), Transcript::default());
-        self.catch_up(&session, &mut context, last).await?;
-        Ok(Weight::of_context(&context))
-    }
-
     /// As much of a session as it takes to fold the context that one of its steps was given.
     pub async fn before_step(&self, session: &Snapshot, id: &MessageId) -> Result<Snapshot> {
         let step = self.get_message(session, id).await?;
@@ -70,9 +61,14 @@ impl Store {
         {
             end = Seq(summary.seq);
         }
-        let mut before = outlined(&session.key, self.outline(&session.key, end, end).await?, end);
-        (before.state.agent, before.state.model) = (assistant.agent.clone(), assistant.model.clone());
-        Ok(before)
+        let state = State {
+            seq: end,
+            context: self.outline(&session.key, end, end).await?.into(),
+            agent: assistant.agent.clone(),
+            model: assistant.model.clone(),
+            ..State::default()
+        };
+        Ok(Snapshot { key: session.key.clone(), state })
     }
 
     /// The start of the compaction that ends at `end`, if it is among the few events before.
@@ -166,10 +162,4 @@ impl Store {
             None => Ok(()),
         }
     }
-}
-
-/// Enough of a session to fold its context through `last`.
-fn outlined(key: &SessionKey, outline: Outline, last: Seq) -> Snapshot {
-    let context = ContextState::outlined(outline.first_kept_seq, outline.has_epoch, &outline.tidy_gaps());
-    Snapshot { key: key.clone(), state: State { seq: last, context, ..State::default() } }
 }

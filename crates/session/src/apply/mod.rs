@@ -203,7 +203,7 @@ impl State {
             source: admitted.source(),
             arming: if admitted.armed { Arming::Armed } else { Arming::Held },
             has_schema: admitted.prompt.as_ref().is_some_and(|prompt| !prompt.output_schema.is_empty()),
-            weight: admitted.prompt.as_ref().map(|it| Weight::of(admitted, &it.files)).unwrap_or_default(),
+            weight: Weight::of_prompt(admitted),
             trace_parent: trace_parent.into(),
         });
         Ok(())
