@@ -45,6 +45,8 @@ async fn a_key_that_cannot_read_puts_no_schedule_in_another_subjects_session() {
 
     assert_fails(&put("anns", "ann").await, "SESSION_CONFLICT");
     assert_eq!(cluster.db.count("schedules").await, 1);
+    let for_whoever = ["schedules", "put", "any", "--cron", "0 9 1 1 *", "--session", "s", "go"];
+    lines(&spawn_with(&cluster, &key, &for_whoever).output().await);
 }
 
 #[tokio::test]

@@ -93,7 +93,8 @@ pub async fn run(args: Args) -> Result<Schedule> {
     if let Some(id) = &args.session {
         let is_missing = |error: &_| Refusal::reason_of(error) == Some(ErrorReason::SessionNotFound);
         // The service checks the times and the prompt first, so a mistake in those leaves no session behind.
-        if connection.session(id).await.is_err_and(|error| is_missing(&error)) {
+        let has_nothing_to_compare = args.new_session.template() == SessionTemplate::default();
+        if has_nothing_to_compare || connection.session(id).await.is_err_and(|error| is_missing(&error)) {
             match put().await {
                 Err(error) if is_missing(&error) => {}
                 other => return other,
