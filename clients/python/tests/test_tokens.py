@@ -1,5 +1,7 @@
 import asyncio
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
@@ -151,3 +153,29 @@ def test_view_has_no_blank_for_what_rewake_tells_the_model(keyed, backend, model
         session.prompt("count", output_schema={"type": "object"}).result()
         assert [message.text for message in next(iter(session.watch())).messages] == ["count", "many", "{}"]
     assert len(next(iter(backend.attach(session.id).watch())).messages) == 4
+
+
+def test_batch_and_reply_wait_while_other_sessions_have_the_turns(keyed, backend, model, gate, monkeypatch):
+    model.script("pay", [Call("question", {"question": "Sure?"})], ["Paid."])
+    model.script("hold", *[[gate, "Held."]] * 5)
+    model.script("late", ["Done."])
+    refused, delays = set(), rewake._flow.delays
+
+    def noted_delays():
+        refused.add(threading.get_ident())
+        yield from delays()
+
+    with rewake.Client(keyed.url, token=backend.create_token("dot").token) as client:
+        paying = client.session().prompt("pay")
+        [request] = wait_for(lambda: list(client.requests()))
+        for _ in range(5):
+            client.session().prompt("hold")
+        monkeypatch.setattr(rewake._flow, "delays", noted_delays)
+        with ThreadPoolExecutor() as pool:
+            results = pool.submit(list, client.batch(["late"]))
+            reply = pool.submit(client.reply, request, rewake.answer("Yes."))
+            wait_for(lambda: len(refused) == 2)
+            gate.set()
+        assert [result.answer for result in results.result()] == ["Done."]
+        assert reply.result().state == rewake.pb.REQUEST_STATE_ANSWERED
+        assert paying.result().text == "Paid."

@@ -57,15 +57,14 @@ export class Batch<Item extends string | BatchPrompt, Output> {
   readonly #stopped = new AbortController();
   /** One for each prompt under way, since Node warns of a signal that has many listeners. */
   readonly #running = new Set<AbortController>();
-  /** For those of them that wait for another's end, as an end user's do who has too many turns under way. */
-  readonly #forRoom: Bell[] = [];
   /** By session. */
   readonly #jobs = new Map<string, Set<Job>>();
   readonly #results: BatchResult<Item, Output>[] = [];
   readonly #forReader = new Bell();
   readonly #forSender = new Bell();
   #hasSentAll = false;
-  #ended = 0;
+  /** The last of the prompts that stand in line for one of an end user's turns. */
+  #lastInLine: Promise<unknown> | undefined;
 
   constructor(
     connection: Connection,
@@ -113,7 +112,6 @@ export class Batch<Item extends string | BatchPrompt, Output> {
   readonly #stop = (reason?: unknown): void => {
     this.#stopped.abort(reason);
     for (const running of this.#running) running.abort();
-    for (const bell of this.#forRoom.splice(0)) bell.ring();
     this.#forReader.ring();
     this.#forSender.ring();
   };
@@ -162,8 +160,6 @@ export class Batch<Item extends string | BatchPrompt, Output> {
       end = { error };
     }
     this.#running.delete(running);
-    this.#ended++;
-    this.#forRoom.shift()?.ring();
     this.#results.push({ item, ...ids, ...end });
     this.#forReader.ring();
   }
@@ -183,8 +179,8 @@ export class Batch<Item extends string | BatchPrompt, Output> {
       const delivery = Delivery.QUEUE;
       const options = { inputId, files, agentMentions, skills, outputSchema, delivery };
       const request = promptRequest(session.id, text, options);
-      await this.#withRoom(() =>
-        this.#connection.call((stub, call) => stub.prompt(request, call), { actor, signal }),
+      await this.#inTurn((waitsForRoom) =>
+        this.#connection.call((stub, call) => stub.prompt(request, call), { actor, signal, waitsForRoom }),
       );
       // A session that was there before may have had its notices before.
       if (given?.id) job.wake();
@@ -195,21 +191,18 @@ export class Batch<Item extends string | BatchPrompt, Output> {
     }
   }
 
-  async #withRoom(send: () => Promise<unknown>): Promise<unknown> {
-    for (;;) {
-      const endedBefore = this.#ended;
-      try {
-        return await send();
-      } catch (error) {
-        if (!hasReason(error, [ErrorReason.LIMIT_REACHED])) throw error;
-        const isAlone = this.#running.size - this.#forRoom.length === 1;
-        if (isAlone && this.#ended === endedBefore) throw error;
-        if (isAlone) continue;
-      }
-      const bell = new Bell();
-      this.#forRoom.push(bell);
-      await bell.wait();
+  /** Of the prompts that meet a limit, only the first in line keeps trying. */
+  async #inTurn(send: (waitsForRoom: boolean) => Promise<unknown>): Promise<unknown> {
+    try {
+      if (!this.#lastInLine) return await send(false);
+    } catch (error) {
+      if (!hasReason(error, [ErrorReason.LIMIT_REACHED])) throw error;
     }
+    const sent = Promise.allSettled([this.#lastInLine]).then(() => send(true));
+    this.#lastInLine = sent;
+    return sent.finally(() => {
+      if (this.#lastInLine === sent) this.#lastInLine = undefined;
+    });
   }
 }
 

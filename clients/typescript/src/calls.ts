@@ -91,6 +91,9 @@ export class Calls {
     if (running.signal.aborted) return;
 
     const reply = { ...ids, reply: { kind: replyKind(result) } };
-    await this.#connection.call((stub, call) => stub.reply(reply, call), { patienceMs: leaseMs });
+    await this.#connection.call((stub, call) => stub.reply(reply, call), {
+      patienceMs: leaseMs,
+      waitsForRoom: true,
+    });
   }
 }

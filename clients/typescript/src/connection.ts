@@ -38,6 +38,8 @@ export interface CallOptions extends Abortable {
 interface Patient extends CallOptions {
   /** Sits out an outage for at least this long, whatever the client's own limits are. */
   patienceMs?: number;
+  /** Sits out `LIMIT_REACHED` too, which an end user meets who has too many turns under way. */
+  waitsForRoom?: boolean;
 }
 
 interface StreamOptions<Response> extends Patient {
@@ -118,7 +120,8 @@ export class Connection<Service extends DescService = typeof Admission> {
     const work = new AbortController();
     const { signal } = work;
     const unlink = this.link(work, options.signal);
-    const pause = this.#outage({ signal, patienceMs: options.patienceMs });
+    const alsoPassing = options.waitsForRoom ? ErrorReason.LIMIT_REACHED : undefined;
+    const pause = this.#outage({ signal, patienceMs: options.patienceMs }, alsoPassing);
     try {
       for (;;) {
         signal.throwIfAborted();

@@ -31,7 +31,7 @@ export async function sendReply(
   options?: CallOptions,
 ): Promise<Request> {
   const request = { sessionId, requestId: id, reply: { kind: replyKind(reply) } };
-  return connection.call((stub, call) => stub.reply(request, call), options);
+  return connection.call((stub, call) => stub.reply(request, call), { ...options, waitsForRoom: true });
 }
 
 export function replyKind(reply: Reply) {

@@ -90,9 +90,15 @@ export class Session {
     messageId?: string,
     options: RegenerateOptions<Output> = {},
   ): Promise<Turn<Output>> {
-    const replaced = messageId ?? (await this.#lastPromptId(options));
-    const isRepeat = messageId === undefined && replaced === options.inputId;
-    return isRepeat ? this.turn(replaced, options) : this.#replace(replaced, undefined, options);
+    if (messageId === undefined && options.inputId) {
+      // On a repeat, the last prompt is another one than the first time.
+      try {
+        return await this.turn(options.inputId, options);
+      } catch (error) {
+        if (!hasReason(error, [v1.ErrorReason.INPUT_NOT_FOUND])) throw error;
+      }
+    }
+    return this.#replace(messageId ?? (await this.#lastPromptId(options)), undefined, options);
   }
 
   /** Finds the turn of an earlier prompt, finished or not. */

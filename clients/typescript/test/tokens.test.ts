@@ -121,11 +121,30 @@ test("a batch waits for the turns that an end user may have", LIMIT, async (t) =
   t.after(() => client.close());
   const results = collect(client.batch(Array.from({ length: 12 }, () => "go")));
   await until(async () => model.requests === 5 && (await collect(client.sessions())).length === 12);
-  // It stands in line behind the batch's prompts.
   await assert.rejects(client.prompt("one more"), { reason: ErrorReason.LIMIT_REACHED });
   full.open();
   const texts = (await results).map((result) => result.error ?? result.text);
   assert.deepEqual(texts, Array<string>(12).fill("Done."));
+});
+
+test("a batch's prompts and replies wait for each other's turns", LIMIT, async (t) => {
+  const all = gate();
+  model.script();
+  model.otherwise = (last) => (last === "go" ? [{ call: "mine", with: {} }] : ["Done."]);
+  t.after(() => (model.otherwise = echo));
+  let started = 0;
+  const mine = tool("Waits for the others.", { type: "object" }, async () => {
+    if (++started === 12) all.open();
+    await all.opened;
+    return "ok";
+  });
+  const client = new Rewake({ url: stack.url, token: await mint("dot") });
+  t.after(() => client.close());
+  const results = await collect(client.batch(Array<string>(12).fill("go"), { tools: { mine } }));
+  assert.deepEqual(
+    results.map((result) => result.error ?? result.text),
+    Array<string>(12).fill("Done."),
+  );
 });
 
 test("a view has no blank for what Rewake tells the model", LIMIT, async (t) => {

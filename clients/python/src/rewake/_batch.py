@@ -182,12 +182,15 @@ class Batch:
         session = yield from self._link.call(create, pb.Session)
         own: PromptOptions = {"input_id": job.id, "files": wanted.files, "skills": wanted.skills}
         request = yield from _session.prompt_request(job.id, wanted.text, self._prompt_options | own)
+        is_alone = len(self._in_flight) == 1
         try:
-            receipt = yield from self._link.call(request, pb.PromptResponse)
+            receipt = yield from self._link.call(
+                request, pb.PromptResponse, also="LIMIT_REACHED" if is_alone else None
+            )
         except LimitReachedError as error:
-            if len(self._in_flight) > 1:
-                raise _NoRoomError from error
-            raise
+            if is_alone:
+                raise
+            raise _NoRoomError from error
         # The notices of an earlier run may lie before the cursor.
         return (yield from self._check(job)) if receipt.admitted_seq <= session.last_seq else None
 

@@ -149,7 +149,7 @@ class Claim:
             return not self.over and (not self.draining or waited < self._link.outage_timeout)
 
         try:
-            yield from self._link.call(request, pb.Request, persist)
+            yield from self._link.call(request, pb.Request, persist, also="LIMIT_REACHED")
         except RewakeError as error:
             if not self.over:
                 log.warning("the result of %s was not recorded: %s", self.ref.request_id, error)

@@ -172,11 +172,13 @@ class Link:
     def _within_timeout(self, waited: float) -> bool:
         return waited < (self.outage_timeout if self.reached else self.connect_timeout)
 
-    def call(self, request: Message, response: type[M], persist: Persist | None = None) -> Flow[M]:
+    def call(
+        self, request: Message, response: type[M], persist: Persist | None = None, also: str | None = None
+    ) -> Flow[M]:
         def attempt() -> Flow[object]:
             return (yield Unary(request))
 
-        result = yield from self.retry(attempt, persist=persist)
+        result = yield from self.retry(attempt, also, persist)
         if not isinstance(result, response):
             raise TypeError(
                 f"{Unary(request).method} returns {type(result).__name__}, not {response.__name__}"

@@ -32,9 +32,9 @@ def answer(text: str) -> pb.Reply:
 
 
 def send_reply(link: Link, request: pb.Request, reply: pb.Reply) -> Flow[pb.Request]:
-    return link.call(
-        pb.ReplyRequest(session_id=request.session_id, request_id=request.id, reply=reply), pb.Request
-    )
+    """An end user's reply waits while they have too many turns under way."""
+    sent = pb.ReplyRequest(session_id=request.session_id, request_id=request.id, reply=reply)
+    return link.call(sent, pb.Request, also="LIMIT_REACHED")
 
 
 # This spans the process, since any number of turns and clients may see one request.
