@@ -140,7 +140,7 @@ async fn a_token_that_is_not_for_rewake_or_not_from_the_provider_is_refused() {
     for (token, cause) in [
         (signer.sign("ES256", json!({ "aud": "other" })), "aud"),
         (signer.sign("ES256", json!({ "iss": "https://id.example.org" })), "iss"),
-        (signer.sign("ES256", json!({ "iss": "rewake" })), "not valid"),
+        (signer.sign("ES256", json!({ "iss": "rewake" })), "key is unknown"),
         (signer.sign("ES256", json!({ "exp": 1_000_000_000 })), "expired"),
         (signer.sign("ES256", json!({ "exp": null })), "exp"),
         (signer.sign("ES256", json!({ "nbf": 99_000_000_000u64 })), "nbf is in the future"),
