@@ -38,7 +38,7 @@ export interface CallOptions extends Abortable {
 interface Patient extends CallOptions {
   /** Sits out an outage for at least this long, whatever the client's own limits are. */
   patienceMs?: number;
-  /** Sits out `LIMIT_REACHED` too, which an end user meets who has too many turns under way. */
+  /** Sits out `LIMIT_REACHED` too, which passes once a turn or a stream has ended. */
   waitsForRoom?: boolean;
 }
 
@@ -120,8 +120,7 @@ export class Connection<Service extends DescService = typeof Admission> {
     const work = new AbortController();
     const { signal } = work;
     const unlink = this.link(work, options.signal);
-    const alsoPassing = options.waitsForRoom ? ErrorReason.LIMIT_REACHED : undefined;
-    const pause = this.#outage({ signal, patienceMs: options.patienceMs }, alsoPassing);
+    const pause = this.#outage({ ...options, signal });
     try {
       for (;;) {
         signal.throwIfAborted();
@@ -189,7 +188,7 @@ export class Connection<Service extends DescService = typeof Admission> {
     heartbeatInterval: (response: Response) => Duration | undefined,
     { signal, patienceMs, onBroken, isLast, isResumed }: StreamOptions<Response> & Required<Abortable>,
   ): AsyncGenerator<Response, void> {
-    let pause = this.#outage({ signal }, isResumed ? ErrorReason.LIMIT_REACHED : undefined);
+    let pause = this.#outage({ signal, waitsForRoom: isResumed });
     let isComplete = false;
     for (;;) {
       signal.throwIfAborted();
@@ -209,7 +208,7 @@ export class Connection<Service extends DescService = typeof Admission> {
           clearTimeout(timer);
           this.#hasAnswered = wasWorking = true;
           // A broken stream keeps its place in the count until Admission notices.
-          pause = this.#outage({ signal, patienceMs }, ErrorReason.LIMIT_REACHED);
+          pause = this.#outage({ signal, patienceMs, waitsForRoom: true });
           const interval = heartbeatInterval(response);
           if (interval) silenceMs = Math.min(2 * durationMs(interval), MAX_TIMER_MS);
           isComplete ||= isLast?.(response) ?? false;
@@ -231,10 +230,7 @@ export class Connection<Service extends DescService = typeof Admission> {
   }
 
   /** Gives a function that waits before the next try, or throws if there should be none. */
-  #outage(
-    { signal, patienceMs = 0 }: Patient,
-    alsoPassing?: ErrorReason,
-  ): (failure: unknown) => Promise<void> {
+  #outage({ signal, patienceMs = 0, waitsForRoom }: Patient): (failure: unknown) => Promise<void> {
     let since: number | undefined;
     let delayMs = FIRST_DELAY_MS;
     let refreshes = 0;
@@ -247,7 +243,7 @@ export class Connection<Service extends DescService = typeof Admission> {
         return;
       since ??= performance.now();
       const limitMs = this.#hasAnswered ? this.#limits.outageMs : this.#limits.connectMs;
-      const isPassing = isTransient(error) || error.reason === alsoPassing;
+      const isPassing = isTransient(error) || (waitsForRoom && error.reason === ErrorReason.LIMIT_REACHED);
       if (!isPassing || performance.now() - since >= Math.max(limitMs, patienceMs)) throw error;
       await sleep(delayMs * (0.5 + Math.random() / 2), signal);
       signal?.throwIfAborted();
