@@ -90,6 +90,7 @@ async fn a_silent_endpoint_and_a_refused_notice_hold_up_nothing_and_a_failed_del
     ] {
         eventually(series, async || metric(&cluster.recovery(0), series).await == Some(value)).await;
     }
+    // A pass ends although the silent endpoint holds all of its requests.
     cluster.recover().await;
     let failed =
         operator.call("Recovery/ListDeliveries", json!({ "webhook": "picky", "failed": true })).await;
@@ -121,7 +122,11 @@ async fn by_default_the_pauses_double_up_to_an_hour_and_the_tries_go_on_for_thre
         let set = format!(
             "attempts = {attempts}, since = now() - interval '{hours} hours', retry_at = now(), error = ''"
         );
-        cluster.db.execute(&format!("UPDATE deliveries SET {set}")).await;
+        // A try that is under way holds its delivery for the timeout, and its end would overwrite this.
+        let is_free = "retry_at - now() NOT BETWEEN '10 seconds' AND '1 minute'";
+        let update = format!("UPDATE deliveries SET {set} WHERE {is_free} RETURNING webhook");
+        eventually("no try to be under way", async || cluster.db.column::<String>(&update).await == ["app"])
+            .await;
     };
     let is_so = async |condition: &str| cluster.db.count(&format!("deliveries WHERE {condition}")).await == 1;
     eventually("a first failure", async || is_so("error <> ''").await).await;
