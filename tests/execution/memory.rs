@@ -68,6 +68,8 @@ async fn a_session_larger_than_the_budget_runs_alone_and_later_heavy_ones_do_not
     let early = showing(&cluster, "early", MB).await;
     first.reached().soon().await;
     let huge = showing(&cluster, "huge", 8 * MB).await;
+    // Admission's own call may still be on its way. This one returns once the session has a slot.
+    cluster.runner(0).wake(&huge).await;
     eventually("the huge one to be turned away", async || {
         let active = cluster.runner(0).runner_client().list_active(v1::ListActiveRequest::default()).await;
         active.unwrap().into_inner().sessions.len() == 1

@@ -168,7 +168,7 @@ impl Runner {
 
     /// Returns how many sessions it has started.
     async fn pull(self: &Arc<Self>, most: usize) -> usize {
-        let pulled = self.store.pull_due(most, &self.slots.shares()).await;
+        let pulled = self.store.pull_due(most, &self.slots.begin_pull()).await;
         let Ok(pull) = pulled.inspect_err(|error| tracing::debug!(%error, "cannot look for due work")) else {
             return 0;
         };
@@ -177,7 +177,7 @@ impl Runner {
             .iter()
             .filter(|(key, demand)| self.wake(key, Via::Pull(*demand), Vec::new()))
             .count();
-        self.slots.note_held_up(&pull.held_up);
+        self.slots.end_pull(&pull.held_up);
         started
     }
 }

@@ -62,6 +62,8 @@ struct Seats {
     budget: Budget,
     /// By lane, whether sessions wait for room. Meanwhile only pulls enter that lane, because they keep its order.
     is_held_up: [bool; 3],
+    /// By lane, whether a session has lacked room since the last pull began. That pull may not have seen it.
+    has_lacked_room: [bool; 3],
     /// By lane.
     per_tenant: HashMap<TenantId, [usize; 3]>,
     /// Set from when the slots are full until no due work is left. Meanwhile only pulls are seated, because
@@ -119,6 +121,7 @@ impl Slots {
             budget: Budget::new(bytes),
             // A new runner often follows a crash, and the suspects who were in it must not pass those who waited.
             is_held_up: Lane::ALL.map(|lane| lane == Lane::Suspect),
+            has_lacked_room: [false; 3],
             per_tenant: HashMap::new(),
             has_backlog: false,
         };
@@ -166,6 +169,7 @@ impl Slots {
         let would_pass = enters_lane && seats.is_held_up[lane as usize];
         if would_pass || !seats.exchange(key, demand) {
             seats.is_held_up[lane as usize] = true;
+            seats.has_lacked_room[lane as usize] |= !would_pass;
             seats.occupied.entry(key.clone()).and_modify(|seat| seat.was_refused = true);
             return false;
         }
@@ -211,8 +215,9 @@ impl Slots {
         self.seats.lock().budget.held_bytes()
     }
 
-    pub fn shares(&self) -> Shares {
-        let seats = self.seats.lock();
+    pub fn begin_pull(&self) -> Shares {
+        let mut seats = self.seats.lock();
+        seats.has_lacked_room = [false; 3];
         Shares {
             running: seats.per_tenant.iter().map(|(tenant, slots)| (tenant.clone(), *slots)).collect(),
             most_per_tenant: self.most_per_tenant,
@@ -226,8 +231,10 @@ impl Slots {
     }
 
     /// Called with the lanes in which a pull has left sessions waiting.
-    pub fn note_held_up(&self, lanes: &[Lane]) {
-        self.seats.lock().is_held_up = Lane::ALL.map(|lane| lanes.contains(&lane));
+    pub fn end_pull(&self, held_up: &[Lane]) {
+        let seats = &mut *self.seats.lock();
+        seats.is_held_up =
+            Lane::ALL.map(|lane| held_up.contains(&lane) || seats.has_lacked_room[lane as usize]);
     }
 
     /// Called when a pull has found less than it had room for.
@@ -243,5 +250,34 @@ impl Slots {
 
     pub fn sessions(&self) -> Vec<SessionKey> {
         self.seats.lock().occupied.keys().cloned().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether a session that is woken by a call may run. One that may not gives its slot up.
+    fn admits(slots: &Slots, id: &str, mib: u64) -> bool {
+        let key = SessionKey::new("tenant", id);
+        let Seating::New(nudge) = slots.take(&key, Via::Call) else { panic!("{id} got no slot") };
+        slots.make_room(&key, Demand { bytes: mib << 20, suspicion: 0 }) || !slots.leave(&key, &nudge)
+    }
+
+    #[test]
+    fn a_pull_that_began_before_a_session_lacked_room_lets_no_other_pass_it() {
+        let slots = Slots::new(&RunnerSettings::default(), 40 << 20);
+        assert!(admits(&slots, "early", 2));
+
+        slots.begin_pull();
+        assert!(!admits(&slots, "huge", 100));
+        slots.end_pull(&[]);
+        assert!(!admits(&slots, "late", 2));
+
+        // Another runner has taken both. Calls that only had to queue do not keep the lane shut.
+        slots.begin_pull();
+        assert!(!admits(&slots, "later", 2));
+        slots.end_pull(&[]);
+        assert!(admits(&slots, "last", 2));
     }
 }
