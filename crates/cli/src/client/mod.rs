@@ -10,6 +10,7 @@ mod credentials;
 mod feed;
 mod follower;
 mod heartbeat;
+mod lists;
 mod pool;
 mod printer;
 mod requests;

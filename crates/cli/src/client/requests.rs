@@ -124,7 +124,7 @@ impl OpenRequests {
             }
             Ok(())
         };
-        connection.each_request(open, keep).await?;
+        connection.for_each(open, keep).await?;
         let closed: Vec<String> =
             self.of_subagents().map(|it| it.id.clone()).filter(|id| !listed.contains(id)).collect();
         closed.iter().for_each(|id| self.forget(id));
@@ -161,21 +161,6 @@ impl OpenRequests {
 }
 
 impl Connection {
-    pub async fn each_request(
-        &self,
-        mut filter: ListRequestsRequest,
-        mut visit: impl FnMut(Request) -> Result<()>,
-    ) -> Result<()> {
-        loop {
-            let page = self.call(async || self.admission().list_requests(filter.clone()).await).await?;
-            page.requests.into_iter().try_for_each(&mut visit)?;
-            if page.next_page_token.is_empty() {
-                return Ok(());
-            }
-            filter.page_token = page.next_page_token;
-        }
-    }
-
     pub async fn reply(&self, session_id: &str, request_id: &str, reply: reply::Kind) -> Result<Request> {
         let request = ReplyRequest {
             session_id: session_id.into(),

@@ -138,24 +138,17 @@ async fn delete(mut args: Delete) -> Result<()> {
 
 async fn list(args: List) -> Result<()> {
     let connection = args.target.connection()?;
-    let mut request = ListBudgetsRequest {
+    let request = ListBudgetsRequest {
         session_id: args.session.unwrap_or_default(),
         subject: args.subject.unwrap_or_default(),
         ..Default::default()
     };
     let mut heading = (!args.json).then(|| row(HEADING));
-    loop {
-        let page =
-            connection.call(async || connection.admission().list_budgets(request.clone()).await).await?;
-        for budget in &page.budgets {
-            heading.take().map(print_line).transpose()?;
-            print_line(if args.json { to_json(budget)? } else { describe(budget) })?;
-        }
-        if page.next_page_token.is_empty() {
-            break;
-        }
-        request.page_token = page.next_page_token;
-    }
+    let print = |budget| {
+        heading.take().map(print_line).transpose()?;
+        print_line(if args.json { to_json(&budget)? } else { describe(&budget) })
+    };
+    connection.for_each(request, print).await?;
     if heading.is_some() {
         note("no budget matches");
     }

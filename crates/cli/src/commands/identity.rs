@@ -37,14 +37,5 @@ pub async fn whoami(args: Args) -> Result<()> {
 }
 
 pub async fn tenants(target: Target) -> Result<()> {
-    let (connection, mut request) = (target.connection()?, v1::ListTenantsRequest::default());
-    loop {
-        let page =
-            connection.call(async || connection.admission().list_tenants(request.clone()).await).await?;
-        page.tenants.iter().try_for_each(print_line)?;
-        if page.next_page_token.is_empty() {
-            return Ok(());
-        }
-        request.page_token = page.next_page_token;
-    }
+    target.connection()?.for_each(v1::ListTenantsRequest::default(), print_line).await
 }

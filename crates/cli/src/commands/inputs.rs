@@ -33,20 +33,13 @@ pub struct Args {
 
 pub async fn run(Args { session, pending, json, target }: Args) -> Result<()> {
     let connection = target.connection()?;
-    let mut request = ListInputsRequest { session_id: session, pending_only: pending, ..Default::default() };
+    let request = ListInputsRequest { session_id: session, pending_only: pending, ..Default::default() };
     let mut heading = (!json).then(|| row(HEADING));
-    loop {
-        let page =
-            connection.call(async || connection.admission().list_inputs(request.clone()).await).await?;
-        for input in &page.inputs {
-            heading.take().map(print_line).transpose()?;
-            print_line(if json { to_json(input)? } else { describe(input) })?;
-        }
-        if page.next_page_token.is_empty() {
-            break;
-        }
-        request.page_token = page.next_page_token;
-    }
+    let print = |input| {
+        heading.take().map(print_line).transpose()?;
+        print_line(if json { to_json(&input)? } else { describe(&input) })
+    };
+    connection.for_each(request, print).await?;
     if heading.is_some() {
         note(if pending { "no input is pending" } else { "the session has no inputs" });
     }

@@ -134,7 +134,7 @@ async fn retry_in_bulk(args: Retry) -> Result<()> {
         }
         Ok(())
     };
-    for_each_page(&connection, retry_page).await?;
+    connection.for_each_page(v1::ListQuarantinedRequest::default(), retry_page).await?;
     note(format_args!("{}: {retried}", if args.dry_run { "would retry" } else { "retried" }));
     ensure!(refused == 0, "still quarantined: {refused}");
     Ok(())
@@ -148,23 +148,7 @@ async fn list(args: Report) -> Result<()> {
             .into_iter()
             .try_for_each(|entry| print_line(if args.json { to_json(&entry)? } else { describe(entry) }))
     };
-    for_each_page(&args.target.connection()?, print).await
-}
-
-async fn for_each_page(
-    connection: &Connection,
-    mut visit: impl AsyncFnMut(Vec<QuarantinedSession>) -> Result<()>,
-) -> Result<()> {
-    let mut request = v1::ListQuarantinedRequest::default();
-    loop {
-        let page =
-            connection.call(async || connection.recovery().list_quarantined(request.clone()).await).await?;
-        visit(page.sessions).await?;
-        if page.next_page_token.is_empty() {
-            return Ok(());
-        }
-        request.page_token = page.next_page_token;
-    }
+    args.target.connection()?.for_each_page(v1::ListQuarantinedRequest::default(), print).await
 }
 
 fn describe(entry: QuarantinedSession) -> String {

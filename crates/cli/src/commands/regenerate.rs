@@ -1,6 +1,6 @@
 //! `rewake regenerate`.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use clap::builder::NonEmptyStringValueParser;
 use rewake_api::v1::{ListMessagesRequest, Message, PromptRequest, Source, message};
 
@@ -46,15 +46,13 @@ pub async fn run(args: Args) -> Result<()> {
 
 async fn newest_prompt(connection: &Connection, session_id: &str) -> Result<String> {
     let is_prompt = |message: &Message| matches!(&message.kind, Some(message::Kind::User(user)) if user.source() == Source::User);
-    let mut request =
+    let request =
         ListMessagesRequest { session_id: session_id.into(), newest_first: true, ..Default::default() };
-    loop {
-        let page =
-            connection.call(async || connection.admission().list_messages(request.clone()).await).await?;
-        if let Some(prompt) = page.messages.into_iter().find(is_prompt) {
+    let mut pages = connection.pages(request);
+    while let Some(messages) = pages.next().await? {
+        if let Some(prompt) = messages.into_iter().find(is_prompt) {
             return Ok(prompt.id);
         }
-        ensure!(!page.next_page_token.is_empty(), "the session has no prompt to answer again");
-        request.page_token = page.next_page_token;
     }
+    bail!("the session has no prompt to answer again")
 }

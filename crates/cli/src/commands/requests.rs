@@ -123,7 +123,7 @@ pub async fn list(args: List) -> Result<()> {
         let is_from_below = args.session.as_ref().is_some_and(|session| *session != request.session_id);
         print_line(describe(&request) + if is_from_below { "\n  [a subagent asks]" } else { "" })
     };
-    args.target.connection()?.each_request(filter, show).await?;
+    args.target.connection()?.for_each(filter, show).await?;
     if is_empty && !args.json {
         note("no request matches");
     }

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use clap::{ArgGroup, builder::NonEmptyStringValueParser};
 use rewake_api::v1::{ErrorReason, Outcome, RetryTurnRequest, Session, SessionStatus};
 
-use super::sessions::{Filter, for_each_page};
+use super::sessions::Filter;
 use crate::{
     client::{Connection, Refusal, Target, new_id},
     output::{note, print_line},
@@ -49,7 +49,7 @@ pub async fn run(args: Args) -> Result<()> {
         }
         Ok(())
     };
-    for_each_page(&connection, request, retry_page).await?;
+    connection.for_each_page(request, retry_page).await?;
     if args.dry_run {
         note(format_args!("would retry: {retried}"));
     } else {

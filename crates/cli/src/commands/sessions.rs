@@ -118,23 +118,7 @@ pub async fn run(args: Args) -> Result<()> {
             })
         })
     };
-    for_each_page(&args.target.connection()?, request, print).await
-}
-
-pub async fn for_each_page(
-    connection: &Connection,
-    mut request: ListSessionsRequest,
-    mut visit: impl AsyncFnMut(Vec<Session>) -> Result<()>,
-) -> Result<()> {
-    loop {
-        let page =
-            connection.call(async || connection.admission().list_sessions(request.clone()).await).await?;
-        visit(page.sessions).await?;
-        if page.next_page_token.is_empty() {
-            return Ok(());
-        }
-        request.page_token = page.next_page_token;
-    }
+    args.target.connection()?.for_each_page(request, print).await
 }
 
 fn describe(session: &Session, with_caller: bool, by_activity: bool) -> String {

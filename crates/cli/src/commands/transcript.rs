@@ -13,7 +13,6 @@ use rewake_api::{
 };
 use serde_json::Value;
 
-use super::sessions::for_each_page;
 use crate::{
     client::{Connection, Target, plain_name},
     output::{print, print_line},
@@ -44,13 +43,12 @@ pub async fn run(args: Args) -> Result<()> {
 impl Args {
     /// The service bounds a tree's depth.
     async fn show(&self, connection: &Connection, session_id: &str, depth: usize) -> Result<()> {
-        let mut request = ListMessagesRequest { session_id: session_id.into(), ..Default::default() };
+        let mut pages =
+            connection.pages(ListMessagesRequest { session_id: session_id.into(), ..Default::default() });
         // Most sessions have none, so they are listed at the first task.
         let mut children = None;
-        loop {
-            let page =
-                connection.call(async || connection.admission().list_messages(request.clone()).await).await?;
-            for message in &page.messages {
+        while let Some(messages) = pages.next().await? {
+            for message in &messages {
                 self.print(message, session_id, depth)?;
                 for call in task_calls(message).filter(|_| self.tree) {
                     let children = match &mut children {
@@ -65,11 +63,8 @@ impl Args {
                     Box::pin(self.show(connection, &child.id, depth + 1)).await?;
                 }
             }
-            if page.next_page_token.is_empty() {
-                return Ok(());
-            }
-            request.page_token = page.next_page_token;
         }
+        Ok(())
     }
 
     fn print(&self, message: &Message, session_id: &str, depth: usize) -> Result<()> {
@@ -103,11 +98,11 @@ fn task_calls(message: &Message) -> impl Iterator<Item = &ToolCall> {
 async fn children_by_call(connection: &Connection, session_id: &str) -> Result<HashMap<String, Session>> {
     let mut children = HashMap::new();
     let request = ListSessionsRequest { caller_session_id: session_id.into(), ..Default::default() };
-    let keep = async |page: Vec<Session>| {
-        children.extend(page.into_iter().filter_map(|mut child| Some((child.caller.take()?.call_id, child))));
+    let keep = |mut child: Session| {
+        children.extend(child.caller.take().map(|caller| (caller.call_id, child)));
         Ok(())
     };
-    for_each_page(connection, request, keep).await?;
+    connection.for_each(request, keep).await?;
     Ok(children)
 }
 

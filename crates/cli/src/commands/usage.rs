@@ -163,17 +163,10 @@ async fn sum(
 
 async fn list(
     connection: &Connection,
-    mut request: ListUsageRequest,
+    request: ListUsageRequest,
     line: fn(&UsageRecord) -> Result<String>,
 ) -> Result<()> {
-    loop {
-        let page = connection.call(async || connection.admission().list_usage(request.clone()).await).await?;
-        page.records.iter().try_for_each(|record| print_line(line(record)?))?;
-        if page.next_page_token.is_empty() {
-            return Ok(());
-        }
-        request.page_token = page.next_page_token;
-    }
+    connection.for_each(request, |record| print_line(line(&record)?)).await
 }
 
 fn counts(record: &UsageRecord) -> [Option<i64>; 5] {

@@ -69,20 +69,13 @@ async fn retry(args: Retry) -> Result<()> {
 
 async fn list(Deliveries { webhook, failed, report }: Deliveries) -> Result<()> {
     let connection = report.target.connection()?;
-    let mut request = ListDeliveriesRequest { webhook, failed, ..Default::default() };
+    let request = ListDeliveriesRequest { webhook, failed, ..Default::default() };
     let mut heading = (!report.json).then(|| row(HEADING));
-    loop {
-        let page =
-            connection.call(async || connection.recovery().list_deliveries(request.clone()).await).await?;
-        for delivery in page.deliveries {
-            heading.take().map(print_line).transpose()?;
-            print_line(if report.json { to_json(&delivery)? } else { describe(delivery) })?;
-        }
-        if page.next_page_token.is_empty() {
-            break;
-        }
-        request.page_token = page.next_page_token;
-    }
+    let print = |delivery| {
+        heading.take().map(print_line).transpose()?;
+        print_line(if report.json { to_json(&delivery)? } else { describe(delivery) })
+    };
+    connection.for_each(request, print).await?;
     if heading.is_some() {
         note(if failed {
             "no delivery was given up"

@@ -10,24 +10,11 @@ use crate::{client::Connection, output::print_line, visible};
 
 pub async fn show(connection: &Connection, json: bool) -> Result<()> {
     let mut heading = (!json).then(|| row(["AGENT", "OWNER", "REVISION", "MODEL", "TOOLS", "DESCRIPTION"]));
-    for_each(connection, |agent| {
+    let print = |agent| {
         heading.take().map(print_line).transpose()?;
         print_line(if json { to_json(&agent)? } else { describe(&agent) })
-    })
-    .await
-}
-
-pub async fn for_each(connection: &Connection, mut visit: impl FnMut(Agent) -> Result<()>) -> Result<()> {
-    let mut request = ListAgentsRequest::default();
-    loop {
-        let page =
-            connection.call(async || connection.admission().list_agents(request.clone()).await).await?;
-        page.agents.into_iter().try_for_each(&mut visit)?;
-        if page.next_page_token.is_empty() {
-            return Ok(());
-        }
-        request.page_token = page.next_page_token;
-    }
+    };
+    connection.for_each(ListAgentsRequest::default(), print).await
 }
 
 fn describe(agent: &Agent) -> String {

@@ -149,21 +149,13 @@ async fn get(args: Get) -> Result<()> {
 
 async fn revisions(args: Revisions) -> Result<()> {
     let connection = args.agent.target.connection()?;
-    let mut request = ListAgentRevisionsRequest { name: args.agent.name, ..Default::default() };
+    let request = ListAgentRevisionsRequest { name: args.agent.name, ..Default::default() };
     let mut heading = (!args.json).then(|| row(["REVISION", "CREATED", "CHANGE", "KEY", "ACTOR"]));
-    loop {
-        let page = connection
-            .call(async || connection.admission().list_agent_revisions(request.clone()).await)
-            .await?;
+    let print = |revision| {
         heading.take().map(print_line).transpose()?;
-        for revision in &page.revisions {
-            print_line(if args.json { to_json(revision)? } else { describe(revision) })?;
-        }
-        if page.next_page_token.is_empty() {
-            return Ok(());
-        }
-        request.page_token = page.next_page_token;
-    }
+        print_line(if args.json { to_json(&revision)? } else { describe(&revision) })
+    };
+    connection.for_each(request, print).await
 }
 
 fn describe(revision: &AgentRevision) -> String {

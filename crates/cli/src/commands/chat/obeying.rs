@@ -3,7 +3,9 @@
 use std::{ops::ControlFlow, path::Path};
 
 use anyhow::{Context, Result, bail};
-use rewake_api::v1::{Agent, ListUsageRequest, Prompt, PromptAndSubscribeRequest, PromptRequest};
+use rewake_api::v1::{
+    Agent, ListAgentsRequest, ListUsageRequest, Prompt, PromptAndSubscribeRequest, PromptRequest,
+};
 use rewake_workspace::Call;
 
 use super::{
@@ -113,7 +115,7 @@ impl Chat<'_> {
             }
             Ok(())
         };
-        agents::list::for_each(connection, keep).await?;
+        connection.for_each(ListAgentsRequest::default(), keep).await?;
         if unpinned != name {
             note(format_args!("[the session is pinned to {name}, and this is about the newest revision]"));
         }

@@ -92,20 +92,12 @@ pub async fn run(command: Command) -> Result<()> {
 
 async fn list(args: List) -> Result<()> {
     let connection = args.target.connection()?;
-    let mut request = ListSchedulesRequest::default();
     let mut heading = (!args.json).then(text::heading);
-    loop {
-        let page =
-            connection.call(async || connection.admission().list_schedules(request.clone()).await).await?;
-        for schedule in &page.schedules {
-            heading.take().map(print_line).transpose()?;
-            print_line(if args.json { to_json(schedule)? } else { text::summary(schedule) })?;
-        }
-        if page.next_page_token.is_empty() {
-            break;
-        }
-        request.page_token = page.next_page_token;
-    }
+    let print = |schedule| {
+        heading.take().map(print_line).transpose()?;
+        print_line(if args.json { to_json(&schedule)? } else { text::summary(&schedule) })
+    };
+    connection.for_each(ListSchedulesRequest::default(), print).await?;
     if heading.is_some() {
         note("there is no schedule");
     }
