@@ -93,6 +93,12 @@ async fn start(first: &Signer, keys_of_issuer: &str) -> (Cluster, Arc<Mutex<Valu
     (builder(&Gate::new()).config(REQUIRE_KEYS).config(&issuer).start().await, published)
 }
 
+/// A cluster that trusts a provider for the tenant `acme`, and that provider's tokens for these users.
+pub async fn with_users<const N: usize>(users: [&str; N], config: &str) -> (Cluster, [String; N]) {
+    let signer = Signer::new("key");
+    (start(&signer, config).await.0, users.map(|user| signer.sign("ES256", json!({ "user": user }))))
+}
+
 #[tokio::test]
 async fn its_user_chats_in_the_configured_tenant_through_a_rotation_and_an_outage() {
     let (old, new) = (Signer::new("old"), Signer::new("new"));

@@ -20,15 +20,28 @@ async fn code(client: &Client, rpc: &str, request: &Value) -> Code {
 }
 
 #[tokio::test]
-async fn every_rpc_is_classified_and_no_other_end_user_reaches_a_session() {
-    let cluster = builder(&Gate::new()).config(REQUIRE_KEYS).start().await;
+async fn every_rpc_is_classified_for_a_token_that_a_backend_made() {
+    let (cluster, [bob]) = issuers::with_users(["bob"], "").await;
+    let made = Client::tenant(&cluster, "acme").await.call("CreateToken", json!({ "subject": "ann" })).await;
+    walk_rpcs(&cluster, made["token"].as_str().unwrap(), &bob).await;
+}
+
+#[tokio::test]
+async fn every_rpc_is_classified_for_the_token_of_an_identity_provider() {
+    let (cluster, [ann, bob]) = issuers::with_users(["ann", "bob"], "").await;
+    walk_rpcs(&cluster, &ann, &bob).await;
+}
+
+/// Ann may make only an end user's calls, and no other end user reaches her session. Bob's token is a provider's.
+async fn walk_rpcs(cluster: &Cluster, ann: &str, bob: &str) {
     let (backend, other_tenant) =
-        (Client::tenant(&cluster, "acme").await, Client::tenant(&cluster, "other").await);
-    let owner = end_user(&cluster, &backend, json!({ "subject": "ann" })).await;
+        (Client::tenant(cluster, "acme").await, Client::tenant(cluster, "other").await);
+    let owner = client(cluster).showing(ann);
     let strangers = [
-        end_user(&cluster, &backend, json!({ "subject": "bob" })).await,
-        end_user(&cluster, &backend, json!({ "subject": "ann", "sessionId": "another" })).await,
-        end_user(&cluster, &other_tenant, json!({ "subject": "ann" })).await,
+        end_user(cluster, &backend, json!({ "subject": "bob" })).await,
+        end_user(cluster, &backend, json!({ "subject": "ann", "sessionId": "another" })).await,
+        end_user(cluster, &other_tenant, json!({ "subject": "ann" })).await,
+        client(cluster).showing(bob),
     ];
     turn(&owner, "anns-chat", "hi").await;
     let rpcs_of = |service: &str| {
@@ -60,13 +73,12 @@ async fn every_rpc_is_classified_and_no_other_end_user_reaches_a_session() {
         }
         assert!(matches!(code(&owner, rpc, &request).await, Code::Ok | Code::InvalidArgument), "{rpc}");
     }
-    let token = backend.call("CreateToken", json!({ "subject": "ann" })).await["token"].clone();
     for (service, pod, expected) in [
         ("Recovery", cluster.recovery(0), Code::PermissionDenied),
         ("Runner", cluster.runner(0), Code::Unauthenticated),
     ] {
         for rpc in rpcs_of(service) {
-            let user = Client::of(&pod).showing(token.as_str().unwrap());
+            let user = Client::of(&pod).showing(ann);
             assert_eq!(
                 code(&user, &format!("{service}/{}", rpc.name()), &json!({})).await,
                 expected,
@@ -79,10 +91,9 @@ async fn every_rpc_is_classified_and_no_other_end_user_reaches_a_session() {
 
 #[tokio::test]
 async fn every_route_needs_a_credential_with_its_scope_and_an_allowed_origin_and_shows_no_others_chat() {
-    let cluster = builder(&Gate::new())
-        .config(REQUIRE_KEYS)
-        .config("admission.allowed_origins = ['https://app.example.com']");
-    let cluster = cluster.start().await;
+    let origins = "[admission]\nallowed_origins = ['https://app.example.com']";
+    let (cluster, [eve]) = issuers::with_users(["eve"], origins).await;
+    let eve = format!("Bearer {eve}");
     let backend = Client::tenant(&cluster, "acme").await;
     let bearer = async |subject: &str| {
         format!(
@@ -112,7 +123,7 @@ async fn every_route_needs_a_credential_with_its_scope_and_an_allowed_origin_and
             403,
             "{route}"
         );
-        for stranger in [&bob, &foreign] {
+        for stranger in [&bob, &eve, &foreign] {
             let (status, text) =
                 send(&[("authorization", stranger), ("origin", "https://app.example.com")]).await;
             assert!(status < 500 && !text.contains("confidential"), "{route}: {status} {text}");
