@@ -1,12 +1,14 @@
 //! The metrics have the right values, and Prometheus accepts them and the alert rules.
 
-use std::{fs, process::Command};
+use std::fs;
 
 use rewake_scripted_model::Usage;
 
-use super::*;
+use super::{
+    alerts::{RULES, promtool},
+    *,
+};
 
-const RULES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/alerts.yaml");
 const MODEL: &str = r#"provider="local",model="scripted""#;
 
 /// A refused call, and a turn with a failed model request, two good ones and a tool call.
@@ -112,12 +114,6 @@ async fn gauges_count_parked_running_due_and_quarantined_sessions() {
     cluster.db.expire_leases().await;
     cluster.recover().await;
     expect(&recovery, &[("rewake_running_sessions", 0), ("rewake_quarantined_sessions", 2)]).await;
-}
-
-async fn promtool(args: &[&str], input: &str) {
-    let checking = Process::spawn_with_input("promtool", Command::new("promtool").args(args), input.into());
-    let output = checking.output().await;
-    assert!(output.status.success(), "{output:?}");
 }
 
 #[tokio::test]

@@ -1,5 +1,6 @@
 //! Traces, metrics, probes and logs, as their consumers see them.
 
+mod alerts;
 mod collector;
 mod logs;
 mod metrics;
