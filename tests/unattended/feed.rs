@@ -66,6 +66,23 @@ async fn each_thing_that_happens_leaves_one_notice_with_no_content() {
 }
 
 #[tokio::test]
+async fn metrics_count_the_readers_and_the_notices_that_they_were_given() {
+    let cluster = with_metrics(builder(&Gate::new())).start().await;
+    let (client, admission) = (client(&cluster), cluster.admission(0));
+    let mut all = follow(&client, json!({})).await;
+    let none = follow(&client, json!({ "subject": "nobody" })).await;
+    turn(&client, "s", json!({}), "hi").await;
+
+    take(&mut all, 1).await;
+    notices(&client, json!({})).await;
+
+    assert_eq!(metric(&admission, "rewake_feed_readers").await, Some(2.0));
+    assert_eq!(metric(&admission, "rewake_feed_notices_total").await, Some(2.0));
+    drop((all, none));
+    eventually("no reader", async || metric(&admission, "rewake_feed_readers").await == Some(0.0)).await;
+}
+
+#[tokio::test]
 async fn a_reader_gets_its_tenants_notices_by_kind_subject_and_label() {
     let cluster = builder(&Gate::new()).config(REQUIRE_KEYS).start().await;
     let (owner, stranger) =

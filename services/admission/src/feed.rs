@@ -2,6 +2,7 @@
 
 use std::{
     collections::VecDeque,
+    future::ready,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -9,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+use rewake_common::telemetry::{Reading, read_on_scrape};
 use rewake_store::{Audience, FeedCursor, Result, Store, StoredNotice};
 use tokio::{sync::watch, time::Instant};
 
@@ -63,6 +65,14 @@ impl Feed {
 
     pub fn follow(&self) -> watch::Receiver<Recent> {
         self.recent.subscribe()
+    }
+
+    pub fn report_readers(self: &Arc<Self>) {
+        let feed = Arc::downgrade(self);
+        read_on_scrape(move || {
+            let value = feed.upgrade().map_or(0, |feed| feed.recent.receiver_count()) as f64;
+            ready(vec![Reading { name: "rewake_feed_readers", help: "Streams that follow a feed", value }])
+        });
     }
 
     /// It asks the database only while someone follows.

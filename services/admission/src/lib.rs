@@ -82,6 +82,7 @@ pub async fn serve(setup: Setup) -> Result<(), ServeError> {
         store: store.clone(),
         wakes,
     });
+    admission.feed.report_readers();
     let _delivering = Courier::new(&store, &config)?.start();
     // The set aborts these when the server has closed.
     let mut background = tokio::task::JoinSet::new();

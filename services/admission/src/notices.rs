@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
 use rewake_access::{Caller, Counted, validate};
 use rewake_api::v1::{self, NoticeKind};
-use rewake_common::{paging::List, shutting_down};
+use rewake_common::{paging::List, shutting_down, telemetry::notices_given};
 use rewake_session::{TenantId, label_digests};
 use rewake_store::{Audience, Error, FeedCursor, Store, StoredNotice};
 use tokio::{sync::watch, time::Instant};
@@ -44,6 +44,7 @@ impl Filter {
     ) -> Batch {
         let taken: Vec<_> = notices.filter(|notice| self.admits(notice)).take(size).collect();
         let cursor = taken.get(size - 1).map_or(end, |last| last.cursor);
+        notices_given(taken.len());
         Batch { notices: taken.into_iter().map(|stored| stored.notice.clone()).collect(), cursor }
     }
 

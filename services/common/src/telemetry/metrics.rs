@@ -31,6 +31,7 @@ pub(super) struct Metrics {
     pub takeovers: Counter,
     pub dead_runners: Counter,
     pub lapsed_claims: Counter,
+    pub feed_notices: Counter,
     pub firings: Family<Labels, Counter>,
     pub webhook_attempts: Family<Labels, Counter>,
     pub expired_sessions: Counter,
@@ -46,6 +47,7 @@ pub(super) static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
     takeovers: Counter::default(),
     dead_runners: Counter::default(),
     lapsed_claims: Counter::default(),
+    feed_notices: Counter::default(),
     firings: Family::default(),
     webhook_attempts: Family::default(),
     expired_sessions: Counter::default(),
@@ -66,6 +68,7 @@ static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
         "Claims on calls that this process found lapsed",
         all.lapsed_claims.clone(),
     );
+    registry.register("feed_notices", "Notices that were given to readers", all.feed_notices.clone());
     registry.register("schedule_firings", "Firings that this process recorded", all.firings.clone());
     registry.register(
         "webhook_attempts",
@@ -91,6 +94,10 @@ pub fn found_dead_runner() {
 
 pub fn claim_lapsed() {
     METRICS.lapsed_claims.inc();
+}
+
+pub fn notices_given(count: usize) {
+    METRICS.feed_notices.inc_by(count as u64);
 }
 
 pub(crate) fn schedule_fired(result: FiringResult) {

@@ -16,6 +16,6 @@ pub(crate) use endpoints::set_ready;
 pub use export::with_traces;
 pub(crate) use metrics::schedule_fired;
 pub use metrics::{
-    Reading, claim_lapsed, found_dead_runner, read_on_scrape, sessions_expired, webhook_tried,
+    Reading, claim_lapsed, found_dead_runner, notices_given, read_on_scrape, sessions_expired, webhook_tried,
 };
 pub(crate) use rpc::Rpc;
