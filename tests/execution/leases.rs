@@ -123,8 +123,9 @@ async fn a_silent_model_and_a_silent_tool_outlast_many_leases() {
         "tool" if !request.follows_tool() => Completion::new().call("slow", "{}"),
         _ => silent.clone(),
     });
+    // A runner that stalls for two thirds of a lease loses it, and a busy machine stalls for two seconds.
     let cluster =
-        cluster.fixed_tool("slow", ToolResponse::ok("ok").wait(&gate)).config(r#"recovery.lease = "3s""#);
+        cluster.fixed_tool("slow", ToolResponse::ok("ok").wait(&gate)).config(r#"recovery.lease = "6s""#);
     let cluster = cluster.runners(2).start().await;
     let sessions = [cluster.session("model").await, cluster.session("tool").await];
     for session in &sessions {
@@ -132,7 +133,7 @@ async fn a_silent_model_and_a_silent_tool_outlast_many_leases() {
     }
     gate.reached_by(2).soon().await;
 
-    let old = "executions WHERE created_at < now() - interval '9 seconds'";
+    let old = "executions WHERE created_at < now() - interval '18 seconds'";
     eventually("both executions to outlast three leases", async || cluster.db.count(old).await == 2).await;
     gate.open();
 
