@@ -158,7 +158,8 @@ async fn calls_made_in_the_last_allowed_step_fail_without_running() {
 
 #[tokio::test]
 async fn on_a_full_runner_a_session_with_a_queue_gives_way_after_each_turn() {
-    let cluster = Cluster::builder().runners(0).config("runner.max_sessions = 1").start().await;
+    // A pull skips a wake that Recovery is sending again, which would change the order.
+    let cluster = Cluster::builder().runners(0).recoveries(0).config("runner.max_sessions = 1").start().await;
     let (busy, other) = (cluster.session("busy").await, cluster.session("other").await);
     for text in ["one", "two", "three"] {
         busy.send(v1::PromptRequest { delivery: v1::Delivery::Queue.into(), ..busy.request(text) }).await;
