@@ -11,10 +11,12 @@ async fn crash_between_steps(config: &str) -> (Cluster, Session, String) {
     let cluster =
         Cluster::with_completions([Completion::say("working").call("effect", "{}"), Completion::say("done")]);
     let cluster = cluster.fixed_tool("effect", ToolResponse::ok("paid").wait(&tool_end));
-    let cluster = cluster.config(config).manual_recovery().start().await;
+    let cluster = cluster.config(config).manual_recovery().runners(0).start().await;
     let session = cluster.session("s").await;
     let next_step = step_start(&cluster, "continue").await;
     let input = session.prompt("go").await;
+    // Only now, or the later of a wake and a pull could make it read the held input.
+    cluster.add("runner").await;
     tool_end.reached().soon().await;
     session.hold("held").await;
     tool_end.open();
