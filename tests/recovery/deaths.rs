@@ -134,7 +134,10 @@ async fn the_witnesses_need_no_privilege_and_a_death_is_counted() {
     owner.process.kill().await;
 
     assert_eq!(owner.session.answer(&owner.input).await, "continued");
-    assert_eq!(crate::telemetry::metric(&recovery, "rewake_dead_runners_total").await, Some(1.0));
+    // A pass can act on the verdict before it is counted.
+    let deaths = async || crate::telemetry::metric(&recovery, "rewake_dead_runners_total").await;
+    eventually("the death to be counted", async || deaths().await.is_some_and(|count| count > 0.0)).await;
+    assert_eq!(deaths().await, Some(1.0));
 }
 
 #[tokio::test]
