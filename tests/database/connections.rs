@@ -82,11 +82,15 @@ async fn a_cancelled_call_does_not_cost_its_connection() {
     sqlx::raw_sql("LOCK TABLE inputs").execute(&mut *holder).await.unwrap();
     let blocked =
         "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
-    tokio::select! {
+    // Before the cancellation: from then on, a poll that pings the blocked connection drops it after a second.
+    let find_backend = async {
+        cluster.db.until_blocked(1).await;
+        cluster.db.column::<i32>(blocked).await[0]
+    };
+    let backend = tokio::select! {
         _ = session.input(&input) => panic!("the call was not held up"),
-        () = cluster.db.until_blocked(1) => {}
-    }
-    let backend = cluster.db.column::<i32>(blocked).await[0];
+        backend = find_backend => backend,
+    };
     // The cancellation went out before this call, which needs no database.
     session.client().get_session(v1::GetSessionRequest::default()).soon().await.unwrap_err();
 
