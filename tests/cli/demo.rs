@@ -63,6 +63,15 @@ async fn the_demo_with_a_console_has_sessions_to_explore_and_a_runner_to_kill() 
     assert_prints(&cli("retry invoice").await, "invoice\n");
     assert_prints(&cli("wait invoice").await, "answered\n");
 
+    // Enter kills the runner of any turn, and one schedule starts a turn every quarter of an hour.
+    for schedule in ["stock-check", "weekly-sales"] {
+        lines(&cli(&format!("schedules pause {schedule}")).await);
+    }
+    eventually("the scheduled turns to end", async || {
+        let sessions = lines(&cli("sessions").await);
+        !sessions.iter().any(|row| row.starts_with("due ") || row.starts_with("running "))
+    })
+    .await;
     keyboard.write_all(b"\n").unwrap();
     let story = word_after(&format!("{site}/sessions/")).await;
     let steps = async || cli(&format!("events {story} --json")).await.stdout.matches("stepStarted").count();
