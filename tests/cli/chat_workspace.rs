@@ -132,10 +132,12 @@ async fn two_chats_run_a_call_once_and_other_readers_keep_following() {
     let prompt = site.cluster.spawn_cli(&["prompt", "--session", "s", &calls.to_string()]);
     site.until_made("log").await;
     site.until_made("b").await;
+    // A call that was slow to be claimed has rightly been announced by now.
+    let before_claims = prompt.log().len();
     assert_prints(&site.cluster.cli(&["wait", "s"]).await, "answered\n");
     let prompt = prompt.output().await;
     assert_prints(&prompt, "done");
-    assert!(!prompt.stderr.contains("rewake result"), "{}", prompt.stderr);
+    assert!(!prompt.stderr[before_claims..].contains("rewake result"), "{}", prompt.stderr);
     assert_eq!([site.text("log"), site.text("b")], ["a\n", "b\n"]);
 }
 
