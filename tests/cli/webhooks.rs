@@ -42,6 +42,12 @@ async fn waiting_and_failed_deliveries_are_counted_listed_and_sent_again() {
         cluster.session(id).await.ask("hi").await;
     }
     eventually("giving up", async || status_has("webhook hasty: waiting 0, failed 2: ").await).await;
+    // Each webhook has a task of its own, and a try that is settled late would undo the retry below.
+    eventually("the first tries", async || {
+        let waiting = json_lines(&operate("webhooks deliveries patient --json").await.stdout);
+        waiting.iter().filter(|it| it["error"].as_str().is_some_and(|error| !error.is_empty())).count() == 2
+    })
+    .await;
     for text in ["webhook patient: waiting 2 since 20", "due schedules 0", "schedules since -", "erasures 0"]
     {
         assert!(status_has(text).await, "{text}");
