@@ -59,9 +59,10 @@ async fn following_prints_each_notice_once_through_a_kill_and_a_freeze() {
     // No notice has given it a cursor yet.
     cluster.admission(0).kill().await;
     ask_elsewhere("while-dead").await;
+    // Counted before the restart, since an outage is said once, and one that began later may last into the freeze.
+    let outages = feed.log().matches("the feed fell silent").count();
     let admission = cluster.restart(&cluster.admission(0)).await;
     feed.printed("while-dead").await;
-    let outages = feed.log().matches("the feed fell silent").count();
     admission.signal(Signal::SIGSTOP);
     eventually("the silence", async || feed.log().matches("the feed fell silent").count() > outages).await;
     admission.signal(Signal::SIGCONT);
