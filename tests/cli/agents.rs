@@ -2,6 +2,7 @@
 
 use std::os::unix::fs::symlink;
 
+use futures::StreamExt;
 use tempfile::TempDir;
 
 use super::*;
@@ -143,7 +144,8 @@ async fn the_list_has_every_page_and_says_why_an_agent_cannot_run() {
         let request = v1::PutAgentRequest { name: format!("own{index}"), definition, ..Default::default() };
         cluster.admission(0).admission_client().put_agent(request).await.unwrap();
     };
-    futures::future::join_all((0..101).map(put)).await;
+    // All at once, the last could wait too long for a connection to the database.
+    futures::stream::iter(0..101).for_each_concurrent(20, put).await;
     assert_eq!(json_lines(&cli(&cluster, "agents --json").await.stdout).len(), 102);
     let config = fs::read_to_string(cluster.config_path()).unwrap();
     fs::write(cluster.config_path(), config.replace("cool", "warm")).unwrap();
