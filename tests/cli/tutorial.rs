@@ -38,8 +38,9 @@ struct Reader {
 impl Reader {
     /// The shell gives way to the last command, so that a signal reaches it.
     fn type_in(&self, commands: &str) -> Process {
-        let commands = commands.replace("http://127.0.0.1:8080/v1", &self.model_url);
         let commands = commands.replace("9000", &self.shop_port).replace("REQUEST", &self.request);
+        // Last, since the model's port may contain 9000.
+        let commands = commands.replace("http://127.0.0.1:8080/v1", &self.model_url);
         let (first, last) = commands.trim_end().rsplit_once('\n').unwrap_or(("", commands.trim_end()));
         let installed = Path::new(rewake().get_program()).parent().unwrap().display().to_string();
         let mut shell = Command::new("sh");
