@@ -59,8 +59,16 @@ async fn a_sessions_budget_in_money_binds_its_tree_and_shows_at_the_root() {
     let cluster = builder(&Gate::new()).config(PRICE).runners(2).start().await;
     let (client, root) = (Client::of(&cluster.admission(0)), cluster.session("s").await);
     set(&client, "SESSION", "s", json!({ "cost": "0.009" })).await;
+    // The loops start together, or some could spend the budget before a slow child has started its own.
+    let gate = Gate::new();
+    let effect = ToolResponse::ok("effected").wait(&gate);
+    cluster.tools.serve("effect", move |_| effect.clone());
+    let input = root.prompt(&calls(vec![task(&nested(1, "loop")); 4])).await;
+    gate.reached_by(4).soon().await;
 
-    assert_stopped(&turn(&client, "s", &calls(vec![task(&nested(1, "loop")); 4])).await);
+    gate.open();
+
+    assert_stopped(&client.call("Wait", json!({ "sessionId": "s", "inputId": input })).await);
 
     let parked = async || cluster.db.count("sessions WHERE status = 'parked'").await == 9;
     eventually("the tree to park", parked).await;
