@@ -213,9 +213,10 @@ async fn a_token_and_its_streams_end_with_its_time_or_with_its_key() {
     let (cluster, _) = start("").await;
     let key = Key::new(&cluster, "acme", &Scope::ALL).await;
     let backend = client(&cluster).showing(&key.secret);
-    let lasting = end_user(&cluster, &backend, json!({ "subject": "ann" })).await;
+    // A name that no random id can contain.
+    let lasting = end_user(&cluster, &backend, json!({ "subject": "louise" })).await;
     let mut stream = lasting.open("FollowFeed", json!({})).await.unwrap();
-    let brief = end_user(&cluster, &backend, json!({ "subject": "ann", "lifetime": "10s" })).await;
+    let brief = end_user(&cluster, &backend, json!({ "subject": "louise", "lifetime": "10s" })).await;
 
     let ended = brief.open("FollowFeed", json!({})).await.unwrap().until_error().await;
     assert_eq!(reason_of(&ended), Some(ErrorReason::TokenExpired));
@@ -226,7 +227,7 @@ async fn a_token_and_its_streams_end_with_its_time_or_with_its_key() {
         assert_eq!(reason_of(&ended), Some(ErrorReason::TokenExpired));
         assert!(ended.message().contains("revoked"), "{ended}");
     }
-    assert_eq!(tables_containing(&cluster, "ann").await, [""; 0]);
+    assert_eq!(tables_containing(&cluster, "louise").await, [""; 0]);
 }
 
 #[tokio::test]
