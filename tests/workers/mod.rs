@@ -38,6 +38,7 @@ struct Worker {
     requests: mpsc::UnboundedSender<v1::WorkRequest>,
     responses: Streaming<v1::WorkResponse>,
     agents: Vec<String>,
+    claimed: Vec<String>,
 }
 
 impl Worker {
@@ -61,7 +62,7 @@ impl Worker {
         else {
             panic!("the first message is not the registration");
         };
-        Ok(Self { requests, responses, agents: registered.agents })
+        Ok(Self { requests, responses, agents: registered.agents, claimed: Vec::new() })
     }
 
     fn credit(&self, credit: i32) {
@@ -83,8 +84,13 @@ impl Worker {
 
     /// Claims the next call of `session` that it is offered, under the request's own id. Returns that id.
     async fn claim(&mut self, session: &Session, idempotent: bool) -> String {
-        let id = self.offer().await.request_id;
+        let mut id = self.offer().await.request_id;
+        // A call is offered again if its claim takes more than two seconds.
+        while self.claimed.contains(&id) {
+            id = self.offer().await.request_id;
+        }
         session.claim(&id, &id, idempotent).await.unwrap();
+        self.claimed.push(id.clone());
         id
     }
 
