@@ -22,8 +22,13 @@ async fn a_call_reaches_a_worker_at_another_admission_with_no_poll_and_no_reader
     let cluster = builder().admissions(2).config(r#"admission.poll_interval = "1h""#).start().await;
     let mut worker = Worker::join(&cluster.admission(1), &["run"], 1).await;
     let session = cluster.session("s").await;
-    // An answer that is followed to its end shows that this Admission has its link to the runner.
-    assert_eq!(session.through(&cluster.admission(1)).ask("which?").await, "http run");
+    // A turn that is followed from before its start shows that this Admission has its link to the runner.
+    let probe = Session::create(&cluster.admission(1), "probe").await;
+    let mut subscription = probe.subscribe().await;
+    let asked = probe.prompt("which?").await;
+    subscription.until_turn_ends().await;
+    drop(subscription);
+    assert_eq!(probe.answer(&asked).await, "http run");
 
     let input = session.prompt("use run").await;
     worker.run(&session, "ran").await;
