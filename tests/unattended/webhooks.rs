@@ -82,6 +82,7 @@ async fn a_silent_endpoint_and_a_refused_notice_hold_up_nothing_and_a_failed_del
     })
     .await;
     eventually("the backlog", async || status().await[1]["waiting"] == 41).await;
+    eventually("the silent one's requests", async || server.calls_to("silent").len() >= 32).await;
     assert_eq!(server.calls_to("silent").len(), 32);
     for (series, value) in [
         ("rewake_failed_deliveries", 1.0),
