@@ -40,6 +40,12 @@ async fn a_cron_schedule_makes_a_session_each_time_until_it_is_paused() {
     .await;
     assert_eq!(items(&put["nextTimes"]).len(), 5);
     eventually("two runs", async || cluster.db.count("inputs WHERE state = 'answered'").await >= 2).await;
+    // Runs that overlap may end in any order.
+    eventually("the first run", async || {
+        let firings = items(&get(&client, "tick").await["firings"]);
+        firings.last().unwrap()["inputState"] == "INPUT_STATE_ANSWERED"
+    })
+    .await;
 
     let paused = client.call("PauseSchedule", json!({ "name": "tick" })).await;
     let firings = items(&paused["firings"]);
