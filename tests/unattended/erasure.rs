@@ -27,7 +27,7 @@ async fn an_erasure_finishes_through_a_crash_and_leaves_only_totals() {
     for mut schedule in
         [json!({ "name": "a", "sessionId": "s4" }), json!({ "name": "b", "newSession": theirs })]
     {
-        (schedule["cron"], schedule["prompt"]) = ("0 0 1 1 *".into(), json!({ "text": "private" }));
+        (schedule["cron"], schedule["prompt"]) = (yearly().into(), json!({ "text": "private" }));
         client.call("PutSchedule", json!({ "schedule": schedule })).await;
     }
     client

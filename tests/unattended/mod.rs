@@ -47,6 +47,13 @@ fn client(cluster: &Cluster) -> Client {
     Client::of(&cluster.admission(0))
 }
 
+/// A cron expression for a day about half a year away, so its instants come only when a test moves them here.
+fn yearly() -> String {
+    const MEAN_MONTH_SECONDS: u64 = 2_629_746;
+    let months = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() / MEAN_MONTH_SECONDS;
+    format!("0 0 1 {} *", (months + 6) % 12 + 1)
+}
+
 fn items(list: &Value) -> Vec<Value> {
     list.as_array().cloned().unwrap_or_default()
 }

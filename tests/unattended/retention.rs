@@ -39,7 +39,7 @@ async fn idle_sessions_go_by_the_first_rule_that_matches_unless_they_have_work()
     client.prompt("scheduled", "hi").await;
     client.until_answered("scheduled").await;
     let schedule =
-        json!({ "name": "n", "cron": "0 0 1 1 *", "sessionId": "scheduled", "prompt": { "text": "hi" } });
+        json!({ "name": "n", "cron": yearly(), "sessionId": "scheduled", "prompt": { "text": "hi" } });
     client.call("PutSchedule", json!({ "schedule": schedule })).await;
     for index in 0..120 {
         client.call("CreateSession", json!({ "sessionId": format!("old-{index}") })).await;
@@ -95,8 +95,7 @@ async fn usage_and_deleted_ids_have_their_own_periods_and_budgets_forget_nothing
     turn(&client, "s", json!({ "subject": "ann" }), "delegate").await;
     turn(&client, "other", json!({ "subject": "ann" }), "hi").await;
     client.call("CreateSession", json!({ "sessionId": "named" })).await;
-    let schedule =
-        json!({ "name": "n", "cron": "0 0 1 1 *", "sessionId": "named", "prompt": { "text": "hi" } });
+    let schedule = json!({ "name": "n", "cron": yearly(), "sessionId": "named", "prompt": { "text": "hi" } });
     client.call("PutSchedule", json!({ "schedule": schedule })).await;
     client.call("DeleteSession", json!({ "sessionId": "named" })).await;
     for id in ["long-gone", "just-gone"] {

@@ -2,13 +2,10 @@
 
 use super::*;
 
-/// Its instants come only when a test moves them here.
-const YEARLY: &str = "0 0 1 1 *";
-
 async fn put(client: &Client, name: &str, text: &str, mut fields: Value) -> Value {
     (fields["name"], fields["prompt"]) = (name.into(), json!({ "text": text }));
     if fields["cron"].is_null() && fields["time"].is_null() {
-        fields["cron"] = YEARLY.into();
+        fields["cron"] = yearly().into();
     }
     client.call("PutSchedule", json!({ "schedule": fields })).await
 }
@@ -238,12 +235,12 @@ async fn a_bad_schedule_is_refused_with_its_cause() {
         (json!({ "cron": "0 0 0 1 1 * 2030" }), "five fields"),
         (json!({ "cron": "61 * * * *" }), "schedule.cron"),
         (json!({ "cron": "0 0 30 2 *" }), "ever comes"),
-        (json!({ "cron": YEARLY, "timeZone": "../etc/passwd" }), "IANA"),
+        (json!({ "cron": yearly(), "timeZone": "../etc/passwd" }), "IANA"),
         (json!({ "time": "2001-01-01T00:00:00Z" }), "passed"),
         (json!({}), "cron or time"),
-        (json!({ "cron": YEARLY, "name": "a b" }), "schedule.name"),
-        (json!({ "cron": YEARLY, "prompt": file }), "references"),
-        (json!({ "cron": YEARLY, "newSession": { "agent": "nobody" } }), "nobody"),
+        (json!({ "cron": yearly(), "name": "a b" }), "schedule.name"),
+        (json!({ "cron": yearly(), "prompt": file }), "references"),
+        (json!({ "cron": yearly(), "newSession": { "agent": "nobody" } }), "nobody"),
     ] {
         let mut schedule = json!({ "name": "n", "prompt": { "text": "hi" } });
         schedule.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
