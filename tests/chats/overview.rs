@@ -21,7 +21,7 @@ async fn each_count_of_the_overview_has_a_list_of_that_length() {
     let overview = client.call("GetOverview", json!({ "byDay": true })).await;
     let answered = items(&overview["periods"])
         .iter()
-        .map(|it| it["answered"].as_str().unwrap().parse::<i64>().unwrap())
+        .map(|it| it["answered"].as_str().map_or(0, |count| count.parse::<i64>().unwrap()))
         .sum::<i64>();
     assert_eq!((answered, &overview["providers"]), (2, &json!(["local"])));
     assert!(
