@@ -193,7 +193,14 @@ impl<'a> Trial<'a> {
             Scene::InstructedTurn | Scene::ReinstructedTurn => _ = self.run().await,
             Scene::CompactedTurn | Scene::RejectedTurn | Scene::PostponedTurn => _ = self.run().await,
             Scene::AskingTurn | Scene::ApprovedTurn | Scene::TimedOutTurn => _ = self.run().await,
-            Scene::DelegatingTurn | Scene::DelegatedTurn => _ = self.run().await,
+            Scene::DelegatingTurn => _ = self.run().await,
+            Scene::DelegatedTurn => {
+                // The victim could pull the caller between the commit that makes it due and its own death.
+                let caller = format!("OLD.session_id = '{}' AND OLD.falls_due_at <= now()", self.session.id);
+                let pulls = self.cluster.db.barrier("UPDATE ON wakes", &caller).await;
+                self.run().await.exit().await;
+                pulls.release().await;
+            }
             Scene::InterruptedTurn | Scene::Renewal => {
                 let runner = self.run().await;
                 self.hanging().await;
