@@ -17,15 +17,22 @@ async fn a_tenants_prompt_takes_the_next_free_slot_from_ten_thousand_older_ones(
         Completion::say("done").wait(&first),
         Completion::say("done").wait(&rest),
     ]);
-    let cluster = cluster.config(REQUIRE_KEYS).config("runner.max_sessions = 4").runners(0).start().await;
+    let cluster = cluster.config(REQUIRE_KEYS).config("runner.max_sessions = 4");
+    let cluster = cluster.runners(0).recoveries(0).start().await;
     let (busy, quiet) = (Client::tenant(&cluster, "busy").await, Client::tenant(&cluster, "quiet").await);
     busy.prompt("s", "backlog").await;
     cluster.db.execute(COPIES).await;
     assert_eq!(cluster.db.count("wakes").await, 10_000);
     cluster.add("runner").await;
     cluster.model.requests().nth(3).soon().await;
+    // Had its wakes filled the slots, the runner's first pull could still be under way, and take the next one.
+    cluster.add("recovery").await;
+    eventually("wakes to be sent again", async || cluster.db.count("wakes WHERE attempts > 0").await > 0)
+        .await;
 
     quiet.prompt("s", "my turn").await;
+    // A pull skips a wake while Recovery stamps it.
+    cluster.db.execute("UPDATE wakes SET retry_at = now() + interval '1 hour' WHERE tenant = 'quiet'").await;
     first.open();
 
     assert_eq!(cluster.model.requests().nth(4).soon().await.last_user_text(), "my turn");
