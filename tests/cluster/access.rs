@@ -66,7 +66,8 @@ async fn admission_calls(owner: &Client) -> Vec<(&'static str, Scope, Value)> {
     let budget =
         |id: &str| json!({ "budget": { "scope": "BUDGET_SCOPE_SUBJECT", "id": id, "tokens": 1_000_000 } });
     owner.call("SetBudget", budget(MARK)).await;
-    let schedule = json!({ "name": "own", "cron": "0 0 1 1 *", "prompt": { "text": MARK } });
+    // A cron time comes round, and its firing would make a session.
+    let schedule = json!({ "name": "own", "time": "2999-01-01T00:00:00Z", "prompt": { "text": MARK } });
     owner.call("PutSchedule", json!({ "schedule": schedule })).await;
     vec![
         ("GetSchedule", Scope::Read, json!({ "name": "own" })),
