@@ -17,7 +17,8 @@ async fn released() -> (Cluster, [Service; 3]) {
             .fixed_tool(tool, response)
             .config(&format!("tools.{tool}.input_schema.properties = {{}}"));
     }
-    let config = "tools.gated.permission = 'ask'\nrecovery = { lease = '2s', interval = '1h' }";
+    // The migration waits a lease out, and takes a runner that stalls for most of one for dead.
+    let config = "tools.gated.permission = 'ask'\nrecovery = { lease = '10s', interval = '1h' }";
     let cluster = builder.config(config).start().await;
     let mut services = Vec::new();
     for role in ROLES {
