@@ -82,8 +82,10 @@ async fn gauges_count_parked_running_due_and_quarantined_sessions() {
     let parked = cluster.session("parked").await;
     parked.prompt("go").await;
     eventually("the requests", async || cluster.db.count("requests").await == 2).await;
-    runner.until_idle().await;
-    expect(&runner, &[("rewake_runner_sessions", 0), ("rewake_runner_slots", 2)]).await;
+    // A wake that comes after the turn takes a slot for a moment, also on a runner that was idle.
+    eventually("the slot to be free", async || metric(&runner, "rewake_runner_sessions").await == Some(0.0))
+        .await;
+    expect(&runner, &[("rewake_runner_slots", 2)]).await;
     expect(&recovery, &[("rewake_due_sessions", 0), ("rewake_oldest_due_seconds", 0)]).await;
 
     for id in ["a", "b", "c", "d", "e"] {
