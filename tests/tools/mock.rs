@@ -79,6 +79,17 @@ impl Mock {
         eventually(method, async || self.received(method).len() > index).await;
         self.received(method).remove(index)
     }
+
+    /// The id of the first call that is cancelled. A slow probe before a call has its own requests cancelled too.
+    pub async fn cancelled_call(&self) -> Value {
+        let find = || {
+            let (notices, calls) = (self.received("notifications/cancelled"), self.received("tools/call"));
+            let mut ids = notices.into_iter().map(|notice| notice["params"]["requestId"].clone());
+            ids.find(|id| calls.iter().any(|call| call["id"] == *id))
+        };
+        eventually("a call to be cancelled", async || find().is_some()).await;
+        find().unwrap()
+    }
 }
 
 async fn answer(

@@ -83,8 +83,7 @@ async fn a_call_that_times_out_is_cancelled() {
     let session = cluster.session("s").await;
 
     assert_eq!(failed(&call(&session, "m__hang", json!({})).await), (ErrorReason::ToolTimeout, true));
-    let cancelled = mock.nth("notifications/cancelled", 0).await;
-    assert_eq!(cancelled["params"]["requestId"], mock.nth("tools/call", 0).await["id"]);
+    assert_eq!(mock.cancelled_call().await, mock.nth("tools/call", 0).await["id"]);
 
     mock.set().health = Health::Hung;
     assert_eq!(failed(&call(&session, "m__hang", json!({})).await), (ErrorReason::ToolTimeout, false));
@@ -102,7 +101,7 @@ async fn an_interrupt_cancels_the_call() {
 
     session.interrupt().await;
 
-    assert_eq!(mock.nth("notifications/cancelled", 0).await["params"]["requestId"], sent["id"]);
+    assert_eq!(mock.cancelled_call().await, sent["id"]);
 }
 
 #[tokio::test]
