@@ -70,7 +70,10 @@ async fn a_session_parks_through_an_outage_and_every_restart_and_keeps_its_queue
 
 #[tokio::test]
 async fn a_mistyped_url_is_told_at_once_with_the_times_of_the_next_try_and_the_last() {
-    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    // Bound but not listening, so that no other test gets the port.
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let closed = socket.local_addr().unwrap();
     let config = format!("providers.local.base_url = 'http://{closed}/v1'\n{LONG_WAITS}");
     let cluster = Cluster::builder().config(&config).start().await;
     let session = cluster.session("s").await;
