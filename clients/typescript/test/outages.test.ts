@@ -84,9 +84,14 @@ test("a prompt whose receipt is lost is recorded once", LIMIT, async (t) => {
     const far = connect(Number(new URL(stack.url).port), "127.0.0.1");
     const close = () => [near.destroy(), far.destroy()];
     near.on("error", close).pipe(far).on("error", close);
-    far.on("data", (data: Buffer) =>
-      data.includes("msg_") && ++receipts === 1 ? close() : near.write(data),
-    );
+    // The events that follow a receipt have such ids too.
+    let hasReceipt = false;
+    far.on("data", (data: Buffer) => {
+      const isReceipt = !hasReceipt && data.includes("msg_");
+      hasReceipt ||= isReceipt;
+      if (isReceipt && ++receipts === 1) close();
+      else near.write(data);
+    });
     t.after(close);
   });
   await once(proxy.listen(0, "127.0.0.1"), "listening");
