@@ -70,6 +70,8 @@ def test_a_program_exits_though_it_still_refers_to_a_stream(model, start, gate, 
     model.script("linger", ["So far", gate])
     (tmp_path / "slow_grpc.py").write_text(SLOW_GRPC)
     assert finish(start(f"import signal, rewake, slow_grpc{ending}print('bye')")) == "bye\n"
+    # An unread turn that asked the model later would take the next test's reply.
+    wait_for(lambda: not model.scripts["linger"])
 
 
 def test_readme_watch_prints_the_conversation(model, start):

@@ -27,7 +27,8 @@ def test_readers_work_side_by_side_stop_at_the_budget_and_go_on(model, start, tm
     with postgres() as database, Service("dev", config, database) as dev, rewake.Client(dev.url) as client:
         start((EXAMPLE / "library.py").read_text(), documents, url=dev.url)
         wait_for_workers(client, "library")
-        command = (EXAMPLE / "research.py").read_text(), "--budget", "0.01", "drinks", "Compare"
+        # The first reader's reply spends it, however late the other's is recorded.
+        command = (EXAMPLE / "research.py").read_text(), "--budget", "0.008", "drinks", "Compare"
         program = start(*command, url=dev.url)
         wait_for(lambda: len(model.requests) == 3)
         gate.set()

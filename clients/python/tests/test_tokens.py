@@ -38,16 +38,19 @@ def test_token_reaches_only_its_subject_and_its_agents(keyed, backend, model, mo
 
 def test_stream_goes_on_with_a_new_token(keyed, backend, model, gate):
     model.script("go", ["One ", gate, "two"])
-    tokens = []
+    tokens, deltas = [], []
 
     def new_token():
-        if model.requests:
+        # Text that has not been read yet would be merged with the rest.
+        if deltas:
             gate.set()
         tokens.append(backend.create_token("ann", lifetime=SHORT).token)
         return tokens[-1]
 
     with rewake.Client(keyed.url, token=new_token, outage_timeout=0) as client:
-        assert [update.delta for update in client.session().prompt("go")] == ["One ", "two"]
+        for update in client.session().prompt("go"):
+            deltas.append(update.delta)
+    assert deltas == ["One ", "two"]
     assert len(tokens) >= 2
 
 

@@ -87,8 +87,10 @@ def test_limit_of_calls_holds_across_a_reconnect(cluster, client, model, pool, g
         session = client.session(agent=pool)
         turn = session.prompt("go")
         wait_for(lambda: len(inside) == 2)
-        cluster.admission.restart()
-        wait_for(lambda: caplog.text.count("serving pool") == 2)
+        cluster.admission.kill()
+        joins = caplog.text.count("serving pool")
+        cluster.admission.start()
+        wait_for(lambda: caplog.text.count("serving pool") > joins)
         assert sorted(call.claimed for call in session.get().pool_calls) == [False] * 4 + [True] * 2
         gate.set()
         assert turn.result().text == "Done."
