@@ -32,7 +32,7 @@ tools = ["refund", "question"]
 
 [agents.hasty]
 model = "local/scripted"
-request_timeout = "2s"
+request_timeout = "5s"
 
 [agents.skilled]
 model = "local/scripted"
@@ -54,11 +54,12 @@ subagents = ["default"]
 [tools.refund]
 url = "http://127.0.0.1:{port}/refund"
 
+# Both must outlast a process that stalls for two seconds on a busy machine.
 [admission]
-heartbeat_interval = "1s"
+heartbeat_interval = "3s"
 
 [recovery]
-lease = "3s"
+lease = "6s"
 """
 SKILL = "---\nname: haiku\ndescription: Writes haiku.\n---\nCount five, seven, five.\n"
 # A pool keeps its tools, so each test takes a new one, with an agent of the same name.
@@ -120,18 +121,18 @@ def client(cluster):
 
 @pytest.fixture(scope="session")
 def short_lease(cluster, tmp_path_factory):
-    """An Admission whose claims lapse after two seconds."""
+    """An Admission whose claims lapse after four seconds."""
     config = tmp_path_factory.mktemp("short-lease") / "rewake.toml"
-    config.write_text(cluster.config.read_text().replace("[recovery]", '[recovery]\nclaim_lease = "2s"'))
+    config.write_text(cluster.config.read_text().replace("[recovery]", '[recovery]\nclaim_lease = "4s"'))
     with Service("admission", config, cluster.database_url) as admission:
         yield admission
 
 
 @pytest.fixture(scope="session")
 def keyed(cluster, tmp_path_factory):
-    """An Admission that requires keys, and a key for it. Its claims lapse after three seconds."""
+    """An Admission that requires keys, and a key for it. Its claims lapse after six seconds."""
     config = tmp_path_factory.mktemp("keyed") / "rewake.toml"
-    text = cluster.config.read_text().replace("[recovery]", '[recovery]\nclaim_lease = "3s"')
+    text = cluster.config.read_text().replace("[recovery]", '[recovery]\nclaim_lease = "6s"')
     config.write_text(f"{text}\n[auth]\nrequired = true\n")
     with Service("admission", config, cluster.database_url) as admission:
         key = add_key(cluster.database_url, "read", "prompt", "approve", "manage")

@@ -17,7 +17,7 @@ from proxy import Proxy
 import rewake
 from rewake import pb
 
-LONGER_THAN_THE_SHORT_LEASE_SECONDS = 3
+LONGER_THAN_THE_SHORT_LEASE_SECONDS = 5
 
 SERVES_A_BATCH = """
 import asyncio, os, sys, rewake

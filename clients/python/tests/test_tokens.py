@@ -91,7 +91,9 @@ def test_call_keeps_its_claim_past_its_token_though_nobody_reads(keyed, backend,
         return tokens[-1]
 
     def slow() -> str:
-        wait_for(lambda: len(tokens) >= 4)
+        # Three whole lifetimes outlast the claim's lease.
+        enough = len(tokens) + 4
+        wait_for(lambda: len(tokens) >= enough)
         return "kept"
 
     model.script("go", [Call("slow", {})], ["Done."])

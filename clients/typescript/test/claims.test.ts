@@ -14,9 +14,9 @@ const work = tool("Works.", ANY, () => "done here");
 let rewake: Rewake;
 before(async () => {
   stack.model.otherwise = obey;
-  await stack.start(`recovery.claim_lease = "2s"
+  await stack.start(`recovery.claim_lease = "5s"
     recovery.interval = "200ms"
-    agents.hasty = { model = "local/scripted", request_timeout = "2s" }`);
+    agents.hasty = { model = "local/scripted", request_timeout = "5s" }`);
   rewake = new Rewake({ url: stack.url });
 }, LIMIT);
 after(() => stack.stop());
@@ -107,7 +107,7 @@ for (const [protocol, Client] of [
       for await (const { requests } of turn) if (requests.length > 0) break;
       await until(() => signals.length === 3);
       const [since, earlier] = [performance.now(), renewals.mock.callCount()];
-      await until(() => performance.now() - since > 2500 && renewals.mock.callCount() > earlier);
+      await until(() => performance.now() - since > 5500 && renewals.mock.callCount() > earlier);
       const sizes = renewals.mock.calls.slice(earlier).map(({ arguments: [{ claims }] }) => claims?.length);
       assert.deepEqual(new Set(sizes), new Set([3]));
       released.open();

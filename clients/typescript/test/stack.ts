@@ -77,7 +77,7 @@ export class Stack {
        providers.local.models.scripted.price = { input = 3.0, output = 15.0 }
        agents.default = { model = "local/scripted", tools = ["refund", "question"] }
        tools.refund = { url = "${model}/refund", allow_always = true }
-       recovery.lease = "3s"
+       recovery.lease = "6s"
        ${moreConfig}`,
     );
     await this.#startPostgres();

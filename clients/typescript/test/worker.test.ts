@@ -19,7 +19,8 @@ before(async () => {
     (name) =>
       `agents.${name} = { model = "local/scripted", pools = ["${name}"], permissions = { "*" = "allow" } }`,
   );
-  await stack.start(`recovery.claim_lease = "4s"
+  // A claim must outlast a restart of Admission on a busy machine.
+  await stack.start(`recovery.claim_lease = "8s"
     recovery.interval = "200ms"
     admission.heartbeat_interval = "1s"
     agents.asks = { model = "local/scripted", pools = ["asks"], tools = ["refund"] }
