@@ -8,7 +8,9 @@ from processes import lose_first_receipt, wait_for
 import rewake
 from rewake import pb
 
-YEARLY = "30 9 1 1 *"
+# Months away, so that it never fires during a test.
+MONTH = (datetime.now(UTC).month + 5) % 12 + 1
+YEARLY = f"30 9 1 {MONTH} *"
 
 
 def test_schedule_is_put_listed_paused_run_resumed_and_deleted(client, model):
@@ -21,7 +23,7 @@ def test_schedule_is_put_listed_paused_run_resumed_and_deleted(client, model):
     }
     for name in ("yearly-b", "yearly-a"):
         put = client.put_schedule(name, "report", **options)
-    assert f"{put.next_times[0].ToDatetime(ZoneInfo('Asia/Tokyo')):%m-%d %H:%M}" == "01-01 09:30"
+    assert f"{put.next_times[0].ToDatetime(ZoneInfo('Asia/Tokyo')):%m-%d %H:%M}" == f"{MONTH:02}-01 09:30"
     assert client.get_schedule("yearly-a") == put
     assert [schedule.name for schedule in client.schedules(page_size=1)] == ["yearly-a", "yearly-b"]
 

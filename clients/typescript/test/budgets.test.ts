@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { after, before, test } from "node:test";
 import { BudgetError, BudgetPeriod, BudgetScope, Code, ErrorReason, Rewake, UsageGrouping } from "rewake";
 import { obey, task } from "./model.js";
-import { collect, first, LIMIT, Stack } from "./stack.js";
+import { collect, first, LIMIT, Stack, until } from "./stack.js";
 
 const stack = new Stack();
 const { model } = stack;
@@ -18,6 +18,8 @@ before(async () => {
 after(() => stack.stop());
 
 test("a spent budget refuses a prompt at once, until it is removed", LIMIT, async () => {
+  // The end of a month would reset what has been spent.
+  await until(() => new Date().getUTCMonth() === new Date(Date.now() + 30_000).getUTCMonth());
   const key = { scope: BudgetScope.SUBJECT, id: "ada", period: BudgetPeriod.MONTH };
   await assert.rejects(rewake.setBudget({ ...key, cost: 0.1 as never }), /cost must be a string/);
   await assert.rejects(rewake.setBudget({ ...key, cost: "much" }), { code: Code.InvalidArgument });

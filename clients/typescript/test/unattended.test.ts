@@ -27,7 +27,8 @@ before(async () => {
 }, LIMIT);
 after(() => stack.stop());
 
-const YEARLY = { cron: "0 9 1 1 *", text: "Happy new year" };
+/** Months away, so that it never fires during a test. */
+const YEARLY = { cron: `0 9 1 ${((new Date().getUTCMonth() + 6) % 12) + 1} *`, text: "Happy birthday" };
 
 test("the feed is listed over pages, with filters, and goes on from its cursor", LIMIT, async () => {
   const afterCursor = await rewake.feedCursor();
