@@ -7,6 +7,7 @@ import {
   collect,
   LIMIT,
   obey,
+  RequestState,
   serve,
   SessionStatus,
   type Tenant,
@@ -23,7 +24,8 @@ async function ask(tenant: Tenant, id: string, call: string, args: object | stri
   site.model.otherwise = obey;
   const session = await tenant.api.session({ id, agent, title: `About ${id}`, subject: "ada" });
   const turn = await session.prompt(JSON.stringify([{ call, with: args }]));
-  const requests = () => collect(tenant.api.requests({ sessionId: id }));
+  // In any state, since one that times out may never be seen open.
+  const requests = () => collect(tenant.api.requests({ sessionId: id, state: RequestState.UNSPECIFIED }));
   await until(async () => (await requests()).length > 0);
   const request = (await requests())[0] ?? assert.fail();
   const answer = async () => {
