@@ -46,9 +46,9 @@ export class Site extends Stack {
   #tenants = 0;
 
   override async start(config = ""): Promise<void> {
-    this.origin = `http://127.0.0.1:${await freePort()}`;
-    this.recoveryUrl = `http://127.0.0.1:${await freePort()}`;
     await super.start(config.includes("auth.required") ? config : `auth.required = true\n${config}`);
+    // Only now, or a service could be given the same port.
+    this.origin = `http://127.0.0.1:${await freePort()}`;
     await this.launch("console");
   }
 
@@ -56,7 +56,8 @@ export class Site extends Stack {
   override spawn(program: string, args: string[], ready: RegExp, options: SpawnOptions = {}) {
     if (args[0] !== "recovery") return super.spawn(program, args, ready, options);
     this.databaseUrl = options.env?.DATABASE_URL ?? "";
-    return super.spawn(program, args.with(-1, new URL(this.recoveryUrl).host), ready, options);
+    const again = this.recoveryUrl ? args.with(-1, new URL(this.recoveryUrl).host) : args;
+    return super.spawn(program, again, ready, options);
   }
 
   override async launch(service: Service | "console"): Promise<void> {

@@ -1,10 +1,12 @@
 // The example as its README starts it, but with a scripted model, on free ports, and with each service apart.
 import assert from "node:assert/strict";
+import { once } from "node:events";
 import { readFileSync, writeFileSync } from "node:fs";
+import { type AddressInfo, createServer } from "node:net";
 import { join, resolve } from "node:path";
 import type { TestContext } from "node:test";
 import { type Browser, type BrowserContextOptions, chromium } from "playwright-core";
-import { findProgram, freePort, run, Stack } from "../../../clients/typescript/test/stack.js";
+import { findProgram, run, Stack } from "../../../clients/typescript/test/stack.js";
 import { Visitor } from "./visitor.js";
 
 export class Site extends Stack {
@@ -15,13 +17,17 @@ export class Site extends Stack {
   #browser?: Browser;
 
   override async start(): Promise<void> {
-    const port = String(await freePort());
+    // The configuration names the page's port, so it is held until then, or a service could be given it.
+    const holder = createServer((socket) => socket.destroy()).unref();
+    await once(holder.listen(0, "127.0.0.1"), "listening");
+    const port = String((holder.address() as AddressInfo).port);
     this.origin = `http://127.0.0.1:${port}`;
     const shop = ["../support-agent/shop.py", "--port", "0"];
     this.#shop = (await this.spawn("python3", shop, /is at (\S+)\n/)).match;
     await super.start();
     this.#staffKey = await this.createKey("read", "approve", "manage");
     const env = { ...process.env, PORT: port, REWAKE_URL: this.url };
+    await once(holder.close(), "close");
     await this.spawn(process.execPath, ["--import", "tsx", "stand-in/serve.ts"], /The chat is at/, { env });
     this.#browser = await chromium.launch({
       executablePath: process.env.CHROMIUM ?? findProgram("chromium"),
