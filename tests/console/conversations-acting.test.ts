@@ -156,6 +156,7 @@ test("a conversation is forked, renamed, switched and, once confirmed, deleted",
     await visitor.sees(outcome);
   }
   await send(visitor, "Three");
+  await answers(visitor, "Three");
   await visitor.sees("guided · local/spare");
   await visitor.field("Model").fill("");
   await visitor.button("Switch model").click();

@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { answers, listed, REFUND, said, send, serveConversations, stands, watch } from "./conversations.js";
-import { gate, LIMIT, never, obey, task, tool, until } from "./site.js";
+import { gate, LIMIT, never, obey, SessionStatus, task, tool, until } from "./site.js";
 
 const site = serveConversations();
 const { model } = site;
@@ -200,6 +200,8 @@ test("a wait counts while it lasts, and a call that was declined took no time", 
   await call.locator("summary").click();
   assert.equal(await call.locator(".duration").count(), 0);
   assert.match(await call.locator(".alert").innerText(), /only the start/);
+  // Or its next step could take a reply that is scripted for the next test.
+  await until(async () => (await session.get()).status === SessionStatus.IDLE);
 });
 
 test("the timeline tells of a retry, a fallback, an outage, a crash and a takeover", LIMIT, async (t) => {

@@ -2,7 +2,18 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import type { Locator, Page } from "playwright-core";
-import { calls, collect, gate, LIMIT, never, obey, serve, until, type Visitor } from "./site.js";
+import {
+  calls,
+  collect,
+  gate,
+  LIMIT,
+  never,
+  obey,
+  serve,
+  SessionStatus,
+  until,
+  type Visitor,
+} from "./site.js";
 
 const site = serve();
 const { model } = site;
@@ -134,6 +145,8 @@ test("a click that is meant for one request never approves another", LIMIT, asyn
   await page.mouse.up();
   await visitor.button("Decline").last().click();
   await visitor.sees("You declined");
+  for (const id of ["first", "second"])
+    await until(async () => (await tenant.api.attach(id).get()).status === SessionStatus.IDLE);
   assert.equal(model.refunds, 1);
 });
 

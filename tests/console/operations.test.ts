@@ -463,6 +463,8 @@ void describe("schedules", () => {
     await visitor.field("Cron expression").fill("0 0 2 2 *");
     await visitor.button("Save").click();
     await visitor.sees("The schedule was saved.");
+    // Or the run could take a reply that is scripted for the next test.
+    await until(async () => (await collect(tenant.api.sessions()))[0]?.status === SessionStatus.IDLE);
   });
 
   test("a run that is skipped says why, and can be tried again", LIMIT, async (t) => {
