@@ -64,7 +64,11 @@ test("what someone has scrolled up to read stays in place, selected and open", L
   await line.selectText();
   const place = await top(line);
   // So many that the first are no longer rendered.
-  for (let turn = 0; turn < 21; turn++) await session.ask(`Turn ${turn}.`);
+  for (let turn = 0; turn < 21; turn++) {
+    await session.ask(`Turn ${turn}.`);
+    // A page keeps its earlier messages only if each rendering overlaps with what it shows.
+    if (turn === 10) await answer(visitor, "Turn 10.").waitFor();
+  }
   await answer(visitor, "Turn 20.").waitFor();
   assert.deepEqual(
     [
@@ -161,12 +165,17 @@ test(
     const visitor = await tenant.visit(`/sessions/${session.id}`);
     await visitor.sees("Start.");
     await visitor.button("Stop").hover();
-    const settling = visitor.page.waitForFunction(() => {
-      const button = document.querySelector("button[data-settling]");
-      return button && `${button.textContent} ${getComputedStyle(button).pointerEvents}`;
-    });
+    // The mark is brief, so polling could miss it.
+    const settling = await visitor.page.evaluateHandle(() => ({
+      seen: new Promise<string>((resolve) => {
+        new MutationObserver(() => {
+          const button = document.querySelector("button[data-settling]");
+          if (button) resolve(`${button.textContent} ${getComputedStyle(button).pointerEvents}`);
+        }).observe(document.body, { subtree: true, attributeFilter: ["data-settling"] });
+      }),
+    }));
     await session.interrupt();
-    assert.equal(await (await settling).jsonValue(), "Resume none");
+    assert.equal(await settling.evaluate(({ seen }) => seen), "Resume none");
     await visitor.button("Resume").click();
     await answer(visitor, "Start.").nth(1).or(visitor.page.getByText("Answered")).first().waitFor();
   },
@@ -286,6 +295,7 @@ test("the keyboard is enough to find, prompt and delete a conversation", LIMIT, 
   await page.waitForURL(/q=tea&/);
   await tabTo(visitor.link("Tea"));
   await keyboard.press("Enter");
+  await page.waitForURL("/sessions/chat");
   await tabTo(visitor.field("Message"));
   await keyboard.type("either/or");
   await keyboard.press("Shift+Enter");

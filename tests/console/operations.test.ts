@@ -120,7 +120,10 @@ void describe("the inbox", () => {
     await (await tenant.api.session({ id: "odd" })).prompt("Refund");
     await visitor.page.goto("/sessions/odd");
     await visitor.page.locator(".request .alert", { hasText: "shown as written" }).waitFor();
-    assert.deepEqual(await visitor.page.locator(".call .alert + pre").allTextContents(), odd);
+    // A rendering reads requests and messages apart, so the card can come before the calls.
+    const written = visitor.page.locator(".call .alert + pre");
+    await written.nth(odd.length - 1).waitFor({ state: "attached" });
+    assert.deepEqual(await written.allTextContents(), odd);
   });
 
   test("takes a reason to decline, a choice and a written answer", LIMIT, async (t) => {

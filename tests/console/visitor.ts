@@ -92,9 +92,10 @@ export class Visitor {
     return this.page.getByLabel(label, { exact: true });
   }
 
-  /** Waits until this text shows somewhere. */
-  sees(text: string | RegExp): Promise<void> {
-    return this.page.getByText(text).filter({ visible: true }).first().waitFor();
+  /** Waits until this text shows somewhere, and the rest of its page has come too. */
+  async sees(text: string | RegExp): Promise<void> {
+    await this.page.getByText(text).filter({ visible: true }).first().waitFor();
+    await this.page.waitForLoadState();
   }
 
   /** Says yes to the question that an action asks first. */
@@ -104,6 +105,8 @@ export class Visitor {
 
   /** What axe finds, by all its rules or by these, and whether the page scrolls sideways. */
   async flaws(runOnly?: string[]): Promise<string[]> {
+    // After a click, the next page may still lack its styles.
+    await this.page.waitForLoadState();
     if (!(await this.page.evaluate(() => "axe" in window))) await this.page.evaluate(axe.source);
     return this.page.evaluate(async (runOnly) => {
       const injected = (window as unknown as { axe: typeof axe }).axe;
