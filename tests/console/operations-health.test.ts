@@ -178,6 +178,9 @@ test("deliveries that wait or have failed are listed, and sent again", LIMIT, as
   outside.isUp = true;
   await visitor.button("Send again").first().click();
   await until(() => outside.delivered === 1);
+  // Until Recovery has recorded that, it would be sent again with the other.
+  const left = "SELECT count(*) FROM deliveries WHERE webhook = 'hasty'";
+  await until(async () => Number(await site.sql(left)) === 1);
   await visitor.button("Send all again").click();
   await visitor.confirm();
   await visitor.sees("No delivery has failed");
