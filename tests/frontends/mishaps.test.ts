@@ -4,12 +4,14 @@ import { writeFile, mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { test } from "node:test";
-import { endsWith, history, metadata, open, reload, respond, screen, sees } from "./page.js";
+import { endsWith, history, metadata, open, type Page, reload, respond, screen, sees } from "./page.js";
 import { echo, gate, LIMIT, model, recite, rewake, slow, task, until } from "./server.js";
 
 const refund = { call: "refund", with: { order: 7 } };
 const requests = async (id: string) => (await rewake("requests", id, "--json")).split("\n").filter(Boolean);
-const isPending = (id: string) => until(async () => metadata(await history(id)).status === "pending");
+/** A post declines the requests that open between its prompt's commit and its response, so this waits for both. */
+const isPending = (page: Page) =>
+  until(async () => page.settings.responses > 0 && metadata(await history(page.id)).status === "pending");
 
 test("a message that was refused does not block the next", LIMIT, async () => {
   model.script(recite, recite);
@@ -76,7 +78,7 @@ test("a call that is approved under a waiting message shows its own result", LIM
   await sees(page, "One");
   const other = open(7, { id: page.id });
   const second = other.sendMessage({ text: "b" });
-  await isPending(page.id);
+  await isPending(other);
   rest.open();
   await Promise.all([first, second]);
   await respond(other, true);
@@ -92,7 +94,7 @@ test("a call that another tab has declined is not shown as approved", LIMIT, asy
   await sees(page, "One");
   const other = open(7, { id: page.id });
   const second = other.sendMessage({ text: "b" });
-  await isPending(page.id);
+  await isPending(other);
   rest.open();
   await Promise.all([first, second]);
   await respond(page, false, "Too much");

@@ -30,7 +30,7 @@ export function open(major: Major, { credential, live, body, ...init }: Options 
     snapshot: (thing) => structuredClone(thing),
   };
   const mode = live ?? (major === 7 ? "" : "mark");
-  const settings = { credential, posts: 0 };
+  const settings = { credential, posts: 0, responses: 0 };
   const chat = new (class extends sdk.AbstractChat<UIMessage> {})({
     ...init,
     state,
@@ -38,9 +38,11 @@ export function open(major: Major, { credential, live, body, ...init }: Options 
       api: `${stack.url}/v1/ai-sdk/chat${mode && `?live=${mode}`}`,
       headers: () => bearer(settings.credential),
       body,
-      fetch: (url, request) => {
+      fetch: async (url, request) => {
         if (request?.method === "POST") settings.posts++;
-        return fetch(url, request);
+        const response = await fetch(url, request);
+        settings.responses++;
+        return response;
       },
     }),
     sendAutomaticallyWhen: (chat) =>
