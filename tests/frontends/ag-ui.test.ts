@@ -248,6 +248,6 @@ test("a stop, a failure and a token's end are no success", LIMIT, async () => {
   assert.equal((await say(agent, "More")).code, "MODEL_REJECTED");
 
   model.script(["Part", never]);
-  const brief = open("default", undefined, await token("ada", "--lifetime", "3s"));
+  const brief = open("default", undefined, await token("ada", "--lifetime", "6s"));
   assert.equal((await say(brief, "Hi")).code, "TOKEN_EXPIRED");
 });

@@ -269,7 +269,7 @@ for (const major of [7, 6] as const) {
   it("shows a token's end as an error, and resumes with a new one", async () => {
     const rest = gate();
     model.script(["Hel", rest.opened, "lo"]);
-    const page = open(major, { credential: await token("ada", "--lifetime", "3s") });
+    const page = open(major, { credential: await token("ada", "--lifetime", "6s") });
     await page.sendMessage({ text: "Hi" });
     assert.deepEqual([page.status, metadata(page).reason], ["error", "TOKEN_EXPIRED"]);
     page.settings.credential = credentials.ada;

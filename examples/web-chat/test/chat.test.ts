@@ -104,7 +104,7 @@ for (const signal of ["SIGKILL", "SIGTERM"] as const)
 test("an answer outlasts the token that asked for it", LIMIT, async (t) => {
   const user = await site.visit(t, "Fay");
   await user.page.route(/stand-in\/token/, (route) =>
-    route.continue({ url: `${route.request().url()}&seconds=4` }),
+    route.continue({ url: `${route.request().url()}&seconds=7` }),
   );
   const renewed = gate();
   model.script(["Before, ", renewed.opened, "and after."]);

@@ -45,7 +45,7 @@ export class Site extends Stack {
         .replaceAll("http://127.0.0.1:8000", this.origin)
         .replaceAll("http://127.0.0.1:9000", this.#shop)
         .replace('tenant = "default"', 'tenant = "acme"');
-      writeFileSync(path, `recovery.lease = "3s"\n${this.#config}`);
+      writeFileSync(path, this.#config);
     }
     return super.launch(service);
   }
