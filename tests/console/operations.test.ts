@@ -339,6 +339,8 @@ void describe("spending", () => {
     await visitor.sees("No budgets");
     assert.equal(await visitor.page.getByRole("option", { name: "The whole tenant" }).count(), 0);
     await visitor.field("Subject or session id").fill("ada");
+    // A month could end during the test.
+    await visitor.page.locator("select[name=period]").selectOption("For all time");
     await visitor.field("Cost").fill("$5");
     await visitor.button("Set the budget").click();
     await visitor.sees("must be a decimal");
@@ -392,6 +394,10 @@ void describe("spending", () => {
 });
 
 void describe("schedules", () => {
+  /** Months away, so that nothing fires by itself and takes a scripted reply. */
+  const month = ((new Date().getUTCMonth() + 6) % 12) + 1;
+  const cron = `0 0 1 ${month} *`;
+
   test("one is made, run, paused, resumed and deleted", LIMIT, async (t) => {
     const tenant = await site.tenant(t);
     const visitor = await tenant.visit("/schedules", REFUSALS);
@@ -402,12 +408,13 @@ void describe("schedules", () => {
     await visitor.field("Cron expression").fill("daily");
     await visitor.button("Create the schedule").click();
     await visitor.sees("An expression has five fields");
-    await visitor.field("Cron expression").fill("30 9 1 1 *");
+    await visitor.field("Cron expression").fill(`30 9 1 ${month} *`);
     await visitor.field("Time zone").fill("Asia/Tokyo");
     await visitor.page.locator("[name=subject]").fill("ada ");
     await visitor.button("Create the schedule").click();
     await visitor.sees("It has not fired yet.");
-    assert.equal(await visitor.page.locator('time[datetime$="-01-01T00:30:00Z"]').count(), 5);
+    const ending = `-${String(month).padStart(2, "0")}-01T00:30:00Z`;
+    assert.equal(await visitor.page.locator(`time[datetime$="${ending}"]`).count(), 5);
 
     await visitor.page.goto("/schedules");
     await visitor.button("Run now").click();
@@ -430,7 +437,7 @@ void describe("schedules", () => {
   test("an edit keeps what the form has no field for, and a name is not taken twice", LIMIT, async (t) => {
     const tenant = await site.tenant(t);
     const newSession = { labels: { team: "a" }, context: { token: "b" }, instructions: "Be brief." };
-    const definition = { text: "\nOld", cron: "0 0 1 1 *", outputSchema: { type: "object" }, newSession };
+    const definition = { text: "\nOld", cron, outputSchema: { type: "object" }, newSession };
     const before = await tenant.api.putSchedule("digest", definition);
     const visitor = await tenant.visit("/schedules/digest/edit", REFUSALS);
     await visitor.field("Once").check();
@@ -451,7 +458,6 @@ void describe("schedules", () => {
 
   test("a save is refused after someone else's edit, and not after a run or a pause", LIMIT, async (t) => {
     const tenant = await site.tenant(t);
-    const cron = "0 0 1 1 *";
     await tenant.api.putSchedule("digest", { text: "Old", cron });
     const visitor = await tenant.visit("/schedules/digest/edit", REFUSALS);
     await tenant.api.putSchedule("digest", { text: "Theirs", cron });
@@ -473,7 +479,7 @@ void describe("schedules", () => {
   test("a run that is skipped says why, and can be tried again", LIMIT, async (t) => {
     const tenant = await site.tenant(t);
     site.model.script([{ call: "refund", with: {} }]);
-    await tenant.api.putSchedule("digest", { text: "Go", cron: "0 0 1 1 *" });
+    await tenant.api.putSchedule("digest", { text: "Go", cron });
     await tenant.api.runSchedule("digest");
     const visitor = await tenant.visit("/schedules/digest", REFUSALS);
     await visitor.button("Run now").click();

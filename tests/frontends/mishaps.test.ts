@@ -131,7 +131,9 @@ test("a schedule's prompt can be answered again", LIMIT, async () => {
   model.script(echo, ["One"], ["Two"]);
   const first = open(7);
   await first.sendMessage({ text: "a" });
-  await rewake("schedules", "put", "nudge", "--cron", "0 0 1 1 *", "--session", first.id, "b");
+  // Months away, so that it does not fire by itself.
+  const cron = `0 0 1 ${String(((new Date().getUTCMonth() + 6) % 12) + 1)} *`;
+  await rewake("schedules", "put", "nudge", "--cron", cron, "--session", first.id, "b");
   await rewake("schedules", "run", "nudge");
   await rewake("wait", first.id);
   const page = await reload(7, first.id);
