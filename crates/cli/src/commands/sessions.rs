@@ -9,7 +9,7 @@ use rewake_api::{
 };
 
 use crate::{
-    client::{Connection, Target, by_plain_name, plain_name, plain_time, spent_budget},
+    client::{Target, by_plain_name, plain_name, plain_time, spent_budget},
     input,
     output::print_line,
     visible,
