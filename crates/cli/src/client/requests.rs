@@ -77,8 +77,12 @@ impl OpenRequests {
             let ids = self.task_waits.remove(&task.call_id).unwrap_or_default();
             self.dismiss(|request| request.session_id == task.child_session_id || ids.contains(&request.id));
         } else if let Kind::InterruptRequested(_) = event {
-            self.dismiss(|_| true);
+            self.note_interrupt();
         }
+    }
+
+    pub fn note_interrupt(&mut self) {
+        self.dismiss(|_| true);
     }
 
     /// Has the next refresh ask the service. A subagent's request may close with no event in this session.

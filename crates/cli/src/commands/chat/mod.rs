@@ -357,6 +357,8 @@ impl Chat<'_> {
         }
         self.connection.interrupt(self.session_id).await?;
         self.is_interrupted = true;
+        // Its event may come only after the next prompt.
+        self.requests.note_interrupt();
         Ok(ControlFlow::Continue(()))
     }
 
