@@ -16,15 +16,19 @@ use crate::harness::*;
 const MARKER: &str = "marker";
 
 #[derive(Clone, Default)]
-struct NotingRunner(Arc<Mutex<Vec<String>>>);
+struct NotingRunner {
+    woken: Arc<Mutex<Vec<String>>>,
+    /// A test holds this to keep wakes from being noted and answered.
+    pause: Arc<tokio::sync::Mutex<()>>,
+}
 
 #[tonic::async_trait]
 impl Runner for NotingRunner {
     type WatchStream = futures::stream::Pending<Result<v1::WatchResponse, Status>>;
 
     async fn wake(&self, request: Request<v1::WakeRequest>) -> Result<Response<v1::WakeResponse>, Status> {
-        let sessions = request.into_inner().sessions;
-        self.0.lock().unwrap().extend(sessions.into_iter().map(|session| session.session_id));
+        let (sessions, _unpaused) = (request.into_inner().sessions, self.pause.lock().await);
+        self.woken.lock().unwrap().extend(sessions.into_iter().map(|session| session.session_id));
         Ok(Response::new(Default::default()))
     }
 
@@ -73,13 +77,13 @@ impl NotingRunner {
     }
 
     fn woken(&self) -> Vec<String> {
-        self.0.lock().unwrap().clone()
+        self.woken.lock().unwrap().clone()
     }
 
     /// Waits for a wake of this session, and forgets it.
     async fn take_wake(&self, session_id: &str) {
         eventually("a wake", async || !self.woken().is_empty()).await;
-        assert_eq!(std::mem::take(&mut *self.0.lock().unwrap()), [session_id]);
+        assert_eq!(std::mem::take(&mut *self.woken.lock().unwrap()), [session_id]);
     }
 
     async fn assert_admission_sent_no_wake(&self, cluster: &Cluster) {
@@ -225,4 +229,16 @@ async fn a_conflict_with_an_armed_input_calls_no_runner() {
 
     refused(result, Code::AlreadyExists, ErrorReason::PromptConflict);
     runner.assert_admission_sent_no_wake(&cluster).await;
+}
+
+#[tokio::test]
+async fn a_wake_that_is_slow_to_arrive_is_not_withdrawn() {
+    let (cluster, runner) = NotingRunner::start().await;
+    let pause = runner.pause.lock().await;
+    cluster.session("s").await.prompt("hello").await;
+
+    cluster.admission(0).logged("no answer in").await;
+    drop(pause);
+
+    runner.take_wake("s").await;
 }

@@ -24,6 +24,8 @@ use crate::{ServeError, tls};
 
 const LIST_LIFETIME: Duration = Duration::from_secs(1);
 pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(1);
+/// How much longer a call may take once nobody waits for it. A pause of either process then loses no hint.
+const LATE_CALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a runner that failed a call is tried only after the others.
 const DOUBT: Duration = Duration::from_secs(3);
 const KEEPALIVE: Duration = Duration::from_secs(10);
@@ -146,8 +148,7 @@ impl Runners {
     pub async fn interrupt(&self, key: &SessionKey, holder: &RunnerId) {
         for max_age in [LIST_LIFETIME, Duration::ZERO] {
             if let Some(peer) = self.list(max_age).await.iter().find(|peer| peer.registration.id == *holder) {
-                let request = InterruptRunRequest { session: Some(key.into()) };
-                peer.call(peer.client.clone().interrupt(request)).await;
+                peer.interrupt(key).await;
                 return;
             }
         }
@@ -156,9 +157,7 @@ impl Runners {
     /// Has every runner drop a session that was deleted. Returns whether all have answered.
     pub async fn forget(&self, key: &SessionKey) -> bool {
         let peers = self.list(Duration::ZERO).await;
-        let request = || InterruptRunRequest { session: Some(key.into()) };
-        let calls = peers.iter().map(async |peer| peer.call(peer.client.clone().interrupt(request())).await);
-        join_all(calls).await.iter().all(Option::is_some)
+        !join_all(peers.iter().map(|peer| peer.interrupt(key))).await.contains(&false)
     }
 }
 
@@ -192,7 +191,7 @@ impl Peer {
         }
         let (endpoint, token) = (endpoint(&registration.url, tls)?, Token::new(&registration.token)?);
         let channel =
-            endpoint.connect_timeout(CALL_TIMEOUT).http2_keep_alive_interval(KEEPALIVE).connect_lazy();
+            endpoint.connect_timeout(LATE_CALL_TIMEOUT).http2_keep_alive_interval(KEEPALIVE).connect_lazy();
         Some(Self {
             registration,
             client: RunnerClient::with_interceptor(channel, token),
@@ -212,18 +211,32 @@ impl Peer {
             Some(WatchUpdate { session, seq, events: std::mem::take(&mut wake.events), deltas: Vec::new() })
         });
         let request = WakeRequest { sessions, commits: commits.collect() };
-        if let Some(response) = self.call(self.client.clone().wake(request)).await {
+        let mut client = self.client.clone();
+        if let Some(response) = self.call(async move { client.wake(request).await }).await {
             let refused: HashSet<SessionKey> = response.refused.iter().map(SessionKey::from).collect();
             wakes.retain(|wake| refused.contains(&wake.key));
         }
         wakes
     }
 
-    async fn call<T>(&self, call: impl Future<Output = Result<Response<T>, Status>>) -> Option<T> {
-        let problem = match timeout(CALL_TIMEOUT, call).await {
+    /// Returns whether the runner has answered.
+    async fn interrupt(&self, key: &SessionKey) -> bool {
+        let (mut client, request) = (self.client.clone(), InterruptRunRequest { session: Some(key.into()) });
+        self.call(async move { client.interrupt(request).await }).await.is_some()
+    }
+
+    async fn call<T: Send + 'static>(
+        &self,
+        call: impl Future<Output = Result<Response<T>, Status>> + Send + 'static,
+    ) -> Option<T> {
+        let mut call = Box::pin(call);
+        let problem = match timeout(CALL_TIMEOUT, &mut call).await {
             Ok(Ok(response)) => return Some(response.into_inner()),
             Ok(Err(status)) => status.message().to_owned(),
-            Err(_) => format!("no answer in {CALL_TIMEOUT:?}"),
+            Err(_) => {
+                tokio::spawn(timeout(LATE_CALL_TIMEOUT, call));
+                format!("no answer in {CALL_TIMEOUT:?}")
+            }
         };
         if !self.is_in_doubt() {
             let Registration { id, url, .. } = &self.registration;
