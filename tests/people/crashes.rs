@@ -34,6 +34,21 @@ async fn the_original_request_is_approved_after_every_pod_has_restarted() {
 }
 
 #[tokio::test]
+async fn an_approval_that_the_runner_is_never_told_of_takes_effect_while_a_sibling_runs() {
+    let gate = Gate::new();
+    let (cluster, session) = start_with(builder(&gate).config("tools.slow.timeout = '1h'")).await;
+    let input = session.prompt("use slow refund").await;
+    gate.reached().soon().await;
+    let doomed = cluster.add_with_env("admission", &[("REWAKE_FAULTS", "after:RequestClosed=kill")]).await;
+
+    try_reply(&session.through(&doomed), &session.requests().await[0], approve()).await.unwrap_err();
+
+    cluster.tools.calls().find(|call| call.tool == "refund").soon().await;
+    gate.open();
+    assert_eq!(session.answer(&input).await, "slow, refund 1");
+}
+
+#[tokio::test]
 async fn a_crash_beside_a_request_leaves_it_open_and_parks_the_session() {
     let gate = Gate::new();
     let (cluster, session) = start_with(builder(&gate).manual_recovery()).await;

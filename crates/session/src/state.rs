@@ -302,11 +302,13 @@ impl State {
             return true;
         }
         let is_full = step.max_parallel.is_some_and(|limit| step.calls_under_way() >= limit);
-        let waits = |call: &Call| {
-            matches!(call.state, CallState::Asking | CallState::Delegated)
-                || (is_full && call.state.is_ready())
-        };
+        let waits = |call: &Call| call.state.awaits_others() || (is_full && call.state.is_ready());
         step.open_calls().next().is_some() && step.open_calls().all(waits)
+    }
+
+    /// Whether a call waits for a reply or a child's answer, which someone other than the runner commits.
+    pub fn awaits_others(&self) -> bool {
+        self.step().is_some_and(|step| step.calls.iter().any(|call| call.state.awaits_others()))
     }
 
     pub fn open_requests(&self) -> impl Iterator<Item = &OpenRequest> {
@@ -427,6 +429,10 @@ impl CallState {
     /// Whether a runner may send the call.
     pub(crate) fn is_ready(self) -> bool {
         matches!(self, Self::Waiting | Self::Approved | Self::Orphaned)
+    }
+
+    fn awaits_others(self) -> bool {
+        matches!(self, Self::Asking | Self::Delegated)
     }
 }
 

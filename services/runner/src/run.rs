@@ -221,10 +221,16 @@ impl<'a> Run<'a> {
 
     /// Waits until an activity ends or the log moves. Returns at once if nothing is under way.
     async fn wait(&mut self) -> Result<Vec<Finished>> {
+        // A running session has no durable wake, so a reply whose hint is lost would wait for the slowest call.
+        let look_again = async { tokio::time::sleep(self.runner.config.recovery.renewal_interval()).await };
         let first = tokio::select! {
             biased;
             joined = self.activities.join_next() => joined,
             () = self.nudge.received() => {
+                self.reload().await?;
+                None
+            }
+            () = look_again, if self.session.state.awaits_others() => {
                 self.reload().await?;
                 None
             }
