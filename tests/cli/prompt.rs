@@ -1,6 +1,7 @@
 use std::process::Stdio;
 
 use super::*;
+use crate::telemetry::{get, with_metrics};
 
 fn prompt(text: &str) -> [&str; 4] {
     ["prompt", "--session", "s", text]
@@ -202,8 +203,16 @@ async fn a_closed_stdout_ends_the_command_quietly() {
 
 #[tokio::test]
 async fn a_prompt_to_a_new_session_takes_one_call() {
-    let cluster = Cluster::builder().config("admission.max_requests_per_second = 1").start().await;
-    let output = cluster.cli(&prompt("hi")).await;
-    assert_prints(&output, "re: hi");
-    assert_eq!(output.stderr, "", "a second call would have been refused for its rate");
+    let cluster = with_metrics(Cluster::builder()).start().await;
+    assert_prints(&cluster.cli(&prompt("hi")).await, "re: hi");
+
+    let (_, metrics) = get(&cluster.admission(0), "/metrics").await;
+    // When a turn is slow to start, the command looks for requests that hold it up.
+    let calls = metrics
+        .lines()
+        .filter(|line| line.contains("rewake.v1.Admission/") && !line.contains("/ListRequests"));
+    assert_eq!(
+        calls.collect::<Vec<_>>(),
+        [r#"rewake_rpcs_total{method="rewake.v1.Admission/PromptAndSubscribe",code="OK"} 1"#]
+    );
 }

@@ -19,7 +19,7 @@ pub fn with_metrics(builder: Builder) -> Builder {
 }
 
 /// The status and the body, from the service's metrics port.
-async fn get(service: &Service, path: &str) -> (u16, String) {
+pub async fn get(service: &Service, path: &str) -> (u16, String) {
     let line = service.logged("metrics are at").await;
     let address = line.split_once("http://").unwrap().1.split_once('/').unwrap().0;
     let mut stream = TcpStream::connect(address).await.unwrap();
