@@ -10,10 +10,6 @@ use std::{
 };
 
 use futures::future::join_all;
-use nix::{
-    sys::wait::{WaitPidFlag, WaitStatus, waitpid},
-    unistd::Pid,
-};
 use rand::{
     RngExt,
     rngs::StdRng,
@@ -33,7 +29,7 @@ use super::{
     script::{self, Outages},
     trial::{PATIENCE, POLL_INTERVAL, Plan},
 };
-use crate::harness::{Cluster, Process, Signal, eventually};
+use crate::harness::{Cluster, Signal, eventually};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
@@ -275,7 +271,7 @@ impl Saboteur<'_> {
         {
             return false;
         }
-        stop(victim.process()).await;
+        victim.process().freeze().await;
         let claims = match &victim.pod.front {
             Some(front) => Some(self.claims_of(&front.url).await),
             None => None,
@@ -295,7 +291,7 @@ impl Saboteur<'_> {
         // Services open a transaction when they are in doubt about a commit.
         let (doubt, held) = (database.swallow_acknowledgement(), database.hold_transaction());
         let Ok(Ok(hold)) = timeout(AMBUSH, held).await else { return false };
-        stop(victim.process()).await;
+        victim.process().freeze().await;
         drop((doubt, hold));
         let inside = "SELECT pid::text FROM pg_stat_activity
                       WHERE application_name = $1 AND state = 'idle in transaction' AND backend_xid IS NOT NULL";
@@ -325,16 +321,6 @@ impl Saboteur<'_> {
         let query = sqlx::query_scalar(sql).bind(argument).fetch_all(&self.cluster.db.pool);
         timeout(LEASE / 2, query).await.ok()?.ok()
     }
-}
-
-async fn stop(process: &Process) {
-    process.signal(Signal::SIGSTOP);
-    let (id, flags) =
-        (Pid::from_raw(process.id().cast_signed()), WaitPidFlag::WUNTRACED | WaitPidFlag::WNOHANG);
-    eventually("the process to stop", async || {
-        matches!(waitpid(id, Some(flags)), Ok(WaitStatus::Stopped(..)))
-    })
-    .await;
 }
 
 async fn within_ambush(condition: impl AsyncFnMut() -> bool) -> bool {

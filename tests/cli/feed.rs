@@ -63,7 +63,7 @@ async fn following_prints_each_notice_once_through_a_kill_and_a_freeze() {
     let outages = feed.log().matches("the feed fell silent").count();
     let admission = cluster.restart(&cluster.admission(0)).await;
     feed.printed("while-dead").await;
-    admission.signal(Signal::SIGSTOP);
+    admission.freeze().await;
     eventually("the silence", async || feed.log().matches("the feed fell silent").count() > outages).await;
     admission.signal(Signal::SIGCONT);
     ask_elsewhere("last").await;

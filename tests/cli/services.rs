@@ -103,7 +103,7 @@ async fn a_service_raises_its_file_limit_and_queues_a_burst_of_connections() {
     let address = line.split_once("http://").unwrap().1;
     let kernel_limit: u32 =
         fs::read_to_string("/proc/sys/net/core/somaxconn").unwrap().trim().parse().unwrap();
-    service.signal(Signal::SIGSTOP);
+    service.freeze().await;
     for _ in 0..kernel_limit.min(1100) {
         tokio::net::TcpStream::connect(address).soon().await.unwrap();
     }

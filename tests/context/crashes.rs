@@ -81,7 +81,7 @@ async fn an_owner_fenced_out_in_mid_summary_records_nothing_and_leaves_its_succe
     stale.reached().soon().await;
     assert_eq!(phases(&cluster).await, ["unknown"]);
 
-    old.signal(Signal::SIGSTOP);
+    old.freeze().await;
     assert_eq!(take_over(&cluster).await, 0, "outside a turn there is nothing to continue");
     cluster.add("runner").await.wake(&session).await;
     fresh.reached().soon().await;

@@ -82,7 +82,7 @@ async fn a_session_is_not_stuck_when_the_last_new_runner_is_killed() {
     let old = cluster.add("runner").await;
     cluster.configure("agents.default.system = 'New.'");
     let (new, session) = (cluster.add("runner").await, cluster.session("s").await);
-    old.signal(Signal::SIGSTOP);
+    old.freeze().await;
     session.ask("one").await;
     old.signal(Signal::SIGCONT);
 

@@ -68,7 +68,7 @@ async fn interrupt_is_durable_and_disarms_inputs_without_the_runners_help() {
     cluster.model.requests().nth(0).soon().await;
     session.prompt("steer").await;
     session.queue("queued").await;
-    cluster.runner(0).signal(Signal::SIGSTOP);
+    cluster.runner(0).freeze().await;
 
     session.interrupt().await;
 
@@ -167,7 +167,7 @@ async fn a_prompt_admitted_before_the_runner_has_stopped_runs_normally() {
     let session = cluster.session("s").await;
     let first = session.prompt("go").await;
     cluster.model.requests().nth(0).soon().await;
-    cluster.runner(0).signal(Signal::SIGSTOP);
+    cluster.runner(0).freeze().await;
 
     session.interrupt().await;
     let next = session.prompt("next").await;

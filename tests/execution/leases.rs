@@ -30,7 +30,7 @@ async fn an_owner_that_was_paused_through_a_takeover_commits_and_streams_nothing
     session.prompt("go").await;
     subscription.until_text("early ").await;
 
-    cluster.runner(0).signal(Signal::SIGSTOP);
+    cluster.runner(0).freeze().await;
     cluster.add("runner").await;
     subscription.until_text("fresh").await;
     let last_seq = session.get().await.last_seq;

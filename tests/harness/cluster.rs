@@ -15,7 +15,10 @@ use rewake_api::v1::{
 };
 use rewake_scripted_model::{ScriptedModel, ToolServer};
 use tempfile::TempDir;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::{
+    net::TcpSocket,
+    sync::{Semaphore, SemaphorePermit},
+};
 use tonic::transport::{Channel, Endpoint};
 
 use super::{
@@ -38,6 +41,7 @@ pub struct Cluster {
     env: Vec<(String, String)>,
     panics_expected: bool,
     folder: TempDir,
+    reserved_ports: Mutex<Vec<TcpSocket>>,
     _permit: SemaphorePermit<'static>,
 }
 
@@ -105,8 +109,19 @@ impl Cluster {
         panics_expected: bool,
     ) -> Self {
         let _permit = CLUSTERS.acquire().await.unwrap();
-        let (services, config) = Default::default();
-        Self { services, model, tools, db, config, env, panics_expected, folder: scratch_dir(), _permit }
+        let (services, config, reserved_ports) = Default::default();
+        Self {
+            services,
+            model,
+            tools,
+            db,
+            config,
+            env,
+            panics_expected,
+            folder: scratch_dir(),
+            reserved_ports,
+            _permit,
+        }
     }
 
     /// Creates a session through the first Admission.
@@ -142,7 +157,7 @@ impl Cluster {
     }
 
     async fn add_command(&self, command: Command, role: &'static str, env: &[(&str, &str)]) -> Service {
-        let service = self.launch(command, role, self.all(role).len(), ANY_PORT, env).await;
+        let service = self.launch(command, role, self.all(role).len(), &self.reserve_port(), env).await;
         let service = service.unwrap_or_else(|| panic!("{role} ended before it listened"));
         self.services.lock().unwrap().push(service.clone());
         service
@@ -155,7 +170,7 @@ impl Cluster {
         self.check_log(old);
         let index = self.all(old.role).iter().position(is_old).expect("it was replaced already");
         let mut new = None;
-        // Some outgoing connection may have the port for a while.
+        // Where the port is not reserved, some outgoing connection may have it for a while.
         eventually(&format!("{} to start again", old.role), async || {
             new = self.launch(rewake(), old.role, index, &old.address, &[]).await;
             new.is_some()
@@ -204,11 +219,24 @@ impl Cluster {
         let counts = [("admission", admissions), ("runner", runners), ("recovery", recoveries)];
         let each = counts.into_iter().flat_map(|(role, count)| (0..count).map(move |index| (role, index)));
         let launches = each.map(async |(role, index)| {
-            let service = self.launch(rewake(), role, index, ANY_PORT, &[]).await;
+            let service = self.launch(rewake(), role, index, &self.reserve_port(), &[]).await;
             service.unwrap_or_else(|| panic!("{role} ended before it listened"))
         });
         let services = join_all(launches).await;
         self.services.lock().unwrap().extend(services);
+    }
+
+    /// A dead service's port must not pass to another test. Linux lets a server listen on one that is only bound.
+    fn reserve_port(&self) -> String {
+        if !cfg!(target_os = "linux") {
+            return ANY_PORT.into();
+        }
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.set_reuseaddr(true).unwrap();
+        socket.bind(ANY_PORT.parse().unwrap()).unwrap();
+        let address = socket.local_addr().unwrap();
+        self.reserved_ports.lock().unwrap().push(socket);
+        address.to_string()
     }
 
     async fn launch(

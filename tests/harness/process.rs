@@ -9,7 +9,10 @@ use std::{
 };
 
 use nix::{
-    sys::signal::{Signal, kill},
+    sys::{
+        signal::{Signal, kill},
+        wait::{WaitPidFlag, WaitStatus, waitpid},
+    },
     unistd::Pid,
 };
 use tokio::sync::watch;
@@ -85,6 +88,15 @@ impl Process {
         if child.try_wait().unwrap().is_none() {
             kill(Pid::from_raw(child.id().cast_signed()), signal).unwrap();
         }
+    }
+
+    /// Sends SIGSTOP and waits until all its threads have stopped.
+    pub async fn freeze(&self) {
+        self.signal(Signal::SIGSTOP);
+        let (id, flags) =
+            (Pid::from_raw(self.id().cast_signed()), WaitPidFlag::WUNTRACED | WaitPidFlag::WNOHANG);
+        let has_stopped = async || matches!(waitpid(id, Some(flags)), Ok(WaitStatus::Stopped(..)));
+        eventually(&format!("{} to stop", self.name), has_stopped).await;
     }
 
     /// Sends SIGKILL and waits for the exit.

@@ -145,7 +145,7 @@ async fn a_frozen_runner_keeps_its_lease_even_without_its_connection() {
     let cluster = waiting_at(&Gate::new()).start().await;
     let owner = Owner::direct(&cluster, &[]).await;
 
-    owner.process.signal(Signal::SIGSTOP);
+    owner.process.freeze().await;
     disconnect(&cluster).await;
 
     owner.assert_the_lease_decides(&cluster).await;
@@ -200,7 +200,7 @@ async fn a_connection_that_postgres_ended_by_restarting_is_no_witness() {
         let pid = backend(&cluster).await;
 
         // So that it does not connect again.
-        owner.process.signal(Signal::SIGSTOP);
+        owner.process.freeze().await;
         if whole_server {
             cluster.db.postgres().stop().await.unwrap();
             cluster.db.postgres().crash_and_restart().await.unwrap();

@@ -43,7 +43,7 @@ async fn a_live_runner_keeps_its_session_through_an_outage_longer_than_the_lease
 
     cluster.db.postgres().stop().await.unwrap();
     // Frozen, so that Recovery is the first to see the database again. The outage's length is the subject.
-    cluster.runner(0).signal(Signal::SIGSTOP);
+    cluster.runner(0).freeze().await;
     tokio::time::sleep(lease).await;
     cluster.db.postgres().crash_and_restart().await.unwrap();
     cluster.recovery(0).logged("the database is back").await;

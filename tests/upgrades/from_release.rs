@@ -137,7 +137,7 @@ async fn the_migration_refuses_beside_a_live_runner_and_old_pods_write_nothing_a
     assert!(refused.stderr.contains("stop every pod"));
     assert_eq!(idle.ask("hello").await, "re: hello");
 
-    runner.signal(Signal::SIGSTOP);
+    runner.freeze().await;
     cluster.session("due").await.prompt("hello").await;
     eventually("the migration to pass", async || migrate(&cluster).await.status.success()).await;
     let before = contents(&cluster).await;
