@@ -3,14 +3,31 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de::Error};
-use serde_json::Value;
 
 use crate::{
-    mistake::{Place, Read, ensure},
-    values::{DAY_MS, Period},
+    mistake::{Mistake, Place, Read, ensure},
+    values::{DAY_MS, between, text},
 };
 
-type Keeping = Period<1000, { 36_500 * DAY_MS }>;
+const EXPECTED: &str = r#"a period such as "12h", "30d" or "6months""#;
+
+struct Keeping;
+
+impl Keeping {
+    fn deserialize<'a, D: Deserializer<'a>, T: From<Duration>>(from: D) -> Result<T, D::Error> {
+        Self::parse(&text(from, EXPECTED)?, EXPECTED).map(T::from).map_err(Error::custom)
+    }
+
+    fn parse(text: &str, expected: &str) -> Read<Duration> {
+        // Whoever means months by it would lose everything within minutes.
+        let has_bare_m = text.split(|letter: char| !letter.is_alphabetic()).any(|unit| unit == "m");
+        ensure(!has_bare_m, r#""m" could mean minutes or months; write "min" or "months""#)?;
+        let period =
+            humantime::parse_duration(text).map_err(|_| Mistake::new(format!("expected {expected}")))?;
+        between(period, Duration::from_secs(1), Duration::from_millis(36_500 * DAY_MS))?;
+        Ok(period)
+    }
+}
 
 /// What has no period is kept for ever.
 #[derive(Clone, Debug, Deserialize)]
@@ -54,7 +71,7 @@ impl Rule {
     /// One that can match nothing would let another delete what it was meant to keep.
     fn check(&self, earlier: &[Self]) -> Read<()> {
         let is_exact = |name: &Option<String>, marks: &[char]| {
-            name.as_ref().is_none_or(|it| !it.is_empty() && !it.contains(marks))
+            name.as_ref().is_none_or(|it| !it.is_empty() && it.trim() == it && !it.contains(marks))
         };
         ensure(is_exact(&self.tenant, &['*']), "expected one tenant's exact name").at("tenant")?;
         ensure(is_exact(&self.agent, &['*', '@']), "expected one agent's exact name, with no revision")
@@ -102,8 +119,7 @@ impl Retention {
 }
 
 fn idle<'a, D: Deserializer<'a>>(from: D) -> Result<Option<Duration>, D::Error> {
-    match Value::deserialize(from)? {
-        found if found == "never" => Ok(None),
-        found => Keeping::deserialize(found).map_err(|error| Error::custom(format!("{error}, or \"never\""))),
-    }
+    let expected = format!("{EXPECTED}, or \"never\"");
+    let text = text(from, &expected)?;
+    (text != "never").then(|| Keeping::parse(&text, &expected)).transpose().map_err(Error::custom)
 }

@@ -166,6 +166,10 @@ fn a_mistake_is_reported_with_its_line_and_what_was_expected() {
         ),
         ("[[retention.sessions]]\nidle = 'never'\nagent = 'legal@3' #!", "with no revision"),
         ("[[retention.sessions]]\nidle = 'never'\ntenant = 'legal-*' #!", "exact name"),
+        ("[[retention.sessions]]\nidle = 'never'\ntenant = 'legal ' #!", "exact name"),
+        ("[[retention.sessions]]\nidle = '3m' #!", "minutes or months"),
+        ("[[retention.sessions]]\nidle = 7 #!", "or \"never\", found an integer"),
+        ("[retention]\nusage = '1y 6 m' #!", "minutes or months"),
         ("[providers.local.retry]\nfirst_delay = '2s'\nmax_delay = '1s' #!", "from 2s to"),
     ] {
         assert_mistake(&format!("{PROVIDER}{text}"), expected);
