@@ -24,9 +24,22 @@ async fn a_timeout_goes_to_the_model_as_the_calls_error() {
 }
 
 #[tokio::test]
+async fn a_request_times_out_while_a_sibling_runs() {
+    let gate = Gate::new();
+    let (_cluster, session) =
+        start_with(builder(&gate).config(HASTY).config("tools.slow.timeout = '1h'")).await;
+    let input = session.prompt("use slow refund").await;
+
+    eventually("the timeout", async || states(&session).await == [RequestState::TimedOut]).await;
+
+    gate.open();
+    assert!(session.answer(&input).await.contains("Nobody replied"));
+}
+
+#[tokio::test]
 async fn a_late_approval_is_refused_though_nothing_has_noticed_the_timeout() {
     let gate = Gate::new();
-    let (cluster, session) = start_with(builder(&gate).config(HASTY)).await;
+    let (cluster, session) = start_with(builder(&gate).config(HASTY).manual_recovery()).await;
     let input = session.prompt("use slow refund").await;
     gate.reached().soon().await;
     let request = session.requests().await.remove(0);

@@ -85,6 +85,7 @@ impl Change {
         if self.state.is_cancelled() {
             return self.stop((policy.partial_completion)());
         }
+        self.expire_requests();
         match self.state.step() {
             _ if self.state.context.compaction.is_some() => return,
             Some(step) if step.attempt.is_some() => return,
