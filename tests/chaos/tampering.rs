@@ -63,9 +63,12 @@ const OF_SESSIONS: &[Tampering] = &[
         let requests = it.requests.get_mut(GIVEN_SESSION).unwrap();
         requests.extend(vec![requests[0].clone(); it.charges[GIVEN_SESSION].len()]);
     }),
-    // As if the sessions had gone on with no budget raised.
+    // As if each subject's first request had spent its budget for good.
     (Rule::BudgetBinds, "made a request after", |it| {
-        it.limits.values_mut().for_each(|limits| limits.truncate(1))
+        for limits in it.limits.values_mut() {
+            limits.truncate(1);
+            limits[0].tokens = Some(1);
+        }
     }),
     (Rule::RaisedBudgetWakes, "has been parked", |it| {
         let (log, place) = find(it, checker::is_park);
@@ -120,7 +123,7 @@ fn assert_found(evidence: &Evidence, tamperings: &[Tampering], check: fn(&Eviden
         tamper(&mut falsified);
         let violations = check(&falsified);
         let is_found = violations.iter().any(|it| it.rule == *rule && it.detail.contains(words));
-        assert!(is_found, "tampering {number} did not break {rule:?} with {words:?}");
+        assert!(is_found, "tampering {number} did not break {rule:?} with {words:?}: {violations:?}");
     }
 }
 

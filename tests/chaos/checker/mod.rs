@@ -65,6 +65,7 @@ pub enum Rule {
     NoSurprise,
 }
 
+#[derive(Debug)]
 pub struct Violation {
     pub rule: Rule,
     pub detail: String,
