@@ -92,8 +92,8 @@ async fn walk_rpcs(cluster: &Cluster, ann: &str, bob: &str) {
 #[tokio::test]
 async fn every_route_needs_a_credential_with_its_scope_and_an_allowed_origin_and_shows_no_others_chat() {
     let origins = "[admission]\nallowed_origins = ['https://app.example.com']";
-    let (cluster, [eve]) = issuers::with_users(["eve"], origins).await;
-    let eve = format!("Bearer {eve}");
+    let (cluster, provided) = issuers::with_users(["ann", "eve"], origins).await;
+    let [ann_by_provider, eve] = provided.map(|token| format!("Bearer {token}"));
     let backend = Client::tenant(&cluster, "acme").await;
     let bearer = async |subject: &str| {
         format!(
@@ -105,6 +105,11 @@ async fn every_route_needs_a_credential_with_its_scope_and_an_allowed_origin_and
     let worker = format!("Bearer {}", Key::new(&cluster, "acme", &[Scope::Work]).await.secret);
     let foreign = format!("Bearer {}", Key::new(&cluster, "other", &Scope::ALL).await.secret);
     turn(&client(&cluster).with("authorization", &ann), "s", "confidential").await;
+    for owner in [&ann, &ann_by_provider] {
+        let headers = [("authorization", owner.as_str())];
+        let (_, history) = http(&cluster, "GET", "/v1/ai-sdk/chat/s/messages", &headers, Value::Null).await;
+        assert!(history.contains("confidential"), "{history}");
+    }
     let log = backend.call("Wait", json!({ "sessionId": "s" })).await;
     let message =
         json!({ "id": "m", "role": "user", "content": "hi", "parts": [{ "type": "text", "text": "hi" }] });
@@ -126,7 +131,10 @@ async fn every_route_needs_a_credential_with_its_scope_and_an_allowed_origin_and
         for stranger in [&bob, &eve, &foreign] {
             let (status, text) =
                 send(&[("authorization", stranger), ("origin", "https://app.example.com")]).await;
-            assert!(status < 500 && !text.contains("confidential"), "{route}: {status} {text}");
+            assert!(
+                status < 500 && status != 401 && !text.contains("confidential"),
+                "{route}: {status} {text}"
+            );
         }
         assert_eq!(backend.call("Wait", json!({ "sessionId": "s" })).await, log, "{route}");
     }

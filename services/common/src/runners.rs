@@ -24,7 +24,7 @@ use crate::{ServeError, tls};
 
 const LIST_LIFETIME: Duration = Duration::from_secs(1);
 pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(1);
-/// How much longer a call may take once nobody waits for it. A pause of either process then loses no hint.
+/// How much longer a call may take once nobody waits for it. A short pause of either process then loses no hint.
 const LATE_CALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a runner that failed a call is tried only after the others.
 const DOUBT: Duration = Duration::from_secs(3);
