@@ -4,7 +4,18 @@ import { writeFile, mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { test } from "node:test";
-import { endsWith, history, metadata, open, type Page, reload, respond, screen, sees } from "./page.js";
+import {
+  endsWith,
+  history,
+  metadata,
+  open,
+  type Options,
+  type Page,
+  reload,
+  respond,
+  screen,
+  sees,
+} from "./page.js";
 import { echo, gate, LIMIT, model, recite, rewake, slow, task, until } from "./server.js";
 
 const refund = { call: "refund", with: { order: 7 } };
@@ -103,6 +114,30 @@ test("a call that another tab has declined is not shown as approved", LIMIT, asy
   await until(() => metadata(other).status === "answered");
   assert.deepEqual([screen(other), model.refunds], [["b", "[refund output-denied] Two"], 0]);
 });
+
+test(
+  "a reload gets an open client-side call with the same id, and the first result counts",
+  LIMIT,
+  async () => {
+    model.script([{ call: "locate", with: {} }], echo);
+    const ids: string[] = [];
+    const options: Options = {
+      body: { clientTools: [{ name: "locate", description: "Where?", inputSchema: { type: "object" } }] },
+      onToolCall: ({ toolCall }) => void ids.push(toolCall.toolCallId),
+    };
+    const page = open(7, options);
+    await page.sendMessage({ text: "Hi" });
+    const other = await reload(7, page.id, options);
+    await other.resumeStream();
+    const [toolCallId = ""] = ids;
+    assert.deepEqual(ids, [toolCallId, toolCallId]);
+
+    await other.addToolOutput({ tool: "locate", toolCallId, output: "Oslo" });
+    await endsWith(other, ["Hi", '[locate "Oslo"] Oslo']);
+    await page.addToolOutput({ tool: "locate", toolCallId, output: "Bergen" });
+    await endsWith(page, ["Hi", '[locate "Oslo"] Oslo']);
+  },
+);
 
 test("resuming brings what a task in the background asks after the answer", LIMIT, async () => {
   const answered = gate();
