@@ -5,6 +5,7 @@ import {
   endsWith,
   history,
   metadata,
+  OFFERS_LOCATE,
   open,
   type Page,
   reload,
@@ -205,10 +206,9 @@ for (const major of [7, 6] as const) {
   it("runs client-side tools once each", async () => {
     const locate = { call: "locate", with: {} };
     model.script([locate], [locate], (last) => [String(last.includes("No signal"))]);
-    const clientTools = [{ name: "locate", description: "Where?", inputSchema: { type: "object" } }];
     let runs = 0;
     const page: Page = open(major, {
-      body: { clientTools },
+      body: OFFERS_LOCATE,
       onToolCall: ({ toolCall: { toolCallId } }) => {
         const call = { tool: "locate", toolCallId };
         if (++runs === 1) void page.addToolOutput({ ...call, output: { city: "Oslo" } });

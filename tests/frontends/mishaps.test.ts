@@ -8,6 +8,7 @@ import {
   endsWith,
   history,
   metadata,
+  OFFERS_LOCATE,
   open,
   type Options,
   type Page,
@@ -122,7 +123,7 @@ test(
     model.script([{ call: "locate", with: {} }], echo);
     const ids: string[] = [];
     const options: Options = {
-      body: { clientTools: [{ name: "locate", description: "Where?", inputSchema: { type: "object" } }] },
+      body: OFFERS_LOCATE,
       onToolCall: ({ toolCall }) => void ids.push(toolCall.toolCallId),
     };
     const page = open(7, options);

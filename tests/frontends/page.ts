@@ -9,6 +9,11 @@ import { bearer, get, stack, until } from "./server.js";
 export const SDKS = { 7: newest, 6: older as unknown as typeof newest };
 export type Major = keyof typeof SDKS;
 
+/** What a page posts to offer a tool of its own. */
+export const OFFERS_LOCATE = {
+  clientTools: [{ name: "locate", description: "Where?", inputSchema: { type: "object" } }],
+};
+
 export interface Options extends Pick<ChatInit<UIMessage>, "id" | "messages" | "onToolCall"> {
   credential?: string;
   live?: "off" | "mark" | "";
